@@ -1,0 +1,222 @@
+//! Events as they are proposed, stored and delivered.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use uuid::Uuid;
+
+use crate::{EventType, Offset, Ordinal, Position, Revision, StreamName, Timestamp};
+
+/// Roughly what an event costs in memory besides its payload and names.
+pub const EVENT_OVERHEAD_BYTES: usize = 256;
+
+/// Chosen by the writer of an event. Ids recognise retries; they need not be unique.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EventId(pub Uuid);
+
+impl fmt::Display for EventId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ContentType {
+    Json,
+    Binary,
+}
+
+impl ContentType {
+    pub fn from_media_type(media_type: &str) -> Self {
+        if media_type == Self::Json.media_type() { Self::Json } else { Self::Binary }
+    }
+
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Binary => "application/octet-stream",
+        }
+    }
+}
+
+/// Where an envelope came from. An originator's sequences ascend with log positions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub originator: u32,
+    /// At most `i64::MAX`.
+    pub sequence: u64,
+    /// From when a scavenge may remove the envelope.
+    pub expires: Option<Timestamp>,
+}
+
+/// What the writer of an event supplies.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewEvent {
+    pub id: EventId,
+    pub event_type: EventType,
+    pub content_type: ContentType,
+    pub data: Bytes,
+    pub metadata: Bytes,
+    pub origin: Option<Origin>,
+}
+
+impl NewEvent {
+    /// The size that limits apply to, reckoned as KurrentDB does.
+    pub fn size(&self) -> usize {
+        self.data.len() + self.metadata.len() + 2 * self.event_type.as_str().len()
+    }
+
+    pub fn link(id: EventId, target: &EventRef, metadata: Bytes) -> Self {
+        Self {
+            id,
+            event_type: EventType::link(),
+            content_type: ContentType::Binary,
+            data: target.to_string().into(),
+            metadata,
+            origin: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ordinals {
+    pub in_category: Ordinal,
+    pub in_type: Ordinal,
+}
+
+/// One row of the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub position: Position,
+    pub stream: StreamName,
+    pub revision: Revision,
+    /// Never decreases along the log.
+    pub created: Timestamp,
+    /// Present for exactly those events that indexes cover: neither stream nor type starts with `$`.
+    pub ordinals: Option<Ordinals>,
+    pub id: EventId,
+    pub event_type: EventType,
+    pub content_type: ContentType,
+    pub data: Bytes,
+    pub metadata: Bytes,
+    pub origin: Option<Origin>,
+}
+
+impl Event {
+    /// What holding this event costs, for queues that are bounded in bytes.
+    pub fn weight(&self) -> usize {
+        let names = self.stream.as_str().len() + self.event_type.as_str().len();
+        EVENT_OVERHEAD_BYTES + names + self.data.len() + self.metadata.len()
+    }
+
+    pub fn reference(&self) -> EventRef {
+        EventRef { stream: self.stream.clone(), revision: self.revision }
+    }
+
+    pub fn is_link(&self) -> bool {
+        self.event_type.as_str() == EventType::LINK
+    }
+
+    pub fn is_tombstone(&self) -> bool {
+        self.revision == Revision::MAX
+    }
+
+    /// What this event links to, if it is a well-formed link.
+    pub fn link_target(&self) -> Option<EventRef> {
+        let text = self.is_link().then(|| str::from_utf8(&self.data).ok())??;
+        let (revision, stream) = text.split_once('@')?;
+        let revision = Revision::try_from(revision.parse::<i64>().ok()?).ok()?;
+        Some(EventRef { stream: StreamName::new(stream).ok()?, revision })
+    }
+}
+
+/// Names an event by its stream and revision, as a link does.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct EventRef {
+    pub stream: StreamName,
+    pub revision: Revision,
+}
+
+impl fmt::Display for EventRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.revision, self.stream)
+    }
+}
+
+/// An event as a source delivers it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub offset: Offset,
+    /// What stands at `offset`: for a resolved link, the link. Its id is the one that consumers ack.
+    pub event: Arc<Event>,
+    pub resolution: Resolution,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Resolution {
+    /// The event is no link, or the reader did not ask for links to be resolved.
+    Plain,
+    Target(Arc<Event>),
+    /// The link is malformed, or its target is hidden or gone.
+    Dangling,
+}
+
+impl Entry {
+    /// The event that a reader is after: a link's target if there is one.
+    pub fn resolved(&self) -> &Arc<Event> {
+        match &self.resolution {
+            Resolution::Target(target) => target,
+            Resolution::Plain | Resolution::Dangling => &self.event,
+        }
+    }
+
+    pub fn weight(&self) -> usize {
+        match &self.resolution {
+            Resolution::Target(target) => self.event.weight() + target.weight(),
+            Resolution::Plain | Resolution::Dangling => self.event.weight(),
+        }
+    }
+}
+
+#[cfg(test)]
+impl Event {
+    /// An event of type `Tested` with an empty JSON object, whose id is its position.
+    pub(crate) fn sample(stream: &str, revision: u64, position: u64) -> Self {
+        Self {
+            position: Position(position),
+            stream: StreamName::new(stream).unwrap(),
+            revision: Revision(revision),
+            created: Timestamp(0),
+            ordinals: Some(Ordinals { in_category: Ordinal(revision), in_type: Ordinal(revision) }),
+            id: EventId(Uuid::from_u128(position.into())),
+            event_type: EventType::new("Tested").unwrap(),
+            content_type: ContentType::Json,
+            data: Bytes::from_static(b"{}"),
+            metadata: Bytes::new(),
+            origin: None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn target_of(data: &'static str) -> Option<String> {
+        let link = Event { event_type: EventType::link(), data: data.into(), ..Event::sample("links", 0, 1) };
+        link.link_target().map(|target| format!("{} {}", target.stream, target.revision))
+    }
+
+    #[test]
+    fn a_link_splits_at_its_first_at_sign() {
+        assert_eq!(target_of("3@user-a@example").as_deref(), Some("user-a@example 3"));
+    }
+
+    #[test]
+    fn a_malformed_link_has_no_target() {
+        for data in ["", "3", "@s", "3@", "-1@s", "x@s", "99999999999999999999@s"] {
+            assert_eq!(target_of(data), None, "{data}");
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Filters on the whole log, by stream name or event type.
+
+use std::sync::Arc;
+
+use fancy_regex::{Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
+
+use crate::Event;
+
+/// The limit on a regex, and on all the prefixes of a filter together.
+pub const FILTER_BYTES_MAX: usize = 64 << 10;
+/// An honest look-ahead takes a few steps for each character of a name; a runaway one takes billions.
+const BACKTRACKS_MAX: usize = 20_000;
+const COMPILED_BYTES_MAX: usize = 4 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FilterError {
+    #[error("the filter is {bytes} bytes long, and the limit is {FILTER_BYTES_MAX}")]
+    TooLong { bytes: usize },
+    #[error("the filter's regex is invalid: {0}")]
+    Invalid(String),
+    #[error("the filter's regex takes over {BACKTRACKS_MAX} steps to match one name; simplify it")]
+    TooCostly,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FilterField {
+    Stream,
+    EventType,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pattern {
+    /// Matches a name that starts with any of them.
+    Prefixes(Vec<String>),
+    /// Unanchored, with look-around.
+    Regex(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Filter(Arc<Compiled>);
+
+#[derive(Debug)]
+struct Compiled {
+    field: FilterField,
+    pattern: Pattern,
+    regex: Option<Regex>,
+}
+
+impl Filter {
+    pub fn new(field: FilterField, pattern: Pattern) -> Result<Self, FilterError> {
+        let bytes = match &pattern {
+            Pattern::Prefixes(prefixes) => prefixes.iter().map(|prefix| prefix.len().max(1)).sum(),
+            Pattern::Regex(regex) => regex.len(),
+        };
+        if bytes > FILTER_BYTES_MAX {
+            return Err(FilterError::TooLong { bytes });
+        }
+        let regex = match &pattern {
+            Pattern::Prefixes(_) => None,
+            Pattern::Regex(regex) => Some(compile(regex)?),
+        };
+        Ok(Self(Arc::new(Compiled { field, pattern, regex })))
+    }
+
+    pub fn field(&self) -> FilterField {
+        self.0.field
+    }
+
+    pub fn pattern(&self) -> &Pattern {
+        &self.0.pattern
+    }
+
+    /// Fails rather than guesses when the regex runs out of steps, since a guess could skip an event.
+    pub fn admits(&self, event: &Event) -> Result<bool, FilterError> {
+        let name = match self.0.field {
+            FilterField::Stream => event.stream.as_str(),
+            FilterField::EventType => event.event_type.as_str(),
+        };
+        match (&self.0.regex, &self.0.pattern) {
+            (Some(regex), _) => regex.is_match(name).map_err(|_| FilterError::TooCostly),
+            (None, Pattern::Prefixes(prefixes)) => Ok(prefixes.iter().any(|prefix| name.starts_with(prefix))),
+            (None, Pattern::Regex(_)) => unreachable!("a regex is compiled on construction"),
+        }
+    }
+}
+
+impl PartialEq for Filter {
+    fn eq(&self, other: &Self) -> bool {
+        (self.field(), self.pattern()) == (other.field(), other.pattern())
+    }
+}
+
+impl Eq for Filter {}
+
+fn compile(regex: &str) -> Result<Regex, FilterError> {
+    RegexBuilder::new(regex)
+        .backtrack_limit(BACKTRACKS_MAX)
+        .delegate_size_limit(COMPILED_BYTES_MAX)
+        .build()
+        .map_err(|error| FilterError::Invalid(error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::NAME_BYTES_MAX;
+
+    fn regex(regex: &str) -> Result<Filter, FilterError> {
+        Filter::new(FilterField::Stream, Pattern::Regex(regex.into()))
+    }
+
+    fn admits(filter: &Filter, stream: &str) -> Result<bool, FilterError> {
+        filter.admits(&Event::sample(stream, 0, 1))
+    }
+
+    #[test]
+    fn the_python_clients_default_look_ahead_works() {
+        let filter = regex(r"^(?!(\$.+$|PersistentConfig\d+$|Result$))").unwrap();
+        for (name, admitted) in [("Placed", true), ("$x", false), ("Result", false), ("Results", true)] {
+            assert_eq!(admits(&filter, name), Ok(admitted), "{name}");
+        }
+        assert_eq!(admits(&filter, &"n".repeat(NAME_BYTES_MAX)), Ok(true));
+        assert_eq!(admits(&filter, &"$n".repeat(NAME_BYTES_MAX / 2)), Ok(false));
+    }
+
+    #[test]
+    fn prefixes_are_alternatives_and_none_match_nothing() {
+        let prefixes = |list: &[&str]| {
+            let pattern = Pattern::Prefixes(list.iter().map(|&prefix| prefix.into()).collect());
+            admits(&Filter::new(FilterField::Stream, pattern).unwrap(), "order-1")
+        };
+        assert_eq!(prefixes(&["cart", "ord"]), Ok(true));
+        assert_eq!(prefixes(&["Order"]), Ok(false));
+        assert_eq!(prefixes(&[]), Ok(false));
+    }
+
+    #[test]
+    fn a_runaway_regex_is_an_error_and_not_a_mismatch() {
+        let filter = regex(r"^(a|a(?=a)|a(?!b))*\1b$").unwrap();
+        assert_eq!(admits(&filter, &format!("{}cb", "a".repeat(60))), Err(FilterError::TooCostly));
+    }
+
+    #[test]
+    fn bad_and_huge_regexes_are_refused() {
+        assert!(matches!(regex("(unclosed"), Err(FilterError::Invalid(_))));
+        assert!(matches!(regex("((a{1000}){1000}){1000}"), Err(FilterError::Invalid(_))));
+        assert!(matches!(regex(&"(".repeat(50_000)), Err(FilterError::Invalid(_))));
+        assert!(matches!(regex(&"a".repeat(FILTER_BYTES_MAX + 1)), Err(FilterError::TooLong { .. })));
+    }
+}

@@ -1,0 +1,17 @@
+//! Leat's rules, as pure code. Internal: nothing here is a stable interface.
+//!
+//! This crate knows no runtime, SQL, protobuf or clock. Time and randomness come in as arguments.
+
+mod event;
+mod filter;
+mod index_name;
+mod names;
+mod numbers;
+mod source;
+
+pub use event::*;
+pub use filter::*;
+pub use index_name::*;
+pub use names::*;
+pub use numbers::*;
+pub use source::*;
