@@ -1,1 +1,3 @@
 //! Internal to Leat.
+
+pub mod ports;

@@ -4,6 +4,7 @@
 
 mod event;
 mod filter;
+pub mod index;
 mod index_name;
 mod names;
 mod numbers;

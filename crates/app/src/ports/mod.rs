@@ -1,0 +1,3 @@
+//! What the services need from the outside.
+
+pub mod script;

@@ -1,0 +1,34 @@
+//! Runs the JavaScript of user-defined indexes.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use leat_domain::Event;
+use leat_domain::index::{IndexDefinition, IndexError, Verdict};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ScriptError {
+    /// The definition is at fault.
+    #[error(transparent)]
+    Refused(IndexError),
+    /// The engine is at fault, and compiling again may help. No event has been judged by this.
+    #[error("the script engine failed: {0}")]
+    Engine(String),
+}
+
+/// Scripts can do no I/O, are limited in time, memory and stack, and never run on the caller's thread.
+#[cfg_attr(test, mockall::automock)]
+#[async_trait]
+pub trait ScriptEngine: Send + Sync + 'static {
+    /// Refuses a filter or selector that is not a function of exactly one parameter.
+    async fn compile(&self, definition: Arc<IndexDefinition>) -> Result<Box<dyn IndexScript>, ScriptError>;
+}
+
+/// The filter and selectors of one index.
+#[cfg_attr(test, mockall::automock)]
+#[async_trait]
+pub trait IndexScript: Send + Sync {
+    /// The verdicts on the first of `events`, in order: on at least one, and on all unless the script
+    /// is slow. So a slow script's progress is saved as it goes, and dropping it stops it soon.
+    async fn judge(&self, events: Vec<Arc<Event>>) -> Result<Vec<Verdict>, ScriptError>;
+}

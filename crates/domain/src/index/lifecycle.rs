@@ -1,0 +1,243 @@
+//! How an index is created, built, stopped and deleted.
+//!
+//! ```text
+//! Stopped <-> Running (building, then live)
+//!    \          /
+//!     Deleting -> Clearing -> Deleted
+//! ```
+
+use std::sync::Arc;
+
+use super::{IndexDefinition, IndexEntry, IndexError, UserIndexName, Verdict};
+use crate::Position;
+
+const FAILURE_CHARS_MAX: usize = 500;
+
+/// Never reused, so that nothing of a deleted index can pass for a new one of its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct IndexId(pub i64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IndexState {
+    Running,
+    Stopped,
+    /// Gone for readers. Its groups are being removed, and until they are the name stays taken.
+    Deleting,
+    /// The name is free. The entries are being removed.
+    Clearing,
+    /// Only the row is left, so that deleting it again succeeds.
+    Deleted,
+}
+
+/// The state as users see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IndexPhase {
+    Building,
+    Live,
+    Stopped,
+    Deleted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IndexInput {
+    Start,
+    Stop,
+    Delete,
+    GroupsRemoved,
+    EntriesRemoved,
+}
+
+impl IndexState {
+    const NAMES: [(Self, &'static str); 5] = [
+        (Self::Running, "running"),
+        (Self::Stopped, "stopped"),
+        (Self::Deleting, "deleting"),
+        (Self::Clearing, "clearing"),
+        (Self::Deleted, "deleted"),
+    ];
+
+    /// The stored form.
+    pub fn as_str(self) -> &'static str {
+        Self::NAMES[self as usize].1
+    }
+
+    pub fn parse(stored: &str) -> Option<Self> {
+        Self::NAMES.into_iter().find(|&(_, name)| name == stored).map(|(state, _)| state)
+    }
+
+    pub fn exists(self) -> bool {
+        matches!(self, Self::Running | Self::Stopped)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ScriptFailure {
+    pub position: Position,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct IndexProgress {
+    /// Every event up to here has had its verdict.
+    pub watermark: Position,
+    /// How many events were ever included. A scavenge does not lower it.
+    pub included: u64,
+    pub failures: u64,
+    pub last_failure: Option<ScriptFailure>,
+}
+
+impl IndexProgress {
+    /// Takes the verdict on the event at `position`, and returns its entry if it has one.
+    pub fn record(&mut self, position: Position, verdict: Verdict) -> Option<IndexEntry> {
+        assert!(position > self.watermark, "an event was indexed twice");
+        self.watermark = position;
+        match verdict {
+            Verdict::Included(keys) => {
+                self.included += 1;
+                return Some(IndexEntry { position, keys });
+            }
+            Verdict::Excluded => {}
+            Verdict::Failed(message) => {
+                // A script chooses this text, and it is stored, logged and shown.
+                let printable = message.chars().map(|c| if c.is_control() { ' ' } else { c });
+                let message = printable.take(FAILURE_CHARS_MAX).collect();
+                self.failures += 1;
+                self.last_failure = Some(ScriptFailure { position, message });
+            }
+        }
+        None
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UserIndex {
+    pub id: IndexId,
+    pub name: UserIndexName,
+    pub definition: Arc<IndexDefinition>,
+    pub state: IndexState,
+    /// The head of the log at the last change of state. The build is over when the watermark gets there.
+    pub target: Position,
+    pub progress: IndexProgress,
+}
+
+/// What a request to create an index comes to when its name has been used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recreation {
+    /// It repeats the request that made this index.
+    Repeat,
+    /// This index's groups must go first, or the new index would inherit them.
+    AfterDeletion,
+    NameIsFree,
+}
+
+impl UserIndex {
+    pub fn phase(&self) -> IndexPhase {
+        match self.state {
+            IndexState::Running if self.progress.watermark < self.target => IndexPhase::Building,
+            IndexState::Running => IndexPhase::Live,
+            IndexState::Stopped => IndexPhase::Stopped,
+            IndexState::Deleting | IndexState::Clearing | IndexState::Deleted => IndexPhase::Deleted,
+        }
+    }
+
+    /// The state after `input`. An input that is repeated, or that comes late, changes nothing.
+    pub fn step(&self, input: IndexInput) -> Result<IndexState, IndexError> {
+        use {IndexInput as Input, IndexState as State};
+        match (self.state, input) {
+            (State::Running | State::Stopped, Input::Start) => Ok(State::Running),
+            (State::Running | State::Stopped, Input::Stop) => Ok(State::Stopped),
+            (State::Running | State::Stopped, Input::Delete) => Ok(State::Deleting),
+            (State::Deleting, Input::GroupsRemoved) => Ok(State::Clearing),
+            (State::Clearing, Input::EntriesRemoved) => Ok(State::Deleted),
+            (_, Input::Start | Input::Stop) => Err(IndexError::NotFound(self.name.clone())),
+            (state, Input::Delete | Input::GroupsRemoved | Input::EntriesRemoved) => Ok(state),
+        }
+    }
+
+    pub fn recreate(
+        &self,
+        definition: &IndexDefinition,
+        state: IndexState,
+    ) -> Result<Recreation, IndexError> {
+        match self.state {
+            IndexState::Deleting => Ok(Recreation::AfterDeletion),
+            IndexState::Clearing | IndexState::Deleted => Ok(Recreation::NameIsFree),
+            _ if self.state == state && *self.definition == *definition => Ok(Recreation::Repeat),
+            _ => Err(IndexError::Exists(self.name.clone())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::IndexInput::*;
+    use super::IndexState::*;
+    use super::*;
+
+    fn definition(filter: &str) -> IndexDefinition {
+        IndexDefinition::new(filter, vec![]).unwrap()
+    }
+
+    fn index(state: IndexState) -> UserIndex {
+        UserIndex {
+            id: IndexId(1),
+            name: UserIndexName::new("foo").unwrap(),
+            definition: definition("r => true").into(),
+            state,
+            target: Position(2),
+            progress: IndexProgress::default(),
+        }
+    }
+
+    #[test]
+    fn an_index_builds_until_its_watermark_reaches_the_target() {
+        let mut index = index(Running);
+        index.progress.record(Position(1), Verdict::Excluded);
+        assert_eq!(index.phase(), IndexPhase::Building);
+        index.progress.record(Position(2), Verdict::Excluded);
+        assert_eq!(index.phase(), IndexPhase::Live);
+    }
+
+    #[test]
+    fn a_failure_is_counted_and_kept_as_one_short_line() {
+        let mut progress = IndexProgress::default();
+        assert!(progress.record(Position(3), Verdict::Included(vec![])).is_some());
+        assert_eq!(progress.record(Position(5), Verdict::Failed("a\0\n".repeat(1000))), None);
+        let failure = progress.last_failure.unwrap();
+        assert_eq!((progress.included, progress.failures, failure.position), (1, 1, Position(5)));
+        assert_eq!((&failure.message[..4], failure.message.len()), ("a  a", FAILURE_CHARS_MAX));
+    }
+
+    #[test]
+    fn creation_repeats_only_with_the_same_definition_and_state() {
+        let exists = Err(IndexError::Exists(index(Running).name));
+        assert_eq!(index(Running).recreate(&definition("r => true"), Running), Ok(Recreation::Repeat));
+        assert_eq!(index(Running).recreate(&definition("r => true"), Stopped), exists);
+        assert_eq!(index(Running).recreate(&definition("r => false"), Running), exists);
+        assert_eq!(
+            index(Deleting).recreate(&definition("r => true"), Running),
+            Ok(Recreation::AfterDeletion)
+        );
+        assert_eq!(index(Clearing).recreate(&definition("r => true"), Running), Ok(Recreation::NameIsFree));
+    }
+
+    #[test]
+    fn every_input_can_be_repeated_and_deletion_goes_one_way_through_each_step() {
+        for (state, name) in IndexState::NAMES {
+            assert_eq!((state.as_str(), IndexState::parse(name)), (name, Some(state)));
+            for input in [Start, Stop, Delete, GroupsRemoved, EntriesRemoved] {
+                let Ok(next) = index(state).step(input) else {
+                    assert!(!state.exists() && matches!(input, Start | Stop));
+                    continue;
+                };
+                assert_eq!(index(next).step(input), Ok(next));
+                match next {
+                    _ if next == state => {}
+                    Running | Stopped | Deleting => assert!(state.exists()),
+                    Clearing => assert_eq!((state, input), (Deleting, GroupsRemoved)),
+                    Deleted => assert_eq!((state, input), (Clearing, EntriesRemoved)),
+                }
+            }
+        }
+    }
+}

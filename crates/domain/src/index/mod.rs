@@ -1,0 +1,36 @@
+//! User-defined indexes: what they are made of, how they are looked up, and how they live and end.
+
+mod definition;
+mod lifecycle;
+mod lookup;
+mod value;
+
+pub use definition::*;
+pub use lifecycle::*;
+pub use lookup::*;
+pub use value::*;
+
+/// More indexes than this are refused: each costs a thread and a pass over every event.
+pub const INDEXES_MAX: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum IndexError {
+    #[error(transparent)]
+    Definition(#[from] DefinitionError),
+    /// `script` is "the filter", or names a selector.
+    #[error("{script} must be a JavaScript function of exactly one parameter: {cause}")]
+    Script { script: String, cause: String },
+    #[error("Invalid field constraints for index '{name}': {cause}")]
+    Constraints { name: String, cause: ConstraintError },
+    #[error("Index '{0}' does not exist")]
+    NotFound(UserIndexName),
+    #[error("Index '{0}' already exists")]
+    Exists(UserIndexName),
+    #[error("there are {INDEXES_MAX} indexes already, which is the limit: delete one first")]
+    TooMany,
+    #[error(
+        "index '{name}' is built up to position {built} of {needed}, and its newest entries are not known \
+         yet: try again later, or read forwards, which follows the build"
+    )]
+    Behind { name: UserIndexName, built: crate::Position, needed: crate::Position },
+}

@@ -1,0 +1,151 @@
+//! Typed field values, and the keys under which entries are stored and found.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::Position;
+
+/// A longer string is keyed by its digest, so that a value of any length fits in a B-tree.
+const LITERAL_BYTES_MAX: usize = 48;
+/// Set in a key's first byte, beside the field's number, when a digest follows.
+const DIGEST_FLAG: u8 = 0x80;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FieldType {
+    String,
+    Double,
+    Int32,
+    Int64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FieldValue<'a> {
+    Text(&'a str),
+    /// Never NaN, which equals nothing.
+    Double(f64),
+    Integer(i64),
+}
+
+impl FieldType {
+    /// The value that `text` spells: in a constraint, or as the digits of a script's BigInt.
+    pub fn parse(self, text: &str) -> Option<FieldValue<'_>> {
+        match self {
+            Self::String => Some(FieldValue::Text(text)),
+            Self::Double => self.number(text.trim().parse().ok()?),
+            Self::Int32 => text.trim().parse::<i32>().ok().map(|number| FieldValue::Integer(number.into())),
+            Self::Int64 => text.trim().parse().ok().map(FieldValue::Integer),
+        }
+    }
+
+    /// The value of a script's number, if this type holds it exactly.
+    pub fn number(self, number: f64) -> Option<FieldValue<'static>> {
+        let integer = |bound: f64| {
+            (number.fract() == 0.0 && (-bound..bound).contains(&number))
+                .then_some(FieldValue::Integer(number as i64))
+        };
+        match self {
+            Self::String => None,
+            Self::Double => (!number.is_nan()).then_some(FieldValue::Double(number)),
+            Self::Int32 => integer(-f64::from(i32::MIN)),
+            Self::Int64 => integer(-(i64::MIN as f64)),
+        }
+    }
+}
+
+impl fmt::Display for FieldType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::String => "a string",
+            Self::Double => "a double",
+            Self::Int32 => "an int32",
+            Self::Int64 => "an int64",
+        })
+    }
+}
+
+/// One field with one value. Keys are equal when both are. Their bytes are a stored format.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct IndexKey(Box<[u8]>);
+
+impl IndexKey {
+    /// `field` counts the definition's fields from 0.
+    pub fn new(field: usize, value: FieldValue<'_>) -> Self {
+        assert!(field < super::INDEX_FIELDS_MAX, "no definition has a field {field}");
+        let field = field as u8;
+        let key = |first: u8, rest: &[u8]| Self([&[first], rest].concat().into());
+        match value {
+            FieldValue::Text(text) if text.len() <= LITERAL_BYTES_MAX => key(field, text.as_bytes()),
+            FieldValue::Text(text) => key(field | DIGEST_FLAG, &Sha256::digest(text)),
+            // Adding zero turns -0 into 0.
+            FieldValue::Double(number) => key(field, &(number + 0.0).to_be_bytes()),
+            FieldValue::Integer(number) => key(field, &number.to_be_bytes()),
+        }
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// An event's place in an index, with a key for each field that has a value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IndexEntry {
+    pub position: Position,
+    pub keys: Vec<IndexKey>,
+}
+
+/// What an index's scripts make of one event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Included(Vec<IndexKey>),
+    Excluded,
+    /// A script threw, passed a limit or returned the wrong type. The event is left out, and counted.
+    Failed(String),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(field_type: FieldType, text: &str) -> IndexKey {
+        IndexKey::new(0, field_type.parse(text).unwrap())
+    }
+
+    #[test]
+    fn numbers_compare_by_value() {
+        assert_eq!(key(FieldType::Double, "1.50"), key(FieldType::Double, "15e-1"));
+        assert_eq!(key(FieldType::Double, "-0"), key(FieldType::Double, "0"));
+        assert_eq!(key(FieldType::Int32, "+007"), IndexKey::new(0, FieldType::Int32.number(7.0).unwrap()));
+        assert_ne!(key(FieldType::Int64, "9007199254740993"), key(FieldType::Int64, "9007199254740992"));
+    }
+
+    #[test]
+    fn a_number_that_its_type_cannot_hold_is_no_value() {
+        for number in [1.5, 2_147_483_648.0, -2_147_483_649.0, f64::NAN, f64::INFINITY] {
+            assert_eq!(FieldType::Int32.number(number), None, "{number}");
+        }
+        assert_eq!(FieldType::Int32.number(-2_147_483_648.0), Some(FieldValue::Integer(i32::MIN.into())));
+        assert_eq!(FieldType::Int64.number(2f64.powi(63)), None);
+        assert_eq!(FieldType::Double.number(f64::NAN), None);
+        assert_eq!(FieldType::String.number(1.0), None);
+    }
+
+    #[test]
+    fn long_strings_get_short_keys_that_still_differ() {
+        let long = |last: char| key(FieldType::String, &format!("{}{last}", "x".repeat(100_000)));
+        assert_eq!(long('a').as_bytes().len(), 33);
+        assert_ne!(long('a'), long('b'));
+    }
+
+    #[test]
+    fn the_stored_form_stays_as_it_is() {
+        assert_eq!(IndexKey::new(2, FieldValue::Text("nl")).as_bytes(), b"\x02nl");
+        assert_eq!(IndexKey::new(1, FieldValue::Integer(258)).as_bytes(), [1, 0, 0, 0, 0, 0, 0, 1, 2]);
+        assert_eq!(IndexKey::new(0, FieldValue::Double(2.0)).as_bytes(), [0, 0x40, 0, 0, 0, 0, 0, 0, 0]);
+        assert_eq!(IndexKey::new(3, FieldValue::Text(&"a".repeat(48))).as_bytes().len(), 49);
+        assert_eq!(IndexKey::new(3, FieldValue::Text(&"a".repeat(49))).as_bytes()[..3], [0x83, 0x8f, 0x9b]);
+    }
+}
