@@ -65,7 +65,9 @@ mod tests {
 
     #[test]
     fn names_survive_a_round_trip() {
-        for name in ["$idx-all", "$idx-ce-order", "$idx-ce-", "$idx-et-a-b", "$idx-user-a-b", "$idx-user-a:x=\"b:c\""] {
+        for name in
+            ["$idx-all", "$idx-ce-order", "$idx-ce-", "$idx-et-a-b", "$idx-user-a-b", "$idx-user-a:x=\"b:c\""]
+        {
             assert_eq!(IndexName::parse(name).unwrap().to_string(), name);
         }
     }

@@ -18,7 +18,9 @@ pub enum SourceError {
     Filter(#[from] FilterError),
     #[error("Index '{0}' not found.")]
     UnknownIndex(String),
-    #[error("Index reads only work with one index name and cannot be combined with stream prefixes or other indexes")]
+    #[error(
+        "Index reads only work with one index name and cannot be combined with stream prefixes or other indexes"
+    )]
     IndexAmongPrefixes,
     #[error("Leat has no {name}: {alternative}")]
     Unsupported { name: String, alternative: &'static str },
@@ -87,7 +89,9 @@ impl Source {
             (FilterField::EventType, _) => None,
             (FilterField::Stream, Pattern::Prefixes(prefixes)) => match prefixes.as_slice() {
                 [only] => Some(only.as_str()).filter(|name| is_index(name)),
-                several if several.iter().any(|name| is_index(name)) => return Err(SourceError::IndexAmongPrefixes),
+                several if several.iter().any(|name| is_index(name)) => {
+                    return Err(SourceError::IndexAmongPrefixes);
+                }
                 _ => None,
             },
             (FilterField::Stream, Pattern::Regex(regex)) => index_in_regex(regex)?,
@@ -111,7 +115,8 @@ fn index_in_regex(regex: &str) -> Result<Option<&str>, SourceError> {
         return Ok(None);
     };
     let names_index = names.split('|').any(|name| name.starts_with(INDEX_PREFIX));
-    let is_one_name = names.starts_with(INDEX_PREFIX) && !names.split('"').step_by(2).any(|bare| bare.contains('|'));
+    let is_one_name =
+        names.starts_with(INDEX_PREFIX) && !names.split('"').step_by(2).any(|bare| bare.contains('|'));
     match (names_index, is_one_name) {
         (false, _) => Ok(None),
         (true, true) => Ok(Some(names)),

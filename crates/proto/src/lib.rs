@@ -1,1 +1,11 @@
-//! Internal to Leat.
+//! Messages and service stubs for the files under `proto/`, a module for each protobuf package.
+//!
+//! `cargo xtask codegen` writes everything in `generated/`. This crate knows nothing else of Leat.
+
+// The shape of these types is the protocols' and prost's choice.
+#![allow(clippy::large_enum_variant, clippy::enum_variant_names, clippy::module_inception)]
+
+include!("generated/modules.rs");
+
+/// Every file under `proto/` and its imports, as an encoded `FileDescriptorSet`, for gRPC reflection.
+pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!("generated/descriptors.bin");
