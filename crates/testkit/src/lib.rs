@@ -1,1 +1,14 @@
-//! Internal to Leat.
+//! Throwaway PostgreSQL servers and databases for tests. Knows nothing of Leat itself.
+
+mod cluster;
+#[cfg(feature = "database")]
+mod database;
+mod programs;
+
+pub use cluster::Cluster;
+#[cfg(feature = "database")]
+pub use database::Database;
+pub use programs::Programs;
+
+/// Names the server on which tests make their databases. Its user must be allowed to create them.
+pub const POSTGRES_URL_VARIABLE: &str = "LEAT_TEST_POSTGRES_URL";

@@ -1,0 +1,103 @@
+use std::env;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+const VERSION_MIN: u32 = 15;
+
+/// Where packages put versions of PostgreSQL that they keep off `PATH`: a parent, and the prefix of its children.
+const HOMES: [(&str, &str); 5] = [
+    ("/usr/lib/postgresql", ""),
+    ("/usr", "pgsql-"),
+    ("/usr/libexec", "postgresql"),
+    ("/opt/homebrew/opt", "postgresql"),
+    ("/usr/local/opt", "postgresql"),
+];
+
+/// Each package manager, with the commands that make it install the server.
+const INSTALLERS: [&[&[&str]]; 5] = [
+    &[&["apt-get", "update"], &["apt-get", "install", "--yes", "postgresql"]],
+    &[&["dnf", "install", "--assumeyes", "postgresql-server"]],
+    &[&["pacman", "--sync", "--noconfirm", "postgresql"]],
+    &[&["apk", "add", "postgresql"]],
+    &[&["brew", "install", "postgresql@17"]],
+];
+
+/// The programs of one installation of PostgreSQL.
+#[derive(Clone, Debug)]
+pub struct Programs {
+    directory: PathBuf,
+}
+
+impl Programs {
+    /// The newest installation on this machine.
+    pub fn find() -> Result<Self> {
+        search_path()
+            .into_iter()
+            .chain(HOMES.into_iter().flat_map(|(parent, prefix)| installations(parent, prefix)))
+            // The other programs lie beside the server itself, not beside a link to it.
+            .filter_map(|directory| {
+                Some(directory.join("postgres").canonicalize().ok()?.parent()?.to_owned())
+            })
+            .filter_map(|directory| Some((version(&directory)?, directory)))
+            .filter(|(version, _)| *version >= VERSION_MIN)
+            .max()
+            .map(|(_, directory)| Self { directory })
+            .with_context(|| format!("found no PostgreSQL {VERSION_MIN} or newer: put its programs on PATH"))
+    }
+
+    /// Like `find`, but if there is none, says so and has the machine's package manager install one.
+    pub fn find_or_install() -> Result<Self> {
+        if let Ok(programs) = Self::find() {
+            return Ok(programs);
+        }
+        let steps = INSTALLERS
+            .into_iter()
+            .find(|steps| search_path().iter().any(|directory| directory.join(steps[0][0]).is_file()))
+            .with_context(|| format!("install PostgreSQL {VERSION_MIN} or newer: the tests need it"))?;
+        eprintln!("The tests need PostgreSQL {VERSION_MIN} or newer. Installing it with {}.", steps[0][0]);
+        for step in steps {
+            let sudo: &[&str] = if step[0] == "brew" || id(&["-u"])? == 0 { &[] } else { &["sudo"] };
+            let words = [sudo, step].concat();
+            let status = Command::new(words[0]).args(&words[1..]).status();
+            ensure!(status.is_ok_and(|status| status.success()), "`{}` failed", words.join(" "));
+        }
+        Self::find()
+    }
+
+    pub(crate) fn command(&self, program: &str) -> Command {
+        Command::new(self.directory.join(program))
+    }
+}
+
+fn search_path() -> Vec<PathBuf> {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
+}
+
+fn installations(parent: &str, prefix: &str) -> Vec<PathBuf> {
+    let children = fs::read_dir(parent).into_iter().flatten().flatten();
+    children
+        .filter(|child| child.file_name().to_string_lossy().starts_with(prefix))
+        .flat_map(|child| [child.path().join("bin"), child.path()])
+        .collect()
+}
+
+/// The major version of the server in `directory`, if there is one.
+fn version(directory: &Path) -> Option<u32> {
+    let answer = run(Command::new(directory.join("postgres")).arg("--version")).ok()?;
+    answer.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse().ok()
+}
+
+/// A number from `id(1)`.
+pub(crate) fn id(arguments: &[&str]) -> Result<u32> {
+    Ok(run(Command::new("id").args(arguments))?.parse()?)
+}
+
+/// Runs a command to its end and returns what it printed.
+pub(crate) fn run(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
+}
