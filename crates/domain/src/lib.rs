@@ -2,12 +2,14 @@
 //!
 //! This crate knows no runtime, SQL, protobuf or clock. Time and randomness come in as arguments.
 
+pub mod envelope;
 mod event;
 mod filter;
 pub mod index;
 mod index_name;
 mod names;
 mod numbers;
+pub mod session;
 mod source;
 
 pub use event::*;

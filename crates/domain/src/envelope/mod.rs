@@ -1,0 +1,13 @@
+//! XMTP envelopes as events: their topics and cursors, what may be published, and how history is found.
+
+mod cursor;
+mod mls;
+mod publish;
+mod topic;
+mod windows;
+
+pub use cursor::*;
+pub use mls::MlsError;
+pub use publish::*;
+pub use topic::*;
+pub use windows::*;

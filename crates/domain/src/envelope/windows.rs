@@ -1,0 +1,108 @@
+//! Merging one originator's envelopes of many topics into sequence order, in linear time and bounded memory.
+//!
+//! Sequences are collected a window at a time. A look at a topic also finds its first sequence beyond the
+//! window, so the topic is left alone until a window reaches that: every look but its first finds something.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+/// Small, so that a query for one page of a long topic collects little more than that page.
+const FIRST_WIDTH: u64 = 1 << 10;
+
+/// A window holds at most one sequence for each number in it, so this many take 2 MiB.
+const WIDTH_MAX: u64 = 1 << 18;
+
+/// A topic, by its place in the caller's list, that has nothing of interest up to `after`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Look {
+    pub after: u64,
+    pub topic: usize,
+}
+
+#[derive(Debug)]
+pub struct Windows {
+    waiting: BinaryHeap<Reverse<Look>>,
+    ceiling: u64,
+    width: u64,
+    through: u64,
+    found: Vec<u64>,
+}
+
+impl Windows {
+    pub fn new(topics: impl IntoIterator<Item = Look>, ceiling: u64) -> Self {
+        let waiting = topics.into_iter().filter(|look| look.after < ceiling).map(Reverse).collect();
+        Self { waiting, ceiling, width: FIRST_WIDTH, through: 0, found: Vec::new() }
+    }
+
+    /// Opens the next window and returns its last sequence, unless all is found.
+    pub fn open(&mut self) -> Option<u64> {
+        let Reverse(first) = self.waiting.peek()?;
+        self.through = first.after.saturating_add(self.width).min(self.ceiling);
+        self.width = WIDTH_MAX.min(self.width * 16);
+        Some(self.through)
+    }
+
+    /// Up to `count` of the topics that the open window still has to look at.
+    pub fn next_looks(&mut self, count: usize) -> Vec<Look> {
+        let mut looks = Vec::new();
+        while looks.len() < count && self.waiting.peek().is_some_and(|look| look.0.after < self.through) {
+            looks.extend(self.waiting.pop().map(|Reverse(look)| look));
+        }
+        looks
+    }
+
+    /// Takes a sequence of the topic that is in the window, or its first one beyond.
+    pub fn found(&mut self, topic: usize, sequence: u64) {
+        if sequence <= self.through {
+            self.found.push(sequence);
+        } else if sequence <= self.ceiling {
+            self.waiting.push(Reverse(Look { after: sequence - 1, topic }));
+        }
+    }
+
+    /// The window's sequences, ascending.
+    pub fn close(&mut self) -> Vec<u64> {
+        self.found.sort_unstable();
+        std::mem::take(&mut self.found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn topics_merge_in_order_with_no_more_looks_than_topics_and_rows() {
+        for seed in 0..20 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut topics: Vec<Vec<u64>> = vec![Vec::new(); rng.usize(1..300)];
+            let (stride, mut sequence) = (1 << rng.u8(..20), 0);
+            for _ in 0..3_000 {
+                sequence += rng.u64(1..=stride);
+                let topic = rng.usize(..topics.len());
+                topics[topic].push(sequence);
+            }
+            let ceiling = rng.u64(sequence / 2..sequence);
+            let starts =
+                Vec::from_iter((0..topics.len()).map(|topic| Look { after: rng.u64(..sequence), topic }));
+            let above = |look: Look| topics[look.topic].iter().copied().filter(move |&s| s > look.after);
+            let mut expected =
+                Vec::from_iter(starts.iter().copied().flat_map(above).filter(|&s| s <= ceiling));
+            expected.sort_unstable();
+
+            let (mut windows, mut merged, mut looks) = (Windows::new(starts, ceiling), Vec::new(), 0);
+            while let Some(through) = windows.open() {
+                while let [look] = windows.next_looks(1)[..] {
+                    looks += 1;
+                    let within = above(look).filter(|&s| s <= through);
+                    within
+                        .chain(above(look).find(|&s| s > through))
+                        .for_each(|s| windows.found(look.topic, s));
+                }
+                merged.extend(windows.close());
+            }
+            assert_eq!(merged, expected, "seed {seed}");
+            assert!(looks <= topics.len() + expected.len(), "seed {seed}: {looks} looks");
+        }
+    }
+}
