@@ -47,3 +47,13 @@ pub mod leat {
         include!("leat.kurrent.rs");
     }
 }
+pub mod xmtp {
+    pub mod xmtpv4 {
+        pub mod envelopes {
+            include!("xmtp.xmtpv4.envelopes.rs");
+        }
+        pub mod message_api {
+            include!("xmtp.xmtpv4.message_api.rs");
+        }
+    }
+}
