@@ -5,6 +5,7 @@
 pub mod envelope;
 mod event;
 mod filter;
+pub mod group;
 pub mod index;
 mod index_name;
 mod names;

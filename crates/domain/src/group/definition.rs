@@ -1,0 +1,115 @@
+//! What a group is called and what it is.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Damage, GroupError, Settings, stored};
+use crate::{Filter, FilterField, Offset, Pattern, Source, SourceError, Start, StreamName, check_name};
+
+/// An address (`$all`, a stream name or an index name) and a group name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GroupId {
+    address: Arc<str>,
+    name: Arc<str>,
+    parked_stream: StreamName,
+}
+
+impl GroupId {
+    pub fn new(address: &str, name: &str) -> Result<Self, GroupError> {
+        check_name("stream name", address)?;
+        check_name("group name", name)?;
+        let parked_stream = StreamName::new(&format!("$persistentsubscription-{address}::{name}-parked"))
+            .map_err(|_| GroupError::NamesTooLong)?;
+        Ok(Self { address: address.into(), name: name.into(), parked_stream })
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn parked_stream(&self) -> &StreamName {
+        &self.parked_stream
+    }
+}
+
+/// As KurrentDB spells a subscription's id.
+impl fmt::Display for GroupId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}::{}", self.address, self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Definition {
+    /// Tells this group from an earlier one of the same name.
+    pub incarnation: Uuid,
+    pub source: Source,
+    /// As it was asked for. Where the end was at the time is in the progress.
+    pub start: Start,
+    pub settings: Settings,
+    pub paused: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    incarnation: String,
+    source: StoredSource,
+    /// Absent for the end.
+    start: Option<Offset>,
+    settings: Settings,
+    paused: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum StoredSource {
+    Named(String),
+    Filtered(FilterField, Pattern),
+}
+
+impl Definition {
+    pub fn encode(&self) -> String {
+        stored::seal(&Stored {
+            incarnation: self.incarnation.to_string(),
+            source: match &self.source {
+                Source::Log(Some(filter)) => StoredSource::Filtered(filter.field(), filter.pattern().clone()),
+                named => StoredSource::Named(named.to_string()),
+            },
+            start: match self.start {
+                Start::At(offset) => Some(offset),
+                Start::End => None,
+            },
+            settings: self.settings,
+            paused: self.paused,
+        })
+    }
+
+    pub fn decode(text: &str) -> Result<Self, GroupError> {
+        Self::open(text).map_err(|damage| GroupError::Damaged { what: "definition", damage })
+    }
+
+    fn open(text: &str) -> Result<Self, Damage> {
+        let content = |error: &dyn fmt::Display| Damage::Content(error.to_string());
+        let Stored { incarnation, source, start, settings, paused } = stored::open(text)?;
+        let source = match source {
+            StoredSource::Named(name) => Source::named(&name),
+            StoredSource::Filtered(field, pattern) => {
+                Filter::new(field, pattern).map(|filter| Source::Log(Some(filter))).map_err(SourceError::from)
+            }
+        };
+        Ok(Self {
+            incarnation: incarnation.parse().map_err(|error| content(&error))?,
+            source: source.map_err(|error| content(&error))?,
+            start: start.map_or(Start::End, Start::At),
+            settings,
+            paused,
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! Consumer groups: one state machine for every source.
+//!
+//! A [`Definition`] says what a group is and its [`Progress`] how far it has come; those two are
+//! stored. A [`Group`] is made from them, takes pages, consumers, verdicts and the time, and says
+//! through [`Group::poll`] what to deliver, read and save.
+
+mod consumers;
+mod definition;
+mod dispatch;
+mod intake;
+mod key;
+mod machine;
+mod parked;
+mod progress;
+mod settings;
+mod stored;
+
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
+#[cfg(test)]
+mod world;
+
+pub use consumers::{ConsumerId, ConsumerLoad};
+pub use definition::{Definition, GroupId};
+pub use dispatch::{Batch, Delivery};
+pub use intake::{Reads, Span};
+pub use machine::{Census, Group, Stall, Verdict, Work};
+pub use parked::{Parked, Parking, truncating};
+pub use progress::Progress;
+pub use settings::{Backoff, Settings, Strategy, Tuning};
+pub use stored::Damage;
+
+use crate::{NAME_BYTES_MAX, NameError, Offset};
+
+/// Why a request about a group was refused. Nothing has changed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum GroupError {
+    #[error("it exists already")]
+    Exists,
+    #[error("it does not exist")]
+    NotFound,
+    #[error("it has its limit of {limit} consumers already")]
+    Full { limit: usize },
+    #[error("its consumers were dropped, because it was changed, restarted or deleted")]
+    Dropped,
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error(
+        "its parked stream's name, which holds its own and its source's, would exceed {NAME_BYTES_MAX} bytes"
+    )]
+    NamesTooLong,
+    #[error(
+        "the consumer strategy '{0}' is unknown; use RoundRobin, DispatchToSingle, Pinned, PinnedByCorrelation or Ordered"
+    )]
+    UnknownStrategy(String),
+    #[error("{0}")]
+    Invalid(&'static str),
+    #[error("the {0} is negative")]
+    Negative(&'static str),
+    #[error("the {0} is longer than the limit of 24 days")]
+    TooLong(&'static str),
+    #[error("the position {start} is past the end of the log, which is at {head}")]
+    PastTheEnd { start: Offset, head: Offset },
+    #[error("it has no parked event {0}")]
+    NotParked(Offset),
+    #[error("too many separate parked events were replayed or discarded; replay or discard the oldest first")]
+    Fragmented,
+    #[error(
+        "its stored {what} is damaged ({damage}); restore its row from a backup, or delete the group and create it again"
+    )]
+    Damaged { what: &'static str, damage: Damage },
+}

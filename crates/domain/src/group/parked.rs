@@ -1,0 +1,176 @@
+//! A group's account of its parked stream.
+//!
+//! Parking takes two steps, so that a kill between them neither loses an event nor parks it twice.
+//! The event first enters an outbox, which is saved with the progress that passes it. Its link is
+//! then written under an id that the saved outbox fixes.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+use rangemap::RangeSet;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use uuid::Uuid;
+
+use super::GroupError;
+use super::key::{Key, subject};
+use crate::{Entry, EventId, EventRef, NewEvent, Offset, Revision, StreamName};
+
+const REASON_BYTES_MAX: usize = 1_000;
+/// Replaying or discarding single entries splits ranges; past this many, that is refused.
+const RANGES_MAX: usize = 10_000;
+
+/// An event that is parked, and whose link may not be written yet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parking {
+    /// How many events the group parked before this one.
+    pub number: u64,
+    stream: StreamName,
+    revision: Revision,
+    offset: Offset,
+    reason: String,
+    pub(super) holds: Option<Key>,
+}
+
+impl Parking {
+    pub fn link_id(&self, incarnation: Uuid) -> EventId {
+        EventId(Uuid::new_v5(&incarnation, &self.number.to_be_bytes()))
+    }
+
+    /// `added` is the time, in RFC 3339.
+    pub fn link(&self, incarnation: Uuid, added: &str) -> NewEvent {
+        let target = EventRef { stream: self.stream.clone(), revision: self.revision };
+        let metadata =
+            json!({ "added": added, "reason": self.reason, "subscriptionEventNumber": self.offset });
+        NewEvent::link(self.link_id(incarnation), &target, metadata.to_string().into())
+    }
+}
+
+/// Offsets here are revisions of the parked stream.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parked {
+    total: u64,
+    outbox: Vec<Parking>,
+    end: Offset,
+    /// To be replayed, or being replayed.
+    pub(super) replaying: RangeSet<Offset>,
+    /// Replayed to the end, or discarded.
+    done: RangeSet<Offset>,
+    holds: BTreeMap<Offset, Key>,
+    truncated_before: Offset,
+}
+
+impl Parked {
+    pub fn outbox(&self) -> &[Parking] {
+        &self.outbox
+    }
+
+    /// The revision after the last link known to be written. Links of the outbox stand at or after it.
+    pub fn end(&self) -> Offset {
+        self.end
+    }
+
+    /// Every entry before this is done.
+    pub fn floor(&self) -> Offset {
+        self.done.get(&Offset::ZERO).map_or(Offset::ZERO, |range| range.end)
+    }
+
+    /// How many entries after the floor are done, although the stream still shows them.
+    pub fn done_above_floor(&self) -> u64 {
+        self.done.iter().map(|range| range.end.0 - range.start.0).sum::<u64>() - self.floor().0
+    }
+
+    pub fn is_replaying(&self) -> bool {
+        !self.replaying.is_empty()
+    }
+
+    /// Where the stream's `$tb` should be, if it is not known to be there.
+    pub fn truncation_due(&self) -> Option<Offset> {
+        Some(self.floor()).filter(|&floor| floor > self.truncated_before)
+    }
+
+    /// The entries before `stop`, or all.
+    pub fn before(&self, stop: Option<Offset>) -> Range<Offset> {
+        Offset::ZERO..stop.map_or(self.end, |stop| stop.min(self.end))
+    }
+
+    pub fn only(&self, entry: Offset) -> Result<Range<Offset>, GroupError> {
+        if entry >= self.end || self.done.contains(&entry) {
+            Err(GroupError::NotParked(entry))
+        } else if self.done.len() + self.replaying.len() >= RANGES_MAX {
+            Err(GroupError::Fragmented)
+        } else {
+            Ok(entry..entry.next())
+        }
+    }
+
+    /// Returns the entries that were neither done nor being replayed.
+    pub fn replay(&mut self, entries: Range<Offset>) -> Vec<Range<Offset>> {
+        let open: Vec<_> = self.done.gaps(&entries).collect();
+        let added: Vec<_> = open.iter().flat_map(|range| self.replaying.gaps(range)).collect();
+        self.replaying.extend(added.iter().cloned());
+        added
+    }
+
+    pub fn discard(&mut self, entries: Range<Offset>) {
+        self.finish(entries);
+    }
+
+    /// Returns the keys that these entries held.
+    pub(super) fn finish(&mut self, entries: Range<Offset>) -> Vec<Key> {
+        if entries.is_empty() {
+            return Vec::new();
+        }
+        self.replaying.remove(entries.clone());
+        self.done.insert(entries.clone());
+        self.holds.extract_if(entries, |_, _| true).map(|(_, key)| key).collect()
+    }
+
+    pub(super) fn park(&mut self, entry: &Entry, reason: &str, holds: Option<Key>) {
+        let EventRef { stream, revision } = subject(entry);
+        let reason = reason[..reason.floor_char_boundary(REASON_BYTES_MAX)].to_owned();
+        self.outbox.push(Parking {
+            number: self.total,
+            stream,
+            revision,
+            offset: entry.offset,
+            reason,
+            holds,
+        });
+        self.total += 1;
+    }
+
+    /// The links of the first parkings in the outbox stand at these revisions.
+    pub(super) fn linked(&mut self, revisions: &[Offset]) {
+        for (parking, &revision) in self.outbox.drain(..revisions.len()).zip(revisions) {
+            self.holds.extend(parking.holds.map(|key| (revision, key)));
+            self.end = self.end.max(revision.next());
+        }
+    }
+
+    pub(super) fn truncated(&mut self, before: Offset) {
+        self.truncated_before = before;
+    }
+
+    /// A key once for each entry that holds it.
+    pub(super) fn held(&self) -> impl Iterator<Item = Key> {
+        self.holds.values().copied().chain(self.outbox.iter().filter_map(|parking| parking.holds))
+    }
+
+    pub(super) fn hold_count(&self) -> usize {
+        self.holds.len()
+    }
+
+    pub(super) fn release_all(&mut self) {
+        self.holds.clear();
+        self.outbox.iter_mut().for_each(|parking| parking.holds = None);
+    }
+}
+
+/// A stream's `metadata` with `$tb` raised to `before` and all else kept, unless it is that high already.
+pub fn truncating(metadata: &[u8], before: Offset) -> Option<Bytes> {
+    let mut fields: Map<String, Value> = serde_json::from_slice(metadata).unwrap_or_default();
+    let old = fields.insert("$tb".into(), before.0.into()).and_then(|old| old.as_u64());
+    (old < Some(before.0)).then(|| Value::Object(fields).to_string().into())
+}

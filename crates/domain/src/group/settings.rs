@@ -1,0 +1,163 @@
+//! How a group treats its events and its consumers.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::GroupError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Strategy {
+    /// Each event goes to the next consumer with room.
+    RoundRobin,
+    /// One consumer is filled before the next gets anything.
+    DispatchToSingle,
+    /// A stream's events go to one consumer, in order.
+    Pinned,
+    /// As `Pinned`, by the `$correlationId` in an event's metadata if it has one.
+    PinnedByCorrelation,
+    /// One event of a stream is in flight at a time, at any consumer.
+    Ordered,
+}
+
+impl Strategy {
+    pub const ALL: [Self; 5] =
+        [Self::RoundRobin, Self::DispatchToSingle, Self::Pinned, Self::PinnedByCorrelation, Self::Ordered];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RoundRobin => "RoundRobin",
+            Self::DispatchToSingle => "DispatchToSingle",
+            Self::Pinned => "Pinned",
+            Self::PinnedByCorrelation => "PinnedByCorrelation",
+            Self::Ordered => "Ordered",
+        }
+    }
+
+    pub(super) fn pins(self) -> bool {
+        matches!(self, Self::Pinned | Self::PinnedByCorrelation)
+    }
+}
+
+impl FromStr for Strategy {
+    type Err = GroupError;
+
+    fn from_str(name: &str) -> Result<Self, GroupError> {
+        let known = Self::ALL.into_iter().find(|strategy| strategy.name() == name);
+        known.ok_or_else(|| GroupError::UnknownStrategy(name.chars().take(100).collect()))
+    }
+}
+
+impl fmt::Display for Strategy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// The wait before a retry doubles from `first` up to `longest`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backoff {
+    pub first: Duration,
+    pub longest: Duration,
+}
+
+impl Backoff {
+    pub fn after(self, earlier_failures: u32) -> Duration {
+        self.first.saturating_mul(2u32.saturating_pow(earlier_failures)).min(self.longest)
+    }
+}
+
+/// KurrentDB's knobs for its buffers and checkpoints. They are kept and reported, because clients
+/// build an update from a group's info, and have no effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tuning {
+    pub extra_statistics: bool,
+    pub checkpoint_after: Duration,
+    pub min_checkpoint_count: u32,
+    pub max_checkpoint_count: u32,
+    pub live_buffer_size: u32,
+    pub history_buffer_size: u32,
+    pub read_batch_size: u32,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            extra_statistics: false,
+            checkpoint_after: Duration::from_secs(2),
+            min_checkpoint_count: 10,
+            max_checkpoint_count: 1_000,
+            live_buffer_size: 500,
+            history_buffer_size: 500,
+            read_batch_size: 20,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    pub strategy: Strategy,
+    pub resolve_links: bool,
+    /// How long a consumer has for its verdict. Zero means one second, as in KurrentDB.
+    pub ack_timeout: Duration,
+    /// How often an event is retried after a nack or a timeout before it is parked.
+    pub max_retries: u32,
+    /// Zero sets no limit of the group's own.
+    pub max_consumers: u32,
+    /// Without one, a retry is immediate.
+    pub backoff: Option<Backoff>,
+    /// With `Ordered`: a parked event holds up its stream until it is replayed or discarded.
+    pub hold_on_park: bool,
+    pub tuning: Tuning,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            strategy: Strategy::RoundRobin,
+            resolve_links: false,
+            ack_timeout: Duration::from_secs(30),
+            max_retries: 10,
+            max_consumers: 0,
+            backoff: None,
+            hold_on_park: false,
+            tuning: Tuning::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// The most that KurrentDB's protocol can report.
+    pub const DURATION_MAX: Duration = Duration::from_millis(i32::MAX as u64);
+    pub const CONSUMERS_MAX: usize = 4_096;
+
+    pub fn check(&self) -> Result<(), GroupError> {
+        let require = |holds: bool, error: GroupError| if holds { Ok(()) } else { Err(error) };
+        require(self.ack_timeout <= Self::DURATION_MAX, GroupError::TooLong("message timeout"))?;
+        if let Some(Backoff { first, longest }) = self.backoff {
+            require(longest <= Self::DURATION_MAX, GroupError::TooLong("longest backoff"))?;
+            require(first <= longest, GroupError::Invalid("the first backoff is longer than the longest"))?;
+        }
+        require(
+            !self.hold_on_park || self.strategy == Strategy::Ordered,
+            GroupError::Invalid("only the Ordered strategy can hold a stream behind a parked event"),
+        )?;
+        require(
+            self.tuning.read_batch_size < self.tuning.history_buffer_size,
+            GroupError::Invalid("the read batch size must be less than the history buffer size"),
+        )
+    }
+
+    pub(super) fn lease(&self) -> Duration {
+        if self.ack_timeout.is_zero() { Duration::from_secs(1) } else { self.ack_timeout }
+    }
+
+    pub(super) fn consumer_limit(&self) -> usize {
+        match self.max_consumers as usize {
+            0 => Self::CONSUMERS_MAX,
+            limit => limit.min(Self::CONSUMERS_MAX),
+        }
+    }
+}

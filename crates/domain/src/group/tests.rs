@@ -1,0 +1,338 @@
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::intake::{BLOCKED_KEYS_MAX, BUFFER_BYTES_MAX, EVENT_COST_MIN};
+use super::world::{PAGE, World, id};
+use super::*;
+use crate::{FilterField, Pattern, Source, Start};
+
+const ITEMS_MAX: usize = BUFFER_BYTES_MAX / EVENT_COST_MIN + PAGE;
+
+fn world(strategy: Strategy, streams: &str) -> World {
+    world_with(Settings { strategy, ..Settings::default() }, streams)
+}
+
+fn world_with(settings: Settings, streams: &str) -> World {
+    let mut world = World::new(settings);
+    world.write(streams);
+    world
+}
+
+fn holding(streams: &str) -> World {
+    world_with(Settings { strategy: Strategy::Ordered, hold_on_park: true, ..Settings::default() }, streams)
+}
+
+fn retry() -> Verdict {
+    Verdict::Retry { reason: "failed".into() }
+}
+
+fn park() -> Verdict {
+    Verdict::Park { reason: "poison".into() }
+}
+
+/// Acks whatever `handles` says until nothing more comes, and returns that in order.
+fn drain(world: &mut World, handles: impl Fn(u64) -> bool) -> Vec<u64> {
+    let mut all = Vec::new();
+    loop {
+        let got: Vec<u64> = world.offsets().into_iter().filter(|&offset| handles(offset)).collect();
+        assert!(world.group.items.len() <= ITEMS_MAX);
+        if got.is_empty() {
+            return all;
+        }
+        world.say(got.iter().copied(), Verdict::Ack);
+        all.extend(got);
+    }
+}
+
+#[test]
+fn round_robin_takes_turns_and_dispatch_to_single_fills_one() {
+    for (strategy, first, second) in
+        [(Strategy::RoundRobin, [0, 2], [1, 3]), (Strategy::DispatchToSingle, [0, 1], [2, 3])]
+    {
+        let mut world = world(strategy, "aaaaa");
+        world.join(2);
+        world.join(2);
+        assert_eq!(world.run(), [(1, first[0], 0), (1, first[1], 0), (2, second[0], 0), (2, second[1], 0)]);
+    }
+}
+
+#[test]
+fn nothing_is_read_or_kept_without_a_consumer() {
+    let mut world = world(Strategy::RoundRobin, "aaa");
+    world.run();
+    assert_eq!(world.reads, Reads::default());
+    let consumer = world.join(1);
+    assert_eq!(world.offsets(), [0]);
+    world.group.leave(consumer);
+    world.source.remove(1);
+    world.join(5);
+    assert_eq!(world.run(), [(2, 0, 1), (2, 2, 0)]);
+    world.say([0, 2], Verdict::Ack);
+    assert_eq!(world.group.progress().checkpoint(), Some(Offset(2)));
+}
+
+#[test]
+fn a_restart_redelivers_only_the_unacked_with_their_retry_counts() {
+    let mut world = world(Strategy::RoundRobin, "aaaa");
+    world.join(4);
+    world.run();
+    world.say([1, 3], Verdict::Ack);
+    world.say([2], retry());
+    assert_eq!(world.group.progress().checkpoint(), None);
+    world.restart();
+    world.join(4);
+    assert_eq!(world.run(), [(2, 0, 0), (2, 2, 1)]);
+}
+
+#[test]
+fn an_unacked_event_is_retried_with_backoff_and_then_parked() {
+    let backoff = Some(Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(3) });
+    let mut world = world_with(Settings { max_retries: 2, backoff, ..Settings::default() }, "a");
+    world.join(1);
+    assert_eq!(world.run(), [(1, 0, 0)]);
+    assert_eq!([world.wait(30), world.wait(1), world.wait(1)], [vec![], vec![], vec![(1, 0, 1)]]);
+    world.say([0], retry());
+    assert_eq!([world.wait(2), world.wait(1)], [vec![], vec![(1, 0, 2)]]);
+    assert_eq!(world.wait(30), []);
+    assert_eq!((world.parked_offsets(), world.group.progress().floor()), (vec![0], Offset(1)));
+}
+
+#[test]
+fn a_deadline_can_be_extended() {
+    let mut world = world(Strategy::RoundRobin, "a");
+    world.join(1);
+    world.run();
+    world.say([0], Verdict::Extend(Duration::from_secs(100)));
+    assert_eq!([world.wait(99), world.wait(1)], [vec![], vec![(1, 0, 1)]]);
+}
+
+#[test]
+fn a_late_ack_frees_the_slot_of_whoever_has_the_event_now() {
+    let mut world = world(Strategy::RoundRobin, "a");
+    world.join(1);
+    world.join(1);
+    assert_eq!([world.run(), world.wait(30)], [[(1, 0, 0)], [(2, 0, 1)]]);
+    world.say([0], Verdict::Ack);
+    world.write("aa");
+    assert_eq!(world.run(), [(1, 1, 0), (2, 2, 0)]);
+}
+
+#[test]
+fn two_events_with_one_id_are_never_in_flight_together() {
+    let mut world = world(Strategy::RoundRobin, "a");
+    world.append("b").id = id(0);
+    world.write("c");
+    world.join(5);
+    assert_eq!(world.offsets(), [0, 2]);
+    world.say([0, 0], Verdict::Ack);
+    assert_eq!(world.offsets(), [1], "a repeated ack must not finish an event that was never sent");
+}
+
+#[test]
+fn a_consumer_that_stopped_reading_gets_nothing_more() {
+    let mut world = world(Strategy::RoundRobin, "aa");
+    world.join(2);
+    world.group.read_ahead(world::span(&world.source, Offset(0)..Offset(2)));
+    let untaken = world.poll().remove(0);
+    assert_eq!(world.wait(30), []);
+    world.group.taken(untaken.consumer, untaken.cost);
+    assert_eq!(world.offsets(), [0, 1]);
+}
+
+#[test]
+fn a_paused_group_takes_acks_and_delivers_nothing() {
+    let mut world = world(Strategy::RoundRobin, "aa");
+    world.join(1);
+    world.run();
+    world.group.set_paused(true);
+    world.say([0], Verdict::Ack);
+    assert_eq!((world.run(), world.group.census().stall), (vec![], Some(Stall::Paused)));
+    world.group.set_paused(false);
+    assert_eq!(world.offsets(), [1]);
+}
+
+#[test]
+fn an_event_that_crashes_its_consumer_is_parked_and_its_company_is_not() {
+    let mut world = world_with(Settings { max_retries: 0, ..Settings::default() }, &"a".repeat(30));
+    let mut crashes = 0;
+    let mut consumer = world.join(30);
+    while world.group.progress().floor() < world.end() {
+        let got = world.offsets();
+        if got.contains(&13) {
+            crashes += 1;
+            world.group.leave(consumer);
+            consumer = world.join(30);
+        } else {
+            world.say(got, Verdict::Ack);
+        }
+    }
+    world.run();
+    assert_eq!((world.parked_offsets(), crashes), (vec![13], 8));
+}
+
+#[test]
+fn a_rolling_deploy_parks_nothing() {
+    let mut world = world_with(Settings { max_retries: 0, ..Settings::default() }, &"a".repeat(40));
+    let old: Vec<ConsumerId> = (0..20).map(|_| world.join(2)).collect();
+    for consumer in old {
+        world.run();
+        world.group.leave(consumer);
+        world.run();
+        world.join(2);
+    }
+    world.run();
+    assert!(world.parked.is_empty());
+}
+
+#[test]
+fn a_pinned_stream_moves_only_when_nothing_of_it_is_in_flight() {
+    let mut world = world(Strategy::Pinned, "abcdefgh");
+    world.join(20);
+    world.run();
+    world.join(20);
+    world.write("abcdefgh");
+    let stayed = world.run();
+    assert!(stayed.iter().all(|&(consumer, ..)| consumer == 1));
+    world.say(0..8, Verdict::Ack);
+    let moved = world.run();
+    assert!(!moved.is_empty() && moved.iter().all(|&(consumer, ..)| consumer == 2));
+    assert_eq!(stayed.len() + moved.len(), 8);
+}
+
+#[test]
+fn events_of_one_correlation_go_to_one_consumer() {
+    let mut world = world(Strategy::PinnedByCorrelation, "");
+    (0..16).for_each(|n| world.append(&format!("s{n}")).metadata = r#"{"$correlationId":"c"}"#.into());
+    (0..4).for_each(|_| _ = world.join(20));
+    let got = world.run();
+    assert_eq!(got.iter().filter(|(consumer, ..)| *consumer == got[0].0).count(), 16);
+}
+
+#[test]
+fn a_stuck_stream_with_a_large_backlog_lets_others_flow_and_later_drains_in_order() {
+    let mut world = world(Strategy::Ordered, &format!("{}b", "a".repeat(99)).repeat(20));
+    world.join(5);
+    assert_eq!(drain(&mut world, |offset| offset != 0), Vec::from_iter((99..2_000).step_by(100)));
+    assert_eq!((world.group.progress().floor(), world.group.progress().outstanding()), (Offset(0), 1_980));
+    world.restart();
+    world.join(5);
+    assert_eq!(drain(&mut world, |_| true), Vec::from_iter((0..2_000).filter(|offset| offset % 100 != 99)));
+}
+
+#[test]
+fn progress_stays_small_behind_an_event_that_is_never_acked() {
+    let mut world = world(Strategy::RoundRobin, &"a".repeat(2_000));
+    world.join(10);
+    assert_eq!(drain(&mut world, |offset| offset != 0).len(), 1_999);
+    assert!(world.group.progress().encode().len() < 250);
+}
+
+#[test]
+fn parking_releases_an_ordered_stream_unless_it_is_to_be_held() {
+    for (mut world, expected) in [(world(Strategy::Ordered, "aab"), vec![1]), (holding("aab"), vec![])] {
+        world.join(5);
+        assert_eq!(world.offsets(), [0, 2]);
+        world.say([0], park());
+        assert_eq!(world.offsets(), expected);
+    }
+}
+
+#[test]
+fn a_held_stream_resumes_after_its_event_is_replayed_or_discarded() {
+    let mut world = holding("abab");
+    world.join(5);
+    world.run();
+    world.say([0, 1], park());
+    world.run();
+    world.restart();
+    world.join(5);
+    assert_eq!(world.run(), []);
+    world.group.discard(world.group.parked().only(Offset(1)).unwrap());
+    assert_eq!(world.offsets(), [3]);
+    assert_eq!(world.group.parked().only(Offset(1)), Err(GroupError::NotParked(Offset(1))));
+    world.group.replay(world.group.parked().before(None));
+    assert_eq!(world.offsets(), [0]);
+    assert_eq!(world.group.parked().truncation_due(), None);
+    world.group.settle(&[world.parked[0].event.id], &Verdict::Ack, world.now);
+    assert_eq!((world.offsets(), world.group.parked().truncation_due()), (vec![2], Some(Offset(2))));
+}
+
+#[test]
+fn too_many_held_streams_stop_the_reading_and_say_so() {
+    let mut world = holding("");
+    (0..1_000).for_each(|n| _ = world.append(&format!("s{n}")));
+    world.join(1);
+    while let [offset] = world.offsets()[..] {
+        world.say([offset], park());
+    }
+    assert!((BLOCKED_KEYS_MAX..BLOCKED_KEYS_MAX + ITEMS_MAX).contains(&world.parked.len()));
+    assert_eq!(world.group.census().stall, Some(Stall::TooManyBlocked));
+}
+
+#[test]
+fn a_change_of_keys_loses_no_deferred_event() {
+    let mut world = world(Strategy::Ordered, &"a".repeat(200));
+    world.join(5);
+    world.run();
+    let mut progress = world.group.progress();
+    progress.adapt(&world.group.settings, &Settings::default());
+    world.group = Group::new(Settings::default(), false, progress);
+    world.join(5);
+    assert_eq!(drain(&mut world, |_| true), Vec::from_iter(0..200));
+}
+
+#[test]
+fn consumers_past_the_limit_and_bad_settings_are_refused() {
+    let mut world = world_with(Settings { max_consumers: 1, ..Settings::default() }, "");
+    world.join(1);
+    assert_eq!(world.group.join(ConsumerId(2), 1), Err(GroupError::Full { limit: 1 }));
+    assert!(Settings { hold_on_park: true, ..Settings::default() }.check().is_err());
+    assert!(Settings { ack_timeout: Duration::MAX, ..Settings::default() }.check().is_err());
+    assert_eq!(GroupId::new("s", "").unwrap_err().to_string(), "the group name is empty");
+    assert_eq!(GroupId::new(&"s".repeat(1_000), &"g".repeat(1_000)), Err(GroupError::NamesTooLong));
+}
+
+#[test]
+fn truncating_keeps_other_metadata_and_never_goes_backwards() {
+    assert_eq!(truncating(br#"{"$maxAge":5,"$tb":1}"#, Offset(3)).unwrap(), r#"{"$maxAge":5,"$tb":3}"#);
+    assert_eq!(truncating(b"", Offset(3)).unwrap(), r#"{"$tb":3}"#);
+    assert_eq!(truncating(br#"{"$tb":3}"#, Offset(3)), None);
+}
+
+/// Rows in this format exist, so these texts must always decode.
+const PROGRESS: &str = r#"1:7a3e97d4b46099af:{"origin":0,"next":4,"unfinished":[1],"deferred":{"198367012849983736":{"from":3,"last":3,"count":1}},"attempts":[[{"source":1},{"failures":1,"disconnects":0,"crashes":0,"company":null}]],"parked":{"total":2,"outbox":[{"number":1,"stream":"c","revision":2,"offset":2,"reason":"poison","holds":8901458281155583490}],"end":1,"replaying":[[0,1]],"done":[],"holds":{"0":198367012849983736},"truncated_before":0}}"#;
+const DEFINITION: &str = r#"1:38b79f26814d8b87:{"incarnation":"ffffffff-ffff-ffff-ffff-ffffffffffff","source":{"filtered":["event_type",{"regex":"^A"}]},"start":null,"settings":{"strategy":"Ordered","resolve_links":false,"ack_timeout":{"secs":30,"nanos":0},"max_retries":10,"max_consumers":0,"backoff":null,"hold_on_park":true,"tuning":{"extra_statistics":false,"checkpoint_after":{"secs":2,"nanos":0},"min_checkpoint_count":10,"max_checkpoint_count":1000,"live_buffer_size":500,"history_buffer_size":500,"read_batch_size":20}},"paused":false}"#;
+
+#[test]
+fn the_stored_formats_do_not_change() {
+    let mut world = holding("abc");
+    world.join(5);
+    world.run();
+    world.say([0], park());
+    world.write("a");
+    world.run();
+    world.say([1], retry());
+    world.say([2], park());
+    world.group.replay(Offset(0)..Offset(1));
+    assert_eq!(world.group.progress().encode(), PROGRESS);
+    assert_eq!(Progress::decode(PROGRESS), Ok(world.group.progress()));
+
+    let source = Source::filtered(FilterField::EventType, Pattern::Regex("^A".into())).unwrap();
+    let settings = world.group.settings;
+    let definition =
+        Definition { incarnation: Uuid::max(), source, start: Start::End, settings, paused: false };
+    assert_eq!(definition.encode(), DEFINITION);
+    assert_eq!(Definition::decode(DEFINITION), Ok(definition));
+}
+
+#[test]
+fn any_damage_to_stored_progress_is_detected() {
+    for at in 0..PROGRESS.len() {
+        let mut flipped = PROGRESS.as_bytes().to_vec();
+        flipped[at] ^= 1;
+        for damaged in [&PROGRESS[..at], str::from_utf8(&flipped).unwrap()] {
+            assert!(matches!(Progress::decode(damaged), Err(GroupError::Damaged { .. })), "{damaged}");
+        }
+    }
+}

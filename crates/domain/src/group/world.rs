@@ -1,0 +1,155 @@
+//! A group with a source, a parked stream and a clock around it, for tests.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use uuid::Uuid;
+
+use super::*;
+use crate::{Entry, Event, EventId, Resolution};
+
+pub const PAGE: usize = 8;
+
+pub struct World {
+    pub group: Group,
+    pub now: Instant,
+    /// The event at index `n` has the offset and the id `n`, unless a test changes that.
+    pub source: Vec<Entry>,
+    pub parked: Vec<Entry>,
+    pub reads: Reads,
+    consumers: u64,
+}
+
+/// What a consumer got: its id, the source offset of the event, and the retry count.
+pub type Got = (u64, u64, u32);
+
+pub fn id(offset: u64) -> EventId {
+    EventId(Uuid::from_u128(offset.into()))
+}
+
+pub fn source_offset(entry: &Entry) -> u64 {
+    entry.resolved().position.0
+}
+
+pub fn span(entries: &[Entry], wanted: Range<Offset>) -> Span {
+    let inside = entries.iter().filter(|entry| wanted.contains(&entry.offset));
+    let entries: Vec<Entry> = inside.take(PAGE).cloned().collect();
+    let end = if entries.len() == PAGE { entries[PAGE - 1].offset.next() } else { wanted.end };
+    Span { offsets: wanted.start..end, entries }
+}
+
+impl World {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            group: Group::new(settings, false, Progress::starting_at(Offset::ZERO)),
+            now: Instant::now(),
+            source: Vec::new(),
+            parked: Vec::new(),
+            reads: Reads::default(),
+            consumers: 0,
+        }
+    }
+
+    pub fn end(&self) -> Offset {
+        self.source.last().map_or(Offset::ZERO, |entry| entry.offset.next())
+    }
+
+    pub fn append(&mut self, stream: &str) -> &mut Event {
+        let offset = self.end();
+        let event = Arc::new(Event::sample(stream, offset.0, offset.0));
+        self.source.push(Entry { offset, event, resolution: Resolution::Plain });
+        Arc::get_mut(&mut self.source.last_mut().unwrap().event).unwrap()
+    }
+
+    /// One event for each character, in the stream of that name.
+    pub fn write(&mut self, streams: &str) {
+        streams.chars().for_each(|stream| _ = self.append(&stream.to_string()));
+    }
+
+    pub fn join(&mut self, window: usize) -> ConsumerId {
+        self.consumers += 1;
+        self.group.join(ConsumerId(self.consumers), window).unwrap();
+        ConsumerId(self.consumers)
+    }
+
+    pub fn say(&mut self, offsets: impl IntoIterator<Item = u64>, verdict: Verdict) {
+        self.group.settle(&offsets.into_iter().map(id).collect::<Vec<_>>(), &verdict, self.now);
+    }
+
+    pub fn restart_from(&mut self, saved: &str) {
+        self.group = Group::new(self.group.settings, false, Progress::decode(saved).unwrap());
+    }
+
+    pub fn restart(&mut self) {
+        self.restart_from(&self.group.progress().encode());
+    }
+
+    /// Writes the links that the parked stream lacks, and returns where each stands.
+    pub fn write_links(&mut self, parked: &Parked) -> Vec<Offset> {
+        let mut revisions = Vec::new();
+        for parking in parked.outbox() {
+            let link = parking.link(Uuid::nil(), "");
+            let known =
+                self.parked.iter().skip(parked.end().0 as usize).find(|entry| entry.event.id == link.id);
+            revisions.push(known.map_or(Offset(self.parked.len() as u64), |entry| entry.offset));
+            if known.is_none() {
+                let event = Event {
+                    id: link.id,
+                    event_type: link.event_type,
+                    data: link.data,
+                    ..Event::sample("p", 0, 0)
+                };
+                let target = event.link_target().unwrap();
+                let target = self.source.iter().find(|entry| entry.event.reference() == target).unwrap();
+                let (offset, resolution) =
+                    (Offset(self.parked.len() as u64), Resolution::Target(target.event.clone()));
+                self.parked.push(Entry { offset, event: Arc::new(event), resolution });
+            }
+        }
+        revisions
+    }
+
+    pub fn poll(&mut self) -> Vec<Batch> {
+        let work = self.group.poll(self.now);
+        self.reads = work.reads;
+        work.batches
+    }
+
+    /// Does all that the group asks for, until it asks for nothing more.
+    pub fn run(&mut self) -> Vec<Got> {
+        let mut got = Vec::new();
+        loop {
+            let batches = self.poll();
+            for Batch { consumer, deliveries, cost } in &batches {
+                self.group.taken(*consumer, *cost);
+                got.extend(deliveries.iter().map(|d| (consumer.0, source_offset(&d.entry), d.retry_count)));
+            }
+            let parked = self.group.parked().clone();
+            let revisions = self.write_links(&parked);
+            self.group.linked(&revisions);
+            match self.reads.clone() {
+                Reads { parked: Some(wanted), .. } => self.group.read_parked(span(&self.parked, wanted)),
+                Reads { again: Some(wanted), .. } => self.group.read_again(span(&self.source, wanted)),
+                Reads { ahead: Some(from), .. } if from < self.end() => {
+                    self.group.read_ahead(span(&self.source, from..self.end()));
+                }
+                _ if batches.is_empty() => return got,
+                _ => {}
+            }
+        }
+    }
+
+    pub fn offsets(&mut self) -> Vec<u64> {
+        self.run().into_iter().map(|(_, offset, _)| offset).collect()
+    }
+
+    pub fn wait(&mut self, seconds: u64) -> Vec<Got> {
+        self.now += Duration::from_secs(seconds);
+        self.run()
+    }
+
+    pub fn parked_offsets(&self) -> Vec<u64> {
+        self.parked.iter().map(source_offset).collect()
+    }
+}
