@@ -180,6 +180,14 @@ impl Entry {
 }
 
 #[cfg(test)]
+impl NewEvent {
+    pub(crate) fn sample(id: u128) -> Self {
+        let Event { event_type, content_type, data, metadata, origin, .. } = Event::sample("s", 0, 1);
+        Self { id: EventId(Uuid::from_u128(id)), event_type, content_type, data, metadata, origin }
+    }
+}
+
+#[cfg(test)]
 impl Event {
     /// An event of type `Tested` with an empty JSON object, whose id is its position.
     pub(crate) fn sample(stream: &str, revision: u64, position: u64) -> Self {

@@ -1,5 +1,6 @@
 //! Names of streams and event types, checked once, and what their prefixes mean.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -86,6 +87,11 @@ impl StreamName {
         self.0.starts_with(ENVELOPE_STREAM_PREFIX)
     }
 
+    /// `$all` leaves out the parked streams of groups on it, which would otherwise be fed their own links.
+    pub fn is_shown_in_log(&self) -> bool {
+        !(self.0.starts_with("$persistentsubscription-$all::") && self.0.ends_with("-parked"))
+    }
+
     /// The name up to its first dash, or all of it.
     pub fn category(&self) -> &str {
         self.0.split_once('-').map_or(&self.0, |(category, _)| category)
@@ -93,12 +99,16 @@ impl StreamName {
 
     /// `$$s` for `s`. A metadata stream has none of its own.
     pub fn metadata_stream(&self) -> Option<Self> {
-        (!self.0.starts_with(METADATA_PREFIX)).then(|| Self(format!("{METADATA_PREFIX}{self}").into()))
+        (!self.is_metadata()).then(|| Self(format!("{METADATA_PREFIX}{self}").into()))
     }
 
-    /// `s` for `$$s`.
-    pub fn metadata_subject(&self) -> Option<Self> {
-        self.0.strip_prefix(METADATA_PREFIX).map(|subject| Self(subject.into()))
+    pub fn is_metadata(&self) -> bool {
+        self.0.starts_with(METADATA_PREFIX)
+    }
+
+    /// `s` for both `$$s` and `s`.
+    pub fn subject(&self) -> Self {
+        self.0.strip_prefix(METADATA_PREFIX).map_or_else(|| self.clone(), |subject| Self(subject.into()))
     }
 }
 
@@ -137,10 +147,21 @@ impl Category {
     }
 
     pub fn of(stream: &StreamName) -> Self {
-        Self(stream.category().into())
+        Self::unchecked(stream.category())
+    }
+
+    /// For what [`StreamName::category`] gave.
+    pub(crate) fn unchecked(name: &str) -> Self {
+        Self(name.into())
     }
 
     pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Category {
+    fn borrow(&self) -> &str {
         &self.0
     }
 }
@@ -168,7 +189,7 @@ mod tests {
     fn the_longest_name_still_has_a_metadata_stream() {
         let stream = StreamName::new(&"s".repeat(NAME_BYTES_MAX)).unwrap();
         let metadata = StreamName::new(stream.metadata_stream().unwrap().as_str()).unwrap();
-        assert_eq!(metadata.metadata_subject(), Some(stream));
+        assert_eq!(metadata.subject(), stream);
         assert_eq!(metadata.metadata_stream(), None);
     }
 

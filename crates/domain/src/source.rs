@@ -2,13 +2,11 @@
 
 use std::fmt;
 
+use crate::link_stream::{CATEGORY_LINKS_PREFIX, TYPE_LINKS_PREFIX};
 use crate::{
-    Category, EventType, Filter, FilterError, FilterField, INDEX_PREFIX, IndexName, LOG_NAME, NameError,
-    Offset, Pattern, StreamName,
+    Category, EventType, Filter, FilterError, FilterField, INDEX_PREFIX, IndexName, LOG_NAME, LinkStream,
+    NameError, Offset, Pattern, StreamName,
 };
-
-const CATEGORY_LINKS_PREFIX: &str = "$ce-";
-const TYPE_LINKS_PREFIX: &str = "$et-";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SourceError {
@@ -36,13 +34,6 @@ pub enum Source {
     Log(Option<Filter>),
     /// Offsets are positions.
     Index(IndexName),
-}
-
-/// `$ce-{category}` or `$et-{type}`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum LinkStream {
-    Category(Category),
-    Type(EventType),
 }
 
 /// Where a read or a subscription begins. `At` is inclusive, in either direction.
@@ -147,15 +138,6 @@ impl fmt::Display for Source {
             Self::Links(links) => links.fmt(f),
             Self::Log(_) => f.write_str(LOG_NAME),
             Self::Index(index) => index.fmt(f),
-        }
-    }
-}
-
-impl fmt::Display for LinkStream {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Category(category) => write!(f, "{CATEGORY_LINKS_PREFIX}{category}"),
-            Self::Type(event_type) => write!(f, "{TYPE_LINKS_PREFIX}{event_type}"),
         }
     }
 }

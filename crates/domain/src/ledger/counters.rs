@@ -1,0 +1,121 @@
+//! Where revisions, ordinals and sequences have got to, and the writer's cache of that.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+
+use hashlink::LruCache;
+
+use crate::{Category, EventType, Ordinal, Ordinals, StreamName, StreamState, Write};
+
+/// For each kind of counter. A miss costs its batch one more round trip.
+const CACHED_MAX: usize = 65_536;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CounterNames {
+    /// Never a metadata stream, whose state follows from that of its subject.
+    pub streams: Vec<StreamName>,
+    pub categories: Vec<Category>,
+    pub types: Vec<EventType>,
+    pub originators: Vec<u32>,
+}
+
+impl CounterNames {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// The highest numbers ever given out, in the order of the [`CounterNames`] asked for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub streams: Vec<StreamState>,
+    pub categories: Vec<Option<Ordinal>>,
+    pub types: Vec<Option<Ordinal>>,
+    pub originators: Vec<Option<u64>>,
+}
+
+/// Grows freely within a batch, so that nothing loaded is gone before it is used.
+#[derive(Debug)]
+pub(super) struct Cache {
+    streams: LruCache<StreamName, StreamState>,
+    categories: LruCache<Category, Option<Ordinal>>,
+    types: LruCache<EventType, Option<Ordinal>>,
+    originators: LruCache<u32, Option<u64>>,
+}
+
+const LOADED: &str = "counters are loaded before a batch is planned";
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self {
+            streams: LruCache::new_unbounded(),
+            categories: LruCache::new_unbounded(),
+            types: LruCache::new_unbounded(),
+            originators: LruCache::new_unbounded(),
+        }
+    }
+}
+
+impl Cache {
+    pub fn missing(&self, writes: &[Write]) -> CounterNames {
+        let parts = || writes.iter().flat_map(Write::parts);
+        let events = || parts().flat_map(|part| &part.events);
+        let categories = parts().map(|part| part.stream.category());
+        let uncached: HashSet<&str> =
+            categories.filter(|name| !self.categories.contains_key(*name)).collect();
+        CounterNames {
+            streams: absent(&self.streams, writes.iter().flat_map(Write::streams).map(StreamName::subject)),
+            categories: uncached.into_iter().map(Category::unchecked).collect(),
+            types: absent(&self.types, events().map(|event| event.event_type.clone())),
+            originators: absent(
+                &self.originators,
+                events().filter_map(|event| Some(event.origin?.originator)),
+            ),
+        }
+    }
+
+    pub fn learn(&mut self, names: CounterNames, counters: Counters) {
+        self.streams.extend(names.streams.into_iter().zip(counters.streams));
+        self.categories.extend(names.categories.into_iter().zip(counters.categories));
+        self.types.extend(names.types.into_iter().zip(counters.types));
+        self.originators.extend(names.originators.into_iter().zip(counters.originators));
+    }
+
+    pub fn stream(&self, stream: &StreamName) -> StreamState {
+        let subject = self.streams.peek(&stream.subject()).expect(LOADED);
+        if stream.is_metadata() { subject.of_metadata_stream() } else { *subject }
+    }
+
+    pub fn stream_mut(&mut self, subject: &StreamName) -> &mut StreamState {
+        self.streams.get_mut(subject).expect(LOADED)
+    }
+
+    pub fn last_sequence(&mut self, originator: u32) -> &mut Option<u64> {
+        self.originators.get_mut(&originator).expect(LOADED)
+    }
+
+    pub fn take_ordinals(&mut self, stream: &StreamName, event_type: &EventType) -> Ordinals {
+        let take = |last: &mut Option<Ordinal>| *last.insert(last.map_or(Ordinal::ZERO, Ordinal::next));
+        Ordinals {
+            in_category: take(self.categories.get_mut(stream.category()).expect(LOADED)),
+            in_type: take(self.types.get_mut(event_type).expect(LOADED)),
+        }
+    }
+
+    pub fn trim(&mut self) {
+        trim(&mut self.streams);
+        trim(&mut self.categories);
+        trim(&mut self.types);
+        trim(&mut self.originators);
+    }
+}
+
+fn absent<K: Hash + Eq, V>(cache: &LruCache<K, V>, keys: impl Iterator<Item = K>) -> Vec<K> {
+    keys.filter(|key| !cache.contains_key(key)).collect::<HashSet<K>>().into_iter().collect()
+}
+
+fn trim<K: Hash + Eq, V>(cache: &mut LruCache<K, V>) {
+    while cache.len() > CACHED_MAX {
+        cache.remove_lru();
+    }
+}

@@ -1,0 +1,168 @@
+//! Which of a stream's events are visible: deletion, truncation, and limits of count and age.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde_json::{Map, Value};
+
+use crate::{ContentType, Event, Revision, Timestamp};
+
+const TRUNCATE_BEFORE: &str = "$tb";
+const MAX_COUNT: &str = "$maxCount";
+const MAX_AGE: &str = "$maxAge";
+
+/// The rules in a stream's newest metadata. They apply when reading, so relaxing them brings back
+/// whatever has not been scavenged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Retention {
+    /// The lowest visible revision.
+    pub truncate_before: Revision,
+    /// Above zero.
+    pub max_count: Option<i64>,
+    /// Above zero.
+    pub max_age_seconds: Option<i64>,
+}
+
+impl Retention {
+    pub const DELETED: Self = Self { truncate_before: Revision::MAX, max_count: None, max_age_seconds: None };
+    /// What holds for a metadata stream.
+    pub const NEWEST_ONLY: Self =
+        Self { truncate_before: Revision::ZERO, max_count: Some(1), max_age_seconds: None };
+
+    /// As in KurrentDB, a document that is malformed, or has a rule of the wrong type, sets no rule.
+    pub fn from_metadata(content_type: ContentType, data: &[u8]) -> Self {
+        let parse = || {
+            let document = document(content_type, data)?;
+            let rule = |key| match document.get(key) {
+                None => Some(None),
+                Some(value) => value.as_i64().map(|number| (number > 0).then_some(number)),
+            };
+            Some(Self {
+                truncate_before: Revision(rule(TRUNCATE_BEFORE)?.map_or(0, i64::unsigned_abs)),
+                max_count: rule(MAX_COUNT)?,
+                max_age_seconds: rule(MAX_AGE)?,
+            })
+        };
+        parse().unwrap_or_default()
+    }
+
+    /// The lowest revision that truncation and the count allow, in a stream that ends at `last`.
+    pub fn first_kept(&self, last: Revision) -> Revision {
+        let by_count = self.max_count.map_or(0, |count| last.next().0.saturating_sub(count.unsigned_abs()));
+        self.truncate_before.max(Revision(by_count))
+    }
+
+    /// Events created before this have expired.
+    pub fn oldest_kept(&self, now: Timestamp) -> Option<Timestamp> {
+        self.max_age_seconds.map(|seconds| now.minus(Duration::from_secs(seconds.unsigned_abs())))
+    }
+
+    pub fn shows(&self, event: &Event, last: Revision, now: Timestamp) -> bool {
+        event.revision >= self.first_kept(last)
+            && self.oldest_kept(now).is_none_or(|oldest| event.created >= oldest)
+    }
+}
+
+fn document(content_type: ContentType, data: &[u8]) -> Option<Map<String, Value>> {
+    // .NET's text writers put a byte-order mark first.
+    let data = data.strip_prefix("\u{feff}".as_bytes()).unwrap_or(data);
+    (content_type == ContentType::Json).then(|| serde_json::from_slice(data).ok())?
+}
+
+/// The metadata `current` with `$tb` set, and everything else in it kept. If `current` is no valid
+/// metadata it is dropped, since `$tb` would have no effect beside it.
+pub(crate) fn metadata_truncated(current: Option<&Event>, before: Revision) -> Bytes {
+    let with_rule = |mut document: Map<String, Value>| {
+        document.insert(TRUNCATE_BEFORE.into(), before.signed().into());
+        Bytes::from(Value::Object(document).to_string())
+    };
+    current
+        .and_then(|event| document(event.content_type, &event.data))
+        .map(with_rule)
+        .filter(|data| Retention::from_metadata(ContentType::Json, data).truncate_before == before)
+        .unwrap_or_else(|| with_rule(Map::new()))
+}
+
+/// All that is known of a stream apart from its events. The default is a stream never written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StreamState {
+    /// The highest revision ever given out, even if that event has been scavenged.
+    pub last: Option<Revision>,
+    /// The same for its metadata stream.
+    pub last_metadata: Option<Revision>,
+    pub retention: Retention,
+}
+
+impl StreamState {
+    pub fn is_tombstoned(&self) -> bool {
+        self.last == Some(Revision::MAX)
+    }
+
+    /// Deleted in the way that an append undoes.
+    pub fn is_soft_deleted(&self) -> bool {
+        self.retention.truncate_before == Revision::MAX && !self.is_tombstoned()
+    }
+
+    pub fn next_revision(&self) -> Revision {
+        self.last.map_or(Revision::ZERO, Revision::next)
+    }
+
+    /// The state of this stream's metadata stream, which a tombstone ends too.
+    pub fn of_metadata_stream(&self) -> Self {
+        let last = if self.is_tombstoned() { self.last } else { self.last_metadata };
+        Self { last, last_metadata: None, retention: Retention::NEWEST_ONLY }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rules(json: &str) -> Retention {
+        Retention::from_metadata(ContentType::Json, json.as_bytes())
+    }
+
+    #[test]
+    fn the_strictest_rule_decides() {
+        assert_eq!(rules(r#"{"$tb":3,"$maxCount":5}"#).first_kept(Revision(5)), Revision(3));
+        assert_eq!(rules(r#"{"$tb":3,"$maxCount":5}"#).first_kept(Revision(9)), Revision(5));
+    }
+
+    #[test]
+    fn an_event_expires_just_after_its_age() {
+        let (rules, event) = (rules(r#"{"$maxAge":2}"#), Event::sample("s", 0, 1));
+        assert!(rules.shows(&event, Revision(0), Timestamp(2_000_000)));
+        assert!(!rules.shows(&event, Revision(0), Timestamp(2_000_001)));
+    }
+
+    #[test]
+    fn the_largest_limits_hide_nothing() {
+        let rules = rules(r#"{"$maxAge":9223372036854775807,"$maxCount":9223372036854775807}"#);
+        assert!(rules.shows(&Event::sample("s", 0, 1), Revision(9), Timestamp(1 << 60)));
+    }
+
+    #[test]
+    fn bad_metadata_sets_no_rule() {
+        for json in
+            ["", "[]", "{", r#"{"$tb":"3"}"#, r#"{"$tb":3,"$maxAge":1.5}"#, r#"{"$maxCount":0,"$tb":-1}"#]
+        {
+            assert_eq!(rules(json), Retention::default(), "{json}");
+        }
+        assert_eq!(Retention::from_metadata(ContentType::Binary, br#"{"$tb":3}"#), Retention::default());
+    }
+
+    #[test]
+    fn a_byte_order_mark_changes_nothing() {
+        assert_eq!(rules("\u{feff}{\"$tb\": 3}\r\n").truncate_before, Revision(3));
+    }
+
+    #[test]
+    fn truncating_keeps_other_metadata_unless_it_is_invalid() {
+        let truncated = |json: &'static str| {
+            metadata_truncated(Some(&Event { data: json.into(), ..Event::sample("$$s", 0, 1) }), Revision(4))
+        };
+        assert_eq!(truncated(r#"{"$tb":9,"owner":"a"}"#), r#"{"$tb":4,"owner":"a"}"#);
+        assert_eq!(truncated(r#"{"$maxAge":"long"}"#), r#"{"$tb":4}"#);
+        assert_eq!(truncated("not json"), r#"{"$tb":4}"#);
+    }
+}

@@ -1,0 +1,319 @@
+//! Requests to change the log, what makes one invalid, and how one can end.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use crate::{EVENT_OVERHEAD_BYTES, EventId, NewEvent, Position, Revision, Source, StreamName};
+
+pub const EVENT_BYTES_MAX: usize = 16 << 20;
+pub const APPEND_BYTES_MAX: usize = 256 << 20;
+/// Also the most streams that one append can name.
+pub const APPEND_EVENTS_MAX: usize = 100_000;
+/// The writer parses metadata, and holds it for each stream of a batch that it re-creates.
+pub const STREAM_METADATA_BYTES_MAX: usize = 256 << 10;
+
+/// The state that a stream must be in for a write to go ahead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expected {
+    Any,
+    /// Never written, or soft-deleted.
+    NoStream,
+    /// It has events or metadata, and is not deleted.
+    Exists,
+    Revision(Revision),
+    SoftDeleted,
+    Tombstoned,
+}
+
+/// The state that a stream was found in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Actual {
+    NoStream,
+    Revision(Revision),
+    SoftDeleted { last: Option<Revision> },
+    Tombstoned,
+}
+
+/// Applied whole or not at all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Write {
+    Append(Append),
+    /// Hides the stream's events. A later append re-creates it, and its revisions carry on.
+    Delete {
+        stream: StreamName,
+        expected: Expected,
+    },
+    /// Ends the stream for good.
+    Tombstone {
+        stream: StreamName,
+        expected: Expected,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Append {
+    /// One for each stream named.
+    pub(crate) parts: Vec<Part>,
+    /// The part of each event, in log order.
+    order: Vec<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Part {
+    pub stream: StreamName,
+    pub expected: Expected,
+    pub events: Vec<NewEvent>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidWrite {
+    #[error("event {id} is {bytes} bytes, and the limit is {limit}")]
+    EventTooLarge { id: EventId, bytes: usize, limit: usize },
+    #[error("the append is over the limit of {APPEND_BYTES_MAX} bytes; split it")]
+    AppendTooLarge { bytes: usize },
+    #[error("the append is over the limit of {APPEND_EVENTS_MAX} events or streams; split it")]
+    TooManyEvents,
+    #[error("an event id is the nil UUID; give each event an id of its own")]
+    NilId,
+    #[error("the append has no events")]
+    NoEvents,
+    #[error("stream '{0}' is named twice in one append")]
+    RepeatedStream(StreamName),
+    #[error("stream '{stream}' cannot be changed: {reason}")]
+    Reserved { stream: StreamName, reason: &'static str },
+}
+
+/// Checks events one by one, so that a transport can refuse an append before it has all of it.
+#[derive(Debug, Default)]
+pub struct AppendBudget {
+    events: usize,
+    bytes: usize,
+}
+
+impl AppendBudget {
+    pub fn spend(&mut self, stream: &StreamName, event: &NewEvent) -> Result<(), InvalidWrite> {
+        let bytes = event.size();
+        let limit = if stream.is_metadata() { STREAM_METADATA_BYTES_MAX } else { EVENT_BYTES_MAX };
+        self.events += 1;
+        self.bytes += bytes;
+        if event.id.0.is_nil() {
+            Err(InvalidWrite::NilId)
+        } else if bytes > limit {
+            Err(InvalidWrite::EventTooLarge { id: event.id, bytes, limit })
+        } else if self.bytes > APPEND_BYTES_MAX {
+            Err(InvalidWrite::AppendTooLarge { bytes: self.bytes })
+        } else if self.events > APPEND_EVENTS_MAX {
+            Err(InvalidWrite::TooManyEvents)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Write {
+    /// With no events, this only checks the stream, and re-creates it if it is soft-deleted.
+    pub fn append(stream: StreamName, expected: Expected, events: Vec<NewEvent>) -> Self {
+        Self::Append(Append { order: vec![0; events.len()], parts: vec![Part { stream, expected, events }] })
+    }
+
+    /// Appends to several streams, in the order given. A check may name a stream that gets no event,
+    /// and a stream without a check expects `Any`.
+    pub fn append_across(
+        checks: Vec<(StreamName, Expected)>,
+        events: Vec<(StreamName, NewEvent)>,
+    ) -> Result<Self, InvalidWrite> {
+        if events.is_empty() {
+            return Err(InvalidWrite::NoEvents);
+        }
+        let mut parts = Vec::new();
+        let mut part_of = HashMap::new();
+        for (stream, expected) in checks {
+            if part_of.insert(stream.clone(), parts.len()).is_some() {
+                return Err(InvalidWrite::RepeatedStream(stream));
+            }
+            parts.push(Part { stream, expected, events: Vec::new() });
+        }
+        let mut order = Vec::with_capacity(events.len());
+        for (stream, event) in events {
+            let part = *part_of.entry(stream).or_insert_with_key(|stream| {
+                parts.push(Part { stream: stream.clone(), expected: Expected::Any, events: Vec::new() });
+                parts.len() - 1
+            });
+            parts[part].events.push(event);
+            order.push(part);
+        }
+        Ok(Self::Append(Append { parts, order }))
+    }
+
+    /// Every stream that this changes or checks.
+    pub fn streams(&self) -> impl Iterator<Item = &StreamName> {
+        let only = match self {
+            Self::Append(_) => None,
+            Self::Delete { stream, .. } | Self::Tombstone { stream, .. } => Some(stream),
+        };
+        self.parts().iter().map(|part| &part.stream).chain(only)
+    }
+
+    pub(crate) fn parts(&self) -> &[Part] {
+        match self {
+            Self::Append(append) => &append.parts,
+            Self::Delete { .. } | Self::Tombstone { .. } => &[],
+        }
+    }
+
+    /// What holding this write costs, for queues that are bounded in bytes.
+    pub fn weight(&self) -> usize {
+        let names: usize = self.streams().map(|stream| EVENT_OVERHEAD_BYTES + stream.as_str().len()).sum();
+        let events = self.parts().iter().flat_map(|part| &part.events);
+        names + events.map(|event| EVENT_OVERHEAD_BYTES + event.size()).sum::<usize>()
+    }
+
+    /// Checks all that needs no knowledge of the log. Only Leat's own services may touch envelope streams.
+    pub fn validate(&self, may_touch_envelopes: bool) -> Result<(), InvalidWrite> {
+        if self.parts().len() > APPEND_EVENTS_MAX {
+            return Err(InvalidWrite::TooManyEvents);
+        }
+        for stream in self.streams() {
+            if let Some(reason) = self.reservation(stream, may_touch_envelopes) {
+                return Err(InvalidWrite::Reserved { stream: stream.clone(), reason });
+            }
+        }
+        let mut budget = AppendBudget::default();
+        self.parts()
+            .iter()
+            .try_for_each(|part| part.events.iter().try_for_each(|new| budget.spend(&part.stream, new)))
+    }
+
+    fn reservation(&self, stream: &StreamName, may_touch_envelopes: bool) -> Option<&'static str> {
+        let subject = stream.subject();
+        if subject.holds_envelopes() && !may_touch_envelopes {
+            Some("only the XMTP API writes streams named xmtp.…")
+        } else if stream.is_metadata() && !matches!(self, Self::Append(_)) {
+            Some("a metadata stream is deleted with its stream")
+        } else if subject.is_metadata() {
+            Some("a metadata stream has no metadata of its own")
+        } else if subject.is_system() && !matches!(Source::named(subject.as_str()), Ok(Source::Stream(_))) {
+            Some("its name is reserved for a read-only view of the log")
+        } else {
+            None
+        }
+    }
+}
+
+impl Append {
+    /// The events in log order, each with the index of its part.
+    pub(crate) fn events(&self) -> impl Iterator<Item = (usize, &NewEvent)> {
+        let mut taken = vec![0; self.parts.len()];
+        self.order.iter().map(move |&part| {
+            taken[part] += 1;
+            (part, &self.parts[part].events[taken[part] - 1])
+        })
+    }
+
+    /// Whether the part is more than a check on another stream.
+    pub(crate) fn writes(&self, part: &Part) -> bool {
+        !part.events.is_empty() || self.order.is_empty()
+    }
+}
+
+/// A write that is in the log, whether it went in now or on an earlier try.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Written {
+    /// Of its last event, or the head if it has none.
+    pub position: Position,
+    /// For each stream appended to, the revision of the append's last event there. Checked streams come
+    /// first, in the order of their checks.
+    pub revisions: Vec<(StreamName, Option<Revision>)>,
+}
+
+/// Why a valid write was not applied. Nothing was written.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// Never empty, and in the order of the checks.
+    #[error("{}; nothing was written", .0[0])]
+    Conflict(Vec<Conflict>),
+    #[error(
+        "sequence {sequence} of originator {originator} is not above its last, {last}; nothing was written"
+    )]
+    StaleSequence { originator: u32, sequence: u64, last: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Conflict {
+    /// Which of the write's checks failed. Streams without a check count on from the last one.
+    pub check: usize,
+    pub stream: StreamName,
+    pub expected: Expected,
+    pub actual: Actual,
+}
+
+impl fmt::Display for Conflict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stream '{}' ", self.stream)?;
+        match self.actual {
+            Actual::NoStream => f.write_str("does not exist")?,
+            Actual::Revision(revision) => write!(f, "is at revision {revision}")?,
+            Actual::SoftDeleted { .. } => f.write_str("is soft-deleted")?,
+            Actual::Tombstoned => return f.write_str("is deleted for good"),
+        }
+        match (self.expected, self.actual) {
+            (Expected::Any | Expected::Exists, Actual::Revision(_)) => {
+                f.write_str(", and the write repeats only part of an earlier one")
+            }
+            (Expected::Any, _) => Ok(()),
+            (Expected::Exists, _) => f.write_str(", but was expected to exist"),
+            (Expected::NoStream, _) => f.write_str(", but was expected not to exist"),
+            (Expected::Revision(revision), _) => write!(f, ", but was expected at revision {revision}"),
+            (Expected::SoftDeleted, _) => f.write_str(", but was expected to be soft-deleted"),
+            (Expected::Tombstoned, _) => f.write_str(", but was expected to be tombstoned"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stream(name: &str) -> StreamName {
+        StreamName::new(name).unwrap()
+    }
+
+    fn validate(name: &str, events: Vec<NewEvent>) -> Result<(), InvalidWrite> {
+        Write::append(stream(name), Expected::Any, events).validate(false)
+    }
+
+    fn of_size(bytes: usize) -> NewEvent {
+        NewEvent { data: vec![0; bytes - 2 * "Tested".len()].into(), ..NewEvent::sample(1) }
+    }
+
+    #[test]
+    fn views_and_envelope_streams_take_no_writes() {
+        for name in [
+            "$all", "$idx-all", "$idx-x", "$ce-a", "$et-a", "$et-", "$streams", "xmtp.a", "$$xmtp.a",
+            "$$$ce-a",
+        ] {
+            assert!(matches!(validate(name, vec![]), Err(InvalidWrite::Reserved { .. })), "{name}");
+        }
+        for name in ["$settings", "$$$settings", "xmtp-1", "$persistentsubscription-a::b-parked"] {
+            assert_eq!(validate(name, vec![]), Ok(()), "{name}");
+        }
+        assert_eq!(Write::append(stream("xmtp.a"), Expected::Any, vec![]).validate(true), Ok(()));
+    }
+
+    #[test]
+    fn a_metadata_stream_is_not_deleted_alone() {
+        let delete = Write::Delete { stream: stream("$$a"), expected: Expected::Any };
+        assert!(matches!(delete.validate(true), Err(InvalidWrite::Reserved { .. })));
+    }
+
+    #[test]
+    fn limits_hold_to_the_byte() {
+        assert_eq!(validate("a", vec![of_size(EVENT_BYTES_MAX); 16]), Ok(()));
+        let too_large = validate("a", vec![of_size(EVENT_BYTES_MAX + 1)]);
+        assert!(matches!(too_large, Err(InvalidWrite::EventTooLarge { .. })));
+        let too_much = validate("a", vec![of_size(EVENT_BYTES_MAX); 17]);
+        assert!(matches!(too_much, Err(InvalidWrite::AppendTooLarge { .. })));
+        assert_eq!(validate("a", vec![of_size(12); APPEND_EVENTS_MAX + 1]), Err(InvalidWrite::TooManyEvents));
+        assert_eq!(validate("a", vec![NewEvent::sample(0)]), Err(InvalidWrite::NilId));
+    }
+}
