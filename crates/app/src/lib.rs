@@ -1,3 +1,21 @@
-//! Internal to Leat.
+//! Leat's services, and the ports through which they reach the world. Internal: nothing here is a
+//! stable interface.
+//!
+//! This crate knows no SQL and no wire format. It decides little: the rules are in `leat-domain`.
 
+mod caller;
+mod error;
+mod feed;
+mod log;
 pub mod ports;
+mod scavenger;
+mod services;
+#[cfg(test)]
+mod testing;
+
+pub use caller::*;
+pub use error::*;
+pub use feed::*;
+pub use log::*;
+pub use scavenger::*;
+pub use services::*;

@@ -1,3 +1,49 @@
-//! What the services need from the outside.
+//! What the services need from the world. Each port states its contract, and `leat-conformance`
+//! holds every store to it.
 
+mod log;
+mod scavenge;
 pub mod script;
+
+use std::num::TryFromIntError;
+
+use leat_domain::{NameError, Timestamp};
+
+pub use self::log::*;
+pub use self::scavenge::*;
+
+/// All that a storage adapter provides.
+pub trait Store: LogStore + ScavengeStore {}
+
+impl<T: LogStore + ScavengeStore> Store for T {}
+
+/// Every call to a store ends in bounded time, with one of these if need be.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// There was no answer, so a change may or may not have been made. Trying again makes sense.
+    #[error("the database is unavailable: {0}")]
+    Unavailable(String),
+    /// The database refused, and changed nothing.
+    #[error("the database failed: {0}")]
+    Failed(String),
+    #[error("the database holds a value that Leat did not write: {0}")]
+    Damaged(String),
+}
+
+impl From<NameError> for StoreError {
+    fn from(error: NameError) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+impl From<TryFromIntError> for StoreError {
+    fn from(_: TryFromIntError) -> Self {
+        Self::Damaged("a number is out of range".into())
+    }
+}
+
+/// The time of day. Waits and deadlines use tokio's clock instead.
+#[cfg_attr(test, mockall::automock)]
+pub trait Clock: Send + Sync + 'static {
+    fn now(&self) -> Timestamp;
+}

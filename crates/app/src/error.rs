@@ -1,0 +1,53 @@
+use leat_domain::{FilterError, InvalidWrite, NameError, Position, Refusal, SourceError, StreamName};
+
+use crate::ports::StoreError;
+
+/// Every way in which a service call can fail. Only `OutcomeUnknown` may have changed something.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    #[error(transparent)]
+    InvalidWrite(#[from] InvalidWrite),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("stream '{0}' does not exist")]
+    StreamNotFound(StreamName),
+    #[error("stream '{0}' is deleted for good")]
+    StreamTombstoned(StreamName),
+    #[error("index '{0}' is stopped; start it to read it")]
+    IndexStopped(String),
+    #[error("position {position} is beyond the end of the log, {head}: it must come from another database")]
+    BeyondHead { position: Position, head: Position },
+    #[error(
+        "the log was rewound, by a failover or a restore: check saved positions before subscribing again"
+    )]
+    Rewound,
+    #[error("the server has too many writes waiting; nothing was written, so try again")]
+    Overloaded,
+    #[error("the server is shutting down; try again")]
+    ShuttingDown,
+    #[error("the write may or may not be stored ({0}); repeat it with the same event ids to find out")]
+    OutcomeUnknown(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Error {
+    /// Whether the same call may well succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Overloaded | Self::OutcomeUnknown(_) | Self::Store(StoreError::Unavailable(_)))
+    }
+}
+
+impl From<NameError> for Error {
+    fn from(error: NameError) -> Self {
+        Self::Source(error.into())
+    }
+}
+
+impl From<FilterError> for Error {
+    fn from(error: FilterError) -> Self {
+        Self::Source(error.into())
+    }
+}

@@ -1,0 +1,50 @@
+//! Finds the targets of links, a page at a time.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use leat_domain::{Entry, Event, EventRef, Resolution};
+
+use super::PAGE_PAYLOADS;
+use crate::ports::Row;
+use crate::{Caller, Error, Log};
+
+impl Log {
+    /// The visible events among `wanted`, entry for entry. The answer is cut short, after one entry at
+    /// least, where it would outgrow a page: ask again for the rest.
+    pub async fn fetch(
+        &self,
+        _caller: &Caller,
+        wanted: &[EventRef],
+    ) -> Result<Vec<Option<Arc<Event>>>, Error> {
+        let mut seen = HashSet::new();
+        let distinct: Vec<EventRef> = wanted.iter().filter(|&event| seen.insert(event)).cloned().collect();
+        let rows = self.store()?.fetch(&distinct, PAGE_PAYLOADS).await?;
+        let cut = rows.last().filter(|_| PAGE_PAYLOADS.is_spent(&rows)).map(|row| row.event.reference());
+        let answered =
+            wanted.iter().position(|event| Some(event) == cut.as_ref()).map_or(wanted.len(), |last| last + 1);
+        let now = self.now();
+        let visible = rows.into_iter().filter(|row| row.is_visible(now) && !row.event.is_tombstone());
+        let found: HashMap<_, _> = visible.map(|Row { event, .. }| (event.reference(), event)).collect();
+        Ok(wanted[..answered].iter().map(|event| found.get(event).cloned()).collect())
+    }
+
+    /// Resolves the links among the first of `entries`, and says how many entries it has dealt with: at
+    /// least one, and fewer than all if their targets are large. If cancelled, it has changed nothing.
+    pub(super) async fn resolve_links(&self, caller: &Caller, entries: &mut [Entry]) -> Result<usize, Error> {
+        let is_open = |entry: &Entry| entry.resolution == Resolution::Plain && entry.event.is_link();
+        let links = entries.iter().enumerate().filter(|(_, entry)| is_open(entry));
+        let (indexes, targets): (Vec<usize>, Vec<EventRef>) =
+            links.filter_map(|(index, entry)| Some((index, entry.event.link_target()?))).unzip();
+        let found = if targets.is_empty() { Vec::new() } else { self.fetch(caller, &targets).await? };
+        let done = indexes.get(found.len()).copied().unwrap_or(entries.len());
+        for (index, target) in indexes.into_iter().zip(found) {
+            entries[index].resolution = target.map_or(Resolution::Dangling, Resolution::Target);
+        }
+        entries[..done]
+            .iter_mut()
+            .filter(|entry| is_open(entry))
+            .for_each(|bad| bad.resolution = Resolution::Dangling);
+        Ok(done)
+    }
+}

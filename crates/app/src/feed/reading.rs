@@ -1,0 +1,81 @@
+//! A read: a source as it stood when the read began, in either direction.
+
+use std::ops::RangeInclusive;
+
+use leat_domain::{Direction, Entry, Offset, Source, Start, StreamName};
+
+use super::PAGE_ROWS;
+use super::view::View;
+use crate::{Caller, Error, Log};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Read {
+    pub source: Source,
+    pub start: Start,
+    pub direction: Direction,
+    /// The most entries to deliver.
+    pub count: u64,
+    pub resolve_links: bool,
+}
+
+pub struct Reading {
+    view: View,
+    caller: Caller,
+    direction: Direction,
+    resolve_links: bool,
+    end: Offset,
+    /// What is still to be scanned.
+    places: Option<RangeInclusive<Offset>>,
+    wanted: u64,
+    /// Starts at the count asked for, and grows while pages fall short of it.
+    rows: u32,
+    /// Scanned, and not yet handed out.
+    entries: Vec<Entry>,
+}
+
+impl Log {
+    /// Fails with [`Error::StreamNotFound`] for a stream that was never written, or is soft-deleted.
+    pub async fn read(&self, caller: &Caller, read: Read) -> Result<Reading, Error> {
+        let Read { source, start, direction, count, resolve_links } = read;
+        let view = View::new(self, source)?;
+        let extent = view.extent().await?;
+        if !extent.exists {
+            return Err(Error::StreamNotFound(StreamName::new(&view.source.to_string())?));
+        }
+        let places = match (direction, start) {
+            (Direction::Forwards, Start::At(from)) => Some(view.places_from(&extent, from).await?),
+            (Direction::Forwards, Start::End) => None,
+            (Direction::Backwards, Start::At(through)) => Some(view.places_through(&extent, through).await?),
+            (Direction::Backwards, Start::End) => Some(extent.places),
+        };
+        let rows = u32::try_from(count).unwrap_or(PAGE_ROWS).min(PAGE_ROWS);
+        let (caller, end, entries) = (caller.clone(), extent.end, Vec::new());
+        Ok(Reading { view, caller, direction, resolve_links, end, places, wanted: count, rows, entries })
+    }
+}
+
+impl Reading {
+    /// One past the source's last offset, when the read began.
+    pub fn end(&self) -> Offset {
+        self.end
+    }
+
+    /// Some more entries, or `None` when the read is complete.
+    pub async fn next(&mut self) -> Result<Option<Vec<Entry>>, Error> {
+        while self.entries.is_empty() {
+            let Some(places) = self.places.clone().filter(|_| self.wanted > 0) else { return Ok(None) };
+            let stretch = self.view.scan(places, self.direction, self.rows, self.resolve_links).await?;
+            self.places = stretch.rest;
+            self.rows = PAGE_ROWS.min(self.rows * 4);
+            self.entries = stretch.page.entries;
+            self.entries.truncate(usize::try_from(self.wanted).unwrap_or(usize::MAX));
+            self.wanted -= self.entries.len() as u64;
+        }
+        let ready = match self.resolve_links {
+            true => self.view.log.resolve_links(&self.caller, &mut self.entries).await?,
+            false => self.entries.len(),
+        };
+        let rest = self.entries.split_off(ready);
+        Ok(Some(std::mem::replace(&mut self.entries, rest)))
+    }
+}

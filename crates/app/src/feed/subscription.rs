@@ -1,0 +1,190 @@
+//! A subscription: each event of a source once, in order, through history and on into the live tail.
+
+use std::ops::RangeInclusive;
+
+use leat_domain::{Direction, Offset, Position, Source, Start};
+use tokio::time::sleep;
+
+use super::view::View;
+use super::{PAGE_ROWS, Page};
+use crate::log::retry_pauses;
+use crate::ports::Lane;
+use crate::{Caller, Error, Listener, Log, Taken};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Update {
+    Page(Page),
+    /// Storage holds no more: what follows is live. It comes again after each return to storage.
+    CaughtUp,
+}
+
+pub struct Subscription {
+    view: View,
+    caller: Caller,
+    resolve_links: bool,
+    listener: Listener,
+    phase: Phase,
+    /// Storage and the tail overlap; what lies below this offset is dropped.
+    next: Offset,
+    /// Read, and not yet handed out.
+    page: Option<Page>,
+}
+
+enum Phase {
+    /// To read storage, at least as far as this.
+    Behind(Position),
+    /// Reading these places, which cover all that the listener will not offer.
+    Paging(RangeInclusive<Offset>),
+    CaughtUp,
+    Live,
+    Ended(Error),
+}
+
+impl Log {
+    /// A stream need not exist yet, and `start` may lie beyond its end. A log position may not.
+    pub async fn subscribe(
+        &self,
+        caller: &Caller,
+        source: Source,
+        start: Start,
+        resolve_links: bool,
+    ) -> Result<Subscription, Error> {
+        self.check_ready()?;
+        let view = View::new(self, source)?;
+        let mut listener = self.listener();
+        listener.watch(&view.lane);
+        let extent = view.extent().await?;
+        let head = match view.lane {
+            Lane::Stream(_) => Position::ZERO,
+            _ => Position(extent.places.end().0),
+        };
+        let next = match start {
+            Start::At(from) if view.source.counts_positions() && from > extent.end => {
+                return Err(Error::BeyondHead { position: Position(from.0 - 1), head });
+            }
+            Start::At(from) => from,
+            Start::End => extent.end,
+        };
+        let (caller, phase) = (caller.clone(), Phase::Behind(head));
+        Ok(Subscription { view, caller, resolve_links, listener, phase, next, page: None })
+    }
+}
+
+impl Subscription {
+    /// Everything below this offset has been handed out or passed over.
+    pub fn offset(&self) -> Offset {
+        let waiting = self.page.as_ref().and_then(|page| page.entries.first());
+        waiting.map_or(self.next, |entry| entry.offset)
+    }
+
+    /// Waits for more, riding out a database outage. Cancelling it loses nothing, but a query that was
+    /// under way starts again, so a busy loop should keep one future alive until it is done.
+    pub async fn next(&mut self) -> Result<Update, Error> {
+        let log = self.view.log.clone();
+        let advance = async {
+            let mut pauses = None;
+            loop {
+                match self.step().await {
+                    Ok(Some(update)) => return Ok(update),
+                    Ok(None) => tokio::task::consume_budget().await,
+                    Err(error) if error.is_transient() => {
+                        sleep(pauses.get_or_insert_with(retry_pauses).next().unwrap_or_default()).await;
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = log.closing() => Err(Error::ShuttingDown),
+            update = advance => update,
+        }
+    }
+
+    async fn step(&mut self) -> Result<Option<Update>, Error> {
+        if self.page.is_some() {
+            return Ok(self.hand_out().await?.map(Update::Page));
+        }
+        match &self.phase {
+            Phase::Behind(head) => self.survey(*head).await?,
+            Phase::Paging(places) => self.read_storage(places.clone()).await?,
+            Phase::CaughtUp => {
+                self.phase = Phase::Live;
+                return Ok(Some(Update::CaughtUp));
+            }
+            Phase::Live => self.read_tail().await?,
+            Phase::Ended(error) => return Err(error.clone()),
+        }
+        Ok(None)
+    }
+
+    /// The listener is armed first: an event committed after the survey would otherwise reach neither path.
+    async fn survey(&mut self, head: Position) -> Result<(), Error> {
+        let extent = self.view.extent_through(self.listener.rearm()?.max(head)).await?;
+        self.phase = Phase::Paging(self.view.places_from(&extent, self.next).await?);
+        Ok(())
+    }
+
+    async fn read_storage(&mut self, places: RangeInclusive<Offset>) -> Result<(), Error> {
+        let last = *places.end();
+        let mut stretch = self.view.scan(places, Direction::Forwards, PAGE_ROWS, self.resolve_links).await?;
+        // The scan may have read a rewound log, in which these positions mean other events.
+        let is_tail_intact = self.listener.can_resume()?;
+        self.phase = match stretch.rest {
+            Some(rest) => Phase::Paging(rest),
+            None if is_tail_intact => Phase::CaughtUp,
+            None => Phase::Behind(Position::ZERO),
+        };
+        if self.view.source.counts_positions() && !matches!(self.phase, Phase::Paging(_)) {
+            stretch.page.next = last.next();
+        }
+        self.accept(stretch.page);
+        Ok(())
+    }
+
+    async fn read_tail(&mut self) -> Result<(), Error> {
+        self.listener.ready().await;
+        let (view, next) = (&self.view, self.next);
+        let taken = self.listener.take(|event| view.lane.contains(event) && view.offset_of(event) >= next)?;
+        // From here until the page is accepted, only storage has these events.
+        self.phase = Phase::Behind(Position::ZERO);
+        let Taken::Events { events, through, may_be_hidden } = taken else { return Ok(()) };
+        if may_be_hidden && !matches!(view.source, Source::Log(_)) {
+            return Ok(());
+        }
+        let tombstone =
+            events.last().filter(|event| matches!(view.lane, Lane::Stream(_)) && event.is_tombstone());
+        let ending = tombstone.map(|event| Error::StreamTombstoned(event.stream.clone()));
+        let mut page =
+            view.page_of(events.into_iter().map(|event| (true, event)).collect(), self.resolve_links).await?;
+        if view.source.counts_positions() {
+            page.next = through.next().into();
+        }
+        self.phase = ending.map_or(Phase::Live, Phase::Ended);
+        self.accept(page);
+        Ok(())
+    }
+
+    fn accept(&mut self, mut page: Page) {
+        if page.next > self.next {
+            page.entries.retain(|entry| entry.offset >= self.next);
+            self.next = page.next;
+            self.page = Some(page);
+        }
+    }
+
+    /// The waiting page, or as much of it as has its links resolved.
+    async fn hand_out(&mut self) -> Result<Option<Page>, Error> {
+        let Some(page) = self.page.as_mut().filter(|_| self.resolve_links) else {
+            return Ok(self.page.take());
+        };
+        let ready = self.view.log.resolve_links(&self.caller, &mut page.entries).await?;
+        let Some(next) = page.entries.get(ready).map(|entry| entry.offset) else {
+            return Ok(self.page.take());
+        };
+        let passed = page.filtered_out.partition_point(|&offset| offset < next);
+        let (entries, filtered_out) =
+            (page.entries.drain(..ready).collect(), page.filtered_out.drain(..passed).collect());
+        Ok(Some(Page { entries, filtered_out, next }))
+    }
+}

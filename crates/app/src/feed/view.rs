@@ -1,0 +1,222 @@
+//! How each kind of source is drawn from the store's lanes.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use leat_domain::{
+    CounterNames, Direction, Entry, Event, IndexName, LinkStream, Offset, Position, Resolution, Revision,
+    Source, SourceError, StreamName, StreamState,
+};
+
+use super::{PAGE_PAYLOADS, Page};
+use crate::ports::{Lane, Row, Scan};
+use crate::{Error, Log};
+
+/// A source, tied to the lane that holds its events. A *place* is an offset in that lane. It is the
+/// source's own offset too, except in a link stream, whose offsets are ordinals.
+pub(super) struct View {
+    pub log: Log,
+    pub source: Source,
+    pub lane: Lane,
+}
+
+/// What a source holds at one moment.
+pub(super) struct Extent {
+    /// The places that may hold its events. For a stream, truncated ones are left out, expired ones are not.
+    pub places: RangeInclusive<Offset>,
+    /// The offset that its next event will have, at the least.
+    pub end: Offset,
+    /// False for a stream never written, or soft-deleted.
+    pub exists: bool,
+    pub stream: StreamState,
+}
+
+/// One scan's worth of a source.
+pub(super) struct Stretch {
+    pub page: Page,
+    /// The places that are left, or `None` if the scan reached the end of its range.
+    pub rest: Option<RangeInclusive<Offset>>,
+}
+
+impl View {
+    pub fn new(log: &Log, source: Source) -> Result<Self, Error> {
+        let lane = match &source {
+            Source::Stream(stream) => Lane::Stream(stream.clone()),
+            Source::Log(_) | Source::Index(IndexName::All) => Lane::Log,
+            Source::Index(IndexName::Category(name)) | Source::Links(LinkStream::Category(name)) => {
+                Lane::Category(name.clone())
+            }
+            Source::Index(IndexName::Type(name)) | Source::Links(LinkStream::Type(name)) => {
+                Lane::Type(name.clone())
+            }
+            Source::Index(IndexName::User(index)) => {
+                return Err(SourceError::UnknownIndex(index.to_string()).into());
+            }
+        };
+        Ok(Self { log: log.clone(), source, lane })
+    }
+
+    /// No older than this call.
+    pub async fn extent(&self) -> Result<Extent, Error> {
+        match &self.source {
+            Source::Stream(stream) => self.stream_extent(stream).await,
+            _ => self.extent_through(self.log.head().await?).await,
+        }
+    }
+
+    /// Covers at least the log up to `head`.
+    pub async fn extent_through(&self, head: Position) -> Result<Extent, Error> {
+        let (places, stream) = (Offset::ZERO..=head.into(), StreamState::default());
+        match &self.source {
+            Source::Stream(stream) => self.stream_extent(stream).await,
+            Source::Links(_) => {
+                let end = self.members_ever().await?;
+                Ok(Extent { places, end, exists: end > Offset::ZERO, stream })
+            }
+            Source::Log(_) | Source::Index(_) => {
+                Ok(Extent { places, end: head.next().into(), exists: true, stream })
+            }
+        }
+    }
+
+    async fn stream_extent(&self, stream: &StreamName) -> Result<Extent, Error> {
+        let state = self.log.stream_state(stream).await?;
+        if state.is_tombstoned() {
+            return Err(Error::StreamTombstoned(stream.clone()));
+        }
+        let places = match state.last {
+            Some(last) => state.retention.first_kept(last).into()..=last.into(),
+            None => Revision::MAX.into()..=Offset::ZERO,
+        };
+        let exists = state.last.is_some() && !state.is_soft_deleted();
+        Ok(Extent { places, end: state.next_revision().into(), exists, stream: state })
+    }
+
+    /// How many events a category or a type has ever had.
+    pub async fn members_ever(&self) -> Result<Offset, Error> {
+        let mut names = CounterNames::default();
+        match &self.lane {
+            Lane::Category(category) => names.categories.push(category.clone()),
+            Lane::Type(event_type) => names.types.push(event_type.clone()),
+            Lane::Log | Lane::Stream(_) => unreachable!("only categories and types have ordinals"),
+        }
+        let counters = self.log.store()?.counters(&names).await?;
+        let last = counters.categories.into_iter().chain(counters.types).flatten().next();
+        Ok(last.map_or(Offset::ZERO, |last| last.next().into()))
+    }
+
+    /// The places of the visible events from the offset `from` on.
+    pub async fn places_from(&self, extent: &Extent, from: Offset) -> Result<RangeInclusive<Offset>, Error> {
+        let (first, last) = extent.places.clone().into_inner();
+        let first = match (&self.source, extent.stream.retention.oldest_kept(self.log.now())) {
+            (Source::Links(_), _) if from >= extent.end => last.next(),
+            (Source::Links(_), _) => {
+                self.log.seek(&self.lane, first..=last, |e| self.offset_of(e) >= from).await?
+            }
+            (_, Some(oldest)) => {
+                self.log.seek(&self.lane, first.max(from)..=last, |e| e.created >= oldest).await?
+            }
+            (_, None) => first.max(from),
+        };
+        Ok(first..=last)
+    }
+
+    /// The places of the events up to the offset `through`.
+    pub async fn places_through(
+        &self,
+        extent: &Extent,
+        through: Offset,
+    ) -> Result<RangeInclusive<Offset>, Error> {
+        let last = match &self.source {
+            Source::Links(_) => {
+                self.places_from(extent, through.next()).await?.start().previous().unwrap_or_default()
+            }
+            _ => through,
+        };
+        Ok(*extent.places.start()..=last.min(*extent.places.end()))
+    }
+
+    pub fn offset_of(&self, event: &Event) -> Offset {
+        match &self.source {
+            Source::Links(links) => links.ordinal_of(event).unwrap_or_default().into(),
+            _ => self.lane.offset_of(event),
+        }
+    }
+
+    /// `page.next` is one past the offset of the last row seen, and zero if there was none.
+    pub async fn scan(
+        &self,
+        places: RangeInclusive<Offset>,
+        direction: Direction,
+        rows_max: u32,
+        resolve_links: bool,
+    ) -> Result<Stretch, Error> {
+        if places.is_empty() {
+            return Ok(Stretch { page: Page::default(), rest: None });
+        }
+        let (first, last) = places.clone().into_inner();
+        let scan =
+            Scan { lane: self.lane.clone(), range: places, direction, rows_max, payloads: PAGE_PAYLOADS };
+        let rows = self.log.store()?.scan(&scan).await?;
+        let now = self.log.now();
+        // Going back through a stream, all that lies beyond a hidden event is hidden too.
+        let is_final = |row: &Row| matches!(self.lane, Lane::Stream(_)) && !row.is_visible(now);
+        let rest = rows.last().filter(|_| scan.is_cut_short(&rows)).and_then(|row| {
+            let place = self.lane.offset_of(&row.event);
+            match direction {
+                Direction::Forwards => Some(place.next()..=last),
+                Direction::Backwards => {
+                    place.previous().filter(|_| !is_final(row)).map(|place| first..=place)
+                }
+            }
+        });
+        let events: Vec<_> = rows.into_iter().map(|row| (row.is_visible(now), row.event)).collect();
+        Ok(Stretch {
+            page: self.page_of(events, resolve_links).await?,
+            rest: rest.filter(|rest| !rest.is_empty()),
+        })
+    }
+
+    /// Turns events of the lane, each with whether it is visible, into the source's entries. Stored links
+    /// are left for [`Log::resolve_links`].
+    pub async fn page_of(&self, events: Vec<(bool, Arc<Event>)>, resolve_links: bool) -> Result<Page, Error> {
+        let mut page = Page { entries: Vec::with_capacity(events.len()), ..Page::default() };
+        for (is_visible, event) in events {
+            let offset = self.offset_of(&event);
+            page.next = offset.next();
+            let is_member = match &self.source {
+                Source::Stream(_) => is_visible,
+                Source::Index(_) => is_visible && event.ordinals.is_some(),
+                Source::Log(_) if !event.stream.is_shown_in_log() => false,
+                Source::Log(None) | Source::Links(_) => true,
+                Source::Log(Some(filter)) => {
+                    // A page of costly matches must not keep other tasks off this thread.
+                    tokio::task::consume_budget().await;
+                    let is_admitted = filter.admits(&event)?;
+                    page.filtered_out.extend((!is_admitted).then_some(offset));
+                    is_admitted
+                }
+            };
+            page.entries.extend(match &self.source {
+                Source::Links(links) => links.link_to(&event).map(|link| {
+                    let resolution = match (resolve_links, is_visible) {
+                        (false, _) => Resolution::Plain,
+                        (true, true) => Resolution::Target(event),
+                        (true, false) => Resolution::Dangling,
+                    };
+                    Entry { offset, event: Arc::new(link), resolution }
+                }),
+                _ => is_member.then_some(Entry { offset, event, resolution: Resolution::Plain }),
+            });
+        }
+        Ok(page)
+    }
+}
+
+impl Log {
+    pub(crate) async fn stream_state(&self, stream: &StreamName) -> Result<StreamState, Error> {
+        let names = CounterNames { streams: vec![stream.subject()], ..CounterNames::default() };
+        let subject = self.store()?.counters(&names).await?.streams.pop().unwrap_or_default();
+        Ok(if stream.is_metadata() { subject.of_metadata_stream() } else { subject })
+    }
+}

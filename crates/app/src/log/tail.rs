@@ -1,0 +1,317 @@
+//! The newest events, held once in memory for all live readers, and who to wake for which.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use leat_domain::{Event, Head, Position, StreamName};
+use tokio::sync::Notify;
+
+use crate::Error;
+use crate::ports::Lane;
+
+/// A reader that is further behind than this goes back to storage.
+const TAIL_BYTES_MAX: usize = 16 << 20;
+/// Bounds how long one reader holds the lock, and how much it takes away.
+const TAKE_EVENTS_MAX: usize = 1_000;
+const TAKE_BYTES_MAX: usize = 1 << 20;
+/// A listener with more lanes than this is taken apart off the async threads.
+const INLINE_DROP_LANES_MAX: usize = 1_000;
+
+/// The hash of a lane. Two lanes that share one cause a needless wake-up and nothing worse.
+type Key = u64;
+type ListenerId = u64;
+
+pub(super) struct Tail {
+    hasher: RandomState,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The newest commit seen. It is ahead of `through` while another node's events are being read.
+    commit: Head,
+    /// `events` holds every event above `evicted`, up to `through`.
+    evicted: Position,
+    through: Position,
+    events: VecDeque<Arc<Event>>,
+    bytes: usize,
+    /// For each stream, the newest event held that changed its retention.
+    rule_changes: HashMap<StreamName, Position>,
+    rewinds: u64,
+    interests: BTreeSet<(Key, ListenerId)>,
+    listeners: HashMap<ListenerId, Slot>,
+    last_listener: ListenerId,
+}
+
+struct Slot {
+    /// From the first to the last position that may concern the listener and is not yet taken.
+    pending: Option<(Position, Position)>,
+    wake: Arc<Notify>,
+}
+
+impl Tail {
+    pub fn new(head: Head) -> Self {
+        let state =
+            State { commit: head, evicted: head.position, through: head.position, ..State::default() };
+        Self { hasher: RandomState::new(), state: Mutex::new(state) }
+    }
+
+    pub fn commit(&self) -> Head {
+        self.lock().commit
+    }
+
+    pub fn through(&self) -> Position {
+        self.lock().through
+    }
+
+    pub fn note_commit(&self, head: Head) {
+        let mut state = self.lock();
+        if head.position > state.commit.position {
+            state.commit = head;
+        }
+    }
+
+    /// Adds `events`, which are all there are above `after` up to `through`. What is here already is
+    /// passed over, and so is a batch that would leave a gap: the watcher reads that from storage.
+    pub fn publish(&self, after: Position, through: Position, events: &[Arc<Event>]) {
+        let mut state = self.lock();
+        if after > state.through || through <= state.through {
+            return;
+        }
+        let fresh = &events[events.partition_point(|event| event.position <= state.through)..];
+        state.through = through;
+        if state.interests.is_empty() {
+            state.evict_all();
+            return;
+        }
+        let mut spans: HashMap<Key, (Position, Position)> = HashMap::new();
+        for event in fresh {
+            for key in self.keys_of(event) {
+                spans.entry(key).or_insert((event.position, event.position)).1 = event.position;
+            }
+            state.hold(event);
+        }
+        let State { interests, listeners, .. } = &mut *state;
+        for (key, (first, last)) in spans {
+            for (_, id) in interests.range((key, ListenerId::MIN)..=(key, ListenerId::MAX)) {
+                // A listener that is being taken apart has interests and no slot.
+                let Some(slot) = listeners.get_mut(id) else { continue };
+                slot.pending =
+                    Some(slot.pending.map_or((first, last), |(from, to)| (from.min(first), to.max(last))));
+                slot.wake.notify_one();
+            }
+        }
+    }
+
+    /// Starts again from `head`, failing every listener: their positions may now be given out anew.
+    pub fn rewind(&self, head: Head) {
+        let mut state = self.lock();
+        state.commit = head;
+        state.through = head.position;
+        state.evict_all();
+        state.rewinds += 1;
+        state.listeners.values().for_each(|slot| slot.wake.notify_one());
+    }
+
+    fn keys_of(&self, event: &Event) -> impl Iterator<Item = Key> {
+        let indexed = event.ordinals.map(|_| {
+            [
+                self.key(LaneName::Category(event.stream.category())),
+                self.key(LaneName::Type(event.event_type.as_str())),
+            ]
+        });
+        [self.key(LaneName::Log), self.key(LaneName::Stream(event.stream.as_str()))]
+            .into_iter()
+            .chain(indexed.into_iter().flatten())
+    }
+
+    fn key(&self, lane: LaneName<'_>) -> Key {
+        self.hasher.hash_one(lane)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("nothing panics while it holds the tail")
+    }
+}
+
+/// A lane that borrows its name, so that hashing an event's lanes allocates nothing.
+#[derive(Hash)]
+enum LaneName<'a> {
+    Log,
+    Stream(&'a str),
+    Category(&'a str),
+    Type(&'a str),
+}
+
+impl<'a> From<&'a Lane> for LaneName<'a> {
+    fn from(lane: &'a Lane) -> Self {
+        match lane {
+            Lane::Log => Self::Log,
+            Lane::Stream(stream) => Self::Stream(stream.as_str()),
+            Lane::Category(category) => Self::Category(category.as_str()),
+            Lane::Type(event_type) => Self::Type(event_type.as_str()),
+        }
+    }
+}
+
+impl State {
+    fn hold(&mut self, event: &Arc<Event>) {
+        if changes_rules(event) {
+            self.rule_changes.insert(event.stream.subject(), event.position);
+        }
+        self.bytes += event.weight();
+        self.events.push_back(Arc::clone(event));
+        while self.bytes > TAIL_BYTES_MAX
+            && let Some(oldest) = self.events.pop_front()
+        {
+            self.bytes -= oldest.weight();
+            self.evicted = oldest.position;
+            if changes_rules(&oldest)
+                && self.rule_changes.get(&oldest.stream.subject()) == Some(&oldest.position)
+            {
+                self.rule_changes.remove(&oldest.stream.subject());
+            }
+        }
+    }
+
+    fn evict_all(&mut self) {
+        self.events.clear();
+        self.rule_changes.clear();
+        self.bytes = 0;
+        self.evicted = self.through;
+    }
+
+    fn pending(&mut self, listener: ListenerId) -> &mut Option<(Position, Position)> {
+        &mut self.listeners.get_mut(&listener).expect("a listener has its slot until it is dropped").pending
+    }
+}
+
+fn changes_rules(event: &Event) -> bool {
+    event.stream.is_metadata() || event.is_tombstone()
+}
+
+/// One reader's claim on the tail. It costs a few words for each lane, however far behind the reader is.
+pub struct Listener {
+    tail: Arc<Tail>,
+    id: ListenerId,
+    rewinds: u64,
+    wake: Arc<Notify>,
+    /// How many of its lanes have each key.
+    keys: BTreeMap<Key, u32>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Taken {
+    Events {
+        events: Vec<Arc<Event>>,
+        /// Nothing at or below this is still to come on the listener's lanes.
+        through: Position,
+        /// Whether a later commit changed the retention of one of these events' streams.
+        may_be_hidden: bool,
+    },
+    /// The first event that is due has left the tail. Read storage from `first` on, after [`Listener::rearm`].
+    Evicted { first: Position },
+}
+
+impl Listener {
+    pub(super) fn new(tail: Arc<Tail>) -> Self {
+        let wake = Arc::new(Notify::new());
+        let mut state = tail.lock();
+        state.last_listener += 1;
+        let (id, rewinds) = (state.last_listener, state.rewinds);
+        state.listeners.insert(id, Slot { pending: None, wake: wake.clone() });
+        drop(state);
+        Self { tail, id, rewinds, wake, keys: BTreeMap::new() }
+    }
+
+    /// Every event of the lane above the returned position will be offered. Each call needs its own `unwatch`.
+    pub fn watch(&mut self, lane: &Lane) -> Position {
+        let key = self.tail.key(lane.into());
+        *self.keys.entry(key).or_default() += 1;
+        let mut state = self.tail.lock();
+        state.interests.insert((key, self.id));
+        state.through
+    }
+
+    pub fn unwatch(&mut self, lane: &Lane) {
+        let key = self.tail.key(lane.into());
+        match self.keys.get_mut(&key) {
+            Some(count @ 2..) => *count -= 1,
+            _ => {
+                self.keys.remove(&key);
+                self.tail.lock().interests.remove(&(key, self.id));
+            }
+        }
+    }
+
+    /// Forgets what is due. The caller reads storage up to the returned position, and is offered all above it.
+    pub fn rearm(&mut self) -> Result<Position, Error> {
+        let mut state = self.lock()?;
+        *state.pending(self.id) = None;
+        Ok(state.through)
+    }
+
+    /// Whether the tail still holds all that is due. Like every call here, it fails after a rewind.
+    pub fn can_resume(&self) -> Result<bool, Error> {
+        let mut state = self.lock()?;
+        let evicted = state.evicted;
+        Ok(state.pending(self.id).is_none_or(|(first, _)| first > evicted))
+    }
+
+    /// Resolves when there is something to take. It can be cancelled and called again.
+    pub async fn ready(&self) {
+        while self.lock().is_ok_and(|mut state| state.pending(self.id).is_none()) {
+            self.wake.notified().await;
+        }
+    }
+
+    /// The next of the events that are due and `wanted`, if any. `wanted` runs under the tail's lock, so
+    /// it must be quick, and it sees events of other lanes too.
+    pub fn take(&mut self, mut wanted: impl FnMut(&Event) -> bool) -> Result<Taken, Error> {
+        let mut state = self.lock()?;
+        let Some((first, last)) = *state.pending(self.id) else {
+            return Ok(Taken::Events { events: Vec::new(), through: state.through, may_be_hidden: false });
+        };
+        if first <= state.evicted {
+            return Ok(Taken::Evicted { first });
+        }
+        let start = state.events.partition_point(|event| event.position < first);
+        let (mut events, mut bytes, mut rest) = (Vec::new(), 0, None);
+        for (seen, event) in
+            state.events.range(start..).take_while(|event| event.position <= last).enumerate()
+        {
+            if seen == TAKE_EVENTS_MAX || bytes >= TAKE_BYTES_MAX {
+                rest = Some((event.position, last));
+                break;
+            }
+            if wanted(event) {
+                bytes += event.weight();
+                events.push(Arc::clone(event));
+            }
+        }
+        let is_overtaken = |event: &Arc<Event>| state.rule_changes.get(&event.stream) > Some(&event.position);
+        let may_be_hidden = events.iter().any(is_overtaken);
+        *state.pending(self.id) = rest;
+        let through = rest.and_then(|(next, _)| next.previous()).unwrap_or(state.through);
+        Ok(Taken::Events { events, through, may_be_hidden })
+    }
+
+    fn lock(&self) -> Result<MutexGuard<'_, State>, Error> {
+        Some(self.tail.lock()).filter(|state| state.rewinds == self.rewinds).ok_or(Error::Rewound)
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let (tail, id, keys) = (self.tail.clone(), self.id, std::mem::take(&mut self.keys));
+        tail.lock().listeners.remove(&id);
+        let is_large = keys.len() > INLINE_DROP_LANES_MAX;
+        // The lock is taken for each key, so that commits get their turn.
+        let forget = move || keys.into_keys().for_each(|key| _ = tail.lock().interests.remove(&(key, id)));
+        match tokio::runtime::Handle::try_current() {
+            Ok(runtime) if is_large => drop(runtime.spawn_blocking(forget)),
+            _ => forget(),
+        }
+    }
+}

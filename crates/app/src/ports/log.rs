@@ -1,0 +1,138 @@
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use leat_domain::{
+    Category, Commit, CounterNames, Counters, Direction, Event, EventRef, EventType, Head, Offset, Retention,
+    Revision, StreamName, Timestamp,
+};
+
+use super::StoreError;
+
+/// The log. Each call sees one snapshot, which holds every commit acknowledged before the call.
+#[cfg_attr(test, mockall::automock)]
+#[async_trait]
+pub trait LogStore: Send + Sync + 'static {
+    /// The newest commit, and how it relates to `known`, a head seen earlier. This doubles as the
+    /// health probe, so it must not queue behind other calls.
+    async fn head(&self, known: Option<Head>) -> Result<(Head, Lineage), StoreError>;
+
+    /// Stores the commit, durably and whole, if `commit.after` is the head; else changes nothing.
+    /// Repeating a swap is harmless, and tells whether an earlier try went in.
+    async fn swap(&self, commit: &Commit) -> Result<Swap, StoreError>;
+
+    /// Forgets all but the newest `keep` commits, oldest first. Their events stay.
+    async fn prune_commits(&self, keep: u32) -> Result<(), StoreError>;
+
+    /// Counters never go back, whatever has been scavenged.
+    async fn counters(&self, names: &CounterNames) -> Result<Counters, StoreError>;
+
+    /// Rows in the order of the scan. Its cost does not depend on what lies outside the lane.
+    async fn scan(&self, scan: &Scan) -> Result<Vec<Row>, StoreError>;
+
+    /// The rows that exist, in the order asked for.
+    async fn fetch(&self, events: &[EventRef], payloads: Payloads) -> Result<Vec<Row>, StoreError>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lineage {
+    /// The known commit is in the log, or none was given.
+    Continued,
+    /// It is older than any commit that is remembered.
+    Forgotten,
+    /// It should be there and is not.
+    Rewound,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Swap {
+    /// By this call or an earlier one.
+    Committed,
+    /// The commit is not in the log and never will be.
+    Conflict,
+    /// The commits around that place are pruned, so an earlier try may or may not have gone in.
+    Forgotten,
+}
+
+/// An order in which the store can walk its rows.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Lane {
+    Log,
+    /// By revision. All the others go by position.
+    Stream(StreamName),
+    Category(Category),
+    Type(EventType),
+}
+
+impl Lane {
+    pub fn offset_of(&self, event: &Event) -> Offset {
+        match self {
+            Self::Stream(_) => event.revision.into(),
+            Self::Log | Self::Category(_) | Self::Type(_) => event.position.into(),
+        }
+    }
+
+    pub fn contains(&self, event: &Event) -> bool {
+        match self {
+            Self::Log => true,
+            Self::Stream(stream) => event.stream == *stream,
+            Self::Category(category) => {
+                event.ordinals.is_some() && event.stream.category() == category.as_str()
+            }
+            Self::Type(event_type) => event.ordinals.is_some() && event.event_type == *event_type,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scan {
+    pub lane: Lane,
+    pub range: RangeInclusive<Offset>,
+    pub direction: Direction,
+    pub rows_max: u32,
+    pub payloads: Payloads,
+}
+
+impl Scan {
+    /// Whether the range may hold more than `rows`, the answer to this scan.
+    pub fn is_cut_short(&self, rows: &[Row]) -> bool {
+        rows.len() >= self.rows_max as usize || self.payloads.is_spent(rows)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Payloads {
+    /// Data and metadata come back empty.
+    Omit,
+    /// The answer ends with the row that brings data and metadata up to this many bytes.
+    UpTo(u32),
+}
+
+impl Payloads {
+    pub fn is_spent(self, rows: &[Row]) -> bool {
+        self.is_reached_by(rows.iter().map(Row::payload_bytes).sum())
+    }
+
+    pub fn is_reached_by(self, bytes: usize) -> bool {
+        matches!(self, Self::UpTo(budget) if bytes >= budget as usize)
+    }
+}
+
+/// An event, and what decides whether it is hidden.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub event: Arc<Event>,
+    pub retention: Retention,
+    /// The last revision of the event's stream. Given only when `retention` has a maximum count.
+    pub stream_last: Option<Revision>,
+}
+
+impl Row {
+    pub fn is_visible(&self, now: Timestamp) -> bool {
+        self.retention.shows(&self.event, self.stream_last.unwrap_or_default(), now)
+    }
+
+    pub fn payload_bytes(&self) -> usize {
+        self.event.data.len() + self.event.metadata.len()
+    }
+}

@@ -1,0 +1,47 @@
+use async_trait::async_trait;
+use leat_domain::{Revision, StreamName, Timestamp};
+use uuid::Uuid;
+
+use super::StoreError;
+
+/// Removes rows. Each removal is atomic, and leaves [`LogStore::counters`](super::LogStore::counters) as they were.
+#[cfg_attr(test, mockall::automock)]
+#[async_trait]
+pub trait ScavengeStore: Send + Sync + 'static {
+    /// Streams after `after`, in the order of their names, that have a retention rule and a row.
+    async fn ruled_streams(
+        &self,
+        after: Option<StreamName>,
+        limit: u32,
+    ) -> Result<Vec<StreamName>, StoreError>;
+
+    /// Removes up to `limit` of the oldest rows that `hidden` describes, and counts them.
+    async fn remove_hidden(&self, hidden: &Hidden, limit: u32) -> Result<u64, StoreError>;
+
+    /// Removes up to `limit` envelopes that expired before `now`, and counts them.
+    async fn remove_expired(&self, now: Timestamp, limit: u32) -> Result<u64, StoreError>;
+
+    async fn load_scavenge(&self) -> Result<Option<Scavenge>, StoreError>;
+
+    /// Replaces the one that is stored.
+    async fn save_scavenge(&self, scavenge: &Scavenge) -> Result<(), StoreError>;
+}
+
+/// The rows of a stream below a revision.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hidden {
+    pub stream: StreamName,
+    pub before: Revision,
+    /// The metadata that hides them. Once there is newer, they may be visible again, and nothing is removed.
+    pub last_metadata: Option<Revision>,
+}
+
+/// The newest scavenge, running or not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scavenge {
+    pub id: Uuid,
+    /// Streams up to this one are done.
+    pub done_through: Option<StreamName>,
+    pub removed: u64,
+    pub ended: Option<Timestamp>,
+}
