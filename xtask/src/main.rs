@@ -1,6 +1,14 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
 mod codegen;
+mod interop;
+mod layers;
+mod lint;
+mod test;
+mod tools;
+
+use std::env;
+use std::path::Path;
 
 use anyhow::Result;
 use clap::Parser;
@@ -8,6 +16,22 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Development tasks for Leat")]
 enum Task {
+    /// Run every Rust test, on SQLite and on PostgreSQL
+    Test {
+        /// Passed on to the tests: parts of their names, or options such as --nocapture
+        #[arg(allow_hyphen_values = true)]
+        filters: Vec<String>,
+    },
+    /// Test the server through KurrentDB's Python and Node.js clients, on both stores
+    Interop {
+        /// Use only this client
+        client: Option<interop::Client>,
+        /// Run only the tests with this in their name
+        #[arg(long)]
+        filter: Option<String>,
+    },
+    /// Check formatting, lints, licences and the direction of dependencies
+    Lint,
     /// Generate crates/proto from the files under proto/
     Codegen {
         /// Change nothing, and fail if the committed code is out of date
@@ -19,8 +43,11 @@ enum Task {
 fn main() -> Result<()> {
     let task = Task::parse();
     // Every task names its files from the root of the workspace.
-    std::env::set_current_dir(std::path::Path::new(&std::env::var("CARGO_MANIFEST_DIR")?).join(".."))?;
+    env::set_current_dir(Path::new(&env::var("CARGO_MANIFEST_DIR")?).join(".."))?;
     match task {
+        Task::Test { filters } => test::run(&filters),
+        Task::Interop { client, filter } => interop::run(client, &filter.unwrap_or_default()),
+        Task::Lint => lint::run(),
         Task::Codegen { check: false } => codegen::write(),
         Task::Codegen { check: true } => codegen::check(),
     }

@@ -1,0 +1,36 @@
+//! Every static check.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::layers;
+use crate::tools::{self, NODE_DIRECTORY, PYTHON_DIRECTORY, cargo};
+
+/// Carries on past a failure, so that one run shows everything there is to fix.
+pub fn run() -> Result<()> {
+    let outcomes = [
+        tools::run(&mut cargo(&["fmt", "--all", "--check"])),
+        tools::run(&mut cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "-Dwarnings"])),
+        tools::run(&mut cargo(&["deny", "check", "--hide-inclusion-graph", "bans", "licenses", "sources"]))
+            .context("cargo-deny, which `cargo install --locked cargo-deny` provides"),
+        layers::check(),
+        python(),
+        javascript(),
+    ];
+    let failures: Vec<String> =
+        outcomes.iter().filter_map(|o| o.as_ref().err()).map(|e| format!("{e:#}")).collect();
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
+}
+
+fn python() -> Result<()> {
+    let ruff = tools::python()?.with_file_name("ruff");
+    tools::run(Command::new(&ruff).args(["check", "--no-cache", PYTHON_DIRECTORY]))?;
+    tools::run(Command::new(&ruff).args(["format", "--no-cache", "--check", PYTHON_DIRECTORY]))
+}
+
+fn javascript() -> Result<()> {
+    tools::install_node_packages()?;
+    tools::run(Command::new("npm").args(["run", "--silent", "lint"]).current_dir(NODE_DIRECTORY))
+}

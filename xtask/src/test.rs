@@ -1,0 +1,41 @@
+//! Runs the Rust tests, and provides what every kind of test needs.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use leat_testkit::{Cluster, POSTGRES_URL_VARIABLE};
+
+use crate::tools::{self, cargo};
+
+pub fn run(filters: &[String]) -> Result<()> {
+    Rig::prepare()?.run(cargo(&["test", "--workspace", "--no-fail-fast", "--"]).args(filters))
+}
+
+/// A fresh build of the server, and a PostgreSQL to test it on.
+pub struct Rig {
+    binary: PathBuf,
+    postgres_url: String,
+    _cluster: Option<Cluster>,
+}
+
+impl Rig {
+    pub fn prepare() -> Result<Self> {
+        // Building the tests too gives the binary their features, so no dependency is compiled twice.
+        tools::run(&mut cargo(&["build", "--workspace", "--bins", "--tests"]))?;
+        let binary = tools::target_directory()?.join("debug/leat");
+
+        if let Ok(postgres_url) = env::var(POSTGRES_URL_VARIABLE) {
+            return Ok(Self { binary, postgres_url, _cluster: None });
+        }
+        // Tests run side by side, one for each core, and every server under test has a pool.
+        let cluster = Cluster::create(&["max_connections = 1000"])?;
+        eprintln!("Started a throwaway PostgreSQL at {}", cluster.url());
+        Ok(Self { binary, postgres_url: cluster.url(), _cluster: Some(cluster) })
+    }
+
+    pub fn run(&self, tests: &mut Command) -> Result<()> {
+        tools::run(tests.env("LEAT_TEST_BINARY", &self.binary).env(POSTGRES_URL_VARIABLE, &self.postgres_url))
+    }
+}
