@@ -1,0 +1,143 @@
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::{env, fs};
+
+use tempfile::NamedTempFile;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::process::{Child, Command};
+use tonic::transport::{Channel, Endpoint};
+
+use super::Store;
+
+/// A command that runs the binary under test, untouched by the developer's own `LEAT_…` variables.
+pub fn leat() -> Command {
+    let beside_the_tests = || env::current_exe().unwrap().parent().unwrap().with_file_name("leat");
+    let binary = env::var_os("LEAT_TEST_BINARY").map_or_else(beside_the_tests, PathBuf::from);
+    assert!(binary.exists(), "{} is missing: run the tests with `cargo xtask test`", binary.display());
+    let mut command = Command::new(binary);
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("LEAT_")) {
+        command.env_remove(name);
+    }
+    command.stdin(Stdio::null()).kill_on_drop(true);
+    command
+}
+
+/// A `leat serve` process on a free loopback port, which it keeps across restarts.
+///
+/// It is killed when dropped, and its log is shown if the test has failed.
+pub struct Server {
+    arguments: Vec<String>,
+    address: SocketAddr,
+    process: Option<Child>,
+    log: NamedTempFile,
+}
+
+impl Server {
+    pub async fn start(store: &Store) -> Self {
+        Self::start_with(&store.url(), &[]).await
+    }
+
+    pub async fn start_with(db: &str, flags: &[&str]) -> Self {
+        let mut server = Self {
+            arguments: ["--db", db].iter().chain(flags).map(ToString::to_string).collect(),
+            address: (Ipv4Addr::LOCALHOST, 0).into(),
+            process: None,
+            log: NamedTempFile::new().unwrap(),
+        };
+        server.start_again().await;
+        server
+    }
+
+    /// Starts it after `kill` or `terminate`, and waits until it says that it is ready.
+    pub async fn start_again(&mut self) {
+        let mut process = leat()
+            .args(["serve", "--listen", &self.address.to_string()])
+            .args(&self.arguments)
+            .stdout(Stdio::piped())
+            .stderr(self.log.as_file().try_clone().unwrap())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines();
+        let mut next_line = async || lines.next_line().await.unwrap().expect("the server ended at start-up");
+
+        self.address = next_line().await.strip_prefix("Leat is listening on ").unwrap().parse().unwrap();
+        assert_eq!(next_line().await, format!("Connect with {}", self.url()));
+        self.process = Some(process);
+    }
+
+    /// Ends it with SIGKILL.
+    pub async fn kill(&mut self) {
+        self.process.take().expect("the server is not running").kill().await.unwrap();
+    }
+
+    /// Asks it to end, with SIGTERM, and waits until it has.
+    pub async fn terminate(&mut self) -> ExitStatus {
+        let signal = Command::new("sh").args(["-c", &format!("kill -TERM {}", self.pid())]).status().await;
+        assert!(signal.unwrap().success());
+        self.process.take().unwrap().wait().await.unwrap()
+    }
+
+    /// Kills it and starts it again.
+    pub async fn restart(&mut self) {
+        self.kill().await;
+        self.start_again().await;
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().and_then(Child::id).expect("the server is not running")
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The connection string for KurrentDB's clients.
+    pub fn url(&self) -> String {
+        format!("kurrentdb://{}?tls=false", self.address)
+    }
+
+    /// KurrentDB's official client, on a connection of its own.
+    pub fn client(&self) -> kurrentdb::Client {
+        kurrentdb::Client::new(self.url().parse().unwrap()).unwrap()
+    }
+
+    /// A new connection for the generated clients of `leat_proto`.
+    pub fn channel(&self) -> Channel {
+        Endpoint::from_shared(format!("http://{}", self.address)).unwrap().connect_lazy()
+    }
+
+    /// Makes an HTTP/1.1 request, and returns the answer's status and body.
+    pub async fn http(&self, method: &str, path: &str, json: &str) -> (u16, String) {
+        let request = format!(
+            "{method} {path} HTTP/1.1\r\nhost: {}\r\nconnection: close\r\n\
+             content-type: application/json\r\ncontent-length: {}\r\n\r\n{json}",
+            self.address,
+            json.len(),
+        );
+        let mut connection = TcpStream::connect(self.address).await.unwrap();
+        connection.write_all(request.as_bytes()).await.unwrap();
+        let mut answer = String::new();
+        connection.read_to_string(&mut answer).await.unwrap();
+        let (head, body) = answer.split_once("\r\n\r\n").unwrap();
+        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
+    }
+
+    /// What it has written to stderr, over all its runs.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let log = self.log();
+        if std::thread::panicking() {
+            eprintln!("--- log of the server on {} ---\n{log}", self.address);
+        } else {
+            // A panic ends only its task, which a test could otherwise overlook.
+            assert!(!log.contains("panicked at"), "the server panicked:\n{log}");
+        }
+    }
+}
