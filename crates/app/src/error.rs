@@ -1,3 +1,4 @@
+use leat_domain::group::{GroupError, GroupId};
 use leat_domain::{FilterError, InvalidWrite, NameError, Position, Refusal, SourceError, StreamName};
 
 use crate::ports::StoreError;
@@ -15,6 +16,8 @@ pub enum Error {
     StreamNotFound(StreamName),
     #[error("stream '{0}' is deleted for good")]
     StreamTombstoned(StreamName),
+    #[error("group '{}' on '{}': {error}", id.name(), id.address())]
+    Group { id: GroupId, error: GroupError },
     #[error("index '{0}' is stopped; start it to read it")]
     IndexStopped(String),
     #[error("position {position} is beyond the end of the log, {head}: it must come from another database")]

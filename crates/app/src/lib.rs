@@ -6,6 +6,7 @@
 mod caller;
 mod error;
 mod feed;
+mod groups;
 mod log;
 pub mod ports;
 mod scavenger;
@@ -16,6 +17,7 @@ mod testing;
 pub use caller::*;
 pub use error::*;
 pub use feed::*;
+pub use groups::*;
 pub use log::*;
 pub use scavenger::*;
 pub use services::*;

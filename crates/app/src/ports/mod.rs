@@ -1,6 +1,7 @@
 //! What the services need from the world. Each port states its contract, and `leat-conformance`
 //! holds every store to it.
 
+mod groups;
 mod log;
 mod scavenge;
 pub mod script;
@@ -9,6 +10,7 @@ use std::num::TryFromIntError;
 
 use leat_domain::{NameError, Timestamp};
 
+pub use self::groups::*;
 pub use self::log::*;
 pub use self::scavenge::*;
 

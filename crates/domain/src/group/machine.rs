@@ -160,6 +160,11 @@ impl Group {
         &self.parked
     }
 
+    /// Whether progress has changed since the last poll.
+    pub fn has_changed(&self) -> bool {
+        self.save_within.is_some()
+    }
+
     pub fn census(&self) -> Census {
         let waiting = || self.items.values().filter(|item| !matches!(item.state, State::InFlight { .. }));
         Census {

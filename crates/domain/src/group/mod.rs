@@ -29,7 +29,7 @@ pub use intake::{Reads, Span};
 pub use machine::{Census, Group, Stall, Verdict, Work};
 pub use parked::{Parked, Parking, truncating};
 pub use progress::Progress;
-pub use settings::{Backoff, Settings, Strategy, Tuning};
+pub use settings::{Backoff, Settings, Strategy, Tuning, Update};
 pub use stored::Damage;
 
 use crate::{NAME_BYTES_MAX, NameError, Offset};
@@ -55,6 +55,10 @@ pub enum GroupError {
         "the consumer strategy '{0}' is unknown; use RoundRobin, DispatchToSingle, Pinned, PinnedByCorrelation or Ordered"
     )]
     UnknownStrategy(String),
+    #[error(
+        "its strategy is Ordered, which shows as Pinned, and {0} would give up that order; name Pinned to keep it"
+    )]
+    WouldLoseOrder(Strategy),
     #[error("{0}")]
     Invalid(&'static str),
     #[error("the {0} is negative")]

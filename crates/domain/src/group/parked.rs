@@ -10,12 +10,14 @@ use std::ops::Range;
 use bytes::Bytes;
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 use uuid::Uuid;
 
 use super::GroupError;
 use super::key::{Key, subject};
-use crate::{Entry, EventId, EventRef, NewEvent, Offset, Revision, StreamName};
+use crate::{
+    Entry, Event, EventId, EventRef, NewEvent, Offset, Retention, Revision, StreamName, metadata_truncated,
+};
 
 const REASON_BYTES_MAX: usize = 1_000;
 /// Replaying or discarding single entries splits ranges; past this many, that is refused.
@@ -88,6 +90,11 @@ impl Parked {
     /// Where the stream's `$tb` should be, if it is not known to be there.
     pub fn truncation_due(&self) -> Option<Offset> {
         Some(self.floor()).filter(|&floor| floor > self.truncated_before)
+    }
+
+    /// Whether the stream lacks links or a truncation.
+    pub fn has_writes_due(&self) -> bool {
+        !self.outbox.is_empty() || self.truncation_due().is_some()
     }
 
     /// The entries before `stop`, or all.
@@ -168,9 +175,9 @@ impl Parked {
     }
 }
 
-/// A stream's `metadata` with `$tb` raised to `before` and all else kept, unless it is that high already.
-pub fn truncating(metadata: &[u8], before: Offset) -> Option<Bytes> {
-    let mut fields: Map<String, Value> = serde_json::from_slice(metadata).unwrap_or_default();
-    let old = fields.insert("$tb".into(), before.0.into()).and_then(|old| old.as_u64());
-    (old < Some(before.0)).then(|| Value::Object(fields).to_string().into())
+/// The metadata that follows `current` to hide the revisions before `before`, unless they are hidden already.
+pub fn truncating(current: Option<&Event>, before: Offset) -> Option<Bytes> {
+    let retention = current.map(|event| Retention::from_metadata(event.content_type, &event.data));
+    let before = Revision(before.0);
+    (retention.unwrap_or_default().truncate_before < before).then(|| metadata_truncated(current, before))
 }

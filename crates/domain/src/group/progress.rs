@@ -89,6 +89,13 @@ impl Progress {
         *self = Self { parked, ..Self::starting_at(offset) };
     }
 
+    /// A group's start applies only until it has a checkpoint.
+    pub fn start_over_if_untouched(&mut self, origin: Offset) {
+        if self.checkpoint().is_none() {
+            self.seek(origin);
+        }
+    }
+
     /// Makes progress that was made under `old` settings mean the same under `new` ones.
     pub fn adapt(&mut self, old: &Settings, new: &Settings) {
         if !new.hold_on_park {

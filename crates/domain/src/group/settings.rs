@@ -161,3 +161,29 @@ impl Settings {
         }
     }
 }
+
+/// New settings for a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Update {
+    Whole(Settings),
+    /// From a protocol that knows no backoff or holding, and calls every strategy that keeps an order
+    /// `Pinned`. What it cannot express stays as it is.
+    Basic(Settings),
+}
+
+impl Update {
+    pub fn applied_to(self, old: &Settings) -> Result<Settings, GroupError> {
+        let new = match self {
+            Self::Whole(new) => new,
+            Self::Basic(new) => {
+                let strategy = match (old.strategy, new.strategy) {
+                    (Strategy::Ordered | Strategy::PinnedByCorrelation, Strategy::Pinned) => old.strategy,
+                    (Strategy::Ordered, _) => return Err(GroupError::WouldLoseOrder(new.strategy)),
+                    _ => new.strategy,
+                };
+                Settings { strategy, backoff: old.backoff, hold_on_park: old.hold_on_park, ..new }
+            }
+        };
+        new.check().map(|()| new)
+    }
+}

@@ -5,7 +5,7 @@ use uuid::Uuid;
 use super::intake::{BLOCKED_KEYS_MAX, BUFFER_BYTES_MAX, EVENT_COST_MIN};
 use super::world::{PAGE, World, id};
 use super::*;
-use crate::{FilterField, Pattern, Source, Start};
+use crate::{Event, FilterField, Pattern, Source, Start};
 
 const ITEMS_MAX: usize = BUFFER_BYTES_MAX / EVENT_COST_MIN + PAGE;
 
@@ -294,10 +294,20 @@ fn consumers_past_the_limit_and_bad_settings_are_refused() {
 }
 
 #[test]
-fn truncating_keeps_other_metadata_and_never_goes_backwards() {
-    assert_eq!(truncating(br#"{"$maxAge":5,"$tb":1}"#, Offset(3)).unwrap(), r#"{"$maxAge":5,"$tb":3}"#);
-    assert_eq!(truncating(b"", Offset(3)).unwrap(), r#"{"$tb":3}"#);
-    assert_eq!(truncating(br#"{"$tb":3}"#, Offset(3)), None);
+fn a_basic_update_keeps_what_it_cannot_express() {
+    let backoff = Some(Backoff { first: Duration::ZERO, longest: Duration::ZERO });
+    let old = Settings { strategy: Strategy::Ordered, hold_on_park: true, backoff, ..Settings::default() };
+    let naming = |strategy| Update::Basic(Settings { strategy, max_retries: 3, ..Settings::default() });
+    assert_eq!(naming(Strategy::Pinned).applied_to(&old), Ok(Settings { max_retries: 3, ..old }));
+    let refused = naming(Strategy::RoundRobin).applied_to(&old);
+    assert_eq!(refused, Err(GroupError::WouldLoseOrder(Strategy::RoundRobin)));
+}
+
+#[test]
+fn truncating_never_goes_backwards() {
+    let current = Event { data: r#"{"$tb":3}"#.into(), ..Event::sample("$$p", 0, 1) };
+    assert_eq!(truncating(Some(&current), Offset(4)).unwrap(), r#"{"$tb":4}"#);
+    assert_eq!(truncating(Some(&current), Offset(2)), None);
 }
 
 /// Rows in this format exist, so these texts must always decode.

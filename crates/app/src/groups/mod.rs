@@ -1,0 +1,286 @@
+//! Consumer groups.
+//!
+//! Each group that is in use has one task, which alone touches its row and runs its machine. Calls
+//! are messages to that task, so changes to one group are serial and those to different groups share
+//! nothing. The store is the only list of groups.
+
+mod consumer;
+mod info;
+mod keeper;
+mod mailbox;
+mod reading;
+mod running;
+mod task;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use leat_domain::group::{Definition, GroupError, GroupId, Progress, Settings, Update};
+use leat_domain::{IndexName, Offset, Source, Start, Timestamp};
+use tokio::sync::{RwLock, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use uuid::Uuid;
+
+pub use self::consumer::{Consumer, ConsumerOptions, Settler};
+pub use self::info::{ConsumerInfo, GroupInfo, GroupState, Lag, Throughput};
+use self::mailbox::{Call, Change, Message, Reply};
+use crate::ports::{GroupRow, GroupStore, StoreError};
+use crate::{Caller, Error, Log};
+
+/// For one step against the store or the log.
+const STEP_TIMEOUT: Duration = Duration::from_secs(10);
+/// For a call, which may have several steps and wait behind others.
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// How many groups a call on all of them works on at once.
+const FAN_OUT: usize = 4;
+
+#[derive(Clone, Debug)]
+pub struct NewGroup {
+    pub source: Source,
+    pub start: Start,
+    pub settings: Settings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seek {
+    To(Start),
+    /// The first event created at or after this time.
+    Time(Timestamp),
+}
+
+/// Entries of a group's parked stream, by revision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Selection {
+    All,
+    Before(Offset),
+    Only(Offset),
+}
+
+#[derive(Clone)]
+pub struct Groups(Arc<Shared>);
+
+struct Shared {
+    log: Log,
+    store: Arc<dyn GroupStore>,
+    tasks: Mutex<HashMap<GroupId, mpsc::UnboundedSender<Message>>>,
+    /// Shared by each creation from its check of the source until its row is stored.
+    creations: RwLock<()>,
+    stopping: CancellationToken,
+    tracker: TaskTracker,
+}
+
+impl Groups {
+    /// Also resumes what a kill interrupted: deletions, and writes to parked streams.
+    pub async fn start(log: Log, store: Arc<dyn GroupStore>) -> Result<Self, Error> {
+        let groups = Self(Arc::new(Shared {
+            log,
+            store,
+            tasks: Mutex::default(),
+            creations: RwLock::default(),
+            stopping: CancellationToken::new(),
+            tracker: TaskTracker::new(),
+        }));
+        for row in groups.rows(None).await? {
+            if row.deleted || Progress::decode(&row.progress).is_ok_and(|saved| saved.parked.has_writes_due())
+            {
+                groups.send(&row.id, Message::Wake)?;
+            }
+        }
+        Ok(groups)
+    }
+
+    /// Drops every consumer and saves every group's progress. Later calls fail as unavailable.
+    pub async fn close(&self) {
+        self.0.stopping.cancel();
+        self.0.tracker.close();
+        self.0.tracker.wait().await;
+    }
+
+    /// The id's address is the source's name, or `$all` for an index that was named by a filter.
+    pub async fn create(&self, _caller: &Caller, id: &GroupId, group: NewGroup) -> Result<(), Error> {
+        let NewGroup { source, start, settings } = group;
+        settings.check().map_err(|error| refused(id, error))?;
+        let definition = Definition { incarnation: Uuid::new_v4(), source, start, settings, paused: false };
+        self.call(id, |reply| Call::Create(definition, reply)).await
+    }
+
+    /// Drops the consumers. A new `start` moves the group only if it has finished nothing yet.
+    pub async fn update(
+        &self,
+        _caller: &Caller,
+        id: &GroupId,
+        start: Start,
+        update: Update,
+    ) -> Result<(), Error> {
+        self.change(id, Change::Update(start, update)).await
+    }
+
+    pub async fn set_paused(&self, _caller: &Caller, id: &GroupId, paused: bool) -> Result<(), Error> {
+        self.change(id, Change::Pause(paused)).await
+    }
+
+    /// Drops the consumers and forgets all progress. Parked events stay parked.
+    pub async fn seek(&self, _caller: &Caller, id: &GroupId, to: Seek) -> Result<(), Error> {
+        self.change(id, Change::Seek(to)).await
+    }
+
+    /// Returns once the replay is stored. It then goes on as consumers take the events, across restarts.
+    pub async fn replay_parked(
+        &self,
+        _caller: &Caller,
+        id: &GroupId,
+        entries: Selection,
+    ) -> Result<(), Error> {
+        self.change(id, Change::Replay(entries)).await
+    }
+
+    pub async fn discard_parked(
+        &self,
+        _caller: &Caller,
+        id: &GroupId,
+        entries: Selection,
+    ) -> Result<(), Error> {
+        self.change(id, Change::Discard(entries)).await
+    }
+
+    /// Drops the consumers, and removes the group with its progress and parked events.
+    pub async fn delete(&self, _caller: &Caller, id: &GroupId) -> Result<(), Error> {
+        self.call(id, |reply| Call::Delete { only_on: None, reply }).await
+    }
+
+    /// Deletes every group on the user index of exactly this name, which must already be unknown to the log.
+    pub async fn delete_on_index(&self, _caller: &Caller, index: &str) -> Result<(), Error> {
+        // A creation that still saw the index has stored its row by the time that this lock is free.
+        drop(self.0.creations.write().await);
+        let mut doomed = self.rows(None).await?;
+        doomed.retain(|row| is_on_index(row, index));
+        let delete = |row: GroupRow| async move {
+            if_found(self.call(&row.id, |reply| Call::Delete { only_on: Some(index.into()), reply }).await)
+        };
+        stream::iter(doomed).map(delete).buffer_unordered(FAN_OUT).try_collect::<Vec<_>>().await.map(drop)
+    }
+
+    /// Drops every consumer, and has each group start again from its row, after saving it.
+    pub async fn restart(&self, _caller: &Caller) -> Result<(), Error> {
+        let running: Vec<GroupId> = self.0.tasks().keys().cloned().collect();
+        let restart = |id: GroupId| async move { self.call(&id, Call::Restart).await };
+        stream::iter(running).map(restart).buffer_unordered(FAN_OUT).try_collect().await
+    }
+
+    pub async fn join(
+        &self,
+        _caller: &Caller,
+        id: &GroupId,
+        options: ConsumerOptions,
+    ) -> Result<Consumer, Error> {
+        self.call(id, |reply| Call::Join(options, reply)).await
+    }
+
+    pub async fn info(&self, _caller: &Caller, id: &GroupId) -> Result<GroupInfo, Error> {
+        let state = self.call(id, Call::Inspect).await?;
+        within_step(info::complete(&self.0.log, id, state)).await
+    }
+
+    pub async fn lag(&self, _caller: &Caller, id: &GroupId) -> Result<Lag, Error> {
+        let state = self.call(id, Call::Inspect).await?;
+        within_step(info::lag(&self.0.log, &state)).await
+    }
+
+    /// The groups at an address, or all, by name. A damaged one is listed with its error.
+    pub async fn list(
+        &self,
+        caller: &Caller,
+        address: Option<&str>,
+    ) -> Result<Vec<(GroupId, Result<GroupInfo, GroupError>)>, Error> {
+        let mut ids: Vec<GroupId> = self.rows(address).await?.into_iter().map(|row| row.id).collect();
+        ids.sort();
+        let describe = |id: GroupId| async move {
+            match if_found(self.info(caller, &id).await) {
+                Ok(info) => Ok(info.map(|info| (id, Ok(info)))),
+                Err(Error::Group { error, .. }) => Ok(Some((id, Err(error)))),
+                Err(error) => Err(error),
+            }
+        };
+        let listed: Vec<_> = stream::iter(ids).map(describe).buffered(FAN_OUT).try_collect().await?;
+        Ok(listed.into_iter().flatten().collect())
+    }
+
+    async fn rows(&self, address: Option<&str>) -> Result<Vec<GroupRow>, Error> {
+        if self.0.stopping.is_cancelled() {
+            return Err(Error::ShuttingDown);
+        }
+        within_step(self.0.store.groups(address.map(str::to_owned))).await
+    }
+
+    async fn change(&self, id: &GroupId, change: Change) -> Result<(), Error> {
+        self.call(id, |reply| Call::Change(change, reply)).await
+    }
+
+    async fn call<T>(&self, id: &GroupId, call: impl FnOnce(Reply<T>) -> Call) -> Result<T, Error> {
+        let (reply, answer) = oneshot::channel();
+        self.send(id, Message::Call(call(reply)))?;
+        let answer = tokio::time::timeout(CALL_TIMEOUT, answer).await.map_err(|_| timed_out())?;
+        answer.map_err(|_| Error::ShuttingDown)?
+    }
+
+    fn send(&self, id: &GroupId, message: Message) -> Result<(), Error> {
+        if self.0.stopping.is_cancelled() {
+            return Err(Error::ShuttingDown);
+        }
+        let mut tasks = self.0.tasks();
+        // A task that broke an invariant has panicked. Its successor starts from what was saved.
+        if tasks.get(id).is_none_or(mpsc::UnboundedSender::is_closed) {
+            tasks.insert(id.clone(), task::spawn(self.0.clone(), id.clone()));
+        }
+        tasks[id].send(message).map_err(|_| Error::ShuttingDown)
+    }
+}
+
+impl Shared {
+    fn tasks(&self) -> std::sync::MutexGuard<'_, HashMap<GroupId, mpsc::UnboundedSender<Message>>> {
+        self.tasks.lock().expect("nothing panics under this lock")
+    }
+}
+
+/// If the definition is damaged, the address is all that there is to go by.
+fn is_on_index(row: &GroupRow, index: &str) -> bool {
+    let source = Definition::decode(&row.definition).map(|definition| definition.source);
+    let source = source.or_else(|_| Source::named(row.id.address()));
+    matches!(source, Ok(Source::Index(IndexName::User(user))) if *user.index == *index)
+}
+
+fn if_found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::Group { error: GroupError::NotFound, .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn refused(id: &GroupId, error: GroupError) -> Error {
+    Error::Group { id: id.clone(), error }
+}
+
+fn timed_out() -> Error {
+    unavailable("it did not answer in time")
+}
+
+fn unavailable(why: &str) -> Error {
+    StoreError::Unavailable(why.into()).into()
+}
+
+async fn within_step<T, E: Into<Error>>(step: impl Future<Output = Result<T, E>>) -> Result<T, Error> {
+    tokio::time::timeout(STEP_TIMEOUT, step).await.map_err(|_| timed_out())?.map_err(Into::into)
+}
+
+/// How long to wait before the next try of something that has failed this often in a row.
+fn retry_delay(failures: u32) -> Duration {
+    let backoff =
+        leat_domain::group::Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
+    failures.checked_sub(1).map_or(Duration::ZERO, |earlier| backoff.after(earlier))
+}

@@ -1,0 +1,173 @@
+//! A group's reads: ahead on a subscription, and stretches of its source or parked stream on request.
+//!
+//! Each runs as a task of its own, so that the next page is fetched while the last is dealt out.
+
+use std::ops::Range;
+
+use leat_domain::group::{Definition, Group, GroupError, GroupId, Reads, Span};
+use leat_domain::{Direction, Offset, Source, Start};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{refused, retry_delay, within_step};
+use crate::feed::PAGE_ROWS;
+use crate::{Caller, Error, Log, Read, Subscription, Update};
+
+/// One kind of read, of which one is under way at most.
+struct Reader<T> {
+    under_way: Option<AbortOnDropHandle<Result<T, Error>>>,
+    failures: u32,
+    error: Option<Error>,
+}
+
+#[derive(Default)]
+pub(super) struct Readers {
+    ahead: Reader<(Subscription, Option<Span>)>,
+    again: Reader<Span>,
+    parked: Reader<Span>,
+    /// Between two reads ahead.
+    subscription: Option<Subscription>,
+    is_live: bool,
+}
+
+impl<T> Default for Reader<T> {
+    fn default() -> Self {
+        Self { under_way: None, failures: 0, error: None }
+    }
+}
+
+impl<T: Send + 'static> Reader<T> {
+    /// After these errors, reading on could skip events or would find none. The next consumer tries again.
+    fn is_ready(&self) -> bool {
+        let is_over = matches!(
+            self.error,
+            Some(Error::StreamTombstoned(_) | Error::Rewound | Error::BeyondHead { .. })
+        );
+        self.under_way.is_none() && !is_over
+    }
+
+    fn start(&mut self, read: impl Future<Output = Result<T, Error>> + Send + 'static) {
+        let delay = retry_delay(self.failures);
+        self.under_way = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
+            read.await
+        })));
+    }
+
+    /// Never ends if no read is under way. Cancel-safe.
+    async fn outcome(&mut self, id: &GroupId) -> Option<T> {
+        let Some(read) = &mut self.under_way else { return std::future::pending().await };
+        let outcome = read.await.expect("a read is aborted only with its reader, and does not panic");
+        self.under_way = None;
+        self.failures = if outcome.is_ok() { 0 } else { self.failures.saturating_add(1) };
+        self.error = outcome.as_ref().err().cloned();
+        if let (Some(error), 1) = (&self.error, self.failures) {
+            tracing::warn!(group = %id, %error, "a group cannot read");
+        }
+        outcome.ok()
+    }
+}
+
+impl Readers {
+    pub fn is_live(&self) -> bool {
+        self.is_live
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        [&self.ahead.error, &self.again.error, &self.parked.error]
+            .into_iter()
+            .flatten()
+            .next()
+            .map(Error::to_string)
+    }
+
+    pub fn start(&mut self, log: &Log, id: &GroupId, definition: &Definition, reads: Reads) {
+        let resolve_links = definition.settings.resolve_links;
+        if let Some(from) = reads.ahead.filter(|_| self.ahead.is_ready()) {
+            let open = self.subscription.take().filter(|subscription| subscription.offset() == from);
+            self.ahead.start(read_ahead(log.clone(), definition.source.clone(), from, resolve_links, open));
+        }
+        if let Some(offsets) = reads.again.filter(|_| self.again.is_ready()) {
+            self.again.start(stretch(log.clone(), definition.source.clone(), offsets, resolve_links));
+        }
+        if let Some(offsets) = reads.parked.filter(|_| self.parked.is_ready()) {
+            self.parked.start(stretch(
+                log.clone(),
+                Source::Stream(id.parked_stream().clone()),
+                offsets,
+                true,
+            ));
+        }
+    }
+
+    /// Waits for a read to end, and gives the machine what it brought. Cancel-safe.
+    pub async fn feed(&mut self, id: &GroupId, machine: &mut Group) {
+        tokio::select! {
+            outcome = self.ahead.outcome(id) => {
+                let (subscription, span) = outcome.unzip();
+                self.subscription = subscription;
+                match span {
+                    Some(Some(span)) => {
+                        self.is_live &= span.entries.len() < PAGE_ROWS as usize;
+                        machine.read_ahead(span);
+                    }
+                    Some(None) => self.is_live = true,
+                    None => self.is_live = false,
+                }
+            }
+            span = self.again.outcome(id) => span.into_iter().for_each(|span| machine.read_again(span)),
+            span = self.parked.outcome(id) => span.into_iter().for_each(|span| machine.read_parked(span)),
+        }
+    }
+}
+
+/// The next page, or none to say that the subscription has caught up.
+async fn read_ahead(
+    log: Log,
+    source: Source,
+    from: Offset,
+    resolve_links: bool,
+    open: Option<Subscription>,
+) -> Result<(Subscription, Option<Span>), Error> {
+    let mut subscription = match open {
+        Some(subscription) => subscription,
+        None => log.subscribe(&Caller::Internal, source, Start::At(from), resolve_links).await?,
+    };
+    let span = match subscription.next().await? {
+        Update::Page(page) => Some(Span { offsets: from..page.next, entries: page.entries }),
+        Update::CaughtUp => None,
+    };
+    Ok((subscription, span))
+}
+
+/// The first page of `offsets`. A deleted stream has nothing in it.
+pub(super) async fn stretch(
+    log: Log,
+    source: Source,
+    offsets: Range<Offset>,
+    resolve_links: bool,
+) -> Result<Span, Error> {
+    let (start, count) = (Start::At(offsets.start), offsets.end.0 - offsets.start.0);
+    let read = Read { source, start, direction: Direction::Forwards, count, resolve_links };
+    let mut entries = match log.read(&Caller::Internal, read).await {
+        Ok(mut reading) => reading.next().await?.unwrap_or_default(),
+        Err(Error::StreamNotFound(_) | Error::StreamTombstoned(_)) => Vec::new(),
+        Err(error) => return Err(error),
+    };
+    let end = entries.last().map_or(offsets.end, |last| last.offset.next().min(offsets.end));
+    entries.retain(|entry| entry.offset < end);
+    Ok(Span { offsets: offsets.start..end, entries })
+}
+
+/// Fixes where a start is. Asking the log also shows that the source exists.
+pub(super) async fn locate(log: &Log, id: &GroupId, source: &Source, start: Start) -> Result<Offset, Error> {
+    let end = within_step(log.end(&Caller::Internal, source)).await?;
+    match start {
+        Start::At(start) if start > end && source.counts_positions() => {
+            Err(refused(id, GroupError::PastTheEnd { start, head: end.previous().unwrap_or_default() }))
+        }
+        Start::At(start) => Ok(start.min(Offset::MAX)),
+        Start::End => Ok(end),
+    }
+}

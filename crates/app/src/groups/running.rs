@@ -1,0 +1,305 @@
+//! A loaded group: its machine, and the reads, writes and timers that the machine asks for.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::future::OptionFuture;
+use leat_domain::group::{ConsumerId, Definition, Group, GroupError, GroupId, Parked, Progress};
+use leat_domain::{Offset, Source};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep_until};
+
+use super::consumer::Outlet;
+use super::info::Meter;
+use super::keeper::{Keeper, Round};
+use super::mailbox::{Change, Signal};
+use super::reading::{self, Readers};
+use super::{
+    ConsumerInfo, ConsumerOptions, GroupState, Seek, Selection, Shared, refused, retry_delay, within_step,
+};
+use crate::ports::GroupRow;
+use crate::{Caller, Error};
+
+struct Member {
+    name: Option<String>,
+    outlet: Outlet,
+    meter: Meter,
+}
+
+pub(super) struct Running {
+    shared: Arc<Shared>,
+    id: GroupId,
+    definition: Definition,
+    machine: Group,
+    members: HashMap<ConsumerId, Member>,
+    meter: Meter,
+    readers: Readers,
+    wake: Option<Instant>,
+
+    keeper: Keeper,
+    /// The round of writes under way. Deliveries and acks go on beside it.
+    storing: Option<JoinHandle<Round>>,
+    save_due: Option<Instant>,
+    store_failures: u32,
+    store_trouble: Option<String>,
+}
+
+impl Running {
+    pub fn load(shared: Arc<Shared>, row: GroupRow) -> Result<Self, GroupError> {
+        let (definition, progress) = (Definition::decode(&row.definition)?, Progress::decode(&row.progress)?);
+        let mut keeper = Keeper::new(shared.clone(), &row);
+        keeper.checkpoint = progress.checkpoint();
+        Ok(Self {
+            save_due: progress.parked.has_writes_due().then(Instant::now),
+            machine: Group::new(definition.settings, definition.paused, progress),
+            members: HashMap::new(),
+            meter: Meter::new(),
+            readers: Readers::default(),
+            wake: None,
+            keeper,
+            storing: None,
+            store_failures: 0,
+            store_trouble: None,
+            definition,
+            id: row.id,
+            shared,
+        })
+    }
+
+    pub fn is_superseded(&self) -> bool {
+        self.keeper.is_superseded
+    }
+
+    /// Waits until a read, a round of writes or a timer ends. Cancel-safe.
+    pub async fn work(&mut self) {
+        let save_due = self.save_due.filter(|_| self.storing.is_none());
+        let alarm = [self.wake, save_due].into_iter().flatten().min();
+        tokio::select! {
+            () = self.readers.feed(&self.id, &mut self.machine) => {}
+            Some(round) = OptionFuture::from(self.storing.as_mut()) => {
+                _ = self.stored(round.expect("a round is not aborted, and does not panic"));
+            }
+            Some(()) = OptionFuture::from(alarm.map(sleep_until)) => {}
+        }
+    }
+
+    /// Polls the machine and starts what it asks for.
+    pub fn advance(&mut self) {
+        let now = Instant::now();
+        let work = self.machine.poll(now.into_std());
+        for batch in work.batches {
+            let member = self.members.get_mut(&batch.consumer).expect("the machine has the same consumers");
+            member.meter.count(batch.deliveries.len());
+            self.meter.count(batch.deliveries.len());
+            // If the consumer is gone, word of that is on its way.
+            _ = member.outlet.send(Ok(batch));
+        }
+        self.readers.start(&self.shared.log, &self.id, &self.definition, work.reads);
+        self.wake = work.wake.map(Instant::from_std);
+        // After a failure, the backoff alone sets the pace.
+        if let Some(within) = work.save_within.filter(|_| self.store_failures == 0 || self.save_due.is_none())
+        {
+            self.save_by(now + within);
+        }
+        if self.storing.is_none() && self.save_due.is_some_and(|due| due <= now) {
+            self.start_storing();
+        }
+    }
+
+    fn save_by(&mut self, due: Instant) {
+        self.save_due = Some(self.save_due.map_or(due, |sooner| sooner.min(due)));
+    }
+
+    fn start_storing(&mut self) {
+        self.save_due = None;
+        let round = self.keeper.clone().round(self.definition.clone(), self.machine.progress());
+        self.storing = Some(tokio::spawn(round));
+    }
+
+    fn stored(&mut self, round: Round) -> Result<(), Error> {
+        self.storing = None;
+        self.keeper = round.keeper;
+        if !round.linked.is_empty() {
+            self.machine.linked(&round.linked);
+        }
+        if let Some(before) = round.truncated {
+            self.machine.truncated(before);
+        }
+        self.note_storing(round.outcome)
+    }
+
+    /// A write that failed may have been stored, so it is always followed by one of the true state.
+    fn note_storing(&mut self, outcome: Result<(), Error>) -> Result<(), Error> {
+        self.store_trouble = outcome.as_ref().err().map(|error| format!("saving fails: {error}"));
+        match &outcome {
+            Ok(()) => self.store_failures = 0,
+            Err(error) => {
+                if self.store_failures == 0 {
+                    tracing::warn!(group = %self.id, %error, "saving a group failed");
+                }
+                self.store_failures = self.store_failures.saturating_add(1);
+                self.save_due = Some(Instant::now() + retry_delay(self.store_failures));
+            }
+        }
+        outcome
+    }
+
+    async fn finish_storing(&mut self) -> Result<(), Error> {
+        let Some(storing) = &mut self.storing else { return Ok(()) };
+        let round = storing.await.expect("a round is not aborted, and does not panic");
+        self.stored(round)
+    }
+
+    /// Lets the round under way end. If it fails it is tried again, as ever.
+    pub async fn await_storing(&mut self) {
+        _ = self.finish_storing().await;
+    }
+
+    /// Saves whatever is unsaved.
+    pub async fn save_now(&mut self) -> Result<(), Error> {
+        self.await_storing().await;
+        if self.save_due.is_none() && !self.machine.has_changed() {
+            return Ok(());
+        }
+        let saved = self.keeper.save(&self.definition, &self.machine.progress()).await;
+        self.note_storing(saved)
+    }
+
+    pub fn join(&mut self, id: ConsumerId, options: ConsumerOptions, outlet: Outlet) -> Result<(), Error> {
+        self.machine.join(id, options.window).map_err(|error| refused(&self.id, error))?;
+        self.members.insert(id, Member { name: options.name, outlet, meter: Meter::new() });
+        Ok(())
+    }
+
+    pub fn signal(&mut self, consumer: ConsumerId, signal: Signal) {
+        match signal {
+            _ if !self.members.contains_key(&consumer) => {}
+            Signal::Settle { ids, verdict, .. } => {
+                self.machine.settle(&ids, &verdict, Instant::now().into_std())
+            }
+            Signal::Taken { cost } => self.machine.taken(consumer, cost),
+            Signal::Left => {
+                self.members.remove(&consumer);
+                self.machine.leave(consumer);
+                if self.members.is_empty() {
+                    self.readers = Readers::default();
+                }
+            }
+        }
+    }
+
+    pub fn dismiss(&mut self, why: Error) {
+        self.members.drain().for_each(|(_, member)| _ = member.outlet.send(Err(why.clone())));
+        self.machine.dismiss_all();
+        self.readers = Readers::default();
+    }
+
+    pub fn inspect(&mut self) -> GroupState {
+        let census = self.machine.census();
+        let consumers = census.consumers.iter().filter_map(|&(id, load)| {
+            let member = self.members.get_mut(&id)?;
+            Some(ConsumerInfo { name: member.name.clone(), load, throughput: member.meter.read() })
+        });
+        GroupState {
+            consumers: consumers.collect(),
+            census,
+            definition: self.definition.clone(),
+            progress: self.machine.progress(),
+            checkpoint: self.keeper.checkpoint,
+            throughput: self.meter.read(),
+            is_live: self.readers.is_live(),
+            trouble: self.store_trouble.clone().or_else(|| self.readers.trouble()),
+        }
+    }
+
+    /// Works the change out on a copy and stores that. Only then does the running group change.
+    pub async fn change(&mut self, change: Change) -> Result<(), Error> {
+        self.await_storing().await;
+        match change {
+            Change::Update(start, update) => {
+                let old = &self.definition;
+                let settings = update.applied_to(&old.settings).map_err(|error| refused(&self.id, error))?;
+                let mut progress = self.machine.progress();
+                progress.adapt(&old.settings, &settings);
+                if start != old.start {
+                    let origin = reading::locate(&self.shared.log, &self.id, &old.source, start).await?;
+                    progress.start_over_if_untouched(origin);
+                }
+                self.replace(Definition { start, settings, ..old.clone() }, progress).await
+            }
+            Change::Seek(to) => {
+                let mut progress = self.machine.progress();
+                progress.seek(self.locate(&self.definition.source, to).await?);
+                self.replace(self.definition.clone(), progress).await
+            }
+            Change::Pause(paused) => {
+                self.commit(Definition { paused, ..self.definition.clone() }, &self.machine.progress())
+                    .await?;
+                self.machine.set_paused(paused);
+                Ok(())
+            }
+            Change::Replay(selection) => {
+                let entries =
+                    self.commit_parked(selection, |parked, entries| _ = parked.replay(entries)).await?;
+                self.machine.replay(entries);
+                Ok(())
+            }
+            Change::Discard(selection) => {
+                let entries = self.commit_parked(selection, Parked::discard).await?;
+                self.machine.discard(entries);
+                // The caller may read the parked stream next. If this fails, the discard stands and it is retried.
+                self.start_storing();
+                self.await_storing().await;
+                Ok(())
+            }
+        }
+    }
+
+    async fn locate(&self, source: &Source, to: Seek) -> Result<Offset, Error> {
+        match to {
+            Seek::To(start) => reading::locate(&self.shared.log, &self.id, source, start).await,
+            Seek::Time(time) => within_step(self.shared.log.offset_at(&Caller::Internal, source, time)).await,
+        }
+    }
+
+    async fn commit(&mut self, definition: Definition, progress: &Progress) -> Result<(), Error> {
+        let saved = self.keeper.save(&definition, progress).await;
+        self.note_storing(saved)?;
+        self.definition = definition;
+        Ok(())
+    }
+
+    async fn replace(&mut self, definition: Definition, progress: Progress) -> Result<(), Error> {
+        self.commit(definition, &progress).await?;
+        self.dismiss(refused(&self.id, GroupError::Dropped));
+        if progress.parked.has_writes_due() {
+            self.save_by(Instant::now());
+        }
+        self.machine = Group::new(self.definition.settings, self.definition.paused, progress);
+        Ok(())
+    }
+
+    async fn commit_parked(
+        &mut self,
+        selection: Selection,
+        apply: impl FnOnce(&mut Parked, Range<Offset>),
+    ) -> Result<Range<Offset>, Error> {
+        // An event that was parked before this call must have a revision to be selected by.
+        while !self.machine.parked().outbox().is_empty() {
+            self.start_storing();
+            self.finish_storing().await?;
+        }
+        let mut progress = self.machine.progress();
+        let entries = match selection {
+            Selection::All => progress.parked.before(None),
+            Selection::Before(stop) => progress.parked.before(Some(stop)),
+            Selection::Only(entry) => {
+                progress.parked.only(entry).map_err(|error| refused(&self.id, error))?
+            }
+        };
+        apply(&mut progress.parked, entries.clone());
+        self.commit(self.definition.clone(), &progress).await?;
+        Ok(entries)
+    }
+}
