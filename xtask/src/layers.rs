@@ -20,6 +20,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("leat-testkit", &[]),
     ("leat-conformance", &[]),
     ("leat-tests", &[]),
+    ("leat-bench", &["leat-proto", "leat-testkit"]),
     ("xtask", &["leat-testkit"]),
 ];
 
@@ -28,7 +29,7 @@ const CONFINED: &[(&str, &[&str])] = &[
     ("sqlx", &["leat-postgres", "leat-sqlite", "leat-testkit"]),
     ("rquickjs", &["leat-script"]),
     ("prost", &["leat-proto", "leat-grpc"]),
-    ("tonic", &["leat-proto", "leat-grpc", "xtask"]),
+    ("tonic", &["leat-proto", "leat-grpc", "leat-bench", "xtask"]),
     ("axum", &["leat-grpc"]),
 ];
 

@@ -1,5 +1,6 @@
 //! Development tasks, run as `cargo xtask TASK`.
 
+mod bench;
 mod codegen;
 mod interop;
 mod layers;
@@ -30,6 +31,13 @@ enum Task {
         #[arg(long)]
         filter: Option<String>,
     },
+    /// Measure a release build on a throwaway PostgreSQL
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// Passed on to the load generator: see --help
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Check formatting, lints, licences and the direction of dependencies
     Lint,
     /// Generate crates/proto from the files under proto/
@@ -47,6 +55,7 @@ fn main() -> Result<()> {
     match task {
         Task::Test { filters } => test::run(&filters),
         Task::Interop { client, filter } => interop::run(client, &filter.unwrap_or_default()),
+        Task::Bench { arguments } => bench::run(&arguments),
         Task::Lint => lint::run(),
         Task::Codegen { check: false } => codegen::write(),
         Task::Codegen { check: true } => codegen::check(),
