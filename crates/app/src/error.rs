@@ -1,4 +1,5 @@
 use leat_domain::group::{GroupError, GroupId};
+use leat_domain::index::IndexError;
 use leat_domain::{FilterError, InvalidWrite, NameError, Position, Refusal, SourceError, StreamName};
 
 use crate::ports::StoreError;
@@ -20,6 +21,8 @@ pub enum Error {
     Group { id: GroupId, error: GroupError },
     #[error("index '{0}' is stopped; start it to read it")]
     IndexStopped(String),
+    #[error(transparent)]
+    Index(#[from] IndexError),
     #[error("position {position} is beyond the end of the log, {head}: it must come from another database")]
     BeyondHead { position: Position, head: Position },
     #[error(
@@ -39,7 +42,13 @@ pub enum Error {
 impl Error {
     /// Whether the same call may well succeed later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Overloaded | Self::OutcomeUnknown(_) | Self::Store(StoreError::Unavailable(_)))
+        matches!(
+            self,
+            Self::Overloaded
+                | Self::Index(IndexError::Behind { .. })
+                | Self::OutcomeUnknown(_)
+                | Self::Store(StoreError::Unavailable(_))
+        )
     }
 }
 

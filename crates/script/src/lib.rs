@@ -13,7 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use leat_app::ports::script::{IndexScript, ScriptEngine, ScriptError};
+use leat_app::ports::{IndexScript, ScriptEngine, ScriptError};
 use leat_domain::Event;
 use leat_domain::index::{IndexDefinition, Verdict};
 use tokio::sync::{mpsc, oneshot};

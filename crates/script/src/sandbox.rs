@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use leat_app::ports::script::ScriptError;
+use leat_app::ports::ScriptError;
 use leat_domain::Event;
 use leat_domain::index::{FieldType, FieldValue, IndexDefinition, IndexError, IndexField, IndexKey, Verdict};
 use rquickjs::context::EvalOptions;

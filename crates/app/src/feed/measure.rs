@@ -28,12 +28,18 @@ impl Log {
     /// The offset of the newest event of the source, whether or not a filter admits it.
     pub async fn newest(&self, _caller: &Caller, source: &Source) -> Result<Option<Offset>, Error> {
         let view = View::new(self, source.clone())?;
+        if let Some(entries) = &view.entries {
+            return entries.newest().await;
+        }
         let newest = self.peek(&view.lane, view.extent().await?.places, Direction::Backwards).await?;
         Ok(newest.map(|event| view.offset_of(&event)))
     }
 
     pub async fn backlog(&self, _caller: &Caller, source: &Source, from: Offset) -> Result<Backlog, Error> {
         let view = View::new(self, source.clone())?;
+        if let Some(entries) = &view.entries {
+            return entries.backlog(from).await;
+        }
         let extent = view.extent().await?;
         let places = view.places_from(&extent, from).await?;
         let Some(first) = self.peek(&view.lane, places, Direction::Forwards).await? else {
@@ -84,7 +90,7 @@ impl Log {
     }
 
     /// The first row in that direction, without its payload.
-    async fn peek(
+    pub(super) async fn peek(
         &self,
         lane: &Lane,
         range: RangeInclusive<Offset>,

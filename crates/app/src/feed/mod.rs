@@ -2,6 +2,7 @@
 //!
 //! A reader pulls, and holds one page at most. One that stops pulling costs nothing more, and delays nobody.
 
+mod entries;
 mod links;
 mod measure;
 mod reading;

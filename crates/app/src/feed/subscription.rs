@@ -2,9 +2,11 @@
 
 use std::ops::RangeInclusive;
 
+use futures_util::future::OptionFuture;
 use leat_domain::{Direction, Offset, Position, Source, Start};
 use tokio::time::sleep;
 
+use super::entries::Entries;
 use super::view::View;
 use super::{PAGE_ROWS, Page};
 use crate::log::retry_pauses;
@@ -52,7 +54,10 @@ impl Log {
         self.check_ready()?;
         let view = View::new(self, source)?;
         let mut listener = self.listener();
-        listener.watch(&view.lane);
+        match &view.entries {
+            Some(entries) => entries.listen(&mut listener),
+            None => _ = listener.watch(&view.lane),
+        }
         let extent = view.extent().await?;
         let head = match view.lane {
             Lane::Stream(_) => Position::ZERO,
@@ -81,6 +86,7 @@ impl Subscription {
     /// under way starts again, so a busy loop should keep one future alive until it is done.
     pub async fn next(&mut self) -> Result<Update, Error> {
         let log = self.view.log.clone();
+        let index_ending = OptionFuture::from(self.view.entries.as_ref().map(Entries::ending));
         let advance = async {
             let mut pauses = None;
             loop {
@@ -97,6 +103,7 @@ impl Subscription {
         tokio::select! {
             biased;
             () = log.closing() => Err(Error::ShuttingDown),
+            Some(error) = index_ending => Err(error),
             update = advance => update,
         }
     }
@@ -120,7 +127,9 @@ impl Subscription {
 
     /// The listener is armed first: an event committed after the survey would otherwise reach neither path.
     async fn survey(&mut self, head: Position) -> Result<(), Error> {
-        let extent = self.view.extent_through(self.listener.rearm()?.max(head)).await?;
+        let head = self.listener.rearm()?.max(head);
+        let built = self.view.entries.as_ref().map_or(Position::ZERO, Entries::watermark);
+        let extent = self.view.extent_through(head.max(built)).await?;
         self.phase = Phase::Paging(self.view.places_from(&extent, self.next).await?);
         Ok(())
     }
@@ -145,10 +154,15 @@ impl Subscription {
     async fn read_tail(&mut self) -> Result<(), Error> {
         self.listener.ready().await;
         let (view, next) = (&self.view, self.next);
-        let taken = self.listener.take(|event| view.lane.contains(event) && view.offset_of(event) >= next)?;
+        let taken = match &view.entries {
+            Some(entries) => entries.take(&mut self.listener, next)?,
+            None => {
+                Some(self.listener.take(|event| view.lane.contains(event) && view.offset_of(event) >= next)?)
+            }
+        };
         // From here until the page is accepted, only storage has these events.
         self.phase = Phase::Behind(Position::ZERO);
-        let Taken::Events { events, through, may_be_hidden } = taken else { return Ok(()) };
+        let Some(Taken::Events { events, through, may_be_hidden }) = taken else { return Ok(()) };
         if may_be_hidden && !matches!(view.source, Source::Log(_)) {
             return Ok(());
         }

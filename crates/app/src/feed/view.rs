@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use leat_domain::{
     CounterNames, Direction, Entry, Event, IndexName, LinkStream, Offset, Position, Resolution, Revision,
-    Source, SourceError, StreamName, StreamState,
+    Source, StreamName, StreamState,
 };
 
+use super::entries::Entries;
 use super::{PAGE_PAYLOADS, Page};
 use crate::ports::{Lane, Row, Scan};
 use crate::{Error, Log};
@@ -18,6 +19,8 @@ pub(super) struct View {
     pub log: Log,
     pub source: Source,
     pub lane: Lane,
+    /// For a user-defined index, which events of the lane it holds.
+    pub entries: Option<Entries>,
 }
 
 /// What a source holds at one moment.
@@ -42,18 +45,19 @@ impl View {
     pub fn new(log: &Log, source: Source) -> Result<Self, Error> {
         let lane = match &source {
             Source::Stream(stream) => Lane::Stream(stream.clone()),
-            Source::Log(_) | Source::Index(IndexName::All) => Lane::Log,
+            Source::Log(_) | Source::Index(IndexName::All | IndexName::User(_)) => Lane::Log,
             Source::Index(IndexName::Category(name)) | Source::Links(LinkStream::Category(name)) => {
                 Lane::Category(name.clone())
             }
             Source::Index(IndexName::Type(name)) | Source::Links(LinkStream::Type(name)) => {
                 Lane::Type(name.clone())
             }
-            Source::Index(IndexName::User(index)) => {
-                return Err(SourceError::UnknownIndex(index.to_string()).into());
-            }
         };
-        Ok(Self { log: log.clone(), source, lane })
+        let entries = match &source {
+            Source::Index(IndexName::User(index)) => Some(Entries::open(log, index)?),
+            _ => None,
+        };
+        Ok(Self { log: log.clone(), source, lane, entries })
     }
 
     /// No older than this call.
@@ -155,26 +159,37 @@ impl View {
             return Ok(Stretch { page: Page::default(), rest: None });
         }
         let (first, last) = places.clone().into_inner();
-        let scan =
-            Scan { lane: self.lane.clone(), range: places, direction, rows_max, payloads: PAGE_PAYLOADS };
-        let rows = self.log.store()?.scan(&scan).await?;
+        let (rows, cut_at) = match &self.entries {
+            Some(entries) => entries.scan(places, direction, rows_max).await?,
+            None => self.scan_lane(places, direction, rows_max).await?,
+        };
         let now = self.log.now();
         // Going back through a stream, all that lies beyond a hidden event is hidden too.
-        let is_final = |row: &Row| matches!(self.lane, Lane::Stream(_)) && !row.is_visible(now);
-        let rest = rows.last().filter(|_| scan.is_cut_short(&rows)).and_then(|row| {
-            let place = self.lane.offset_of(&row.event);
-            match direction {
-                Direction::Forwards => Some(place.next()..=last),
-                Direction::Backwards => {
-                    place.previous().filter(|_| !is_final(row)).map(|place| first..=place)
-                }
-            }
+        let is_final =
+            matches!(self.lane, Lane::Stream(_)) && rows.last().is_some_and(|row| !row.is_visible(now));
+        let rest = cut_at.and_then(|place| match direction {
+            Direction::Forwards => Some(place.next()..=last),
+            Direction::Backwards => place.previous().filter(|_| !is_final).map(|place| first..=place),
         });
         let events: Vec<_> = rows.into_iter().map(|row| (row.is_visible(now), row.event)).collect();
         Ok(Stretch {
             page: self.page_of(events, resolve_links).await?,
             rest: rest.filter(|rest| !rest.is_empty()),
         })
+    }
+
+    /// The rows at the near end of `range`, and the last place covered unless that is all.
+    async fn scan_lane(
+        &self,
+        range: RangeInclusive<Offset>,
+        direction: Direction,
+        rows_max: u32,
+    ) -> Result<(Vec<Row>, Option<Offset>), Error> {
+        let scan = Scan { lane: self.lane.clone(), range, direction, rows_max, payloads: PAGE_PAYLOADS };
+        let rows = self.log.store()?.scan(&scan).await?;
+        let cut_at =
+            rows.last().filter(|_| scan.is_cut_short(&rows)).map(|row| self.lane.offset_of(&row.event));
+        Ok((rows, cut_at))
     }
 
     /// Turns events of the lane, each with whether it is visible, into the source's entries. Stored links

@@ -14,11 +14,12 @@ use leat_domain::{Position, Timestamp, Write, Written};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use self::tail::Tail;
+pub(crate) use self::tail::Tail;
 pub use self::tail::{Listener, Taken};
 use self::watcher::Watcher;
 pub use self::writer::PendingWrite;
 use self::writer::Writer;
+use crate::indexes::Catalog;
 use crate::ports::{Clock, LogStore, StoreError};
 use crate::{Caller, Error};
 
@@ -33,6 +34,7 @@ struct Shared {
     store: Arc<dyn LogStore>,
     clock: Arc<dyn Clock>,
     tail: Arc<Tail>,
+    indexes: Catalog,
     watcher: Watcher,
     writer: Writer,
     closing: CancellationToken,
@@ -44,7 +46,15 @@ impl Log {
         let tail = Arc::new(Tail::new(head));
         let watcher = Watcher::start(store.clone(), tail.clone());
         let writer = Writer::start(store.clone(), clock.clone(), tail.clone(), watcher.health());
-        Ok(Self(Arc::new(Shared { store, clock, tail, watcher, writer, closing: CancellationToken::new() })))
+        Ok(Self(Arc::new(Shared {
+            store,
+            clock,
+            tail,
+            indexes: Catalog::default(),
+            watcher,
+            writer,
+            closing: CancellationToken::new(),
+        })))
     }
 
     pub async fn write(&self, caller: &Caller, write: Write) -> Result<Written, Error> {
@@ -92,6 +102,14 @@ impl Log {
 
     pub async fn closing(&self) {
         self.0.closing.cancelled().await;
+    }
+
+    pub(crate) fn tail(&self) -> &Tail {
+        &self.0.tail
+    }
+
+    pub(crate) fn indexes(&self) -> &Catalog {
+        &self.0.indexes
     }
 
     /// The store, unless it is known to be down: waiting for it then would only delay the error.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use leat_domain::index::{IndexEntry, IndexId, IndexKey};
 use leat_domain::{Event, Head, Position, StreamName};
 use tokio::sync::Notify;
 
@@ -21,8 +22,10 @@ const INLINE_DROP_LANES_MAX: usize = 1_000;
 /// The hash of a lane. Two lanes that share one cause a needless wake-up and nothing worse.
 type Key = u64;
 type ListenerId = u64;
+/// The first and the last new position in each lane.
+type Spans = HashMap<Key, (Position, Position)>;
 
-pub(super) struct Tail {
+pub(crate) struct Tail {
     hasher: RandomState,
     state: Mutex<State>,
 }
@@ -85,23 +88,31 @@ impl Tail {
             state.evict_all();
             return;
         }
-        let mut spans: HashMap<Key, (Position, Position)> = HashMap::new();
+        let mut spans = Spans::new();
         for event in fresh {
             for key in self.keys_of(event) {
                 spans.entry(key).or_insert((event.position, event.position)).1 = event.position;
             }
             state.hold(event);
         }
-        let State { interests, listeners, .. } = &mut *state;
-        for (key, (first, last)) in spans {
-            for (_, id) in interests.range((key, ListenerId::MIN)..=(key, ListenerId::MAX)) {
-                // A listener that is being taken apart has interests and no slot.
-                let Some(slot) = listeners.get_mut(id) else { continue };
-                slot.pending =
-                    Some(slot.pending.map_or((first, last), |(from, to)| (from.min(first), to.max(last))));
-                slot.wake.notify_one();
+        state.wake(spans);
+    }
+
+    /// Tells the readers of a user-defined index that it has these entries now.
+    pub fn announce_entries(&self, index: IndexId, entries: &[IndexEntry]) {
+        let mut spans = Spans::new();
+        for IndexEntry { position, keys } in entries {
+            for key in keys.iter().map(Some).chain([None]) {
+                spans.entry(self.key(LaneName::Entries(index, key))).or_insert((*position, *position)).1 =
+                    *position;
             }
         }
+        self.lock().wake(spans);
+    }
+
+    /// Tells them all that it may have entries from `first` to `last`, whatever their keys.
+    pub fn announce_unseen_entries(&self, index: IndexId, first: Position, last: Position) {
+        self.lock().wake([(self.key(LaneName::UnseenEntries(index)), (first, last))].into());
     }
 
     /// Starts again from `head`, failing every listener: their positions may now be given out anew.
@@ -142,6 +153,9 @@ enum LaneName<'a> {
     Stream(&'a str),
     Category(&'a str),
     Type(&'a str),
+    /// A user-defined index, or those of its entries that have a key. Its indexer announces them.
+    Entries(IndexId, Option<&'a IndexKey>),
+    UnseenEntries(IndexId),
 }
 
 impl<'a> From<&'a Lane> for LaneName<'a> {
@@ -156,6 +170,19 @@ impl<'a> From<&'a Lane> for LaneName<'a> {
 }
 
 impl State {
+    fn wake(&mut self, spans: Spans) {
+        let State { interests, listeners, .. } = self;
+        for (key, (first, last)) in spans {
+            for (_, id) in interests.range((key, ListenerId::MIN)..=(key, ListenerId::MAX)) {
+                // A listener that is being taken apart has interests and no slot.
+                let Some(slot) = listeners.get_mut(id) else { continue };
+                slot.pending =
+                    Some(slot.pending.map_or((first, last), |(from, to)| (from.min(first), to.max(last))));
+                slot.wake.notify_one();
+            }
+        }
+    }
+
     fn hold(&mut self, event: &Arc<Event>) {
         if changes_rules(event) {
             self.rule_changes.insert(event.stream.subject(), event.position);
@@ -227,7 +254,17 @@ impl Listener {
 
     /// Every event of the lane above the returned position will be offered. Each call needs its own `unwatch`.
     pub fn watch(&mut self, lane: &Lane) -> Position {
-        let key = self.tail.key(lane.into());
+        self.watch_name(lane.into())
+    }
+
+    /// The event of every entry that is announced from now on, and has `key`, will be offered.
+    pub(crate) fn watch_entries(&mut self, index: IndexId, key: Option<&IndexKey>) {
+        self.watch_name(LaneName::Entries(index, key));
+        self.watch_name(LaneName::UnseenEntries(index));
+    }
+
+    fn watch_name(&mut self, lane: LaneName<'_>) -> Position {
+        let key = self.tail.key(lane);
         *self.keys.entry(key).or_default() += 1;
         let mut state = self.tail.lock();
         state.interests.insert((key, self.id));
@@ -273,7 +310,8 @@ impl Listener {
         let Some((first, last)) = *state.pending(self.id) else {
             return Ok(Taken::Events { events: Vec::new(), through: state.through, may_be_hidden: false });
         };
-        if first <= state.evicted {
+        // An indexer can announce events that it read from storage before they reach the tail.
+        if first <= state.evicted || last > state.through {
             return Ok(Taken::Evicted { first });
         }
         let start = state.events.partition_point(|event| event.position < first);

@@ -2,17 +2,20 @@
 //! holds every store to it.
 
 mod groups;
+mod indexes;
 mod log;
 mod scavenge;
-pub mod script;
+mod script;
 
 use std::num::TryFromIntError;
 
 use leat_domain::{NameError, Timestamp};
 
 pub use self::groups::*;
+pub use self::indexes::*;
 pub use self::log::*;
 pub use self::scavenge::*;
+pub use self::script::*;
 
 /// All that a storage adapter provides.
 pub trait Store: LogStore + ScavengeStore {}

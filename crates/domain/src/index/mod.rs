@@ -29,8 +29,7 @@ pub enum IndexError {
     #[error("there are {INDEXES_MAX} indexes already, which is the limit: delete one first")]
     TooMany,
     #[error(
-        "index '{name}' is built up to position {built} of {needed}, and its newest entries are not known \
-         yet: try again later, or read forwards, which follows the build"
+        "index '{name}' is built up to position {built}, and this read needs it up to {needed}: try again later"
     )]
     Behind { name: UserIndexName, built: crate::Position, needed: crate::Position },
 }

@@ -1,0 +1,166 @@
+//! How a user-defined index is read: its entries pick positions out of the log, as far as it is built.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use leat_domain::index::{IndexKey, Lookup};
+use leat_domain::{Direction, Offset, Position, UserIndexRef};
+
+use super::{Backlog, PAGE_PAYLOADS};
+use crate::indexes::OpenIndex;
+use crate::ports::{EntryScan, Lane, Row};
+use crate::{Error, Listener, Log, Taken};
+
+/// How long a backward read waits for the build, and a forward read for a build that does not move.
+const BUILD_WAIT_MAX: Duration = Duration::from_secs(10);
+/// How many entries a question about the index may look at.
+const MEASURED_ENTRIES_MAX: u32 = 10_000;
+
+/// The entries of a running index that match a lookup.
+pub(super) struct Entries {
+    log: Log,
+    reference: UserIndexRef,
+    index: Arc<OpenIndex>,
+    lookup: Lookup,
+}
+
+/// The matches in the first part of a range.
+struct Found {
+    positions: Vec<Position>,
+    /// The last position of that part, unless it is the whole range.
+    cut_at: Option<Position>,
+}
+
+impl Entries {
+    pub fn open(log: &Log, reference: &UserIndexRef) -> Result<Self, Error> {
+        let (index, lookup) = log.indexes().open(reference)?;
+        Ok(Self { log: log.clone(), reference: reference.clone(), index, lookup })
+    }
+
+    pub fn watermark(&self) -> Position {
+        self.index.watermark()
+    }
+
+    /// Resolves when the index is stopped or deleted, to the error that says which.
+    pub fn ending(&self) -> impl Future<Output = Error> + use<> {
+        let (index, reference) = (self.index.clone(), self.reference.clone());
+        async move {
+            index.ended().await;
+            index.check_running(&reference).expect_err("an index that has ended never runs again")
+        }
+    }
+
+    /// The matching rows at the near end of `places`, and the last place covered unless that is all.
+    pub async fn scan(
+        &self,
+        places: RangeInclusive<Offset>,
+        direction: Direction,
+        rows_max: u32,
+    ) -> Result<(Vec<Row>, Option<Offset>), Error> {
+        let (first, last) = (Position(places.start().0.max(1)), Position(places.end().0));
+        let needed = if direction == Direction::Forwards { first.min(last) } else { last };
+        let built = tokio::select! {
+            biased;
+            () = self.log.closing() => return Err(Error::ShuttingDown),
+            error = self.ending() => return Err(error),
+            built = self.index.reach(needed, BUILD_WAIT_MAX) => built?.min(last),
+        };
+        let found = self.find(first..=built, direction, rows_max).await?;
+        let rows = match found.positions.as_slice() {
+            [] => Vec::new(),
+            positions => self.index.store.indexed_rows(positions, PAGE_PAYLOADS).await?,
+        };
+        // Checked last: a deleted index is losing its entries, and what is left must not pass for all.
+        self.index.check_running(&self.reference)?;
+        let spent_at = rows.last().filter(|_| PAGE_PAYLOADS.is_spent(&rows)).map(|row| row.event.position);
+        Ok((rows, spent_at.or(found.cut_at).or((built < last).then_some(built)).map(Offset::from)))
+    }
+
+    pub fn listen(&self, listener: &mut Listener) {
+        listener.watch_entries(self.index.id, self.lookup.keys().first());
+    }
+
+    /// As [`Listener::take`], for the matching entries from `next` on. `None` if only storage has them.
+    pub fn take(&self, listener: &mut Listener, next: Offset) -> Result<Option<Taken>, Error> {
+        let recent = self.index.recent();
+        let mut is_known = true;
+        let mut taken = listener.take(|event| {
+            Offset::from(event.position) >= next && {
+                let matches = recent.matches(&self.lookup, event.position);
+                is_known &= matches.is_some();
+                matches == Some(true)
+            }
+        })?;
+        if let Taken::Events { through, .. } = &mut taken {
+            *through = recent.watermark.min(*through);
+        }
+        Ok(is_known.then_some(taken))
+    }
+
+    /// The newest match that is built so far.
+    pub async fn newest(&self) -> Result<Option<Offset>, Error> {
+        let limit = if self.lookup.keys().len() > 1 { MEASURED_ENTRIES_MAX } else { 1 };
+        let found = self.find(Position::ZERO..=self.watermark(), Direction::Backwards, limit).await?;
+        Ok(found.positions.first().map(|&position| position.into()))
+    }
+
+    /// Counts the first matches and, if there are more, supposes that they go on as densely. Events
+    /// that the build has yet to reach all count, so that zero means that nothing is to come.
+    pub async fn backlog(&self, from: Offset) -> Result<Backlog, Error> {
+        let (from, head) = (Position(from.0.max(1)), self.log.head().await?);
+        let built = self.watermark();
+        let found = self.find(from..=built, Direction::Forwards, MEASURED_ENTRIES_MAX).await?;
+        let span = |last: Position| u128::from(last.next().0.saturating_sub(from.0));
+        let matches = match (found.positions.len() as u128, found.cut_at) {
+            (counted, Some(cut_at)) => (counted * span(built)).div_ceil(span(cut_at)).max(1),
+            (counted, None) => counted,
+        };
+        let unbuilt = from.max(built.next());
+        let events = u64::try_from(matches)
+            .unwrap_or(u64::MAX)
+            .saturating_add(head.next().0.saturating_sub(unbuilt.0));
+        let first = found.positions.first().copied().or(found.cut_at).unwrap_or(unbuilt);
+        let oldest = self.log.peek(&Lane::Log, first.into()..=head.into(), Direction::Forwards).await?;
+        Ok(Backlog { events, oldest: oldest.map(|event| event.created) })
+    }
+
+    /// Walks the key that is rarest here, and looks up the others only where that one is. So a common
+    /// value beside a rare one costs one page, however many entries have it.
+    async fn find(
+        &self,
+        range: RangeInclusive<Position>,
+        direction: Direction,
+        limit: u32,
+    ) -> Result<Found, Error> {
+        if range.is_empty() {
+            return Ok(Found { positions: Vec::new(), cut_at: None });
+        }
+        self.log.store()?;
+        let walk = async |key: Option<&IndexKey>| -> Result<Found, Error> {
+            let scan =
+                EntryScan { index: self.index.id, key: key.cloned(), range: range.clone(), direction, limit };
+            let positions = self.index.store.scan_entries(&scan).await?;
+            Ok(Found {
+                cut_at: positions.last().copied().filter(|_| positions.len() >= limit as usize),
+                positions,
+            })
+        };
+        let keys = self.lookup.keys();
+        let (mut rarest, mut found) = (0, walk(keys.first()).await?);
+        for (number, key) in keys.iter().enumerate().skip(1) {
+            let Some(reach) = found.cut_at else { break };
+            let rival = walk(Some(key)).await?;
+            if rival.cut_at.is_none_or(|rival| (rival > reach) == (direction == Direction::Forwards)) {
+                (rarest, found) = (number, rival);
+            }
+        }
+        for (number, key) in keys.iter().enumerate() {
+            if number != rarest && !found.positions.is_empty() {
+                found.positions =
+                    self.index.store.probe_entries(self.index.id, key, &found.positions).await?;
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,179 @@
+//! What readers see of the indexes: which there are, and how far each is built.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, RwLock};
+use std::time::Duration;
+
+use leat_domain::index::{
+    IndexDefinition, IndexEntry, IndexError, IndexId, IndexState, Lookup, UserIndex, UserIndexName,
+};
+use leat_domain::{Position, SourceError, UserIndexRef};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::ports::IndexStore;
+use crate::{Error, Log};
+
+/// At under 100 bytes a key. A live reader that needs older entries goes back to storage.
+const RECENT_KEYS_MAX: usize = 8_192;
+
+/// The indexes that are running or stopped.
+#[derive(Default)]
+pub(crate) struct Catalog(RwLock<HashMap<UserIndexName, Arc<OpenIndex>>>);
+
+impl Catalog {
+    /// The running index that `reference` names, and what its constraints ask for.
+    pub fn open(&self, reference: &UserIndexRef) -> Result<(Arc<OpenIndex>, Lookup), Error> {
+        let index = UserIndexName::new(&reference.index).ok().and_then(|name| self.get(&name));
+        let index = index.ok_or_else(|| SourceError::UnknownIndex(reference.to_string()))?;
+        let lookup = Lookup::parse(&index.definition, reference.constraints.as_deref())
+            .map_err(|cause| IndexError::Constraints { name: reference.to_string(), cause })?;
+        index.check_running(reference)?;
+        Ok((index, lookup))
+    }
+
+    /// Brings the catalog into line with `stored`, and returns the indexes that now need an indexer.
+    pub(super) fn update(&self, stored: &[UserIndex], store: &Arc<dyn IndexStore>) -> Vec<Arc<OpenIndex>> {
+        let mut catalog = self.0.write().expect("nothing panics while it holds the catalog");
+        let mut before = std::mem::take(&mut *catalog);
+        let mut started = Vec::new();
+        for index in stored.iter().filter(|index| index.state.exists()) {
+            let open = match before.remove(&index.name) {
+                Some(open) if open.id == index.id && *open.state.borrow() == index.state => open,
+                outdated => {
+                    if let Some(outdated) = outdated {
+                        outdated.end(if outdated.id == index.id {
+                            IndexState::Stopped
+                        } else {
+                            IndexState::Deleted
+                        });
+                    }
+                    let open = Arc::new(OpenIndex::new(index, store.clone()));
+                    started.extend((index.state == IndexState::Running).then(|| open.clone()));
+                    open
+                }
+            };
+            catalog.insert(index.name.clone(), open);
+        }
+        before.into_values().for_each(|gone| gone.end(IndexState::Deleted));
+        started
+    }
+
+    fn get(&self, name: &UserIndexName) -> Option<Arc<OpenIndex>> {
+        self.0.read().expect("nothing panics while it holds the catalog").get(name).cloned()
+    }
+}
+
+/// One index, from a start to the next stop. Once it has ended it never runs again.
+pub(crate) struct OpenIndex {
+    pub id: IndexId,
+    pub name: UserIndexName,
+    pub definition: Arc<IndexDefinition>,
+    pub store: Arc<dyn IndexStore>,
+    state: watch::Sender<IndexState>,
+    /// The watermark again, for those who wait for it.
+    built: watch::Sender<Position>,
+    recent: Mutex<Recent>,
+}
+
+/// The newest entries, for live readers. Their events are in the log's tail.
+#[derive(Default)]
+pub(crate) struct Recent {
+    /// `entries` holds every entry above `evicted`, up to `watermark`.
+    evicted: Position,
+    pub watermark: Position,
+    entries: VecDeque<IndexEntry>,
+    keys: usize,
+}
+
+impl Recent {
+    fn empty_at(watermark: Position) -> Self {
+        Self { evicted: watermark, watermark, ..Self::default() }
+    }
+
+    /// Whether the event at `position` has a matching entry, or `None` if only storage can tell.
+    pub fn matches(&self, lookup: &Lookup, position: Position) -> Option<bool> {
+        let found = self.entries.binary_search_by_key(&position, |entry| entry.position);
+        (position > self.evicted).then(|| found.is_ok_and(|at| lookup.matches(&self.entries[at])))
+    }
+
+    fn hold(&mut self, entry: IndexEntry) {
+        self.keys += 1 + entry.keys.len();
+        self.entries.push_back(entry);
+        while self.keys > RECENT_KEYS_MAX
+            && let Some(oldest) = self.entries.pop_front()
+        {
+            self.keys -= 1 + oldest.keys.len();
+            self.evicted = oldest.position;
+        }
+    }
+}
+
+impl OpenIndex {
+    fn new(index: &UserIndex, store: Arc<dyn IndexStore>) -> Self {
+        Self {
+            id: index.id,
+            name: index.name.clone(),
+            definition: index.definition.clone(),
+            store,
+            state: watch::Sender::new(index.state),
+            built: watch::Sender::new(index.progress.watermark),
+            recent: Mutex::new(Recent::empty_at(index.progress.watermark)),
+        }
+    }
+
+    /// Listeners are told of entries under this lock, so every entry up to the watermark has been
+    /// announced, and none above it. Take it before the tail's lock, never after.
+    pub fn recent(&self) -> MutexGuard<'_, Recent> {
+        self.recent.lock().expect("nothing panics while it holds the recent entries")
+    }
+
+    /// Storage holds every entry up to here.
+    pub fn watermark(&self) -> Position {
+        self.recent().watermark
+    }
+
+    /// Shows readers `entries`, which are stored, and are all that there are up to `watermark`.
+    pub(super) fn advance(&self, log: &Log, watermark: Position, entries: Vec<IndexEntry>) {
+        let mut recent = self.recent();
+        log.tail().announce_entries(self.id, &entries);
+        entries.into_iter().for_each(|entry| recent.hold(entry));
+        recent.watermark = watermark;
+        self.built.send_replace(watermark);
+    }
+
+    /// Goes on from the stored watermark. Entries up to it may have been stored and never announced:
+    /// by another server, or by a write whose answer was lost.
+    pub(super) fn resume_at(&self, log: &Log, watermark: Position) {
+        let mut recent = self.recent();
+        if watermark > recent.watermark {
+            log.tail().announce_unseen_entries(self.id, recent.watermark.next(), watermark);
+        }
+        *recent = Recent::empty_at(watermark);
+        self.built.send_replace(watermark);
+    }
+
+    fn end(&self, state: IndexState) {
+        self.state.send_replace(state);
+    }
+
+    pub async fn ended(&self) {
+        _ = self.state.subscribe().wait_for(|&state| state != IndexState::Running).await;
+    }
+
+    pub fn check_running(&self, reference: &UserIndexRef) -> Result<(), Error> {
+        match *self.state.borrow() {
+            IndexState::Running => Ok(()),
+            IndexState::Stopped => Err(Error::IndexStopped(reference.to_string())),
+            _ => Err(SourceError::UnknownIndex(reference.to_string()).into()),
+        }
+    }
+
+    /// The watermark, once it is at `needed` or beyond.
+    pub async fn reach(&self, needed: Position, patience: Duration) -> Result<Position, IndexError> {
+        match timeout(patience, self.built.subscribe().wait_for(|&built| built >= needed)).await {
+            Ok(Ok(built)) => Ok(*built),
+            _ => Err(IndexError::Behind { name: self.name.clone(), built: self.watermark(), needed }),
+        }
+    }
+}

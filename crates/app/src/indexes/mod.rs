@@ -1,0 +1,263 @@
+//! User-defined indexes. Their stored rows are the truth: a call changes a row, and the catalog, the
+//! indexers and the clean-up after a deletion all follow the rows. So a restart, a lost answer and a
+//! caller who leaves midway are mended in one way.
+
+mod catalog;
+mod indexer;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use leat_domain::Position;
+use leat_domain::index::{
+    INDEXES_MAX, IndexDefinition, IndexError, IndexInput, IndexState, Recreation, UserIndex, UserIndexName,
+};
+use tokio::sync::{Mutex, MutexGuard, Notify, Semaphore};
+use tokio::time::{Instant, sleep, timeout};
+
+pub(crate) use self::catalog::{Catalog, OpenIndex};
+use self::indexer::Indexer;
+use crate::ports::{IndexStore, ScriptEngine, ScriptError};
+use crate::{Caller, Error, Log};
+
+/// How soon a change that no call has followed through is noticed.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
+const CLEAR_STEP_ROWS: u32 = 2_000;
+/// Each check of a new definition takes a thread and a heap.
+const CHECKS_MAX: usize = 4;
+/// The longest that a call waits for other calls.
+const TURN_WAIT_MAX: Duration = Duration::from_secs(30);
+/// A call gives up after losing this many races against another server.
+const TRIES_MAX: usize = 8;
+
+/// Whatever must not outlive an index.
+#[cfg_attr(test, mockall::automock)]
+#[async_trait]
+pub trait IndexDependents: Send + Sync + 'static {
+    /// Removes, durably, all that rests on the index or on one of its field values. It can be repeated.
+    async fn remove(&self, index: &UserIndexName) -> Result<(), Error>;
+}
+
+/// The indexes, readable and being built. It comes before [`Indexes`], since groups need it to start.
+pub struct Indexers {
+    log: Log,
+    store: Arc<dyn IndexStore>,
+    engine: Arc<dyn ScriptEngine>,
+}
+
+impl Indexers {
+    pub async fn start(
+        store: Arc<dyn IndexStore>,
+        engine: Arc<dyn ScriptEngine>,
+        log: Log,
+    ) -> Result<Self, Error> {
+        let indexers = Self { log, store, engine };
+        indexers.follow_rows().await?;
+        Ok(indexers)
+    }
+
+    /// Starts and ends indexers and their readers as the rows say, and returns the rows.
+    async fn follow_rows(&self) -> Result<Vec<UserIndex>, Error> {
+        let stored = self.store.indexes().await?;
+        for index in self.log.indexes().update(&stored, &self.store) {
+            tokio::spawn(Indexer { log: self.log.clone(), engine: self.engine.clone(), index }.run());
+        }
+        Ok(stored)
+    }
+}
+
+#[derive(Clone)]
+pub struct Indexes(Arc<Shared>);
+
+struct Shared {
+    indexers: Indexers,
+    dependents: Arc<dyn IndexDependents>,
+    /// Held to change or to follow the rows, so that an older reading of them never undoes a newer one.
+    turn: Mutex<()>,
+    checks: Semaphore,
+    deleted: Notify,
+}
+
+impl Indexes {
+    /// Deletions that were under way when the server last stopped carry on.
+    pub fn start(indexers: Indexers, dependents: Arc<dyn IndexDependents>) -> Self {
+        let (turn, checks, deleted) = (Mutex::new(()), Semaphore::new(CHECKS_MAX), Notify::new());
+        let indexes = Self(Arc::new(Shared { indexers, dependents, turn, checks, deleted }));
+        let reviewer = indexes.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                () = reviewer.log().closing() => {}
+                () = reviewer.keep_reviewing() => {}
+            }
+        });
+        indexes
+    }
+
+    /// Repeating it succeeds while the definition and the state still match.
+    pub async fn create(
+        &self,
+        _caller: &Caller,
+        name: &UserIndexName,
+        definition: IndexDefinition,
+        start: bool,
+    ) -> Result<(), Error> {
+        let definition = Arc::new(definition);
+        let state = if start { IndexState::Running } else { IndexState::Stopped };
+        self.check_scripts(definition.clone()).await?;
+        let _turn = self.turn().await?;
+        for _ in 0..TRIES_MAX {
+            if let Some(earlier) = self.store().index(name).await? {
+                match earlier.recreate(&definition, state)? {
+                    Recreation::Repeat => return self.0.indexers.follow_rows().await.map(drop),
+                    Recreation::AfterDeletion => self.remove_dependents(&earlier).await?,
+                    Recreation::NameIsFree => {}
+                }
+            }
+            if self.store().indexes().await?.iter().filter(|index| index.state.exists()).count()
+                >= INDEXES_MAX
+            {
+                return Err(IndexError::TooMany.into());
+            }
+            if self.store().create_index(name, &definition, state, self.log().head().await?).await? {
+                tracing::info!(index = %name, "index created");
+                return self.0.indexers.follow_rows().await.map(drop);
+            }
+        }
+        Err(Error::Overloaded)
+    }
+
+    /// Goes on from where the index was stopped.
+    pub async fn resume(&self, _caller: &Caller, name: &UserIndexName) -> Result<(), Error> {
+        let _turn = self.turn().await?;
+        self.command(name, IndexInput::Start).await.map(drop)
+    }
+
+    /// Ends the index's readers and pauses its groups. Its entries and their progress are kept.
+    pub async fn stop(&self, _caller: &Caller, name: &UserIndexName) -> Result<(), Error> {
+        let _turn = self.turn().await?;
+        self.command(name, IndexInput::Stop).await.map(drop)
+    }
+
+    /// Returns once the index's groups are gone. Its entries are removed in the background.
+    pub async fn delete(&self, _caller: &Caller, name: &UserIndexName) -> Result<(), Error> {
+        let _turn = self.turn().await?;
+        let index = self.command(name, IndexInput::Delete).await?;
+        if index.state == IndexState::Deleting {
+            self.remove_dependents(&index).await?;
+        }
+        Ok(())
+    }
+
+    /// With the progress last saved, which is at most a second old.
+    pub async fn get(&self, _caller: &Caller, name: &UserIndexName) -> Result<UserIndex, Error> {
+        self.log().check_ready()?;
+        let index = self.store().index(name).await?.filter(|index| index.state.exists());
+        Ok(index.ok_or_else(|| IndexError::NotFound(name.clone()))?)
+    }
+
+    /// In the order of their names.
+    pub async fn list(&self, _caller: &Caller) -> Result<Vec<UserIndex>, Error> {
+        self.log().check_ready()?;
+        Ok(self.store().indexes().await?.into_iter().filter(|index| index.state.exists()).collect())
+    }
+
+    async fn check_scripts(&self, definition: Arc<IndexDefinition>) -> Result<(), Error> {
+        let check = async {
+            let _permit = self.0.checks.acquire().await;
+            self.0.indexers.engine.compile(definition).await
+        };
+        match timeout(TURN_WAIT_MAX, check).await.map_err(|_| Error::Overloaded)? {
+            Ok(_) => Ok(()),
+            Err(ScriptError::Refused(refusal)) => Err(refusal.into()),
+            Err(error @ ScriptError::Engine(_)) => {
+                tracing::error!(%error, "could not check an index's scripts");
+                Err(Error::Overloaded)
+            }
+        }
+    }
+
+    /// Stores the state that `input` leads to, and puts it into effect.
+    async fn command(&self, name: &UserIndexName, input: IndexInput) -> Result<UserIndex, Error> {
+        for _ in 0..TRIES_MAX {
+            let index = self.store().index(name).await?.ok_or_else(|| IndexError::NotFound(name.clone()))?;
+            if self.step(&index, input, self.log().head().await?).await? {
+                self.0.indexers.follow_rows().await?;
+                return Ok(UserIndex { state: index.step(input)?, ..index });
+            }
+        }
+        Err(Error::Overloaded)
+    }
+
+    /// False if the stored state is no longer that of `index`.
+    async fn step(&self, index: &UserIndex, input: IndexInput, target: Position) -> Result<bool, Error> {
+        let state = index.step(input)?;
+        if state == index.state {
+            return Ok(true);
+        }
+        let is_changed = self.store().change_index(index.id, index.state, state, target).await?;
+        if is_changed {
+            tracing::info!(index = %index.name, state = state.as_str(), "index changed");
+        }
+        Ok(is_changed)
+    }
+
+    async fn remove_dependents(&self, index: &UserIndex) -> Result<(), Error> {
+        self.0.dependents.remove(&index.name).await?;
+        self.step(index, IndexInput::GroupsRemoved, index.target).await?;
+        self.0.deleted.notify_one();
+        Ok(())
+    }
+
+    async fn keep_reviewing(&self) {
+        loop {
+            match self.review().await {
+                Ok(true) => continue,
+                Ok(false) => {}
+                Err(error) if error.is_transient() || error == Error::ShuttingDown => {}
+                Err(error) => tracing::error!(%error, "could not bring the indexes up to date"),
+            }
+            _ = timeout(REVIEW_INTERVAL, self.0.deleted.notified()).await;
+        }
+    }
+
+    /// Follows the rows and takes deletions further. True if there is more to do.
+    async fn review(&self) -> Result<bool, Error> {
+        let turn = self.turn().await?;
+        let stored = self.0.indexers.follow_rows().await?;
+        for index in stored.iter().filter(|index| index.state == IndexState::Deleting) {
+            self.remove_dependents(index).await?;
+        }
+        drop(turn);
+
+        let Some(index) = stored.iter().find(|index| index.state == IndexState::Clearing) else {
+            return Ok(false);
+        };
+        let began = Instant::now();
+        while began.elapsed() < REVIEW_INTERVAL {
+            let step_began = Instant::now();
+            if !self.store().clear_entries(index.id, CLEAR_STEP_ROWS).await? {
+                self.step(index, IndexInput::EntriesRemoved, index.target).await?;
+                break;
+            }
+            // Live traffic keeps half the database.
+            sleep(step_began.elapsed()).await;
+        }
+        Ok(true)
+    }
+
+    async fn turn(&self) -> Result<MutexGuard<'_, ()>, Error> {
+        let turn = timeout(TURN_WAIT_MAX, self.0.turn.lock()).await.map_err(|_| Error::Overloaded)?;
+        self.log().check_ready().map(|()| turn)
+    }
+
+    fn log(&self) -> &Log {
+        &self.0.indexers.log
+    }
+
+    fn store(&self) -> &dyn IndexStore {
+        self.0.indexers.store.as_ref()
+    }
+}

@@ -1,0 +1,77 @@
+use std::ops::RangeInclusive;
+
+use async_trait::async_trait;
+use leat_domain::index::{
+    IndexDefinition, IndexEntry, IndexId, IndexKey, IndexProgress, IndexState, UserIndex, UserIndexName,
+};
+use leat_domain::{Direction, Position};
+
+use super::{Payloads, Row, StoreError};
+
+/// User-defined indexes and their entries. Every change is atomic and durable, and can be repeated.
+///
+/// When a scavenge removes an event, its entries go in the same step.
+#[cfg_attr(test, mockall::automock)]
+#[async_trait]
+pub trait IndexStore: Send + Sync + 'static {
+    /// All that are not yet `Deleted`, in the order of their names.
+    async fn indexes(&self) -> Result<Vec<UserIndex>, StoreError>;
+
+    /// The newest index of that name, in whatever state.
+    async fn index(&self, name: &UserIndexName) -> Result<Option<UserIndex>, StoreError>;
+
+    /// False, and no change, while an index that is running, stopped or deleting has the name.
+    async fn create_index(
+        &self,
+        name: &UserIndexName,
+        definition: &IndexDefinition,
+        state: IndexState,
+        target: Position,
+    ) -> Result<bool, StoreError>;
+
+    /// False, and no change, unless the state is `from`.
+    async fn change_index(
+        &self,
+        id: IndexId,
+        from: IndexState,
+        to: IndexState,
+        target: Position,
+    ) -> Result<bool, StoreError>;
+
+    /// Stores the entries together with the progress that covers them. False, and no change, unless the
+    /// index is running and its watermark is `after`.
+    async fn add_entries(
+        &self,
+        id: IndexId,
+        after: Position,
+        progress: &IndexProgress,
+        entries: &[IndexEntry],
+    ) -> Result<bool, StoreError>;
+
+    /// Removes up to `limit` rows of the index's entries. False once there were none.
+    async fn clear_entries(&self, id: IndexId, limit: u32) -> Result<bool, StoreError>;
+
+    /// Positions in the order of the scan. Its cost does not depend on entries that lack the key.
+    async fn scan_entries(&self, scan: &EntryScan) -> Result<Vec<Position>, StoreError>;
+
+    /// Those of `positions` whose entry has `key`, in the order given, at the cost of one lookup each.
+    async fn probe_entries(
+        &self,
+        id: IndexId,
+        key: &IndexKey,
+        positions: &[Position],
+    ) -> Result<Vec<Position>, StoreError>;
+
+    /// The rows of the log that exist at `positions`, in the order asked for.
+    async fn indexed_rows(&self, positions: &[Position], payloads: Payloads) -> Result<Vec<Row>, StoreError>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EntryScan {
+    pub index: IndexId,
+    /// Without one, every entry.
+    pub key: Option<IndexKey>,
+    pub range: RangeInclusive<Position>,
+    pub direction: Direction,
+    pub limit: u32,
+}
