@@ -5,4 +5,16 @@
 
 pub mod harness;
 
+mod appends;
+mod atomic_appends;
+mod bad_input;
+mod batch_appends;
+mod cancellation;
+mod deletion;
+mod discovery;
+mod links;
+mod postgres_faults;
 mod process;
+mod reads;
+mod scavenge;
+mod subscriptions;

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 use std::process::Stdio;
 
-use kurrentdb::{AppendToStreamOptions, StreamState};
+use kurrentdb::StreamState;
 use tokio::sync::mpsc;
 
 use crate::harness::client::*;
@@ -41,8 +41,7 @@ async fn acknowledged_appends_survive_a_kill_and_none_is_torn(store: &Store) {
         let stored = read_stream(&client, &stream).await.len() as u64;
         // The append that was under way may have landed without its answer.
         assert!([appends * 3, appends * 3 + 3].contains(&stored), "{stored} events after {appends} appends");
-        let next = AppendToStreamOptions::default().stream_state(StreamState::StreamRevision(stored - 1));
-        client.append_to_stream(stream, &next, events(1)).await.unwrap();
+        append_expecting(&client, &stream, StreamState::StreamRevision(stored - 1), events(1)).await.unwrap();
     }
 }
 

@@ -1,8 +1,8 @@
 //! Short forms of everyday calls through KurrentDB's official client. They panic on any error.
 
 use kurrentdb::{
-    Client, EventData, ReadAllOptions, ReadStream, ResolvedEvent, Subscription, SubscriptionEvent,
-    SubscriptionFilter, WriteResult,
+    AppendToStreamOptions, Client, EventData, Position, ReadAllOptions, ReadStream, ResolvedEvent,
+    StreamState, Subscription, SubscriptionEvent, SubscriptionFilter, WriteResult,
 };
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -30,6 +30,24 @@ pub async fn append_events(client: &Client, stream: &str, events: Vec<EventData>
     client.append_to_stream(stream, &Default::default(), events).await.unwrap()
 }
 
+/// Unlike the others, returns a refusal.
+pub async fn append_expecting(
+    client: &Client,
+    stream: &str,
+    expected: StreamState,
+    events: Vec<EventData>,
+) -> kurrentdb::Result<WriteResult> {
+    client.append_to_stream(stream, &AppendToStreamOptions::default().stream_state(expected), events).await
+}
+
+pub async fn delete(client: &Client, stream: &str) {
+    client.delete_stream(stream, &Default::default()).await.unwrap();
+}
+
+pub async fn tombstone(client: &Client, stream: &str) {
+    client.tombstone_stream(stream, &Default::default()).await.unwrap();
+}
+
 /// Takes raw JSON, because the client's own builder writes `$maxAge` in milliseconds, not seconds.
 pub async fn set_metadata(client: &Client, stream: &str, metadata: Value) {
     append_events(client, &format!("$${stream}"), vec![EventData::json("$metadata", &metadata).unwrap()])
@@ -51,6 +69,10 @@ pub async fn read_index(client: &Client, name: &str) -> Vec<ResolvedEvent> {
 /// The filter by which `$all` stands for an index.
 pub fn index(name: &str) -> SubscriptionFilter {
     SubscriptionFilter::on_stream_name().add_prefix(name)
+}
+
+pub fn position(number: u64) -> Position {
+    Position { commit: number, prepare: number }
 }
 
 /// Every event of a read, or the error that ended it.
@@ -98,3 +120,6 @@ pub fn revisions(events: &[ResolvedEvent]) -> Vec<u64> {
 pub fn positions(events: &[ResolvedEvent]) -> Vec<u64> {
     events.iter().map(|event| event.get_original_event().position.commit).collect()
 }
+
+/// For comparing with `labels` that should be none.
+pub const NOTHING: [&str; 0] = [];

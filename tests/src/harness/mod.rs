@@ -13,6 +13,7 @@
 
 pub mod client;
 mod proxy;
+pub mod raw;
 mod server;
 mod store;
 
