@@ -11,21 +11,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use leat_domain::Position;
 use leat_domain::index::{
     INDEXES_MAX, IndexDefinition, IndexError, IndexInput, IndexState, Recreation, UserIndex, UserIndexName,
 };
+use leat_domain::{Direction, Position};
 use tokio::sync::{Mutex, MutexGuard, Notify, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) use self::catalog::{Catalog, OpenIndex};
 use self::indexer::Indexer;
-use crate::ports::{IndexStore, ScriptEngine, ScriptError};
-use crate::{Caller, Error, Log};
+use crate::ports::{EntryScan, IndexStore, ScriptEngine, ScriptError};
+use crate::{Caller, Error, Groups, Log};
 
 /// How soon a change that no call has followed through is noticed.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
-const CLEAR_STEP_ROWS: u32 = 2_000;
+const CLEAR_STEP_KEYS: u32 = 2_000;
 /// Each check of a new definition takes a thread and a heap.
 const CHECKS_MAX: usize = 4;
 /// The longest that a call waits for other calls.
@@ -39,6 +39,13 @@ const TRIES_MAX: usize = 8;
 pub trait IndexDependents: Send + Sync + 'static {
     /// Removes, durably, all that rests on the index or on one of its field values. It can be repeated.
     async fn remove(&self, index: &UserIndexName) -> Result<(), Error>;
+}
+
+#[async_trait]
+impl IndexDependents for Groups {
+    async fn remove(&self, index: &UserIndexName) -> Result<(), Error> {
+        self.delete_on_index(&Caller::Internal, index.as_str()).await
+    }
 }
 
 /// The indexes, readable and being built. It comes before [`Indexes`], since groups need it to start.
@@ -235,17 +242,27 @@ impl Indexes {
         let Some(index) = stored.iter().find(|index| index.state == IndexState::Clearing) else {
             return Ok(false);
         };
-        let began = Instant::now();
+        self.clear(index).await.map(|()| true)
+    }
+
+    /// Removes a deleted index's entries, until the next review is due.
+    async fn clear(&self, index: &UserIndex) -> Result<(), Error> {
+        let limit = CLEAR_STEP_KEYS / index.definition.fields().len().max(1) as u32;
+        let (began, mut from) = (Instant::now(), Position::ZERO);
         while began.elapsed() < REVIEW_INTERVAL {
             let step_began = Instant::now();
-            if !self.store().clear_entries(index.id, CLEAR_STEP_ROWS).await? {
-                self.step(index, IndexInput::EntriesRemoved, index.target).await?;
-                break;
-            }
+            let (range, direction) = (from..=Position::MAX, Direction::Forwards);
+            let scan = EntryScan { index: index.id, key: None, range, direction, limit };
+            let positions = self.store().scan_entries(&scan).await?;
+            let Some(last) = positions.last() else {
+                return self.step(index, IndexInput::EntriesRemoved, index.target).await.map(drop);
+            };
+            self.store().remove_entries(index.id, &positions).await?;
+            from = last.next();
             // Live traffic keeps half the database.
             sleep(step_began.elapsed()).await;
         }
-        Ok(true)
+        Ok(())
     }
 
     async fn turn(&self) -> Result<MutexGuard<'_, ()>, Error> {

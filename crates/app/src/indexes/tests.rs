@@ -1,1 +1,404 @@
+//! The service, its indexers and their readers, on mock ports and a paused clock.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use leat_domain::index::{FieldType, FieldValue, IndexField, IndexId, IndexKey, Verdict};
+use leat_domain::*;
+
+use super::*;
+use crate::ports::{
+    Lineage, MockClock, MockIndexScript, MockIndexStore, MockLogStore, MockScriptEngine, Row, StoreError,
+};
+use crate::{Backlog, Read, Subscription, Update};
+
+const ANYONE: &Caller = &Caller::Anonymous;
+
+/// What the mocks hold, which of their calls are to fail, and how often each was made.
+#[derive(Default)]
+struct World {
+    events: Vec<Arc<Event>>,
+    indexes: Vec<UserIndex>,
+    entries: BTreeMap<Position, Vec<IndexKey>>,
+    failing: Vec<&'static str>,
+    calls: BTreeMap<&'static str, usize>,
+}
+
+impl World {
+    fn call(&mut self, name: &'static str) -> Result<(), StoreError> {
+        *self.calls.entry(name).or_default() += 1;
+        if self.failing.contains(&name) { Err(StoreError::Unavailable(name.into())) } else { Ok(()) }
+    }
+
+    fn row(&self, position: u64) -> Option<Row> {
+        let event = self.events.get(usize::try_from(position.checked_sub(1)?).ok()?)?.clone();
+        Some(Row { event, retention: Retention::default(), stream_last: None })
+    }
+}
+
+#[derive(Clone, Default)]
+struct Rig(Arc<Mutex<World>>);
+
+impl Rig {
+    fn world(&self) -> std::sync::MutexGuard<'_, World> {
+        self.0.lock().unwrap()
+    }
+
+    fn fail(&self, calls: &[&'static str]) {
+        self.world().failing = calls.into();
+    }
+
+    fn calls(&self, name: &str) -> usize {
+        self.world().calls.get(name).copied().unwrap_or_default()
+    }
+
+    /// Each event's type is its two field values, as in `a,b`. The script leaves out any other event.
+    fn append(&self, types: &[&str]) {
+        let events = &mut self.world().events;
+        for event_type in types {
+            let number = events.len() as u64;
+            events.push(Arc::new(Event {
+                position: Position(number + 1),
+                stream: StreamName::new("s").unwrap(),
+                revision: Revision(number),
+                created: Timestamp(10 * (number as i64 + 1)),
+                ordinals: Some(Ordinals { in_category: Ordinal(number), in_type: Ordinal(number) }),
+                id: EventId(uuid::Uuid::new_v4()),
+                event_type: EventType::new(event_type).unwrap(),
+                content_type: ContentType::Json,
+                data: Default::default(),
+                metadata: Default::default(),
+                origin: None,
+            }));
+        }
+    }
+
+    async fn start(&self) -> (Log, Indexes) {
+        let mut clock = MockClock::new();
+        clock.expect_now().return_const(Timestamp(0));
+        let log = Log::start(Arc::new(self.log_store()), Arc::new(clock)).await.unwrap();
+        let indexers =
+            Indexers::start(Arc::new(self.index_store()), Arc::new(self.engine()), log.clone()).await;
+        let (mut dependents, rig) = (MockIndexDependents::new(), self.clone());
+        dependents.expect_remove().returning(move |_| Ok(rig.world().call("remove groups")?));
+        (log, Indexes::start(indexers.unwrap(), Arc::new(dependents)))
+    }
+
+    async fn start_with_index(&self) -> (Log, Indexes) {
+        let (log, indexes) = self.start().await;
+        create(&indexes).await.unwrap();
+        (log, indexes)
+    }
+
+    fn log_store(&self) -> MockLogStore {
+        let (mut store, rig) = (MockLogStore::new(), self.clone());
+        store.expect_head().returning(move |_| {
+            Ok((
+                Head { position: Position(rig.world().events.len() as u64), ..Head::default() },
+                Lineage::Continued,
+            ))
+        });
+        let rig = self.clone();
+        store.expect_scan().returning(move |scan| {
+            let (world, positions) = (rig.world(), scan.range.start().0.max(1)..=scan.range.end().0);
+            Ok(positions.map_while(|position| world.row(position)).take(scan.rows_max as usize).collect())
+        });
+        store.expect_prune_commits().returning(|_| Ok(()));
+        store
+    }
+
+    fn engine(&self) -> MockScriptEngine {
+        let (mut engine, rig) = (MockScriptEngine::new(), self.clone());
+        engine.expect_compile().returning(move |_| {
+            let (mut script, rig) = (MockIndexScript::new(), rig.clone());
+            script.expect_judge().returning(move |events| {
+                rig.world().call("judge").map_err(|error| ScriptError::Engine(error.to_string()))?;
+                let key = |field: usize, value: &str| IndexKey::new(field, FieldValue::Text(value));
+                let judge = |event: &Arc<Event>| match event.event_type.as_str().split_once(',') {
+                    Some((a, b)) => Verdict::Included(vec![key(0, a), key(1, b)]),
+                    None => Verdict::Excluded,
+                };
+                Ok(events.iter().take(700).map(judge).collect())
+            });
+            Ok(Box::new(script))
+        });
+        engine
+    }
+
+    fn index_store(&self) -> MockIndexStore {
+        let mut store = MockIndexStore::new();
+        macro_rules! answer {
+            ($expect:ident, $name:literal, |$world:ident $(, $argument:pat_param)*| $body:expr) => {
+                let rig = self.clone();
+                store.$expect().returning(move |$($argument),*| {
+                    let $world = &mut *rig.world();
+                    $world.call($name)?;
+                    Ok($body)
+                });
+            };
+        }
+        answer!(expect_indexes, "list", |world| {
+            world.indexes.iter().filter(|index| index.state != IndexState::Deleted).cloned().collect()
+        });
+        answer!(expect_index, "get", |world, _| world.indexes.last().cloned());
+        answer!(expect_create_index, "create", |world, name, definition, state, target| {
+            let (id, name) = (IndexId(world.indexes.len() as i64), name.clone());
+            let (definition, progress) = (Arc::new(definition.clone()), Default::default());
+            world.indexes.push(UserIndex { id, name, definition, state, target, progress });
+            true
+        });
+        answer!(expect_change_index, "change", |world, id, from, to, _| {
+            assert_eq!(std::mem::replace(&mut world.indexes[id.0 as usize].state, to), from);
+            world.call("answer change").map(|()| true)?
+        });
+        answer!(expect_add_entries, "add", |world, id, after, progress, entries| {
+            let index = &mut world.indexes[id.0 as usize];
+            if index.progress.watermark != after {
+                return Ok(false);
+            }
+            index.progress = progress.clone();
+            world.entries.extend(entries.iter().map(|entry| (entry.position, entry.keys.clone())));
+            world.call("answer add").map(|()| true)?
+        });
+        answer!(expect_remove_entries, "remove", |world, _, positions| {
+            world.entries.retain(|position, _| !positions.contains(position))
+        });
+        answer!(expect_scan_entries, "scan", |world, scan| {
+            let has_key = |keys: &Vec<IndexKey>| scan.key.as_ref().is_none_or(|key| keys.contains(key));
+            let found =
+                world.entries.range(scan.range.clone()).filter(|(_, keys)| has_key(keys)).map(|(&at, _)| at);
+            match scan.direction {
+                Direction::Forwards => found.take(scan.limit as usize).collect(),
+                Direction::Backwards => found.rev().take(scan.limit as usize).collect(),
+            }
+        });
+        answer!(expect_probe_entries, "probe", |world, _, key, positions| {
+            positions.iter().copied().filter(|position| world.entries[position].contains(key)).collect()
+        });
+        answer!(expect_indexed_rows, "rows", |world, positions, _| {
+            positions.iter().filter_map(|position| world.row(position.0)).collect()
+        });
+        store
+    }
+}
+
+fn foo() -> UserIndexName {
+    UserIndexName::new("foo").unwrap()
+}
+
+fn source(constraints: &str) -> Source {
+    Source::named(&format!("$idx-user-foo{constraints}")).unwrap()
+}
+
+async fn create(indexes: &Indexes) -> Result<(), Error> {
+    let fields = ["a", "b"].map(|name| IndexField::new(name, "mocked", FieldType::String));
+    indexes.create(ANYONE, &foo(), IndexDefinition::new("", fields.into()).unwrap(), true).await
+}
+
+async fn read(log: &Log, constraints: &str, direction: Direction) -> Result<Vec<u64>, Error> {
+    let start = if direction == Direction::Forwards { Start::BEGINNING } else { Start::End };
+    let read = Read { source: source(constraints), start, direction, count: u64::MAX, resolve_links: false };
+    let (mut reading, mut offsets) = (log.read(ANYONE, read).await?, Vec::new());
+    while let Some(entries) = reading.next().await? {
+        offsets.extend(entries.iter().map(|entry| entry.offset.0));
+    }
+    Ok(offsets)
+}
+
+async fn subscribe(log: &Log, constraints: &str) -> Subscription {
+    log.subscribe(ANYONE, source(constraints), Start::BEGINNING, false).await.unwrap()
+}
+
+/// All that a subscription delivers until it has been quiet for a while.
+async fn delivered(subscription: &mut Subscription) -> Vec<u64> {
+    let mut offsets = Vec::new();
+    while let Ok(update) = timeout(Duration::from_secs(25), subscription.next()).await {
+        if let Update::Page(page) = update.unwrap() {
+            offsets.extend(page.entries.iter().map(|entry| entry.offset.0));
+        }
+    }
+    offsets
+}
+
+fn is_unknown<T>(outcome: Result<T, Error>) -> bool {
+    matches!(outcome, Err(Error::Source(SourceError::UnknownIndex(_))))
+}
+
+#[tokio::test(start_paused = true)]
+async fn entries_whose_answer_was_lost_reach_a_live_reader_once() {
+    let rig = Rig::default();
+    let (log, _indexes) = rig.start_with_index().await;
+    let mut subscription = subscribe(&log, ":a=x").await;
+    assert_eq!(delivered(&mut subscription).await, [0; 0]);
+    rig.fail(&["answer add"]);
+    rig.append(&["x,1", "y,1", "x,2"]);
+    assert_eq!(delivered(&mut subscription).await, [1, 3]);
+    rig.fail(&[]);
+    rig.append(&["x,3"]);
+    assert_eq!(delivered(&mut subscription).await, [4]);
+    assert_eq!(rig.world().indexes[0].progress.included, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_indexer_that_another_has_overtaken_goes_on_from_there() {
+    let rig = Rig::default();
+    let ((log, _ours), (_, _theirs)) = (rig.start_with_index().await, rig.start().await);
+    let mut subscription = subscribe(&log, "").await;
+    for position in 1..=5 {
+        rig.append(&["x,1"]);
+        assert_eq!(delivered(&mut subscription).await, [position]);
+    }
+    assert!(rig.calls("add") > rig.calls("answer add"), "no save lost a race");
+    assert_eq!(rig.world().indexes[0].progress.included, 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_build_fails_reads_keeps_subscribers_and_loses_nothing() {
+    for broken in ["add", "judge"] {
+        let rig = Rig::default();
+        rig.append(&["x,1"]);
+        let (log, _indexes) = rig.start_with_index().await;
+        let mut subscription = subscribe(&log, "").await;
+        assert_eq!(delivered(&mut subscription).await, [1]);
+        rig.fail(&[broken]);
+        rig.append(&["x,2"]);
+        let behind = IndexError::Behind { name: foo(), built: Position(1), needed: Position(2) };
+        for direction in [Direction::Forwards, Direction::Backwards] {
+            assert_eq!(read(&log, "", direction).await, Err(behind.clone().into()), "{broken}");
+        }
+        let mut newcomer = subscribe(&log, "").await;
+        assert_eq!(delivered(&mut newcomer).await, [1]);
+        assert!(rig.calls(broken) < 250, "{broken} was tried {} times", rig.calls(broken));
+        rig.fail(&[]);
+        assert_eq!((delivered(&mut subscription).await, delivered(&mut newcomer).await), (vec![2], vec![2]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn live_readers_cost_no_query_and_a_slow_one_catches_up_from_storage() {
+    let rig = Rig::default();
+    let (log, _indexes) = rig.start_with_index().await;
+    let (mut busy, mut idle) = (subscribe(&log, ":b=1;a=x").await, subscribe(&log, ":a=z").await);
+    assert_eq!((delivered(&mut busy).await, delivered(&mut idle).await), (vec![], vec![]));
+    rig.append(&["x,1", "x,2", "other", "y,1", "x,1"]);
+    assert_eq!(delivered(&mut busy).await, [1, 5]);
+    assert!(timeout(Duration::from_secs(5), idle.next()).await.is_err(), "it was woken");
+    assert_eq!(rig.calls("scan") + rig.calls("rows"), 0);
+
+    rig.append(&["x,1"; 4_000]);
+    sleep(Duration::from_secs(5)).await;
+    assert_eq!(delivered(&mut busy).await, Vec::from_iter(6..4_006));
+    assert!(rig.calls("rows") > 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn progress_without_entries_is_readable_at_once_and_saved_seldom() {
+    let rig = Rig::default();
+    rig.append(&["other"]);
+    rig.fail(&["judge"]);
+    let (log, indexes) = rig.start_with_index().await;
+    assert_eq!(indexes.get(ANYONE, &foo()).await.unwrap().phase(), index::IndexPhase::Building);
+    rig.fail(&[]);
+    for _ in 0..50 {
+        rig.append(&["other"]);
+        assert_eq!(read(&log, "", Direction::Backwards).await, Ok(vec![]));
+    }
+    sleep(Duration::from_secs(2)).await;
+    let index = indexes.get(ANYONE, &foo()).await.unwrap();
+    assert_eq!((index.phase(), index.progress.watermark), (index::IndexPhase::Live, Position(51)));
+    assert_eq!(rig.calls("add"), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_common_value_beside_a_rare_one_costs_one_page() {
+    let rig = Rig::default();
+    for rare in ["x,rare", "rare,x", "x,rare"] {
+        rig.append(&["x,x"; 2_999]);
+        rig.append(&[rare]);
+    }
+    let (log, _indexes) = rig.start_with_index().await;
+    assert_eq!(read(&log, ":a=x;b=rare", Direction::Backwards).await, Ok(vec![9_000, 3_000]));
+    assert_eq!(read(&log, ":a=rare;b=x", Direction::Forwards).await, Ok(vec![6_000]));
+    assert_eq!((rig.calls("scan"), rig.calls("probe")), (3, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_backlog_counts_matches_and_what_is_not_built_yet() {
+    let rig = Rig::default();
+    rig.append(&["x,1", "y,1"].repeat(15_000));
+    rig.append(&["z,1", "other"]);
+    let (log, _indexes) = rig.start_with_index().await;
+    read(&log, ":a=z", Direction::Backwards).await.unwrap();
+    let backlog = async |constraints: &str, from: u64| {
+        log.backlog(ANYONE, &source(constraints), Offset(from)).await.unwrap()
+    };
+    assert_eq!(backlog(":a=x", 29_996).await, Backlog { events: 2, oldest: Some(Timestamp(299_970)) });
+    assert_eq!(backlog(":a=x", 30_000).await, Backlog::default());
+    assert!((15_000..15_010).contains(&backlog(":a=x", 0).await.events));
+    assert_eq!(log.newest(ANYONE, &source(":a=y;b=1")).await, Ok(Some(Offset(30_000))));
+    assert_eq!(log.end(ANYONE, &source("")).await, Ok(Offset(30_003)));
+    assert_eq!(log.offset_at(ANYONE, &source(":a=x"), Timestamp(45)).await, Ok(Offset(5)));
+
+    rig.fail(&["judge"]);
+    rig.append(&["other"; 3]);
+    assert_eq!(backlog(":a=x", 30_000).await, Backlog { events: 3, oldest: Some(Timestamp(300_030)) });
+}
+
+#[tokio::test(start_paused = true)]
+async fn nobody_is_told_done_for_what_was_not_stored() {
+    let rig = Rig::default();
+    let (log, indexes) = rig.start().await;
+    rig.fail(&["create"]);
+    assert!(create(&indexes).await.unwrap_err().is_transient());
+    assert!(is_unknown(read(&log, "", Direction::Forwards).await));
+    rig.fail(&["change"]);
+    create(&indexes).await.unwrap();
+    assert!(indexes.stop(ANYONE, &foo()).await.unwrap_err().is_transient());
+    assert!(indexes.delete(ANYONE, &foo()).await.unwrap_err().is_transient());
+    assert_eq!((read(&log, "", Direction::Forwards).await, rig.calls("remove groups")), (Ok(vec![]), 0));
+
+    log.close();
+    assert_eq!(indexes.stop(ANYONE, &foo()).await, Err(Error::ShuttingDown));
+    assert_eq!(indexes.list(ANYONE).await, Err(Error::ShuttingDown));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_whose_answer_was_lost_still_takes_effect() {
+    let rig = Rig::default();
+    let (log, indexes) = rig.start_with_index().await;
+    let mut subscription = subscribe(&log, ":a=x").await;
+    delivered(&mut subscription).await;
+    rig.fail(&["answer change"]);
+    indexes.stop(ANYONE, &foo()).await.unwrap_err();
+    let stopped = Error::IndexStopped("$idx-user-foo:a=x".into());
+    assert_eq!(subscription.next().await, Err(stopped.clone()));
+    assert_eq!(read(&log, ":a=x", Direction::Forwards).await, Err(stopped));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_holds_the_name_until_its_groups_are_gone_and_ends_after_a_restart() {
+    let rig = Rig::default();
+    rig.append(&["x,1"; 2_500]);
+    let (log, indexes) = rig.start_with_index().await;
+    read(&log, "", Direction::Backwards).await.unwrap();
+    let (start, direction) = (Start::BEGINNING, Direction::Forwards);
+    let halfway = Read { source: source(""), start, direction, count: u64::MAX, resolve_links: false };
+    let mut halfway = log.read(ANYONE, halfway).await.unwrap();
+    halfway.next().await.unwrap();
+
+    rig.fail(&["remove groups"]);
+    indexes.delete(ANYONE, &foo()).await.unwrap_err();
+    assert!(is_unknown(halfway.next().await) && is_unknown(read(&log, "", direction).await));
+    create(&indexes).await.unwrap_err();
+    log.close();
+    assert_eq!(
+        rig.world().indexes.iter().map(|index| index.state).collect::<Vec<_>>(),
+        [IndexState::Deleting]
+    );
+
+    rig.fail(&[]);
+    let _restarted = rig.start().await;
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!((rig.calls("remove"), rig.world().entries.len()), (3, 0));
+    assert_eq!(rig.world().indexes[0].state, IndexState::Deleted);
+}

@@ -48,8 +48,8 @@ pub trait IndexStore: Send + Sync + 'static {
         entries: &[IndexEntry],
     ) -> Result<bool, StoreError>;
 
-    /// Removes up to `limit` rows of the index's entries. False once there were none.
-    async fn clear_entries(&self, id: IndexId, limit: u32) -> Result<bool, StoreError>;
+    /// Removes the entries at `positions`. It need not be durable before a later change is.
+    async fn remove_entries(&self, id: IndexId, positions: &[Position]) -> Result<(), StoreError>;
 
     /// Positions in the order of the scan. Its cost does not depend on entries that lack the key.
     async fn scan_entries(&self, scan: &EntryScan) -> Result<Vec<Position>, StoreError>;
