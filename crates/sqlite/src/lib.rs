@@ -1,1 +1,93 @@
-//! Internal to Leat.
+//! The SQLite store, for one node. Internal: nothing here is a stable interface.
+//!
+//! It stores and fetches, and decides nothing.
+
+mod commit;
+mod log;
+mod scavenge;
+mod schema;
+
+use std::fs::{self, File, TryLockError};
+use std::path::Path;
+use std::time::Duration;
+
+use leat_app::ports::StoreError;
+use leat_sql::OpenError;
+use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{ConnectOptions, Sqlite, SqlitePool, Transaction};
+
+const TURN_TIMEOUT: Duration = Duration::from_secs(60);
+const READERS: u32 = 4;
+/// The write-ahead log grows with the largest append; this is what it shrinks back to.
+const JOURNAL_BYTES_KEPT: u32 = 64 << 20;
+
+pub struct SqliteStore {
+    /// One connection, so that writers queue here and not on SQLite's lock.
+    writer: SqlitePool,
+    readers: SqlitePool,
+    /// For the head and for counters, which must not wait behind pages of events.
+    lookups: SqlitePool,
+    _lock: File,
+}
+
+impl SqliteStore {
+    /// Creates the file and its folder if need be, and brings the schema up to date.
+    pub async fn open(path: &Path) -> Result<Self, OpenError> {
+        let lock = lock(path)?;
+        let options = SqliteConnectOptions::new()
+            .filename(path)
+            .synchronous(SqliteSynchronous::Full)
+            // Without this, macOS leaves synced data in the drive's cache.
+            .pragma("fullfsync", "on")
+            .pragma("journal_size_limit", JOURNAL_BYTES_KEPT.to_string())
+            .disable_statement_logging();
+        schema::migrate(&options).await?;
+        let pool = |connections: u32| {
+            let pool = SqlitePoolOptions::new().max_connections(connections).acquire_timeout(TURN_TIMEOUT);
+            pool.test_before_acquire(false).connect_lazy_with(options.clone())
+        };
+        Ok(Self { writer: pool(1), readers: pool(READERS), lookups: pool(2), _lock: lock })
+    }
+
+    async fn begin_write(&self) -> Result<Transaction<'static, Sqlite>, StoreError> {
+        self.writer.begin_with("BEGIN IMMEDIATE").await.map_err(classify)
+    }
+}
+
+/// The lock is on a file beside the database, found through any symbolic link. The system frees it
+/// however the process ends.
+fn lock(path: &Path) -> Result<File, OpenError> {
+    let open = || {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        File::options().append(true).create(true).open(path)?;
+        File::create(fs::canonicalize(path)?.with_added_extension("lock"))
+    };
+    match open().map_err(TryLockError::Error).and_then(|file| file.try_lock().map(|()| file)) {
+        Ok(file) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(OpenError::Unusable {
+            problem: format!("another Leat server is using {}", path.display()),
+            advice: "stop it, or give this one another file with --db",
+        }),
+        Err(TryLockError::Error(error)) => Err(OpenError::Unusable {
+            problem: format!("cannot open {} ({error})", path.display()),
+            advice: "give --db a file in a folder that this user can write to",
+        }),
+    }
+}
+
+fn classify(error: sqlx::Error) -> StoreError {
+    const BUSY: i32 = 5;
+    const LOCKED: i32 = 6;
+    const IO: i32 = 10;
+    let code = error.as_database_error().and_then(|error| error.code()?.parse::<i32>().ok());
+    // The low byte of an extended result code is the primary one.
+    match code.map(|code| code & 0xff) {
+        None | Some(BUSY | LOCKED | IO) => StoreError::Unavailable(error.to_string()),
+        Some(_) => StoreError::Failed(error.to_string()),
+    }
+}
+
+/// A list as one parameter, for `json_each`.
+fn json_list<T: Into<serde_json::Value>>(items: impl IntoIterator<Item = T>) -> String {
+    serde_json::Value::from_iter(items).to_string()
+}

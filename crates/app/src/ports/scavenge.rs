@@ -8,7 +8,7 @@ use super::StoreError;
 #[cfg_attr(test, mockall::automock)]
 #[async_trait]
 pub trait ScavengeStore: Send + Sync + 'static {
-    /// Streams after `after`, in the order of their names, that have a retention rule and a row.
+    /// Streams after `after`, in the order of their names, that have a retention rule.
     async fn ruled_streams(
         &self,
         after: Option<StreamName>,

@@ -1,0 +1,77 @@
+//! Fresh stores, and events to put in them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use leat_app::ports::{Lane, LogStore, Payloads, Row, Scan, Swap};
+use leat_domain::*;
+use leat_postgres::PostgresStore;
+use leat_sqlite::SqliteStore;
+use leat_testkit::Database;
+use tempfile::TempDir;
+use uuid::Uuid;
+
+pub async fn sqlite() -> (Arc<SqliteStore>, TempDir) {
+    let folder = TempDir::new().unwrap();
+    (Arc::new(SqliteStore::open(&folder.path().join("leat.db")).await.unwrap()), folder)
+}
+
+pub async fn postgres() -> (Arc<PostgresStore>, Database) {
+    let database = Database::create().await;
+    (Arc::new(PostgresStore::open(database.url()).await.unwrap()), database)
+}
+
+pub fn stream(name: &str) -> StreamName {
+    StreamName::new(name).unwrap()
+}
+
+/// Of type `Tested`, with its position as both ordinals and as its time.
+pub fn event(name: &str, revision: u64, position: u64) -> Event {
+    Event {
+        position: Position(position),
+        stream: stream(name),
+        revision: Revision(revision),
+        created: Timestamp(position as i64),
+        ordinals: Some(Ordinals { in_category: Ordinal(position), in_type: Ordinal(position) }),
+        id: EventId(Uuid::new_v4()),
+        event_type: EventType::new("Tested").unwrap(),
+        content_type: ContentType::Json,
+        data: Bytes::from_static(b"{}"),
+        metadata: Bytes::new(),
+        origin: None,
+    }
+}
+
+pub fn commit_after(after: Head, events: Vec<Event>) -> Commit {
+    let last = events.last().unwrap();
+    let head = Head { position: last.position, token: Uuid::new_v4(), created: last.created };
+    Commit { after, head, events: events.into_iter().map(Arc::new).collect(), rules: Vec::new() }
+}
+
+pub async fn head(store: &impl LogStore) -> Head {
+    store.head(None).await.unwrap().0
+}
+
+pub async fn put(store: &impl LogStore, events: Vec<Event>) -> Commit {
+    put_with_rules(store, events, Vec::new()).await
+}
+
+pub async fn put_with_rules(store: &impl LogStore, events: Vec<Event>, rules: Vec<RuleChange>) -> Commit {
+    let commit = Commit { rules, ..commit_after(head(store).await, events) };
+    assert_eq!(store.swap(&commit).await, Ok(Swap::Committed));
+    commit
+}
+
+/// All of a lane, forwards.
+pub fn scan_of(lane: Lane) -> Scan {
+    let (range, payloads) = (Offset::ZERO..=Offset::MAX, Payloads::UpTo(u32::MAX));
+    Scan { lane, range, direction: Direction::Forwards, rows_max: 10_000, payloads }
+}
+
+pub fn positions(rows: &[Row]) -> Vec<u64> {
+    rows.iter().map(|row| row.event.position.0).collect()
+}
+
+pub async fn scanned(store: &impl LogStore, scan: Scan) -> Vec<u64> {
+    positions(&store.scan(&scan).await.unwrap())
+}

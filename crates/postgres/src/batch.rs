@@ -1,0 +1,71 @@
+//! A commit as the arguments of `leat.swap`.
+
+use std::collections::HashMap;
+
+use leat_domain::{Commit, ContentType};
+use sqlx::Postgres;
+use sqlx::postgres::PgArguments;
+use sqlx::query::Query;
+
+const CALL: &str = "CALL leat.swap($1, $2, ROW($3, $4, $5, $6), ROW($7, $8, $9, $10, $11, $12, $13, $14, $15, $16, \
+                    $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29), NULL)";
+
+/// Distinct names, each known by its place in the list, from 1.
+#[derive(Default)]
+struct Names<'a> {
+    list: Vec<&'a str>,
+    places: HashMap<&'a str, i32>,
+}
+
+impl<'a> Names<'a> {
+    fn place(&mut self, name: &'a str) -> i32 {
+        *self.places.entry(name).or_insert_with(|| {
+            self.list.push(name);
+            self.list.len() as i32
+        })
+    }
+}
+
+pub fn swap_call(commit: &Commit) -> Query<'static, Postgres, PgArguments> {
+    let Commit { after, head, events, rules } = commit;
+    let (mut streams, mut categories, mut types) = (Names::default(), Names::default(), Names::default());
+    let event_streams = column(events, |event| streams.place(event.stream.as_str()));
+    let event_types = column(events, |event| types.place(event.event_type.as_str()));
+    let event_categories =
+        column(events, |event| event.ordinals.map(|_| categories.place(event.stream.category())));
+    let ruled_streams = column(rules, |change| streams.place(change.stream.as_str()));
+    sqlx::query(CALL)
+        .bind(after.position.signed())
+        .bind(after.token)
+        .bind(after.position.next().signed())
+        .bind(head.position.signed())
+        .bind(head.created.0)
+        .bind(head.token)
+        .bind(streams.list)
+        .bind(categories.list)
+        .bind(types.list)
+        .bind(column(events, |event| event.position.signed()))
+        .bind(event_streams)
+        .bind(column(events, |event| event.revision.signed()))
+        .bind(column(events, |event| event.created.0))
+        .bind(event_types)
+        .bind(event_categories)
+        .bind(column(events, |event| Some(event.ordinals?.in_category.signed())))
+        .bind(column(events, |event| Some(event.ordinals?.in_type.signed())))
+        .bind(column(events, |event| Some(i64::from(event.origin?.originator))))
+        .bind(column(events, |event| Some(event.origin?.sequence.cast_signed())))
+        .bind(column(events, |event| Some(event.origin?.expires?.0)))
+        .bind(column(events, |event| event.id.0))
+        .bind(column(events, |event| event.content_type == ContentType::Json))
+        .bind(column(events, |event| &event.data[..]))
+        .bind(column(events, |event| &event.metadata[..]))
+        .bind(ruled_streams)
+        .bind(column(rules, |change| Some(change.last_metadata?.signed())))
+        .bind(column(rules, |change| change.retention.truncate_before.signed()))
+        .bind(column(rules, |change| change.retention.max_count))
+        .bind(column(rules, |change| change.retention.max_age_seconds))
+}
+
+pub fn column<'a, R, T>(rows: &'a [R], cell: impl FnMut(&'a R) -> T) -> Vec<T> {
+    rows.iter().map(cell).collect()
+}

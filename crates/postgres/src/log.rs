@@ -1,0 +1,97 @@
+use async_trait::async_trait;
+use leat_app::ports::{Lane, Lineage, LogStore, Payloads, Row, Scan, StoreError, Swap};
+use leat_domain::{Commit, CounterNames, Counters, Direction, EventRef, Head};
+use leat_sql::{Columns, counter_rows, event_row, head_row, payload_budget};
+use sqlx::Postgres;
+use sqlx::postgres::{PgArguments, PgRow};
+use sqlx::query::Query;
+
+use crate::PostgresStore;
+use crate::batch::{column, swap_call};
+use crate::pool::Work;
+
+impl PostgresStore {
+    pub(crate) async fn all(
+        &self,
+        work: Work,
+        query: Query<'_, Postgres, PgArguments>,
+    ) -> Result<Vec<PgRow>, StoreError> {
+        self.pool.run(work, async |connection| query.fetch_all(connection).await).await
+    }
+
+    pub(crate) async fn one(
+        &self,
+        work: Work,
+        query: Query<'_, Postgres, PgArguments>,
+    ) -> Result<PgRow, StoreError> {
+        self.all(work, query).await?.pop().ok_or_else(|| StoreError::Damaged("a query gave no row".into()))
+    }
+
+    /// For a query on `leat.load`, whose budget is its last parameter and not yet bound.
+    pub(crate) async fn load(
+        &self,
+        query: Query<'_, Postgres, PgArguments>,
+        payloads: Payloads,
+    ) -> Result<Vec<Row>, StoreError> {
+        let work = if payloads == Payloads::Omit { Work::Lookup } else { Work::Bulk };
+        self.all(work, query.bind(payload_budget(payloads))).await?.iter().map(event_row).collect()
+    }
+}
+
+#[async_trait]
+impl LogStore for PostgresStore {
+    async fn head(&self, known: Option<Head>) -> Result<(Head, Lineage), StoreError> {
+        let query = sqlx::query("SELECT * FROM leat.head($1, $2)")
+            .bind(known.map(|head| head.position.signed()))
+            .bind(known.map(|head| head.token));
+        head_row(&self.one(Work::Probe, query).await?, known)
+    }
+
+    async fn swap(&self, commit: &Commit) -> Result<Swap, StoreError> {
+        let bytes = commit.events.iter().map(|event| event.weight()).sum();
+        Ok(match self.one(Work::Commit(bytes), swap_call(commit)).await?.text(0)? {
+            "committed" => Swap::Committed,
+            "forgotten" => Swap::Forgotten,
+            _ => Swap::Conflict,
+        })
+    }
+
+    async fn prune_commits(&self, keep: u32) -> Result<(), StoreError> {
+        let prune = "DELETE FROM leat.commits WHERE first_position <=
+                     (SELECT first_position FROM leat.commits ORDER BY first_position DESC OFFSET $1 LIMIT 1)";
+        self.all(Work::Bulk, sqlx::query(prune).bind(i64::from(keep))).await.map(drop)
+    }
+
+    async fn counters(&self, names: &CounterNames) -> Result<Counters, StoreError> {
+        let query = sqlx::query("SELECT * FROM leat.counters($1, $2, $3, $4)")
+            .bind(column(&names.streams, |stream| stream.as_str()))
+            .bind(column(&names.categories, |category| category.as_str()))
+            .bind(column(&names.types, |event_type| event_type.as_str()))
+            .bind(column(&names.originators, |&originator| i64::from(originator)));
+        counter_rows(&self.all(Work::Lookup, query).await?)
+    }
+
+    async fn scan(&self, scan: &Scan) -> Result<Vec<Row>, StoreError> {
+        let (lane, name) = match &scan.lane {
+            Lane::Log => ("log", ""),
+            Lane::Stream(stream) => ("stream", stream.as_str()),
+            Lane::Category(category) => ("category", category.as_str()),
+            Lane::Type(event_type) => ("type", event_type.as_str()),
+        };
+        let query = sqlx::query("SELECT * FROM leat.load(leat.scan($1, $2, $3, $4, $5, $6), $7)")
+            .bind(lane)
+            .bind(name)
+            .bind(scan.range.start().signed())
+            .bind(scan.range.end().signed())
+            .bind(scan.direction == Direction::Forwards)
+            .bind(i64::from(scan.rows_max));
+        self.load(query, scan.payloads).await
+    }
+
+    async fn fetch(&self, events: &[EventRef], payloads: Payloads) -> Result<Vec<Row>, StoreError> {
+        let query = sqlx::query("SELECT * FROM leat.load(leat.locate($1, $2), $3)")
+            .bind(column(events, |event| event.stream.as_str()))
+            .bind(column(events, |event| event.revision.signed()));
+        self.load(query, payloads).await
+    }
+}

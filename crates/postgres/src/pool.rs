@@ -1,0 +1,144 @@
+//! Connections, with a deadline on every wait.
+//!
+//! sqlx's pool pings a connection on each return, with no deadline, so one that went silent holds its
+//! place for good. It also retries a refused connection until it times out, and then hides the cause.
+
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use leat_app::ports::StoreError;
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{Connection, PgConnection};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const TURN_TIMEOUT: Duration = Duration::from_secs(30);
+/// A connection idle for longer is tested before use: the server or a firewall may have dropped it.
+const TRUSTED_IDLE: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Kinds of work, which do not wait for each other's connections.
+#[derive(Clone, Copy)]
+pub enum Work {
+    /// The head, which is also the health probe.
+    Probe,
+    /// A swap with this many bytes.
+    Commit(usize),
+    /// A few rows, found by key.
+    Lookup,
+    /// A page of events, or a step of background work.
+    Bulk,
+}
+
+impl Work {
+    fn deadline(self) -> Duration {
+        match self {
+            Self::Probe => Duration::from_secs(3),
+            Self::Commit(bytes) => Duration::from_secs(10 + (bytes >> 21) as u64),
+            Self::Lookup => Duration::from_secs(10),
+            Self::Bulk => Duration::from_secs(30),
+        }
+    }
+}
+
+pub struct Pool {
+    options: PgConnectOptions,
+    idle: Mutex<Vec<(PgConnection, Instant)>>,
+    probes: Semaphore,
+    commits: Semaphore,
+    lookups: Semaphore,
+    bulk: Semaphore,
+}
+
+impl Pool {
+    /// Opens 13 connections at most.
+    pub fn new(options: PgConnectOptions) -> Self {
+        Self {
+            options,
+            idle: Mutex::default(),
+            probes: Semaphore::new(2),
+            commits: Semaphore::new(1),
+            lookups: Semaphore::new(4),
+            bulk: Semaphore::new(6),
+        }
+    }
+
+    /// A connection goes back only after a call that succeeded. Otherwise it is closed, which also ends
+    /// any transaction that was left open on it.
+    pub async fn run<T>(
+        &self,
+        work: Work,
+        call: impl AsyncFnOnce(&mut PgConnection) -> sqlx::Result<T>,
+    ) -> Result<T, StoreError> {
+        let turns = match work {
+            Work::Probe => &self.probes,
+            Work::Commit(_) => &self.commits,
+            Work::Lookup => &self.lookups,
+            Work::Bulk => &self.bulk,
+        };
+        let Ok(Ok(_turn)) = timeout(TURN_TIMEOUT, turns.acquire()).await else {
+            return Err(StoreError::Unavailable(format!("no connection was free for {TURN_TIMEOUT:?}")));
+        };
+        let outcome = within(work.deadline(), async {
+            let mut connection = self.take().await?;
+            let value = call(&mut connection).await?;
+            self.idle().push((connection, Instant::now()));
+            Ok(value)
+        });
+        outcome.await.map_err(|error| {
+            // Whatever broke this connection has probably broken the idle ones too.
+            if is_lost(&error) {
+                self.idle().clear();
+            }
+            classify(&error)
+        })
+    }
+
+    pub async fn connect(&self) -> sqlx::Result<PgConnection> {
+        within(CONNECT_TIMEOUT, PgConnection::connect_with(&self.options)).await
+    }
+
+    async fn take(&self) -> sqlx::Result<PgConnection> {
+        let newest = self.idle().pop();
+        if let Some((mut connection, since)) = newest {
+            if since.elapsed() < TRUSTED_IDLE || within(PING_TIMEOUT, connection.ping()).await.is_ok() {
+                return Ok(connection);
+            }
+            self.idle().clear();
+        }
+        self.connect().await
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<(PgConnection, Instant)>> {
+        self.idle.lock().expect("nothing panics while it holds the idle list")
+    }
+}
+
+async fn within<T>(limit: Duration, call: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+    let silence = || std::io::Error::new(std::io::ErrorKind::TimedOut, format!("no answer in {limit:?}"));
+    timeout(limit, call).await.unwrap_or_else(|_| Err(silence().into()))
+}
+
+fn has_state(error: &sqlx::Error, classes: &[&str]) -> Option<bool> {
+    let state = error.as_database_error()?.code()?;
+    Some(classes.iter().any(|class| state.starts_with(class)))
+}
+
+/// No answer, a connection exception, a shutdown, or a primary that has become a standby.
+fn is_lost(error: &sqlx::Error) -> bool {
+    has_state(error, &["08", "57P", "25006"]).unwrap_or(true)
+}
+
+fn classify(error: &sqlx::Error) -> StoreError {
+    // Login, missing database, rollback, resources, locks, cancellation, system and internal errors: all
+    // can pass, and some can follow a commit.
+    let may_pass = has_state(error, &["28", "3D", "40", "53", "55", "57", "58", "XX"]) == Some(true);
+    match error {
+        sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_) | sqlx::Error::RowNotFound => {
+            StoreError::Damaged(error.to_string())
+        }
+        _ if may_pass || is_lost(error) => StoreError::Unavailable(error.to_string()),
+        _ => StoreError::Failed(error.to_string()),
+    }
+}

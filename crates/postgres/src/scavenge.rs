@@ -1,0 +1,53 @@
+use async_trait::async_trait;
+use leat_app::ports::{Hidden, Scavenge, ScavengeStore, StoreError};
+use leat_domain::{Revision, StreamName, Timestamp};
+use leat_sql::{Columns, scavenge_row};
+
+use crate::PostgresStore;
+use crate::pool::Work;
+
+#[async_trait]
+impl ScavengeStore for PostgresStore {
+    async fn ruled_streams(
+        &self,
+        after: Option<StreamName>,
+        limit: u32,
+    ) -> Result<Vec<StreamName>, StoreError> {
+        let ruled = "SELECT name FROM leat.streams
+                     WHERE name > $1 AND (truncate_before > 0 OR max_count IS NOT NULL OR max_age IS NOT NULL)
+                     ORDER BY name LIMIT $2";
+        let query =
+            sqlx::query(ruled).bind(after.as_ref().map_or("", StreamName::as_str)).bind(i64::from(limit));
+        self.all(Work::Bulk, query).await?.iter().map(|row| Ok(StreamName::new(row.text(0)?)?)).collect()
+    }
+
+    async fn remove_hidden(&self, hidden: &Hidden, limit: u32) -> Result<u64, StoreError> {
+        let query = sqlx::query("SELECT leat.remove_hidden($1, $2, $3, $4)")
+            .bind(hidden.stream.as_str())
+            .bind(hidden.before.signed())
+            .bind(hidden.last_metadata.map(Revision::signed))
+            .bind(i64::from(limit));
+        self.one(Work::Bulk, query).await?.number(0)
+    }
+
+    async fn remove_expired(&self, now: Timestamp, limit: u32) -> Result<u64, StoreError> {
+        let remove = "SELECT leat.remove(ARRAY(SELECT position FROM leat.log WHERE expires < $1 ORDER BY expires LIMIT $2))";
+        self.one(Work::Bulk, sqlx::query(remove).bind(now.0).bind(i64::from(limit))).await?.number(0)
+    }
+
+    async fn load_scavenge(&self) -> Result<Option<Scavenge>, StoreError> {
+        let query = sqlx::query("SELECT id, done_through, removed, ended FROM leat.scavenge");
+        self.all(Work::Lookup, query).await?.first().map(scavenge_row).transpose()
+    }
+
+    async fn save_scavenge(&self, scavenge: &Scavenge) -> Result<(), StoreError> {
+        let save = "INSERT INTO leat.scavenge (id, done_through, removed, ended) VALUES ($1, $2, $3, $4)
+                    ON CONFLICT (only_row) DO UPDATE SET id = $1, done_through = $2, removed = $3, ended = $4";
+        let query = sqlx::query(save)
+            .bind(scavenge.id)
+            .bind(scavenge.done_through.as_ref().map(StreamName::as_str))
+            .bind(scavenge.removed.cast_signed())
+            .bind(scavenge.ended.map(|ended| ended.0));
+        self.all(Work::Lookup, query).await.map(drop)
+    }
+}

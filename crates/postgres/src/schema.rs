@@ -1,0 +1,61 @@
+//! Migrations. sqlx's own migrator holds a session lock, which a transaction pooler breaks.
+
+use leat_sql::{OpenError, pending_migrations};
+use sqlx::{Connection, PgConnection};
+
+/// A released migration is never changed.
+const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_log.sql")];
+
+const SERVER_VERSION_MIN: i32 = 15_0000;
+
+/// Nodes that start together take turns, on a lock whose key spells "leat". The schema is made only if
+/// it is missing, so that a user who merely owns it needs no right on the database.
+const PREPARE: &str = "
+    SET LOCAL lock_timeout = '60s';
+    SET LOCAL synchronous_commit = on;
+    SELECT pg_advisory_xact_lock(x'6c656174'::int);
+    DO $$ BEGIN
+        IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'leat') THEN CREATE SCHEMA leat; END IF;
+        IF NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'leat' AND tablename = 'migrations') THEN
+            CREATE TABLE leat.migrations (version bigint PRIMARY KEY, applied timestamptz NOT NULL DEFAULT now());
+        END IF;
+    END $$";
+
+/// All pending migrations are applied in one transaction, or none.
+pub async fn migrate(connection: &mut PgConnection) -> Result<(), OpenError> {
+    check_server(connection).await?;
+    let mut transaction =
+        connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await.map_err(failed)?;
+    sqlx::raw_sql(PREPARE).execute(&mut *transaction).await.map_err(failed)?;
+    let applied = sqlx::query_scalar::<_, i64>("SELECT coalesce(max(version), 0) FROM leat.migrations");
+    let applied = applied.fetch_one(&mut *transaction).await.map_err(failed)?;
+    for (version, sql) in pending_migrations(MIGRATIONS, usize::try_from(applied).unwrap_or(usize::MAX))? {
+        sqlx::raw_sql(sql).execute(&mut *transaction).await.map_err(failed)?;
+        let record = sqlx::query("INSERT INTO leat.migrations (version) VALUES ($1)").bind(version as i64);
+        record.execute(&mut *transaction).await.map_err(failed)?;
+    }
+    transaction.commit().await.map_err(failed)
+}
+
+async fn check_server(connection: &mut PgConnection) -> Result<(), OpenError> {
+    let facts = "SELECT current_setting('server_version_num')::int, current_setting('server_encoding')";
+    let (version, encoding): (i32, String) =
+        sqlx::query_as(facts).fetch_one(connection).await.map_err(failed)?;
+    if version < SERVER_VERSION_MIN {
+        let problem = format!("the server is PostgreSQL {}", version / 1_0000);
+        return Err(OpenError::Unusable { problem, advice: "use 15 or newer" });
+    }
+    // In any other, one stream name that cannot be converted would fail its whole batch.
+    if encoding != "UTF8" && encoding != "SQL_ASCII" {
+        let problem = format!("the database's encoding is {encoding}");
+        return Err(OpenError::Unusable { problem, advice: "use a database created with ENCODING 'UTF8'" });
+    }
+    Ok(())
+}
+
+fn failed(error: sqlx::Error) -> OpenError {
+    OpenError::Unusable {
+        problem: format!("cannot set up the schema leat ({error})"),
+        advice: "connect to the primary, as a user who owns that schema or may create it",
+    }
+}

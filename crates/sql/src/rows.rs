@@ -1,0 +1,95 @@
+use std::sync::Arc;
+
+use bytes::Bytes;
+use leat_app::ports::{Lineage, Payloads, Row, Scavenge, StoreError};
+use leat_domain::{
+    ContentType, Counters, Event, EventId, EventType, Head, Ordinals, Origin, Position, Retention,
+    StreamName, StreamState, Timestamp,
+};
+
+use crate::Columns;
+
+/// The byte budget as the queries take it: null leaves payloads out.
+pub fn payload_budget(payloads: Payloads) -> Option<i64> {
+    match payloads {
+        Payloads::Omit => None,
+        Payloads::UpTo(bytes) => Some(bytes.into()),
+    }
+}
+
+/// From `position, stream, revision, created, category_ordinal, type_ordinal, id, type, is_json, data,
+/// metadata, originator, sequence, expires, truncate_before, max_count, max_age, stream_last`.
+pub fn event_row(row: &impl Columns) -> Result<Row, StoreError> {
+    let ordinals = row.optional_number(4)?.zip(row.optional_number(5)?);
+    let origin = match row.optional_number(11)? {
+        Some(originator) => Some(Origin {
+            originator,
+            sequence: row.number(12)?,
+            expires: row.optional_integer(13)?.map(Timestamp),
+        }),
+        None => None,
+    };
+    let event = Event {
+        position: row.number(0)?,
+        stream: StreamName::new(row.text(1)?)?,
+        revision: row.number(2)?,
+        created: Timestamp(row.integer(3)?),
+        ordinals: ordinals.map(|(in_category, in_type)| Ordinals { in_category, in_type }),
+        id: EventId(row.uuid(6)?),
+        event_type: EventType::new(row.text(7)?)?,
+        content_type: if row.flag(8)? { ContentType::Json } else { ContentType::Binary },
+        data: Bytes::copy_from_slice(row.bytes(9)?),
+        metadata: Bytes::copy_from_slice(row.bytes(10)?),
+        origin,
+    };
+    Ok(Row { event: Arc::new(event), retention: retention(row, 14)?, stream_last: row.optional_number(17)? })
+}
+
+/// From `position, token, created, holds_known, oldest_position`, the last being the end of the oldest commit.
+pub fn head_row(row: &impl Columns, known: Option<Head>) -> Result<(Head, Lineage), StoreError> {
+    let head = Head { position: row.number(0)?, token: row.uuid(1)?, created: Timestamp(row.integer(2)?) };
+    let lineage = match known {
+        None => Lineage::Continued,
+        Some(_) if row.flag(3)? => Lineage::Continued,
+        Some(known) if known.position < row.number::<Position>(4)? => Lineage::Forgotten,
+        Some(_) => Lineage::Rewound,
+    };
+    Ok((head, lineage))
+}
+
+/// From `kind, last, last_metadata, truncate_before, max_count, max_age`, with one row for each name
+/// asked for, in order. The kinds are 1 for a stream, 2 a category, 3 a type and 4 an originator.
+pub fn counter_rows(rows: &[impl Columns]) -> Result<Counters, StoreError> {
+    let mut counters = Counters::default();
+    for row in rows {
+        match row.integer(0)? {
+            1 => counters.streams.push(StreamState {
+                last: row.optional_number(1)?,
+                last_metadata: row.optional_number(2)?,
+                retention: retention(row, 3)?,
+            }),
+            2 => counters.categories.push(row.optional_number(1)?),
+            3 => counters.types.push(row.optional_number(1)?),
+            _ => counters.originators.push(row.optional_number(1)?),
+        }
+    }
+    Ok(counters)
+}
+
+/// From `id, done_through, removed, ended`.
+pub fn scavenge_row(row: &impl Columns) -> Result<Scavenge, StoreError> {
+    Ok(Scavenge {
+        id: row.uuid(0)?,
+        done_through: row.optional_text(1)?.map(StreamName::new).transpose()?,
+        removed: row.number(2)?,
+        ended: row.optional_integer(3)?.map(Timestamp),
+    })
+}
+
+fn retention(row: &impl Columns, first: usize) -> Result<Retention, StoreError> {
+    Ok(Retention {
+        truncate_before: row.optional_number(first)?.unwrap_or_default(),
+        max_count: row.optional_integer(first + 1)?,
+        max_age_seconds: row.optional_integer(first + 2)?,
+    })
+}

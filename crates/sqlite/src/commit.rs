@@ -1,0 +1,102 @@
+//! The statements of a swap.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use leat_app::ports::Swap;
+use leat_domain::{Commit, ContentType, Event, Revision, RuleChange};
+use sqlx::{AssertSqlSafe, SqliteConnection};
+
+use crate::json_list;
+
+/// Each statement is a trip to SQLite's thread, so rows go in bulk; few sizes mean few statements to prepare.
+const CHUNK_SIZES: [usize; 4] = [128, 16, 4, 1];
+
+const EVENT_VALUES: &str =
+    "(?, (SELECT id FROM streams WHERE name = ?), ?, ?, (SELECT id FROM types WHERE name = ?),
+                             (SELECT id FROM categories WHERE name = ?), ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+
+/// Runs inside a write transaction.
+pub async fn swap(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::Result<Swap> {
+    let first = commit.after.position.next().signed();
+    let link = "INSERT INTO commits SELECT ?1, ?2, ?3, ?4
+                WHERE (SELECT token FROM commits ORDER BY first_position DESC LIMIT 1) = ?5";
+    let link = sqlx::query(link).bind(first).bind(commit.head.position.signed()).bind(commit.head.created.0);
+    if link.bind(commit.head.token).bind(commit.after.token).execute(&mut *connection).await?.rows_affected()
+        == 0
+    {
+        let fate = "SELECT EXISTS (SELECT 1 FROM commits WHERE first_position = ?1 AND token = ?2),
+                           (SELECT min(first_position) FROM commits) > ?1";
+        return Ok(
+            match sqlx::query_as(fate).bind(first).bind(commit.head.token).fetch_one(connection).await? {
+                (true, _) => Swap::Committed,
+                (false, true) => Swap::Forgotten,
+                (false, false) => Swap::Conflict,
+            },
+        );
+    }
+    add_names(connection, commit).await?;
+    let mut rest = commit.events.as_slice();
+    for size in CHUNK_SIZES {
+        while let Some((chunk, later)) = rest.split_at_checked(size) {
+            add_events(connection, chunk).await?;
+            rest = later;
+        }
+    }
+    for change in &commit.rules {
+        change_rules(connection, change).await?;
+    }
+    Ok(Swap::Committed)
+}
+
+async fn add_names(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::Result<()> {
+    let events = || commit.events.iter();
+    let ruled = commit.rules.iter().map(|change| change.stream.as_str());
+    let streams: HashSet<&str> = events().map(|event| event.stream.as_str()).chain(ruled).collect();
+    let categories: HashSet<&str> =
+        events().filter_map(|event| event.ordinals.map(|_| event.stream.category())).collect();
+    let types: HashSet<&str> = events().map(|event| event.event_type.as_str()).collect();
+    let add = "INSERT OR IGNORE INTO streams (name) SELECT value FROM json_each(?1);
+               INSERT OR IGNORE INTO categories (name) SELECT value FROM json_each(?2);
+               INSERT OR IGNORE INTO types (name) SELECT value FROM json_each(?3)";
+    let add = sqlx::query(add).bind(json_list(streams)).bind(json_list(categories)).bind(json_list(types));
+    add.execute(connection).await.map(drop)
+}
+
+async fn add_events(connection: &mut SqliteConnection, events: &[Arc<Event>]) -> sqlx::Result<()> {
+    let mut insert = sqlx::query(AssertSqlSafe(format!(
+        "INSERT INTO log VALUES {}",
+        vec![EVENT_VALUES; events.len()].join(",")
+    )));
+    for event in events {
+        insert = insert
+            .bind(event.position.signed())
+            .bind(event.stream.as_str())
+            .bind(event.revision.signed())
+            .bind(event.created.0)
+            .bind(event.event_type.as_str())
+            .bind(event.ordinals.map(|_| event.stream.category()))
+            .bind(event.ordinals.map(|ordinals| ordinals.in_category.signed()))
+            .bind(event.ordinals.map(|ordinals| ordinals.in_type.signed()))
+            .bind(event.origin.map(|origin| origin.originator))
+            .bind(event.origin.map(|origin| origin.sequence.cast_signed()))
+            .bind(event.origin.and_then(|origin| origin.expires).map(|expires| expires.0))
+            .bind(event.id.0)
+            .bind(event.content_type == ContentType::Json)
+            .bind(&event.data[..])
+            .bind(&event.metadata[..]);
+    }
+    insert.execute(connection).await.map(drop)
+}
+
+async fn change_rules(connection: &mut SqliteConnection, change: &RuleChange) -> sqlx::Result<()> {
+    sqlx::query("UPDATE streams SET last_metadata = ?, truncate_before = ?, max_count = ?, max_age = ? WHERE name = ?")
+        .bind(change.last_metadata.map(Revision::signed))
+        .bind(change.retention.truncate_before.signed())
+        .bind(change.retention.max_count)
+        .bind(change.retention.max_age_seconds)
+        .bind(change.stream.as_str())
+        .execute(connection)
+        .await
+        .map(drop)
+}

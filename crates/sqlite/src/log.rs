@@ -1,0 +1,138 @@
+use async_trait::async_trait;
+use leat_app::ports::{Lane, Lineage, LogStore, Payloads, Row, Scan, StoreError, Swap};
+use leat_domain::{Commit, CounterNames, Counters, Direction, EventRef, Head};
+use leat_sql::{counter_rows, event_row, head_row, payload_budget};
+use serde_json::json;
+use sqlx::query::Query;
+use sqlx::sqlite::SqliteArguments;
+use sqlx::{AssertSqlSafe, Sqlite};
+
+use crate::{SqliteStore, classify, commit, json_list};
+
+const HEAD: &str = "
+    SELECT last_position, token, created,
+           coalesce((SELECT token = ?2 FROM commits WHERE first_position <= ?1 ORDER BY first_position DESC LIMIT 1), 0),
+           (SELECT last_position FROM commits ORDER BY first_position LIMIT 1)
+    FROM commits ORDER BY first_position DESC LIMIT 1";
+
+/// SQLite's `max` of several values is null if one is, hence the -1.
+const COUNTERS: &str = "
+    SELECT kind, nullif(max(coalesce(scavenged, -1), coalesce(newest, -1)), -1),
+           last_metadata, truncate_before, max_count, max_age
+    FROM (
+        SELECT 1 AS kind, j.key, scavenged, (SELECT max(revision) FROM log WHERE stream_id = s.id) AS newest,
+               last_metadata, truncate_before, max_count, max_age
+        FROM json_each(?1) j LEFT JOIN streams s ON s.name = j.value
+        UNION ALL
+        SELECT 2, j.key, scavenged,
+               (SELECT category_ordinal FROM log INDEXED BY log_by_category WHERE category_id = c.id
+                ORDER BY position DESC LIMIT 1), NULL, NULL, NULL, NULL
+        FROM json_each(?2) j LEFT JOIN categories c ON c.name = j.value
+        UNION ALL
+        SELECT 3, j.key, scavenged,
+               (SELECT type_ordinal FROM log INDEXED BY log_by_type WHERE type_id = t.id AND type_ordinal IS NOT NULL
+                ORDER BY position DESC LIMIT 1), NULL, NULL, NULL, NULL
+        FROM json_each(?3) j LEFT JOIN types t ON t.name = j.value
+        UNION ALL
+        SELECT 4, j.key, scavenged, (SELECT max(sequence) FROM log WHERE originator = j.value), NULL, NULL, NULL, NULL
+        FROM json_each(?4) j LEFT JOIN originators o ON o.id = j.value
+    ) ORDER BY kind, key";
+
+/// A query for whole rows, in order of rank, up to the payload budget in `?1`. `picks` selects `position`
+/// and `rank`, with parameters from `?2` on. Measuring a payload does not read it.
+pub(crate) fn loading(picks: &str, payloads: Payloads) -> Query<'static, Sqlite, SqliteArguments> {
+    let sql = format!(
+        "SELECT e.position, s.name, e.revision, e.created, e.category_ordinal, e.type_ordinal, e.id, t.name, e.is_json,
+                iif(?1 IS NULL, x'', e.data), iif(?1 IS NULL, x'', e.metadata), e.originator, e.sequence, e.expires,
+                s.truncate_before, s.max_count, s.max_age,
+                iif(s.max_count IS NULL, NULL, (SELECT max(revision) FROM log WHERE stream_id = s.id))
+         FROM (SELECT position, rank, sum(bytes) OVER (ORDER BY rank ROWS UNBOUNDED PRECEDING) - bytes AS spent
+               FROM (SELECT position, rank, length(data) + length(metadata) AS bytes
+                     FROM ({picks}) CROSS JOIN log USING (position))) picked
+         CROSS JOIN log e ON e.position = picked.position
+         CROSS JOIN streams s ON s.id = e.stream_id
+         CROSS JOIN types t ON t.id = e.type_id
+         WHERE ?1 IS NULL OR picked.spent < ?1
+         ORDER BY picked.rank"
+    );
+    sqlx::query(AssertSqlSafe(sql)).bind(payload_budget(payloads))
+}
+
+impl SqliteStore {
+    pub(crate) async fn load(
+        &self,
+        query: Query<'_, Sqlite, SqliteArguments>,
+    ) -> Result<Vec<Row>, StoreError> {
+        query.fetch_all(&self.readers).await.map_err(classify)?.iter().map(event_row).collect()
+    }
+}
+
+#[async_trait]
+impl LogStore for SqliteStore {
+    async fn head(&self, known: Option<Head>) -> Result<(Head, Lineage), StoreError> {
+        let query = sqlx::query(HEAD)
+            .bind(known.map(|head| head.position.signed()))
+            .bind(known.map(|head| head.token));
+        head_row(&query.fetch_one(&self.lookups).await.map_err(classify)?, known)
+    }
+
+    async fn swap(&self, commit: &Commit) -> Result<Swap, StoreError> {
+        let mut transaction = self.begin_write().await?;
+        let swap = commit::swap(&mut transaction, commit).await.map_err(classify)?;
+        transaction.commit().await.map_err(classify)?;
+        Ok(swap)
+    }
+
+    async fn prune_commits(&self, keep: u32) -> Result<(), StoreError> {
+        let prune = "DELETE FROM commits WHERE first_position <=
+                     (SELECT first_position FROM commits ORDER BY first_position DESC LIMIT 1 OFFSET ?)";
+        sqlx::query(prune).bind(keep).execute(&self.writer).await.map(drop).map_err(classify)
+    }
+
+    async fn counters(&self, names: &CounterNames) -> Result<Counters, StoreError> {
+        let query = sqlx::query(COUNTERS)
+            .bind(json_list(names.streams.iter().map(|stream| stream.as_str())))
+            .bind(json_list(names.categories.iter().map(|category| category.as_str())))
+            .bind(json_list(names.types.iter().map(|event_type| event_type.as_str())))
+            .bind(json_list(names.originators.iter().copied()));
+        counter_rows(&query.fetch_all(&self.lookups).await.map_err(classify)?)
+    }
+
+    async fn scan(&self, scan: &Scan) -> Result<Vec<Row>, StoreError> {
+        let (lane, place, name) = match &scan.lane {
+            Lane::Log => ("WHERE true", "position", ""),
+            Lane::Stream(stream) => (
+                "INDEXED BY log_by_stream WHERE stream_id = (SELECT id FROM streams WHERE name = ?2)",
+                "revision",
+                stream.as_str(),
+            ),
+            Lane::Category(category) => (
+                "INDEXED BY log_by_category WHERE category_id = (SELECT id FROM categories WHERE name = ?2)",
+                "position",
+                category.as_str(),
+            ),
+            Lane::Type(event_type) => (
+                "INDEXED BY log_by_type WHERE type_id = (SELECT id FROM types WHERE name = ?2) AND type_ordinal IS NOT NULL",
+                "position",
+                event_type.as_str(),
+            ),
+        };
+        let (sign, order) = if scan.direction == Direction::Forwards { ("", "ASC") } else { ("-", "DESC") };
+        let picks = format!(
+            "SELECT position, {sign}{place} AS rank FROM log {lane} AND {place} BETWEEN ?3 AND ?4
+             ORDER BY {place} {order} LIMIT ?5"
+        );
+        let query = loading(&picks, scan.payloads).bind(name);
+        self.load(query.bind(scan.range.start().signed()).bind(scan.range.end().signed()).bind(scan.rows_max))
+            .await
+    }
+
+    async fn fetch(&self, events: &[EventRef], payloads: Payloads) -> Result<Vec<Row>, StoreError> {
+        let picks = "SELECT position, j.key AS rank FROM json_each(?2) j
+                     CROSS JOIN streams ON streams.name = j.value ->> 0
+                     CROSS JOIN log ON stream_id = streams.id AND revision = j.value ->> 1";
+        let wanted =
+            json_list(events.iter().map(|event| json!([event.stream.as_str(), event.revision.signed()])));
+        self.load(loading(picks, payloads).bind(wanted)).await
+    }
+}

@@ -1,0 +1,39 @@
+//! Migrations. The file's `user_version` counts those that are applied.
+
+use leat_sql::{OpenError, pending_migrations};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection};
+
+/// A released migration is never changed.
+const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_log.sql")];
+
+const APPLICATION_ID: i32 = i32::from_be_bytes(*b"leat");
+
+/// All pending migrations are applied in one transaction, or none. Another program's file is left as it is.
+pub async fn migrate(options: &SqliteConnectOptions) -> Result<(), OpenError> {
+    let path = options.get_filename().display();
+    let unusable = |cause: &dyn std::fmt::Display| OpenError::Unusable {
+        problem: format!("cannot use {path} ({cause})"),
+        advice: "give --db a Leat database or a new file",
+    };
+    let failed = |error: sqlx::Error| unusable(&error);
+
+    let mut connection = options.connect().await.map_err(failed)?;
+    let facts = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+                 FROM pragma_application_id, pragma_user_version";
+    let (owner, applied, objects): (i32, i32, i64) =
+        sqlx::query_as(facts).fetch_one(&mut connection).await.map_err(failed)?;
+    if owner != APPLICATION_ID && (owner, applied, objects) != (0, 0, 0) {
+        return Err(unusable(&"it is another program's database"));
+    }
+    let pending = pending_migrations(MIGRATIONS, usize::try_from(applied).unwrap_or(usize::MAX))?;
+    sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&mut connection).await.map_err(failed)?;
+    let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await.map_err(failed)?;
+    for (version, sql) in pending {
+        let step =
+            format!("{sql}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}");
+        sqlx::raw_sql(AssertSqlSafe(step)).execute(&mut *transaction).await.map_err(failed)?;
+    }
+    transaction.commit().await.map_err(failed)?;
+    connection.close().await.map_err(failed)
+}
