@@ -11,8 +11,9 @@ const CORE: &[&str] = &["leat-domain", "leat-app"];
 const PACKAGES: &[(&str, &[&str])] = &[
     ("leat-domain", &[]),
     ("leat-app", &["leat-domain"]),
-    ("leat-postgres", CORE),
-    ("leat-sqlite", CORE),
+    ("leat-sql", CORE),
+    ("leat-postgres", &["leat-domain", "leat-app", "leat-sql"]),
+    ("leat-sqlite", &["leat-domain", "leat-app", "leat-sql"]),
     ("leat-script", CORE),
     ("leat-proto", &[]),
     ("leat-grpc", &["leat-domain", "leat-app", "leat-proto"]),
@@ -26,7 +27,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
 
 /// Families of outside crates, and the only packages that may know them.
 const CONFINED: &[(&str, &[&str])] = &[
-    ("sqlx", &["leat-postgres", "leat-sqlite", "leat-testkit"]),
+    ("sqlx", &["leat-sql", "leat-postgres", "leat-sqlite", "leat-testkit"]),
     ("rquickjs", &["leat-script"]),
     ("prost", &["leat-proto", "leat-grpc"]),
     ("tonic", &["leat-proto", "leat-grpc", "leat-bench", "xtask"]),

@@ -49,6 +49,13 @@ impl SqliteStore {
         Ok(Self { writer: pool(1), readers: pool(READERS), lookups: pool(2), _lock: lock })
     }
 
+    /// Folds the write-ahead log into the file, which is then whole by itself.
+    pub async fn close(&self) {
+        for pool in [&self.readers, &self.lookups, &self.writer] {
+            pool.close().await;
+        }
+    }
+
     async fn begin_write(&self) -> Result<Transaction<'static, Sqlite>, StoreError> {
         self.writer.begin_with("BEGIN IMMEDIATE").await.map_err(classify)
     }
