@@ -1,1 +1,15 @@
-//! Internal to Leat.
+//! The gRPC and HTTP transport. Internal: nothing here is a stable interface.
+//!
+//! It translates requests into service calls and their results into responses, and decides nothing.
+
+mod health;
+mod kurrent;
+mod request;
+mod routes;
+mod server;
+mod status;
+
+pub use server::{Settings, serve};
+
+/// The responses of a streaming call.
+type Responses<T> = futures_util::stream::BoxStream<'static, Result<T, tonic::Status>>;

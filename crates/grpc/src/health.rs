@@ -1,0 +1,69 @@
+//! Health over gRPC and HTTP. Live means that the process answers; ready, that its database does too.
+
+use axum::Router;
+use axum::extract::{Query, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use http::StatusCode;
+use leat_app::Log;
+use serde::Deserialize;
+use tonic_health::ServingStatus;
+use tonic_health::server::{HealthReporter, health_reporter};
+
+use crate::routes::Routes;
+
+/// Comes after the services that it reports on.
+pub fn add_routes(routes: &mut Routes, log: &Log) {
+    let (reporter, service) = health_reporter();
+    tokio::spawn(report(reporter, routes.names().to_vec(), log.clone()));
+    routes.grpc(service);
+    routes.http(
+        Router::new()
+            .route("/health/live", get(live))
+            .route("/health/ready", get(ready))
+            .with_state(log.clone()),
+    );
+}
+
+async fn report(mut reporter: HealthReporter, mut services: Vec<&'static str>, log: Log) {
+    // The empty name stands for the whole server.
+    services.push("");
+    let mut health = log.health();
+    loop {
+        let status =
+            if log.check_ready().is_ok() { ServingStatus::Serving } else { ServingStatus::NotServing };
+        for service in &services {
+            reporter.set_service_status(service, status).await;
+        }
+        tokio::select! {
+            Ok(()) = health.changed() => {}
+            () = log.closing() => break,
+        }
+    }
+    for service in &services {
+        reporter.set_service_status(service, ServingStatus::NotServing).await;
+        // This ends the calls that watch it, which would hold up the shutdown.
+        reporter.clear_service_status(service).await;
+    }
+}
+
+#[derive(Deserialize)]
+struct Probe {
+    /// For load balancers that accept only 200.
+    #[serde(rename = "liveCode")]
+    success: Option<u16>,
+}
+
+async fn live(Query(probe): Query<Probe>) -> Response {
+    match StatusCode::from_u16(probe.success.unwrap_or(204)) {
+        Ok(code) if code.is_success() => code.into_response(),
+        _ => (StatusCode::BAD_REQUEST, "liveCode must be from 200 to 299\n").into_response(),
+    }
+}
+
+async fn ready(State(log): State<Log>, probe: Query<Probe>) -> Response {
+    match log.check_ready() {
+        Ok(()) => live(probe).await,
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")).into_response(),
+    }
+}

@@ -1,0 +1,90 @@
+//! What clients ask before anything else: where the leader is, and what it can do.
+
+use axum::routing::get;
+use axum::{Json, Router};
+use http::uri::Authority;
+use leat_app::Log;
+use leat_proto::event_store::client::Empty;
+use leat_proto::event_store::client::gossip::gossip_server::{Gossip, GossipServer};
+use leat_proto::event_store::client::gossip::member_info::VNodeState;
+use leat_proto::event_store::client::gossip::{ClusterInfo, EndPoint, MemberInfo};
+use leat_proto::event_store::client::server_features::server_features_server::{
+    ServerFeatures, ServerFeaturesServer,
+};
+use leat_proto::event_store::client::server_features::{SupportedMethod, SupportedMethods};
+use serde_json::json;
+use tonic::{Request, Response, Status};
+use uuid::Uuid;
+
+use super::convert::{self, UuidForm};
+use crate::request::Dialled;
+use crate::routes::Routes;
+use crate::status::required;
+
+/// The KurrentDB release whose protocol this is. Clients switch features on by it.
+const KURRENTDB_VERSION: &str = "26.2.0";
+
+/// Services with their methods and the features of each. Clients call only what is listed, so all of it must work.
+const SUPPORTED: &[(&str, &[&str], &[&str])] = &[
+    ("event_store.client.streams.streams", &["read"], &["position", "events"]),
+    ("event_store.client.streams.streams", &["append", "delete", "tombstone"], &[]),
+    ("event_store.client.streams.streams", &["batchappend"], &["deadline_duration"]),
+    ("kurrentdb.protocol.v2.streams.streamsservice", &["appendsession", "appendrecords"], &[]),
+    ("event_store.client.operations.operations", &["startscavenge", "stopscavenge"], &[]),
+    ("event_store.client.gossip.gossip", &["read"], &[]),
+    ("event_store.client.server_features.serverfeatures", &["getsupportedmethods"], &[]),
+];
+
+#[derive(Clone)]
+struct Discovery {
+    log: Log,
+    instance: Uuid,
+    advertise: Option<Authority>,
+}
+
+pub fn add_routes(routes: &mut Routes, log: &Log, advertise: Option<Authority>) {
+    let discovery = Discovery { log: log.clone(), instance: Uuid::new_v4(), advertise };
+    routes.grpc(GossipServer::new(discovery.clone()));
+    routes.grpc(ServerFeaturesServer::new(discovery));
+    let info = json!({
+        "dbVersion": KURRENTDB_VERSION,
+        "esVersion": KURRENTDB_VERSION,
+        "leatVersion": env!("CARGO_PKG_VERSION"),
+        "state": "leader",
+        "features": { "projections": false, "userManagement": false, "atomPub": false },
+        "authentication": { "type": "insecure", "properties": {} },
+    });
+    routes.http(Router::new().route("/info", get(Json(info))));
+}
+
+#[tonic::async_trait]
+impl Gossip for Discovery {
+    async fn read(&self, request: Request<Empty>) -> Result<Response<ClusterInfo>, Status> {
+        let dialled = request.extensions().get::<Dialled>().map(|Dialled(authority)| authority);
+        let address = required(self.advertise.as_ref().or(dialled), ":authority")?;
+        let port = required(address.port_u16().or(request.local_addr().map(|local| local.port())), "port")?;
+        let member = MemberInfo {
+            instance_id: Some(convert::uuid(self.instance, UuidForm::Structured)),
+            time_stamp: convert::ticks(self.log.now()),
+            state: VNodeState::Leader.into(),
+            is_alive: true,
+            http_end_point: Some(EndPoint { address: address.host().to_owned(), port: port.into() }),
+        };
+        Ok(Response::new(ClusterInfo { members: vec![member] }))
+    }
+}
+
+#[tonic::async_trait]
+impl ServerFeatures for Discovery {
+    async fn get_supported_methods(&self, _: Request<Empty>) -> Result<Response<SupportedMethods>, Status> {
+        let methods = SUPPORTED.iter().flat_map(|&(service, methods, features)| {
+            methods.iter().map(move |&method| SupportedMethod {
+                service_name: service.to_owned(),
+                method_name: method.to_owned(),
+                features: features.iter().map(|&feature| feature.to_owned()).collect(),
+            })
+        });
+        let event_store_server_version = KURRENTDB_VERSION.to_owned();
+        Ok(Response::new(SupportedMethods { methods: methods.collect(), event_store_server_version }))
+    }
+}

@@ -1,0 +1,37 @@
+//! The answer to a route that Leat does not serve: what is missing, and what to use instead.
+
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use tonic::Status;
+
+const PROJECTIONS: &str = "Leat has no projections: $ce- and $et- streams are always on, and for the rest \
+                           define an index, or run the code in a consumer group";
+const ATOM_PUB: &str = "Leat has no AtomPub API: use a gRPC client, or query the events view with SQL";
+
+/// By how the path starts.
+const MISSING: &[(&str, &str)] = &[
+    ("/event_store.client.projections.", PROJECTIONS),
+    ("/projection", PROJECTIONS),
+    ("/streams", ATOM_PUB),
+    ("/subscriptions", ATOM_PUB),
+    ("/event_store.client.users.", "Leat has no users yet: limit who can reach its port"),
+];
+
+pub async fn unsupported(request: Request) -> Response {
+    let known = MISSING.iter().find(|(start, _)| request.uri().path().starts_with(start));
+    let (code, message) = match known {
+        Some((_, message)) => (StatusCode::NOT_IMPLEMENTED, *message),
+        None => (StatusCode::NOT_FOUND, "Leat does not serve this route"),
+    };
+    if request
+        .headers()
+        .get(CONTENT_TYPE)
+        .is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+    {
+        Status::unimplemented(message).into_http()
+    } else {
+        (code, format!("{message}\n")).into_response()
+    }
+}

@@ -1,0 +1,39 @@
+//! What every request goes through, and what every handler needs from it.
+
+use std::time::Duration;
+
+use http::uri::Authority;
+use http_body_util::BodyExt;
+use leat_app::Caller;
+use tonic::body::Body;
+use tonic::{Status, Streaming};
+
+const PART_WAIT_MAX: Duration = Duration::from_secs(60);
+
+/// The host and port that the client dialled.
+#[derive(Clone)]
+pub struct Dialled(pub Authority);
+
+/// tonic's decoder takes a cancelled request stream for one that ended, so a streamed append would commit
+/// its first events. Any other status it passes on, so a reset is renamed here, below the decoder.
+pub fn prepare(mut request: http::Request<Body>) -> http::Request<Body> {
+    if let Some(authority) = request.uri().authority().cloned() {
+        request.extensions_mut().insert(Dialled(authority));
+    }
+    request.map(|body| {
+        Body::new(body.map_err(|cut| Status::aborted(format!("the request was cut off: {}", cut.message()))))
+    })
+}
+
+/// There are no logins without TLS, so credentials are ignored, as KurrentDB's insecure mode does.
+pub fn caller<T>(_request: &tonic::Request<T>) -> Caller {
+    Caller::Anonymous
+}
+
+/// The next message of a request that is answered only once it is whole, and holds memory until then.
+pub async fn next_part<T>(parts: &mut Streaming<T>) -> Result<Option<T>, Status> {
+    let silence = |_| {
+        Status::deadline_exceeded(format!("the request paused for {PART_WAIT_MAX:?}; nothing was written"))
+    };
+    tokio::time::timeout(PART_WAIT_MAX, parts.message()).await.map_err(silence)?
+}

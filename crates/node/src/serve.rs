@@ -1,0 +1,105 @@
+//! `leat serve`: wires a store to the services and the services to the transport, until a signal.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use leat_app::Services;
+use leat_app::ports::{Clock, Store};
+use leat_domain::Timestamp;
+use leat_postgres::PostgresStore;
+use leat_sqlite::SqliteStore;
+use tokio::net::{TcpSocket, lookup_host};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
+
+use crate::settings::{Database, Serve};
+
+/// Stopping waits this long for calls and saves. An unresponsive client would otherwise hold it for ever.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+const PENDING_CONNECTIONS_MAX: u32 = 4_096;
+
+pub async fn run(settings: Serve) -> Result<()> {
+    let database = settings.database()?;
+    let socket = bind(&settings).await?;
+    match database {
+        Database::Postgres(url) => serve(Arc::new(PostgresStore::open(url).await?), socket, &settings).await,
+        Database::Sqlite(path) => {
+            let store = Arc::new(SqliteStore::open(&path).await?);
+            serve(store.clone(), socket, &settings).await?;
+            _ = timeout(SHUTDOWN_GRACE / 2, store.close()).await;
+            Ok(())
+        }
+    }
+}
+
+/// Claims the port before the database is touched, but does not listen: until the server is ready,
+/// clients are refused and not kept waiting.
+async fn bind(settings: &Serve) -> Result<TcpSocket> {
+    let listen = &settings.listen;
+    let addresses = lookup_host(listen)
+        .await
+        .with_context(|| format!("--listen (LEAT_LISTEN) {listen} is no HOST:PORT"))?;
+    let address =
+        addresses.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{listen} has no address"))?;
+    ensure!(
+        address.ip().is_loopback() || settings.insecure,
+        "anyone who can reach {address} could read and change everything: listen on 127.0.0.1, or pass --insecure"
+    );
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address).map_err(|error| cannot_listen(address, &error))?;
+    Ok(socket)
+}
+
+fn cannot_listen(address: SocketAddr, error: &std::io::Error) -> anyhow::Error {
+    anyhow!(
+        "cannot listen on {address} ({error}): stop what is using it, or choose another address with --listen"
+    )
+}
+
+async fn serve(store: Arc<impl Store>, socket: TcpSocket, settings: &Serve) -> Result<()> {
+    let service_settings = leat_app::Settings { scavenge_every: settings.scavenge_every };
+    let services = Services::start(store, Arc::new(SystemClock), service_settings).await?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let address = socket.local_addr()?;
+    let listener = socket.listen(PENDING_CONNECTIONS_MAX).map_err(|error| cannot_listen(address, &error))?;
+    let transport = leat_grpc::Settings { advertise: settings.advertise.clone() };
+    let mut server = tokio::spawn(leat_grpc::serve(listener, services.clone(), transport));
+    announce(address, settings);
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        ended = &mut server => return Ok(ended??),
+    }
+    tracing::info!("shutting down");
+    if timeout(SHUTDOWN_GRACE, async { tokio::join!(services.close(), server) }).await.is_err() {
+        tracing::warn!("some calls had not ended after {SHUTDOWN_GRACE:?}");
+    }
+    Ok(())
+}
+
+fn announce(address: SocketAddr, settings: &Serve) {
+    let reachable = match &settings.advertise {
+        Some(advertised) => advertised.to_string(),
+        None if address.ip().is_unspecified() => format!("localhost:{}", address.port()),
+        None => address.to_string(),
+    };
+    // A closed stdout is no reason to stop serving.
+    _ = writeln!(
+        std::io::stdout(),
+        "Leat is listening on {address}\nConnect with kurrentdb://{reachable}?tls=false"
+    );
+}
+
+struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> Timestamp {
+        Timestamp(0).plus(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    }
+}

@@ -1,0 +1,65 @@
+//! The flags of `leat serve`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use http::uri::Authority;
+
+#[derive(Args)]
+pub struct Serve {
+    /// Where events are stored: sqlite://FILE or postgres://USER:PASSWORD@HOST:PORT/DATABASE
+    #[arg(
+        long,
+        env = "LEAT_DB",
+        value_name = "URL",
+        default_value = "sqlite://leat-data/leat.db",
+        hide_env_values = true
+    )]
+    db: String,
+
+    /// The address for gRPC and HTTP
+    #[arg(long, env = "LEAT_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:2113")]
+    pub listen: String,
+
+    /// The address that discovery gives to clients [default: the one they dialled]
+    #[arg(long, env = "LEAT_ADVERTISE", value_name = "HOST:PORT")]
+    pub advertise: Option<Authority>,
+
+    /// Listen beyond loopback, although anyone who can connect may then read and change everything
+    #[arg(long, env = "LEAT_INSECURE", value_parser = BoolishValueParser::new())]
+    pub insecure: bool,
+
+    /// Scavenge on a schedule, with this pause between runs, such as 24h [default: only on request]
+    #[arg(long, env = "LEAT_SCAVENGE_EVERY", value_name = "DURATION", value_parser = positive_duration)]
+    pub scavenge_every: Option<Duration>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Database<'a> {
+    Sqlite(PathBuf),
+    Postgres(&'a str),
+}
+
+impl Serve {
+    /// Not left to clap, whose error would repeat the URL and so its password.
+    pub fn database(&self) -> Result<Database<'_>> {
+        match self.db.split_once("://") {
+            Some(("sqlite", "" | ":memory:")) => {
+                bail!("--db (LEAT_DB) names no file: Leat does not run in memory")
+            }
+            Some(("sqlite", path)) => Ok(Database::Sqlite(path.into())),
+            Some(("postgres" | "postgresql", _)) => Ok(Database::Postgres(&self.db)),
+            _ => bail!("--db (LEAT_DB) must start with sqlite:// or postgres://"),
+        }
+    }
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration> {
+    match humantime::parse_duration(text)? {
+        Duration::ZERO => bail!("it must be above zero"),
+        duration => Ok(duration),
+    }
+}
