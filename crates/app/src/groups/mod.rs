@@ -13,6 +13,8 @@ mod running;
 mod task;
 
 #[cfg(test)]
+mod rig;
+#[cfg(test)]
 mod tests;
 
 use std::collections::HashMap;
@@ -37,6 +39,8 @@ use crate::{Caller, Error, Log};
 const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a call, which may have several steps and wait behind others.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// For the last saves at shutdown.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How many groups a call on all of them works on at once.
 const FAN_OUT: usize = 4;
 
@@ -99,7 +103,11 @@ impl Groups {
     pub async fn close(&self) {
         self.0.stopping.cancel();
         self.0.tracker.close();
-        self.0.tracker.wait().await;
+        if tokio::time::timeout(CLOSE_TIMEOUT, self.0.tracker.wait()).await.is_err() {
+            tracing::warn!(
+                "some groups could not be saved in time, and their last acked events will come again"
+            );
+        }
     }
 
     /// The id's address is the source's name, or `$all` for an index that was named by a filter.
