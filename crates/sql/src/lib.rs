@@ -2,9 +2,11 @@
 //! Internal: nothing here is a stable interface.
 
 mod columns;
+mod indexes;
 mod rows;
 
 pub use columns::Columns;
+pub use indexes::*;
 pub use rows::*;
 
 /// Why a store could not be opened. Each message is one line, and says what to do.

@@ -18,9 +18,9 @@ pub use self::scavenge::*;
 pub use self::script::*;
 
 /// All that a storage adapter provides.
-pub trait Store: LogStore + ScavengeStore {}
+pub trait Store: IndexStore + LogStore + ScavengeStore {}
 
-impl<T: LogStore + ScavengeStore> Store for T {}
+impl<T: IndexStore + LogStore + ScavengeStore> Store for T {}
 
 /// Every call to a store ends in bounded time, with one of these if need be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,0 +1,156 @@
+use std::sync::Arc;
+
+use leat_app::ports::{EntryScan, Hidden, Payloads, Store};
+use leat_domain::index::IndexState::*;
+use leat_domain::index::*;
+use leat_domain::{Direction, Position, Revision};
+
+use crate::fixtures::{event, positions, put, stream};
+
+crate::on_every_store!(
+    a_name_is_held_until_its_index_is_clearing,
+    entries_and_progress_are_stored_together_and_once,
+    entries_are_found_by_key_in_both_directions,
+    rows_come_by_position_within_the_budget,
+    entries_go_on_request_and_with_their_events,
+);
+
+fn name(name: &str) -> UserIndexName {
+    UserIndexName::new(name).unwrap()
+}
+
+fn definition() -> IndexDefinition {
+    let fields = ["a", "b"].map(|name| IndexField::new(name, "r => '\0 é'", FieldType::String));
+    IndexDefinition::new("", fields.into()).unwrap()
+}
+
+fn key(field: usize, value: &str) -> IndexKey {
+    IndexKey::new(field, FieldValue::Text(value))
+}
+
+fn entry(position: u64, keys: &[IndexKey]) -> IndexEntry {
+    IndexEntry { position: Position(position), keys: keys.into() }
+}
+
+fn at(watermark: u64) -> IndexProgress {
+    IndexProgress { watermark: Position(watermark), ..IndexProgress::default() }
+}
+
+async fn create(store: &impl Store, index: &str, entries: &[IndexEntry]) -> IndexId {
+    assert_eq!(store.create_index(&name(index), &definition(), Running, Position(7)).await, Ok(true));
+    let id = store.index(&name(index)).await.unwrap().unwrap().id;
+    let progress = at(entries.last().map_or(0, |entry| entry.position.0));
+    assert_eq!(store.add_entries(id, Position::ZERO, &progress, entries).await, Ok(true));
+    id
+}
+
+fn all_of(index: IndexId, key: Option<IndexKey>) -> EntryScan {
+    EntryScan {
+        index,
+        key,
+        range: Position::ZERO..=Position::MAX,
+        direction: Direction::Forwards,
+        limit: 100,
+    }
+}
+
+async fn scanned(store: &impl Store, scan: EntryScan) -> Vec<u64> {
+    store.scan_entries(&scan).await.unwrap().iter().map(|position| position.0).collect()
+}
+
+async fn a_name_is_held_until_its_index_is_clearing(store: Arc<impl Store>) {
+    let (foo, definition) = (name("foo"), definition());
+    let other = create(&*store, "foo-2", &[]).await;
+    let try_create = || store.create_index(&foo, &definition, Stopped, Position(3));
+    let (a, b) = tokio::join!(try_create(), try_create());
+    assert_ne!(a.unwrap(), b.unwrap());
+    let first = store.index(&foo).await.unwrap().unwrap();
+    let (name, definition, progress) = (foo.clone(), definition.clone().into(), at(0));
+    assert_eq!(
+        first,
+        UserIndex { id: first.id, name, definition, state: Stopped, target: Position(3), progress }
+    );
+
+    for (from, to) in [(Stopped, Running), (Running, Deleting), (Deleting, Clearing)] {
+        assert_eq!(try_create().await, Ok(false));
+        assert_eq!(store.change_index(first.id, from, to, Position(9)).await, Ok(true));
+        assert_eq!(store.change_index(first.id, from, Deleted, Position(1)).await, Ok(false));
+    }
+    let clearing = UserIndex { state: Clearing, target: Position(9), ..first.clone() };
+    assert_eq!(store.index(&foo).await, Ok(Some(clearing)));
+    assert_eq!(try_create().await, Ok(true));
+    let second = store.index(&foo).await.unwrap().unwrap().id;
+    let listed = async || Vec::from_iter(store.indexes().await.unwrap().iter().map(|index| index.id));
+    assert_eq!(listed().await, [first.id, second, other]);
+    assert_eq!(store.change_index(first.id, Clearing, Deleted, Position(9)).await, Ok(true));
+    assert_eq!(listed().await, [second, other]);
+}
+
+async fn entries_and_progress_are_stored_together_and_once(store: Arc<impl Store>) {
+    let id = create(&*store, "foo", &[]).await;
+    let last_failure = Some(ScriptFailure { position: Position(4), message: "it's 'é'".into() });
+    let progress = IndexProgress { watermark: Position(5), included: 1, failures: 2, last_failure };
+    let entries = [entry(2, &[])];
+    let add = || store.add_entries(id, Position::ZERO, &progress, &entries);
+    let (a, b) = tokio::join!(add(), add());
+    assert_ne!(a.unwrap(), b.unwrap());
+
+    // The second entry cannot be stored, so neither the first nor the progress may be.
+    let clash = [entry(6, &[]), entry(2, &[])];
+    store.add_entries(id, Position(5), &at(6), &clash).await.unwrap_err();
+    assert_eq!(store.change_index(id, Running, Stopped, Position(7)).await, Ok(true));
+    assert_eq!(store.add_entries(id, Position(5), &at(6), &clash[..1]).await, Ok(false));
+    assert_eq!(store.index(&name("foo")).await.unwrap().unwrap().progress, progress);
+    assert_eq!(scanned(&*store, all_of(id, None)).await, [2]);
+}
+
+async fn entries_are_found_by_key_in_both_directions(store: Arc<impl Store>) {
+    let (x, empty, long) = (key(0, "x"), key(0, ""), key(1, &"x".repeat(9_999)));
+    let entries = [
+        entry(1, &[x.clone(), long.clone()]),
+        entry(3, &[key(1, "x")]),
+        entry(4, &[]),
+        entry(5, std::slice::from_ref(&x)),
+        entry(8, &[empty.clone(), long.clone()]),
+        entry(9, &[x.clone(), key(1, "x\0")]),
+    ];
+    let id = create(&*store, "foo", &entries).await;
+    create(&*store, "bar", &[entry(2, std::slice::from_ref(&x))]).await;
+
+    for (key, expected) in
+        [(None, &[1, 3, 4, 5, 8, 9][..]), (Some(x.clone()), &[1, 5, 9]), (Some(long), &[1, 8])]
+    {
+        assert_eq!(scanned(&*store, all_of(id, key.clone())).await, expected);
+        let back = EntryScan { direction: Direction::Backwards, limit: 2, ..all_of(id, key.clone()) };
+        assert!(scanned(&*store, back).await.iter().eq(expected.iter().rev().take(2)));
+        let part = EntryScan { range: Position(5)..=Position(8), ..all_of(id, key) };
+        assert!(scanned(&*store, part).await.iter().eq(expected.iter().filter(|p| (5..=8).contains(*p))));
+    }
+    assert_eq!(scanned(&*store, all_of(id, Some(empty))).await, [8]);
+    let probed = store.probe_entries(id, &x, &[9, 8, 4, 2, 1].map(Position)).await;
+    assert_eq!(probed.unwrap(), [9, 1].map(Position));
+}
+
+async fn rows_come_by_position_within_the_budget(store: Arc<impl Store>) {
+    let commit = put(&*store, vec![event("s", 0, 1), event("s", 1, 2), event("t", 0, 4)]).await;
+    let wanted = [4, 3, 1, 2].map(Position);
+    let rows = store.indexed_rows(&wanted, Payloads::UpTo(99)).await.unwrap();
+    assert_eq!((positions(&rows), &rows[0].event), (vec![4, 1, 2], &commit.events[2]));
+    assert_eq!(positions(&store.indexed_rows(&wanted, Payloads::UpTo(3)).await.unwrap()), [4, 1]);
+}
+
+async fn entries_go_on_request_and_with_their_events(store: Arc<impl Store>) {
+    put(&*store, (0..4).map(|revision| event("s", revision, revision + 1)).collect()).await;
+    let keys = [key(0, "x"), key(1, "y")];
+    let entries = [1, 2, 3, 4].map(|position| entry(position, &keys));
+    let (running, stopped) = (create(&*store, "a", &entries).await, create(&*store, "b", &entries).await);
+    assert_eq!(store.change_index(stopped, Running, Stopped, Position(4)).await, Ok(true));
+
+    let hidden = Hidden { stream: stream("s"), before: Revision(2), last_metadata: None };
+    assert_eq!(store.remove_hidden(&hidden, 1).await, Ok(1));
+    store.remove_entries(running, &[Position(3), Position(9)]).await.unwrap();
+    for key in keys.map(Some).into_iter().chain([None]) {
+        assert_eq!(scanned(&*store, all_of(running, key.clone())).await, [2, 4]);
+        assert_eq!(scanned(&*store, all_of(stopped, key)).await, [2, 3, 4]);
+    }
+}

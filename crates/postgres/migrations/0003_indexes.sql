@@ -1,0 +1,114 @@
+-- User-defined indexes.
+
+-- A deleted index keeps its row, and a new one of its name gets another.
+CREATE TABLE leat.indexes (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name text COLLATE "C" NOT NULL,
+    definition text NOT NULL,
+    state text NOT NULL,
+    target bigint NOT NULL,
+    watermark bigint NOT NULL DEFAULT 0,
+    included bigint NOT NULL DEFAULT 0,
+    failures bigint NOT NULL DEFAULT 0,
+    failure_position bigint,
+    failure text,
+    -- The most rows that one entry can have.
+    slots bigint NOT NULL
+);
+CREATE INDEX indexes_by_name ON leat.indexes (name, id);
+CREATE UNIQUE INDEX indexes_holding_names ON leat.indexes (name) WHERE state IN ('running', 'stopped', 'deleting');
+
+-- An entry has a row for each of its keys, in slots from 0, or else one row with no key. So slot 0 lists
+-- the whole index. The slot comes before the position so that only index_entries_by_key can give one
+-- key's positions in order: the planner has no choice to get wrong, however common the key.
+CREATE TABLE leat.index_entries (
+    index_id bigint NOT NULL,
+    position bigint NOT NULL,
+    slot smallint NOT NULL,
+    key bytea,
+    PRIMARY KEY (index_id, slot, position)
+);
+CREATE INDEX index_entries_by_key ON leat.index_entries (index_id, key, position) WHERE key IS NOT NULL;
+
+-- It commits inside itself for the same reason as leat.swap.
+CREATE PROCEDURE leat.add_entries(
+    of_index bigint, after_watermark bigint, new_watermark bigint, new_included bigint, new_failures bigint,
+    new_failure_position bigint, new_failure text, positions bigint[], entry_slots smallint[], keys bytea[],
+    OUT added boolean)
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM leat.commit_durably(), set_config('lock_timeout', '5s', true);
+    UPDATE leat.indexes
+    SET watermark = new_watermark, included = new_included, failures = new_failures,
+        failure_position = new_failure_position, failure = new_failure
+    WHERE id = of_index AND state = 'running' AND watermark = after_watermark;
+    added := FOUND;
+    IF added THEN
+        INSERT INTO leat.index_entries SELECT of_index, unnest(positions), unnest(entry_slots), unnest(keys);
+    END IF;
+    COMMIT;
+END $$;
+
+CREATE FUNCTION leat.scan_entries(
+    of_index bigint, wanted bytea, low bigint, high bigint, forwards boolean, rows_max bigint)
+RETURNS bigint[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
+SET max_parallel_workers_per_gather = 0 SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    CASE
+    WHEN wanted IS NULL AND forwards THEN
+        RETURN ARRAY(SELECT position FROM leat.index_entries
+                     WHERE index_id = of_index AND slot = 0 AND position BETWEEN low AND high
+                     ORDER BY position LIMIT rows_max);
+    WHEN wanted IS NULL THEN
+        RETURN ARRAY(SELECT position FROM leat.index_entries
+                     WHERE index_id = of_index AND slot = 0 AND position BETWEEN low AND high
+                     ORDER BY position DESC LIMIT rows_max);
+    WHEN forwards THEN
+        RETURN ARRAY(SELECT position FROM leat.index_entries
+                     WHERE index_id = of_index AND key = wanted AND position BETWEEN low AND high
+                     ORDER BY position LIMIT rows_max);
+    ELSE
+        RETURN ARRAY(SELECT position FROM leat.index_entries
+                     WHERE index_id = of_index AND key = wanted AND position BETWEEN low AND high
+                     ORDER BY position DESC LIMIT rows_max);
+    END CASE;
+END $$;
+
+-- Asking for an order, where `position = p` would do, leaves index_entries_by_key as the only way.
+CREATE FUNCTION leat.probe_entries(of_index bigint, wanted bytea, positions bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT p FROM unnest(positions) p
+        WHERE p = (SELECT position FROM leat.index_entries
+                   WHERE index_id = of_index AND key = wanted AND position >= p ORDER BY position LIMIT 1));
+END $$;
+
+-- The first half of a read, for leat.load.
+CREATE FUNCTION leat.locate_positions(positions bigint[]) RETURNS tid[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN ARRAY(SELECT (SELECT ctid FROM leat.log WHERE position = p) FROM unnest(positions) p);
+END $$;
+
+-- One lookup by the whole primary key for each row. The planner would rather filter a wider range.
+CREATE FUNCTION leat.remove_entries(of_index bigint, positions bigint[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '5s'
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    DELETE FROM leat.index_entries WHERE ctid = ANY (ARRAY(
+        SELECT (SELECT ctid FROM leat.index_entries WHERE index_id = of_index AND slot = s AND position = p)
+        FROM generate_series(0, (SELECT slots - 1 FROM leat.indexes WHERE id = of_index)) s, unnest(positions) p));
+END $$;
+
+CREATE FUNCTION leat.remove_entries_of_gone() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM leat.remove_entries(id, ARRAY(SELECT position FROM gone))
+    FROM leat.indexes WHERE state IN ('running', 'stopped');
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER log_takes_entries_along AFTER DELETE ON leat.log REFERENCING OLD TABLE AS gone
+FOR EACH STATEMENT EXECUTE FUNCTION leat.remove_entries_of_gone();

@@ -1,0 +1,128 @@
+use async_trait::async_trait;
+use leat_app::ports::{EntryScan, IndexStore, Payloads, Row, StoreError};
+use leat_domain::index::{
+    IndexDefinition, IndexEntry, IndexId, IndexKey, IndexProgress, IndexState, UserIndex, UserIndexName,
+};
+use leat_domain::{Direction, Position};
+use leat_sql::{Columns, entry_rows, index_row};
+use sqlx::Postgres;
+use sqlx::postgres::PgArguments;
+use sqlx::query::Query;
+
+use crate::PostgresStore;
+use crate::batch::column;
+use crate::pool::Work;
+
+impl PostgresStore {
+    async fn positions(&self, query: Query<'_, Postgres, PgArguments>) -> Result<Vec<Position>, StoreError> {
+        self.all(Work::Bulk, query).await?.iter().map(|row| row.number(0)).collect()
+    }
+}
+
+#[async_trait]
+impl IndexStore for PostgresStore {
+    async fn indexes(&self) -> Result<Vec<UserIndex>, StoreError> {
+        let query = sqlx::query(
+            "SELECT id, name, definition, state, target, watermark, included, failures, failure_position, failure
+             FROM leat.indexes WHERE state <> 'deleted' ORDER BY name, id",
+        );
+        self.all(Work::Lookup, query).await?.iter().map(index_row).collect()
+    }
+
+    async fn index(&self, name: &UserIndexName) -> Result<Option<UserIndex>, StoreError> {
+        let query = sqlx::query(
+            "SELECT id, name, definition, state, target, watermark, included, failures, failure_position, failure
+             FROM leat.indexes WHERE name = $1 ORDER BY id DESC LIMIT 1",
+        );
+        self.all(Work::Lookup, query.bind(name.as_str())).await?.first().map(index_row).transpose()
+    }
+
+    async fn create_index(
+        &self,
+        name: &UserIndexName,
+        definition: &IndexDefinition,
+        state: IndexState,
+        target: Position,
+    ) -> Result<bool, StoreError> {
+        let create =
+            "INSERT INTO leat.indexes (name, definition, state, target, slots) VALUES ($1, $2, $3, $4, $5)
+                      ON CONFLICT DO NOTHING RETURNING leat.commit_durably()";
+        let query = sqlx::query(create)
+            .bind(name.as_str())
+            .bind(definition.to_json())
+            .bind(state.as_str())
+            .bind(target.signed())
+            .bind(i64::try_from(definition.fields().len().max(1))?);
+        Ok(!self.all(Work::Lookup, query).await?.is_empty())
+    }
+
+    async fn change_index(
+        &self,
+        id: IndexId,
+        from: IndexState,
+        to: IndexState,
+        target: Position,
+    ) -> Result<bool, StoreError> {
+        let change = "UPDATE leat.indexes SET state = $3, target = $4 WHERE id = $1 AND state = $2
+                      RETURNING leat.commit_durably()";
+        let query =
+            sqlx::query(change).bind(id.0).bind(from.as_str()).bind(to.as_str()).bind(target.signed());
+        Ok(!self.all(Work::Lookup, query).await?.is_empty())
+    }
+
+    async fn add_entries(
+        &self,
+        id: IndexId,
+        after: Position,
+        progress: &IndexProgress,
+        entries: &[IndexEntry],
+    ) -> Result<bool, StoreError> {
+        let (positions, slots, keys): (Vec<_>, Vec<_>, Vec<_>) = entry_rows(entries).collect();
+        let query = sqlx::query("CALL leat.add_entries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, NULL)")
+            .bind(id.0)
+            .bind(after.signed())
+            .bind(progress.watermark.signed())
+            .bind(progress.included.cast_signed())
+            .bind(progress.failures.cast_signed())
+            .bind(progress.last_failure.as_ref().map(|failure| failure.position.signed()))
+            .bind(progress.last_failure.as_ref().map(|failure| failure.message.as_str()))
+            .bind(positions)
+            .bind(slots)
+            .bind(keys);
+        self.one(Work::Bulk, query).await?.flag(0)
+    }
+
+    async fn remove_entries(&self, id: IndexId, positions: &[Position]) -> Result<(), StoreError> {
+        let query = sqlx::query("SELECT leat.remove_entries($1, $2)");
+        self.all(Work::Bulk, query.bind(id.0).bind(column(positions, |position| position.signed())))
+            .await
+            .map(drop)
+    }
+
+    async fn scan_entries(&self, scan: &EntryScan) -> Result<Vec<Position>, StoreError> {
+        let query = sqlx::query("SELECT unnest(leat.scan_entries($1, $2, $3, $4, $5, $6))")
+            .bind(scan.index.0)
+            .bind(scan.key.as_ref().map(IndexKey::as_bytes))
+            .bind(scan.range.start().signed())
+            .bind(scan.range.end().signed())
+            .bind(scan.direction == Direction::Forwards)
+            .bind(i64::from(scan.limit));
+        self.positions(query).await
+    }
+
+    async fn probe_entries(
+        &self,
+        id: IndexId,
+        key: &IndexKey,
+        positions: &[Position],
+    ) -> Result<Vec<Position>, StoreError> {
+        let query =
+            sqlx::query("SELECT unnest(leat.probe_entries($1, $2, $3))").bind(id.0).bind(key.as_bytes());
+        self.positions(query.bind(column(positions, |position| position.signed()))).await
+    }
+
+    async fn indexed_rows(&self, positions: &[Position], payloads: Payloads) -> Result<Vec<Row>, StoreError> {
+        let query = sqlx::query("SELECT * FROM leat.load(leat.locate_positions($1), $2)");
+        self.load(query.bind(column(positions, |position| position.signed())), payloads).await
+    }
+}

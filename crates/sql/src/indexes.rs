@@ -1,0 +1,36 @@
+use leat_app::ports::StoreError;
+use leat_domain::index::{
+    IndexDefinition, IndexEntry, IndexId, IndexProgress, IndexState, ScriptFailure, UserIndex, UserIndexName,
+};
+
+use crate::Columns;
+
+/// From `id, name, definition, state, target, watermark, included, failures, failure_position, failure`.
+pub fn index_row(row: &impl Columns) -> Result<UserIndex, StoreError> {
+    let name = row.text(1)?;
+    let damaged = |cause: &dyn std::fmt::Display| StoreError::Damaged(format!("index {name:?}: {cause}"));
+    let last_failure = row.optional_number(8)?.zip(row.optional_text(9)?);
+    Ok(UserIndex {
+        id: IndexId(row.integer(0)?),
+        name: UserIndexName::new(name).map_err(|error| damaged(&error))?,
+        definition: IndexDefinition::from_json(row.text(2)?).map_err(|error| damaged(&error))?.into(),
+        state: IndexState::parse(row.text(3)?).ok_or_else(|| damaged(&"its state is unknown"))?,
+        target: row.number(4)?,
+        progress: IndexProgress {
+            watermark: row.number(5)?,
+            included: row.number(6)?,
+            failures: row.number(7)?,
+            last_failure: last_failure
+                .map(|(position, message)| ScriptFailure { position, message: message.into() }),
+        },
+    })
+}
+
+/// The `position, slot, key` of each row that stores `entries`.
+pub fn entry_rows(entries: &[IndexEntry]) -> impl Iterator<Item = (i64, i16, Option<&[u8]>)> {
+    entries.iter().flat_map(|entry| {
+        let keys =
+            entry.keys.iter().map(|key| Some(key.as_bytes())).chain(entry.keys.is_empty().then_some(None));
+        (0..).zip(keys).map(|(slot, key)| (entry.position.signed(), slot, key))
+    })
+}

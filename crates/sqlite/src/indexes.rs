@@ -1,0 +1,154 @@
+use async_trait::async_trait;
+use leat_app::ports::{EntryScan, IndexStore, Payloads, Row, StoreError};
+use leat_domain::index::{
+    IndexDefinition, IndexEntry, IndexId, IndexKey, IndexProgress, IndexState, UserIndex, UserIndexName,
+};
+use leat_domain::{Direction, Position};
+use leat_sql::{Columns, entry_rows, index_row};
+use sqlx::query::Query;
+use sqlx::sqlite::SqliteArguments;
+use sqlx::{AssertSqlSafe, Sqlite};
+
+use crate::log::loading;
+use crate::{SqliteStore, classify, json_list};
+
+fn position_list(positions: &[Position]) -> String {
+    json_list(positions.iter().map(|position| position.signed()))
+}
+
+impl SqliteStore {
+    async fn positions(
+        &self,
+        query: Query<'_, Sqlite, SqliteArguments>,
+    ) -> Result<Vec<Position>, StoreError> {
+        query.fetch_all(&self.readers).await.map_err(classify)?.iter().map(|row| row.number(0)).collect()
+    }
+
+    async fn changes_a_row(&self, query: Query<'_, Sqlite, SqliteArguments>) -> Result<bool, StoreError> {
+        Ok(query.execute(&self.writer).await.map_err(classify)?.rows_affected() > 0)
+    }
+}
+
+#[async_trait]
+impl IndexStore for SqliteStore {
+    async fn indexes(&self) -> Result<Vec<UserIndex>, StoreError> {
+        let query = sqlx::query(
+            "SELECT id, name, definition, state, target, watermark, included, failures, failure_position, failure
+             FROM indexes WHERE state <> 'deleted' ORDER BY name, id",
+        );
+        query.fetch_all(&self.lookups).await.map_err(classify)?.iter().map(index_row).collect()
+    }
+
+    async fn index(&self, name: &UserIndexName) -> Result<Option<UserIndex>, StoreError> {
+        let query = sqlx::query(
+            "SELECT id, name, definition, state, target, watermark, included, failures, failure_position, failure
+             FROM indexes WHERE name = ? ORDER BY id DESC LIMIT 1",
+        );
+        let row = query.bind(name.as_str()).fetch_optional(&self.lookups).await.map_err(classify)?;
+        row.as_ref().map(index_row).transpose()
+    }
+
+    async fn create_index(
+        &self,
+        name: &UserIndexName,
+        definition: &IndexDefinition,
+        state: IndexState,
+        target: Position,
+    ) -> Result<bool, StoreError> {
+        let create = "INSERT INTO indexes (name, definition, state, target) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING";
+        let query = sqlx::query(create).bind(name.as_str()).bind(definition.to_json());
+        self.changes_a_row(query.bind(state.as_str()).bind(target.signed())).await
+    }
+
+    async fn change_index(
+        &self,
+        id: IndexId,
+        from: IndexState,
+        to: IndexState,
+        target: Position,
+    ) -> Result<bool, StoreError> {
+        let query = sqlx::query("UPDATE indexes SET state = ?, target = ? WHERE id = ? AND state = ?");
+        self.changes_a_row(query.bind(to.as_str()).bind(target.signed()).bind(id.0).bind(from.as_str())).await
+    }
+
+    async fn add_entries(
+        &self,
+        id: IndexId,
+        after: Position,
+        progress: &IndexProgress,
+        entries: &[IndexEntry],
+    ) -> Result<bool, StoreError> {
+        let advance =
+            "UPDATE indexes SET watermark = ?, included = ?, failures = ?, failure_position = ?, failure = ?
+                       WHERE id = ? AND state = 'running' AND watermark = ?";
+        let advance = sqlx::query(advance)
+            .bind(progress.watermark.signed())
+            .bind(progress.included.cast_signed())
+            .bind(progress.failures.cast_signed())
+            .bind(progress.last_failure.as_ref().map(|failure| failure.position.signed()))
+            .bind(progress.last_failure.as_ref().map(|failure| failure.message.as_str()))
+            .bind(id.0)
+            .bind(after.signed());
+        // JSON has no bytes, so the keys go end to end in one blob, and each row says where its own lies.
+        let (mut rows, mut keys) = (Vec::new(), Vec::new());
+        for (position, slot, key) in entry_rows(entries) {
+            rows.push((position, slot, keys.len() + 1, key.map(<[u8]>::len)));
+            keys.extend_from_slice(key.unwrap_or_default());
+        }
+        let insert = "INSERT INTO index_entries
+                      SELECT ?1, value ->> 0, value ->> 1, substr(?3, value ->> 2, value ->> 3) FROM json_each(?2)";
+        let rows = serde_json::to_string(&rows).expect("numbers always serialise");
+        let insert = sqlx::query(insert).bind(id.0).bind(rows).bind(keys);
+
+        let mut transaction = self.begin_write().await?;
+        let is_added = advance.execute(&mut *transaction).await.map_err(classify)?.rows_affected() > 0;
+        if is_added {
+            insert.execute(&mut *transaction).await.map_err(classify)?;
+        }
+        transaction.commit().await.map_err(classify)?;
+        Ok(is_added)
+    }
+
+    async fn remove_entries(&self, id: IndexId, positions: &[Position]) -> Result<(), StoreError> {
+        let remove =
+            "DELETE FROM index_entries WHERE index_id = ? AND position IN (SELECT value FROM json_each(?))";
+        self.changes_a_row(sqlx::query(remove).bind(id.0).bind(position_list(positions))).await.map(drop)
+    }
+
+    async fn scan_entries(&self, scan: &EntryScan) -> Result<Vec<Position>, StoreError> {
+        let picks = match scan.key {
+            Some(_) => "INDEXED BY index_entries_by_key WHERE key = ?1",
+            None => "WHERE slot = 0",
+        };
+        let order = if scan.direction == Direction::Forwards { "ASC" } else { "DESC" };
+        let sql = format!(
+            "SELECT position FROM index_entries {picks} AND index_id = ?2 AND position BETWEEN ?3 AND ?4
+             ORDER BY position {order} LIMIT ?5"
+        );
+        let query = sqlx::query(AssertSqlSafe(sql))
+            .bind(scan.key.as_ref().map(IndexKey::as_bytes))
+            .bind(scan.index.0)
+            .bind(scan.range.start().signed())
+            .bind(scan.range.end().signed())
+            .bind(scan.limit);
+        self.positions(query).await
+    }
+
+    async fn probe_entries(
+        &self,
+        id: IndexId,
+        key: &IndexKey,
+        positions: &[Position],
+    ) -> Result<Vec<Position>, StoreError> {
+        let probe =
+            "SELECT position FROM json_each(?3) j CROSS JOIN index_entries e INDEXED BY index_entries_by_key
+                     WHERE index_id = ?1 AND e.key = ?2 AND position = j.value ORDER BY j.key";
+        self.positions(sqlx::query(probe).bind(id.0).bind(key.as_bytes()).bind(position_list(positions)))
+            .await
+    }
+
+    async fn indexed_rows(&self, positions: &[Position], payloads: Payloads) -> Result<Vec<Row>, StoreError> {
+        let picks = "SELECT value AS position, key AS rank FROM json_each(?2)";
+        self.load(loading(picks, payloads).bind(position_list(positions))).await
+    }
+}
