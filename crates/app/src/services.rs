@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::ports::{Clock, Store};
-use crate::{Error, Log, Scavenger};
+use crate::{Error, Groups, Log, Scavenger};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -14,6 +14,7 @@ pub struct Settings {
 #[derive(Clone)]
 pub struct Services {
     pub log: Log,
+    pub groups: Groups,
     pub scavenger: Scavenger,
 }
 
@@ -24,12 +25,14 @@ impl Services {
         settings: Settings,
     ) -> Result<Self, Error> {
         let log = Log::start(store.clone(), clock).await?;
+        let groups = Groups::start(log.clone(), store.clone()).await?;
         let scavenger = Scavenger::start(store, log.clone(), settings.scavenge_every).await?;
-        Ok(Self { log, scavenger })
+        Ok(Self { log, groups, scavenger })
     }
 
     /// Ends subscriptions and background work, and saves what must be saved. Calls under way may finish.
     pub async fn close(&self) {
         self.log.close();
+        self.groups.close().await;
     }
 }

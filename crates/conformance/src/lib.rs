@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod fixtures;
+mod groups;
 mod indexes;
 mod log;
 mod scavenge;

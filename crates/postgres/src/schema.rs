@@ -4,8 +4,11 @@ use leat_sql::{OpenError, pending_migrations};
 use sqlx::{Connection, PgConnection};
 
 /// A released migration is never changed.
-const MIGRATIONS: &[&str] =
-    &[include_str!("../migrations/0001_log.sql"), include_str!("../migrations/0003_indexes.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/0001_log.sql"),
+    include_str!("../migrations/0002_groups.sql"),
+    include_str!("../migrations/0003_indexes.sql"),
+];
 
 const SERVER_VERSION_MIN: i32 = 15_0000;
 

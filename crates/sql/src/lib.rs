@@ -2,10 +2,12 @@
 //! Internal: nothing here is a stable interface.
 
 mod columns;
+mod groups;
 mod indexes;
 mod rows;
 
 pub use columns::Columns;
+pub use groups::*;
 pub use indexes::*;
 pub use rows::*;
 

@@ -5,8 +5,11 @@ use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection};
 
 /// A released migration is never changed.
-const MIGRATIONS: &[&str] =
-    &[include_str!("../migrations/0001_log.sql"), include_str!("../migrations/0003_indexes.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/0001_log.sql"),
+    include_str!("../migrations/0002_groups.sql"),
+    include_str!("../migrations/0003_indexes.sql"),
+];
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"leat");
 

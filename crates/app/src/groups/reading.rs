@@ -62,7 +62,9 @@ impl<T: Send + 'static> Reader<T> {
         self.under_way = None;
         self.failures = if outcome.is_ok() { 0 } else { self.failures.saturating_add(1) };
         self.error = outcome.as_ref().err().cloned();
-        if let (Some(error), 1) = (&self.error, self.failures) {
+        if let Some(error) =
+            self.error.as_ref().filter(|&error| self.failures == 1 && *error != Error::ShuttingDown)
+        {
             tracing::warn!(group = %id, %error, "a group cannot read");
         }
         outcome.ok()

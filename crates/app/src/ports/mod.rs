@@ -18,9 +18,9 @@ pub use self::scavenge::*;
 pub use self::script::*;
 
 /// All that a storage adapter provides.
-pub trait Store: IndexStore + LogStore + ScavengeStore {}
+pub trait Store: GroupStore + IndexStore + LogStore + ScavengeStore {}
 
-impl<T: IndexStore + LogStore + ScavengeStore> Store for T {}
+impl<T: GroupStore + IndexStore + LogStore + ScavengeStore> Store for T {}
 
 /// Every call to a store ends in bounded time, with one of these if need be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

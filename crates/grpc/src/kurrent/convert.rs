@@ -58,10 +58,31 @@ pub fn identifier(name: &str) -> wire::StreamIdentifier {
 }
 
 /// A regex wins over prefixes.
-pub fn parse_filter(field: FilterField, regex: String, prefixes: Vec<String>) -> Result<Source, Status> {
-    let pattern = if regex.is_empty() { Pattern::Prefixes(prefixes) } else { Pattern::Regex(regex) };
-    Source::filtered(field, pattern).map_err(status)
+pub fn pattern(regex: String, prefixes: Vec<String>) -> Pattern {
+    if regex.is_empty() { Pattern::Prefixes(prefixes) } else { Pattern::Regex(regex) }
 }
+
+pub fn parse_filter(field: FilterField, regex: String, prefixes: Vec<String>) -> Result<Source, Status> {
+    Source::filtered(field, pattern(regex, prefixes)).map_err(status)
+}
+
+/// Reads and groups each declare this message as a type of their own.
+macro_rules! recorded_event {
+    ($kind:path, $event:ident, $position:expr, $form:expr) => {{
+        use $crate::kurrent::convert;
+        $kind {
+            id: Some(convert::uuid($event.id.0, $form)),
+            stream_identifier: Some(convert::identifier($event.stream.as_str())),
+            stream_revision: $event.revision.0,
+            prepare_position: $position,
+            commit_position: $position,
+            metadata: convert::system_metadata($event),
+            custom_metadata: $event.metadata.clone(),
+            data: $event.data.clone(),
+        }
+    }};
+}
+pub(super) use recorded_event;
 
 /// A decoded field is a view of the call's whole receive buffer, which a stored event must not keep alive.
 pub fn detached(field: &Bytes) -> Bytes {

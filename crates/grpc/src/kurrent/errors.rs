@@ -42,6 +42,7 @@ pub fn status(error: impl Into<Error>) -> Status {
             "maximum-append-size-exceeded",
             [("maximum-append-size", leat_domain::APPEND_BYTES_MAX.to_string())],
         ),
+        Error::Group { id, error } => super::groups::refusal(id.address(), id.name(), error),
         Error::ShuttingDown => Status::unavailable("Server Is Not Ready"),
         _ => crate::status::plain(&error),
     }

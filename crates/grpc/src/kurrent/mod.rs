@@ -3,6 +3,7 @@
 mod convert;
 mod discovery;
 mod errors;
+mod groups;
 mod operations;
 mod streams;
 mod unsupported;
@@ -17,6 +18,7 @@ use crate::routes::Routes;
 pub fn add_routes(routes: &mut Routes, services: &Services, settings: &Settings) {
     routes.grpc(streams::service(&services.log));
     routes.grpc(v2::streams::service(&services.log));
+    routes.grpc(groups::service(&services.groups));
     routes.grpc(operations::service(&services.scavenger));
     discovery::add_routes(routes, &services.log, settings.advertise.clone());
 }

@@ -277,16 +277,8 @@ impl Narrator {
 }
 
 fn event_response(entry: &Entry, form: UuidForm) -> ReadResp {
-    let recorded = |event: &Event| read_event::RecordedEvent {
-        id: Some(convert::uuid(event.id.0, form)),
-        stream_identifier: Some(identifier(event.stream.as_str())),
-        stream_revision: event.revision.0,
-        prepare_position: event.position.0,
-        commit_position: event.position.0,
-        metadata: convert::system_metadata(event),
-        custom_metadata: event.metadata.clone(),
-        data: event.data.clone(),
-    };
+    let recorded =
+        |event: &Event| convert::recorded_event!(read_event::RecordedEvent, event, event.position.0, form);
     let (event, link) = match &entry.resolution {
         Resolution::Plain => (Some(recorded(&entry.event)), None),
         Resolution::Target(target) => (Some(recorded(target)), Some(recorded(&entry.event))),

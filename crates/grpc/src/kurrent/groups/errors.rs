@@ -1,0 +1,58 @@
+//! Errors about groups, in the words that clients match.
+
+use leat_app::Error;
+use leat_domain::SourceError;
+use leat_domain::group::GroupError;
+use tonic::{Code, Status};
+
+use crate::kurrent::errors::{exception, status};
+
+/// Names that are refused for their length come back too, and clients drop an answer with huge trailers.
+const NAME_BYTES_SHOWN: usize = 500;
+
+fn shown(name: &str) -> &str {
+    &name[..name.floor_char_boundary(NAME_BYTES_SHOWN)]
+}
+
+pub fn refusal(address: &str, name: &str, error: &GroupError) -> Status {
+    let (address, name) = (shown(address), shown(name));
+    let group = format!("Subscription group {name} on stream {address}");
+    let (code, kind, message) = match error {
+        GroupError::Exists => {
+            (Code::AlreadyExists, "persistent-subscription-exists", format!("{group} exists."))
+        }
+        GroupError::NotFound => {
+            (Code::NotFound, "persistent-subscription-does-not-exist", format!("{group} does not exist."))
+        }
+        GroupError::Dropped => {
+            (Code::Cancelled, "persistent-subscription-dropped", format!("{group} was dropped."))
+        }
+        GroupError::Full { .. } => (
+            Code::FailedPrecondition,
+            "maximum-subscribers-reached",
+            format!("Maximum subscriptions reached for subscription group {name} on stream {address}."),
+        ),
+        _ => return failed(address, name, &error.to_string()),
+    };
+    exception(code, message, kind, [("stream-name", address.to_owned()), ("group-name", name.to_owned())])
+}
+
+pub fn failed(address: &str, name: &str, reason: &str) -> Status {
+    let (address, name) = (shown(address), shown(name));
+    exception(
+        Code::Internal,
+        format!("Subscription group {name} on stream {address} failed: '{reason}'"),
+        "persistent-subscription-failed",
+        [("stream-name", address.to_owned()), ("group-name", name.to_owned()), ("reason", reason.to_owned())],
+    )
+}
+
+/// To a call that defines a group, "not found" would say that the group is missing, not its index.
+pub fn of_definition(address: &str, name: &str, error: impl Into<Error>) -> Status {
+    match error.into() {
+        Error::Source(SourceError::UnknownIndex(index)) | Error::IndexStopped(index) => {
+            failed(address, name, &format!("Index '{}' does not exist or is not available.", shown(&index)))
+        }
+        error => status(error),
+    }
+}
