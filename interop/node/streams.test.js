@@ -31,11 +31,12 @@ onBothStores("appends that share one call succeed and fail apart", async ({ clie
   const written = await client.appendToStream("order-1", first, { streamState: NO_STREAM });
   await client.tombstoneStream("gone");
 
-  const [retry, conflict, deleted, reserved, fine] = await Promise.allSettled([
+  const [retry, conflict, deleted, reserved, huge, fine] = await Promise.allSettled([
     client.appendToStream("order-1", first, { streamState: NO_STREAM }),
     client.appendToStream("order-1", event(), { streamState: 5n }),
     client.appendToStream("gone", event()),
     client.appendToStream("$ce-order", event()),
+    client.appendToStream("scan-1", kurrent.binaryEvent({ type: "Scanned", data: new Uint8Array(16 << 20) })),
     client.appendToStream("order-2", event()),
   ]);
   assert.deepEqual(retry.value, written);
@@ -43,6 +44,7 @@ onBothStores("appends that share one call succeed and fail apart", async ({ clie
   assert.deepEqual([conflict.reason.expectedState, conflict.reason.actualState], [5n, 0n]);
   assert.ok(deleted.reason instanceof kurrent.StreamDeletedError);
   assert.match(reserved.reason.message, /cannot be changed/);
+  assert.match(huge.reason.message, /limit is 16777216/);
   assert.equal(fine.value.nextExpectedRevision, 0n);
 });
 

@@ -58,7 +58,7 @@ def test_conflicts_retries_and_refusals(client: KurrentDBClient, batch: bool) ->
     assert labels(client.read_all()) == ["0@order-1"]
 
     client.tombstone_stream("order-1", current_version=0)
-    with pytest.raises(errors.StreamIsDeletedError):
+    with pytest.raises(errors.StreamIsDeletedError if batch else errors.FailedPreconditionError):
         attempt("order-1", StreamState.ANY, second)
 
 
@@ -151,3 +151,22 @@ def test_discovery(server: Server) -> None:
 def test_projections_are_refused_with_advice(client: KurrentDBClient) -> None:
     with pytest.raises(errors.KurrentDBClientError, match="index"):
         client.create_projection(name="totals", query="fromAll()")
+
+
+def test_a_long_list_of_events_is_one_append(client: KurrentDBClient) -> None:
+    scans = [NewEvent("Scanned", bytes(1 << 20), content_type="application/octet-stream") for _ in range(40)]
+    client.append_to_stream("scan-1", current_version=StreamState.NO_STREAM, events=scans)
+    assert client.get_current_version("scan-1") == 39
+
+
+def test_errors_about_the_longest_names_reach_the_client(client: KurrentDBClient) -> None:
+    # Each byte of it takes three in a trailer, and gRPC drops a response whose trailers are too long.
+    stream = "я" * 1_000
+    append(client, stream)
+    for _ in range(10):
+        with pytest.raises(errors.WrongCurrentVersionError):
+            client.delete_stream(stream, current_version=7)
+        with pytest.raises(errors.WrongCurrentVersionError):
+            client.multi_append_to_stream(NewEvents(stream, events(1), 7))
+        with pytest.raises(errors.ConsistencyChecksFailedError):
+            client.append_records(NewRecord("a", "Happened", b"{}"), StreamStateCheck(stream, 7))

@@ -176,7 +176,10 @@ async fn names_are_only_text(store: &Store) {
         let read = read_stream(&client, name).await;
         assert_eq!(labels(&read), [format!("0@{name}")]);
         assert_eq!(read[0].get_original_event().event_type, name);
-        assert_eq!(labels(&read_index(&client, &format!("$idx-et-{name}")).await), labels(&read));
+        // With its prefix, the longest type would make too long a name for an index.
+        if name != longest {
+            assert_eq!(labels(&read_index(&client, &format!("$idx-et-{name}")).await), labels(&read));
+        }
 
         // Such a name travels in the error's trailers too.
         tombstone(&client, name).await;

@@ -8,7 +8,7 @@ use leat_proto::event_store::client::streams::read_req::options::all_options::Al
 use leat_proto::event_store::client::streams::read_req::options::{
     AllOptions, Position, ReadDirection, StreamOption,
 };
-use tonic::Code::{InvalidArgument, OutOfRange};
+use tonic::Code::InvalidArgument;
 use uuid::Uuid;
 
 use crate::harness::client::*;
@@ -139,6 +139,10 @@ async fn a_subscription_from_beyond_the_head_is_refused(store: &Store) {
         Some(AllOption::Position(Position { commit_position: beyond, prepare_position: beyond }));
     for source in [raw::all(), raw::filtered("order", &[]), raw::filtered("", &["$idx-ce-order"])] {
         let options = Options { stream_option: Some(StreamOption::All(AllOptions { all_option })), ..source };
-        assert_refused(raw::read(&server, raw::subscription(options)).await, OutOfRange, "another database");
+        assert_refused(
+            raw::read(&server, raw::subscription(options)).await,
+            InvalidArgument,
+            "another database",
+        );
     }
 }

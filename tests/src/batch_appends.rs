@@ -53,7 +53,7 @@ fn answer(answers: &[BatchAppendResp], batch: u128) -> &BatchAppendResp {
 fn reason<M: Message + Default>(answer: &BatchAppendResp, code: Code, name: &str) -> M {
     let Some(batch_append_resp::Result::Error(status)) = &answer.result else { panic!("{answer:?}") };
     let details = status.details.as_ref().unwrap();
-    assert_eq!((status.code(), status.message.as_str()), (code, name));
+    assert!(status.code() == code && status.message.starts_with(name), "{status:?}");
     assert_eq!(details.type_url, format!("type.googleapis.com/event_store.client.{name}"));
     M::decode(&details.value[..]).unwrap()
 }

@@ -158,7 +158,7 @@ fn a_late_commit_is_not_overtaken() {
         // Holds the next insert open, with its rows written, for as long as `gate` has the lock.
         let hold = "CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql
                     AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NULL; END';
-                    CREATE TRIGGER hold AFTER INSERT ON leat.events EXECUTE FUNCTION hold();
+                    CREATE TRIGGER hold AFTER INSERT ON leat.log EXECUTE FUNCTION hold();
                     SELECT pg_advisory_lock(7)";
         let mut gate = PgConnection::connect(&cluster.url()).await.unwrap();
         sqlx::raw_sql(hold).execute(&mut gate).await.unwrap();

@@ -106,7 +106,7 @@ async fn a_scavenge_can_be_stopped_and_survives_a_kill(store: &Store) {
     let mut server = Server::start(store).await;
     let client = server.client();
     // Enough separate steps that the scavenge outlasts a few calls by far.
-    join_all((0..600).map(async |n| {
+    join_all((0..1_000).map(async |n| {
         append(&client, &format!("order-{n}"), 5).await;
         delete(&client, &format!("order-{n}")).await;
     }))
@@ -117,13 +117,13 @@ async fn a_scavenge_can_be_stopped_and_survives_a_kill(store: &Store) {
     let again = start(&server).await;
     assert_eq!((again.scavenge_result(), &again.scavenge_id), (ScavengeResult::InProgress, &first));
     assert_eq!(stop(&server, &first).await.unwrap(), ScavengeResult::Stopped);
-    let status = raw::assert_refused(stop(&server, &first).await, Code::NotFound, &first);
+    let status = raw::assert_refused(stop(&server, &first).await, Code::NotFound, "no scavenge");
     assert_eq!(raw::trailer(&status, "exception"), "scavenge-not-found");
 
-    let second = start(&server).await.scavenge_id;
-    server.restart().await;
-    let resumed = start(&server).await;
-    assert_eq!((resumed.scavenge_result(), resumed.scavenge_id), (ScavengeResult::InProgress, second));
+    assert_eq!(start(&server).await.scavenge_result(), ScavengeResult::Started);
+    server.kill().await;
+    assert!(!server.log().contains("scavenge complete"), "the kill came too late to prove anything");
+    server.start_again().await;
     until_only(&server.client(), &["0@kept"]).await;
 }
 

@@ -63,7 +63,9 @@ impl Server {
         let mut next_line = async || lines.next_line().await.unwrap().expect("the server ended at start-up");
 
         self.address = next_line().await.strip_prefix("Leat is listening on ").unwrap().parse().unwrap();
-        assert_eq!(next_line().await, format!("Connect with {}", self.url()));
+        if !self.arguments.iter().any(|argument| argument == "--advertise") {
+            assert_eq!(next_line().await, format!("Connect with {}", self.url()));
+        }
         self.process = Some(process);
     }
 

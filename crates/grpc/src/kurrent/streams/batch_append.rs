@@ -271,7 +271,7 @@ fn describe(error: &Error) -> BatchError {
                 proposed_event_size: size(*bytes),
                 max_append_event_size: size(*limit),
             };
-            detailed(Code::InvalidArgument, "MaximumAppendEventSizeExceeded", &detail)
+            explained("MaximumAppendEventSizeExceeded", &detail, &error.to_string())
         }
         Error::InvalidWrite(InvalidWrite::AppendTooLarge { .. }) => {
             let detail = shared::MaximumAppendSizeExceeded { max_append_size: size(APPEND_BYTES_MAX) };
@@ -286,7 +286,12 @@ fn describe(error: &Error) -> BatchError {
 }
 
 fn bad_request(message: &str) -> BatchError {
-    detailed(Code::InvalidArgument, "BadRequest", &shared::BadRequest { message: message.to_owned() })
+    explained("BadRequest", &shared::BadRequest { message: message.to_owned() }, message)
+}
+
+/// For the details that the Node client does not know. It shows only the message, so the cause goes there too.
+fn explained(name: &str, detail: &impl prost::Message, cause: &str) -> BatchError {
+    BatchError { message: format!("{name}: {cause}"), ..detailed(Code::InvalidArgument, name, detail) }
 }
 
 fn detailed(code: Code, name: &str, detail: &impl prost::Message) -> BatchError {
