@@ -1,7 +1,8 @@
 -- The log. Times are microseconds since the Unix epoch.
 --
 -- Queries are functions so that they can carry planner settings without relying on connection state.
--- A plan is cached, and one made while a table was tiny would go on scanning it once it is large.
+-- A plan is cached, and one made while a table was tiny would go on scanning it once it is large. For the
+-- same reason, joins are written as LATERAL with OFFSET 0, which leaves the planner only a lookup by key.
 
 -- Names are stored once. `scavenged` is the highest revision, ordinal or sequence that a scavenge has
 -- removed: a counter continues from that or from the newest row, whichever is higher.
@@ -123,7 +124,7 @@ CREATE TYPE leat.batch AS (
 
 CREATE FUNCTION leat.try_swap(after_position bigint, after_token uuid, next leat.commits, batch leat.batch)
 RETURNS text
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off SET enable_hashjoin = off SET enable_mergejoin = off
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off
 SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '5s' AS $$
 DECLARE
     stream_ids bigint[];
@@ -140,8 +141,8 @@ BEGIN
     IF NOT FOUND THEN
         RETURN (SELECT CASE
             WHEN leat.holds_commit(next.first_position, next.token) THEN 'committed'
-            WHEN min(first_position) > next.first_position THEN 'forgotten'
-            ELSE 'conflict' END FROM leat.commits);
+            WHEN oldest.first_position > next.first_position THEN 'forgotten'
+            ELSE 'conflict' END FROM leat.commits oldest ORDER BY first_position LIMIT 1);
     END IF;
 
     -- Rivals now wait for this transaction, so nobody else adds names.
@@ -168,14 +169,12 @@ BEGIN
          e(position, stream, revision, created, type, category, category_ordinal, type_ordinal,
            originator, sequence, expires, id, is_json, data, metadata);
 
-    IF cardinality(batch.ruled_streams) > 0 THEN
+    FOR i IN 1..cardinality(batch.ruled_streams) LOOP
         UPDATE leat.streams
-        SET last_metadata = r.last_metadata, truncate_before = r.truncate_before,
-            max_count = r.max_count, max_age = r.max_age
-        FROM unnest(batch.ruled_streams, batch.last_metadatas, batch.truncate_befores, batch.max_counts, batch.max_ages)
-             r(stream, last_metadata, truncate_before, max_count, max_age)
-        WHERE streams.id = stream_ids[r.stream];
-    END IF;
+        SET last_metadata = batch.last_metadatas[i], truncate_before = batch.truncate_befores[i],
+            max_count = batch.max_counts[i], max_age = batch.max_ages[i]
+        WHERE id = stream_ids[batch.ruled_streams[i]];
+    END LOOP;
     RETURN 'committed';
 END $$;
 
@@ -205,13 +204,15 @@ END $$;
 -- the primary key instead, which takes for ever in a rare category.
 CREATE FUNCTION leat.counters(stream_names text[], category_names text[], type_names text[], originator_ids bigint[])
 RETURNS TABLE (kind bigint, last bigint, last_metadata bigint, truncate_before bigint, max_count bigint, max_age bigint)
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET enable_hashjoin = off
-SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN QUERY
-    SELECT 1::bigint, greatest(s.scavenged, (SELECT max(revision) FROM leat.log WHERE stream_id = s.id)),
+    SELECT 1::bigint, greatest(s.scavenged, (
+               SELECT revision FROM leat.log WHERE stream_id = s.id ORDER BY revision DESC LIMIT 1)),
            s.last_metadata, s.truncate_before, s.max_count, s.max_age
-    FROM unnest(stream_names) WITH ORDINALITY u(name, rank) LEFT JOIN leat.streams s ON s.name = u.name ORDER BY u.rank;
+    FROM unnest(stream_names) WITH ORDINALITY u(name, rank)
+    LEFT JOIN LATERAL (SELECT * FROM leat.streams WHERE name = u.name OFFSET 0) s ON true ORDER BY u.rank;
     IF cardinality(category_names) + cardinality(type_names) + cardinality(originator_ids) = 0 THEN
         RETURN;
     END IF;
@@ -220,18 +221,21 @@ BEGIN
                SELECT category_ordinal FROM leat.log WHERE category_id = ANY (ARRAY[c.id]) AND category_id IS NOT NULL
                ORDER BY category_id DESC, position DESC LIMIT 1)),
            NULL::bigint, NULL::bigint, NULL::bigint, NULL::bigint
-    FROM unnest(category_names) WITH ORDINALITY u(name, rank) LEFT JOIN leat.categories c ON c.name = u.name
-    ORDER BY u.rank;
+    FROM unnest(category_names) WITH ORDINALITY u(name, rank)
+    LEFT JOIN LATERAL (SELECT * FROM leat.categories WHERE name = u.name OFFSET 0) c ON true ORDER BY u.rank;
     RETURN QUERY
     SELECT 3::bigint, greatest(t.scavenged, (
                SELECT type_ordinal FROM leat.log WHERE type_id = ANY (ARRAY[t.id]) AND type_ordinal IS NOT NULL
                ORDER BY type_id DESC, position DESC LIMIT 1)),
            NULL::bigint, NULL::bigint, NULL::bigint, NULL::bigint
-    FROM unnest(type_names) WITH ORDINALITY u(name, rank) LEFT JOIN leat.types t ON t.name = u.name ORDER BY u.rank;
+    FROM unnest(type_names) WITH ORDINALITY u(name, rank)
+    LEFT JOIN LATERAL (SELECT * FROM leat.types WHERE name = u.name OFFSET 0) t ON true ORDER BY u.rank;
     RETURN QUERY
-    SELECT 4::bigint, greatest(o.scavenged, (SELECT max(sequence) FROM leat.log WHERE originator = u.id)),
+    SELECT 4::bigint, greatest(o.scavenged, (
+               SELECT sequence FROM leat.log WHERE originator = u.id ORDER BY sequence DESC LIMIT 1)),
            NULL::bigint, NULL::bigint, NULL::bigint, NULL::bigint
-    FROM unnest(originator_ids) WITH ORDINALITY u(id, rank) LEFT JOIN leat.originators o ON o.id = u.id ORDER BY u.rank;
+    FROM unnest(originator_ids) WITH ORDINALITY u(id, rank)
+    LEFT JOIN LATERAL (SELECT * FROM leat.originators WHERE id = u.id OFFSET 0) o ON true ORDER BY u.rank;
 END $$;
 
 -- A read has two halves: leat.scan or leat.locate picks rows, and leat.load fetches them. Both halves
@@ -301,18 +305,19 @@ RETURNS TABLE ("position" bigint, stream text, revision bigint, created bigint, 
                type_ordinal bigint, id uuid, type text, is_json boolean, data bytea, metadata bytea,
                originator bigint, sequence bigint, expires bigint,
                truncate_before bigint, max_count bigint, max_age bigint, stream_last bigint)
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET enable_hashjoin = off
-SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN QUERY
     SELECT e.position, s.name, e.revision, e.created, e.category_ordinal, e.type_ordinal, e.id, t.name, e.is_json,
            CASE WHEN budget IS NULL THEN '' ELSE e.data END, CASE WHEN budget IS NULL THEN '' ELSE e.metadata END,
            e.originator, e.sequence, e.expires, s.truncate_before, s.max_count, s.max_age,
-           CASE WHEN s.max_count IS NOT NULL THEN (SELECT max(l.revision) FROM leat.log l WHERE l.stream_id = s.id) END
+           CASE WHEN s.max_count IS NOT NULL THEN
+               (SELECT l.revision FROM leat.log l WHERE l.stream_id = s.id ORDER BY l.revision DESC LIMIT 1) END
     FROM (SELECT u.rank, l.*,
                  sum(length(l.data) + length(l.metadata)) OVER (ORDER BY u.rank ROWS UNBOUNDED PRECEDING) AS spent
-          FROM unnest(addresses) WITH ORDINALITY u(address, rank) JOIN leat.log l ON l.ctid = u.address) e
-    -- OFFSET 0 keeps these as one index lookup for each row, however small the tables were when planned.
+          FROM unnest(addresses) WITH ORDINALITY u(address, rank)
+          CROSS JOIN LATERAL (SELECT * FROM leat.log WHERE ctid = u.address OFFSET 0) l) e
     CROSS JOIN LATERAL (SELECT * FROM leat.streams WHERE streams.id = e.stream_id OFFSET 0) s
     CROSS JOIN LATERAL (SELECT name FROM leat.types WHERE types.id = e.type_id OFFSET 0) t
     WHERE budget IS NULL OR e.spent - length(e.data) - length(e.metadata) < budget
