@@ -1,1 +1,215 @@
+//! A real [`Log`] on a mock store, which keeps what it is given and fails when a test says so.
 
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use leat_domain::*;
+use uuid::Uuid;
+
+use crate::ports::{Lane, Lineage, MockClock, MockLogStore, Payloads, Row, Scan, StoreError, Swap};
+use crate::{Caller, Error, Log};
+
+pub const ANYONE: &Caller = &Caller::Anonymous;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The call gets no answer, and has no effect.
+    Unavailable,
+    /// The call takes effect, and gets no answer.
+    LosesAnswer,
+    /// The database refuses the call.
+    Refused,
+}
+
+/// The faults that are due, and the calls made so far, by the name of the port's method.
+#[derive(Default)]
+pub struct Faults {
+    pub due: HashMap<&'static str, VecDeque<Fault>>,
+    pub calls: HashMap<&'static str, usize>,
+    pub is_down: bool,
+}
+
+pub fn outage() -> StoreError {
+    StoreError::Unavailable("injected".into())
+}
+
+#[derive(Default)]
+pub struct Disk {
+    pub commits: Vec<Commit>,
+    pub now: Timestamp,
+    pub faults: Faults,
+}
+
+impl Disk {
+    pub fn head(&self) -> Head {
+        self.commits.last().map(|commit| commit.head).unwrap_or_default()
+    }
+
+    pub fn events(&self) -> impl DoubleEndedIterator<Item = &Arc<Event>> {
+        self.commits.iter().flat_map(|commit| &commit.events)
+    }
+
+    pub fn row(&self, event: &Arc<Event>) -> Row {
+        let retention = self.rules(&event.stream).map(|rules| rules.retention).unwrap_or_default();
+        let stream_last = retention.max_count.and_then(|_| self.state(&event.stream).last);
+        Row { event: event.clone(), retention, stream_last }
+    }
+
+    fn rules(&self, stream: &StreamName) -> Option<&RuleChange> {
+        self.commits.iter().rev().flat_map(|commit| &commit.rules).find(|change| change.stream == *stream)
+    }
+
+    fn newest(&self, lane: Lane) -> Option<&Arc<Event>> {
+        self.events().rfind(|event| lane.contains(event))
+    }
+
+    fn state(&self, stream: &StreamName) -> StreamState {
+        StreamState {
+            last: self.newest(Lane::Stream(stream.clone())).map(|event| event.revision),
+            last_metadata: self.rules(stream).and_then(|rules| rules.last_metadata),
+            retention: self.rules(stream).map(|rules| rules.retention).unwrap_or_default(),
+        }
+    }
+
+    fn holds(&self, head: Head) -> bool {
+        head == Head::default() || self.commits.iter().any(|commit| commit.head == head)
+    }
+
+    fn swap(&mut self, commit: &Commit) -> Swap {
+        if commit.after == self.head() {
+            self.commits.push(commit.clone());
+        }
+        if self.holds(commit.head) { Swap::Committed } else { Swap::Conflict }
+    }
+
+    fn counters(&self, names: &CounterNames) -> Counters {
+        let ordinals = |lane| self.newest(lane)?.ordinals;
+        let sequence =
+            |&id| self.events().filter_map(|e| e.origin).rfind(|o| o.originator == id).map(|o| o.sequence);
+        Counters {
+            streams: names.streams.iter().map(|stream| self.state(stream)).collect(),
+            categories: names
+                .categories
+                .iter()
+                .map(|c| Some(ordinals(Lane::Category(c.clone()))?.in_category))
+                .collect(),
+            types: names.types.iter().map(|t| Some(ordinals(Lane::Type(t.clone()))?.in_type)).collect(),
+            originators: names.originators.iter().map(sequence).collect(),
+        }
+    }
+
+    fn scan(&self, scan: &Scan) -> Vec<Row> {
+        let is_wanted =
+            |e: &&Arc<Event>| scan.lane.contains(e) && scan.range.contains(&scan.lane.offset_of(e));
+        let mut events: Vec<_> = self.events().filter(is_wanted).collect();
+        if scan.direction == Direction::Backwards {
+            events.reverse();
+        }
+        self.rows(events.into_iter().take(scan.rows_max as usize), scan.payloads)
+    }
+
+    fn fetch(&self, wanted: &[EventRef], payloads: Payloads) -> Vec<Row> {
+        self.rows(
+            wanted.iter().filter_map(|at| self.events().find(|event| event.reference() == *at)),
+            payloads,
+        )
+    }
+
+    fn rows<'a>(&self, events: impl Iterator<Item = &'a Arc<Event>>, payloads: Payloads) -> Vec<Row> {
+        let mut bytes = 0;
+        let mut rows = Vec::new();
+        for row in events.map(|event| self.row(event)) {
+            if payloads.is_reached_by(bytes) {
+                break;
+            }
+            bytes += row.payload_bytes();
+            rows.push(row);
+        }
+        rows
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Database(Arc<Mutex<Disk>>);
+
+impl Database {
+    pub fn disk(&self) -> MutexGuard<'_, Disk> {
+        self.0.lock().unwrap()
+    }
+
+    /// The next calls of `method` meet these faults, in order.
+    pub fn inject(&self, method: &'static str, faults: impl IntoIterator<Item = Fault>) {
+        self.disk().faults.due.entry(method).or_default().extend(faults);
+    }
+
+    pub fn calls(&self, method: &str) -> usize {
+        self.disk().faults.calls.get(method).copied().unwrap_or_default()
+    }
+
+    /// Stands for one call of a port's method: counts it, and applies the fault that is due.
+    pub fn call<T>(
+        &self,
+        method: &'static str,
+        effect: impl FnOnce(&mut Disk) -> T,
+    ) -> Result<T, StoreError> {
+        let mut disk = self.disk();
+        *disk.faults.calls.entry(method).or_default() += 1;
+        let is_down = disk.faults.is_down.then_some(Fault::Unavailable);
+        match is_down.or_else(|| disk.faults.due.get_mut(method)?.pop_front()) {
+            None => Ok(effect(&mut disk)),
+            Some(Fault::Unavailable) => Err(outage()),
+            Some(Fault::LosesAnswer) => Ok(effect(&mut disk)).and(Err(outage())),
+            Some(Fault::Refused) => Err(StoreError::Failed("injected".into())),
+        }
+    }
+
+    /// One more server on this database.
+    pub async fn log(&self) -> Log {
+        let (mut store, mut clock) = (MockLogStore::new(), MockClock::new());
+        let [a, b, c, d, e, f, g] = std::array::from_fn(|_| self.clone());
+        let lineage = |holds: bool| if holds { Lineage::Continued } else { Lineage::Rewound };
+        clock.expect_now().returning(move || a.disk().now);
+        store.expect_head().returning(move |known| {
+            b.call("head", |disk| (disk.head(), lineage(known.is_none_or(|known| disk.holds(known)))))
+        });
+        store.expect_swap().returning(move |commit| c.call("swap", |disk| disk.swap(commit)));
+        store.expect_counters().returning(move |names| d.call("counters", |disk| disk.counters(names)));
+        store.expect_scan().returning(move |scan| e.call("scan", |disk| disk.scan(scan)));
+        store
+            .expect_fetch()
+            .returning(move |wanted, payloads| f.call("fetch", |disk| disk.fetch(wanted, payloads)));
+        store.expect_prune_commits().returning(move |_| g.call("prune_commits", |_| ()));
+        Log::start(Arc::new(store), Arc::new(clock)).await.unwrap()
+    }
+}
+
+pub fn stream(name: &str) -> StreamName {
+    StreamName::new(name).unwrap()
+}
+
+pub fn new_event(data: impl Into<bytes::Bytes>) -> NewEvent {
+    NewEvent {
+        id: EventId(Uuid::new_v4()),
+        event_type: EventType::new("Tested").unwrap(),
+        content_type: ContentType::Json,
+        data: data.into(),
+        metadata: bytes::Bytes::new(),
+        origin: None,
+    }
+}
+
+pub fn appending(name: &str, expected: Expected, count: usize) -> Write {
+    Write::append(stream(name), expected, (0..count).map(|_| new_event("{}")).collect())
+}
+
+pub async fn append(log: &Log, name: &str, events: Vec<NewEvent>) -> Result<Written, Error> {
+    log.write(ANYONE, Write::append(stream(name), Expected::Any, events)).await
+}
+
+pub async fn fill(log: &Log, name: &str, count: usize) {
+    log.write(ANYONE, appending(name, Expected::Any, count)).await.unwrap();
+}
+
+pub async fn set_metadata(log: &Log, name: &str, json: &str) {
+    append(log, &format!("$${name}"), vec![new_event(json.to_owned())]).await.unwrap();
+}

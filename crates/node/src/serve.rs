@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use leat_app::Services;
 use leat_app::ports::{Clock, Store};
 use leat_domain::Timestamp;
@@ -74,7 +74,10 @@ async fn serve(store: Arc<impl Store>, socket: TcpSocket, settings: &Serve) -> R
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        ended = &mut server => return Ok(ended??),
+        ended = &mut server => {
+            ended??;
+            bail!("the server stopped on an internal error, shown above");
+        }
     }
     tracing::info!("shutting down");
     if timeout(SHUTDOWN_GRACE, async { tokio::join!(services.close(), server) }).await.is_err() {

@@ -44,8 +44,11 @@ impl Log {
     pub async fn start(store: Arc<dyn LogStore>, clock: Arc<dyn Clock>) -> Result<Self, Error> {
         let (head, _) = store.head(None).await?;
         let tail = Arc::new(Tail::new(head));
-        let watcher = Watcher::start(store.clone(), tail.clone());
-        let writer = Writer::start(store.clone(), clock.clone(), tail.clone(), watcher.health());
+        let closing = CancellationToken::new();
+        let (watcher, watching) = Watcher::new(store.clone(), tail.clone());
+        let (writer, writing) = Writer::new(store.clone(), clock.clone(), tail.clone(), watcher.health());
+        spawn_vital(watching, &closing);
+        spawn_vital(writing, &closing);
         Ok(Self(Arc::new(Shared {
             store,
             clock,
@@ -53,7 +56,7 @@ impl Log {
             indexes: Catalog::default(),
             watcher,
             writer,
-            closing: CancellationToken::new(),
+            closing,
         })))
     }
 
@@ -116,6 +119,15 @@ impl Log {
     pub(crate) fn store(&self) -> Result<&dyn LogStore, StoreError> {
         self.0.watcher.check_health().map(|()| self.0.store.as_ref())
     }
+}
+
+/// If the task dies of a broken invariant, the log closes: a server without it would only look healthy.
+fn spawn_vital(task: impl Future<Output = ()> + Send + 'static, closing: &CancellationToken) {
+    let guard = closing.clone().drop_guard();
+    tokio::spawn(async move {
+        let _guard = guard;
+        task.await;
+    });
 }
 
 /// The pauses between tries of background work that must outlast an outage. It never runs out.

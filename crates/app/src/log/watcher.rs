@@ -29,11 +29,10 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub fn start(store: Arc<dyn LogStore>, tail: Arc<Tail>) -> Self {
+    pub fn new(store: Arc<dyn LogStore>, tail: Arc<Tail>) -> (Self, impl Future<Output = ()>) {
         let (questions, inbox) = mpsc::channel(QUESTIONS_MAX);
         let (reporter, health) = watch::channel(Ok(()));
-        tokio::spawn(Task { store, tail, health: reporter }.run(inbox));
-        Self { questions, health }
+        (Self { questions, health }, Task { store, tail, health: reporter }.run(inbox))
     }
 
     /// Callers share a query, but only one that begins after they asked.

@@ -47,15 +47,15 @@ impl PendingWrite {
 }
 
 impl Writer {
-    pub fn start(
+    pub fn new(
         store: Arc<dyn LogStore>,
         clock: Arc<dyn Clock>,
         tail: Arc<Tail>,
         health: watch::Receiver<Health>,
-    ) -> Self {
+    ) -> (Self, impl Future<Output = ()>) {
         let (queue, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(Task { store, clock, tail, health, ledger: None, is_current: false }.run(inbox));
-        Self { room: Arc::new(Semaphore::new(QUEUE_BYTES_MAX as usize)), queue }
+        let task = Task { store, clock, tail, health, ledger: None, is_current: false };
+        (Self { room: Arc::new(Semaphore::new(QUEUE_BYTES_MAX as usize)), queue }, task.run(inbox))
     }
 
     pub async fn submit(&self, write: Write) -> Result<PendingWrite, Error> {

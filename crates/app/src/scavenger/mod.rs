@@ -1,5 +1,8 @@
 //! Removes hidden and expired events, in steps small enough to run beside live traffic.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 use std::time::Duration;
 

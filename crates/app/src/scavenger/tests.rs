@@ -1,0 +1,103 @@
+use std::sync::Mutex;
+
+use leat_domain::Timestamp;
+
+use super::*;
+use crate::ports::MockScavengeStore;
+use crate::testing::*;
+
+/// Streams `a` and `b`, truncated before 2, which the store lists one at a time.
+#[derive(Clone, Default)]
+struct Rig {
+    database: Database,
+    saved: Arc<Mutex<Option<Scavenge>>>,
+    swept: Arc<Mutex<Vec<String>>>,
+}
+
+impl Rig {
+    async fn new() -> Self {
+        let rig = Self::default();
+        let log = rig.database.log().await;
+        for name in ["a", "b"] {
+            fill(&log, name, 3).await;
+            set_metadata(&log, name, r#"{"$tb":2}"#).await;
+        }
+        rig
+    }
+
+    async fn start(&self, every: Option<Duration>) -> Scavenger {
+        let mut store = MockScavengeStore::new();
+        let [a, b, c, d, e] = std::array::from_fn(|_| self.clone());
+        store.expect_load_scavenge().returning(move || Ok(a.saved()));
+        store
+            .expect_save_scavenge()
+            .returning(move |new| b.database.call("save", |_| *b.saved.lock().unwrap() = Some(new.clone())));
+        store.expect_ruled_streams().returning(move |after, _| {
+            c.database.call("list", |_| {
+                ["a", "b"].map(stream).into_iter().filter(|s| Some(s) > after.as_ref()).take(1).collect()
+            })
+        });
+        store.expect_remove_hidden().returning(move |hidden, _| {
+            let what = format!("{} before {}", hidden.stream, hidden.before);
+            d.database.call("remove", |_| d.swept.lock().unwrap().push(what)).map(|()| 2)
+        });
+        store.expect_remove_expired().returning(move |_, _| e.database.call("expire", |_| 1));
+        Scavenger::start(Arc::new(store), self.database.log().await, every).await.unwrap()
+    }
+
+    fn saved(&self) -> Option<Scavenge> {
+        self.saved.lock().unwrap().clone()
+    }
+
+    /// What has been swept once every task is idle.
+    async fn swept(&self) -> Vec<String> {
+        sleep(Duration::from_secs(10)).await;
+        self.swept.lock().unwrap().clone()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scavenge_outlasts_an_outage() {
+    let rig = Rig::new().await;
+    let scavenger = rig.start(None).await;
+    rig.database.inject("remove", [Fault::Unavailable; 3]);
+    let Ok(ScavengeStart::Started(id)) = scavenger.begin(ANYONE).await else { panic!("not started") };
+    assert_eq!(scavenger.begin(ANYONE).await, Ok(ScavengeStart::AlreadyRunning(id)));
+    assert_eq!(rig.swept().await, ["a before 2", "b before 2"]);
+    assert_eq!(rig.saved().map(|saved| (saved.removed, saved.ended.is_some())), Some((5, true)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unfinished_scavenge_resumes_where_it_was() {
+    let rig = Rig::new().await;
+    *rig.saved.lock().unwrap() =
+        Some(Scavenge { id: Uuid::new_v4(), done_through: Some(stream("a")), removed: 0, ended: None });
+    let _scavenger = rig.start(None).await;
+    assert_eq!(rig.swept().await, ["b before 2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_that_was_not_stored_is_an_error_and_a_stop_lasts() {
+    let rig = Rig::new().await;
+    let scavenger = rig.start(None).await;
+    rig.database.inject("save", [Fault::Unavailable]);
+    assert_eq!(scavenger.begin(ANYONE).await, Err(outage().into()));
+    rig.database.inject("list", [Fault::Unavailable; 2]);
+    let Ok(ScavengeStart::Started(id)) = scavenger.begin(ANYONE).await else { panic!("not started") };
+    assert_eq!(scavenger.stop(ANYONE, Some(Uuid::new_v4())).await, Ok(None));
+    assert_eq!(scavenger.stop(ANYONE, Some(id)).await, Ok(Some(id)));
+    let _restarted = rig.start(None).await;
+    assert_eq!(rig.swept().await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_schedule_counts_from_the_last_scavenge_across_restarts() {
+    let (rig, day) = (Rig::new().await, Duration::from_secs(86_400));
+    let first = rig.start(Some(day)).await;
+    assert_eq!(rig.swept().await.len(), 2);
+    drop(first);
+    rig.database.disk().now = Timestamp(0).plus(day - Duration::from_secs(15));
+    let _second = rig.start(Some(day)).await;
+    assert_eq!(rig.swept().await.len(), 2);
+    assert_eq!(rig.swept().await.len(), 4);
+}
