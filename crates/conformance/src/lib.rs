@@ -5,6 +5,7 @@ mod fixtures;
 mod groups;
 mod indexes;
 mod log;
+mod model;
 mod scavenge;
 
 /// Runs each case, an `async fn(store: Arc<impl Store>)`, on a fresh store of every kind. A case that is

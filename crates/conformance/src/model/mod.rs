@@ -1,0 +1,201 @@
+//! Random operations, on the real services over a real store and on a reference model, must agree.
+
+mod reference;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use fastrand::Rng;
+use leat_app::ports::{Clock, Store};
+use leat_app::{Caller, Error, Log, Read, Scavenger, Update};
+use leat_domain::*;
+use serde_json::json;
+use uuid::Uuid;
+
+use self::reference::{Failure, Reference, Rules, Seen};
+use crate::fixtures::{self, stream};
+
+const ANYONE: &Caller = &Caller::Anonymous;
+const STEPS: usize = 250;
+const STREAMS: [&str; 5] = ["a-1", "a-2", "b-1", "b", "$own-1"];
+const VIEWS: [&str; 9] =
+    ["$all", "$idx-all", "$idx-ce-a", "$idx-et-X", "$ce-a", "$ce-b", "$et-Y", "$$a-1", "$$b"];
+
+#[tokio::test]
+async fn sqlite_agrees_with_the_model() {
+    for seed in 0..12 {
+        let (store, _folder) = fixtures::sqlite().await;
+        run(store, seed).await;
+    }
+}
+
+#[tokio::test]
+async fn postgres_agrees_with_the_model() {
+    for seed in 100..104 {
+        let (store, _database) = fixtures::postgres().await;
+        run(store, seed).await;
+    }
+}
+
+#[derive(Default)]
+struct Seconds(AtomicI64);
+
+impl Clock for Seconds {
+    fn now(&self) -> Timestamp {
+        Timestamp(self.0.load(Ordering::Relaxed) * 1_000_000)
+    }
+}
+
+async fn run(store: Arc<impl Store>, seed: u64) {
+    let (mut random, mut model, clock) =
+        (Rng::with_seed(seed), Reference::default(), Arc::<Seconds>::default());
+    let mut log = Log::start(store.clone(), clock.clone()).await.unwrap();
+    for step in 0..STEPS {
+        let at = format!("seed {seed}, step {step}");
+        match random.u8(..40) {
+            0 => log = Log::start(store.clone(), clock.clone()).await.unwrap(),
+            1 | 2 => {
+                scavenge(&store, &log).await;
+                model.scavenge();
+            }
+            3..6 => model.second = clock.0.fetch_add(1, Ordering::Relaxed) + 1,
+            6..22 => {
+                let (write, expected) = random_write(&mut random, &mut model);
+                let actual = log.write(ANYONE, write.clone()).await.map(|written| written.position.0);
+                assert_eq!(actual.map_err(failure), expected, "{at}: {write:?}");
+            }
+            kind => {
+                let source = pick(&mut random, &[&STREAMS[..], &VIEWS].concat());
+                let reach =
+                    [6, model.log.len() as u64 + 1][random.usize(..2)].min(model.log.len() as u64 + 1);
+                let from = random.u64(..=reach);
+                if kind < 26 {
+                    let expected = model.read(source, from, Direction::Forwards, usize::MAX);
+                    let expected = if expected == Err(Failure::NotFound) { Ok(Vec::new()) } else { expected };
+                    assert_eq!(
+                        catch_up(&log, source, from).await.map_err(failure),
+                        expected,
+                        "{at}: {source} from {from}"
+                    );
+                } else {
+                    let direction = pick(&mut random, &[Direction::Forwards, Direction::Backwards]);
+                    let count = pick(&mut random, &[0, 1, 3, 999]);
+                    let (start, source_named) = (Start::At(Offset(from)), Source::named(source).unwrap());
+                    let request = Read {
+                        source: source_named,
+                        start,
+                        direction,
+                        count: count as u64,
+                        resolve_links: true,
+                    };
+                    let actual = read(&log, request.clone()).await.map_err(failure);
+                    assert_eq!(actual, model.read(source, from, direction, count), "{at}: {request:?}");
+                }
+            }
+        }
+    }
+}
+
+fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
+
+/// A write, and what the model makes of it.
+fn random_write(random: &mut Rng, model: &mut Reference) -> (Write, Result<u64, Failure>) {
+    let name = pick(random, &STREAMS);
+    let [last, other] =
+        [model.last(name).unwrap_or(0), random.u64(..3)].map(|n| Expected::Revision(Revision(n)));
+    let expected = pick(
+        random,
+        &[Expected::Any, Expected::Any, Expected::NoStream, Expected::Exists, last, last, other],
+    );
+    match random.u8(..60) {
+        0 => (Write::Tombstone { stream: stream(name), expected }, model.tombstone(name, expected)),
+        1..7 => (Write::Delete { stream: stream(name), expected }, model.delete(name, expected)),
+        7..17 => {
+            let rules = Rules {
+                truncate_before: pick(random, &[0, 0, 2, 5]),
+                max_count: pick(random, &[None, None, Some(1), Some(4)]),
+                max_age: pick(random, &[None, None, Some(1), Some(3)]),
+            };
+            let (count, age) = (rules.max_count.unwrap_or(0), rules.max_age.unwrap_or(0));
+            let event = new_event(
+                "$metadata",
+                json!({"$tb": rules.truncate_before, "$maxCount": count, "$maxAge": age}).to_string(),
+            );
+            (
+                Write::append(stream(&format!("$${name}")), Expected::Any, vec![event]),
+                model.set_rules(name, rules),
+            )
+        }
+        _ => {
+            let mut event = |_| match pick(random, &["X", "X", "Y", "$Z", "$>"]) {
+                "$>" => ("$>", Some((pick(random, &STREAMS).to_owned(), random.u64(..6)))),
+                event_type => (event_type, None),
+            };
+            let events: Vec<_> = (0..1 + model.log.len() % 3).map(&mut event).collect();
+            let data = |target: &Option<(String, u64)>| {
+                target.as_ref().map_or("{}".into(), |(s, n)| format!("{n}@{s}"))
+            };
+            let proposed =
+                events.iter().map(|(event_type, target)| new_event(event_type, data(target))).collect();
+            (Write::append(stream(name), expected, proposed), model.append(name, expected, &events))
+        }
+    }
+}
+
+fn new_event(event_type: &str, data: String) -> NewEvent {
+    let (id, event_type) = (EventId(Uuid::new_v4()), EventType::new(event_type).unwrap());
+    NewEvent {
+        id,
+        event_type,
+        content_type: ContentType::Json,
+        data: data.into(),
+        metadata: Default::default(),
+        origin: None,
+    }
+}
+
+fn failure(error: Error) -> Failure {
+    match error {
+        Error::Refused(_) => Failure::Refused,
+        Error::StreamNotFound(_) => Failure::NotFound,
+        Error::StreamTombstoned(_) => Failure::Tombstoned,
+        other => panic!("{other}"),
+    }
+}
+
+fn seen(entry: Entry) -> Seen {
+    (entry.offset.0, (entry.resolution != Resolution::Dangling).then(|| entry.resolved().position.0))
+}
+
+async fn read(log: &Log, request: Read) -> Result<Vec<Seen>, Error> {
+    let (mut reading, mut entries) = (log.read(ANYONE, request).await?, Vec::new());
+    while let Some(page) = reading.next().await? {
+        entries.extend(page.into_iter().map(seen));
+    }
+    Ok(entries)
+}
+
+async fn catch_up(log: &Log, source: &str, from: u64) -> Result<Vec<Seen>, Error> {
+    let mut subscription =
+        log.subscribe(ANYONE, Source::named(source)?, Start::At(Offset(from)), true).await?;
+    let mut entries = Vec::new();
+    while let Update::Page(page) = subscription.next().await? {
+        entries.extend(page.entries.into_iter().map(seen));
+    }
+    Ok(entries)
+}
+
+async fn scavenge(store: &Arc<impl Store>, log: &Log) {
+    let scavenger = Scavenger::start(store.clone(), log.clone(), None).await.unwrap();
+    scavenger.begin(ANYONE).await.unwrap();
+    let ended = async {
+        let mut polls = tokio::time::interval(Duration::from_millis(2));
+        while store.load_scavenge().await.unwrap().unwrap().ended.is_none() {
+            polls.tick().await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), ended).await.unwrap();
+}
