@@ -153,10 +153,12 @@ def test_projections_are_refused_with_advice(client: KurrentDBClient) -> None:
         client.create_projection(name="totals", query="fromAll()")
 
 
-def test_a_long_list_of_events_is_one_append(client: KurrentDBClient) -> None:
-    scans = [NewEvent("Scanned", bytes(1 << 20), content_type="application/octet-stream") for _ in range(40)]
-    client.append_to_stream("scan-1", current_version=StreamState.NO_STREAM, events=scans)
-    assert client.get_current_version("scan-1") == 39
+def test_a_list_of_events_must_fit_in_one_message(client: KurrentDBClient) -> None:
+    scans = [NewEvent("Scanned", bytes(1 << 20), content_type="application/octet-stream") for _ in range(33)]
+    with pytest.raises(errors.GrpcError, match="33554432"):
+        client.append_to_stream("scan-1", current_version=StreamState.NO_STREAM, events=scans)
+    client.append_to_stream("scan-1", current_version=StreamState.NO_STREAM, events=scans[:31])
+    assert client.get_current_version("scan-1") == 30
 
 
 def test_errors_about_the_longest_names_reach_the_client(client: KurrentDBClient) -> None:

@@ -21,7 +21,19 @@ pub fn plain(error: &Error) -> Status {
     if matches!(error, Error::Store(StoreError::Failed(_) | StoreError::Damaged(_))) {
         tracing::error!(%error, "a call failed");
     }
-    Status::new(code, error.to_string())
+    Status::new(code, abridged(error.to_string()))
+}
+
+/// Clients drop a response whose trailers pass about 8 KiB, and a long name in a message can treble on
+/// the way. The middle goes, since clients match on how a message starts and ends.
+pub fn abridged(mut message: String) -> String {
+    const KEPT_AT_EACH_END: usize = 300;
+    if message.len() > 2 * KEPT_AT_EACH_END {
+        let start = message.floor_char_boundary(KEPT_AT_EACH_END);
+        let end = message.ceil_char_boundary(message.len() - KEPT_AT_EACH_END);
+        message.replace_range(start..end, "...");
+    }
+    message
 }
 
 /// For a field that the request must have.

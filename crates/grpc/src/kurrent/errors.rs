@@ -7,6 +7,7 @@ use tonic::metadata::{MetadataMap, MetadataValue};
 use tonic::{Code, Status};
 
 use super::convert::{CONTENT_TYPE_KEY, TYPE_KEY};
+use crate::status::abridged;
 
 /// Clients drop a response whose trailers pass about 8 KiB.
 const TRAILER_BYTES_MAX: usize = 2_048;
@@ -63,7 +64,7 @@ pub fn exception(
         // HTTP/2 forbids a value that starts or ends with a space.
         metadata.insert(key, value.trim().parse().expect("percent-encoded text is printable ASCII"));
     }
-    Status::with_metadata(code, message, metadata)
+    Status::with_metadata(code, abridged(message.into()), metadata)
 }
 
 pub fn missing_metadata() -> Status {

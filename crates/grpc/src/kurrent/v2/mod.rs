@@ -8,11 +8,14 @@ use prost_types::Any;
 use tonic::{Code, Status};
 use tonic_types::pb;
 
+use crate::status::abridged;
+
 /// Clients drop a response whose trailers pass about 8 KiB, and details grow by a third on the way.
-const DETAILS_BYTES_MAX: usize = 5_000;
+const DETAILS_BYTES_MAX: usize = 3_500;
 
 /// `reason` is what .NET switches on. Node reads only the last detail, so the typed one comes last.
 pub fn rich_error(code: Code, message: String, domain: &str, reason: &str, detail: Option<Any>) -> Status {
+    let message = abridged(message);
     let info =
         pb::ErrorInfo { reason: reason.to_owned(), domain: domain.to_owned(), ..pb::ErrorInfo::default() };
     let details = [pack("google.rpc.ErrorInfo", &info)].into_iter().chain(detail).collect();
@@ -23,7 +26,7 @@ pub fn rich_error(code: Code, message: String, domain: &str, reason: &str, detai
 pub fn bad_request(field: &str, description: String) -> Status {
     let violation = pb::bad_request::FieldViolation {
         field: field.to_owned(),
-        description: description.clone(),
+        description: abridged(description.clone()),
         ..Default::default()
     };
     let detail = pack("google.rpc.BadRequest", &pb::BadRequest { field_violations: vec![violation] });
