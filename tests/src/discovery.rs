@@ -103,6 +103,8 @@ async fn a_healthy_server_says_so(store: &Store) {
     }
     assert_eq!(server.http("GET", "/health/live?liveCode=200", "").await.0, 200);
     assert_eq!(grpc_health(&server).await, ServingStatus::Serving);
+    let info: serde_json::Value = serde_json::from_str(&server.http("GET", "/info", "").await.1).unwrap();
+    assert_eq!(info["state"], "leader");
 }
 
 async fn what_is_missing_is_named_with_its_alternative(store: &Store) {

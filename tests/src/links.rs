@@ -122,6 +122,7 @@ async fn a_deletion_leaves_the_revisions_of_a_link_stream_alone(store: &Store) {
     delete(&client, "order-2").await;
 
     let mut read = resolved(&client, "$ce-order").await;
+    assert_eq!(revisions(&read), [0, 1, 2]);
     read.retain(ResolvedEvent::is_resolved);
     assert_eq!(labels(&read), ["0@order-1", "0@order-3"]);
     assert_eq!(revisions(&read), [0, 2]);

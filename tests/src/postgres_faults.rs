@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use futures_util::future::join_all;
 use kurrentdb::StreamPosition::Position as At;
-use kurrentdb::{Client, StreamState, SubscribeToAllOptions, Subscription};
+use kurrentdb::{Client, PersistentSubscriptionOptions, StreamState, SubscribeToAllOptions, Subscription};
 use leat_testkit::{Cluster, Database};
 use sqlx::{Connection, PgConnection};
 use tonic::Code;
@@ -198,12 +198,14 @@ fn an_event_that_this_server_was_never_told_of_still_arrives() {
 }
 
 #[test]
-fn saved_positions_work_after_a_dump_and_restore() {
+fn saved_positions_and_groups_work_after_a_dump_and_restore() {
     run(async {
         let (old, new) = (Cluster::create(&[]).unwrap(), Cluster::create(&[]).unwrap());
         let server = Server::start_with(&old.url(), &[]).await;
         let saved = append(&server.client(), "order-1", 2).await.position;
         append(&server.client(), "order-2", 1).await;
+        let group = PersistentSubscriptionOptions::default().start_from(At(saved.commit + 1));
+        server.client().create_persistent_subscription("$idx-ce-order", "billing", &group).await.unwrap();
         let dump = tempfile::NamedTempFile::new().unwrap();
         old.dump(dump.path()).unwrap();
         new.restore(dump.path()).unwrap();
@@ -216,5 +218,36 @@ fn saved_positions_work_after_a_dump_and_restore() {
         let past = history(&mut client.subscribe_to_all(&resumed).await).await;
         assert_eq!(labels(&past), ["0@order-2", "2@order-1", "0@order-3"]);
         assert_eq!(revisions(&read_stream(&client, "$ce-order").await), [0, 1, 2, 3, 4]);
+        let joining = Default::default();
+        let mut consumer =
+            client.subscribe_to_persistent_subscription("$idx-ce-order", "billing", &joining).await.unwrap();
+        for expected in labels(&past) {
+            assert_eq!(labels(&[consumer.next().await.unwrap()]), [expected]);
+        }
+    });
+}
+
+#[test]
+fn a_restore_under_a_running_server_ends_its_subscriptions() {
+    run(async {
+        let cluster = Cluster::create(&[]).unwrap();
+        let (server, proxy) = behind_a_proxy(&cluster).await;
+        let (client, subscriber) = (server.client(), server.client());
+        append(&client, "order-1", 1).await;
+        let dump = tempfile::NamedTempFile::new().unwrap();
+        cluster.dump(dump.path()).unwrap();
+        append(&client, "order-1", 2).await;
+        let mut subscription = live_subscription(&subscriber).await;
+
+        proxy.cut();
+        cluster.psql("DROP SCHEMA leat CASCADE").unwrap();
+        cluster.restore(dump.path()).unwrap();
+        proxy.restore();
+
+        // Carrying on would skip the new events that now take the positions it has seen.
+        let ending = subscription.next().await.unwrap_err().to_string();
+        assert!(ending.contains("rewound"), "{ending}");
+        append_patiently(&client, "order-1").await;
+        assert_eq!(revisions(&read_stream(&client, "order-1").await), [0, 1]);
     });
 }
