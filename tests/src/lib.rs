@@ -18,3 +18,4 @@ mod process;
 mod reads;
 mod scavenge;
 mod subscriptions;
+mod xmtp;

@@ -16,8 +16,20 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("leat-sqlite", &["leat-domain", "leat-app", "leat-sql"]),
     ("leat-script", CORE),
     ("leat-proto", &[]),
+    ("leat-notary", &["leat-domain", "leat-app", "leat-proto"]),
     ("leat-grpc", &["leat-domain", "leat-app", "leat-proto"]),
-    ("leat", &["leat-domain", "leat-app", "leat-postgres", "leat-sqlite", "leat-script", "leat-grpc"]),
+    (
+        "leat",
+        &[
+            "leat-domain",
+            "leat-app",
+            "leat-postgres",
+            "leat-sqlite",
+            "leat-script",
+            "leat-notary",
+            "leat-grpc",
+        ],
+    ),
     ("leat-testkit", &[]),
     ("leat-conformance", &[]),
     ("leat-tests", &[]),
@@ -29,8 +41,9 @@ const PACKAGES: &[(&str, &[&str])] = &[
 const CONFINED: &[(&str, &[&str])] = &[
     ("sqlx", &["leat-sql", "leat-postgres", "leat-sqlite", "leat-testkit"]),
     ("rquickjs", &["leat-script"]),
-    ("prost", &["leat-proto", "leat-grpc"]),
     ("tonic", &["leat-proto", "leat-grpc", "leat-bench", "xtask"]),
+    ("secp256k1", &["leat-notary", "leat-bench"]),
+    ("prost", &["leat-proto", "leat-grpc", "leat-notary", "leat-bench"]),
     ("axum", &["leat-grpc"]),
 ];
 

@@ -13,6 +13,12 @@ pub enum Error {
     InvalidWrite(#[from] InvalidWrite),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error(transparent)]
+    Session(#[from] leat_domain::session::Ending),
+    #[error("envelope {index} is refused: {cause}; nothing was stored")]
+    Envelope { index: usize, cause: leat_domain::envelope::EnvelopeError },
+    #[error("{0}")]
+    InvalidRequest(String),
     #[error("stream '{0}' does not exist")]
     StreamNotFound(StreamName),
     #[error("stream '{0}' is deleted for good")]

@@ -4,6 +4,7 @@
 //! This crate knows no SQL and no wire format. It decides little: the rules are in `leat-domain`.
 
 mod caller;
+mod envelopes;
 mod error;
 mod feed;
 mod groups;
@@ -12,10 +13,12 @@ mod log;
 pub mod ports;
 mod scavenger;
 mod services;
+mod session;
 #[cfg(test)]
 mod testing;
 
 pub use caller::*;
+pub use envelopes::*;
 pub use error::*;
 pub use feed::*;
 pub use groups::*;
@@ -23,3 +26,4 @@ pub use indexes::*;
 pub use log::*;
 pub use scavenger::*;
 pub use services::*;
+pub use session::*;

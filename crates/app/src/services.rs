@@ -2,12 +2,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::ports::{Clock, Store};
-use crate::{Error, Groups, Log, Scavenger};
+use crate::{Envelopes, Error, Groups, Log, Scavenger, SessionSettings, Sessions};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// The pause between one scavenge and the next. Without it, scavenges start only on request.
     pub scavenge_every: Option<Duration>,
+    pub sessions: SessionSettings,
 }
 
 /// Everything that a transport can call.
@@ -16,6 +17,9 @@ pub struct Services {
     pub log: Log,
     pub groups: Groups,
     pub scavenger: Scavenger,
+    pub sessions: Sessions,
+    /// Only on a node that is an XMTP originator, which starts it once it has its key.
+    pub envelopes: Option<Envelopes>,
 }
 
 impl Services {
@@ -27,7 +31,8 @@ impl Services {
         let log = Log::start(store.clone(), clock).await?;
         let groups = Groups::start(log.clone(), store.clone()).await?;
         let scavenger = Scavenger::start(store, log.clone(), settings.scavenge_every).await?;
-        Ok(Self { log, groups, scavenger })
+        let sessions = Sessions::new(log.clone(), settings.sessions);
+        Ok(Self { log, groups, scavenger, sessions, envelopes: None })
     }
 
     /// Ends subscriptions and background work, and saves what must be saved. Calls under way may finish.

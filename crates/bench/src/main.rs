@@ -5,8 +5,8 @@
 mod scenarios;
 mod server;
 mod wire;
+mod xmtp;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -30,7 +30,22 @@ enum Scenario {
     Drain,
     /// The build of an index with one field, taken from the event's data
     Index,
+    /// A million topics added to one XMTP stream and removed, beside a stream that gets envelopes
+    Topics,
+    /// From an XMTP publish to its delivery, beside 5,000 idle streams
+    Latency,
+    /// The replay of XMTP waves of 1,000 to 100,000 topics
+    Catchup,
 }
+
+impl Scenario {
+    fn is_xmtp(self) -> bool {
+        self >= Self::Topics
+    }
+}
+
+/// What a scenario measured: names, each with its unit, and their values.
+type Figures = Vec<(String, f64)>;
 
 /// Events are 256 bytes long, in 10,000 streams of 10 categories.
 #[derive(Parser)]
@@ -41,6 +56,9 @@ struct Options {
     /// How many events each scenario handles
     #[arg(long, default_value_t = 200_000, value_parser = clap::value_parser!(u64).range(1..))]
     events: u64,
+    /// How much of their full size the XMTP scenarios have
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..=100))]
+    xmtp_percent: u64,
     /// How often to measure each; the median is reported
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
@@ -52,8 +70,8 @@ struct Options {
 #[tokio::main]
 async fn main() -> Result<()> {
     let options = Options::parse();
-    let binary = match options.binary {
-        Some(binary) => binary,
+    let binary = match &options.binary {
+        Some(binary) => binary.clone(),
         None => std::env::current_exe()?.with_file_name("leat"),
     };
     let is_chosen =
@@ -61,42 +79,53 @@ async fn main() -> Result<()> {
     let chosen: Vec<Scenario> = Scenario::value_variants().iter().copied().filter(is_chosen).collect();
     let cluster = Cluster::create(&[])?;
 
-    let mut rates: BTreeMap<Scenario, Vec<f64>> = BTreeMap::new();
+    let mut table: Vec<(String, Vec<f64>)> = Vec::new();
     for run in 1..=options.runs {
-        // Single appends get a log of their own. The rest share the one that the bulk append fills.
-        for sharing in chosen.chunk_by(|earlier, _| *earlier != Scenario::Append) {
-            let server = Server::start(&binary, &cluster).await?;
-            if sharing[0] > Scenario::Bulk {
-                measure(Scenario::Bulk, &server, options.events).await?;
+        // Single appends and each XMTP scenario get a log of their own. The rest share the one that the bulk append fills.
+        for sharing in chosen.chunk_by(|earlier, later| *earlier != Scenario::Append && !later.is_xmtp()) {
+            let flags = if sharing[0].is_xmtp() { xmtp::FLAGS } else { &[] };
+            let server = Server::start(&binary, &cluster, flags).await?;
+            if sharing[0] > Scenario::Bulk && !sharing[0].is_xmtp() {
+                measure(Scenario::Bulk, &server, &options).await?;
             }
             for &scenario in sharing {
-                let rate = measure(scenario, &server, options.events).await?;
-                eprintln!("run {run}: {scenario:?} {rate:.0} events/s");
-                rates.entry(scenario).or_default().push(rate);
+                for (figure, value) in measure(scenario, &server, &options).await? {
+                    let name = format!("{scenario:?}, {figure}");
+                    eprintln!("run {run}: {name}: {value:.1}");
+                    match table.iter_mut().find(|(known, _)| *known == name) {
+                        Some((_, values)) => values.push(value),
+                        None => table.push((name, vec![value])),
+                    }
+                }
             }
         }
     }
 
-    println!("{:<10} {:>10} {:>10} {:>10}", "events/s", "median", "slowest", "fastest");
-    for (scenario, mut rates) in rates {
-        rates.sort_by(f64::total_cmp);
-        let (median, slowest, fastest) = (rates[(rates.len() - 1) / 2], rates[0], rates[rates.len() - 1]);
-        println!("{:<10} {median:>10.0} {slowest:>10.0} {fastest:>10.0}", format!("{scenario:?}"));
+    let width = table.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    println!("{:width$} {:>10} {:>10} {:>10}", "", "median", "least", "most");
+    for (name, mut values) in table {
+        values.sort_by(f64::total_cmp);
+        let (median, least, most) = (values[(values.len() - 1) / 2], values[0], values[values.len() - 1]);
+        println!("{name:width$} {median:>10.1} {least:>10.1} {most:>10.1}");
     }
     Ok(())
 }
 
-/// In events per second.
-async fn measure(scenario: Scenario, server: &Server, events: u64) -> Result<f64> {
+async fn measure(scenario: Scenario, server: &Server, options: &Options) -> Result<Figures> {
+    let (events, percent) = (options.events, options.xmtp_percent);
+    let rate = |took: Duration| vec![("events/s".to_owned(), events as f64 / took.as_secs_f64())];
     let run = async {
         match scenario {
-            Scenario::Append => scenarios::append(server, events).await,
-            Scenario::Bulk => scenarios::bulk(server, events).await,
-            Scenario::Category => scenarios::category(server, events).await,
-            Scenario::Drain => scenarios::drain(server, events).await,
-            Scenario::Index => scenarios::index(server, events).await,
+            Scenario::Append => scenarios::append(server, events).await.map(rate),
+            Scenario::Bulk => scenarios::bulk(server, events).await.map(rate),
+            Scenario::Category => scenarios::category(server, events).await.map(rate),
+            Scenario::Drain => scenarios::drain(server, events).await.map(rate),
+            Scenario::Index => scenarios::index(server, events).await.map(rate),
+            Scenario::Topics => xmtp::topics(server, percent).await,
+            Scenario::Latency => xmtp::latency(server, percent).await,
+            Scenario::Catchup => xmtp::catchup(server, percent).await,
         }
     };
     let outcome = tokio::time::timeout(SCENARIO_TIME_MAX, run).await.unwrap_or_else(|late| Err(late.into()));
-    Ok(events as f64 / outcome.with_context(|| format!("{scenario:?} failed"))?.as_secs_f64())
+    outcome.with_context(|| format!("{scenario:?} failed"))
 }

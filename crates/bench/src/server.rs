@@ -21,13 +21,14 @@ pub struct Server {
 
 impl Server {
     /// Starts `binary` on an empty log, in place of any earlier one in `cluster`.
-    pub async fn start(binary: &Path, cluster: &Cluster) -> Result<Self> {
+    pub async fn start(binary: &Path, cluster: &Cluster, flags: &[&str]) -> Result<Self> {
         cluster.psql("DROP SCHEMA IF EXISTS leat CASCADE")?;
         // Or this run would pay for writing out the last one's pages.
         cluster.psql("CHECKPOINT")?;
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         let process = Command::new(binary)
             .args(["serve", "--db", &cluster.url(), "--listen", &address.to_string()])
+            .args(flags)
             .stdout(Stdio::null())
             .spawn()
             .with_context(|| format!("cannot run {}", binary.display()))?;
@@ -41,6 +42,10 @@ impl Server {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(server)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
     }
 
     /// A connection of its own.

@@ -1,6 +1,7 @@
 //! One suite that holds every store to the contracts of the ports. Internal, and all of it is tests.
 #![cfg(test)]
 
+mod envelopes;
 mod fixtures;
 mod groups;
 mod indexes;

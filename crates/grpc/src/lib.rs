@@ -8,8 +8,10 @@ mod request;
 mod routes;
 mod server;
 mod status;
+mod xmtp;
 
 pub use server::{Settings, serve};
+pub use xmtp::GrpcPeer;
 
 /// The responses of a streaming call.
 type Responses<T> = futures_util::stream::BoxStream<'static, Result<T, tonic::Status>>;

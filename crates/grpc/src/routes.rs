@@ -29,6 +29,12 @@ impl Routes {
         self.grpc.add_service(service);
     }
 
+    /// Takes over the gRPC services of `others`, behind layers that cover nothing else.
+    pub fn layered(&mut self, others: Self, layers: impl FnOnce(axum::Router) -> axum::Router) {
+        self.names.extend(others.names);
+        self.http(layers(others.grpc.routes().into_axum_router().reset_fallback()));
+    }
+
     pub fn http(&mut self, router: axum::Router) {
         self.http = std::mem::take(&mut self.http).merge(router);
     }

@@ -10,7 +10,7 @@ use tonic::transport::server::TcpIncoming;
 use tower::util::MapRequestLayer;
 
 use crate::routes::Routes;
-use crate::{health, kurrent, request};
+use crate::{health, kurrent, request, xmtp};
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(20);
 /// Long, since a client that is merely busy must not lose its subscriptions.
@@ -36,6 +36,7 @@ pub async fn serve(
 ) -> Result<(), tonic::transport::Error> {
     let mut routes = Routes::default();
     kurrent::add_routes(&mut routes, &services, &settings);
+    xmtp::add_routes(&mut routes, &services);
     health::add_routes(&mut routes, &services.log);
     Server::builder()
         .accept_http1(true)

@@ -3,6 +3,7 @@
 use leat_app::Error;
 use leat_app::ports::StoreError;
 use leat_domain::SourceError;
+use leat_domain::session::Ending;
 use tonic::{Code, Status};
 
 pub fn plain(error: &Error) -> Status {
@@ -14,6 +15,13 @@ pub fn plain(error: &Error) -> Status {
         Error::Source(_) | Error::InvalidWrite(_) | Error::BeyondHead { .. } | Error::Index(_) => {
             Code::InvalidArgument
         }
+        Error::Envelope { .. } | Error::InvalidRequest(_) => Code::InvalidArgument,
+        Error::Session(ending) => match ending {
+            Ending::Invalid(_) => Code::InvalidArgument,
+            Ending::TooMany { .. } | Ending::TooFast { .. } => Code::ResourceExhausted,
+            Ending::PongLate(_) | Ending::Stalled(_) => Code::DeadlineExceeded,
+            Ending::Unreadable(_) => Code::Unavailable,
+        },
         Error::Rewound | Error::Store(StoreError::Damaged(_)) => Code::DataLoss,
         Error::Store(_) => Code::Internal,
         _ => Code::FailedPrecondition,

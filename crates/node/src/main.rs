@@ -2,6 +2,7 @@
 
 mod serve;
 mod settings;
+mod xmtp;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use leat_app::Services;
 use leat_app::ports::{Clock, Store};
+use leat_app::{Services, SessionSettings};
 use leat_domain::Timestamp;
 use leat_postgres::PostgresStore;
 use leat_sqlite::SqliteStore;
@@ -61,8 +61,10 @@ fn cannot_listen(address: SocketAddr, error: &std::io::Error) -> anyhow::Error {
 }
 
 async fn serve(store: Arc<impl Store>, socket: TcpSocket, settings: &Serve) -> Result<()> {
-    let service_settings = leat_app::Settings { scavenge_every: settings.scavenge_every };
-    let services = Services::start(store, Arc::new(SystemClock), service_settings).await?;
+    let sessions = SessionSettings { keepalive: settings.keepalive, ..SessionSettings::default() };
+    let service_settings = leat_app::Settings { scavenge_every: settings.scavenge_every, sessions };
+    let mut services = Services::start(store.clone(), Arc::new(SystemClock), service_settings).await?;
+    services.envelopes = settings.xmtp.start(&services, store).await?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     let address = socket.local_addr()?;

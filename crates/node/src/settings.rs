@@ -8,6 +8,8 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use http::uri::Authority;
 
+use crate::xmtp::Xmtp;
+
 #[derive(Args)]
 pub struct Serve {
     /// Where events are stored: sqlite://FILE or postgres://USER:PASSWORD@HOST:PORT/DATABASE
@@ -35,6 +37,13 @@ pub struct Serve {
     /// Scavenge on a schedule, with this pause between runs, such as 24h [default: only on request]
     #[arg(long, env = "LEAT_SCAVENGE_EVERY", value_name = "DURATION", value_parser = positive_duration)]
     pub scavenge_every: Option<Duration>,
+
+    /// How long a mutable stream may be quiet before it is pinged, and how long it then has to answer
+    #[arg(long, env = "LEAT_KEEPALIVE", value_name = "DURATION", default_value = "30s", value_parser = keepalive)]
+    pub keepalive: Duration,
+
+    #[command(flatten)]
+    pub xmtp: Xmtp,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -61,5 +70,14 @@ pub fn positive_duration(text: &str) -> Result<Duration> {
     match humantime::parse_duration(text)? {
         Duration::ZERO => bail!("it must be above zero"),
         duration => Ok(duration),
+    }
+}
+
+fn keepalive(text: &str) -> Result<Duration> {
+    match humantime::parse_duration(text)? {
+        interval if (Duration::from_millis(10)..=Duration::from_hours(24)).contains(&interval) => {
+            Ok(interval)
+        }
+        _ => bail!("it must be from 10ms to 24h"),
     }
 }

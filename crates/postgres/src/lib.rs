@@ -3,6 +3,7 @@
 //! It stores and fetches, and decides nothing. No call relies on the state of a connection.
 
 mod batch;
+mod envelopes;
 mod groups;
 mod indexes;
 mod log;

@@ -8,6 +8,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0001_log.sql"),
     include_str!("../migrations/0002_groups.sql"),
     include_str!("../migrations/0003_indexes.sql"),
+    include_str!("../migrations/0004_envelopes.sql"),
 ];
 
 const SERVER_VERSION_MIN: i32 = 15_0000;

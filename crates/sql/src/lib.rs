@@ -2,11 +2,13 @@
 //! Internal: nothing here is a stable interface.
 
 mod columns;
+mod envelopes;
 mod groups;
 mod indexes;
 mod rows;
 
 pub use columns::Columns;
+pub use envelopes::*;
 pub use groups::*;
 pub use indexes::*;
 pub use rows::*;

@@ -3,6 +3,7 @@
 //! It stores and fetches, and decides nothing.
 
 mod commit;
+mod envelopes;
 mod groups;
 mod indexes;
 mod log;

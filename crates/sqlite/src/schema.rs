@@ -9,6 +9,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0001_log.sql"),
     include_str!("../migrations/0002_groups.sql"),
     include_str!("../migrations/0003_indexes.sql"),
+    include_str!("../migrations/0004_envelopes.sql"),
 ];
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"leat");

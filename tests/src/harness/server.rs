@@ -69,6 +69,11 @@ impl Server {
         self.process = Some(process);
     }
 
+    /// They apply from its next start.
+    pub fn add_flags(&mut self, flags: &[&str]) {
+        self.arguments.extend(flags.iter().map(ToString::to_string));
+    }
+
     /// Ends it with SIGKILL.
     pub async fn kill(&mut self) {
         self.process.take().expect("the server is not running").kill().await.unwrap();

@@ -24,6 +24,7 @@ type Key = u64;
 type ListenerId = u64;
 /// The first and the last new position in each lane.
 type Spans = HashMap<Key, (Position, Position)>;
+type Held = (Vec<Arc<Event>>, Position);
 
 pub(crate) struct Tail {
     hasher: RandomState,
@@ -333,6 +334,30 @@ impl Listener {
         *state.pending(self.id) = rest;
         let through = rest.and_then(|(next, _)| next.previous()).unwrap_or(state.through);
         Ok(Taken::Events { events, through, may_be_hidden })
+    }
+
+    /// Takes over the first and last position of what is due, for a reader that keeps track of it itself.
+    pub fn claim(&mut self) -> Result<Option<(Position, Position)>, Error> {
+        Ok(self.lock()?.pending(self.id).take())
+    }
+
+    /// A page of the whole log from `first` towards `last`, and the position that it reaches. `None` if the
+    /// tail no longer holds it.
+    pub fn held(&self, first: Position, last: Position) -> Result<Option<Held>, Error> {
+        let state = self.lock()?;
+        if first <= state.evicted || last > state.through {
+            return Ok(None);
+        }
+        let start = state.events.partition_point(|event| event.position < first);
+        let (mut events, mut bytes) = (Vec::new(), 0);
+        for event in state.events.range(start..).take_while(|event| event.position <= last) {
+            bytes += event.weight();
+            events.push(Arc::clone(event));
+            if events.len() == TAKE_EVENTS_MAX || bytes >= TAKE_BYTES_MAX {
+                return Ok(Some((events, event.position)));
+            }
+        }
+        Ok(Some((events, last)))
     }
 
     fn lock(&self) -> Result<MutexGuard<'_, State>, Error> {

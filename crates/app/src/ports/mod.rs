@@ -1,6 +1,7 @@
 //! What the services need from the world. Each port states its contract, and `leat-conformance`
 //! holds every store to it.
 
+mod envelopes;
 mod groups;
 mod indexes;
 mod log;
@@ -11,6 +12,7 @@ use std::num::TryFromIntError;
 
 use leat_domain::{NameError, Timestamp};
 
+pub use self::envelopes::*;
 pub use self::groups::*;
 pub use self::indexes::*;
 pub use self::log::*;
@@ -18,9 +20,9 @@ pub use self::scavenge::*;
 pub use self::script::*;
 
 /// All that a storage adapter provides.
-pub trait Store: GroupStore + IndexStore + LogStore + ScavengeStore {}
+pub trait Store: EnvelopeStore + GroupStore + IndexStore + LogStore + ScavengeStore {}
 
-impl<T: GroupStore + IndexStore + LogStore + ScavengeStore> Store for T {}
+impl<T: EnvelopeStore + GroupStore + IndexStore + LogStore + ScavengeStore> Store for T {}
 
 /// Every call to a store ends in bounded time, with one of these if need be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

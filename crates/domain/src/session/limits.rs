@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 pub enum Ending {
     #[error("{0}")]
     Invalid(String),
+    #[error("a request could not be read: {0}")]
+    Unreadable(String),
     #[error("too many {what}: the limit is {limit}")]
     TooMany { what: &'static str, limit: usize },
     #[error("too many {what}: the limit is {} at once, then {} a second", rate.burst, rate.per_second)]
@@ -13,7 +15,7 @@ pub enum Ending {
     #[error("no Pong answered the Ping within {0:?}")]
     PongLate(Duration),
     #[error("the stream was half-closed and then not read for {0:?}")]
-    Unread(Duration),
+    Stalled(Duration),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -89,7 +89,7 @@ impl Liveness {
             }
             State::Asking { .. } => Err(Ending::PongLate(self.interval)),
             State::Announcing => Ok(Some(Due::Heartbeat)),
-            State::HalfClosed if has_frame => Err(Ending::Unread(2 * self.interval)),
+            State::HalfClosed if has_frame => Err(Ending::Stalled(2 * self.interval)),
             State::HalfClosed => {
                 // The wait is for the database, and must not count against the peer.
                 self.quiet_since = now;

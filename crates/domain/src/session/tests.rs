@@ -351,7 +351,7 @@ fn a_stream_whose_last_frames_are_not_taken_never_ends_well() {
     let mut rig = Rig::new();
     rig.apply(mutate(0, &[], &[]));
     rig.session.half_close(rig.now);
-    assert_eq!(rig.wait(2 * K), Err(Ending::Unread(2 * K)));
+    assert_eq!(rig.wait(2 * K), Err(Ending::Stalled(2 * K)));
     assert!(!rig.session.is_finished());
 }
 

@@ -1,0 +1,110 @@
+//! Copies other originators' envelopes into the log. The log is its only memory of how far it got.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use leat_domain::envelope::{EnvelopeError, SEAL_BYTES_MAX, Sealed};
+use tokio::time::{sleep, timeout};
+
+use super::sequencer::ENVELOPE_BYTES_MAX;
+use super::{Envelopes, append, in_parallel};
+use crate::Error;
+use crate::ports::{Peer, PeerError};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const PAUSE_MAX: Duration = Duration::from_secs(30);
+/// A peer that has sent nothing for this many keepalive intervals is taken for dead.
+const SILENT_INTERVALS_MAX: u32 = 3;
+const ENVELOPES_PER_APPEND_MAX: usize = 1_000;
+
+#[derive(Debug, thiserror::Error)]
+enum Interruption {
+    #[error(transparent)]
+    Peer(#[from] PeerError),
+    #[error("the peer was silent for {0:?}")]
+    Silence(Duration),
+    #[error(transparent)]
+    Log(#[from] Error),
+}
+
+impl Envelopes {
+    /// Copies the originators' envelopes from the peer, until the log closes.
+    pub fn follow(&self, originators: Vec<u32>, peer: Arc<dyn Peer>) {
+        let log = self.log.clone();
+        let follower = Follower { envelopes: self.clone(), originators, peer, pause: FIRST_PAUSE };
+        tokio::spawn(async move {
+            tokio::select! {
+                () = log.closing() => {}
+                () = follower.run() => {}
+            }
+        });
+    }
+}
+
+struct Follower {
+    envelopes: Envelopes,
+    originators: Vec<u32>,
+    peer: Arc<dyn Peer>,
+    pause: Duration,
+}
+
+impl Follower {
+    async fn run(mut self) {
+        loop {
+            if let Err(cause) = self.copy().await {
+                tracing::warn!(originators = ?self.originators, retry_in = ?self.pause, ?cause, "following stopped");
+            }
+            sleep(self.pause).await;
+            self.pause = PAUSE_MAX.min(2 * self.pause);
+        }
+    }
+
+    async fn copy(&mut self) -> Result<(), Interruption> {
+        let stored = self.envelopes.store()?.frontier().await.map_err(Error::from)?.newest;
+        let mut last = BTreeMap::from_iter(self.originators.iter().map(|&id| (id, stored.seen(id))));
+        let mut feed = self.peer.subscribe(last.clone().into_iter().collect());
+        let patience = SILENT_INTERVALS_MAX * self.envelopes.sessions.keepalive();
+        while let Some(batch) =
+            timeout(patience, feed.next()).await.or(Err(Interruption::Silence(patience)))?
+        {
+            for envelopes in batch?.chunks(ENVELOPES_PER_APPEND_MAX) {
+                self.store(envelopes.to_vec(), &mut last).await?;
+            }
+            self.pause = FIRST_PAUSE;
+        }
+        Ok(())
+    }
+
+    async fn store(&self, envelopes: Vec<Bytes>, last: &mut BTreeMap<u32, u64>) -> Result<(), Error> {
+        let notary = self.envelopes.notary.clone();
+        let (mut fresh, mut faults) = (Vec::new(), Vec::new());
+        for inspected in in_parallel(envelopes, move |envelope| notary.inspect(envelope)).await? {
+            match inspected.and_then(|sealed| admit(sealed, last)) {
+                Ok(sealed) => fresh.extend(sealed),
+                Err(fault) => faults.push(fault),
+            }
+        }
+        if let Some(first) = faults.first() {
+            tracing::warn!(originators = ?self.originators, count = faults.len(), %first, "dropped envelopes");
+        }
+        if fresh.is_empty() { Ok(()) } else { append(&self.envelopes.log, &fresh).await }
+    }
+}
+
+/// Nothing for a repeat, or for one that comes late: subscribers' cursors may be past it already.
+fn admit(sealed: Sealed, last: &mut BTreeMap<u32, u64>) -> Result<Option<Sealed>, EnvelopeError> {
+    sealed.topic.kind()?;
+    let originator = sealed.origin.originator;
+    let Some(last) = last.get_mut(&originator) else {
+        return Err(EnvelopeError::Malformed(format!("its originator, {originator}, was not asked for")));
+    };
+    if sealed.bytes.len() > ENVELOPE_BYTES_MAX + SEAL_BYTES_MAX {
+        return Err(EnvelopeError::Malformed("it is too large for the log".into()));
+    }
+    let is_fresh = sealed.origin.sequence > *last;
+    *last = sealed.origin.sequence.max(*last);
+    Ok(is_fresh.then_some(sealed))
+}

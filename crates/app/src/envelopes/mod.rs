@@ -1,0 +1,93 @@
+//! XMTP envelopes in the log: publishing them, copying them from other nodes, and reading them.
+//!
+//! Every stream that this service names is made from a topic, and every read is of events that have an
+//! origin, so its callers can reach nothing else in the log.
+
+#[cfg(test)]
+pub(crate) mod fixture;
+mod follower;
+mod history;
+mod queries;
+mod sequencer;
+mod subscriptions;
+#[cfg(test)]
+mod tests;
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, LazyLock};
+
+use leat_domain::envelope::{EnvelopeTopic, Sealed};
+use leat_domain::{EventId, StreamName, Write};
+use uuid::Uuid;
+
+pub use self::queries::EnvelopeQuery;
+use self::sequencer::Sequencer;
+pub use self::subscriptions::{Notice, Notices};
+use crate::ports::{EnvelopeStore, Notary};
+use crate::{Caller, Error, Log, Sessions};
+
+/// Fewer signatures than this are not worth another thread.
+const ENVELOPES_PER_THREAD_MIN: usize = 16;
+
+#[derive(Clone)]
+pub struct Envelopes {
+    originator: u32,
+    log: Log,
+    store: Arc<dyn EnvelopeStore>,
+    notary: Arc<dyn Notary>,
+    sessions: Sessions,
+    sequencer: Sequencer,
+}
+
+impl Envelopes {
+    pub fn start(
+        originator: u32,
+        log: Log,
+        sessions: Sessions,
+        store: Arc<dyn EnvelopeStore>,
+        notary: Arc<dyn Notary>,
+    ) -> Self {
+        let sequencer = Sequencer::start(originator, log.clone(), notary.clone());
+        Self { originator, log, store, notary, sessions, sequencer }
+    }
+
+    /// The store, unless the database is known to be down.
+    fn store(&self) -> Result<&dyn EnvelopeStore, Error> {
+        self.log.store()?;
+        Ok(self.store.as_ref())
+    }
+}
+
+fn stream_of(topic: &EnvelopeTopic) -> StreamName {
+    topic.stream().expect("the topic was checked")
+}
+
+/// Appends all of the envelopes or none, in this order.
+async fn append(log: &Log, envelopes: &[Sealed]) -> Result<(), Error> {
+    let event = |sealed: &Sealed| (stream_of(&sealed.topic), sealed.event(EventId(Uuid::new_v4())));
+    let write = Write::append_across(Vec::new(), envelopes.iter().map(event).collect())?;
+    log.write(&Caller::Internal, write).await.map(drop)
+}
+
+/// Maps in order, on all cores and off the async threads.
+async fn in_parallel<T, R>(
+    items: Vec<T>,
+    work: impl Fn(&T) -> R + Send + Sync + 'static,
+) -> Result<Vec<R>, Error>
+where
+    T: Send + Sync + 'static,
+    R: Send + 'static,
+{
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
+    let (count, shared) = (items.len(), Arc::new((items, work)));
+    let share = count.div_ceil(*CORES).max(ENVELOPES_PER_THREAD_MIN);
+    let parts = (0..count).step_by(share).map(|first| {
+        let shared = shared.clone();
+        tokio::task::spawn_blocking(move || {
+            Vec::from_iter(shared.0[first..].iter().take(share).map(&shared.1))
+        })
+    });
+    let parts = futures_util::future::try_join_all(parts).await.map_err(|_| Error::ShuttingDown)?;
+    Ok(parts.into_iter().flatten().collect())
+}

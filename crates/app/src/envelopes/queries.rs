@@ -1,0 +1,145 @@
+//! The calls that read stored envelopes and return.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use leat_domain::envelope::{
+    EnvelopeTopic, MESSAGE_BYTES_MAX, Originator, QUERY_TOPIC_BYTES_MAX, VectorCursor,
+};
+use leat_domain::session::{Add, Cursor, Topic};
+
+use super::history::{History, TOPICS_PER_QUERY_MAX, Wanted};
+use super::{Envelopes, stream_of};
+use crate::ports::Pick;
+use crate::{Caller, Error, Replay, Replayed};
+
+const QUERY_ITEMS_MAX: usize = 10_000;
+const QUERY_CURSOR_ENTRIES_MAX: usize = 100;
+const QUERY_ROWS_MAX: u32 = 1_000;
+const NEWEST_TOPICS_MAX: usize = 100_000;
+/// More than an answer needs for the tags and lengths around one envelope.
+const FRAMING_BYTES: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub struct EnvelopeQuery {
+    pub topics: Vec<EnvelopeTopic>,
+    pub originators: Vec<u32>,
+    pub last_seen: Option<VectorCursor>,
+}
+
+impl EnvelopeQuery {
+    pub(super) fn wanted(self) -> Result<Wanted, Error> {
+        let cursor = self.last_seen.map(Arc::new);
+        cursor.as_deref().map_or(Ok(()), check_cursor)?;
+        match (self.topics.is_empty(), self.originators.is_empty()) {
+            (false, false) => {
+                Err(Error::InvalidRequest("a query names topics or originators, not both".into()))
+            }
+            (false, true) => {
+                let adds = self.topics.into_iter().map(|topic| Add { topic, cursor: cursor.clone() });
+                Ok(Wanted::Topics(topic_filters(adds.collect())?.into()))
+            }
+            (true, _) => {
+                let adds = self
+                    .originators
+                    .into_iter()
+                    .map(|id| Add { topic: Originator(id), cursor: cursor.clone() });
+                Ok(Wanted::Originators(filters(adds.collect())?.into()))
+            }
+        }
+    }
+}
+
+pub(super) fn topic_filters(adds: Vec<Add<EnvelopeTopic>>) -> Result<Vec<Add<EnvelopeTopic>>, Error> {
+    for (index, add) in adds.iter().enumerate() {
+        let refuse = |cause| Error::InvalidRequest(format!("topic {index}: {cause}"));
+        add.topic.check_length(1, QUERY_TOPIC_BYTES_MAX).map_err(refuse)?;
+        add.cursor.as_deref().map_or(Ok(()), check_cursor)?;
+    }
+    filters(adds)
+}
+
+/// Without repeats, and without what no envelope can have: a query may name that, and finds nothing.
+fn filters<T: Topic>(mut adds: Vec<Add<T>>) -> Result<Vec<Add<T>>, Error> {
+    at_most(QUERY_ITEMS_MAX, adds.len(), "topics or originators")?;
+    let mut named = HashSet::new();
+    adds.retain(|add| add.topic.check().is_ok() && named.insert(add.topic.clone()));
+    Ok(adds)
+}
+
+fn check_cursor(cursor: &VectorCursor) -> Result<(), Error> {
+    at_most(QUERY_CURSOR_ENTRIES_MAX, cursor.entries(), "entries in a cursor")?;
+    cursor.check().map_err(Error::InvalidRequest)
+}
+
+fn at_most(limit: usize, count: usize, what: &str) -> Result<(), Error> {
+    if count > limit {
+        return Err(Error::InvalidRequest(format!(
+            "the request has {count} {what}, and the limit is {limit}"
+        )));
+    }
+    Ok(())
+}
+
+impl Envelopes {
+    /// The first envelopes above the cursor, by originator and then by sequence, that fit in one answer.
+    pub async fn query(
+        &self,
+        _caller: &Caller,
+        query: EnvelopeQuery,
+        limit: u32,
+    ) -> Result<Vec<Bytes>, Error> {
+        let limit = if limit == 0 { QUERY_ROWS_MAX } else { limit.min(QUERY_ROWS_MAX) };
+        let mut history = History::new(self.clone(), query.wanted()?, limit);
+        let (mut answer, mut bytes) = (Vec::new(), 0);
+        while answer.len() < limit as usize
+            && let Replayed::Page(page) = history.next().await?
+        {
+            for event in page.iter().take(limit as usize - answer.len()) {
+                bytes += event.data.len() + FRAMING_BYTES;
+                if bytes > MESSAGE_BYTES_MAX {
+                    return Ok(answer);
+                }
+                answer.push(event.data.clone());
+            }
+        }
+        Ok(answer)
+    }
+
+    /// For each topic, the envelope that this node stored last. A repeated topic gets it in its last place.
+    pub async fn newest(
+        &self,
+        _caller: &Caller,
+        topics: &[EnvelopeTopic],
+    ) -> Result<Vec<Option<Bytes>>, Error> {
+        at_most(NEWEST_TOPICS_MAX, topics.len(), "topics")?;
+        let places: HashMap<&EnvelopeTopic, usize> = topics.iter().zip(0..).collect();
+        let places = Vec::from_iter(places.into_iter().filter(|(topic, _)| topic.kind().is_ok()));
+        let (mut answer, mut room) =
+            (vec![None; topics.len()], MESSAGE_BYTES_MAX - FRAMING_BYTES * topics.len());
+        for places in places.chunks(TOPICS_PER_QUERY_MAX) {
+            let streams = Vec::from_iter(places.iter().map(|(topic, _)| stream_of(topic)));
+            let mut by_originator: BTreeMap<u32, BTreeMap<u64, usize>> = BTreeMap::new();
+            for (newest, &(_, place)) in self.store()?.newest(&streams).await?.into_iter().zip(places) {
+                if let Some((originator, sequence)) = newest {
+                    by_originator.entry(originator).or_default().insert(sequence, place);
+                }
+            }
+            for (originator, places) in by_originator {
+                let pick = Pick::Listed(places.keys().copied().collect());
+                for event in self.store()?.envelopes(originator, &pick, room as u32 + 1).await? {
+                    room = room.checked_sub(event.data.len()).ok_or_else(|| {
+                        Error::InvalidRequest(
+                            "the envelopes do not fit in one answer; name fewer topics".into(),
+                        )
+                    })?;
+                    if let Some(&place) = event.origin.and_then(|origin| places.get(&origin.sequence)) {
+                        answer[place] = Some(event.data.clone());
+                    }
+                }
+            }
+        }
+        Ok(answer)
+    }
+}

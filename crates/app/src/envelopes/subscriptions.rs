@@ -1,0 +1,102 @@
+//! Subscriptions to envelopes. The calls with a fixed filter are sessions that get a single Mutate.
+
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use leat_domain::EventType;
+use leat_domain::envelope::{ENVELOPE_EVENT_TYPE, EnvelopeTopic, Originator};
+use leat_domain::session::{Add, Frame, Keepalive, Mutate, Request};
+
+use super::history::Wanted;
+use super::queries::topic_filters;
+use super::{EnvelopeQuery, Envelopes, stream_of};
+use crate::ports::Lane;
+use crate::{Archive, Caller, Error, Frames, Watchable};
+
+/// What a subscription with a fixed filter tells its caller.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    Started,
+    Envelopes(Vec<Bytes>),
+    CaughtUp,
+    Idle,
+}
+
+pub type Notices = BoxStream<'static, Result<Notice, Error>>;
+
+impl Watchable for EnvelopeTopic {
+    fn lane(&self) -> Lane {
+        Lane::Stream(stream_of(self))
+    }
+}
+
+impl Watchable for Originator {
+    fn lane(&self) -> Lane {
+        Lane::Type(EventType::new(ENVELOPE_EVENT_TYPE).expect("a valid name"))
+    }
+}
+
+impl Envelopes {
+    /// A stream whose topics change in place.
+    pub fn subscribe(
+        &self,
+        _caller: &Caller,
+        requests: impl Stream<Item = Result<Request<EnvelopeTopic>, Error>> + Send + 'static,
+    ) -> Result<Frames<EnvelopeTopic>, Error> {
+        self.sessions.open(self.clone(), Keepalive::PingPong, requests)
+    }
+
+    /// Each topic from its own cursor, or from its beginning.
+    pub fn subscribe_topics(
+        &self,
+        _caller: &Caller,
+        filters: Vec<Add<EnvelopeTopic>>,
+    ) -> Result<Notices, Error> {
+        if filters.is_empty() {
+            return Err(Error::InvalidRequest("a subscription needs at least one filter".into()));
+        }
+        self.subscribe_once(&topic_filters(filters)?)
+    }
+
+    /// From the query's cursor. Without one, only what is stored from now on.
+    pub async fn subscribe_query(
+        &self,
+        _caller: &Caller,
+        mut query: EnvelopeQuery,
+    ) -> Result<Notices, Error> {
+        if query.topics.is_empty() && query.originators.is_empty() {
+            return Err(Error::InvalidRequest("a subscription needs a topic or an originator".into()));
+        }
+        if query.last_seen.is_none() {
+            query.last_seen = Some(self.store()?.frontier().await?.newest);
+        }
+        match query.wanted()? {
+            Wanted::Topics(adds) => self.subscribe_once(&adds),
+            Wanted::Originators(adds) => self.subscribe_once(&adds),
+        }
+    }
+
+    fn subscribe_once<T: Watchable>(&self, adds: &[Add<T>]) -> Result<Notices, Error>
+    where
+        Self: Archive<T>,
+    {
+        let adds =
+            adds.iter().map(|add| Add { topic: add.topic.clone(), cursor: add.cursor.clone() }).collect();
+        let mutate = Request::Mutate(Mutate { id: 1, adds, removes: Vec::new(), history_only: false });
+        let requests = stream::iter([Ok(mutate)]).chain(stream::pending());
+        let frames = self.sessions.open(self.clone(), Keepalive::Heartbeat, requests)?;
+        Ok(frames.try_filter_map(|frame| std::future::ready(Ok(notice_of(frame)))).boxed())
+    }
+}
+
+fn notice_of<T>(frame: Frame<T>) -> Option<Notice> {
+    match frame {
+        Frame::Started { .. } => Some(Notice::Started),
+        Frame::Events { deliveries, .. } => {
+            Some(Notice::Envelopes(deliveries.iter().map(|delivery| delivery.event.data.clone()).collect()))
+        }
+        Frame::CatchupComplete { .. } => Some(Notice::CaughtUp),
+        Frame::Heartbeat => Some(Notice::Idle),
+        Frame::TopicsLive(_) | Frame::Ping(_) | Frame::Pong(_) => None,
+    }
+}

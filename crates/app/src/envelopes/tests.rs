@@ -1,0 +1,166 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use leat_domain::envelope::{EnvelopeError, Payer, Submission, TopicKind, VectorCursor};
+use leat_domain::session::Add;
+use leat_domain::{Origin, Position};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::fixture::Fixture;
+use super::*;
+use crate::ports::{
+    Frontier, MockEnvelopeStore, MockNotary, MockPeer, PeerError, PeerFeed, Pick, StoreError,
+};
+use crate::{Archive, Replayed, SessionSettings};
+
+fn topic() -> EnvelopeTopic {
+    EnvelopeTopic::new(&[1, 7])
+}
+
+/// A payer envelope is one byte, its payer. A sealed one is two, its originator and its sequence.
+fn notary() -> MockNotary {
+    let mut notary = MockNotary::new();
+    notary.expect_open().returning(|envelope| {
+        Ok(Submission {
+            topic: topic(),
+            payload_kind: TopicKind::Welcome,
+            group_message: Bytes::new(),
+            depends_on: VectorCursor::default(),
+            target_originator: 100,
+            retention_days: 60,
+            payer: Payer([envelope[0]; 20]),
+        })
+    });
+    notary.expect_seal().returning(|_, origin, _| sealed(origin.originator as u8, origin.sequence as u8));
+    notary.expect_inspect().returning(|bytes| match bytes[..] {
+        [originator, sequence] => {
+            let origin = Origin { originator: originator.into(), sequence: sequence.into(), expires: None };
+            Ok(Sealed { topic: topic(), origin, bytes: bytes.clone() })
+        }
+        _ => Err(EnvelopeError::Malformed("it is unreadable".into())),
+    });
+    notary
+}
+
+fn sealed(originator: u8, sequence: u8) -> Bytes {
+    vec![originator, sequence].into()
+}
+
+fn start(fixture: &Fixture, store: MockEnvelopeStore) -> Envelopes {
+    let sessions = Sessions::new(fixture.log.clone(), SessionSettings::default());
+    Envelopes::start(100, fixture.log.clone(), sessions, Arc::new(store), Arc::new(notary()))
+}
+
+fn store_with_frontier(fixture: &Fixture) -> MockEnvelopeStore {
+    let (mut store, fixture) = (MockEnvelopeStore::new(), fixture.clone());
+    store.expect_frontier().returning(move || Ok(fixture.frontier()));
+    store
+}
+
+fn stored(fixture: &Fixture) -> Vec<Bytes> {
+    fixture.events().iter().map(|event| event.data.clone()).collect()
+}
+
+async fn publish(envelopes: &Envelopes, payers: &[u8]) -> Result<Vec<Bytes>, Error> {
+    envelopes.publish(&Caller::Anonymous, payers.iter().map(|&payer| vec![payer].into()).collect()).await
+}
+
+#[tokio::test]
+async fn a_new_sequencer_carries_on_from_the_log() {
+    let fixture = Fixture::new().await;
+    let [first, second] = [(); 2].map(|()| start(&fixture, MockEnvelopeStore::new()));
+    assert_eq!(publish(&first, &[1, 1]).await, Ok(vec![sealed(100, 1), sealed(100, 2)]));
+    assert_eq!(publish(&second, &[1]).await, Ok(vec![sealed(100, 3)]));
+    assert_eq!(publish(&first, &[1]).await, Ok(vec![sealed(100, 4)]));
+    assert_eq!(stored(&fixture), [1, 2, 3, 4].map(|sequence| sealed(100, sequence)));
+}
+
+#[tokio::test]
+async fn a_refused_or_failed_publish_stores_nothing_and_uses_no_sequence() {
+    let fixture = Fixture::new().await;
+    let envelopes = start(&fixture, MockEnvelopeStore::new());
+    let second_payer = Error::Envelope { index: 1, cause: EnvelopeError::SecondPayer };
+    assert_eq!(publish(&envelopes, &[1, 2]).await, Err(second_payer));
+    fixture.fail_swaps(1);
+    assert!(matches!(publish(&envelopes, &[1]).await, Err(Error::Store(StoreError::Failed(_)))));
+    publish(&envelopes, &[1]).await.unwrap();
+    assert_eq!(stored(&fixture), [sealed(100, 1)]);
+}
+
+#[tokio::test]
+async fn a_replay_repeats_a_failed_step_and_passes_over_what_expired_meanwhile() {
+    let fixture = Fixture::new().await;
+    publish(&start(&fixture, MockEnvelopeStore::new()), &[1, 1, 1]).await.unwrap();
+    let (events, down) = (fixture.events(), || StoreError::Unavailable("down".into()));
+    let (mut store, mut order) = (MockEnvelopeStore::new(), mockall::Sequence::new());
+    for answer in [Err(down()), Ok(Frontier { head: Position(9), newest: [(100, 4)].into_iter().collect() })]
+    {
+        store.expect_frontier().once().in_sequence(&mut order).return_const(answer);
+    }
+    for answer in [Err(down()), Ok(vec![(0, 4), (0, 2), (0, 3), (0, 5)])] {
+        let from_the_cursor =
+            store.expect_sequences().withf(|_, streams, through| streams[0].1 == 1 && *through == 4);
+        from_the_cursor.once().in_sequence(&mut order).return_const(answer);
+    }
+    let fetches =
+        [(vec![2, 3, 4], Err(down())), (vec![2, 3, 4], Ok(events[2..].to_vec())), (vec![4], Ok(vec![]))];
+    for (asked, answer) in fetches {
+        let fetch = store.expect_envelopes().withf(move |_, pick, _| *pick == Pick::Listed(asked.clone()));
+        fetch.once().in_sequence(&mut order).return_const(answer);
+    }
+
+    let cursor = Some(Arc::new(VectorCursor::from_iter([(100, 1)])));
+    let mut replay = start(&fixture, store).replay([Add { topic: topic(), cursor }].into());
+    let (mut failures, mut replayed) = (0, Vec::new());
+    let ceiling = loop {
+        match replay.next().await {
+            Ok(Replayed::Page(page)) => replayed.extend(page),
+            Ok(Replayed::End { ceiling, .. }) => break ceiling,
+            Err(_) => failures += 1,
+        }
+    };
+    assert_eq!((failures, &replayed[..], ceiling), (3, &events[2..], Position(9)));
+}
+
+#[tokio::test]
+async fn a_cursor_at_the_end_reads_no_history() {
+    let fixture = Fixture::new().await;
+    let envelopes = start(&fixture, store_with_frontier(&fixture));
+    publish(&envelopes, &[1; 50]).await.unwrap();
+    let query = EnvelopeQuery {
+        topics: vec![topic()],
+        originators: vec![],
+        last_seen: Some(fixture.frontier().newest),
+    };
+    assert_eq!(envelopes.query(&Caller::Anonymous, query, 0).await, Ok(vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_stores_in_order_and_resumes_after_any_failure() {
+    let fixture = Fixture::new().await;
+    let batch = |envelopes: &[Bytes]| Ok(envelopes.to_vec());
+    let noise =
+        [sealed(200, 2), "unreadable".into(), sealed(9, 1), sealed(200, 2), sealed(200, 1), sealed(0, 5)];
+    let mut feeds: Vec<PeerFeed> = vec![
+        stream::iter([batch(&[sealed(200, 2)])]).boxed(),
+        stream::iter([Err(PeerError("refused".into()))]).boxed(),
+        stream::iter([batch(&[]), batch(&noise), Err(PeerError("reset".into()))]).boxed(),
+        stream::iter([batch(&[sealed(200, 7)])]).chain(stream::pending()).boxed(),
+        stream::empty().boxed(),
+    ];
+    let (mut peer, (called, mut calls), started) =
+        (MockPeer::new(), mpsc::unbounded_channel(), Instant::now());
+    peer.expect_subscribe().returning(move |last_seen| {
+        called.send((started.elapsed(), Vec::from_iter(last_seen.iter()))).unwrap();
+        feeds.remove(0)
+    });
+    fixture.fail_swaps(1);
+    start(&fixture, store_with_frontier(&fixture)).follow(vec![0, 200], Arc::new(peer));
+
+    for (second, chain, node) in [(0, 0, 0), (1, 0, 0), (3, 0, 0), (4, 5, 2), (95, 5, 7)] {
+        assert_eq!(calls.recv().await, Some((Duration::from_secs(second), vec![(0, chain), (200, node)])));
+    }
+    assert_eq!(stored(&fixture), [sealed(200, 2), sealed(0, 5), sealed(200, 7)]);
+}

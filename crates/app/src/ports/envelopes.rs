@@ -1,0 +1,87 @@
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use leat_domain::envelope::{EnvelopeError, Sealed, Submission, VectorCursor};
+use leat_domain::{Event, Origin, Position, StreamName, Timestamp};
+
+use super::StoreError;
+
+/// The events of the log that have an origin, found by originator and sequence. Each call sees one
+/// snapshot, which holds every commit acknowledged before the call. Only `signing_key` stores anything.
+#[cfg_attr(test, mockall::automock)]
+#[async_trait]
+pub trait EnvelopeStore: Send + Sync + 'static {
+    async fn frontier(&self) -> Result<Frontier, StoreError>;
+
+    /// For each stream, by its index: the originator's sequences above the stream's own bound and up to
+    /// `through`, and the first one above `through`. In any order. No bound is above `through`.
+    /// The cost depends on the number of streams and of answers alone.
+    async fn sequences(
+        &self,
+        originator: u32,
+        streams: &[(StreamName, u64)],
+        through: u64,
+    ) -> Result<Vec<(usize, u64)>, StoreError>;
+
+    /// Those that exist, ascending, ending with the one that brings their data up to `bytes_max`.
+    async fn envelopes(
+        &self,
+        originator: u32,
+        pick: &Pick,
+        bytes_max: u32,
+    ) -> Result<Vec<Arc<Event>>, StoreError>;
+
+    /// For each stream, the originator and the sequence of its last event.
+    async fn newest(&self, streams: &[StreamName]) -> Result<Vec<Option<(u32, u64)>>, StoreError>;
+
+    /// The stored key. If there is none yet, `candidate` becomes it; of racing callers, all get the same.
+    async fn signing_key(&self, candidate: [u8; 32]) -> Result<[u8; 32], StoreError>;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Frontier {
+    pub head: Position,
+    /// The last sequence of every originator up to `head`, whatever has been scavenged.
+    pub newest: VectorCursor,
+}
+
+/// Some of one originator's sequences.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Pick {
+    First {
+        count: u32,
+        within: RangeInclusive<u64>,
+    },
+    /// Ascending.
+    Listed(Vec<u64>),
+}
+
+/// The encoding and the signatures of envelopes. Calls take processor time, and do not wait.
+#[cfg_attr(test, mockall::automock)]
+pub trait Notary: Send + Sync + 'static {
+    /// Takes a payer envelope apart, and recovers its payer.
+    fn open(&self, payer_envelope: &Bytes) -> Result<Submission, EnvelopeError>;
+
+    /// Wraps a payer envelope in an originator envelope, signed with this node's key.
+    fn seal(&self, payer_envelope: &Bytes, origin: Origin, signed: Timestamp) -> Bytes;
+
+    /// Takes apart an envelope that another originator sealed. Unless it is the chain's, it needs a payer.
+    fn inspect(&self, originator_envelope: &Bytes) -> Result<Sealed, EnvelopeError>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct PeerError(pub String);
+
+/// Batches of originator envelopes. An empty one is a sign of life.
+pub type PeerFeed = BoxStream<'static, Result<Vec<Bytes>, PeerError>>;
+
+/// Another XMTP node. Nothing that it sends is trusted, and the caller bounds every wait.
+#[cfg_attr(test, mockall::automock)]
+pub trait Peer: Send + Sync + 'static {
+    /// Asks for the envelopes above `last_seen`, of exactly the originators that it lists.
+    fn subscribe(&self, last_seen: VectorCursor) -> PeerFeed;
+}

@@ -1,0 +1,274 @@
+use futures_util::FutureExt;
+use leat_domain::envelope::{EnvelopeTopic, Sealed, VectorCursor};
+use leat_domain::session::{Ending, Mutate};
+use leat_domain::{EventId, Expected, Origin, Write};
+use tokio::time::{Instant, sleep};
+
+use super::census::Totals;
+use super::*;
+use crate::Caller;
+use crate::envelopes::fixture::Fixture;
+use crate::ports::StoreError;
+
+const K: Duration = Duration::from_secs(30);
+
+type Step = Result<Replayed<VectorCursor>, Error>;
+
+/// Each wave's history is whatever the test sends, when it sends it.
+struct Scripted(mpsc::UnboundedSender<mpsc::UnboundedSender<Step>>);
+
+impl Archive<EnvelopeTopic> for Scripted {
+    fn replay(&self, _: Arc<[Add<EnvelopeTopic>]>) -> Box<dyn Replay<VectorCursor>> {
+        let (script, steps) = mpsc::unbounded_channel();
+        _ = self.0.send(script);
+        Box::new(steps)
+    }
+}
+
+#[async_trait]
+impl Replay<VectorCursor> for mpsc::UnboundedReceiver<Step> {
+    async fn next(&mut self) -> Step {
+        match self.recv().await {
+            Some(step) => step,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+fn end() -> Step {
+    Ok(Replayed::End { ceiling: Position::ZERO, is_spent: Box::new(|_| true) })
+}
+
+fn topic(number: u32) -> EnvelopeTopic {
+    EnvelopeTopic::new(&[&[0], &number.to_be_bytes()[..]].concat())
+}
+
+struct Client {
+    requests: mpsc::UnboundedSender<Request<EnvelopeTopic>>,
+    frames: Frames<EnvelopeTopic>,
+    waves: mpsc::UnboundedReceiver<mpsc::UnboundedSender<Step>>,
+}
+
+impl Client {
+    async fn open(sessions: &Sessions) -> Result<Self, Error> {
+        let ((requests, mut inbox), (archive, waves)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let inbox = stream::poll_fn(move |context| inbox.poll_recv(context)).map(Ok);
+        let mut client =
+            Self { requests, frames: sessions.open(Scripted(archive), Keepalive::PingPong, inbox)?, waves };
+        assert_eq!(client.next().await, Ok(Frame::Started { keepalive: K }));
+        Ok(client)
+    }
+
+    fn add(&self, id: u64, topics: impl IntoIterator<Item = u32>) {
+        let adds = topics.into_iter().map(|number| Add { topic: topic(number), cursor: None }).collect();
+        self.requests
+            .send(Request::Mutate(Mutate { id, adds, removes: Vec::new(), history_only: false }))
+            .unwrap();
+    }
+
+    async fn subscribe(&mut self, id: u64, topics: impl IntoIterator<Item = u32>) {
+        self.add(id, topics);
+        self.waves.recv().await.unwrap().send(end()).unwrap();
+        self.completes(id).await;
+    }
+
+    async fn completes(&mut self, mutate_id: u64) {
+        assert!(matches!(self.next().await, Ok(Frame::TopicsLive(_))));
+        assert_eq!(self.next().await, Ok(Frame::CatchupComplete { mutate_id }));
+    }
+
+    async fn next(&mut self) -> Result<Frame<EnvelopeTopic>, Error> {
+        self.frames.next().await.expect("the session ended well")
+    }
+
+    async fn positions(&mut self, count: usize) -> Vec<u64> {
+        let mut positions = Vec::new();
+        while positions.len() < count {
+            let Ok(Frame::Events { deliveries, .. }) = self.next().await else { panic!("expected events") };
+            positions.extend(deliveries.iter().map(|delivery| delivery.event.position.0));
+        }
+        positions
+    }
+}
+
+async fn start(settings: SessionSettings) -> (Fixture, Sessions) {
+    let fixture = Fixture::new().await;
+    let sessions = Sessions::new(fixture.log.clone(), settings);
+    (fixture, sessions)
+}
+
+async fn commit(log: &Log, number: u32, bytes: usize) {
+    let sequence = log.head().await.unwrap().0 + 1;
+    let origin = Origin { originator: 100, sequence, expires: None };
+    let event = Sealed { topic: topic(number), origin, bytes: vec![0; bytes].into() }
+        .event(EventId(uuid::Uuid::new_v4()));
+    let write = Write::append(topic(number).stream().unwrap(), Expected::Any, vec![event]);
+    log.write(&Caller::Internal, write).await.unwrap();
+}
+
+/// The clock is paused, so this returns once every task has done all it can.
+async fn settle() {
+    sleep(Duration::from_millis(1)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_database_delays_no_ping_pong_or_live_event_and_reaps_nobody() {
+    let (fixture, sessions) = start(SessionSettings::default()).await;
+    let mut client = Client::open(&sessions).await.unwrap();
+    client.subscribe(1, [1]).await;
+    client.add(2, [2]);
+    let stuck = client.waves.recv().await.unwrap();
+    for nonce in 1..=5 {
+        let quiet_since = Instant::now();
+        assert_eq!(client.next().await, Ok(Frame::Ping(nonce)));
+        client.requests.send(Request::Pong(nonce)).unwrap();
+        client.requests.send(Request::Ping(70)).unwrap();
+        assert_eq!(client.next().await, Ok(Frame::Pong(70)));
+        assert_eq!(quiet_since.elapsed(), K);
+    }
+    commit(&fixture.log, 2, 1).await;
+    commit(&fixture.log, 1, 1).await;
+    assert_eq!(client.positions(1).await, [2]);
+    client.subscribe(3, [3]).await;
+    stuck.send(end()).unwrap();
+    assert_eq!(client.positions(1).await, [1]);
+    client.completes(2).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wave_rides_out_an_outage_and_ends_the_session_on_a_lasting_failure() {
+    let (_fixture, sessions) = start(SessionSettings::default()).await;
+    let mut client = Client::open(&sessions).await.unwrap();
+    client.add(1, [1]);
+    let wave = client.waves.recv().await.unwrap();
+    (0..20).for_each(|_| wave.send(Err(StoreError::Unavailable("down".into()).into())).unwrap());
+    wave.send(end()).unwrap();
+    client.completes(1).await;
+
+    let failure = Error::from(StoreError::Failed("no such table".into()));
+    client.add(2, [2]);
+    client.waves.recv().await.unwrap().send(Err(failure.clone())).unwrap();
+    assert_eq!(client.next().await, Err(failure));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_falls_behind_the_tail_gets_everything_from_the_log() {
+    let (fixture, sessions) = start(SessionSettings::default()).await;
+    let mut client = Client::open(&sessions).await.unwrap();
+    client.subscribe(1, [1]).await;
+    for _ in 0..40 {
+        commit(&fixture.log, 1, 1 << 20).await;
+    }
+    fixture.fail_scans(3);
+    assert_eq!(client.positions(40).await, Vec::from_iter(1..=40));
+    assert_eq!(fixture.scans_to_fail(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_peer_that_stops_reading_is_reaped_and_frees_everything() {
+    let (fixture, sessions) = start(SessionSettings::default()).await;
+    let mut client = Client::open(&sessions).await.unwrap();
+    client.subscribe(1, 0..1_000).await;
+    client.add(2, [1_000]);
+    let wave = client.waves.recv().await.unwrap();
+    for _ in 0..3 {
+        commit(&fixture.log, 1, 1 << 20).await;
+    }
+    sleep(2 * K + K / 10).await;
+    assert_eq!(*sessions.census.totals(), Totals::default());
+    assert!(wave.is_closed());
+    assert_eq!(client.positions(1).await, [1]);
+    assert_eq!(client.next().await, Err(Ending::PongLate(K).into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn ending_a_stream_stops_its_history_reads_at_once() {
+    let (_fixture, sessions) = start(SessionSettings::default()).await;
+    let mut client = Client::open(&sessions).await.unwrap();
+    client.add(1, [1]);
+    let wave = client.waves.recv().await.unwrap();
+    drop(client.frames);
+    settle().await;
+    assert!(wave.is_closed());
+    assert_eq!(sessions.history_reads.available_permits(), HISTORY_READS_MAX);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mutate_that_races_teardown_leaves_nothing_behind() {
+    let (_fixture, sessions) = start(SessionSettings::default()).await;
+    for round in 0..20 {
+        let client = Client::open(&sessions).await.unwrap();
+        client.add(1, 0..if round % 2 == 0 { 5 } else { 5_000 });
+        for _ in 0..round / 2 {
+            tokio::task::yield_now().await;
+        }
+    }
+    settle().await;
+    assert_eq!(*sessions.census.totals(), Totals::default());
+}
+
+#[tokio::test(start_paused = true)]
+async fn sending_frames_and_ending_leaves_no_task_or_timer_behind() {
+    let (fixture, sessions) = start(SessionSettings::default()).await;
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let before = tasks();
+    let mut client = Client::open(&sessions).await.unwrap();
+    client.subscribe(1, [1]).await;
+    for position in 1..=50 {
+        sleep(K / 10).await;
+        commit(&fixture.log, 1, 1).await;
+        assert_eq!(client.positions(1).await, [position]);
+    }
+    assert_eq!(tasks(), before + 1);
+    sleep(K - K / 100).await;
+    assert_eq!(client.frames.next().now_or_never(), None, "an earlier frame's timer fired");
+    drop(client);
+    settle().await;
+    assert_eq!(tasks(), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn streams_topics_and_waves_are_capped_for_the_whole_server() {
+    let load_max = Load { topics: 4, cursor_entries: 0, waves: 1 };
+    let (_fixture, sessions) =
+        start(SessionSettings { sessions_max: 2, load_max, ..Default::default() }).await;
+    let too_many = |what: &'static str, limit: usize| Some(Error::from(Ending::TooMany { what, limit }));
+    let mut first = Client::open(&sessions).await.unwrap();
+    first.subscribe(1, 0..2).await;
+
+    let mut second = Client::open(&sessions).await.unwrap();
+    assert_eq!(Client::open(&sessions).await.err(), too_many("streams on this server", 2));
+    second.add(1, 0..3);
+    assert_eq!(second.next().await.err(), too_many("topics on this server", 4));
+
+    first.add(2, [2]);
+    let wave = first.waves.recv().await.unwrap();
+    let mut third = Client::open(&sessions).await.unwrap();
+    third.add(1, [0]);
+    assert_eq!(third.next().await.err(), too_many("waves at once on this server", 1));
+    wave.send(end()).unwrap();
+    first.completes(2).await;
+    Client::open(&sessions).await.unwrap().subscribe(1, [0]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_half_close_delivers_what_was_committed_before_it_and_then_ends_well() {
+    let (fixture, sessions) = start(SessionSettings::default()).await;
+    let mut client = Client::open(&sessions).await.unwrap();
+    client.subscribe(1, [1]).await;
+    for _ in 0..5 {
+        commit(&fixture.log, 1, 1 << 20).await;
+    }
+    client.requests = mpsc::unbounded_channel().0;
+    assert_eq!(client.positions(5).await, [1, 2, 3, 4, 5]);
+    assert_eq!(client.frames.next().await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn shutdown_ends_a_session_with_an_error() {
+    let (fixture, sessions) = start(SessionSettings::default()).await;
+    let mut client = Client::open(&sessions).await.unwrap();
+    fixture.log.close();
+    assert_eq!(client.next().await, Err(Error::ShuttingDown));
+}

@@ -1,0 +1,93 @@
+//! The XMTP flags of `leat serve`, and what they start.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use leat_app::ports::EnvelopeStore;
+use leat_app::{Envelopes, Services};
+use leat_domain::envelope::{FIRST_NODE_ORIGINATOR, ORIGINATOR_MAX};
+use leat_grpc::GrpcPeer;
+use leat_notary::{Secp256k1Notary, SigningKey};
+
+#[derive(Args)]
+#[command(next_help_heading = "XMTP")]
+pub struct Xmtp {
+    /// Serve XMTP's API as the originator with this id, which is 100 or more
+    #[arg(
+        long,
+        env = "LEAT_XMTP_ORIGINATOR",
+        value_name = "ID",
+        value_parser = clap::value_parser!(u32).range(i64::from(FIRST_NODE_ORIGINATOR)..=i64::from(ORIGINATOR_MAX))
+    )]
+    xmtp_originator: Option<u32>,
+
+    /// Copy these originators' envelopes from that node; repeat the flag, or separate entries with spaces
+    #[arg(
+        long,
+        env = "LEAT_XMTP_FOLLOW",
+        value_name = "ID[,ID…]=URL",
+        value_delimiter = ' ',
+        value_parser = source,
+        requires = "xmtp_originator"
+    )]
+    xmtp_follow: Vec<Source>,
+
+    /// A file with the key that signs envelopes, in hex [default: one made once and kept in the database]
+    #[arg(long, env = "LEAT_XMTP_KEY_FILE", value_name = "FILE", requires = "xmtp_originator")]
+    xmtp_key_file: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+struct Source {
+    originators: Vec<u32>,
+    peer: GrpcPeer,
+}
+
+fn source(text: &str) -> Result<Source> {
+    let (ids, url) = text.split_once('=').context("write it as ID[,ID…]=URL")?;
+    let originator = |id: &str| {
+        let number = id.parse().ok().filter(|&number| number <= ORIGINATOR_MAX);
+        number.with_context(|| format!("'{id}' is no originator from 0 to {ORIGINATOR_MAX}"))
+    };
+    Ok(Source {
+        originators: ids.split(',').map(originator).collect::<Result<_>>()?,
+        peer: GrpcPeer::new(url)?,
+    })
+}
+
+impl Xmtp {
+    /// Starts nothing unless this node is an originator.
+    pub async fn start(
+        &self,
+        services: &Services,
+        store: Arc<impl EnvelopeStore>,
+    ) -> Result<Option<Envelopes>> {
+        let Some(originator) = self.xmtp_originator else { return Ok(None) };
+        let mut known = HashSet::from([originator]);
+        if let Some(id) =
+            self.xmtp_follow.iter().flat_map(|source| &source.originators).find(|&&id| !known.insert(id))
+        {
+            bail!("originator {id} has two sources: name it once among --xmtp-originator and --xmtp-follow");
+        }
+        let key = self.key(store.as_ref()).await?;
+        tracing::info!(originator, signer = %key.address(), "serving XMTP");
+        let (log, sessions) = (services.log.clone(), services.sessions.clone());
+        let envelopes =
+            Envelopes::start(originator, log, sessions, store, Arc::new(Secp256k1Notary::new(key)));
+        for Source { originators, peer } in self.xmtp_follow.iter().cloned() {
+            envelopes.follow(originators, Arc::new(peer));
+        }
+        Ok(Some(envelopes))
+    }
+
+    async fn key(&self, store: &impl EnvelopeStore) -> Result<SigningKey> {
+        let Some(path) = &self.xmtp_key_file else {
+            return Ok(SigningKey::from_bytes(store.signing_key(SigningKey::generate()?.to_bytes()).await?)?);
+        };
+        let read = || -> Result<SigningKey> { Ok(std::fs::read_to_string(path)?.parse()?) };
+        read().with_context(|| format!("cannot use --xmtp-key-file (LEAT_XMTP_KEY_FILE) {}", path.display()))
+    }
+}

@@ -1,0 +1,9 @@
+//! The XMTP API: mutable streams, the calls around them, following other nodes, and the one log.
+
+mod client;
+mod following;
+mod one_log;
+mod publishing;
+mod queries;
+mod streams;
+mod web;

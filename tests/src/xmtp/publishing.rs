@@ -1,0 +1,115 @@
+use leat_proto::xmtp::xmtpv4::envelopes::originator_envelope::Proof;
+use prost::Message;
+use secp256k1::ecdsa::{RecoverableSignature, RecoveryId};
+use secp256k1::{PublicKey, SecretKey};
+use tonic::Code;
+
+use super::client::*;
+use crate::harness::{Server, Store, leat, on_both_stores, run};
+
+on_both_stores!(
+    envelopes_are_signed_once_with_a_key_that_outlives_the_process,
+    one_bad_envelope_refuses_its_whole_batch,
+    the_largest_envelopes_are_delivered_and_larger_ones_refused,
+    the_api_is_off_without_an_originator,
+);
+
+fn signer(envelope: &OriginatorEnvelope) -> PublicKey {
+    let Some(Proof::OriginatorSignature(Signature { bytes })) = &envelope.proof else { panic!("not signed") };
+    let id = RecoveryId::try_from(i32::from(bytes[64])).unwrap();
+    let digest = digest(&[b"originator|", &envelope.unsigned_originator_envelope]);
+    RecoverableSignature::from_compact(&bytes[..64], id).unwrap().recover_ecdsa(digest).unwrap()
+}
+
+async fn envelopes_are_signed_once_with_a_key_that_outlives_the_process(store: &Store) {
+    let mut server = node(store, 100, &[]).await;
+    let brief = paid_by(1, 100, &group_message(1, 1, 0));
+    let lasting = PayerEnvelope { message_retention_days: u32::MAX, ..brief.clone() };
+    let mut published = try_publish(server.channel(), vec![brief.clone(), lasting]).await.unwrap();
+    let (first, second) = (unsigned(&published[0]), unsigned(&published[1]));
+    assert_eq!(first.payer_envelope_bytes, brief.encode_to_vec());
+    assert_eq!(first.expiry_unixtime, first.originator_ns as u64 / 1_000_000_000 + 60 * 86_400);
+    assert_eq!(second.expiry_unixtime, 0);
+
+    server.restart().await;
+    published.extend(publish(server.channel(), 100, &[1]).await);
+    assert_eq!(show(&published), "100:1 100:2 100:3");
+    assert_eq!(query(&server, by_topics(&[1], &[])).await, published);
+    assert_eq!(signer(&published[0]), signer(&published[2]));
+
+    server.kill().await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("0x{}\n", "07".repeat(32))).unwrap();
+    let server = node(store, 100, &["--xmtp-key-file", file.path().to_str().unwrap()]).await;
+    let key = SecretKey::from_secret_bytes([7; 32]).unwrap().public_key();
+    assert_eq!(signer(&publish(server.channel(), 100, &[1]).await[0]), key);
+}
+
+async fn one_bad_envelope_refuses_its_whole_batch(store: &Store) {
+    let server = node(store, 100, &[]).await;
+    let message = group_message(1, 1, 0);
+    let good = paid_by(1, 100, &message);
+    let dependent = AuthenticatedData { target_topic: topic(1), depends_on: cursor(&[(0, 1)]) };
+    let cases = [
+        (paid_by(1, 200, &message), "addressed to originator 200"),
+        (paid_by(2, 100, &message), "its payer is not"),
+        (paid_by(1, 100, &group_message(1, 3, 0)), "commit or proposal"),
+        (paid_by(1, 100, &ClientEnvelope { aad: Some(dependent), ..message.clone() }), "has not stored"),
+        (PayerEnvelope { payer_signature: None, ..good.clone() }, "no payer signature"),
+        (PayerEnvelope { message_retention_days: 1, ..good.clone() }, "retention"),
+        (PayerEnvelope { unsigned_client_envelope: vec![0xff].into(), ..good.clone() }, "unreadable"),
+    ];
+    for (bad, cause) in cases {
+        assert_refused(
+            try_publish(server.channel(), vec![good.clone(), bad]).await,
+            Code::InvalidArgument,
+            cause,
+        );
+    }
+    assert_refused(try_publish(server.channel(), Vec::new()).await, Code::InvalidArgument, "0 envelopes");
+    assert_eq!(show(&publish(server.channel(), 100, &[1]).await), "100:1");
+}
+
+async fn the_largest_envelopes_are_delivered_and_larger_ones_refused(store: &Store) {
+    let server = node(store, 100, &[]).await;
+    let sized = |bytes: usize| vec![paid_by(1, 100, &group_message(1, 1, bytes))];
+    assert_refused(
+        try_publish(server.channel(), sized(16 << 20)).await,
+        Code::InvalidArgument,
+        "over the limit",
+    );
+    let largest = sized((16 << 20) - 1_200);
+    for _ in 0..2 {
+        try_publish(server.channel(), largest.clone()).await.unwrap();
+    }
+    assert_eq!(show(&query(&server, by_topics(&[1], &[])).await), "100:1");
+    let mut stream = Stream::open(&server).await;
+    assert_eq!(stream.apply(mutate(1, vec![from(1, &[])], &[])).await, "1/100:1 1/100:2 live[1]");
+}
+
+async fn the_api_is_off_without_an_originator(store: &Store) {
+    let server = Server::start(store).await;
+    assert_eq!(try_query(&server, by_topics(&[1], &[]), 0).await.unwrap_err().code(), Code::Unimplemented);
+}
+
+#[test]
+fn unusable_settings_stop_the_server_with_their_cause() {
+    let cases = [
+        ("--xmtp-originator 99", "99 is not in 100"),
+        ("--xmtp-follow 200=http://127.0.0.1:1", "--xmtp-originator"),
+        ("--xmtp-originator 100 --xmtp-follow 200", "ID[,ID…]=URL"),
+        ("--xmtp-originator 100 --xmtp-follow 200=127.0.0.1:1", "http://"),
+        ("--xmtp-originator 100 --xmtp-follow 0,100=http://127.0.0.1:1", "originator 100 has two sources"),
+        ("--xmtp-originator 100 --xmtp-key-file missing.key", "missing.key"),
+        ("--keepalive 0s", "--keepalive"),
+    ];
+    run(async {
+        let store = Store::sqlite();
+        for (flags, cause) in cases {
+            let serve = ["serve", "--listen", "127.0.0.1:0", "--db", &store.url()].map(String::from);
+            let output = leat().args(serve).args(flags.split(' ')).output().await.unwrap();
+            let advice = String::from_utf8_lossy(&output.stderr);
+            assert!(!output.status.success() && advice.contains(cause), "{flags}: {advice}");
+        }
+    });
+}
