@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
-use leat_testkit::{Cluster, POSTGRES_URL_VARIABLE};
+use leat_testkit::{Cluster, POSTGRES_URL_VARIABLE, Programs};
 
 use crate::tools::{self, cargo};
 
 pub fn run(filters: &[String]) -> Result<()> {
+    // Some tests start servers of their own. Side by side, they could not each install the programs.
+    Programs::find_or_install()?;
     Rig::prepare()?.run(cargo(&["test", "--workspace", "--no-fail-fast", "--"]).args(filters))
 }
 
