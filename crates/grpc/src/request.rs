@@ -37,3 +37,35 @@ pub async fn next_part<T>(parts: &mut Streaming<T>) -> Result<Option<T>, Status>
     };
     tokio::time::timeout(PART_WAIT_MAX, parts.message()).await.map_err(silence)?
 }
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use futures_util::stream;
+    use http_body::Frame;
+    use http_body_util::StreamBody;
+    use tonic::Code;
+    use tonic::codec::Codec;
+    use tonic_prost::ProstCodec;
+
+    use super::*;
+
+    fn cancelled() -> http::Request<Body> {
+        let reset = Err::<Frame<Bytes>, _>(Status::cancelled("reset"));
+        http::Request::new(Body::new(StreamBody::new(stream::iter([reset]))))
+    }
+
+    async fn first_part(request: http::Request<Body>) -> Result<Option<()>, Code> {
+        let decoder = ProstCodec::<(), ()>::default().decoder();
+        let mut parts = Streaming::new_request(decoder, request.into_body(), None, None);
+        next_part(&mut parts).await.map_err(|status| status.code())
+    }
+
+    /// From outside this is a race that the writer almost always loses, since a cancelled call also
+    /// withdraws its write.
+    #[tokio::test]
+    async fn a_cancelled_request_does_not_read_as_complete() {
+        assert_eq!(first_part(cancelled()).await, Ok(None), "tonic no longer needs `prepare` for this");
+        assert_eq!(first_part(prepare(cancelled())).await, Err(Code::Aborted));
+    }
+}
