@@ -11,7 +11,15 @@ use crate::tools::{self, NODE_DIRECTORY, PYTHON_DIRECTORY, cargo};
 pub fn run() -> Result<()> {
     let outcomes = [
         tools::run(&mut cargo(&["fmt", "--all", "--check"])),
-        tools::run(&mut cargo(&["clippy", "--workspace", "--all-targets", "--locked", "--", "-Dwarnings"])),
+        tools::run(&mut cargo(&[
+            "clippy",
+            "--workspace",
+            "--all-targets",
+            "--keep-going",
+            "--locked",
+            "--",
+            "-Dwarnings",
+        ])),
         tools::run(&mut cargo(&["deny", "check", "--hide-inclusion-graph", "bans", "licenses", "sources"]))
             .context("cargo-deny, which `cargo install --locked cargo-deny` provides"),
         layers::check(),
