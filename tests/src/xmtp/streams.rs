@@ -153,7 +153,8 @@ async fn a_half_close_finishes_waves_and_live_envelopes_and_then_ends_well(store
 async fn a_refused_request_ends_the_stream_with_its_cause(store: &Store) {
     let server = node(store, 100, &[]).await;
     let nameless = TopicCursor::default();
-    let cases: [(&dyn Fn(&Stream), Code, &str); 6] = [
+    type Misuse<'a> = &'a dyn Fn(&Stream);
+    let cases: [(Misuse, Code, &str); 6] = [
         (&|s| s.send_raw(SubscribeRequest::default()), Code::InvalidArgument, "use v1"),
         (&|s| s.mutate(mutate(0, vec![from(1, &[])], &[])), Code::InvalidArgument, "mutate_id"),
         (&|s| s.mutate(mutate(1, vec![nameless.clone()], &[])), Code::InvalidArgument, "has 0 bytes"),

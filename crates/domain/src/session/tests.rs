@@ -252,7 +252,8 @@ fn repeated_restarts_of_a_topic_are_metered() {
 #[test]
 fn floods_of_any_request_are_refused() {
     let limits = Limits::default();
-    let floods: [(fn() -> Request<EnvelopeTopic>, Rate); 4] = [
+    type Flood = fn() -> Request<EnvelopeTopic>;
+    let floods: [(Flood, Rate); 4] = [
         (|| Request::Ping(1), limits.chatter),
         (|| Request::Pong(1), limits.chatter),
         (|| Request::Unknown, limits.chatter),
