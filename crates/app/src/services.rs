@@ -1,8 +1,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::ports::{Clock, Store};
-use crate::{Envelopes, Error, Groups, Log, Scavenger, SessionSettings, Sessions};
+use crate::ports::{Clock, ScriptEngine, Store};
+use crate::{Envelopes, Error, Groups, Indexers, Indexes, Log, Scavenger, SessionSettings, Sessions};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -16,6 +16,7 @@ pub struct Settings {
 pub struct Services {
     pub log: Log,
     pub groups: Groups,
+    pub indexes: Indexes,
     pub scavenger: Scavenger,
     pub sessions: Sessions,
     /// Only on a node that is an XMTP originator, which starts it once it has its key.
@@ -26,13 +27,16 @@ impl Services {
     pub async fn start(
         store: Arc<impl Store>,
         clock: Arc<dyn Clock>,
+        scripts: Arc<dyn ScriptEngine>,
         settings: Settings,
     ) -> Result<Self, Error> {
         let log = Log::start(store.clone(), clock).await?;
+        let indexers = Indexers::start(store.clone(), scripts, log.clone()).await?;
         let groups = Groups::start(log.clone(), store.clone()).await?;
+        let indexes = Indexes::start(indexers, Arc::new(groups.clone()));
         let scavenger = Scavenger::start(store, log.clone(), settings.scavenge_every).await?;
         let sessions = Sessions::new(log.clone(), settings.sessions);
-        Ok(Self { log, groups, scavenger, sessions, envelopes: None })
+        Ok(Self { log, groups, indexes, scavenger, sessions, envelopes: None })
     }
 
     /// Ends subscriptions and background work, and saves what must be saved. Calls under way may finish.

@@ -10,6 +10,7 @@ use leat_app::ports::{Clock, Store};
 use leat_app::{Services, SessionSettings};
 use leat_domain::Timestamp;
 use leat_postgres::PostgresStore;
+use leat_script::QuickJs;
 use leat_sqlite::SqliteStore;
 use tokio::net::{TcpSocket, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
@@ -63,7 +64,8 @@ fn cannot_listen(address: SocketAddr, error: &std::io::Error) -> anyhow::Error {
 async fn serve(store: Arc<impl Store>, socket: TcpSocket, settings: &Serve) -> Result<()> {
     let sessions = SessionSettings { keepalive: settings.keepalive, ..SessionSettings::default() };
     let service_settings = leat_app::Settings { scavenge_every: settings.scavenge_every, sessions };
-    let mut services = Services::start(store.clone(), Arc::new(SystemClock), service_settings).await?;
+    let (clock, scripts) = (Arc::new(SystemClock), Arc::new(QuickJs::default()));
+    let mut services = Services::start(store.clone(), clock, scripts, service_settings).await?;
     services.envelopes = settings.xmtp.start(&services, store).await?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 

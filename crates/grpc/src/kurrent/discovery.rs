@@ -45,6 +45,11 @@ const SUPPORTED: &[(&str, &[&str], &[&str])] = &[
         ],
         &["stream", "all"],
     ),
+    (
+        "kurrentdb.protocol.v2.indexes.indexesservice",
+        &["create", "start", "stop", "delete", "get", "list"],
+        &[],
+    ),
     ("event_store.client.operations.operations", &["startscavenge", "stopscavenge"], &[]),
     ("event_store.client.gossip.gossip", &["read"], &[]),
     ("event_store.client.server_features.serverfeatures", &["getsupportedmethods"], &[]),

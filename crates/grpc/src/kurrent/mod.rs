@@ -4,6 +4,7 @@ mod convert;
 mod discovery;
 mod errors;
 mod groups;
+mod indexes;
 mod operations;
 mod streams;
 mod unsupported;
@@ -20,5 +21,6 @@ pub fn add_routes(routes: &mut Routes, services: &Services, settings: &Settings)
     routes.grpc(v2::streams::service(&services.log));
     routes.grpc(groups::service(&services.groups));
     routes.grpc(operations::service(&services.scavenger));
+    indexes::add_routes(routes, &services.indexes);
     discovery::add_routes(routes, &services.log, settings.advertise.clone());
 }
