@@ -100,7 +100,7 @@ impl Default for Tuning {
 pub struct Settings {
     pub strategy: Strategy,
     pub resolve_links: bool,
-    /// How long a consumer has for its verdict. Zero means one second, as in KurrentDB.
+    /// How long a consumer has for its verdict. It acts as half a second if it is less.
     pub ack_timeout: Duration,
     /// How often an event is retried after a nack or a timeout before it is parked.
     pub max_retries: u32,
@@ -132,6 +132,9 @@ impl Settings {
     /// The most that KurrentDB's protocol can report.
     pub const DURATION_MAX: Duration = Duration::from_millis(i32::MAX as u64);
     pub const CONSUMERS_MAX: usize = 4_096;
+    /// KurrentDB looks for timeouts only once a second, so its users get away with settings that are
+    /// shorter than the 200 ms for which the Python client holds acks back.
+    const LEASE_MIN: Duration = Duration::from_millis(500);
 
     pub fn check(&self) -> Result<(), GroupError> {
         let require = |holds: bool, error: GroupError| if holds { Ok(()) } else { Err(error) };
@@ -151,7 +154,7 @@ impl Settings {
     }
 
     pub(super) fn lease(&self) -> Duration {
-        if self.ack_timeout.is_zero() { Duration::from_secs(1) } else { self.ack_timeout }
+        self.ack_timeout.max(Self::LEASE_MIN)
     }
 
     pub(super) fn consumer_limit(&self) -> usize {

@@ -99,6 +99,19 @@ fn an_unacked_event_is_retried_with_backoff_and_then_parked() {
 }
 
 #[test]
+fn a_very_short_timeout_leaves_time_for_a_batched_ack() {
+    for ack_timeout in [0, 100].map(Duration::from_millis) {
+        let mut world = world_with(Settings { ack_timeout, ..Settings::default() }, "a");
+        world.join(1);
+        world.run();
+        world.now += Duration::from_millis(499);
+        assert_eq!(world.run(), []);
+        world.now += Duration::from_millis(1);
+        assert_eq!(world.run(), [(1, 0, 1)]);
+    }
+}
+
+#[test]
 fn a_deadline_can_be_extended() {
     let mut world = world(Strategy::RoundRobin, "a");
     world.join(1);
