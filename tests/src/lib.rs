@@ -12,6 +12,8 @@ mod batch_appends;
 mod cancellation;
 mod deletion;
 mod discovery;
+mod groups;
+mod indexes;
 mod links;
 mod postgres_faults;
 mod process;

@@ -7,16 +7,38 @@ use sqlx::{Connection, PgConnection};
 
 use super::client::*;
 use super::following::{foreign, older_node};
+use crate::groups;
 use crate::harness::client::{append_events, event, read_stream};
 use crate::harness::{Store, eventually, on_both_stores, run};
 
 on_both_stores!(
+    a_consumer_group_shares_the_group_messages_among_workers,
     no_other_api_changes_an_envelope_stream_and_xmtp_reaches_no_other,
     an_expired_envelope_is_readable_until_a_scavenge,
 );
 
 fn stream_of(number: u32) -> String {
     format!("xmtp.group-{number:032x}")
+}
+
+async fn a_consumer_group_shares_the_group_messages_among_workers(store: &Store) {
+    const SOURCE: &str = "$idx-ce-xmtp.group";
+    let server = node(store, 100, &[]).await;
+    let client = server.client();
+    let mut published = publish(server.channel(), 100, &[1, 2]).await;
+    append_events(&client, "order-1", vec![event("Placed")]).await;
+    groups::create(&client, SOURCE, groups::from_start()).await;
+    let mut workers = [groups::join(&client, SOURCE, 2).await, groups::join(&client, SOURCE, 2).await];
+    published.extend(publish(server.channel(), 100, &[3, 1]).await);
+
+    let mut received = Vec::new();
+    for worker in &mut workers {
+        let share = groups::receive(worker, 2).await;
+        let data = share.iter().map(|event| event.get_original_event().data.clone());
+        received.extend(data.map(|data| OriginatorEnvelope::decode(data).unwrap()));
+    }
+    received.sort_by_key(|envelope| unsigned(envelope).originator_sequence_id);
+    assert_eq!(received, published);
 }
 
 async fn no_other_api_changes_an_envelope_stream_and_xmtp_reaches_no_other(store: &Store) {

@@ -10,6 +10,7 @@ use crate::harness::{Store, on_both_stores, run};
 on_both_stores!(
     topics_are_added_restarted_and_removed_in_place,
     history_only_replays_and_subscribes_nothing,
+    history_only_misses_no_originator_that_has_just_appeared,
     topics_added_and_removed_during_a_burst_lose_and_repeat_nothing,
     a_wave_merges_thousands_of_topics_in_sequence_order,
     a_reader_that_pauses_is_not_dropped_and_slows_nobody,
@@ -50,6 +51,15 @@ async fn history_only_replays_and_subscribes_nothing(store: &Store) {
     assert_eq!(stream.apply(once).await, "2/100:1 live[1, 3]");
     publish(server.channel(), 100, &[1, 3, 2]).await;
     assert_eq!(show(&stream.live(1).await), "100:4");
+}
+
+async fn history_only_misses_no_originator_that_has_just_appeared(store: &Store) {
+    let server = node(store, 100, &[]).await;
+    let mut stream = Stream::open(&server).await;
+    let once = |id: u64| Mutate { history_only: true, ..mutate(id, vec![from(1, &[])], &[]) };
+    assert_eq!(stream.apply(once(1)).await, "live[1]");
+    publish(server.channel(), 100, &[1]).await;
+    assert_eq!(stream.apply(once(2)).await, "2/100:1 live[1]");
 }
 
 async fn topics_added_and_removed_during_a_burst_lose_and_repeat_nothing(store: &Store) {

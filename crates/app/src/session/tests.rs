@@ -208,6 +208,27 @@ async fn a_mutate_that_races_teardown_leaves_nothing_behind() {
     assert_eq!(*sessions.census.totals(), Totals::default());
 }
 
+/// With the only blocking thread held, work that was put there visibly waits, and the rest goes on.
+#[test]
+fn dropping_a_huge_set_of_topics_stalls_no_other_stream() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().max_blocking_threads(1).build();
+    runtime.unwrap().block_on(async {
+        let (_fixture, sessions) = start(SessionSettings::default()).await;
+        let mut gateway = Client::open(&sessions).await.unwrap();
+        gateway.subscribe(1, 0..5_000).await;
+        let (release, held) = std::sync::mpsc::channel::<()>();
+        tokio::task::spawn_blocking(move || held.recv());
+
+        let removes = (0..5_000).map(topic).collect();
+        let mutate = Mutate { id: 2, adds: Vec::new(), removes, history_only: false };
+        gateway.requests.send(Request::Mutate(mutate)).unwrap();
+        Client::open(&sessions).await.unwrap().subscribe(1, [1]).await;
+        assert_eq!(gateway.frames.next().now_or_never(), None, "the removal ran on the async thread");
+        drop(release);
+        assert_eq!(gateway.next().await, Ok(Frame::CatchupComplete { mutate_id: 2 }));
+    });
+}
+
 #[tokio::test(start_paused = true)]
 async fn sending_frames_and_ending_leaves_no_task_or_timer_behind() {
     let (fixture, sessions) = start(SessionSettings::default()).await;
