@@ -7,6 +7,7 @@ mod groups;
 mod indexes;
 mod log;
 mod model;
+mod opening;
 mod scavenge;
 
 /// Runs each case, an `async fn(store: Arc<impl Store>)`, on a fresh store of every kind. A case that is
