@@ -27,6 +27,8 @@ pub struct Faults {
     pub due: HashMap<&'static str, VecDeque<Fault>>,
     pub calls: HashMap<&'static str, usize>,
     pub is_down: bool,
+    /// It goes down after this many more calls, not counting looks at the head.
+    pub calls_left: Option<usize>,
 }
 
 pub fn outage() -> StoreError {
@@ -154,6 +156,10 @@ impl Database {
     ) -> Result<T, StoreError> {
         let mut disk = self.disk();
         *disk.faults.calls.entry(method).or_default() += 1;
+        if let Some(left) = disk.faults.calls_left.filter(|_| method != "head") {
+            disk.faults.is_down = left == 0;
+            disk.faults.calls_left = Some(left.saturating_sub(1));
+        }
         let is_down = disk.faults.is_down.then_some(Fault::Unavailable);
         match is_down.or_else(|| disk.faults.due.get_mut(method)?.pop_front()) {
             None => Ok(effect(&mut disk)),

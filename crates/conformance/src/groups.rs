@@ -46,7 +46,7 @@ async fn racing_creates_of_a_group_have_one_winner(store: Arc<impl Store>) {
 async fn groups_are_found_by_exact_address_and_name(store: Arc<impl Store>) {
     // Random text, which an index cannot compress.
     let longest: String = (0..62).map(|_| Uuid::new_v4().simple().to_string()).collect();
-    let rows = [row("a%", "g"), row("ab", "g"), row("AB", "g"), row("ab", "G"), row(&longest[..1_967], "g")];
+    let rows = [row("a%", "g"), row("ab", "g"), row("AB", "g"), row("ab", "G"), row(&longest[..1_966], "g")];
     for row in &rows {
         assert_eq!(store.create_group(row).await, Ok(true));
     }

@@ -5,8 +5,8 @@ use tokio::time::{Instant, sleep};
 use super::rig::*;
 use super::*;
 use crate::ports::Version;
+use crate::testing::{ANYONE, Fault};
 
-const ANYONE: &Caller = &Caller::Anonymous;
 const SECOND: Duration = Duration::from_secs(1);
 
 fn park() -> Verdict {
@@ -38,14 +38,14 @@ async fn an_ack_is_saved_within_a_second_and_at_shutdown() {
 async fn a_failed_save_is_retried_with_backoff_while_events_flow() {
     let rig = Rig::with(1).await;
     let mut consumer = rig.join().await;
-    rig.storage.disk().faults = [Fault::Fails, Fault::LosesAnswer].repeat(10).into();
+    rig.storage.database.inject("save_group", [Fault::Unavailable, Fault::LosesAnswer].repeat(10));
     ack_next(&mut consumer).await;
     sleep(3 * SECOND).await;
     rig.append(1).await;
     ack_next(&mut consumer).await;
     let state = rig.state().await;
     assert_eq!((state.checkpoint, state.trouble.unwrap().starts_with("saving fails")), (None, true));
-    assert!(rig.storage.disk().faults.len() > 10, "the tries are not spaced out");
+    assert!(rig.storage.database.calls("save_group") < 10, "the tries are not spaced out");
 
     sleep(60 * SECOND).await;
     let state = rig.state().await;
@@ -54,10 +54,10 @@ async fn a_failed_save_is_retried_with_backoff_while_events_flow() {
 
 #[tokio::test(start_paused = true)]
 async fn a_change_that_was_answered_with_an_error_does_not_last() {
-    for fault in [Fault::Fails, Fault::LosesAnswer] {
+    for fault in [Fault::Unavailable, Fault::LosesAnswer] {
         let rig = Rig::with(1).await;
         let mut consumer = rig.join().await;
-        rig.storage.disk().faults.push_back(fault);
+        rig.storage.database.inject("save_group", [fault]);
         assert!(rig.groups.seek(ANYONE, &group(), Seek::To(Start::End)).await.unwrap_err().is_transient());
         sleep(SECOND).await;
         assert_eq!(rig.storage.saved().floor(), Offset(0));
@@ -68,11 +68,11 @@ async fn a_change_that_was_answered_with_an_error_does_not_last() {
 #[tokio::test(start_paused = true)]
 async fn a_failed_load_or_read_is_an_error_or_is_retried() {
     let rig = Rig::with(2).await;
-    rig.storage.disk().faults.push_back(Fault::Fails);
+    rig.storage.database.inject("group", [Fault::Unavailable]);
     assert!(rig.groups.info(ANYONE, &group()).await.unwrap_err().is_transient());
-    rig.storage.disk().failing_scans = 4;
+    rig.storage.database.inject("scan", [Fault::Refused; 4]);
     assert_eq!(answer_all(&mut rig.join().await, Verdict::Ack).await, [0, 1]);
-    assert_eq!(rig.storage.disk().failing_scans, 0);
+    assert_eq!(rig.storage.database.calls("scan"), 5);
 }
 
 /// A mock cannot wait, so this stands in for a database that takes reads and never answers a write.
@@ -102,7 +102,7 @@ async fn nobody_hangs_on_a_silent_database() {
     let rig = Rig::with(1).await;
     let groups = Groups::start(rig.log, Arc::new(Silent(rig.storage.group_store()))).await.unwrap();
     let (start, other) = (Instant::now(), GroupId::new(SOURCE, "other").unwrap());
-    assert_eq!(groups.create(ANYONE, &other, new_group(Settings::default())).await, Err(timed_out()));
+    assert_eq!(groups.create(ANYONE, &other, new_group(SOURCE)).await, Err(timed_out()));
     assert_eq!(groups.delete(ANYONE, &group()).await, Err(timed_out()));
     assert_eq!(groups.set_paused(ANYONE, &group(), true).await, Err(timed_out()));
     assert_eq!(start.elapsed(), 3 * STEP_TIMEOUT);
@@ -116,23 +116,26 @@ async fn idle_groups_cause_no_database_traffic() {
     let mut consumers = Vec::new();
     for n in 0..1_000 {
         let id = GroupId::new("quiet", &n.to_string()).unwrap();
-        let group = NewGroup { source: Source::named("quiet").unwrap(), ..new_group(Settings::default()) };
-        rig.groups.create(ANYONE, &id, group).await.unwrap();
+        rig.groups.create(ANYONE, &id, new_group("quiet")).await.unwrap();
         consumers
             .push(rig.groups.join(ANYONE, &id, ConsumerOptions { window: 1, name: None }).await.unwrap());
     }
     sleep(10 * SECOND).await;
-    rig.storage.disk().calls = 0;
+    rig.storage.database.disk().faults.calls.clear();
     rig.append(1).await;
     sleep(120 * SECOND).await;
-    assert_eq!(rig.storage.disk().calls, 1, "the append is the only call");
+    let mut calls = rig.storage.database.disk().faults.calls.clone();
+    calls.retain(|&method, _| !["head", "prune_commits"].contains(&method));
+    assert_eq!(calls, [("swap", 1)].into(), "the log's own polls aside, the append is the only call");
+    assert!(rig.storage.database.calls("head") < 1_000);
 }
 
 #[tokio::test(start_paused = true)]
 async fn pause_and_seek_are_stored_and_lag_counts_all_that_is_unfinished() {
     let rig = Rig::with(2).await;
-    sleep(5 * SECOND).await;
+    rig.storage.database.disk().now = Timestamp(0).plus(5 * SECOND);
     rig.append(20).await;
+    rig.storage.database.disk().now = Timestamp(0).plus(6 * SECOND);
     let _consumer = rig.join().await;
     sleep(SECOND).await;
     assert_eq!(rig.groups.lag(ANYONE, &group()).await, Ok(Lag { events: 22, age: Some(6 * SECOND) }));
@@ -166,36 +169,40 @@ async fn one_parked_event_can_be_replayed_or_discarded() {
 }
 
 /// Runs a server until `life` ends, and then stops all its tasks where they are.
-fn live<T>(storage: &Storage, writes: Option<usize>, life: impl AsyncFnOnce(Rig) -> T) -> T {
-    storage.disk().writes_left = writes;
+fn live(storage: &Storage, life: impl AsyncFnOnce(Rig)) {
+    storage.database.disk().faults = Default::default();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    runtime.unwrap().block_on(async { life(Rig::on(storage).await).await })
+    runtime.unwrap().block_on(async { life(Rig::on(storage).await).await });
 }
 
-/// Kills `step` after none of its writes, after one, and so on until it has made them all.
-fn kill_at_each_write(parked: bool, step: impl AsyncFn(Rig), check: impl AsyncFn(Rig)) {
-    for writes in 0.. {
+/// Kills `step` after none of its calls to the database, after one, and so on until it has made them all.
+fn kill_at_each_call(parked: bool, step: impl AsyncFn(&Rig, &mut Consumer), check: impl AsyncFn(Rig)) {
+    for calls in 0.. {
         let storage = Storage::default();
-        live(&storage, None, async |rig| {
+        live(&storage, async |rig| {
             rig.append(3).await;
-            rig.groups.create(ANYONE, &group(), new_group(Settings::default())).await.unwrap();
+            rig.groups.create(ANYONE, &group(), new_group(SOURCE)).await.unwrap();
             if parked {
                 answer_all(&mut rig.join().await, park()).await;
             }
         });
-        live(&storage, Some(writes), &step);
-        let made_all = storage.disk().writes_left > Some(0);
-        live(&storage, None, &check);
+        live(&storage, async |rig| {
+            let mut consumer = rig.join().await;
+            storage.database.disk().faults.calls_left = Some(calls);
+            step(&rig, &mut consumer).await;
+        });
+        let made_all = !storage.database.disk().faults.is_down;
+        live(&storage, &check);
         if made_all {
-            return assert!(writes > 3);
+            return assert!(calls > 3);
         }
     }
 }
 
 #[test]
 fn a_kill_at_any_step_of_parking_leaves_each_event_parked_once() {
-    let park_all = async |rig: Rig| _ = answer_all(&mut rig.join().await, park()).await;
-    kill_at_each_write(false, park_all, async |rig| {
+    let park_all = async |_: &Rig, consumer: &mut Consumer| _ = answer_all(consumer, park()).await;
+    kill_at_each_call(false, park_all, async |rig| {
         sleep(SECOND).await;
         assert_eq!(rig.storage.parked().len() as u64, rig.storage.saved().floor().0, "with no consumer yet");
         answer_all(&mut rig.join().await, park()).await;
@@ -206,11 +213,11 @@ fn a_kill_at_any_step_of_parking_leaves_each_event_parked_once() {
 #[test]
 fn a_kill_at_any_step_of_a_replay_loses_no_event() {
     // The replayed events fail again, so each must end up parked, once.
-    let replay = async |rig: Rig| {
+    let replay = async |rig: &Rig, consumer: &mut Consumer| {
         _ = rig.groups.replay_parked(ANYONE, &group(), Selection::All).await;
-        answer_all(&mut rig.join().await, park()).await;
+        answer_all(consumer, park()).await;
     };
-    kill_at_each_write(true, replay, async |rig| {
+    kill_at_each_call(true, replay, async |rig| {
         answer_all(&mut rig.join().await, park()).await;
         assert_eq!(rig.storage.parked(), ["0@order-1", "1@order-1", "2@order-1"]);
     });
@@ -218,10 +225,10 @@ fn a_kill_at_any_step_of_a_replay_loses_no_event() {
 
 #[test]
 fn a_kill_at_any_step_of_a_deletion_leaves_all_or_nothing() {
-    let delete = async |rig: Rig| _ = rig.groups.delete(ANYONE, &group()).await;
-    kill_at_each_write(true, delete, async |rig| {
+    let delete = async |rig: &Rig, _: &mut Consumer| _ = rig.groups.delete(ANYONE, &group()).await;
+    kill_at_each_call(true, delete, async |rig| {
         sleep(SECOND).await;
-        let rows = rig.storage.disk().rows.values().map(|row| row.deleted).collect::<Vec<_>>();
+        let rows = rig.storage.rows().values().map(|row| row.deleted).collect::<Vec<_>>();
         assert!(matches!((&rows[..], rig.storage.parked().len()), ([false], 3) | ([], 0)), "{rows:?}");
     });
 }
@@ -229,7 +236,7 @@ fn a_kill_at_any_step_of_a_deletion_leaves_all_or_nothing() {
 #[tokio::test(start_paused = true)]
 async fn deleting_an_index_removes_exactly_its_groups() {
     let rig = Rig::with(1).await;
-    let model = rig.storage.disk().rows[&group()].clone();
+    let model = rig.storage.rows()[&group()].clone();
     for (address, source) in [
         ("$all", "$idx-user-foo"),
         ("$idx-user-foo", "$idx-user-foo"),
@@ -242,8 +249,7 @@ async fn deleting_an_index_removes_exactly_its_groups() {
             ..Definition::decode(&model.definition).unwrap()
         };
         rig.storage
-            .disk()
-            .rows
+            .rows()
             .insert(id.clone(), GroupRow { id, definition: definition.encode(), ..model.clone() });
     }
     let on_all = GroupId::new("$all", "workers").unwrap();
@@ -253,6 +259,6 @@ async fn deleting_an_index_removes_exactly_its_groups() {
         rig.groups.delete_on_index(&Caller::Internal, "foo").await.unwrap();
     }
     assert_eq!(consumer.next().await, Err(refused(&on_all, GroupError::Dropped)));
-    let left: Vec<String> = rig.storage.disk().rows.keys().map(|id| id.address().to_owned()).collect();
+    let left: Vec<String> = rig.storage.rows().keys().map(|id| id.address().to_owned()).collect();
     assert_eq!(left, ["$idx-user-foo-2", SOURCE]);
 }
