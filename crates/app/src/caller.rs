@@ -1,6 +1,8 @@
+use serde::{Deserialize, Serialize};
+
 /// Who is asking. Every service call takes one, so that what a caller may do is decided here and not
 /// in a transport.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Caller {
     /// One of Leat's own services.
     Internal,

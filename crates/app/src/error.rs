@@ -1,11 +1,12 @@
 use leat_domain::group::{GroupError, GroupId};
 use leat_domain::index::IndexError;
 use leat_domain::{FilterError, InvalidWrite, NameError, Position, Refusal, SourceError, StreamName};
+use serde::{Deserialize, Serialize};
 
 use crate::ports::StoreError;
 
 /// Every way in which a service call can fail. Only `OutcomeUnknown` may have changed something.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Error {
     #[error(transparent)]
     Source(#[from] SourceError),
@@ -13,6 +14,8 @@ pub enum Error {
     InvalidWrite(#[from] InvalidWrite),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    /// A session runs where its client is, so this never passes between nodes.
+    #[serde(skip)]
     #[error(transparent)]
     Session(#[from] leat_domain::session::Ending),
     #[error("envelope {index} is refused: {cause}; nothing was stored")]

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{EventType, Offset, Ordinal, Position, Revision, StreamName, Timestamp};
@@ -12,7 +13,7 @@ use crate::{EventType, Offset, Ordinal, Position, Revision, StreamName, Timestam
 pub const EVENT_OVERHEAD_BYTES: usize = 256;
 
 /// Chosen by the writer of an event. Ids recognise retries; they need not be unique.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct EventId(pub Uuid);
 
 impl fmt::Display for EventId {
@@ -21,7 +22,7 @@ impl fmt::Display for EventId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ContentType {
     Json,
     Binary,
@@ -41,7 +42,7 @@ impl ContentType {
 }
 
 /// Where an envelope came from. An originator's sequences ascend with log positions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     pub originator: u32,
     /// At most `i64::MAX`.
@@ -51,7 +52,7 @@ pub struct Origin {
 }
 
 /// What the writer of an event supplies.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewEvent {
     pub id: EventId,
     pub event_type: EventType,
@@ -79,14 +80,14 @@ impl NewEvent {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ordinals {
     pub in_category: Ordinal,
     pub in_type: Ordinal,
 }
 
 /// One row of the log.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
     pub position: Position,
     pub stream: StreamName,
@@ -145,7 +146,7 @@ impl fmt::Display for EventRef {
 }
 
 /// An event as a source delivers it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub offset: Offset,
     /// What stands at `offset`: for a resolved link, the link. Its id is the one that consumers ack.
@@ -153,7 +154,7 @@ pub struct Entry {
     pub resolution: Resolution,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Resolution {
     /// The event is no link, or the reader did not ask for links to be resolved.
     Plain,

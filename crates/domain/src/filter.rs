@@ -13,7 +13,7 @@ pub const FILTER_BYTES_MAX: usize = 64 << 10;
 const BACKTRACKS_MAX: usize = 20_000;
 const COMPILED_BYTES_MAX: usize = 4 << 20;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum FilterError {
     #[error("the filter is {bytes} bytes long, and the limit is {FILTER_BYTES_MAX}")]
     TooLong { bytes: usize },

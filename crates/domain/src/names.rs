@@ -1,6 +1,6 @@
 //! Names of streams and event types, checked once, and what their prefixes mean.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::fmt;
 use std::sync::Arc;
 
@@ -13,18 +13,19 @@ pub const LOG_NAME: &str = "$all";
 pub const ENVELOPE_STREAM_PREFIX: &str = "xmtp.";
 const METADATA_PREFIX: &str = "$$";
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum NameError {
     #[error("the {what} is empty")]
-    Empty { what: &'static str },
+    Empty { what: Cow<'static, str> },
     #[error("the {what} is {bytes} bytes long, and the limit is {NAME_BYTES_MAX}")]
-    TooLong { what: &'static str, bytes: usize },
+    TooLong { what: Cow<'static, str>, bytes: usize },
     #[error("the {what} contains a NUL character")]
-    Nul { what: &'static str },
+    Nul { what: Cow<'static, str> },
 }
 
 /// The rule for every name that is stored as text.
 pub fn check_name(what: &'static str, name: &str) -> Result<(), NameError> {
+    let what = Cow::Borrowed(what);
     match name.len() {
         0 => Err(NameError::Empty { what }),
         bytes if bytes > NAME_BYTES_MAX => Err(NameError::TooLong { what, bytes }),

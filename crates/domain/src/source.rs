@@ -1,6 +1,9 @@
 //! What can be read, subscribed to, or shared by a group.
 
+use std::borrow::Cow;
 use std::fmt;
+
+use serde::{Deserialize, Serialize};
 
 use crate::link_stream::{CATEGORY_LINKS_PREFIX, TYPE_LINKS_PREFIX};
 use crate::{
@@ -8,7 +11,7 @@ use crate::{
     NameError, Offset, Pattern, StreamName,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum SourceError {
     #[error(transparent)]
     Name(#[from] NameError),
@@ -21,7 +24,7 @@ pub enum SourceError {
     )]
     IndexAmongPrefixes,
     #[error("Leat has no {name}: {alternative}")]
-    Unsupported { name: String, alternative: &'static str },
+    Unsupported { name: String, alternative: Cow<'static, str> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +40,7 @@ pub enum Source {
 }
 
 /// Where a read or a subscription begins. `At` is inclusive, in either direction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Start {
     At(Offset),
     End,
@@ -66,7 +69,7 @@ impl Source {
         } else if let Some(event_type) = name.strip_prefix(TYPE_LINKS_PREFIX) {
             Ok(Self::Links(LinkStream::Type(EventType::new(event_type)?)))
         } else if let Some(alternative) = alternative_to(name) {
-            Err(SourceError::Unsupported { name: name.to_owned(), alternative })
+            Err(SourceError::Unsupported { name: name.to_owned(), alternative: alternative.into() })
         } else {
             Ok(Self::Stream(stream))
         }

@@ -1,7 +1,10 @@
 //! Requests to change the log, what makes one invalid, and how one can end.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
+
+use serde::{Deserialize, Serialize};
 
 use crate::{EVENT_OVERHEAD_BYTES, EventId, NewEvent, Position, Revision, Source, StreamName};
 
@@ -13,7 +16,7 @@ pub const APPEND_EVENTS_MAX: usize = 100_000;
 pub const STREAM_METADATA_BYTES_MAX: usize = 256 << 10;
 
 /// The state that a stream must be in for a write to go ahead.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Expected {
     Any,
     /// Never written, or soft-deleted.
@@ -26,7 +29,7 @@ pub enum Expected {
 }
 
 /// The state that a stream was found in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Actual {
     NoStream,
     Revision(Revision),
@@ -35,7 +38,7 @@ pub enum Actual {
 }
 
 /// Applied whole or not at all.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Write {
     Append(Append),
     /// Hides the stream's events. A later append re-creates it, and its revisions carry on.
@@ -50,7 +53,7 @@ pub enum Write {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Append {
     /// One for each stream named.
     pub(crate) parts: Vec<Part>,
@@ -58,14 +61,14 @@ pub struct Append {
     order: Vec<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Part {
     pub stream: StreamName,
     pub expected: Expected,
     pub events: Vec<NewEvent>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum InvalidWrite {
     #[error("event {id} is {bytes} bytes, and the limit is {limit}")]
     EventTooLarge { id: EventId, bytes: usize, limit: usize },
@@ -80,7 +83,7 @@ pub enum InvalidWrite {
     #[error("stream '{0}' is named twice in one append")]
     RepeatedStream(StreamName),
     #[error("stream '{stream}' cannot be changed: {reason}")]
-    Reserved { stream: StreamName, reason: &'static str },
+    Reserved { stream: StreamName, reason: Cow<'static, str> },
 }
 
 /// Checks events one by one, so that a transport can refuse an append before it has all of it.
@@ -175,7 +178,7 @@ impl Write {
         }
         for stream in self.streams() {
             if let Some(reason) = self.reservation(stream, may_touch_envelopes) {
-                return Err(InvalidWrite::Reserved { stream: stream.clone(), reason });
+                return Err(InvalidWrite::Reserved { stream: stream.clone(), reason: reason.into() });
             }
         }
         let mut budget = AppendBudget::default();
@@ -217,7 +220,7 @@ impl Append {
 }
 
 /// A write that is in the log, whether it went in now or on an earlier try.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Written {
     /// Of its last event, or the head if it has none.
     pub position: Position,
@@ -227,7 +230,7 @@ pub struct Written {
 }
 
 /// Why a valid write was not applied. Nothing was written.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Refusal {
     /// Never empty, and in the order of the checks.
     #[error("{}; nothing was written", .0[0])]
@@ -238,7 +241,7 @@ pub enum Refusal {
     StaleSequence { originator: u32, sequence: u64, last: u64 },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Conflict {
     /// Which of the write's checks failed. Streams without a check count on from the last one.
     pub check: usize,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use leat_domain::EventId;
 use leat_domain::group::{Batch, ConsumerId, Delivery, Verdict};
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc};
 
 use super::mailbox::{Message, Signal};
@@ -12,7 +13,7 @@ use crate::Error;
 /// A consumer whose unprocessed verdicts weigh this much waits before it can send more.
 const VERDICT_BYTES_MAX: u32 = 256 << 10;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConsumerOptions {
     /// The most events that it wants in flight.
     pub window: usize,

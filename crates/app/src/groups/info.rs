@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use leat_domain::group::{Census, ConsumerLoad, Definition, GroupId, Progress};
 use leat_domain::{Offset, Source};
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::{Caller, Error, Log};
 
 /// What the group's task knows without asking the database.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GroupState {
     pub definition: Definition,
     pub progress: Progress,
@@ -32,7 +33,7 @@ pub struct GroupInfo {
     pub parked: u64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConsumerInfo {
     pub name: Option<String>,
     pub load: ConsumerLoad,
@@ -40,7 +41,7 @@ pub struct ConsumerInfo {
 }
 
 /// Deliveries since the group was loaded or the consumer joined, and in the last measured interval.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Throughput {
     pub total: u64,
     pub recent: u64,

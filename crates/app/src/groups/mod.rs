@@ -31,6 +31,8 @@ use uuid::Uuid;
 
 pub use self::consumer::{Consumer, ConsumerOptions, Settler};
 pub use self::info::{ConsumerInfo, GroupInfo, GroupState, Lag, Throughput};
+use serde::{Deserialize, Serialize};
+
 use self::mailbox::{Call, Change, Message, Reply};
 use crate::ports::{GroupRow, GroupStore, StoreError};
 use crate::{Caller, Error, Log};
@@ -51,7 +53,7 @@ pub struct NewGroup {
     pub settings: Settings,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Seek {
     To(Start),
     /// The first event created at or after this time.
@@ -59,7 +61,7 @@ pub enum Seek {
 }
 
 /// Entries of a group's parked stream, by revision.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Selection {
     All,
     Before(Offset),

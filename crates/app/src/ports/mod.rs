@@ -1,6 +1,8 @@
 //! What the services need from the world. Each port states its contract, and `leat-conformance`
 //! holds every store to it.
 
+use serde::{Deserialize, Serialize};
+
 mod envelopes;
 mod groups;
 mod indexes;
@@ -25,7 +27,7 @@ pub trait Store: EnvelopeStore + GroupStore + IndexStore + LogStore + ScavengeSt
 impl<T: EnvelopeStore + GroupStore + IndexStore + LogStore + ScavengeStore> Store for T {}
 
 /// Every call to a store ends in bounded time, with one of these if need be.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum StoreError {
     /// There was no answer, so a change may or may not have been made. Trying again makes sense.
     #[error("the database is unavailable: {0}")]

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use backon::Retryable;
 use leat_domain::{Offset, Revision, StreamName};
+use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
@@ -20,7 +21,7 @@ const STEP_ROWS: u32 = 500;
 const STEP_STREAMS: u32 = 100;
 const COMMANDS_MAX: usize = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ScavengeStart {
     Started(Uuid),
     AlreadyRunning(Uuid),

@@ -1,5 +1,9 @@
 //! The clear-text header of an MLS message (RFC 9420, section 6), as far as its content type.
 
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
 const MLS_1_0: u64 = 1;
 const PUBLIC_MESSAGE: u64 = 1;
 const PRIVATE_MESSAGE: u64 = 2;
@@ -11,16 +15,16 @@ pub(super) enum Content {
     Commit,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum MlsError {
     #[error("it ends within its header")]
     Truncated,
     #[error("its {field} is {value}")]
-    Unknown { field: &'static str, value: u64 },
+    Unknown { field: Cow<'static, str>, value: u64 },
 }
 
 pub(super) fn content_of(message: &[u8]) -> Result<Content, MlsError> {
-    let unknown = |field: &'static str, value: u64| Err(MlsError::Unknown { field, value });
+    let unknown = |field: &'static str, value: u64| Err(MlsError::Unknown { field: field.into(), value });
     let mut rest = Reader(message);
     let version = rest.number(2)?;
     if version != MLS_1_0 {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::mls::{self, Content};
 use super::{EnvelopeTopic, MlsError, QUERY_TOPIC_BYTES_MAX, TopicError, TopicKind, VectorCursor};
@@ -40,7 +41,7 @@ pub struct Submission {
     pub payer: Payer,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum EnvelopeError {
     #[error("{0}")]
     Malformed(String),

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
+use serde::{Deserialize, Serialize};
+
 use super::{VectorCursor, check_originator};
 use crate::{ENVELOPE_STREAM_PREFIX, Event, StreamName, session};
 
@@ -16,7 +18,7 @@ pub const QUERY_TOPIC_BYTES_MAX: usize = 128;
 const INLINE_BYTES: usize = 22;
 
 /// The first byte of a topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TopicKind {
     Group,
     Welcome,
@@ -49,7 +51,7 @@ impl TopicKind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum TopicError {
     #[error("the topic has {bytes} bytes, and must have {min} to {max}")]
     Length { bytes: usize, min: usize, max: usize },

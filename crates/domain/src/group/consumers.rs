@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::intake::EVENT_COST_MIN;
 use super::key::{Key, stable_hash};
 use super::progress::Slot;
@@ -10,10 +12,10 @@ use super::progress::Slot;
 const RING_POINTS: u64 = 100;
 
 /// Ascends in the order of joining.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConsumerId(pub u64);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConsumerLoad {
     /// The most events that it wants in flight.
     pub window: usize,

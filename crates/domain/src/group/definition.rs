@@ -10,7 +10,8 @@ use super::{Damage, GroupError, Settings, stored};
 use crate::{Filter, FilterField, Offset, Pattern, Source, SourceError, Start, StreamName, check_name};
 
 /// An address (`$all`, a stream name or an index name) and a group name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "(String, String)", try_from = "(String, String)")]
 pub struct GroupId {
     address: Arc<str>,
     name: Arc<str>,
@@ -39,6 +40,20 @@ impl GroupId {
     }
 }
 
+impl From<GroupId> for (String, String) {
+    fn from(id: GroupId) -> Self {
+        (id.address().into(), id.name().into())
+    }
+}
+
+impl TryFrom<(String, String)> for GroupId {
+    type Error = GroupError;
+
+    fn try_from((address, name): (String, String)) -> Result<Self, GroupError> {
+        Self::new(&address, &name)
+    }
+}
+
 /// As KurrentDB spells a subscription's id.
 impl fmt::Display for GroupId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -46,7 +61,8 @@ impl fmt::Display for GroupId {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Definition {
     /// Tells this group from an earlier one of the same name.
     pub incarnation: Uuid,
@@ -74,6 +90,20 @@ enum StoredSource {
     Filtered(FilterField, Pattern),
 }
 
+impl From<Definition> for String {
+    fn from(definition: Definition) -> Self {
+        definition.encode()
+    }
+}
+
+impl TryFrom<String> for Definition {
+    type Error = GroupError;
+
+    fn try_from(text: String) -> Result<Self, GroupError> {
+        Self::decode(&text)
+    }
+}
+
 impl Definition {
     pub fn encode(&self) -> String {
         stored::seal(&Stored {
@@ -92,7 +122,7 @@ impl Definition {
     }
 
     pub fn decode(text: &str) -> Result<Self, GroupError> {
-        Self::open(text).map_err(|damage| GroupError::Damaged { what: "definition", damage })
+        Self::open(text).map_err(|damage| GroupError::Damaged { what: "definition".into(), damage })
     }
 
     fn open(text: &str) -> Result<Self, Damage> {

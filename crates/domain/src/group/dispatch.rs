@@ -7,12 +7,14 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
 use super::key::Key;
 use super::progress::{Attempts, Slot};
 use super::{ConsumerId, Group, Strategy};
 use crate::{Entry, Offset};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Delivery {
     /// A replayed event comes resolved, with its link in the parked stream.
     pub entry: Entry,

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rangemap::RangeSet;
+use serde::{Deserialize, Serialize};
 
 use super::consumers::Consumers;
 use super::dispatch::{Item, Lane, State};
@@ -26,7 +27,7 @@ const COMPANY_DIVISOR: usize = 8;
 const CRASHES_FORGIVEN_MIN: u32 = 4;
 
 /// What a consumer says about events that it was given.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verdict {
     /// Handled, or to be skipped.
     Ack,
@@ -41,7 +42,7 @@ pub enum Verdict {
 }
 
 /// Why a group that has consumers takes on no new events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Stall {
     #[error("the group is paused")]
     Paused,
@@ -64,7 +65,7 @@ pub struct Work {
     pub wake: Option<Instant>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Census {
     pub in_flight: usize,
     /// In memory and not in flight.
@@ -196,7 +197,7 @@ impl Group {
     pub fn join(&mut self, id: ConsumerId, window: usize) -> Result<(), GroupError> {
         let limit = self.settings.consumer_limit();
         if window == 0 {
-            return Err(GroupError::Invalid("a consumer's buffer size must be at least 1"));
+            return Err(GroupError::Invalid("a consumer's buffer size must be at least 1".into()));
         } else if self.consumers.members.len() >= limit {
             return Err(GroupError::Full { limit });
         }

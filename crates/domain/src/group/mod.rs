@@ -32,10 +32,14 @@ pub use progress::Progress;
 pub use settings::{Backoff, Settings, Strategy, Tuning, Update};
 pub use stored::Damage;
 
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
 use crate::{NAME_BYTES_MAX, NameError, Offset};
 
 /// Why a request about a group was refused. Nothing has changed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum GroupError {
     #[error("it exists already")]
     Exists,
@@ -60,11 +64,11 @@ pub enum GroupError {
     )]
     WouldLoseOrder(Strategy),
     #[error("{0}")]
-    Invalid(&'static str),
+    Invalid(Cow<'static, str>),
     #[error("the {0} is negative")]
-    Negative(&'static str),
+    Negative(Cow<'static, str>),
     #[error("the {0} is longer than the limit of 24 days")]
-    TooLong(&'static str),
+    TooLong(Cow<'static, str>),
     #[error("the position {start} is past the end of the log, which is at {head}")]
     PastTheEnd { start: Offset, head: Offset },
     #[error("it has no parked event {0}")]
@@ -74,5 +78,5 @@ pub enum GroupError {
     #[error(
         "its stored {what} is damaged ({damage}); restore its row from a backup, or delete the group and create it again"
     )]
-    Damaged { what: &'static str, damage: Damage },
+    Damaged { what: Cow<'static, str>, damage: Damage },
 }

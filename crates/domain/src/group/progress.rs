@@ -117,6 +117,6 @@ impl Progress {
     }
 
     pub fn decode(text: &str) -> Result<Self, GroupError> {
-        stored::open(text).map_err(|damage| GroupError::Damaged { what: "progress", damage })
+        stored::open(text).map_err(|damage| GroupError::Damaged { what: "progress".into(), damage })
     }
 }

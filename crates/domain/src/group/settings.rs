@@ -138,21 +138,26 @@ impl Settings {
 
     pub fn check(&self) -> Result<(), GroupError> {
         let require = |holds: bool, error: GroupError| if holds { Ok(()) } else { Err(error) };
-        require(self.ack_timeout <= Self::DURATION_MAX, GroupError::TooLong("message timeout"))?;
+        require(self.ack_timeout <= Self::DURATION_MAX, GroupError::TooLong("message timeout".into()))?;
         if let Some(Backoff { first, longest }) = self.backoff {
-            require(longest <= Self::DURATION_MAX, GroupError::TooLong("longest backoff"))?;
-            require(first <= longest, GroupError::Invalid("the first backoff is longer than the longest"))?;
+            require(longest <= Self::DURATION_MAX, GroupError::TooLong("longest backoff".into()))?;
+            require(
+                first <= longest,
+                GroupError::Invalid("the first backoff is longer than the longest".into()),
+            )?;
         }
         require(
             !self.hold_on_park || self.strategy == Strategy::Ordered,
-            GroupError::Invalid("only the Ordered strategy can hold a stream behind a parked event"),
+            GroupError::Invalid("only the Ordered strategy can hold a stream behind a parked event".into()),
         )?;
         require(
             self.tuning.read_batch_size < self.tuning.history_buffer_size,
-            GroupError::Invalid("the read batch size must be less than the history buffer size"),
+            GroupError::Invalid("the read batch size must be less than the history buffer size".into()),
         )
     }
 
+    /// KurrentDB looks for timeouts once a second. Its users therefore get away with ones that are
+    /// zero, or shorter than the time for which their client gathers acks.
     pub(super) fn lease(&self) -> Duration {
         self.ack_timeout.max(Self::LEASE_MIN)
     }
@@ -166,7 +171,7 @@ impl Settings {
 }
 
 /// New settings for a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Update {
     Whole(Settings),
     /// From a protocol that knows no backoff or holding, and calls every strategy that keeps an order

@@ -9,7 +9,7 @@ use super::key::stable_hash;
 
 const FORMAT: &str = "1";
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, serde::Deserialize)]
 pub enum Damage {
     #[error("it is in no format that this version of Leat knows")]
     Format,

@@ -1,5 +1,6 @@
 //! What a user asks an index to hold.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -12,14 +13,14 @@ pub const INDEX_NAME_CHARS_MAX: usize = 1_000;
 /// For the filter and all selectors together.
 pub const INDEX_SCRIPT_BYTES_MAX: usize = 256 * 1024;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum DefinitionError {
     #[error("the {0} name is empty")]
-    EmptyName(&'static str),
+    EmptyName(Cow<'static, str>),
     #[error("the {0} name is longer than {INDEX_NAME_CHARS_MAX} characters")]
-    LongName(&'static str),
+    LongName(Cow<'static, str>),
     #[error("the {0} name contains {1:?}: use only lowercase letters, digits, underscores and dashes")]
-    BadName(&'static str, char),
+    BadName(Cow<'static, str>, char),
     #[error("an index needs a filter or at least one field")]
     Empty,
     #[error("the index has {0} fields, and the limit is {INDEX_FIELDS_MAX}")]
@@ -37,15 +38,15 @@ pub enum DefinitionError {
 fn check_identifier(what: &'static str, name: &str) -> Result<(), DefinitionError> {
     let stranger = name.chars().find(|c| !matches!(c, 'a'..='z' | '0'..='9' | '_' | '-'));
     match (stranger, name.len()) {
-        (Some(stranger), _) => Err(DefinitionError::BadName(what, stranger)),
-        (None, 0) => Err(DefinitionError::EmptyName(what)),
+        (Some(stranger), _) => Err(DefinitionError::BadName(what.into(), stranger)),
+        (None, 0) => Err(DefinitionError::EmptyName(what.into())),
         (None, 1..=INDEX_NAME_CHARS_MAX) => Ok(()),
-        (None, _) => Err(DefinitionError::LongName(what)),
+        (None, _) => Err(DefinitionError::LongName(what.into())),
     }
 }
 
 /// The `n` of `$idx-user-{n}`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct UserIndexName(Arc<str>);
 
 impl UserIndexName {
@@ -147,10 +148,10 @@ mod tests {
 
     #[test]
     fn bad_names_are_refused_with_their_cause() {
-        assert_eq!(UserIndexName::new(""), Err(DefinitionError::EmptyName("index")));
-        assert_eq!(UserIndexName::new("Orders"), Err(DefinitionError::BadName("index", 'O')));
-        assert_eq!(UserIndexName::new("a:b"), Err(DefinitionError::BadName("index", ':')));
-        assert_eq!(UserIndexName::new(&"a".repeat(1001)), Err(DefinitionError::LongName("index")));
+        assert_eq!(UserIndexName::new(""), Err(DefinitionError::EmptyName("index".into())));
+        assert_eq!(UserIndexName::new("Orders"), Err(DefinitionError::BadName("index".into(), 'O')));
+        assert_eq!(UserIndexName::new("a:b"), Err(DefinitionError::BadName("index".into(), ':')));
+        assert_eq!(UserIndexName::new(&"a".repeat(1001)), Err(DefinitionError::LongName("index".into())));
         assert!(UserIndexName::new(&"a-_9".repeat(250)).is_ok());
     }
 
@@ -161,7 +162,7 @@ mod tests {
         assert_eq!(refusal(" \n", vec![]), DefinitionError::Empty);
         assert_eq!(refusal("", many(65)), DefinitionError::TooManyFields(65));
         assert_eq!(refusal("", vec![field("a"), field("a")]), DefinitionError::RepeatedField("a".into()));
-        assert_eq!(refusal("", vec![field("a=")]), DefinitionError::BadName("field", '='));
+        assert_eq!(refusal("", vec![field("a=")]), DefinitionError::BadName("field".into(), '='));
         let blank = IndexField::new("a", " ", FieldType::Int32);
         assert_eq!(refusal("", vec![blank]), DefinitionError::NoSelector("a".into()));
         let long = "x".repeat(INDEX_SCRIPT_BYTES_MAX + 1);

@@ -8,13 +8,15 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{IndexDefinition, IndexEntry, IndexError, UserIndexName, Verdict};
 use crate::Position;
 
 const FAILURE_CHARS_MAX: usize = 500;
 
 /// Never reused, so that nothing of a deleted index can pass for a new one of its name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct IndexId(pub i64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

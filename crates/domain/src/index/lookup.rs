@@ -1,8 +1,10 @@
 //! The constraints after the colon in `$idx-user-{n}:a="x";b=1`.
 
+use serde::{Deserialize, Serialize};
+
 use super::{FieldType, IndexDefinition, IndexEntry, IndexField, IndexKey};
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum ConstraintError {
     #[error("expected field=value")]
     NoPair,

@@ -1,5 +1,7 @@
 //! User-defined indexes: what they are made of, how they are looked up, and how they live and end.
 
+use serde::{Deserialize, Serialize};
+
 mod definition;
 mod lifecycle;
 mod lookup;
@@ -13,7 +15,7 @@ pub use value::*;
 /// More indexes than this are refused: each costs a thread and a pass over every event.
 pub const INDEXES_MAX: usize = 256;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum IndexError {
     #[error(transparent)]
     Definition(#[from] DefinitionError),

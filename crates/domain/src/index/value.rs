@@ -67,7 +67,7 @@ impl fmt::Display for FieldType {
 }
 
 /// One field with one value. Keys are equal when both are. Their bytes are a stored format.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct IndexKey(Box<[u8]>);
 
 impl IndexKey {
@@ -91,7 +91,7 @@ impl IndexKey {
 }
 
 /// An event's place in an index, with a key for each field that has a value.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IndexEntry {
     pub position: Position,
     pub keys: Vec<IndexKey>,

@@ -20,12 +20,12 @@ fn start_at(offset: u64) -> Start {
 }
 
 fn count(what: &'static str, count: i32) -> Result<u32, GroupError> {
-    u32::try_from(count).map_err(|_| GroupError::Negative(what))
+    u32::try_from(count).map_err(|_| GroupError::Negative(what.into()))
 }
 
 /// .NET can send `TimeSpan.MaxValue`, which info could not report.
 fn duration(what: &'static str, milliseconds: i64) -> Result<Duration, GroupError> {
-    let milliseconds = u64::try_from(milliseconds).map_err(|_| GroupError::Negative(what))?;
+    let milliseconds = u64::try_from(milliseconds).map_err(|_| GroupError::Negative(what.into()))?;
     Ok(Duration::from_millis(milliseconds).min(Settings::DURATION_MAX))
 }
 

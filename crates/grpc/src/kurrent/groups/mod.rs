@@ -45,7 +45,7 @@ fn group_id(address: &str, name: &str) -> Result<GroupId, Status> {
 }
 
 fn selection(id: &GroupId, stop_at: Option<i64>) -> Result<Selection, Status> {
-    let negative = |_| refusal(id.address(), id.name(), &GroupError::Negative("revision to stop at"));
+    let negative = |_| refusal(id.address(), id.name(), &GroupError::Negative("revision to stop at".into()));
     stop_at.map_or(Ok(Selection::All), |stop| Offset::try_from(stop).map(Selection::Before).map_err(negative))
 }
 
