@@ -16,6 +16,9 @@ const TAIL_BYTES_MAX: usize = 16 << 20;
 /// Bounds how long one reader holds the lock, and how much it takes away.
 const TAKE_EVENTS_MAX: usize = 1_000;
 const TAKE_BYTES_MAX: usize = 1 << 20;
+/// A listener watches the whole log in place of further lanes. Few can be this large, so waking them for
+/// every commit costs little, while a million lanes would take some 50 MiB.
+pub(super) const LANES_MAX: usize = 50_000;
 /// A listener with more lanes than this is taken apart off the async threads.
 const INLINE_DROP_LANES_MAX: usize = 1_000;
 
@@ -255,7 +258,7 @@ impl Listener {
 
     /// Every event of the lane above the returned position will be offered. Each call needs its own `unwatch`.
     pub fn watch(&mut self, lane: &Lane) -> Position {
-        self.watch_name(lane.into())
+        self.watch_name(if self.keys.len() < LANES_MAX { lane.into() } else { LaneName::Log })
     }
 
     /// The event of every entry that is announced from now on, and has `key`, will be offered.
@@ -273,7 +276,8 @@ impl Listener {
     }
 
     pub fn unwatch(&mut self, lane: &Lane) {
-        let key = self.tail.key(lane.into());
+        let own = Some(self.tail.key(lane.into())).filter(|key| self.keys.contains_key(key));
+        let key = own.unwrap_or_else(|| self.tail.key(LaneName::Log));
         match self.keys.get_mut(&key) {
             Some(count @ 2..) => *count -= 1,
             _ => {

@@ -161,3 +161,21 @@ async fn the_log_closes_if_its_writer_dies() {
     assert!(matches!(position(&log, &appending("s", Expected::Any, 1)).await, Err(Error::OutcomeUnknown(_))));
     assert_eq!(log.check_ready(), Err(Error::ShuttingDown));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_listener_with_very_many_lanes_watches_the_whole_log_until_it_has_fewer() {
+    let (_database, log) = start().await;
+    let (mut listener, most) = (log.listener(), tail::LANES_MAX);
+    let lane = |number: usize| crate::ports::Lane::Stream(stream(&number.to_string()));
+    let hears = async |listener: &mut Listener, number: usize| {
+        fill(&log, &number.to_string(), 1).await;
+        listener.claim().unwrap().is_some()
+    };
+    (0..most + 2).for_each(|number| _ = listener.watch(&lane(number)));
+    listener.unwatch(&lane(0));
+    listener.unwatch(&lane(most));
+    assert!(hears(&mut listener, most + 1).await && hears(&mut listener, most + 2).await);
+    listener.unwatch(&lane(most + 1));
+    assert!(hears(&mut listener, 1).await);
+    assert!(!hears(&mut listener, 0).await && !hears(&mut listener, most + 1).await);
+}
