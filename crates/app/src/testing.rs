@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use leat_domain::*;
 use uuid::Uuid;
 
-use crate::ports::{Lane, Lineage, MockClock, MockLogStore, Payloads, Row, Scan, StoreError, Swap};
+use crate::ports::{Frontier, Lane, Lineage, MockClock, MockLogStore, Payloads, Row, Scan, StoreError, Swap};
 use crate::{Caller, Error, Log};
 
 pub const ANYONE: &Caller = &Caller::Anonymous;
@@ -49,6 +49,12 @@ impl Disk {
 
     pub fn events(&self) -> impl DoubleEndedIterator<Item = &Arc<Event>> {
         self.commits.iter().flat_map(|commit| &commit.events)
+    }
+
+    pub fn frontier(&self) -> Frontier {
+        let origins = self.events().filter_map(|event| event.origin);
+        let newest = origins.map(|origin| (origin.originator, origin.sequence)).collect();
+        Frontier { head: self.head().position, newest }
     }
 
     pub fn row(&self, event: &Arc<Event>) -> Row {

@@ -3,8 +3,6 @@
 //! Every stream that this service names is made from a topic, and every read is of events that have an
 //! origin, so its callers can reach nothing else in the log.
 
-#[cfg(test)]
-pub(crate) mod fixture;
 mod follower;
 mod history;
 mod queries;

@@ -8,11 +8,11 @@ use leat_domain::{Origin, Position};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::fixture::Fixture;
 use super::*;
 use crate::ports::{
     Frontier, MockEnvelopeStore, MockNotary, MockPeer, PeerError, PeerFeed, Pick, StoreError,
 };
+use crate::testing::{Database, Fault};
 use crate::{Archive, Replayed, SessionSettings};
 
 fn topic() -> EnvelopeTopic {
@@ -48,19 +48,25 @@ fn sealed(originator: u8, sequence: u8) -> Bytes {
     vec![originator, sequence].into()
 }
 
-fn start(fixture: &Fixture, store: MockEnvelopeStore) -> Envelopes {
-    let sessions = Sessions::new(fixture.log.clone(), SessionSettings::default());
-    Envelopes::start(100, fixture.log.clone(), sessions, Arc::new(store), Arc::new(notary()))
+async fn empty_log() -> (Database, Log) {
+    let database = Database::default();
+    let log = database.log().await;
+    (database, log)
 }
 
-fn store_with_frontier(fixture: &Fixture) -> MockEnvelopeStore {
-    let (mut store, fixture) = (MockEnvelopeStore::new(), fixture.clone());
-    store.expect_frontier().returning(move || Ok(fixture.frontier()));
+fn start(log: &Log, store: MockEnvelopeStore) -> Envelopes {
+    let sessions = Sessions::new(log.clone(), SessionSettings::default());
+    Envelopes::start(100, log.clone(), sessions, Arc::new(store), Arc::new(notary()))
+}
+
+fn store_with_frontier(database: &Database) -> MockEnvelopeStore {
+    let (mut store, database) = (MockEnvelopeStore::new(), database.clone());
+    store.expect_frontier().returning(move || Ok(database.disk().frontier()));
     store
 }
 
-fn stored(fixture: &Fixture) -> Vec<Bytes> {
-    fixture.events().iter().map(|event| event.data.clone()).collect()
+fn stored(database: &Database) -> Vec<Bytes> {
+    database.disk().events().map(|event| event.data.clone()).collect()
 }
 
 async fn publish(envelopes: &Envelopes, payers: &[u8]) -> Result<Vec<Bytes>, Error> {
@@ -69,31 +75,32 @@ async fn publish(envelopes: &Envelopes, payers: &[u8]) -> Result<Vec<Bytes>, Err
 
 #[tokio::test]
 async fn a_new_sequencer_carries_on_from_the_log() {
-    let fixture = Fixture::new().await;
-    let [first, second] = [(); 2].map(|()| start(&fixture, MockEnvelopeStore::new()));
+    let (database, log) = empty_log().await;
+    let [first, second] = [(); 2].map(|()| start(&log, MockEnvelopeStore::new()));
     assert_eq!(publish(&first, &[1, 1]).await, Ok(vec![sealed(100, 1), sealed(100, 2)]));
     assert_eq!(publish(&second, &[1]).await, Ok(vec![sealed(100, 3)]));
     assert_eq!(publish(&first, &[1]).await, Ok(vec![sealed(100, 4)]));
-    assert_eq!(stored(&fixture), [1, 2, 3, 4].map(|sequence| sealed(100, sequence)));
+    assert_eq!(stored(&database), [1, 2, 3, 4].map(|sequence| sealed(100, sequence)));
 }
 
 #[tokio::test]
 async fn a_refused_or_failed_publish_stores_nothing_and_uses_no_sequence() {
-    let fixture = Fixture::new().await;
-    let envelopes = start(&fixture, MockEnvelopeStore::new());
+    let (database, log) = empty_log().await;
+    let envelopes = start(&log, MockEnvelopeStore::new());
     let second_payer = Error::Envelope { index: 1, cause: EnvelopeError::SecondPayer };
     assert_eq!(publish(&envelopes, &[1, 2]).await, Err(second_payer));
-    fixture.fail_swaps(1);
+    database.inject("swap", [Fault::Refused]);
     assert!(matches!(publish(&envelopes, &[1]).await, Err(Error::Store(StoreError::Failed(_)))));
     publish(&envelopes, &[1]).await.unwrap();
-    assert_eq!(stored(&fixture), [sealed(100, 1)]);
+    assert_eq!(stored(&database), [sealed(100, 1)]);
 }
 
 #[tokio::test]
 async fn a_replay_repeats_a_failed_step_and_passes_over_what_expired_meanwhile() {
-    let fixture = Fixture::new().await;
-    publish(&start(&fixture, MockEnvelopeStore::new()), &[1, 1, 1]).await.unwrap();
-    let (events, down) = (fixture.events(), || StoreError::Unavailable("down".into()));
+    let (database, log) = empty_log().await;
+    publish(&start(&log, MockEnvelopeStore::new()), &[1, 1, 1]).await.unwrap();
+    let (events, down) =
+        (Vec::from_iter(database.disk().events().cloned()), || StoreError::Unavailable("down".into()));
     let (mut store, mut order) = (MockEnvelopeStore::new(), mockall::Sequence::new());
     for answer in [Err(down()), Ok(Frontier { head: Position(9), newest: [(100, 4)].into_iter().collect() })]
     {
@@ -112,7 +119,7 @@ async fn a_replay_repeats_a_failed_step_and_passes_over_what_expired_meanwhile()
     }
 
     let cursor = Some(Arc::new(VectorCursor::from_iter([(100, 1)])));
-    let mut replay = start(&fixture, store).replay([Add { topic: topic(), cursor }].into());
+    let mut replay = start(&log, store).replay([Add { topic: topic(), cursor }].into());
     let (mut failures, mut replayed) = (0, Vec::new());
     let ceiling = loop {
         match replay.next().await {
@@ -126,20 +133,20 @@ async fn a_replay_repeats_a_failed_step_and_passes_over_what_expired_meanwhile()
 
 #[tokio::test]
 async fn a_cursor_at_the_end_reads_no_history() {
-    let fixture = Fixture::new().await;
-    let envelopes = start(&fixture, store_with_frontier(&fixture));
+    let (database, log) = empty_log().await;
+    let envelopes = start(&log, store_with_frontier(&database));
     publish(&envelopes, &[1; 50]).await.unwrap();
     let query = EnvelopeQuery {
         topics: vec![topic()],
         originators: vec![],
-        last_seen: Some(fixture.frontier().newest),
+        last_seen: Some(database.disk().frontier().newest),
     };
     assert_eq!(envelopes.query(&Caller::Anonymous, query, 0).await, Ok(vec![]));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_follower_stores_in_order_and_resumes_after_any_failure() {
-    let fixture = Fixture::new().await;
+    let (database, log) = empty_log().await;
     let batch = |envelopes: &[Bytes]| Ok(envelopes.to_vec());
     let noise =
         [sealed(200, 2), "unreadable".into(), sealed(9, 1), sealed(200, 2), sealed(200, 1), sealed(0, 5)];
@@ -156,11 +163,11 @@ async fn a_follower_stores_in_order_and_resumes_after_any_failure() {
         called.send((started.elapsed(), Vec::from_iter(last_seen.iter()))).unwrap();
         feeds.remove(0)
     });
-    fixture.fail_swaps(1);
-    start(&fixture, store_with_frontier(&fixture)).follow(vec![0, 200], Arc::new(peer));
+    database.inject("swap", [Fault::Refused]);
+    start(&log, store_with_frontier(&database)).follow(vec![0, 200], Arc::new(peer));
 
     for (second, chain, node) in [(0, 0, 0), (1, 0, 0), (3, 0, 0), (4, 5, 2), (95, 5, 7)] {
         assert_eq!(calls.recv().await, Some((Duration::from_secs(second), vec![(0, chain), (200, node)])));
     }
-    assert_eq!(stored(&fixture), [sealed(200, 2), sealed(0, 5), sealed(200, 7)]);
+    assert_eq!(stored(&database), [sealed(200, 2), sealed(0, 5), sealed(200, 7)]);
 }

@@ -7,17 +7,14 @@ use leat_domain::index::{FieldType, FieldValue, IndexField, IndexId, IndexKey, V
 use leat_domain::*;
 
 use super::*;
-use crate::ports::{
-    Lineage, MockClock, MockIndexScript, MockIndexStore, MockLogStore, MockScriptEngine, Row, StoreError,
-};
+use crate::ports::{MockIndexScript, MockIndexStore, MockScriptEngine, Row, StoreError};
+use crate::testing::{ANYONE, Database};
 use crate::{Backlog, Read, Subscription, Update};
-
-const ANYONE: &Caller = &Caller::Anonymous;
 
 /// What the mocks hold, which of their calls are to fail, and how often each was made.
 #[derive(Default)]
 struct World {
-    events: Vec<Arc<Event>>,
+    database: Database,
     indexes: Vec<UserIndex>,
     entries: BTreeMap<Position, Vec<IndexKey>>,
     failing: Vec<&'static str>,
@@ -31,8 +28,8 @@ impl World {
     }
 
     fn row(&self, position: u64) -> Option<Row> {
-        let event = self.events.get(usize::try_from(position.checked_sub(1)?).ok()?)?.clone();
-        Some(Row { event, retention: Retention::default(), stream_last: None })
+        let disk = self.database.disk();
+        disk.events().nth(usize::try_from(position.checked_sub(1)?).ok()?).map(|event| disk.row(event))
     }
 }
 
@@ -54,10 +51,11 @@ impl Rig {
 
     /// Each event's type is its two field values, as in `a,b`. The script leaves out any other event.
     fn append(&self, types: &[&str]) {
-        let events = &mut self.world().events;
-        for event_type in types {
-            let number = events.len() as u64;
-            events.push(Arc::new(Event {
+        let database = self.world().database.clone();
+        let mut disk = database.disk();
+        let after = disk.head();
+        let event = |(number, event_type): (u64, &&str)| {
+            Arc::new(Event {
                 position: Position(number + 1),
                 stream: StreamName::new("s").unwrap(),
                 revision: Revision(number),
@@ -69,14 +67,16 @@ impl Rig {
                 data: Default::default(),
                 metadata: Default::default(),
                 origin: None,
-            }));
-        }
+            })
+        };
+        let events = (after.position.0..).zip(types).map(event).collect();
+        let head = Head { position: Position(after.position.0 + types.len() as u64), ..after };
+        disk.commits.push(Commit { after, head, events, rules: Vec::new() });
     }
 
     async fn start(&self) -> (Log, Indexes) {
-        let mut clock = MockClock::new();
-        clock.expect_now().return_const(Timestamp(0));
-        let log = Log::start(Arc::new(self.log_store()), Arc::new(clock)).await.unwrap();
+        let database = self.world().database.clone();
+        let log = database.log().await;
         let indexers =
             Indexers::start(Arc::new(self.index_store()), Arc::new(self.engine()), log.clone()).await;
         let (mut dependents, rig) = (MockIndexDependents::new(), self.clone());
@@ -88,23 +88,6 @@ impl Rig {
         let (log, indexes) = self.start().await;
         create(&indexes).await.unwrap();
         (log, indexes)
-    }
-
-    fn log_store(&self) -> MockLogStore {
-        let (mut store, rig) = (MockLogStore::new(), self.clone());
-        store.expect_head().returning(move |_| {
-            Ok((
-                Head { position: Position(rig.world().events.len() as u64), ..Head::default() },
-                Lineage::Continued,
-            ))
-        });
-        let rig = self.clone();
-        store.expect_scan().returning(move |scan| {
-            let (world, positions) = (rig.world(), scan.range.start().0.max(1)..=scan.range.end().0);
-            Ok(positions.map_while(|position| world.row(position)).take(scan.rows_max as usize).collect())
-        });
-        store.expect_prune_commits().returning(|_| Ok(()));
-        store
     }
 
     fn engine(&self) -> MockScriptEngine {

@@ -7,8 +7,8 @@ use tokio::time::{Instant, sleep};
 use super::census::Totals;
 use super::*;
 use crate::Caller;
-use crate::envelopes::fixture::Fixture;
 use crate::ports::StoreError;
+use crate::testing::{Database, Fault};
 
 const K: Duration = Duration::from_secs(30);
 
@@ -92,10 +92,8 @@ impl Client {
     }
 }
 
-async fn start(settings: SessionSettings) -> (Fixture, Sessions) {
-    let fixture = Fixture::new().await;
-    let sessions = Sessions::new(fixture.log.clone(), settings);
-    (fixture, sessions)
+async fn start(settings: SessionSettings) -> Sessions {
+    Sessions::new(Database::default().log().await, settings)
 }
 
 async fn commit(log: &Log, number: u32, bytes: usize) {
@@ -114,7 +112,7 @@ async fn settle() {
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_database_delays_no_ping_pong_or_live_event_and_reaps_nobody() {
-    let (fixture, sessions) = start(SessionSettings::default()).await;
+    let sessions = start(SessionSettings::default()).await;
     let mut client = Client::open(&sessions).await.unwrap();
     client.subscribe(1, [1]).await;
     client.add(2, [2]);
@@ -127,8 +125,8 @@ async fn a_slow_database_delays_no_ping_pong_or_live_event_and_reaps_nobody() {
         assert_eq!(client.next().await, Ok(Frame::Pong(70)));
         assert_eq!(quiet_since.elapsed(), K);
     }
-    commit(&fixture.log, 2, 1).await;
-    commit(&fixture.log, 1, 1).await;
+    commit(&sessions.log, 2, 1).await;
+    commit(&sessions.log, 1, 1).await;
     assert_eq!(client.positions(1).await, [2]);
     client.subscribe(3, [3]).await;
     stuck.send(end()).unwrap();
@@ -138,7 +136,7 @@ async fn a_slow_database_delays_no_ping_pong_or_live_event_and_reaps_nobody() {
 
 #[tokio::test(start_paused = true)]
 async fn a_wave_rides_out_an_outage_and_ends_the_session_on_a_lasting_failure() {
-    let (_fixture, sessions) = start(SessionSettings::default()).await;
+    let sessions = start(SessionSettings::default()).await;
     let mut client = Client::open(&sessions).await.unwrap();
     client.add(1, [1]);
     let wave = client.waves.recv().await.unwrap();
@@ -154,26 +152,27 @@ async fn a_wave_rides_out_an_outage_and_ends_the_session_on_a_lasting_failure() 
 
 #[tokio::test(start_paused = true)]
 async fn a_reader_that_falls_behind_the_tail_gets_everything_from_the_log() {
-    let (fixture, sessions) = start(SessionSettings::default()).await;
+    let database = Database::default();
+    let sessions = Sessions::new(database.log().await, SessionSettings::default());
     let mut client = Client::open(&sessions).await.unwrap();
     client.subscribe(1, [1]).await;
     for _ in 0..40 {
-        commit(&fixture.log, 1, 1 << 20).await;
+        commit(&sessions.log, 1, 1 << 20).await;
     }
-    fixture.fail_scans(3);
+    database.inject("scan", [Fault::Unavailable; 3]);
     assert_eq!(client.positions(40).await, Vec::from_iter(1..=40));
-    assert_eq!(fixture.scans_to_fail(), 0);
+    assert!(database.disk().faults.due["scan"].is_empty());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_peer_that_stops_reading_is_reaped_and_frees_everything() {
-    let (fixture, sessions) = start(SessionSettings::default()).await;
+    let sessions = start(SessionSettings::default()).await;
     let mut client = Client::open(&sessions).await.unwrap();
     client.subscribe(1, 0..1_000).await;
     client.add(2, [1_000]);
     let wave = client.waves.recv().await.unwrap();
     for _ in 0..3 {
-        commit(&fixture.log, 1, 1 << 20).await;
+        commit(&sessions.log, 1, 1 << 20).await;
     }
     sleep(2 * K + K / 10).await;
     assert_eq!(*sessions.census.totals(), Totals::default());
@@ -184,7 +183,7 @@ async fn a_peer_that_stops_reading_is_reaped_and_frees_everything() {
 
 #[tokio::test(start_paused = true)]
 async fn ending_a_stream_stops_its_history_reads_at_once() {
-    let (_fixture, sessions) = start(SessionSettings::default()).await;
+    let sessions = start(SessionSettings::default()).await;
     let mut client = Client::open(&sessions).await.unwrap();
     client.add(1, [1]);
     let wave = client.waves.recv().await.unwrap();
@@ -196,7 +195,7 @@ async fn ending_a_stream_stops_its_history_reads_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_mutate_that_races_teardown_leaves_nothing_behind() {
-    let (_fixture, sessions) = start(SessionSettings::default()).await;
+    let sessions = start(SessionSettings::default()).await;
     for round in 0..20 {
         let client = Client::open(&sessions).await.unwrap();
         client.add(1, 0..if round % 2 == 0 { 5 } else { 5_000 });
@@ -213,7 +212,7 @@ async fn a_mutate_that_races_teardown_leaves_nothing_behind() {
 fn dropping_a_huge_set_of_topics_stalls_no_other_stream() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().max_blocking_threads(1).build();
     runtime.unwrap().block_on(async {
-        let (_fixture, sessions) = start(SessionSettings::default()).await;
+        let sessions = start(SessionSettings::default()).await;
         let mut gateway = Client::open(&sessions).await.unwrap();
         gateway.subscribe(1, 0..5_000).await;
         let (release, held) = std::sync::mpsc::channel::<()>();
@@ -231,14 +230,14 @@ fn dropping_a_huge_set_of_topics_stalls_no_other_stream() {
 
 #[tokio::test(start_paused = true)]
 async fn sending_frames_and_ending_leaves_no_task_or_timer_behind() {
-    let (fixture, sessions) = start(SessionSettings::default()).await;
+    let sessions = start(SessionSettings::default()).await;
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let before = tasks();
     let mut client = Client::open(&sessions).await.unwrap();
     client.subscribe(1, [1]).await;
     for position in 1..=50 {
         sleep(K / 10).await;
-        commit(&fixture.log, 1, 1).await;
+        commit(&sessions.log, 1, 1).await;
         assert_eq!(client.positions(1).await, [position]);
     }
     assert_eq!(tasks(), before + 1);
@@ -252,8 +251,7 @@ async fn sending_frames_and_ending_leaves_no_task_or_timer_behind() {
 #[tokio::test(start_paused = true)]
 async fn streams_topics_and_waves_are_capped_for_the_whole_server() {
     let load_max = Load { topics: 4, cursor_entries: 0, waves: 1 };
-    let (_fixture, sessions) =
-        start(SessionSettings { sessions_max: 2, load_max, ..Default::default() }).await;
+    let sessions = start(SessionSettings { sessions_max: 2, load_max, ..Default::default() }).await;
     let too_many = |what: &'static str, limit: usize| Some(Error::from(Ending::TooMany { what, limit }));
     let mut first = Client::open(&sessions).await.unwrap();
     first.subscribe(1, 0..2).await;
@@ -275,11 +273,11 @@ async fn streams_topics_and_waves_are_capped_for_the_whole_server() {
 
 #[tokio::test(start_paused = true)]
 async fn a_half_close_delivers_what_was_committed_before_it_and_then_ends_well() {
-    let (fixture, sessions) = start(SessionSettings::default()).await;
+    let sessions = start(SessionSettings::default()).await;
     let mut client = Client::open(&sessions).await.unwrap();
     client.subscribe(1, [1]).await;
     for _ in 0..5 {
-        commit(&fixture.log, 1, 1 << 20).await;
+        commit(&sessions.log, 1, 1 << 20).await;
     }
     client.requests = mpsc::unbounded_channel().0;
     assert_eq!(client.positions(5).await, [1, 2, 3, 4, 5]);
@@ -288,8 +286,8 @@ async fn a_half_close_delivers_what_was_committed_before_it_and_then_ends_well()
 
 #[tokio::test(start_paused = true)]
 async fn shutdown_ends_a_session_with_an_error() {
-    let (fixture, sessions) = start(SessionSettings::default()).await;
+    let sessions = start(SessionSettings::default()).await;
     let mut client = Client::open(&sessions).await.unwrap();
-    fixture.log.close();
+    sessions.log.close();
     assert_eq!(client.next().await, Err(Error::ShuttingDown));
 }
