@@ -17,6 +17,8 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("leat-script", CORE),
     ("leat-proto", &[]),
     ("leat-notary", &["leat-domain", "leat-app", "leat-proto"]),
+    ("leat-framing", &[]),
+    ("leat-quic", &["leat-framing"]),
     ("leat-grpc", &["leat-domain", "leat-app", "leat-proto"]),
     (
         "leat",
