@@ -65,7 +65,7 @@ impl Settler {
     pub async fn settle(&self, ids: Vec<EventId>, verdict: Verdict) {
         let reason = match &verdict {
             Verdict::Retry { reason } | Verdict::Park { reason } => reason.len(),
-            Verdict::Ack | Verdict::Extend(_) => 0,
+            Verdict::Ack | Verdict::Extend(_) | Verdict::Resign => 0,
         };
         let bytes = size_of::<Message>() + size_of_val(ids.as_slice()) + reason;
         let permits = u32::try_from(bytes).unwrap_or(u32::MAX).min(VERDICT_BYTES_MAX);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
-use leat_domain::group::{ConsumerId, Definition, Group, GroupError, GroupId, Parked, Progress};
+use leat_domain::group::{ConsumerId, Definition, Group, GroupError, GroupId, Parked, Progress, Verdict};
 use leat_domain::{Offset, Source};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
@@ -175,6 +175,10 @@ impl Running {
     pub fn signal(&mut self, consumer: ConsumerId, signal: Signal) {
         match signal {
             _ if !self.members.contains_key(&consumer) => {}
+            Signal::Settle { verdict: Verdict::Resign, .. } => {
+                self.machine.resign(consumer);
+                self.signal(consumer, Signal::Left);
+            }
             Signal::Settle { ids, verdict, .. } => {
                 self.machine.settle(&ids, &verdict, Instant::now().into_std())
             }

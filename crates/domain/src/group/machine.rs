@@ -39,6 +39,8 @@ pub enum Verdict {
     },
     /// Still working: the deadline is now this far away.
     Extend(Duration),
+    /// It is leaving in good order, and has not begun any that it still holds. See [`Group::resign`].
+    Resign,
 }
 
 /// Why a group that has consumers takes on no new events.
@@ -208,6 +210,16 @@ impl Group {
 
     /// The consumer went away by itself, perhaps because of an event that it had.
     pub fn leave(&mut self, id: ConsumerId) {
+        self.part_with(id, Self::abandon);
+    }
+
+    /// The consumer left in good order, so the events that it had been sent ahead count no failure.
+    pub fn resign(&mut self, id: ConsumerId) {
+        self.part_with(id, |group, slot, _| group.requeue(slot, State::Queued));
+    }
+
+    /// `take_back` gets each event that the consumer had, and how many those were.
+    fn part_with(&mut self, id: ConsumerId, take_back: fn(&mut Self, Slot, usize)) {
         if !self.consumers.members.contains_key(&id) {
             return;
         }
@@ -215,7 +227,7 @@ impl Group {
         let abandoned: Vec<Slot> =
             self.items.iter().filter(|(_, item)| has(item)).map(|(&slot, _)| slot).collect();
         for &slot in &abandoned {
-            self.abandon(slot, abandoned.len());
+            take_back(self, slot, abandoned.len());
         }
         self.withdraw_offers();
         self.consumers.remove(id);
@@ -250,7 +262,7 @@ impl Group {
                     self.timers.insert((deadline, slot));
                     self.item(slot).state = State::InFlight { consumer, deadline };
                 }
-                (Verdict::Retry { .. } | Verdict::Extend(_), _) => {}
+                (Verdict::Retry { .. } | Verdict::Extend(_) | Verdict::Resign, _) => {}
             }
         }
     }

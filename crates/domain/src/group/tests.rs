@@ -185,6 +185,18 @@ fn an_event_that_crashes_its_consumer_is_parked_and_its_company_is_not() {
 }
 
 #[test]
+fn events_given_back_by_a_resignation_count_no_failure() {
+    for strategy in Strategy::ALL {
+        let mut world = world_with(Settings { strategy, max_retries: 0, ..Settings::default() }, "a");
+        for turn in 1..=20 {
+            let consumer = world.join(5);
+            assert_eq!(world.run(), [(turn, 0, 0)], "{strategy}");
+            world.group.resign(consumer);
+        }
+    }
+}
+
+#[test]
 fn a_rolling_deploy_parks_nothing() {
     let mut world = world_with(Settings { max_retries: 0, ..Settings::default() }, &"a".repeat(40));
     let old: Vec<ConsumerId> = (0..20).map(|_| world.join(2)).collect();
