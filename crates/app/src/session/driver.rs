@@ -9,10 +9,11 @@ use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use leat_domain::session::{Frame, Keepalive, Lane, Read, Request, Session, Span, WaveKey};
 use leat_domain::{Direction, Event, Position};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::census::Share;
+use super::pacing::paced;
 use super::{Archive, Replay, Replayed, Sessions, Watchable};
 use crate::feed::{PAGE_PAYLOADS, PAGE_ROWS};
 use crate::log::retry_pauses;
@@ -59,13 +60,17 @@ impl<T: Watchable> Driver<T> {
 
     pub async fn run(
         mut self,
-        mut requests: BoxStream<'static, Result<Request<T>, Error>>,
+        requests: BoxStream<'static, Result<Request<T>, Error>>,
         frames: mpsc::Sender<Frame<T>>,
     ) -> Result<(), Error> {
         let log = self.sessions.log.clone();
         let mut closing = std::pin::pin!(log.closing());
+        let is_saturated = watch::Sender::new(false);
+        let mut requests = paced(requests, is_saturated.subscribe());
         loop {
             self.start_reads()?;
+            let is_now = self.machine.is_saturated();
+            is_saturated.send_if_modified(|was| std::mem::replace(was, is_now) != is_now);
             self.share.resize(self.machine.load())?;
             if self.machine.is_finished() {
                 return Ok(());

@@ -3,6 +3,7 @@
 
 mod census;
 mod driver;
+mod pacing;
 #[cfg(test)]
 mod tests;
 

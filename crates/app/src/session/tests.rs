@@ -56,7 +56,7 @@ impl Client {
         let inbox = stream::poll_fn(move |context| inbox.poll_recv(context)).map(Ok);
         let mut client =
             Self { requests, frames: sessions.open(Scripted(archive), Keepalive::PingPong, inbox)?, waves };
-        assert_eq!(client.next().await, Ok(Frame::Started { keepalive: K }));
+        assert_eq!(client.next().await, Ok(Frame::Started { keepalive: sessions.keepalive() }));
         Ok(client)
     }
 
@@ -132,6 +132,43 @@ async fn a_slow_database_delays_no_ping_pong_or_live_event_and_reaps_nobody() {
     stuck.send(end()).unwrap();
     assert_eq!(client.positions(1).await, [1]);
     client.completes(2).await;
+}
+
+/// Has one wave running, which is all that its limit allows, and has sent two large Mutates and a Ping.
+async fn saturated_client(keepalive: Duration) -> Client {
+    let each = Limits { replaying_topics: 1, ..Limits::default() };
+    let sessions = start(SessionSettings { each, keepalive, ..SessionSettings::default() }).await;
+    let client = Client::open(&sessions).await.unwrap();
+    client.add(1, [0]);
+    client.add(2, 1..10_002);
+    client.add(3, 20_000..30_001);
+    client.requests.send(Request::Ping(7)).unwrap();
+    client
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_waves_run_one_after_the_other() {
+    let (mut client, began) = (saturated_client(K).await, Instant::now());
+    for id in 1..=2 {
+        let wave = client.waves.recv().await.unwrap();
+        settle().await;
+        assert!(client.waves.is_empty(), "wave {id} has company");
+        wave.send(end()).unwrap();
+        client.completes(id).await;
+    }
+    assert_eq!(client.next().await, Ok(Frame::Pong(7)));
+    assert!(began.elapsed() < pacing::WAIT_MAX);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stuck_wave_holds_requests_back_once_and_never_while_a_pong_is_due() {
+    let (mut client, began) = (saturated_client(K).await, Instant::now());
+    assert_eq!((client.next().await, began.elapsed()), (Ok(Frame::Pong(7)), pacing::WAIT_MAX));
+
+    let keepalive = pacing::WAIT_MAX / 3;
+    let (mut client, began) = (saturated_client(keepalive).await, Instant::now());
+    assert_eq!(client.next().await, Ok(Frame::Ping(1)));
+    assert_eq!((client.next().await, began.elapsed()), (Ok(Frame::Pong(7)), keepalive));
 }
 
 #[tokio::test(start_paused = true)]

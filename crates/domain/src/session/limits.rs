@@ -30,6 +30,8 @@ pub struct Limits {
     pub cursor_entries_per_mutate: usize,
     pub topics: usize,
     pub waves: usize,
+    /// Refuses nothing: with this many topics in running waves, further large Mutates had better wait.
+    pub replaying_topics: usize,
     /// Events stop being read when the peer is behind, but answers to its requests would pile up.
     pub unread_frames: usize,
     pub mutates: Rate,
@@ -46,6 +48,7 @@ impl Default for Limits {
             cursor_entries_per_mutate: 1_000_000,
             topics: 1_000_000,
             waves: 256,
+            replaying_topics: 100_000,
             unread_frames: 100_000,
             mutates: Rate { burst: 50_000, per_second: 5_000 },
             adds: Rate { burst: 4_000_000, per_second: 50_000 },

@@ -63,6 +63,10 @@ impl Liveness {
         is_answer
     }
 
+    pub fn awaits_pong(&self) -> bool {
+        matches!(self.state, State::Asking { .. })
+    }
+
     pub fn half_close(&mut self, now: Instant) {
         self.state = State::HalfClosed;
         self.quiet_since = now;

@@ -204,6 +204,12 @@ impl<T: Topic> Session<T> {
         Load { topics: self.topics.len(), cursor_entries: self.cursor_entries, waves: self.waves.len() }
     }
 
+    /// Whether a large Mutate should wait for the running waves. Never while a Pong may be queued behind it.
+    pub fn is_saturated(&self) -> bool {
+        let replaying: usize = self.waves.values().map(|wave| wave.topics).sum();
+        replaying >= self.limits.replaying_topics && !self.liveness.awaits_pong()
+    }
+
     fn forget(&mut self, topic: &T) {
         if let Some(slot) = self.topics.swap_remove(topic) {
             self.cursor_entries -= slot.cursor_entries();
