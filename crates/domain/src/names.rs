@@ -90,7 +90,13 @@ impl StreamName {
 
     /// `$all` leaves out the parked streams of groups on it, which would otherwise be fed their own links.
     pub fn is_shown_in_log(&self) -> bool {
-        !(self.0.starts_with("$persistentsubscription-$all::") && self.0.ends_with("-parked"))
+        let is_parked = self.0.starts_with("$persistentsubscription-$all::") && self.0.ends_with("-parked");
+        !is_parked && !self.holds_users()
+    }
+
+    /// Such a stream has password hashes in it, so no client sees it by any path.
+    pub fn holds_users(&self) -> bool {
+        *self.0 == *crate::access::USERS_STREAM
     }
 
     /// The name up to its first dash, or all of it.

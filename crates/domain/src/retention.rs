@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
+use crate::access::ACL_KEY;
 use crate::{ContentType, Event, Revision, Timestamp};
 
 const TRUNCATE_BEFORE: &str = "$tb";
@@ -63,24 +64,35 @@ impl Retention {
     }
 }
 
-fn document(content_type: ContentType, data: &[u8]) -> Option<Map<String, Value>> {
+pub(crate) fn document(content_type: ContentType, data: &[u8]) -> Option<Map<String, Value>> {
     // .NET's text writers put a byte-order mark first.
     let data = data.strip_prefix("\u{feff}".as_bytes()).unwrap_or(data);
     (content_type == ContentType::Json).then(|| serde_json::from_slice(data).ok())?
 }
 
 /// The metadata `current` with `$tb` set, and everything else in it kept. If `current` is no valid
-/// metadata it is dropped, since `$tb` would have no effect beside it.
+/// metadata only its ACL is kept, since `$tb` would have no effect beside the rest.
 pub(crate) fn metadata_truncated(current: Option<&Event>, before: Revision) -> Bytes {
-    let with_rule = |mut document: Map<String, Value>| {
-        document.insert(TRUNCATE_BEFORE.into(), before.signed().into());
-        Bytes::from(Value::Object(document).to_string())
-    };
     current
         .and_then(|event| document(event.content_type, &event.data))
-        .map(with_rule)
+        .map(|document| with_truncation(document, before))
         .filter(|data| Retention::from_metadata(ContentType::Json, data).truncate_before == before)
-        .unwrap_or_else(|| with_rule(Map::new()))
+        .unwrap_or_else(|| with_truncation(only_acl(current), before))
+}
+
+/// The ACL outlives a deletion. Anyone could otherwise relax `$tb`, and read what it had kept from them.
+pub(crate) fn metadata_deleted(current: Option<&Event>) -> Bytes {
+    with_truncation(only_acl(current), Revision::MAX)
+}
+
+fn only_acl(metadata: Option<&Event>) -> Map<String, Value> {
+    let acl = metadata.and_then(|event| document(ContentType::Json, &event.data)?.remove_entry(ACL_KEY));
+    acl.into_iter().collect()
+}
+
+fn with_truncation(mut document: Map<String, Value>, before: Revision) -> Bytes {
+    document.insert(TRUNCATE_BEFORE.into(), before.signed().into());
+    Value::Object(document).to_string().into()
 }
 
 /// All that is known of a stream apart from its events. The default is a stream never written.
@@ -163,6 +175,7 @@ mod tests {
         };
         assert_eq!(truncated(r#"{"$tb":9,"owner":"a"}"#), r#"{"$tb":4,"owner":"a"}"#);
         assert_eq!(truncated(r#"{"$maxAge":"long"}"#), r#"{"$tb":4}"#);
+        assert_eq!(truncated(r#"{"$acl":{},"$maxAge":"long"}"#), r#"{"$acl":{},"$tb":4}"#);
         assert_eq!(truncated("not json"), r#"{"$tb":4}"#);
     }
 }

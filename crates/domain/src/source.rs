@@ -128,6 +128,8 @@ fn alternative_to(name: &str) -> Option<&'static str> {
         Some("define an index with a field for the correlation id")
     } else if name.starts_with("$persistentsubscription-") && name.ends_with("-checkpoint") {
         Some("a group's checkpoint is in its info (PersistentSubscriptions.GetInfo)")
+    } else if name == crate::access::USERS_STREAM {
+        Some("use `leat user` or the Users service")
     } else {
         None
     }

@@ -6,7 +6,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EVENT_OVERHEAD_BYTES, EventId, NewEvent, Position, Revision, Source, StreamName};
+use crate::{
+    EVENT_OVERHEAD_BYTES, EventId, IndexName, NewEvent, Position, Retention, Revision, Source, StreamName,
+};
 
 pub const EVENT_BYTES_MAX: usize = 16 << 20;
 pub const APPEND_BYTES_MAX: usize = 256 << 20;
@@ -176,8 +178,9 @@ impl Write {
         if self.parts().len() > APPEND_EVENTS_MAX {
             return Err(InvalidWrite::TooManyEvents);
         }
-        for stream in self.streams() {
-            if let Some(reason) = self.reservation(stream, may_touch_envelopes) {
+        let events = self.parts().iter().map(|part| part.events.as_slice()).chain([&[][..]]);
+        for (stream, events) in self.streams().zip(events) {
+            if let Some(reason) = self.reservation(stream, events, may_touch_envelopes) {
                 return Err(InvalidWrite::Reserved { stream: stream.clone(), reason: reason.into() });
             }
         }
@@ -187,7 +190,12 @@ impl Write {
             .try_for_each(|part| part.events.iter().try_for_each(|new| budget.spend(&part.stream, new)))
     }
 
-    fn reservation(&self, stream: &StreamName, may_touch_envelopes: bool) -> Option<&'static str> {
+    fn reservation(
+        &self,
+        stream: &StreamName,
+        events: &[NewEvent],
+        may_touch_envelopes: bool,
+    ) -> Option<&'static str> {
         let subject = stream.subject();
         if subject.holds_envelopes() && !may_touch_envelopes {
             Some("only the XMTP API writes streams named xmtp.…")
@@ -195,12 +203,27 @@ impl Write {
             Some("a metadata stream is deleted with its stream")
         } else if subject.is_metadata() {
             Some("a metadata stream has no metadata of its own")
-        } else if subject.is_system() && !matches!(Source::named(subject.as_str()), Ok(Source::Stream(_))) {
-            Some("its name is reserved for a read-only view of the log")
+        } else if subject.holds_users() {
+            (!may_touch_envelopes).then_some("users are changed with `leat user` or the Users service")
+        } else if subject.is_system() {
+            const VIEW: &str = "its name is reserved for a read-only view of the log";
+            match Source::named(subject.as_str()) {
+                Ok(Source::Stream(_)) => None,
+                Ok(Source::Index(IndexName::User(user))) if user.constraints.is_some() => Some(VIEW),
+                Ok(_) if stream.is_metadata() => events
+                    .iter()
+                    .any(sets_retention)
+                    .then_some("a read-only view of the log can have an ACL, but no retention"),
+                _ => Some(VIEW),
+            }
         } else {
             None
         }
     }
+}
+
+fn sets_retention(metadata: &NewEvent) -> bool {
+    Retention::from_metadata(metadata.content_type, &metadata.data) != Retention::default()
 }
 
 impl Append {
@@ -292,8 +315,18 @@ mod tests {
     #[test]
     fn views_and_envelope_streams_take_no_writes() {
         for name in [
-            "$all", "$idx-all", "$idx-x", "$ce-a", "$et-a", "$et-", "$streams", "xmtp.a", "$$xmtp.a",
-            "$$$ce-a",
+            "$all",
+            "$idx-all",
+            "$idx-x",
+            "$ce-a",
+            "$et-a",
+            "$et-",
+            "$streams",
+            "xmtp.a",
+            "$$xmtp.a",
+            "$$$idx-user-a:x=1",
+            "$leat-users",
+            "$$$leat-users",
         ] {
             assert!(matches!(validate(name, vec![]), Err(InvalidWrite::Reserved { .. })), "{name}");
         }
@@ -301,6 +334,15 @@ mod tests {
             assert_eq!(validate(name, vec![]), Ok(()), "{name}");
         }
         assert_eq!(Write::append(stream("xmtp.a"), Expected::Any, vec![]).validate(true), Ok(()));
+    }
+
+    #[test]
+    fn a_view_takes_an_acl_and_no_retention() {
+        let metadata = |json: &'static str| vec![NewEvent { data: json.into(), ..NewEvent::sample(1) }];
+        for name in ["$$$all", "$$$ce-a", "$$$idx-user-a"] {
+            assert_eq!(validate(name, metadata(r#"{"$acl":{"$r":"ann"}}"#)), Ok(()));
+            assert!(matches!(validate(name, metadata(r#"{"$tb":1}"#)), Err(InvalidWrite::Reserved { .. })));
+        }
     }
 
     #[test]

@@ -27,6 +27,21 @@ const DAY: Duration = Duration::from_secs(86_400);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Payer(pub [u8; 20]);
 
+impl std::str::FromStr for Payer {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let bytes = hex::FromHex::from_hex(text.strip_prefix("0x").unwrap_or(text));
+        bytes.map(Self).map_err(|_| "an address is 0x and 40 hexadecimal digits")
+    }
+}
+
+impl std::fmt::Display for Payer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "0x{}", hex::encode(self.0))
+    }
+}
+
 /// A payer envelope, taken apart.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Submission {

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::recent::Place;
 use super::verdict::{self, Ids, Verdict};
 use super::{Commit, Head, Ledger, RuleChange};
-use crate::retention::metadata_truncated;
+use crate::retention::{metadata_deleted, metadata_truncated};
 use crate::write::Part;
 use crate::{
     Append, Conflict, ContentType, Event, EventId, EventRef, EventType, Expected, NewEvent, Refusal,
@@ -92,7 +92,7 @@ impl<'a> Batch<'a> {
         if !verdict::allows_change(expected, &state) || state.last.or(state.last_metadata).is_none() {
             return Err(Refusal::Conflict(vec![self.conflict(0, stream, expected)]));
         }
-        self.push_metadata(stream, metadata_truncated(None, Revision::MAX));
+        self.push_metadata(stream, metadata_deleted(self.newest_metadata(stream).as_deref()));
         Ok(Written { position: self.head.position, revisions: Vec::new() })
     }
 

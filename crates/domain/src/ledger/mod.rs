@@ -57,7 +57,7 @@ pub struct RuleChange {
 pub struct EvidenceNeeded {
     /// Their ids tell a retry from a conflict. Payloads are not needed.
     pub ids: Vec<EventRef>,
-    /// The metadata of soft-deleted streams, which re-creating them carries over.
+    /// The metadata of streams that are deleted or re-created, some of which is carried over.
     pub metadata: Vec<EventRef>,
 }
 
@@ -116,10 +116,15 @@ impl Ledger {
                     }),
                 );
             }
-            if state.is_soft_deleted()
-                && let (Some(stream), Some(revision)) = (part.stream.metadata_stream(), state.last_metadata)
-            {
-                metadata.insert(EventRef { stream, revision });
+        }
+        for write in writes {
+            for stream in write.streams() {
+                let state = self.cache.stream(stream);
+                if (state.is_soft_deleted() || matches!(write, Write::Delete { .. }))
+                    && let (Some(stream), Some(revision)) = (stream.metadata_stream(), state.last_metadata)
+                {
+                    metadata.insert(EventRef { stream, revision });
+                }
             }
         }
         EvidenceNeeded { ids: ids.into_iter().collect(), metadata: metadata.into_iter().collect() }
