@@ -42,7 +42,7 @@ async fn an_event_reads_back_as_it_was_sent(store: &Store) {
     assert_eq!((json.event_type.as_str(), json.is_json, &json.data[..]), ("Placed", true, &b"{}"[..]));
     assert_eq!((binary.id, binary.is_json, &binary.data[..]), (id, false, &every_byte[..]));
     assert_eq!(binary.custom_metadata, "\0not json");
-    assert!((before..=SystemTime::now()).contains(&binary.created.into()), "{}", binary.created);
+    assert!((before..=SystemTime::now()).contains(&SystemTime::from(binary.created)), "{}", binary.created);
     // Clients take position 0 to mean the start.
     assert!(0 < json.position.commit && json.position < binary.position);
     assert_eq!((written.next_expected_version, written.position), (1, binary.position));

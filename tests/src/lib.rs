@@ -19,5 +19,6 @@ mod postgres_faults;
 mod process;
 mod reads;
 mod scavenge;
+mod security;
 mod subscriptions;
 mod xmtp;

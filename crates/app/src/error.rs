@@ -1,3 +1,4 @@
+use leat_domain::access::AccessError;
 use leat_domain::group::{GroupError, GroupId};
 use leat_domain::index::IndexError;
 use leat_domain::{FilterError, InvalidWrite, NameError, Position, Refusal, SourceError, StreamName};
@@ -8,6 +9,8 @@ use crate::ports::StoreError;
 /// Every way in which a service call can fail. Only `OutcomeUnknown` may have changed something.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Error {
+    #[error(transparent)]
+    Access(#[from] AccessError),
     #[error(transparent)]
     Source(#[from] SourceError),
     #[error(transparent)]
@@ -54,6 +57,7 @@ impl Error {
         matches!(
             self,
             Self::Overloaded
+                | Self::Access(AccessError::Busy)
                 | Self::Index(IndexError::Behind { .. })
                 | Self::OutcomeUnknown(_)
                 | Self::Store(StoreError::Unavailable(_))

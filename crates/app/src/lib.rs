@@ -3,6 +3,7 @@
 //!
 //! This crate knows no SQL and no wire format. It decides little: the rules are in `leat-domain`.
 
+mod access;
 mod caller;
 mod envelopes;
 mod error;
@@ -17,6 +18,7 @@ mod session;
 #[cfg(test)]
 mod testing;
 
+pub use access::*;
 pub use caller::*;
 pub use envelopes::*;
 pub use error::*;

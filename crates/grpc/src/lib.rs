@@ -2,8 +2,11 @@
 //!
 //! It translates requests into service calls and their results into responses, and decides nothing.
 
+mod connection;
+mod door;
 mod health;
 mod kurrent;
+mod metering;
 mod request;
 mod routes;
 mod server;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::uri::Authority;
 use http_body_util::BodyExt;
-use leat_app::Caller;
+use leat_app::{Caller, Client};
 use tonic::body::Body;
 use tonic::{Status, Streaming};
 
@@ -25,9 +25,13 @@ pub fn prepare(mut request: http::Request<Body>) -> http::Request<Body> {
     })
 }
 
-/// There are no logins without TLS, so credentials are ignored, as KurrentDB's insecure mode does.
-pub fn caller<T>(_request: &tonic::Request<T>) -> Caller {
-    Caller::Anonymous
+/// Whoever logged in at the door.
+pub fn caller<T>(request: &tonic::Request<T>) -> Caller {
+    request.extensions().get().cloned().unwrap_or(Caller::Anonymous)
+}
+
+pub fn client<T>(request: &tonic::Request<T>) -> Client {
+    request.extensions().get().cloned().expect("every request came through the door")
 }
 
 /// The next message of a request that is answered only once it is whole, and holds memory until then.

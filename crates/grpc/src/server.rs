@@ -1,16 +1,19 @@
 //! The listener, and the limits of its connections.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::uri::Authority;
 use leat_app::Services;
+use rustls::server::ResolvesServerCert;
 use tokio::net::TcpListener;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
-use tower::util::MapRequestLayer;
+use tower::layer::layer_fn;
+use tower::service_fn;
 
+use crate::door::Door;
 use crate::routes::Routes;
-use crate::{health, kurrent, request, xmtp};
+use crate::{connection, health, kurrent, xmtp};
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(20);
 /// Long, since a client that is merely busy must not lose its subscriptions.
@@ -26,6 +29,10 @@ const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 pub struct Settings {
     /// What gossip gives as this node's address. Without it, each client is told the address that it dialled.
     pub advertise: Option<Authority>,
+    /// With it, the port speaks only TLS.
+    pub certificate: Option<Arc<dyn ResolvesServerCert>>,
+    /// If set, the only host names, besides addresses and `localhost`, that HTTP/1 requests may use.
+    pub hosts: Option<Vec<String>>,
 }
 
 /// Serves until the services close, and then until the calls under way have ended.
@@ -38,6 +45,12 @@ pub async fn serve(
     kurrent::add_routes(&mut routes, &services, &settings);
     xmtp::add_routes(&mut routes, &services);
     health::add_routes(&mut routes, &services.log);
+    let door = Arc::new(Door { access: services.access, hosts: settings.hosts });
+    let behind_the_door = layer_fn(move |routes: tonic::service::Routes| {
+        let door = door.clone();
+        service_fn(move |request| door.clone().serve(routes.clone(), request))
+    });
+    let tls = settings.certificate.map(connection::acceptor);
     Server::builder()
         .accept_http1(true)
         .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
@@ -46,10 +59,10 @@ pub async fn serve(
         .http2_max_pending_accept_reset_streams(Some(RESETS_PENDING_MAX))
         .http2_max_local_error_reset_streams(Some(RESETS_IN_LIFETIME_MAX))
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .layer(MapRequestLayer::new(request::prepare))
+        .layer(behind_the_door)
         .add_routes(routes.finish())
         .serve_with_incoming_shutdown(
-            TcpIncoming::from(listener).with_nodelay(Some(true)),
+            connection::incoming(listener, services.clients, tls),
             services.log.closing(),
         )
         .await

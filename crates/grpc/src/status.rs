@@ -1,9 +1,14 @@
 //! The gRPC code of each error. An API whose clients match on more adds that on top.
 
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
 use leat_app::Error;
 use leat_app::ports::StoreError;
 use leat_domain::SourceError;
+use leat_domain::access::AccessError;
 use leat_domain::session::Ending;
+use serde_json::json;
 use tonic::{Code, Status};
 
 pub fn plain(error: &Error) -> Status {
@@ -16,6 +21,18 @@ pub fn plain(error: &Error) -> Status {
             Code::InvalidArgument
         }
         Error::Envelope { .. } | Error::InvalidRequest(_) => Code::InvalidArgument,
+        Error::Access(error) => match error {
+            AccessError::BadLogin | AccessError::Revoked(_) => Code::Unauthenticated,
+            AccessError::LoginNeeded
+            | AccessError::Denied { .. }
+            | AccessError::UnknownPayer(_)
+            | AccessError::WrongPassword => Code::PermissionDenied,
+            AccessError::Busy | AccessError::OverLimit(_) => Code::ResourceExhausted,
+            AccessError::NoLogins => Code::Unimplemented,
+            AccessError::UserNotFound(_) => Code::NotFound,
+            AccessError::UserExists(_) | AccessError::LastAdmin(_) => Code::FailedPrecondition,
+            AccessError::Invalid(_) => Code::InvalidArgument,
+        },
         Error::Session(ending) => match ending {
             Ending::Invalid(_) => Code::InvalidArgument,
             Ending::TooMany { .. } | Ending::TooFast { .. } => Code::ResourceExhausted,
@@ -30,6 +47,21 @@ pub fn plain(error: &Error) -> Status {
         tracing::error!(%error, "a call failed");
     }
     Status::new(code, abridged(error.to_string()))
+}
+
+/// The same error on an HTTP route.
+pub fn json(status: &Status) -> Response {
+    let code = match status.code() {
+        Code::InvalidArgument | Code::FailedPrecondition => StatusCode::BAD_REQUEST,
+        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+        Code::PermissionDenied => StatusCode::FORBIDDEN,
+        Code::NotFound => StatusCode::NOT_FOUND,
+        Code::AlreadyExists => StatusCode::CONFLICT,
+        Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
+        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::INTERNAL_SERVER_ERROR,
+    };
+    (code, Json(json!({ "code": status.code() as i32, "message": status.message() }))).into_response()
 }
 
 /// Clients drop a response whose trailers pass about 8 KiB, and a long name in a message can treble on

@@ -1,5 +1,6 @@
 //! The `leat` command: settings, wiring and telemetry.
 
+mod security;
 mod serve;
 mod settings;
 mod xmtp;
@@ -34,6 +35,7 @@ async fn main() -> ExitCode {
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
         .init();
+    security::choose_tls_provider();
     match serve::run(settings).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -46,8 +46,8 @@ async fn bind(settings: &Serve) -> Result<TcpSocket> {
     let address =
         addresses.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{listen} has no address"))?;
     ensure!(
-        address.ip().is_loopback() || settings.insecure,
-        "anyone who can reach {address} could read and change everything: listen on 127.0.0.1, or pass --insecure"
+        address.ip().is_loopback() || settings.security.has_tls() || settings.insecure,
+        "anyone who can reach {address} could read and change everything: listen on 127.0.0.1, give --tls-cert and --tls-key, or pass --insecure"
     );
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
@@ -63,15 +63,23 @@ fn cannot_listen(address: SocketAddr, error: &std::io::Error) -> anyhow::Error {
 
 async fn serve(store: Arc<impl Store>, socket: TcpSocket, settings: &Serve) -> Result<()> {
     let sessions = SessionSettings { keepalive: settings.keepalive, ..SessionSettings::default() };
-    let service_settings = leat_app::Settings { scavenge_every: settings.scavenge_every, sessions };
+    let certificate = settings.security.certificate()?;
+    let (clients, logins) = (settings.security.client_limits(), settings.security.hasher());
+    let service_settings =
+        leat_app::Settings { scavenge_every: settings.scavenge_every, sessions, clients, logins };
     let (clock, scripts) = (Arc::new(SystemClock), Arc::new(QuickJs::default()));
     let mut services = Services::start(store.clone(), clock, scripts, service_settings).await?;
+    settings.security.set_up_admin(&services.access).await?;
     services.envelopes = settings.xmtp.start(&services, store).await?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     let address = socket.local_addr()?;
     let listener = socket.listen(PENDING_CONNECTIONS_MAX).map_err(|error| cannot_listen(address, &error))?;
-    let transport = leat_grpc::Settings { advertise: settings.advertise.clone() };
+    let transport = leat_grpc::Settings {
+        advertise: settings.advertise.clone(),
+        certificate,
+        hosts: settings.own_hosts(),
+    };
     let mut server = tokio::spawn(leat_grpc::serve(listener, services.clone(), transport));
     announce(address, settings);
 
@@ -96,10 +104,12 @@ fn announce(address: SocketAddr, settings: &Serve) {
         None if address.ip().is_unspecified() => format!("localhost:{}", address.port()),
         None => address.to_string(),
     };
+    let (login, options) =
+        if settings.security.has_tls() { ("USER:PASSWORD@", "") } else { ("", "?tls=false") };
     // A closed stdout is no reason to stop serving.
     _ = writeln!(
         std::io::stdout(),
-        "Leat is listening on {address}\nConnect with kurrentdb://{reachable}?tls=false"
+        "Leat is listening on {address}\nConnect with kurrentdb://{login}{reachable}{options}"
     );
 }
 

@@ -8,6 +8,7 @@ use clap::Args;
 use clap::builder::BoolishValueParser;
 use http::uri::Authority;
 
+use crate::security::Security;
 use crate::xmtp::Xmtp;
 
 #[derive(Args)]
@@ -30,7 +31,7 @@ pub struct Serve {
     #[arg(long, env = "LEAT_ADVERTISE", value_name = "HOST:PORT")]
     pub advertise: Option<Authority>,
 
-    /// Listen beyond loopback, although anyone who can connect may then read and change everything
+    /// Listen beyond loopback without TLS, although anyone who can connect may then read and change everything
     #[arg(long, env = "LEAT_INSECURE", value_parser = BoolishValueParser::new())]
     pub insecure: bool,
 
@@ -43,6 +44,9 @@ pub struct Serve {
     pub keepalive: Duration,
 
     #[command(flatten)]
+    pub security: Security,
+
+    #[command(flatten)]
     pub xmtp: Xmtp,
 }
 
@@ -53,6 +57,13 @@ pub enum Database<'a> {
 }
 
 impl Serve {
+    /// The names that this server goes by, if being on loopback is all that protects it.
+    pub fn own_hosts(&self) -> Option<Vec<String>> {
+        let addresses = self.listen.parse().into_iter().chain(self.advertise.clone());
+        let names = addresses.map(|address: Authority| address.host().to_owned());
+        (!self.insecure && !self.security.has_tls()).then(|| names.collect())
+    }
+
     /// Not left to clap, whose error would repeat the URL and so its password.
     pub fn database(&self) -> Result<Database<'_>> {
         match self.db.split_once("://") {

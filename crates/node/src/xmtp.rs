@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use leat_app::ports::EnvelopeStore;
 use leat_app::{Envelopes, Services};
-use leat_domain::envelope::{FIRST_NODE_ORIGINATOR, ORIGINATOR_MAX};
+use leat_domain::envelope::{FIRST_NODE_ORIGINATOR, ORIGINATOR_MAX, Payer};
 use leat_grpc::GrpcPeer;
 use leat_notary::{Secp256k1Notary, SigningKey};
 
@@ -38,6 +38,16 @@ pub struct Xmtp {
     /// A file with the key that signs envelopes, in hex [default: one made once and kept in the database]
     #[arg(long, env = "LEAT_XMTP_KEY_FILE", value_name = "FILE", requires = "xmtp_originator")]
     xmtp_key_file: Option<PathBuf>,
+
+    /// Let only this payer publish; repeat the flag, or separate addresses with commas [default: anyone, but nobody with --tls-cert]
+    #[arg(
+        long,
+        env = "LEAT_XMTP_PAYER",
+        value_name = "ADDRESS",
+        value_delimiter = ',',
+        requires = "xmtp_originator"
+    )]
+    xmtp_payer: Vec<Payer>,
 }
 
 #[derive(Clone)]
@@ -76,7 +86,8 @@ impl Xmtp {
         tracing::info!(originator, signer = %key.address(), "serving XMTP");
         let (log, sessions) = (services.log.clone(), services.sessions.clone());
         let envelopes =
-            Envelopes::start(originator, log, sessions, store, Arc::new(Secp256k1Notary::new(key)));
+            Envelopes::start(originator, log, sessions, store, Arc::new(Secp256k1Notary::new(key)))
+                .with_payers(&self.xmtp_payer);
         for Source { originators, peer } in self.xmtp_follow.iter().cloned() {
             envelopes.follow(originators, Arc::new(peer));
         }

@@ -89,7 +89,9 @@ SELECT log.position, streams.name AS stream, log.revision, types.name AS type, l
        log.data, log.metadata
 FROM leat.log
 JOIN leat.streams ON streams.id = log.stream_id
-JOIN leat.types ON types.id = log.type_id;
+JOIN leat.types ON types.id = log.type_id
+-- It holds the hashes of passwords.
+WHERE streams.name <> '$leat-users';
 
 CREATE FUNCTION leat.holds_commit(wanted_position bigint, wanted_token uuid) RETURNS boolean
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET plan_cache_mode = force_generic_plan AS $$

@@ -10,9 +10,9 @@ mod log;
 mod pool;
 mod scavenge;
 mod schema;
+mod url;
 
 use leat_sql::OpenError;
-use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, Connection};
 
 use self::pool::Pool;
@@ -24,10 +24,7 @@ pub struct PostgresStore {
 impl PostgresStore {
     /// Connects, and brings the schema `leat` up to date.
     pub async fn open(url: &str) -> Result<Self, OpenError> {
-        let options = url.parse::<PgConnectOptions>().map_err(|error| OpenError::Unusable {
-            problem: format!("the PostgreSQL URL is invalid ({error})"),
-            advice: "write it as postgres://user:password@host:port/database",
-        })?;
+        let options = url::options(url)?;
         let name = options.get_application_name().unwrap_or("leat").to_owned();
         // PgBouncer refuses the start-up parameter extra_float_digits.
         let options = options.application_name(&name).extra_float_digits(None).disable_statement_logging();
@@ -35,7 +32,7 @@ impl PostgresStore {
         let pool = Pool::new(options);
         let mut connection = pool.connect().await.map_err(|error| OpenError::Unusable {
             problem: format!("cannot connect to PostgreSQL at {place} ({error})"),
-            advice: "check that it is running, and the host, port, database, user and password in --db",
+            advice: "check that it is running, and the host, port, database, user, password and sslmode in --db",
         })?;
         schema::migrate(&mut connection).await?;
         _ = connection.close().await;

@@ -79,4 +79,5 @@ SELECT log.position, streams.name AS stream, log.revision, types.name AS type,
        log.data, log.metadata
 FROM log
 JOIN streams ON streams.id = log.stream_id
-JOIN types ON types.id = log.type_id;
+JOIN types ON types.id = log.type_id
+WHERE streams.name <> '$leat-users';

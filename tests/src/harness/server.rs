@@ -29,6 +29,7 @@ pub fn leat() -> Command {
 /// It is killed when dropped, and its log is shown if the test has failed.
 pub struct Server {
     arguments: Vec<String>,
+    variables: Vec<(String, String)>,
     address: SocketAddr,
     process: Option<Child>,
     log: NamedTempFile,
@@ -40,7 +41,13 @@ impl Server {
     }
 
     pub async fn start_with(db: &str, flags: &[&str]) -> Self {
+        Self::start_in(db, flags, &[]).await
+    }
+
+    /// With these in its environment.
+    pub async fn start_in(db: &str, flags: &[&str], variables: &[(&str, &str)]) -> Self {
         let mut server = Self {
+            variables: variables.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
             arguments: ["--db", db].iter().chain(flags).map(ToString::to_string).collect(),
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             process: None,
@@ -55,6 +62,7 @@ impl Server {
         let mut process = leat()
             .args(["serve", "--listen", &self.address.to_string()])
             .args(&self.arguments)
+            .envs(self.variables.clone())
             .stdout(Stdio::piped())
             .stderr(self.log.as_file().try_clone().unwrap())
             .spawn()
@@ -63,7 +71,7 @@ impl Server {
         let mut next_line = async || lines.next_line().await.unwrap().expect("the server ended at start-up");
 
         self.address = next_line().await.strip_prefix("Leat is listening on ").unwrap().parse().unwrap();
-        if !self.arguments.iter().any(|argument| argument == "--advertise") {
+        if !self.arguments.iter().any(|argument| argument == "--advertise" || argument.starts_with("--tls")) {
             assert_eq!(next_line().await, format!("Connect with {}", self.url()));
         }
         self.process = Some(process);

@@ -1,6 +1,6 @@
 //! The XMTP API: mutable streams, the calls around them, following other nodes, and the one log.
 
-mod client;
+pub mod client;
 mod following;
 mod one_log;
 mod publishing;

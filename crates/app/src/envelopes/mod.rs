@@ -14,7 +14,9 @@ mod tests;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock};
 
-use leat_domain::envelope::{EnvelopeTopic, Sealed};
+use bytes::Bytes;
+use leat_domain::access::AccessError;
+use leat_domain::envelope::{EnvelopeTopic, Payer, Sealed};
 use leat_domain::{EventId, StreamName, Write};
 use uuid::Uuid;
 
@@ -35,6 +37,7 @@ pub struct Envelopes {
     notary: Arc<dyn Notary>,
     sessions: Sessions,
     sequencer: Sequencer,
+    payers: Arc<[Payer]>,
 }
 
 impl Envelopes {
@@ -46,7 +49,28 @@ impl Envelopes {
         notary: Arc<dyn Notary>,
     ) -> Self {
         let sequencer = Sequencer::start(originator, log.clone(), notary.clone());
-        Self { originator, log, store, notary, sessions, sequencer }
+        Self { originator, log, store, notary, sessions, sequencer, payers: Arc::default() }
+    }
+
+    /// Only these may publish. With none, anyone may on a server without logins, and nobody on one with them.
+    pub fn with_payers(self, payers: &[Payer]) -> Self {
+        Self { payers: payers.into(), ..self }
+    }
+
+    /// A payer's signature stands in for a login, which XMTP's gateways cannot send. A batch has one payer,
+    /// so a stranger is refused for the cost of its first envelope.
+    async fn check_payer(&self, first: &Bytes) -> Result<(), Error> {
+        if self.payers.is_empty() && !self.log.gate().is_enforced() {
+            return Ok(());
+        }
+        let notary = self.notary.clone();
+        let opened = in_parallel(vec![first.clone()], move |envelope| notary.open(envelope)).await?.remove(0);
+        let payer = opened.map_err(|cause| Error::Envelope { index: 0, cause })?.payer;
+        if self.payers.contains(&payer) {
+            Ok(())
+        } else {
+            Err(AccessError::UnknownPayer(payer.to_string()).into())
+        }
     }
 
     /// The store, unless the database is known to be down.

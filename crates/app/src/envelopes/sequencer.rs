@@ -43,6 +43,7 @@ impl Envelopes {
     /// Stores all of the payer envelopes or none, and returns them sealed, once they are readable.
     pub async fn publish(&self, _caller: &Caller, envelopes: Vec<Bytes>) -> Result<Vec<Bytes>, Error> {
         let weight = check_size(&envelopes)?;
+        self.check_payer(&envelopes[0]).await?;
         self.log.check_ready()?;
         let room = timeout(QUEUE_WAIT_MAX, self.sequencer.room.clone().acquire_many_owned(weight)).await;
         let Ok(Ok(room)) = room else { return Err(Error::Overloaded) };

@@ -10,11 +10,11 @@ use crate::ports::Row;
 use crate::{Caller, Error, Log};
 
 impl Log {
-    /// The visible events among `wanted`, entry for entry. The answer is cut short, after one entry at
-    /// least, where it would outgrow a page: ask again for the rest.
+    /// The events among `wanted` that are visible to the caller, entry for entry. The answer is cut
+    /// short, after one entry at least, where it would outgrow a page: ask again for the rest.
     pub async fn fetch(
         &self,
-        _caller: &Caller,
+        caller: &Caller,
         wanted: &[EventRef],
     ) -> Result<Vec<Option<Arc<Event>>>, Error> {
         let mut seen = HashSet::new();
@@ -25,6 +25,9 @@ impl Log {
             wanted.iter().position(|event| Some(event) == cut.as_ref()).map_or(wanted.len(), |last| last + 1);
         let now = self.now();
         let visible = rows.into_iter().filter(|row| row.is_visible(now) && !row.event.is_tombstone());
+        // Not even Leat's own services get users this way: a group would pass them on, as a link's target.
+        let visible = visible
+            .filter(|Row { event, .. }| !event.stream.holds_users() && self.may_read(caller, &event.stream));
         let found: HashMap<_, _> = visible.map(|Row { event, .. }| (event.reference(), event)).collect();
         Ok(wanted[..answered].iter().map(|event| found.get(event).cloned()).collect())
     }
@@ -45,6 +48,8 @@ impl Log {
             .iter_mut()
             .filter(|entry| is_open(entry))
             .for_each(|bad| bad.resolution = Resolution::Dangling);
+        // The links of `$ce-` and `$et-` streams come with their targets.
+        self.withhold_targets(caller, &mut entries[..done]);
         Ok(done)
     }
 }

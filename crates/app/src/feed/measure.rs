@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use leat_domain::access::Action;
 use leat_domain::{Direction, Event, Offset, Source, Timestamp};
 
 use super::view::View;
@@ -21,12 +22,14 @@ pub struct Backlog {
 
 impl Log {
     /// Where a reader starts who wants only what is written after this call.
-    pub async fn end(&self, _caller: &Caller, source: &Source) -> Result<Offset, Error> {
+    pub async fn end(&self, caller: &Caller, source: &Source) -> Result<Offset, Error> {
+        self.authorize(caller, Action::Read(source))?;
         Ok(View::new(self, source.clone())?.extent().await?.end)
     }
 
     /// The offset of the newest event of the source, whether or not a filter admits it.
-    pub async fn newest(&self, _caller: &Caller, source: &Source) -> Result<Option<Offset>, Error> {
+    pub async fn newest(&self, caller: &Caller, source: &Source) -> Result<Option<Offset>, Error> {
+        self.authorize(caller, Action::Read(source))?;
         let view = View::new(self, source.clone())?;
         if let Some(entries) = &view.entries {
             return entries.newest().await;
@@ -35,7 +38,8 @@ impl Log {
         Ok(newest.map(|event| view.offset_of(&event)))
     }
 
-    pub async fn backlog(&self, _caller: &Caller, source: &Source, from: Offset) -> Result<Backlog, Error> {
+    pub async fn backlog(&self, caller: &Caller, source: &Source, from: Offset) -> Result<Backlog, Error> {
+        self.authorize(caller, Action::Read(source))?;
         let view = View::new(self, source.clone())?;
         if let Some(entries) = &view.entries {
             return entries.backlog(from).await;
@@ -56,10 +60,11 @@ impl Log {
     /// Where a reader starts who wants what was written at `time` or later.
     pub async fn offset_at(
         &self,
-        _caller: &Caller,
+        caller: &Caller,
         source: &Source,
         time: Timestamp,
     ) -> Result<Offset, Error> {
+        self.authorize(caller, Action::Read(source))?;
         let view = View::new(self, source.clone())?;
         let extent = view.extent().await?;
         let place = self.seek(&view.lane, extent.places.clone(), |event| event.created >= time).await?;

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use leat_domain::access::Action;
 use leat_domain::{Direction, Entry, Offset, Source, Start, StreamName};
 
 use super::PAGE_ROWS;
@@ -37,6 +38,7 @@ impl Log {
     /// Fails with [`Error::StreamNotFound`] for a stream that was never written, or is soft-deleted.
     pub async fn read(&self, caller: &Caller, read: Read) -> Result<Reading, Error> {
         let Read { source, start, direction, count, resolve_links } = read;
+        self.authorize(caller, Action::Read(&source))?;
         let view = View::new(self, source)?;
         let extent = view.extent().await?;
         if !extent.exists {
@@ -62,6 +64,7 @@ impl Reading {
 
     /// Some more entries, or `None` when the read is complete.
     pub async fn next(&mut self) -> Result<Option<Vec<Entry>>, Error> {
+        self.view.log.authorize(&self.caller, Action::Read(&self.view.source))?;
         while self.entries.is_empty() {
             let Some(places) = self.places.clone().filter(|_| self.wanted > 0) else { return Ok(None) };
             let stretch = self.view.scan(places, self.direction, self.rows, self.resolve_links).await?;

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use futures_util::future::OptionFuture;
+use leat_domain::access::Action;
 use leat_domain::{Direction, Offset, Position, Source, Start};
 use tokio::time::sleep;
 
@@ -51,6 +52,7 @@ impl Log {
         start: Start,
         resolve_links: bool,
     ) -> Result<Subscription, Error> {
+        self.authorize(caller, Action::Read(&source))?;
         self.check_ready()?;
         let view = View::new(self, source)?;
         let mut listener = self.listener();
@@ -85,7 +87,7 @@ impl Subscription {
     /// Waits for more, riding out a database outage. Cancelling it loses nothing, but a query that was
     /// under way starts again, so a busy loop should keep one future alive until it is done.
     pub async fn next(&mut self) -> Result<Update, Error> {
-        let log = self.view.log.clone();
+        let (log, caller, source) = (self.view.log.clone(), self.caller.clone(), self.view.source.clone());
         let index_ending = OptionFuture::from(self.view.entries.as_ref().map(Entries::ending));
         let advance = async {
             let mut pauses = None;
@@ -104,7 +106,8 @@ impl Subscription {
             biased;
             () = log.closing() => Err(Error::ShuttingDown),
             Some(error) = index_ending => Err(error),
-            update = advance => update,
+            error = log.revocation(&caller, Action::Read(&source)) => Err(error),
+            update = advance => update.and_then(|update| log.authorize(&caller, Action::Read(&source)).map(|()| update)),
         }
     }
 

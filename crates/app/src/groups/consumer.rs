@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use leat_domain::EventId;
 use leat_domain::group::{Batch, ConsumerId, Delivery, Verdict};
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::mailbox::{Message, Signal};
 use crate::Error;
+use crate::access::Pass;
 
 /// A consumer whose unprocessed verdicts weigh this much waits before it can send more.
 const VERDICT_BYTES_MAX: u32 = 256 << 10;
@@ -26,6 +28,8 @@ pub struct ConsumerOptions {
 pub struct Consumer {
     batches: mpsc::UnboundedReceiver<Result<Batch, Error>>,
     settler: Settler,
+    /// `None` on a server without logins.
+    pass: Option<Pass>,
 }
 
 #[derive(Clone, Debug)]
@@ -45,14 +49,24 @@ impl Consumer {
     pub(super) fn new(id: ConsumerId, mailbox: mpsc::UnboundedSender<Message>) -> (Self, Outlet) {
         let (outlet, batches) = mpsc::unbounded_channel();
         let allowance = Arc::new(Semaphore::new(VERDICT_BYTES_MAX as usize));
-        (Self { batches, settler: Settler(Arc::new(Membership { id, mailbox, allowance })) }, outlet)
+        let settler = Settler(Arc::new(Membership { id, mailbox, allowance }));
+        (Self { batches, settler, pass: None }, outlet)
     }
 
     /// The next events, never none. An error is final, and says why the consumer was dropped. Cancel-safe.
     pub async fn next(&mut self) -> Result<Vec<Delivery>, Error> {
-        let Batch { deliveries, cost, .. } = self.batches.recv().await.ok_or(Error::ShuttingDown)??;
+        let pass = self.pass.as_ref();
+        let Batch { mut deliveries, cost, .. } = tokio::select! {
+            batch = self.batches.recv() => batch.ok_or(Error::ShuttingDown)??,
+            Some(error) = OptionFuture::from(pass.map(Pass::revocation)) => return Err(error),
+        };
+        pass.map_or(Ok(()), |pass| pass.screen(deliveries.iter_mut().map(|delivery| &mut delivery.entry)))?;
         self.settler.0.signal(Signal::Taken { cost });
         Ok(deliveries)
+    }
+
+    pub(super) fn screened(self, pass: Option<Pass>) -> Self {
+        Self { pass, ..self }
     }
 
     pub fn settler(&self) -> Settler {

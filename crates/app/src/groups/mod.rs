@@ -8,6 +8,7 @@ mod consumer;
 mod info;
 mod keeper;
 mod mailbox;
+mod readers;
 mod reading;
 mod running;
 mod task;
@@ -22,6 +23,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use leat_domain::access::Action;
 use leat_domain::group::{Definition, GroupError, GroupId, Progress, Settings, Update};
 use leat_domain::{IndexName, Offset, Source, Start, Timestamp};
 use tokio::sync::{RwLock, mpsc, oneshot};
@@ -113,7 +115,8 @@ impl Groups {
     }
 
     /// The id's address is the source's name, or `$all` for an index that was named by a filter.
-    pub async fn create(&self, _caller: &Caller, id: &GroupId, group: NewGroup) -> Result<(), Error> {
+    pub async fn create(&self, caller: &Caller, id: &GroupId, group: NewGroup) -> Result<(), Error> {
+        self.0.log.authorize(caller, Action::Operate)?;
         let NewGroup { source, start, settings } = group;
         settings.check().map_err(|error| refused(id, error))?;
         let definition = Definition { incarnation: Uuid::new_v4(), source, start, settings, paused: false };
@@ -123,49 +126,56 @@ impl Groups {
     /// Drops the consumers. A new `start` moves the group only if it has finished nothing yet.
     pub async fn update(
         &self,
-        _caller: &Caller,
+        caller: &Caller,
         id: &GroupId,
         start: Start,
         update: Update,
     ) -> Result<(), Error> {
+        self.0.log.authorize(caller, Action::Operate)?;
         self.change(id, Change::Update(start, update)).await
     }
 
-    pub async fn set_paused(&self, _caller: &Caller, id: &GroupId, paused: bool) -> Result<(), Error> {
+    pub async fn set_paused(&self, caller: &Caller, id: &GroupId, paused: bool) -> Result<(), Error> {
+        self.0.log.authorize(caller, Action::Operate)?;
         self.change(id, Change::Pause(paused)).await
     }
 
     /// Drops the consumers and forgets all progress. Parked events stay parked.
-    pub async fn seek(&self, _caller: &Caller, id: &GroupId, to: Seek) -> Result<(), Error> {
+    pub async fn seek(&self, caller: &Caller, id: &GroupId, to: Seek) -> Result<(), Error> {
+        self.0.log.authorize(caller, Action::Operate)?;
         self.change(id, Change::Seek(to)).await
     }
 
     /// Returns once the replay is stored. It then goes on as consumers take the events, across restarts.
     pub async fn replay_parked(
         &self,
-        _caller: &Caller,
+        caller: &Caller,
         id: &GroupId,
         entries: Selection,
     ) -> Result<(), Error> {
+        self.0.log.authorize(caller, Action::Operate)?;
         self.change(id, Change::Replay(entries)).await
     }
 
     pub async fn discard_parked(
         &self,
-        _caller: &Caller,
+        caller: &Caller,
         id: &GroupId,
         entries: Selection,
     ) -> Result<(), Error> {
+        self.0.log.authorize(caller, Action::Operate)?;
         self.change(id, Change::Discard(entries)).await
     }
 
     /// Drops the consumers, and removes the group with its progress and parked events.
-    pub async fn delete(&self, _caller: &Caller, id: &GroupId) -> Result<(), Error> {
+    pub async fn delete(&self, caller: &Caller, id: &GroupId) -> Result<(), Error> {
+        self.0.log.authorize(caller, Action::Operate)?;
         self.call(id, |reply| Call::Delete { only_on: None, reply }).await
     }
 
     /// Deletes every group on the user index of exactly this name, which must already be unknown to the log.
-    pub async fn delete_on_index(&self, _caller: &Caller, index: &str) -> Result<(), Error> {
+    pub async fn delete_on_index(&self, caller: &Caller, index: &str) -> Result<(), Error> {
+        self.0.log.authorize(caller, Action::Operate)?;
         // A creation that still saw the index has stored its row by the time that this lock is free.
         drop(self.0.creations.write().await);
         let mut doomed = self.rows(None).await?;
@@ -177,7 +187,8 @@ impl Groups {
     }
 
     /// Drops every consumer, and has each group start again from its row, after saving it.
-    pub async fn restart(&self, _caller: &Caller) -> Result<(), Error> {
+    pub async fn restart(&self, caller: &Caller) -> Result<(), Error> {
+        self.0.log.authorize(caller, Action::Operate)?;
         let running: Vec<GroupId> = self.0.tasks().keys().cloned().collect();
         let restart = |id: GroupId| async move { self.call(&id, Call::Restart).await };
         stream::iter(running).map(restart).buffer_unordered(FAN_OUT).try_collect().await
@@ -185,19 +196,22 @@ impl Groups {
 
     pub async fn join(
         &self,
-        _caller: &Caller,
+        caller: &Caller,
         id: &GroupId,
         options: ConsumerOptions,
     ) -> Result<Consumer, Error> {
-        self.call(id, |reply| Call::Join(options, reply)).await
+        let join = self.call(id, |reply| Call::Join(options, reply));
+        self.as_reader(caller, id, join).await.map(|(consumer, pass)| consumer.screened(pass))
     }
 
-    pub async fn info(&self, _caller: &Caller, id: &GroupId) -> Result<GroupInfo, Error> {
+    pub async fn info(&self, caller: &Caller, id: &GroupId) -> Result<GroupInfo, Error> {
+        self.0.log.authorize(caller, Action::Inspect)?;
         let state = self.call(id, Call::Inspect).await?;
         within_step(info::complete(&self.0.log, id, state)).await
     }
 
-    pub async fn lag(&self, _caller: &Caller, id: &GroupId) -> Result<Lag, Error> {
+    pub async fn lag(&self, caller: &Caller, id: &GroupId) -> Result<Lag, Error> {
+        self.0.log.authorize(caller, Action::Inspect)?;
         let state = self.call(id, Call::Inspect).await?;
         within_step(info::lag(&self.0.log, &state)).await
     }
@@ -208,6 +222,7 @@ impl Groups {
         caller: &Caller,
         address: Option<&str>,
     ) -> Result<Vec<(GroupId, Result<GroupInfo, GroupError>)>, Error> {
+        self.0.log.authorize(caller, Action::Inspect)?;
         let mut ids: Vec<GroupId> = self.rows(address).await?.into_iter().map(|row| row.id).collect();
         ids.sort();
         let describe = |id: GroupId| async move {

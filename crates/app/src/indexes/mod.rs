@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use leat_domain::access::Action;
 use leat_domain::index::{
     INDEXES_MAX, IndexDefinition, IndexError, IndexInput, IndexState, Recreation, UserIndex, UserIndexName,
 };
@@ -106,11 +107,12 @@ impl Indexes {
     /// Repeating it succeeds while the definition and the state still match.
     pub async fn create(
         &self,
-        _caller: &Caller,
+        caller: &Caller,
         name: &UserIndexName,
         definition: IndexDefinition,
         start: bool,
     ) -> Result<(), Error> {
+        self.log().authorize(caller, Action::Operate)?;
         let definition = Arc::new(definition);
         let state = if start { IndexState::Running } else { IndexState::Stopped };
         self.check_scripts(definition.clone()).await?;
@@ -137,19 +139,22 @@ impl Indexes {
     }
 
     /// Goes on from where the index was stopped.
-    pub async fn resume(&self, _caller: &Caller, name: &UserIndexName) -> Result<(), Error> {
+    pub async fn resume(&self, caller: &Caller, name: &UserIndexName) -> Result<(), Error> {
+        self.log().authorize(caller, Action::Operate)?;
         let _turn = self.turn().await?;
         self.command(name, IndexInput::Start).await.map(drop)
     }
 
     /// Ends the index's readers and pauses its groups. Its entries and their progress are kept.
-    pub async fn stop(&self, _caller: &Caller, name: &UserIndexName) -> Result<(), Error> {
+    pub async fn stop(&self, caller: &Caller, name: &UserIndexName) -> Result<(), Error> {
+        self.log().authorize(caller, Action::Operate)?;
         let _turn = self.turn().await?;
         self.command(name, IndexInput::Stop).await.map(drop)
     }
 
     /// Returns once the index's groups are gone. Its entries are removed in the background.
-    pub async fn delete(&self, _caller: &Caller, name: &UserIndexName) -> Result<(), Error> {
+    pub async fn delete(&self, caller: &Caller, name: &UserIndexName) -> Result<(), Error> {
+        self.log().authorize(caller, Action::Operate)?;
         let _turn = self.turn().await?;
         let index = self.command(name, IndexInput::Delete).await?;
         if index.state == IndexState::Deleting {
@@ -159,14 +164,16 @@ impl Indexes {
     }
 
     /// With the progress last saved, which is at most a second old.
-    pub async fn get(&self, _caller: &Caller, name: &UserIndexName) -> Result<UserIndex, Error> {
+    pub async fn get(&self, caller: &Caller, name: &UserIndexName) -> Result<UserIndex, Error> {
+        self.log().authorize(caller, Action::Inspect)?;
         self.log().check_ready()?;
         let index = self.store().index(name).await?.filter(|index| index.state.exists());
         Ok(index.ok_or_else(|| IndexError::NotFound(name.clone()))?)
     }
 
     /// In the order of their names.
-    pub async fn list(&self, _caller: &Caller) -> Result<Vec<UserIndex>, Error> {
+    pub async fn list(&self, caller: &Caller) -> Result<Vec<UserIndex>, Error> {
+        self.log().authorize(caller, Action::Inspect)?;
         self.log().check_ready()?;
         Ok(self.store().indexes().await?.into_iter().filter(|index| index.state.exists()).collect())
     }

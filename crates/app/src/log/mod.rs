@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use leat_domain::access::{Action, Policy};
 use leat_domain::{Position, Timestamp, Write, Written};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -19,6 +20,7 @@ pub use self::tail::{Listener, Taken};
 use self::watcher::Watcher;
 pub use self::writer::PendingWrite;
 use self::writer::Writer;
+use crate::access::Gate;
 use crate::indexes::Catalog;
 use crate::ports::{Clock, LogStore, StoreError};
 use crate::{Caller, Error};
@@ -35,6 +37,7 @@ struct Shared {
     clock: Arc<dyn Clock>,
     tail: Arc<Tail>,
     indexes: Catalog,
+    gate: Gate,
     watcher: Watcher,
     writer: Writer,
     closing: CancellationToken,
@@ -54,6 +57,7 @@ impl Log {
             clock,
             tail,
             indexes: Catalog::default(),
+            gate: Gate::default(),
             watcher,
             writer,
             closing,
@@ -66,9 +70,13 @@ impl Log {
 
     /// Queues a write without waiting for its commit. Writes are decided in the order they were queued.
     pub async fn submit(&self, caller: &Caller, write: Write) -> Result<PendingWrite, Error> {
+        self.authorize(caller, Action::Write(&write))?;
         write.validate(caller.may_touch_envelopes())?;
         self.0.watcher.check_health()?;
-        self.0.writer.submit(write).await
+        let sets_acls = write.streams().any(Policy::depends_on) && self.gate().is_enforced();
+        let mut pending = self.0.writer.submit(write).await?;
+        pending.enforcer = sets_acls.then(|| self.clone());
+        Ok(pending)
     }
 
     /// The end of the log, no older than this call.
@@ -109,6 +117,10 @@ impl Log {
 
     pub(crate) fn tail(&self) -> &Tail {
         &self.0.tail
+    }
+
+    pub(crate) fn gate(&self) -> &Gate {
+        &self.0.gate
     }
 
     pub(crate) fn indexes(&self) -> &Catalog {

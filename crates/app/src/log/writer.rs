@@ -38,11 +38,21 @@ struct Receipt {
 }
 
 /// A write in the queue. Dropping this withdraws the write unless its batch has begun.
-pub struct PendingWrite(oneshot::Receiver<Outcome>);
+pub struct PendingWrite {
+    outcome: oneshot::Receiver<Outcome>,
+    /// Set for a write that may change an ACL, whose caller must find that in force once it has its answer.
+    pub(super) enforcer: Option<super::Log>,
+}
 
 impl PendingWrite {
     pub async fn outcome(self) -> Outcome {
-        self.0.await.unwrap_or_else(|_| Err(Error::OutcomeUnknown("the writer stopped".into())))
+        let written =
+            self.outcome.await.unwrap_or_else(|_| Err(Error::OutcomeUnknown("the writer stopped".into())))?;
+        if let Some(log) = self.enforcer {
+            // The write is stored, so a failure here must not pass for a refusal.
+            _ = log.await_acls(written.position).await;
+        }
+        Ok(written)
     }
 }
 
@@ -65,7 +75,7 @@ impl Writer {
         };
         let (reply, outcome) = oneshot::channel();
         self.queue.send((write, Receipt { reply, room })).map_err(|_| Error::ShuttingDown)?;
-        Ok(PendingWrite(outcome))
+        Ok(PendingWrite { outcome, enforcer: None })
     }
 }
 

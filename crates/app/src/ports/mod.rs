@@ -7,6 +7,7 @@ mod envelopes;
 mod groups;
 mod indexes;
 mod log;
+mod passwords;
 mod scavenge;
 mod script;
 
@@ -18,6 +19,7 @@ pub use self::envelopes::*;
 pub use self::groups::*;
 pub use self::indexes::*;
 pub use self::log::*;
+pub use self::passwords::*;
 pub use self::scavenge::*;
 pub use self::script::*;
 

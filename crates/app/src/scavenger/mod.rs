@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::Retryable;
+use leat_domain::access::Action;
 use leat_domain::{Offset, Revision, StreamName};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
@@ -34,6 +35,7 @@ enum Command {
 
 #[derive(Clone)]
 pub struct Scavenger {
+    log: Log,
     commands: mpsc::Sender<Command>,
 }
 
@@ -46,16 +48,18 @@ impl Scavenger {
     ) -> Result<Self, Error> {
         let (commands, inbox) = mpsc::channel(COMMANDS_MAX);
         let latest = store.load_scavenge().await?;
-        tokio::spawn(Task { sweeper: Sweeper { store, log }, every, latest }.run(inbox));
-        Ok(Self { commands })
+        tokio::spawn(Task { sweeper: Sweeper { store, log: log.clone() }, every, latest }.run(inbox));
+        Ok(Self { log, commands })
     }
 
-    pub async fn begin(&self, _caller: &Caller) -> Result<ScavengeStart, Error> {
+    pub async fn begin(&self, caller: &Caller) -> Result<ScavengeStart, Error> {
+        self.log.authorize(caller, Action::Operate)?;
         self.ask(Command::Start).await
     }
 
     /// Stops the scavenge with this id, or without one whichever is running. `None` if there is no such scavenge.
-    pub async fn stop(&self, _caller: &Caller, id: Option<Uuid>) -> Result<Option<Uuid>, Error> {
+    pub async fn stop(&self, caller: &Caller, id: Option<Uuid>) -> Result<Option<Uuid>, Error> {
+        self.log.authorize(caller, Action::Operate)?;
         self.ask(|reply| Command::Stop(id, reply)).await
     }
 

@@ -3,7 +3,7 @@
 use axum::routing::get;
 use axum::{Json, Router};
 use http::uri::Authority;
-use leat_app::Log;
+use leat_app::{Log, Services};
 use leat_proto::event_store::client::Empty;
 use leat_proto::event_store::client::gossip::gossip_server::{Gossip, GossipServer};
 use leat_proto::event_store::client::gossip::member_info::VNodeState;
@@ -24,8 +24,10 @@ use crate::status::required;
 /// The KurrentDB release whose protocol this is. Clients switch features on by it.
 const KURRENTDB_VERSION: &str = "26.2.0";
 
+type Supported = (&'static str, &'static [&'static str], &'static [&'static str]);
+
 /// Services with their methods and the features of each. Clients call only what is listed, so all of it must work.
-const SUPPORTED: &[(&str, &[&str], &[&str])] = &[
+const SUPPORTED: &[Supported] = &[
     ("event_store.client.streams.streams", &["read"], &["position", "events"]),
     ("event_store.client.streams.streams", &["append", "delete", "tombstone"], &[]),
     ("event_store.client.streams.streams", &["batchappend"], &["deadline_duration"]),
@@ -55,15 +57,23 @@ const SUPPORTED: &[(&str, &[&str], &[&str])] = &[
     ("event_store.client.server_features.serverfeatures", &["getsupportedmethods"], &[]),
 ];
 
+const USERS: Supported = (
+    "event_store.client.users.users",
+    &["create", "update", "delete", "disable", "enable", "details", "changepassword", "resetpassword"],
+    &[],
+);
+
 #[derive(Clone)]
 struct Discovery {
     log: Log,
+    has_users: bool,
     instance: Uuid,
     advertise: Option<Authority>,
 }
 
-pub fn add_routes(routes: &mut Routes, log: &Log, advertise: Option<Authority>) {
-    let discovery = Discovery { log: log.clone(), instance: Uuid::new_v4(), advertise };
+pub fn add_routes(routes: &mut Routes, services: &Services, advertise: Option<Authority>) {
+    let has_users = services.access.needs_logins();
+    let discovery = Discovery { log: services.log.clone(), has_users, instance: Uuid::new_v4(), advertise };
     routes.grpc(GossipServer::new(discovery.clone()));
     routes.grpc(ServerFeaturesServer::new(discovery));
     let info = json!({
@@ -71,8 +81,8 @@ pub fn add_routes(routes: &mut Routes, log: &Log, advertise: Option<Authority>) 
         "esVersion": KURRENTDB_VERSION,
         "leatVersion": env!("CARGO_PKG_VERSION"),
         "state": "leader",
-        "features": { "projections": false, "userManagement": false, "atomPub": false },
-        "authentication": { "type": "insecure", "properties": {} },
+        "features": { "projections": false, "userManagement": has_users, "atomPub": false },
+        "authentication": { "type": if has_users { "internal" } else { "insecure" }, "properties": {} },
     });
     routes.http(Router::new().route("/info", get(Json(info))));
 }
@@ -97,13 +107,15 @@ impl Gossip for Discovery {
 #[tonic::async_trait]
 impl ServerFeatures for Discovery {
     async fn get_supported_methods(&self, _: Request<Empty>) -> Result<Response<SupportedMethods>, Status> {
-        let methods = SUPPORTED.iter().flat_map(|&(service, methods, features)| {
-            methods.iter().map(move |&method| SupportedMethod {
-                service_name: service.to_owned(),
-                method_name: method.to_owned(),
-                features: features.iter().map(|&feature| feature.to_owned()).collect(),
-            })
-        });
+        let methods = SUPPORTED.iter().chain(self.has_users.then_some(&USERS)).flat_map(
+            |&(service, methods, features)| {
+                methods.iter().map(move |&method| SupportedMethod {
+                    service_name: service.to_owned(),
+                    method_name: method.to_owned(),
+                    features: features.iter().map(|&feature| feature.to_owned()).collect(),
+                })
+            },
+        );
         let event_store_server_version = KURRENTDB_VERSION.to_owned();
         Ok(Response::new(SupportedMethods { methods: methods.collect(), event_store_server_version }))
     }

@@ -1,6 +1,7 @@
 //! Errors of the v1 services. Most clients match the `exception` trailer, and Python matches the text.
 
 use leat_app::Error;
+use leat_domain::access::AccessError;
 use leat_domain::{Actual, Conflict, Expected, InvalidWrite, Refusal, Revision, SourceError, StreamName};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use tonic::metadata::{MetadataMap, MetadataValue};
@@ -45,7 +46,21 @@ pub fn status(error: impl Into<Error>) -> Status {
         ),
         Error::Group { id, error } => super::groups::refusal(id.address(), id.name(), error),
         Error::ShuttingDown => Status::unavailable("Server Is Not Ready"),
-        _ => crate::status::plain(&error),
+        Error::Access(AccessError::UserNotFound(name)) => {
+            exception(Code::NotFound, error.to_string(), "user-not-found", [("login-name", name.to_string())])
+        }
+        Error::Access(AccessError::UserExists(name)) => exception(
+            Code::FailedPrecondition,
+            error.to_string(),
+            "user-conflict",
+            [("login-name", name.to_string())],
+        ),
+        _ => match crate::status::plain(&error) {
+            denied if denied.code() == Code::PermissionDenied => {
+                exception(denied.code(), format!("Access Denied: {error}"), "access-denied", [])
+            }
+            plain => plain,
+        },
     }
 }
 

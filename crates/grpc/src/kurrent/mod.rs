@@ -8,9 +8,11 @@ mod indexes;
 mod operations;
 mod streams;
 mod unsupported;
+mod users;
 mod v2;
 
-use leat_app::Services;
+use leat_app::{Error, Services};
+use tonic::Status;
 
 pub use self::unsupported::unsupported;
 use crate::Settings;
@@ -21,6 +23,18 @@ pub fn add_routes(routes: &mut Routes, services: &Services, settings: &Settings)
     routes.grpc(v2::streams::service(&services.log));
     routes.grpc(groups::service(&services.groups));
     routes.grpc(operations::service(&services.scavenger));
+    if services.access.needs_logins() {
+        routes.grpc(users::service(&services.access));
+    }
     indexes::add_routes(routes, &services.indexes);
-    discovery::add_routes(routes, &services.log, settings.advertise.clone());
+    discovery::add_routes(routes, services, settings.advertise.clone());
+}
+
+/// An error in the form that clients expect on this path.
+pub fn refusal(path: &str, error: &Error) -> Status {
+    if path.starts_with("/kurrentdb.protocol.v2.") {
+        v2::status(error)
+    } else {
+        errors::status(error.clone())
+    }
 }

@@ -16,7 +16,7 @@ const MISSING: &[(&str, &str)] = &[
     ("/projection", PROJECTIONS),
     ("/streams", ATOM_PUB),
     ("/subscriptions", ATOM_PUB),
-    ("/event_store.client.users.", "Leat has no users yet: limit who can reach its port"),
+    ("/event_store.client.users.", "this server has no users, since it runs without --tls-cert"),
 ];
 
 pub async fn unsupported(request: Request) -> Response {

@@ -6,12 +6,11 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::request::Parts;
-use http::{StatusCode, header};
 use leat_proto::kurrentdb::protocol::v2::indexes as wire;
 use leat_proto::kurrentdb::protocol::v2::indexes::indexes_service_server::IndexesService;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tonic::{Code, Request, Status};
+use tonic::{Request, Status};
 
 use super::Service;
 
@@ -74,28 +73,13 @@ impl From<Status> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let code = match self.0.code() {
-            Code::InvalidArgument | Code::FailedPrecondition => StatusCode::BAD_REQUEST,
-            Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-            Code::PermissionDenied => StatusCode::FORBIDDEN,
-            Code::NotFound => StatusCode::NOT_FOUND,
-            Code::AlreadyExists => StatusCode::CONFLICT,
-            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        (code, Json(json!({ "code": self.0.code() as i32, "message": self.0.message() }))).into_response()
+        crate::status::json(&self.0)
     }
 }
 
-/// The headers go along, since they say who is calling. Any web page can make a browser send a bare POST
-/// to loopback; the browser then adds an origin, which other clients do not.
-fn request<T>(parts: Parts, message: T) -> Result<Request<T>, Status> {
-    if parts.headers.contains_key(header::ORIGIN) {
-        return Err(Status::permission_denied(
-            "indexes cannot be managed from a web page: send no Origin header",
-        ));
-    }
-    Ok(Request::from_http(http::Request::from_parts(parts, message)))
+/// The extensions go along, since they say who is calling.
+fn request<T>(parts: Parts, message: T) -> Request<T> {
+    Request::from_http(http::Request::from_parts(parts, message))
 }
 
 async fn create(
@@ -108,32 +92,32 @@ async fn create(
     let fields = body.fields.into_iter().flatten().map(Into::into).collect();
     let create =
         wire::CreateIndexRequest { name, filter: body.filter.unwrap_or_default(), fields, start: body.start };
-    service.create(request(parts, create)?).await?;
+    service.create(request(parts, create)).await?;
     Ok(Json(json!({})))
 }
 
 async fn start(State(service): State<Service>, Path(name): Path<String>, parts: Parts) -> Answer {
-    service.start(request(parts, wire::StartIndexRequest { name })?).await?;
+    service.start(request(parts, wire::StartIndexRequest { name })).await?;
     Ok(Json(json!({})))
 }
 
 async fn stop(State(service): State<Service>, Path(name): Path<String>, parts: Parts) -> Answer {
-    service.stop(request(parts, wire::StopIndexRequest { name })?).await?;
+    service.stop(request(parts, wire::StopIndexRequest { name })).await?;
     Ok(Json(json!({})))
 }
 
 async fn delete(State(service): State<Service>, Path(name): Path<String>, parts: Parts) -> Answer {
-    service.delete(request(parts, wire::DeleteIndexRequest { name })?).await?;
+    service.delete(request(parts, wire::DeleteIndexRequest { name })).await?;
     Ok(Json(json!({})))
 }
 
 async fn describe(State(service): State<Service>, Path(name): Path<String>, parts: Parts) -> Answer {
-    let answer = service.get(request(parts, wire::GetIndexRequest { name })?).await?.into_inner();
+    let answer = service.get(request(parts, wire::GetIndexRequest { name })).await?.into_inner();
     Ok(Json(json!({ "index": answer.index.as_ref().map(index_json) })))
 }
 
 async fn list(State(service): State<Service>, parts: Parts) -> Answer {
-    let answer = service.list(request(parts, wire::ListIndexesRequest {})?).await?.into_inner();
+    let answer = service.list(request(parts, wire::ListIndexesRequest {})).await?.into_inner();
     Ok(Json(json!({ "indexes": Vec::from_iter(answer.indexes.iter().map(index_json)) })))
 }
 

@@ -131,7 +131,7 @@ fn status(error: Error) -> Status {
             (Code::AlreadyExists, "INDEX_ALREADY_EXISTS", detail)
         }
         Error::Index(IndexError::TooMany) => return Status::failed_precondition(error.to_string()),
-        _ => return crate::status::plain(&error),
+        _ => return super::v2::status(&error),
     };
     rich_error(code, error.to_string(), "indexes", reason, Some(detail))
 }

@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime};
 use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
-use leat_app::{Caller, Error, Log};
+use leat_app::{Caller, Client, Error, Log, Resource};
+use leat_domain::access::AccessError;
 use leat_domain::{
     APPEND_BYTES_MAX, AppendBudget, EVENT_OVERHEAD_BYTES, Expected, InvalidWrite, NewEvent, Refusal,
     Revision, StreamName, Write, Written,
@@ -43,13 +44,19 @@ type Answer = BoxFuture<'static, Result<BatchAppendResp, Status>>;
 pub fn batch_append(
     log: Log,
     caller: Caller,
+    client: Client,
     mut parts: Streaming<BatchAppendReq>,
 ) -> Responses<BatchAppendResp> {
     Box::pin(async_stream::stream! {
         let mut open = OpenBatches::default();
         let mut answers = FuturesOrdered::<Answer>::new();
         let mut ending = None;
+        let mut held = client.nothing(Resource::Bytes);
         loop {
+            if let Err(error) = held.set(open.bytes()) {
+                ending = Some(status(error));
+                break;
+            }
             let expiry = open.first_expiry();
             tokio::select! {
                 biased;
@@ -99,8 +106,10 @@ async fn submit(log: &Log, caller: &Caller, reply: BatchAppendResp, write: Write
         Ok(written) => {
             Ok(BatchAppendResp { result: Some(resp::Result::Success(succeeded(&written))), ..reply })
         }
-        // Clients know an unavailable server only by the status of the call.
-        Err(error) if error.is_transient() => Err(status(error)),
+        // Clients know an unavailable server or an ended login only by the status of the call.
+        Err(error) if error.is_transient() || matches!(error, Error::Access(AccessError::Revoked(_))) => {
+            Err(status(error))
+        }
         Err(error) => Ok(failed(reply, describe(&error))),
     }))
 }
@@ -153,8 +162,7 @@ impl OpenBatches {
                 Write::append(batch.stream, batch.expected, batch.events),
             ));
         }
-        let held: usize = self.by_correlation.values().map(|other| other.bytes).sum();
-        if self.by_correlation.len() >= OPEN_BATCHES_MAX || held + batch.bytes > OPEN_BYTES_MAX {
+        if self.by_correlation.len() >= OPEN_BATCHES_MAX || self.bytes() + batch.bytes > OPEN_BYTES_MAX {
             let limits = format!(
                 "a call may have {OPEN_BATCHES_MAX} unfinished batches, of {OPEN_BYTES_MAX} bytes in all"
             );
@@ -164,6 +172,10 @@ impl OpenBatches {
         batch.expiry = batch.deadline.map_or(patience, |deadline| deadline.min(patience));
         self.by_correlation.insert(correlation, batch);
         Ok(Step::Waiting)
+    }
+
+    fn bytes(&self) -> usize {
+        self.by_correlation.values().map(|batch| batch.bytes).sum()
     }
 
     fn first_expiry(&self) -> Option<Instant> {
@@ -277,7 +289,10 @@ fn describe(error: &Error) -> BatchError {
             let detail = shared::MaximumAppendSizeExceeded { max_append_size: size(APPEND_BYTES_MAX) };
             detailed(Code::InvalidArgument, "MaximumAppendSizeExceeded", &detail)
         }
-        Error::InvalidWrite(_) => bad_request(&error.to_string()),
+        Error::Access(AccessError::Denied { .. }) => {
+            detailed(Code::PermissionDenied, "AccessDenied", &shared::AccessDenied {})
+        }
+        Error::InvalidWrite(_) | Error::Access(AccessError::Invalid(_)) => bad_request(&error.to_string()),
         _ => BatchError {
             message: crate::status::plain(error).message().to_owned(),
             ..detailed(Code::Internal, "Unknown", &shared::Unknown {})

@@ -13,7 +13,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::convert::parse_stream;
 use super::errors::status;
 use crate::Responses;
-use crate::request::caller;
+use crate::request::{caller, client};
 use crate::status::required;
 
 /// Well above the largest event, so that one somewhat too large gets the error that clients know.
@@ -57,7 +57,12 @@ impl Streams for Service {
         &self,
         request: Request<Streaming<BatchAppendReq>>,
     ) -> Result<Response<Self::BatchAppendStream>, Status> {
-        Ok(Response::new(batch_append::batch_append(self.0.clone(), caller(&request), request.into_inner())))
+        Ok(Response::new(batch_append::batch_append(
+            self.0.clone(),
+            caller(&request),
+            client(&request),
+            request.into_inner(),
+        )))
     }
 
     async fn delete(&self, request: Request<DeleteReq>) -> Result<Response<DeleteResp>, Status> {

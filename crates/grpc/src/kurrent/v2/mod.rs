@@ -3,6 +3,9 @@
 mod records;
 pub mod streams;
 
+use leat_app::Error;
+use leat_domain::access::AccessError;
+use leat_proto::kurrent::rpc::AccessDeniedErrorDetails;
 use prost::Message;
 use prost_types::Any;
 use tonic::{Code, Status};
@@ -21,6 +24,23 @@ pub fn rich_error(code: Code, message: String, domain: &str, reason: &str, detai
     let details = [pack("google.rpc.ErrorInfo", &info)].into_iter().chain(detail).collect();
     let status = pb::Status { code: code as i32, message: message.clone(), details };
     Status::with_details(code, message, status.encode_to_vec().into())
+}
+
+/// For errors that any v2 call can meet.
+pub fn status(error: &Error) -> Status {
+    let plain = crate::status::plain(error);
+    if plain.code() != Code::PermissionDenied {
+        return plain;
+    }
+    let (operation, username) = match error {
+        Error::Access(AccessError::Denied { user, action }) => {
+            (abridged(action.clone()), Some(user.to_string()))
+        }
+        _ => Default::default(),
+    };
+    let detail = AccessDeniedErrorDetails { operation, username, permission: None };
+    let detail = pack("kurrent.rpc.AccessDeniedErrorDetails", &detail);
+    rich_error(plain.code(), error.to_string(), "server", "ACCESS_DENIED", Some(detail))
 }
 
 pub fn bad_request(field: &str, description: String) -> Status {

@@ -185,7 +185,7 @@ fn refusal(error: Error, on_conflict: impl FnOnce(&[Conflict]) -> Status) -> Sta
     match &error {
         Error::Refused(Refusal::Conflict(conflicts)) => on_conflict(conflicts),
         Error::InvalidWrite(_) => bad_request("stream", error.to_string()),
-        _ => crate::status::plain(&error),
+        _ => super::status(&error),
     }
 }
 

@@ -1,0 +1,143 @@
+//! How much of the server one client may hold, over all its connections and both transports.
+
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use leat_domain::access::AccessError;
+use tokio::sync::Mutex;
+
+use super::registry::Registry;
+use crate::Error;
+
+#[derive(Clone, Copy, Debug)]
+pub struct ClientLimits {
+    /// For all clients together. The others are for each.
+    pub connections_in_all: usize,
+    pub connections: usize,
+    pub calls: usize,
+    pub bytes: usize,
+}
+
+impl Default for ClientLimits {
+    fn default() -> Self {
+        Self { connections_in_all: 65_536, connections: 4_096, calls: 65_536, bytes: 1 << 30 }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Resource {
+    Connections,
+    Calls,
+    /// Of requests that are not yet whole or answered, and of answers that the client has not taken.
+    Bytes,
+}
+
+#[derive(Clone)]
+pub struct Clients {
+    limits: ClientLimits,
+    by_address: Arc<Registry<IpAddr, Usage>>,
+    /// Stands for all of them together.
+    everyone: Client,
+}
+
+/// All that comes from one IPv4 address or one IPv6 /64.
+#[derive(Clone)]
+pub struct Client(Arc<Usage>);
+
+struct Usage {
+    address: Option<IpAddr>,
+    /// Both by [`Resource`].
+    held: [AtomicUsize; 3],
+    limits: [usize; 3],
+    /// Held while one of its passwords waits to be checked.
+    login_turn: Mutex<()>,
+}
+
+/// An amount that counts against a client until this is dropped.
+pub struct Claim {
+    client: Client,
+    resource: Resource,
+    amount: usize,
+}
+
+impl Clients {
+    pub fn new(limits: ClientLimits) -> Self {
+        let everyone = Client(Arc::new(Usage::new(None, [limits.connections_in_all, 0, 0])));
+        Self { limits, by_address: Arc::default(), everyone }
+    }
+
+    /// Admits a connection, which counts until the claims are dropped.
+    pub fn connect(&self, address: IpAddr) -> Result<(Client, [Claim; 2]), Error> {
+        let address = match address.to_canonical() {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            address => address,
+        };
+        let ClientLimits { connections, calls, bytes, .. } = self.limits;
+        let client =
+            Client(self.by_address.get(address, || Usage::new(Some(address), [connections, calls, bytes])));
+        let claims =
+            [client.claim(Resource::Connections, 1)?, self.everyone.claim(Resource::Connections, 1)?];
+        Ok((client, claims))
+    }
+}
+
+impl Usage {
+    fn new(address: Option<IpAddr>, limits: [usize; 3]) -> Self {
+        Self { address, held: Default::default(), limits, login_turn: Mutex::default() }
+    }
+}
+
+impl Client {
+    pub fn claim(&self, resource: Resource, amount: usize) -> Result<Claim, Error> {
+        let mut claim = self.nothing(resource);
+        claim.set(amount).map(|()| claim)
+    }
+
+    /// A claim that can be raised later.
+    pub fn nothing(&self, resource: Resource) -> Claim {
+        Claim { client: self.clone(), resource, amount: 0 }
+    }
+
+    pub(super) fn address(&self) -> Option<IpAddr> {
+        self.0.address
+    }
+
+    pub(super) fn login_turn(&self) -> &Mutex<()> {
+        &self.0.login_turn
+    }
+}
+
+impl Claim {
+    pub fn amount(&self) -> usize {
+        self.amount
+    }
+
+    /// Only raising it can fail, and then it stays as it was.
+    pub fn set(&mut self, amount: usize) -> Result<(), Error> {
+        let usage = &self.client.0;
+        let (held, limit) = (&usage.held[self.resource as usize], usage.limits[self.resource as usize]);
+        let replace = |all: usize| (all - self.amount).checked_add(amount).filter(|&all| all <= limit);
+        if amount != self.amount && held.fetch_update(Relaxed, Relaxed, replace).is_err() {
+            let (what, flag) = match (self.resource, usage.address) {
+                (_, None) => ("connections", "the server's limit on open files"),
+                (Resource::Connections, _) => ("connections", "--max-client-connections"),
+                (Resource::Calls, _) => ("open calls", "--max-client-calls"),
+                (Resource::Bytes, _) => ("bytes in flight", "--max-client-mib"),
+            };
+            let who =
+                usage.address.map_or_else(|| "all clients".to_owned(), |address| format!("client {address}"));
+            let cause = format!("{who} may have {limit} {what}: finish some, or raise {flag}");
+            return Err(AccessError::OverLimit(cause).into());
+        }
+        self.amount = amount;
+        Ok(())
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        _ = self.set(0);
+    }
+}

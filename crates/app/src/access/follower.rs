@@ -1,0 +1,141 @@
+//! Keeps this node's copy of the policy current.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use leat_domain::access::{Directory, Policy, SETTINGS_STREAM};
+use leat_domain::{CounterNames, EventRef, FilterField, Pattern, Source, Start, StreamName};
+use tokio::time::sleep;
+
+use super::gate::Progress;
+use crate::feed::{PAGE_PAYLOADS, PAGE_ROWS};
+use crate::ports::{ScavengeStore, StoreError};
+use crate::{Caller, Error, Log, Page, Subscription, Update};
+
+const RELOAD_PAUSE: Duration = Duration::from_millis(500);
+
+/// The users' stream has a subscription of its own, since the log leaves it out.
+struct Feeds {
+    users: Subscription,
+    acls: Subscription,
+}
+
+/// Returns once the policy is in force.
+pub(super) async fn start(log: Log, store: Arc<dyn ScavengeStore>) -> Result<(), Error> {
+    let mut feeds = load(&log, store.as_ref()).await?;
+    let task = async move {
+        loop {
+            let Feeds { users, acls } = feeds;
+            let mut error = tokio::select! {
+                error = follow(&log, users, apply_users) => error,
+                error = follow(&log, acls, apply_acls) => error,
+            };
+            feeds = loop {
+                if error == Error::ShuttingDown {
+                    return;
+                }
+                tracing::warn!(%error, "users and ACLs must be loaded again; until then, every login is refused");
+                install(&log, Policy::default(), Progress::default());
+                match load(&log, store.as_ref()).await {
+                    Ok(feeds) => break feeds,
+                    Err(again) => error = again,
+                }
+                sleep(RELOAD_PAUSE).await;
+            };
+        }
+    };
+    tokio::spawn(task);
+    Ok(())
+}
+
+type Apply = fn(&mut Policy, &mut Progress, &Page) -> Result<bool, Error>;
+
+fn apply_users(policy: &mut Policy, progress: &mut Progress, page: &Page) -> Result<bool, Error> {
+    let applied = page.entries.iter().try_for_each(|entry| policy.users.apply(&entry.event));
+    applied.map_err(|error| StoreError::Damaged(error.to_string()))?;
+    progress.users = page.next;
+    Ok(true)
+}
+
+fn apply_acls(policy: &mut Policy, progress: &mut Progress, page: &Page) -> Result<bool, Error> {
+    progress.log = page.next;
+    Ok(page.entries.iter().filter(|entry| policy.apply(&entry.event)).count() > 0)
+}
+
+async fn follow(log: &Log, mut feed: Subscription, apply: Apply) -> Error {
+    let gate = log.gate();
+    loop {
+        let page = match feed.next().await {
+            Ok(Update::Page(page)) => page,
+            Ok(Update::CaughtUp) => continue,
+            Err(error) => return error,
+        };
+        // Both feeds run in one task, so nothing else changes the progress meanwhile.
+        let mut progress = *gate.progress.borrow();
+        match apply(gate.write().get_or_insert_default(), &mut progress, &page) {
+            Ok(true) => gate.changes.send_replace(()),
+            Ok(false) => {}
+            Err(error) => return error,
+        }
+        gate.progress.send_replace(progress);
+    }
+}
+
+fn install(log: &Log, policy: Policy, progress: Progress) {
+    let gate = log.gate();
+    let _dropped_outside_the_lock = gate.write().replace(policy);
+    gate.progress.send_replace(progress);
+    gate.changes.send_replace(());
+}
+
+/// Subscribes first, so that no change can fall between the load and the feed. The feed may then repeat
+/// events older than those loaded, so the policy counts only once the feed has caught up.
+async fn load(log: &Log, store: &dyn ScavengeStore) -> Result<Feeds, Error> {
+    let rules =
+        Source::filtered(FilterField::Stream, Pattern::Prefixes(vec!["$$".into(), SETTINGS_STREAM.into()]))?;
+    let mut acls = log.subscribe(&Caller::Internal, rules, Start::End, false).await?;
+    let mut users = log
+        .subscribe(&Caller::Internal, Source::Stream(Directory::stream()), Start::BEGINNING, false)
+        .await?;
+    let (mut policy, mut progress) =
+        (Policy::default(), Progress { log: acls.offset(), users: users.offset() });
+
+    load_newest(log, &mut policy, vec![StreamName::new(SETTINGS_STREAM)?]).await?;
+    // A metadata stream keeps only its newest event, so all are among those with a rule, right after this name.
+    let mut after = StreamName::new(&format!("$#{}", char::MAX))?;
+    while let names = store.ruled_streams(Some(after.clone()), PAGE_ROWS).await?
+        && let Some(last) = names.last().filter(|_| names[0].as_str() < "$%")
+    {
+        after = last.clone();
+        load_newest(log, &mut policy, names.into_iter().filter(StreamName::is_metadata).collect()).await?;
+    }
+
+    for (feed, apply) in [(&mut users, apply_users as Apply), (&mut acls, apply_acls)] {
+        while let Update::Page(page) = feed.next().await? {
+            apply(&mut policy, &mut progress, &page)?;
+        }
+    }
+    install(log, policy, progress);
+    Ok(Feeds { users, acls })
+}
+
+/// An event that a scavenge takes meanwhile has a successor, which the feed brings.
+async fn load_newest(log: &Log, policy: &mut Policy, streams: Vec<StreamName>) -> Result<(), Error> {
+    let names = CounterNames {
+        streams: streams.iter().map(StreamName::subject).collect(),
+        ..CounterNames::default()
+    };
+    let states = log.store()?.counters(&names).await?.streams;
+    let newest = streams.into_iter().zip(states).filter_map(|(stream, state)| {
+        let revision = if stream.is_metadata() { state.last_metadata } else { state.last }?;
+        Some(EventRef { stream, revision })
+    });
+    let mut wanted: Vec<EventRef> = newest.collect();
+    while !wanted.is_empty() {
+        let rows = log.store()?.fetch(&wanted, PAGE_PAYLOADS).await?;
+        rows.iter().for_each(|row| _ = policy.apply(&row.event));
+        let cut = rows.last().filter(|_| PAGE_PAYLOADS.is_spent(&rows)).map(|row| row.event.reference());
+        wanted = wanted.into_iter().skip_while(|event| Some(event) != cut.as_ref()).skip(1).collect();
+    }
+    Ok(())
+}

@@ -1,0 +1,201 @@
+//! Logins, users, and the limits on each client. The rules are in [`leat_domain::access`].
+//!
+//! Users and ACLs are events in the log. Every node holds them in memory and follows the feed for changes,
+//! so a check never waits for the database.
+
+mod clients;
+mod follower;
+mod gate;
+mod logins;
+mod registry;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use leat_domain::EventId;
+use leat_domain::access::{AccessError, Action, LoginName, Password, Profile, User, UserChange};
+use uuid::Uuid;
+
+pub use self::clients::{Claim, Client, ClientLimits, Clients, Resource};
+pub(crate) use self::gate::{Gate, Pass};
+use self::logins::Logins;
+use crate::ports::{PasswordHasher, ScavengeStore};
+use crate::{Caller, Error, Log};
+
+const FIRST_ADMIN: &str = "admin";
+/// How often a change is planned again because another came first.
+const REPLANS_MAX: usize = 16;
+
+#[derive(Clone)]
+pub struct Access {
+    log: Log,
+    /// Without it there are no users, and everyone may do everything.
+    logins: Option<Arc<Logins>>,
+}
+
+impl Access {
+    pub fn open(log: Log) -> Self {
+        Self { log, logins: None }
+    }
+
+    /// Loads the users and every ACL. From then on, each call on `log` is checked.
+    pub async fn enforce(
+        log: Log,
+        store: Arc<dyn ScavengeStore>,
+        hasher: Arc<dyn PasswordHasher>,
+    ) -> Result<Self, Error> {
+        follower::start(log.clone(), store).await?;
+        Ok(Self { logins: Some(Arc::new(Logins::new(log.clone(), hasher).await?)), log })
+    }
+
+    pub fn needs_logins(&self) -> bool {
+        self.logins.is_some()
+    }
+
+    pub fn has_users(&self) -> bool {
+        self.log.gate().read(|policy| !policy.users.is_empty()).unwrap_or(false)
+    }
+
+    /// Makes `admin` an enabled admin with this password. Of nodes that start together on a new database
+    /// only one does, so that none ends the logins that another has begun.
+    pub async fn set_up_admin(&self, password: Password, even_with_users: bool) -> Result<(), Error> {
+        let (name, hash) = (LoginName::new(FIRST_ADMIN)?, self.logins()?.hash(password).await?);
+        if even_with_users {
+            return self.change(&name, UserChange::Reinstate(hash)).await;
+        }
+        let groups = vec![leat_domain::access::ADMINS.to_owned()];
+        match self.change(&name, UserChange::Create(Profile { groups, ..Profile::default() }, hash)).await {
+            Err(Error::Access(AccessError::UserExists(_))) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// Who is calling, given a login name and a password. A transport asks this before it reads the rest
+    /// of a request, on every route that is not public. A server without users ignores credentials.
+    pub async fn log_in(&self, client: &Client, credentials: Option<(&str, &str)>) -> Result<Caller, Error> {
+        let Some(logins) = &self.logins else { return Ok(Caller::Anonymous) };
+        let (name, password) = credentials.ok_or(AccessError::LoginNeeded)?;
+        let (Ok(name), Ok(password)) = (LoginName::new(name), Password::new(password)) else {
+            return Err(AccessError::BadLogin.into());
+        };
+        Ok(Caller::User(logins.verify(client, name, password).await?.ok_or(AccessError::BadLogin)?))
+    }
+
+    pub async fn create_user(
+        &self,
+        caller: &Caller,
+        name: &str,
+        profile: Profile,
+        password: &str,
+    ) -> Result<(), Error> {
+        let name = self.managed(caller, name)?;
+        let hash = self.logins()?.hash(Password::new(password)?).await?;
+        self.audited(caller, "created", &name, UserChange::Create(profile, hash)).await
+    }
+
+    /// What is `None` stays as it is.
+    pub async fn update_user(
+        &self,
+        caller: &Caller,
+        name: &str,
+        full_name: Option<String>,
+        groups: Option<Vec<String>>,
+    ) -> Result<(), Error> {
+        self.audited(
+            caller,
+            "updated",
+            &self.managed(caller, name)?,
+            UserChange::Update { full_name, groups },
+        )
+        .await
+    }
+
+    pub async fn set_disabled(&self, caller: &Caller, name: &str, disabled: bool) -> Result<(), Error> {
+        let what = if disabled { "disabled" } else { "enabled" };
+        self.audited(caller, what, &self.managed(caller, name)?, UserChange::SetDisabled(disabled)).await
+    }
+
+    pub async fn delete_user(&self, caller: &Caller, name: &str) -> Result<(), Error> {
+        self.audited(caller, "deleted", &self.managed(caller, name)?, UserChange::Delete).await
+    }
+
+    pub async fn reset_password(&self, caller: &Caller, name: &str, password: &str) -> Result<(), Error> {
+        let name = self.managed(caller, name)?;
+        let hash = self.logins()?.hash(Password::new(password)?).await?;
+        self.audited(caller, "password reset", &name, UserChange::SetPassword(hash, None)).await
+    }
+
+    pub async fn change_password(
+        &self,
+        caller: &Caller,
+        client: &Client,
+        name: &str,
+        current: &str,
+        new: &str,
+    ) -> Result<(), Error> {
+        let (name, new) = (self.user(caller, name).await?.name, Password::new(new)?);
+        let current = Password::new(current).map_err(|_| AccessError::WrongPassword)?;
+        let logins = self.logins()?;
+        let proof = logins.verify(client, name.clone(), current).await?.ok_or(AccessError::WrongPassword)?;
+        let change = UserChange::SetPassword(logins.hash(new).await?, Some(proof.epoch));
+        self.audited(caller, "password changed", &name, change).await
+    }
+
+    pub async fn user(&self, caller: &Caller, name: &str) -> Result<User, Error> {
+        let name = LoginName::new(name)?;
+        self.log.authorize(caller, Action::UseAccount(&name))?;
+        self.log.await_users().await?;
+        Ok(self.log.gate().read(|policy| policy.users.user(&name))??)
+    }
+
+    /// By name.
+    pub async fn users(&self, caller: &Caller) -> Result<Vec<User>, Error> {
+        self.log.authorize(caller, Action::ManageUsers)?;
+        self.log.await_users().await?;
+        Ok(self.log.gate().read(|policy| policy.users.users())?)
+    }
+
+    fn logins(&self) -> Result<&Arc<Logins>, AccessError> {
+        self.logins.as_ref().ok_or(AccessError::NoLogins)
+    }
+
+    fn managed(&self, caller: &Caller, name: &str) -> Result<LoginName, Error> {
+        self.logins()?;
+        self.log.authorize(caller, Action::ManageUsers)?;
+        Ok(LoginName::new(name)?)
+    }
+
+    async fn audited(
+        &self,
+        caller: &Caller,
+        what: &str,
+        name: &LoginName,
+        change: UserChange,
+    ) -> Result<(), Error> {
+        self.change(name, change).await?;
+        let by = caller.login().map(|login| login.name.as_str());
+        tracing::info!(user = name.as_str(), by, change = what, "a user was changed");
+        Ok(())
+    }
+
+    /// Returns once this node acts on the change.
+    async fn change(&self, name: &LoginName, change: UserChange) -> Result<(), Error> {
+        let _turn = self.logins()?.changing.lock().await;
+        for _ in 0..=REPLANS_MAX {
+            self.log.await_users().await?;
+            let id = EventId(Uuid::new_v4());
+            let write = self.log.gate().read(|policy| policy.users.plan(name, change.clone(), id))??;
+            match self.log.write(&Caller::Internal, write).await {
+                Err(Error::Refused(_)) => {}
+                Err(error) => return Err(error),
+                Ok(_) => {
+                    // The change is stored, so a failure here must not pass for a refusal.
+                    _ = self.log.await_users().await;
+                    return Ok(());
+                }
+            }
+        }
+        Err(Error::Overloaded)
+    }
+}

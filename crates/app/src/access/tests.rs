@@ -1,0 +1,233 @@
+use std::net::IpAddr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use leat_domain::access::{PasswordHash, USERS_STREAM};
+use leat_domain::{Direction, EventRef, Expected, NewEvent, Resolution, Revision, Source, Start, Write};
+use tokio::time::timeout;
+
+use super::*;
+use crate::ports::{MockPasswordHasher, MockScavengeStore};
+use crate::testing::{Database, Fault, appending, new_event, stream};
+use crate::{Read, Update};
+
+struct Node {
+    log: Log,
+    access: Access,
+    clients: Clients,
+    verified: Arc<AtomicUsize>,
+}
+
+impl Node {
+    async fn try_start(database: &Database) -> Result<Self, Error> {
+        let (mut store, mut hasher) = (MockScavengeStore::new(), MockPasswordHasher::new());
+        let (disk, verified) = (database.clone(), Arc::new(AtomicUsize::new(0)));
+        store.expect_ruled_streams().returning(move |after, _| {
+            disk.call("ruled_streams", |disk| {
+                let names =
+                    disk.commits.iter().flat_map(|commit| &commit.rules).map(|rule| rule.stream.clone());
+                names.filter(|name| Some(name) > after.as_ref()).min().into_iter().collect()
+            })
+        });
+        let plain = |password: &Password| PasswordHash(String::from_utf8_lossy(password.expose()).into());
+        let count = verified.clone();
+        hasher.expect_hash().returning(plain);
+        hasher.expect_verify().returning(move |password, hash| {
+            count.fetch_add(1, SeqCst);
+            plain(password) == *hash
+        });
+        let log = database.log().await;
+        let access = Access::enforce(log.clone(), Arc::new(store), Arc::new(hasher)).await?;
+        Ok(Self { log, access, clients: Clients::new(ClientLimits::default()), verified })
+    }
+
+    /// Makes the user `ann`, whose password is `secret`, unless she exists.
+    async fn start(database: &Database) -> Self {
+        let node = Self::try_start(database).await.unwrap();
+        _ = node.access.create_user(&Caller::Internal, "ann", Profile::default(), "secret").await;
+        node
+    }
+
+    async fn log_in(&self, from: u8, name: &str, password: &str) -> Result<Caller, Error> {
+        let (client, _) = self.clients.connect([10, 0, 0, from].into())?;
+        self.access.log_in(&client, Some((name, password))).await
+    }
+
+    async fn ann(&self) -> Caller {
+        self.log_in(1, "ann", "secret").await.unwrap()
+    }
+
+    async fn store(&self, name: &str, event: NewEvent) {
+        self.log
+            .write(&Caller::Internal, Write::append(stream(name), Expected::Any, vec![event]))
+            .await
+            .unwrap();
+    }
+
+    async fn close_to_users(&self, name: &str) {
+        self.store(&format!("$${name}"), new_event(r#"{"$acl": {"$r": [], "$w": []}}"#)).await;
+    }
+
+    async fn may_write(&self, caller: &Caller, name: &str) -> bool {
+        self.log.write(caller, appending(name, Expected::Any, 1)).await.is_ok()
+    }
+
+    async fn read(&self, caller: &Caller, source: Source) -> Result<Vec<leat_domain::Entry>, Error> {
+        let (start, direction) = (Start::BEGINNING, Direction::Forwards);
+        let read = Read { source, start, direction, count: 100, resolve_links: true };
+        Ok(self.log.read(caller, read).await?.next().await?.unwrap_or_default())
+    }
+}
+
+#[tokio::test]
+async fn a_password_is_hashed_once_however_many_calls_bring_it() {
+    let node = Node::start(&Database::default()).await;
+    for (name, password, is_right) in
+        [("ann", "secret", true), ("ann", "wrong", false), ("nobody", "secret", false)]
+    {
+        let logins = join_all((0..50).map(|_| node.log_in(1, name, password))).await;
+        assert!(logins.iter().all(|login| login.is_ok() == is_right));
+        assert_eq!(node.verified.swap(0, SeqCst), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_flood_of_guesses_does_not_keep_others_waiting() {
+    for (flood_names, from) in [(1, 1), (200, 2)] {
+        let node = Node::start(&Database::default()).await;
+        let guess =
+            async |n: usize| node.log_in(1, &format!("user{}", n % flood_names), &n.to_string()).await;
+        let honest = async { node.log_in(from, "ann", "secret").await.map(|_| node.verified.load(SeqCst)) };
+        let (_, checked_by_then) = tokio::join!(biased; join_all((0..200).map(guess)), honest);
+        assert!(checked_by_then.unwrap() < 50);
+    }
+}
+
+#[tokio::test]
+async fn a_check_asks_nothing_of_the_database() {
+    let database = Database::default();
+    let node = Node::start(&database).await;
+    let ann = node.ann().await;
+    node.close_to_users("closed").await;
+    let lookups = || database.calls("counters") + database.calls("fetch");
+    let before = lookups();
+    assert!(node.may_write(&Caller::Internal, "new-1").await);
+    let unchecked = lookups() - before;
+    assert!(node.may_write(&ann, "other-1").await && !node.may_write(&ann, "closed").await);
+    assert_eq!(lookups() - before, 2 * unchecked);
+}
+
+#[tokio::test]
+async fn a_new_node_loads_every_acl_or_does_not_start() {
+    let database = Database::default();
+    let first = Node::start(&database).await;
+    for name in ["!a", "b", "c"] {
+        first.close_to_users(name).await;
+    }
+    first.store("$settings", new_event(r#"{"$systemStreamAcl": {"$w": "ann"}}"#)).await;
+    database.inject("ruled_streams", [Fault::Unavailable]);
+    assert!(Node::try_start(&database).await.is_err());
+
+    let node = Node::start(&database).await;
+    let ann = node.ann().await;
+    for (name, is_open) in [("!a", false), ("b", false), ("c", false), ("d", true), ("$d", true)] {
+        assert_eq!(node.may_write(&ann, name).await, is_open, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_change_on_one_node_ends_a_subscription_on_another() {
+    for by_acl in [true, false] {
+        let database = Database::default();
+        let (other, node) = (Node::try_start(&database).await.unwrap(), Node::start(&database).await);
+        let source = Source::Stream(stream("s"));
+        let mut subscription =
+            other.log.subscribe(&other.ann().await, source, Start::End, false).await.unwrap();
+        assert_eq!(subscription.next().await, Ok(Update::CaughtUp));
+        let revoke = async {
+            match by_acl {
+                true => node.close_to_users("s").await,
+                false => node.access.reset_password(&Caller::Internal, "ann", "new").await.unwrap(),
+            }
+        };
+        let (ended, ()) = tokio::join!(timeout(Duration::from_secs(60), subscription.next()), revoke);
+        assert!(matches!(ended, Ok(Err(Error::Access(_)))), "{ended:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_link_does_not_reveal_its_target() {
+    let node = Node::start(&Database::default()).await;
+    for name in ["a-open", "a-closed"] {
+        node.store(name, new_event("{}")).await;
+    }
+    for name in ["a-open", "a-closed", USERS_STREAM] {
+        let target = EventRef { stream: stream(name), revision: Revision::ZERO };
+        node.store("links", NewEvent::link(EventId(Uuid::new_v4()), &target, Default::default())).await;
+    }
+    node.close_to_users("a-closed").await;
+    node.store("$$$ce-a", new_event(r#"{"$acl": {"$r": "ann"}}"#)).await;
+    let resolved = async |caller: &Caller, name: &str| {
+        let entries = node.read(caller, Source::named(name).unwrap()).await.unwrap();
+        Vec::from_iter(entries.iter().map(|entry| matches!(entry.resolution, Resolution::Target(_))))
+    };
+    assert_eq!(resolved(&node.ann().await, "links").await, [true, false, false]);
+    assert_eq!(resolved(&node.ann().await, "$ce-a").await, [true, false]);
+    // Groups read as this caller.
+    assert_eq!(resolved(&Caller::Internal, "links").await, [true, true, false]);
+}
+
+#[tokio::test]
+async fn hashes_stay_hidden_on_a_server_without_logins() {
+    let database = Database::default();
+    let mut node = Node::start(&database).await;
+    node.log = database.log().await;
+    assert!(node.read(&Caller::Anonymous, Source::Stream(stream(USERS_STREAM))).await.is_err());
+    assert_eq!(node.read(&Caller::Anonymous, Source::Log(None)).await, Ok(Vec::new()));
+    assert!(!node.may_write(&Caller::Anonymous, USERS_STREAM).await);
+}
+
+#[tokio::test]
+async fn nodes_that_change_users_together_lose_nothing() {
+    let database = Database::default();
+    let nodes = [Node::start(&database).await, Node::start(&database).await];
+    let set_up = nodes.iter().map(|node| node.access.set_up_admin(Password::new("first").unwrap(), false));
+    assert_eq!(join_all(set_up).await, [Ok(()), Ok(())]);
+    let create = async |n: usize| {
+        nodes[n % 2].access.create_user(&Caller::Internal, &format!("user{n}"), Profile::default(), "p").await
+    };
+    assert!(join_all((0..8).map(create)).await.iter().all(Result::is_ok));
+    assert_eq!(nodes[0].access.users(&Caller::Internal).await.unwrap().len(), 10);
+}
+
+#[tokio::test]
+async fn a_rewound_log_takes_its_users_with_it() {
+    let database = Database::default();
+    let node = Node::start(&database).await;
+    node.access.create_user(&Caller::Internal, "bob", Profile::default(), "p").await.unwrap();
+    let bob = node.log_in(1, "bob", "p").await.unwrap();
+    database.disk().commits.pop();
+    let ended = timeout(Duration::from_secs(60), node.log.revocation(&bob, Action::Inspect)).await;
+    assert!(matches!(ended, Ok(Error::Access(AccessError::Revoked(_)))));
+    assert!(node.may_write(&node.ann().await, "s").await);
+}
+
+#[test]
+fn a_client_is_held_to_its_share_until_it_gives_some_back() {
+    let clients = Clients::new(ClientLimits { connections_in_all: 3, connections: 2, calls: 1, bytes: 10 });
+    let connect = |address: &str| clients.connect(address.parse::<IpAddr>().unwrap());
+    let ((client, first), (same, _second)) =
+        (connect("2001:db8::1").unwrap(), connect("2001:db8::2").unwrap());
+    assert!(connect("2001:db8::3").is_err());
+    let _other = connect("10.0.0.1").unwrap();
+    assert!(connect("10.0.0.2").err().unwrap().to_string().starts_with("all clients may have 3"));
+    drop(first);
+    assert!(connect("2001:db8::3").is_ok());
+
+    let mut held = client.claim(Resource::Bytes, 6).unwrap();
+    assert!(same.claim(Resource::Bytes, 5).is_err() && held.set(11).is_err());
+    held.set(5).unwrap();
+    assert!(same.claim(Resource::Bytes, 5).is_ok());
+}

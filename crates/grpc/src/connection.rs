@@ -1,0 +1,166 @@
+//! Accepts connections: counts each against its client, and takes it through TLS.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::Stream;
+use leat_app::{Claim, Client, Clients};
+use rustls::crypto::ring;
+use rustls::server::ResolvesServerCert;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, Sleep, sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tonic::transport::server::{Connected, TcpConnectInfo};
+
+/// For the TLS handshake, and again for the first bytes after it.
+const GREETING_WAIT_MAX: Duration = Duration::from_secs(30);
+/// HTTP/2's preface. Until hyper has that much, none of its own timeouts runs.
+const GREETING_BYTES: usize = 24;
+/// Accepting fails while the process is out of files, and trying again at once would spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+const COMPLAINT_PAUSE: Duration = Duration::from_secs(10);
+
+/// Who is at the other end. Every request has one among its extensions.
+#[derive(Clone)]
+pub struct Peer {
+    pub client: Client,
+    pub addresses: TcpConnectInfo,
+}
+
+trait Io: AsyncRead + AsyncWrite + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Send> Io for T {}
+
+pub struct Connection {
+    io: Pin<Box<dyn Io>>,
+    peer: Peer,
+    /// How many more bytes are due, and by when.
+    greeting: Option<(usize, Pin<Box<Sleep>>)>,
+    _claims: [Claim; 2],
+}
+
+#[allow(deprecated, reason = "ring is Leat's one provider, although it has no post-quantum key exchange")]
+pub fn acceptor(certificate: Arc<dyn ResolvesServerCert>) -> TlsAcceptor {
+    let mut tls = rustls::ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
+        .with_safe_default_protocol_versions()
+        .expect("ring has ciphers for the default versions")
+        .with_no_client_auth()
+        .with_cert_resolver(certificate);
+    tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Arc::new(tls).into()
+}
+
+/// Handshakes run apart, so that a slow one holds up no other.
+pub fn incoming(
+    listener: TcpListener,
+    clients: Clients,
+    tls: Option<TlsAcceptor>,
+) -> impl Stream<Item = io::Result<Connection>> {
+    let mut quiet_until = Instant::now();
+    let mut complain = move |error: &dyn std::fmt::Display| {
+        if Instant::now() >= quiet_until {
+            quiet_until = Instant::now() + COMPLAINT_PAUSE;
+            tracing::warn!(%error, "connections are being turned away");
+        }
+    };
+    async_stream::stream! {
+        let mut handshakes = JoinSet::new();
+        loop {
+            tokio::select! {
+                accepted = listener.accept() => match accepted {
+                    Ok((tcp, address)) => match clients.connect(address.ip()) {
+                        Ok((client, claims)) => _ = handshakes.spawn(open(tcp, tls.clone(), client, claims)),
+                        Err(error) => complain(&error),
+                    },
+                    Err(error) => {
+                        complain(&error);
+                        sleep(ACCEPT_PAUSE).await;
+                    }
+                },
+                Some(opened) = handshakes.join_next() => match opened.unwrap_or_else(|panic| Err(panic.into())) {
+                    Ok(connection) => yield Ok(connection),
+                    Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
+                },
+            }
+        }
+    }
+}
+
+async fn open(
+    tcp: TcpStream,
+    tls: Option<TlsAcceptor>,
+    client: Client,
+    claims: [Claim; 2],
+) -> io::Result<Connection> {
+    tcp.set_nodelay(true)?;
+    let peer = Peer { client, addresses: tcp.connect_info() };
+    let io: Pin<Box<dyn Io>> = match tls {
+        Some(tls) => Box::pin(timeout(GREETING_WAIT_MAX, tls.accept(tcp)).await??),
+        None => Box::pin(tcp),
+    };
+    let greeting = Some((GREETING_BYTES, Box::pin(sleep(GREETING_WAIT_MAX))));
+    Ok(Connection { io, peer, greeting, _claims: claims })
+}
+
+impl Connected for Connection {
+    type ConnectInfo = Peer;
+
+    fn connect_info(&self) -> Peer {
+        self.peer.clone()
+    }
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        let read = self.io.as_mut().poll_read(context, buffer);
+        if let Some((due, deadline)) = &mut self.greeting {
+            *due = due.saturating_sub(buffer.filled().len() - before);
+            if *due == 0 {
+                self.greeting = None;
+            } else if read.is_pending() && deadline.as_mut().poll(context).is_ready() {
+                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            }
+        }
+        read
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.io.as_mut().poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.io.as_mut().poll_write_vectored(context, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.io.as_mut().poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.io.as_mut().poll_shutdown(context)
+    }
+}

@@ -1,0 +1,46 @@
+//! What a web page can make a browser send to a server that only loopback protects.
+
+use super::*;
+use crate::harness::run;
+
+#[test]
+fn a_web_page_can_neither_read_nor_change_anything() {
+    run(async {
+        let store = Store::sqlite();
+        let server = Server::start_with(&store.url(), &["--advertise", "leat.test:2113"]).await;
+        assert_eq!(server.http("POST", "/v2/indexes/a", r#"{"filter": "r => true"}"#).await.0, 200);
+        let send = async |request: &str, headers: &str| {
+            // An empty gRPC message, which tonic would take under any content type.
+            exchange(TcpStream::connect(server.address()).await.unwrap(), request, headers, "\0\0\0\0\0")
+                .await
+                .0
+        };
+
+        for page in [
+            "host: localhost\r\norigin: https://page.example\r\ncontent-type: text/plain",
+            "host: localhost\r\norigin: null\r\ncontent-type: application/x-www-form-urlencoded",
+            "host: localhost\r\norigin: http://localhost:3000",
+            "host: localhost\r\nreferer: https://page.example/",
+            "host: localhost\r\nsec-fetch-site: cross-site",
+            "host: rebound.example:2113",
+            "host: 127.0.0.1.rebound.example",
+            "host: localhost.rebound.example",
+        ] {
+            for request in [
+                "GET /v2/indexes",
+                "GET /metrics",
+                "POST /v2/indexes/a/stop",
+                "POST /event_store.client.operations.Operations/StartScavenge",
+            ] {
+                assert_eq!(send(request, page).await, 403, "{request}\n{page}");
+            }
+        }
+        assert!(server.http("GET", "/v2/indexes/a", "").await.1.contains("INDEX_STATE_STARTED"));
+
+        for own in
+            ["LOCALHOST:2113", "127.0.0.1", "[::1]:2113", "leat.test", "localhost\r\nsec-fetch-site: none"]
+        {
+            assert_eq!(send("GET /v2/indexes", &format!("host: {own}")).await, 200, "{own}");
+        }
+    });
+}

@@ -1,0 +1,329 @@
+//! Every route of every transport, tried as each kind of caller.
+
+use std::collections::BTreeSet;
+
+use futures_util::{StreamExt, stream};
+use prost::Message;
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor};
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::{Code, Status};
+use tonic_reflection::pb::v1::ServerReflectionRequest;
+use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
+use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
+use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
+
+use self::Who::*;
+use super::*;
+use crate::harness::on_both_stores;
+
+on_both_stores!(every_grpc_route_admits_whom_it_should, every_http_route_admits_whom_it_should);
+
+/// Each may do all that those before it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Who {
+    Anyone,
+    User,
+    Operator,
+    Admin,
+}
+
+impl Who {
+    const ALL: [Self; 4] = [Anyone, User, Operator, Admin];
+
+    fn name(self) -> Option<&'static str> {
+        [None, Some("user"), Some("operator"), Some("admin")][self as usize]
+    }
+
+    fn authorization(self) -> Option<String> {
+        self.name().map(|name| basic(name, &password(name)))
+    }
+}
+
+/// A method, the first caller that it admits, and a request in protobuf's text form. `SOURCE` stands for
+/// a user stream and then for a system stream, which only admins may use.
+type Row = (&'static str, Who, &'static str);
+
+const PUBLISH: &str = "PublishPayerEnvelopes";
+
+#[rustfmt::skip]
+const GRPC: &[(&str, &[Row])] = &[
+    ("event_store.client.streams.Streams", &[
+        ("Append", User, "options { stream_identifier { stream_name: 'SOURCE' } any {} }"),
+        ("BatchAppend", User, "correlation_id { structured { most_significant_bits: 1 } } is_final: true
+                               options { stream_identifier { stream_name: 'SOURCE' } any {} }"),
+        ("Read", User, "options { stream { stream_identifier { stream_name: 'SOURCE' } start {} } count: 1 no_filter {} uuid_option {} }"),
+        ("Read", User, "options { stream { stream_identifier { stream_name: 'SOURCE' } start {} } subscription {} no_filter {} uuid_option {} }"),
+        ("Read", Admin, "options { all { start {} } count: 1 no_filter {} uuid_option {} }"),
+        ("Read", Admin, "options { all { start {} } subscription {} no_filter {} uuid_option {} }"),
+        ("Delete", User, "options { stream_identifier { stream_name: 'SOURCE-gone' } any {} }"),
+        ("Tombstone", User, "options { stream_identifier { stream_name: 'SOURCE-gone' } any {} }"),
+    ]),
+    ("kurrentdb.protocol.v2.streams.StreamsService", &[
+        ("AppendSession", User, "stream: 'SOURCE' records { schema { format: SCHEMA_FORMAT_BYTES name: 'T' } }"),
+        ("AppendRecords", User, "records { stream: 'SOURCE' schema { format: SCHEMA_FORMAT_BYTES name: 'T' } }"),
+    ]),
+    ("event_store.client.persistent_subscriptions.PersistentSubscriptions", &[
+        ("Create", Operator, "options { stream_identifier { stream_name: 's' } group_name: 'g'
+                                settings { read_batch_size: 1 history_buffer_size: 2 } }"),
+        ("Update", Operator, "options { stream_identifier { stream_name: 's' } group_name: 'g'
+                                settings { read_batch_size: 1 history_buffer_size: 2 } }"),
+        ("Read", User, "options { stream_identifier { stream_name: 'SOURCE' } group_name: 'g' buffer_size: 1 }"),
+        ("GetInfo", User, "options { all {} group_name: 'g' }"),
+        ("List", User, "options { list_all_subscriptions {} }"),
+        ("ReplayParked", Operator, "options { all {} group_name: 'g' no_limit {} }"),
+        ("TruncateParked", Operator, "options { all {} group_name: 'g' no_limit {} }"),
+        ("Delete", Operator, "options { all {} group_name: 'g' }"),
+        ("RestartSubsystem", Operator, ""),
+    ]),
+    ("kurrentdb.protocol.v2.indexes.IndexesService", &[
+        ("Create", Operator, "name: 'i' filter: 'r => true'"),
+        ("Get", User, "name: 'i'"),
+        ("List", User, ""),
+        ("Stop", Operator, "name: 'i'"),
+        ("Start", Operator, "name: 'i'"),
+        ("Delete", Operator, "name: 'i'"),
+    ]),
+    ("event_store.client.operations.Operations", &[
+        ("StartScavenge", Operator, ""),
+        ("StopScavenge", Operator, "options { scavenge_id: 'current' }"),
+    ]),
+    ("event_store.client.users.Users", &[
+        ("Create", Admin, "options { login_name: 'u' password: 'p' }"),
+        ("Update", Admin, "options { login_name: 'u' }"),
+        ("Details", Admin, "options { login_name: 'u' }"),
+        ("Details", Admin, ""),
+        ("ChangePassword", Admin, "options { login_name: 'u' current_password: 'p' new_password: 'p' }"),
+        ("ResetPassword", Admin, "options { login_name: 'u' new_password: 'p' }"),
+        ("Disable", Admin, "options { login_name: 'u' }"),
+        ("Enable", Admin, "options { login_name: 'u' }"),
+        ("Delete", Admin, "options { login_name: 'u' }"),
+    ]),
+    ("event_store.client.gossip.Gossip", &[("Read", Anyone, "")]),
+    ("event_store.client.server_features.ServerFeatures", &[("GetSupportedMethods", Anyone, "")]),
+    ("grpc.health.v1.Health", &[("Check", Anyone, ""), ("Watch", Anyone, "")]),
+    ("xmtp.xmtpv4.message_api.QueryApi", &[
+        ("Subscribe", Anyone, "v1 { ping {} }"),
+        ("SubscribeTopics", Anyone, r"filters { topic: '\0t' }"),
+        ("QueryEnvelopes", Anyone, r"query { topics: '\0t' }"),
+        ("GetNewestEnvelope", Anyone, r"topics: '\0t'"),
+    ]),
+    ("xmtp.xmtpv4.message_api.ReplicationApi", &[
+        ("SubscribeOriginators", Anyone, "filter { originator_node_ids: 100 last_seen {} }"),
+        ("SubscribeEnvelopes", Anyone, r"query { topics: '\0t' }"),
+        ("SubscribeTopics", Anyone, r"filters { topic: '\0t' }"),
+        ("QueryEnvelopes", Anyone, r"query { topics: '\0t' }"),
+        ("GetNewestEnvelope", Anyone, r"topics: '\0t'"),
+        (PUBLISH, Anyone, ""),
+    ]),
+    ("xmtp.xmtpv4.message_api.PublishApi", &[(PUBLISH, Anyone, "")]),
+];
+
+/// As the router spells them.
+const HTTP: &[(&str, Who)] = &[
+    ("GET /health/live", Anyone),
+    ("GET /health/ready", Anyone),
+    ("GET /info", Anyone),
+    ("POST /v2/indexes/{name}", Operator),
+    ("GET /v2/indexes", User),
+    ("GET /v2/indexes/{name}", User),
+    ("POST /v2/indexes/{name}/stop", Operator),
+    ("POST /v2/indexes/{name}/start", Operator),
+    ("DELETE /v2/indexes/{name}", Operator),
+];
+
+async fn with_every_kind_of_user(store: &Store) -> Secured {
+    let payer = "--xmtp-payer=0x1a642f0E3c3aF545E7AcBD38b07251B3990914F1";
+    let leat = Secured::start(store, &["--xmtp-originator=100", payer]).await;
+    leat.add_user("user", &[]).await;
+    leat.add_user("operator", &["$ops"]).await;
+    leat
+}
+
+/// Every method that the server says it has. It says so without a login.
+async fn served(channel: Channel) -> Vec<MethodDescriptor> {
+    let mut reflection = ServerReflectionClient::new(channel);
+    let mut ask = async |question| {
+        let request = ServerReflectionRequest { host: String::new(), message_request: Some(question) };
+        let mut answers =
+            reflection.server_reflection_info(stream::iter([request])).await.unwrap().into_inner();
+        answers.message().await.unwrap().unwrap().message_response.unwrap()
+    };
+    let MessageResponse::ListServicesResponse(listed) =
+        ask(MessageRequest::ListServices(String::new())).await
+    else {
+        panic!("no list")
+    };
+    let mut pool = DescriptorPool::decode(leat_proto::FILE_DESCRIPTOR_SET).unwrap();
+    pool.decode_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET).unwrap();
+    let methods = |name: &str| Vec::from_iter(pool.get_service_by_name(name).expect(name).methods());
+    listed.service.iter().flat_map(|service| methods(&service.name)).collect()
+}
+
+/// Each request of a row, and the first caller whom it admits.
+fn requests(method: &MethodDescriptor, &(name, first, text): &Row) -> Vec<(DynamicMessage, Option<Who>)> {
+    use crate::xmtp::client::{PublishPayerEnvelopesRequest, group_message, paid_by};
+    let parse = |text: &str| DynamicMessage::parse_text_format(method.input(), text).expect(text);
+    let paid = |payer| {
+        let request = PublishPayerEnvelopesRequest {
+            payer_envelopes: vec![paid_by(payer, 100, &group_message(1, 1, 0))],
+        };
+        DynamicMessage::decode(method.input(), &request.encode_to_vec()[..]).unwrap()
+    };
+    if name == PUBLISH {
+        vec![(paid(1), Some(first)), (paid(2), None)]
+    } else if text.contains("SOURCE") {
+        vec![
+            (parse(&text.replace("SOURCE", "s")), Some(first)),
+            (parse(&text.replace("SOURCE", "$s")), Some(Admin)),
+        ]
+    } else {
+        vec![(parse(text), Some(first))]
+    }
+}
+
+#[derive(Clone)]
+struct Dynamic(MessageDescriptor);
+
+impl Codec for Dynamic {
+    type Encode = DynamicMessage;
+    type Decode = DynamicMessage;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        self.clone()
+    }
+
+    fn decoder(&mut self) -> Self {
+        self.clone()
+    }
+}
+
+impl Encoder for Dynamic {
+    type Item = DynamicMessage;
+    type Error = Status;
+
+    fn encode(&mut self, message: DynamicMessage, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        message.encode(buffer).map_err(|error| Status::internal(error.to_string()))
+    }
+}
+
+impl Decoder for Dynamic {
+    type Item = DynamicMessage;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<DynamicMessage>, Status> {
+        Ok(Some(DynamicMessage::decode(self.0.clone(), buffer).unwrap()))
+    }
+}
+
+/// The first answer, as text.
+async fn call(
+    channel: Channel,
+    method: &MethodDescriptor,
+    message: DynamicMessage,
+    authorization: Option<String>,
+) -> Result<String, Status> {
+    let mut request = tonic::Request::new(stream::iter([message]));
+    if let Some(value) = authorization {
+        request.metadata_mut().insert("authorization", value.parse().unwrap());
+    }
+    let path = format!("/{}/{}", method.parent_service().full_name(), method.name()).parse().unwrap();
+    let mut client = tonic::client::Grpc::new(channel);
+    client.ready().await.unwrap();
+    let mut answers = client.streaming(request, path, Dynamic(method.output())).await?.into_inner();
+    Ok(answers.next().await.transpose()?.map(|answer| answer.to_text_format()).unwrap_or_default())
+}
+
+/// A request that is turned down before the check would prove nothing, so that fails the test.
+fn is_admitted(outcome: &Result<String, Status>) -> bool {
+    match outcome.as_ref().map_err(Status::code) {
+        Ok(answer) => !answer.contains("PERMISSION_DENIED"),
+        Err(Code::PermissionDenied) => false,
+        Err(Code::NotFound | Code::AlreadyExists | Code::FailedPrecondition) => true,
+        Err(_) => panic!("{outcome:?}"),
+    }
+}
+
+async fn every_grpc_route_admits_whom_it_should(store: &Store) {
+    let leat = with_every_kind_of_user(store).await;
+    let channel = leat.channel();
+    let methods = served(channel.clone()).await;
+    let rows = GRPC
+        .iter()
+        .flat_map(|(service, rows)| rows.iter().map(move |row| (format!("{service}.{}", row.0), row)));
+    assert_eq!(
+        BTreeSet::from_iter(rows.clone().map(|(name, _)| name)),
+        BTreeSet::from_iter(methods.iter().map(|method| method.full_name().to_owned())),
+        "the table must list every method"
+    );
+
+    for (name, row) in rows {
+        let method = methods.iter().find(|method| method.full_name() == name).unwrap();
+        for (request, first) in requests(method, row) {
+            for who in Who::ALL {
+                let outcome = call(channel.clone(), method, request.clone(), who.authorization()).await;
+                let expected = first.is_some_and(|first| who >= first);
+                assert_eq!(is_admitted(&outcome), expected, "{who:?} {name} {request}: {outcome:?}");
+            }
+            if row.1 > Anyone {
+                let outcome = call(channel.clone(), method, request, Some(basic("admin", "wrong"))).await;
+                assert_eq!(outcome.unwrap_err().code(), Code::Unauthenticated, "{name}");
+            }
+        }
+    }
+}
+
+/// The router cannot list its paths, so they are taken from the source.
+fn http_paths(folder: &Path) -> BTreeSet<String> {
+    let paths_in = |path: PathBuf| match path.extension() {
+        _ if path.is_dir() => http_paths(&path),
+        Some(extension) if extension == "rs" => {
+            let source = fs::read_to_string(&path).unwrap();
+            let literal =
+                |call: &str| Some(call.trim_start().strip_prefix('"')?.split_once('"')?.0.to_owned());
+            source
+                .split(".route(")
+                .skip(1)
+                .map(|call| literal(call).expect("a path must be a literal"))
+                .collect()
+        }
+        _ => BTreeSet::new(),
+    };
+    fs::read_dir(folder).unwrap().flat_map(|entry| paths_in(entry.unwrap().path())).collect()
+}
+
+async fn every_http_route_admits_whom_it_should(store: &Store) {
+    let leat = with_every_kind_of_user(store).await;
+    let send = async |route: &str, authorization: Option<String>| {
+        leat.http(&route.replace("{name}", "i"), authorization.as_deref(), r#"{"filter": "r => true"}"#).await
+    };
+    let mut routes = BTreeSet::new();
+    for path in http_paths(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/grpc/src")) {
+        let (_, answer) = send(&format!("TRACE {path}"), Admin.authorization()).await;
+        let allowed = answer.lines().find_map(|line| line.strip_prefix("allow: ")).expect(&answer);
+        routes.extend(
+            allowed.split(',').filter(|&method| method != "HEAD").map(|method| format!("{method} {path}")),
+        );
+    }
+    assert_eq!(
+        routes,
+        HTTP.iter().map(|(route, _)| route.to_string()).collect(),
+        "the table must list every route"
+    );
+
+    for &(route, first) in HTTP {
+        for who in Who::ALL {
+            let expected: &[u16] = match who {
+                _ if who >= first => &[200, 204, 404, 409],
+                Anyone => &[401],
+                _ => &[403],
+            };
+            let (status, answer) = send(route, who.authorization()).await;
+            assert!(expected.contains(&status), "{who:?} {route}: {answer}");
+        }
+        for wrong in [&*basic("admin", "wrong"), &basic("", ""), "Basic ?", "Bearer x"] {
+            assert_eq!(send(route, Some(wrong.to_owned())).await.0 == 401, first > Anyone, "{route} {wrong}");
+        }
+    }
+}
