@@ -6,17 +6,19 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::Stream;
-use leat_app::{Claim, Client, Clients};
+use leat_app::{Claim, Client, Clients, Resource};
 use rustls::crypto::ring;
 use rustls::server::ResolvesServerCert;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
+/// Many calls' worth, so that one call which is held back does not stall its neighbours.
+pub const WIDE_WINDOW_BYTES: u32 = 16 << 20;
 /// For the TLS handshake, and again for the first bytes after it.
 const GREETING_WAIT_MAX: Duration = Duration::from_secs(30);
 /// HTTP/2's preface. Until hyper has that much, none of its own timeouts runs.
@@ -42,6 +44,13 @@ pub struct Connection {
     /// How many more bytes are due, and by when.
     greeting: Option<(usize, Pin<Box<Sleep>>)>,
     _claims: [Claim; 2],
+    wide_window: Option<Claim>,
+}
+
+/// Where connections go, by the window that their client has room for.
+pub struct Servers {
+    pub wide: mpsc::Sender<io::Result<Connection>>,
+    pub narrow: mpsc::Sender<io::Result<Connection>>,
 }
 
 #[allow(deprecated, reason = "ring is Leat's one provider, although it has no post-quantum key exchange")]
@@ -56,11 +65,7 @@ pub fn acceptor(certificate: Arc<dyn ResolvesServerCert>) -> TlsAcceptor {
 }
 
 /// Handshakes run apart, so that a slow one holds up no other.
-pub fn incoming(
-    listener: TcpListener,
-    clients: Clients,
-    tls: Option<TlsAcceptor>,
-) -> impl Stream<Item = io::Result<Connection>> {
+pub async fn accept(listener: TcpListener, clients: Clients, tls: Option<TlsAcceptor>, servers: Servers) {
     let mut quiet_until = Instant::now();
     let mut complain = move |error: &dyn std::fmt::Display| {
         if Instant::now() >= quiet_until {
@@ -68,25 +73,26 @@ pub fn incoming(
             tracing::warn!(%error, "connections are being turned away");
         }
     };
-    async_stream::stream! {
-        let mut handshakes = JoinSet::new();
-        loop {
-            tokio::select! {
-                accepted = listener.accept() => match accepted {
-                    Ok((tcp, address)) => match clients.connect(address.ip()) {
-                        Ok((client, claims)) => _ = handshakes.spawn(open(tcp, tls.clone(), client, claims)),
-                        Err(error) => complain(&error),
-                    },
-                    Err(error) => {
-                        complain(&error);
-                        sleep(ACCEPT_PAUSE).await;
-                    }
+    let mut handshakes = JoinSet::new();
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => match accepted {
+                Ok((tcp, address)) => match clients.connect(address.ip()) {
+                    Ok((client, claims)) => _ = handshakes.spawn(open(tcp, tls.clone(), client, claims)),
+                    Err(error) => complain(&error),
                 },
-                Some(opened) = handshakes.join_next() => match opened.unwrap_or_else(|panic| Err(panic.into())) {
-                    Ok(connection) => yield Ok(connection),
-                    Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
-                },
-            }
+                Err(error) => {
+                    complain(&error);
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            },
+            Some(opened) = handshakes.join_next() => match opened.unwrap_or_else(|panic| Err(panic.into())) {
+                Ok(connection) => {
+                    let server = if connection.wide_window.is_some() { &servers.wide } else { &servers.narrow };
+                    _ = server.send(Ok(connection)).await;
+                }
+                Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
+            },
         }
     }
 }
@@ -104,7 +110,8 @@ async fn open(
         None => Box::pin(tcp),
     };
     let greeting = Some((GREETING_BYTES, Box::pin(sleep(GREETING_WAIT_MAX))));
-    Ok(Connection { io, peer, greeting, _claims: claims })
+    let wide_window = peer.client.claim(Resource::Windows, WIDE_WINDOW_BYTES as usize).ok();
+    Ok(Connection { io, peer, greeting, _claims: claims, wide_window })
 }
 
 impl Connected for Connection {

@@ -127,12 +127,14 @@ impl Metered {
     fn count(&mut self, data: Bytes) -> Result<Bytes, Error> {
         let (is_first, is_full) =
             (!std::mem::replace(&mut self.has_begun, true), data.len() >= FULL_FRAME_BYTES);
-        // It may be all of the answer to a write, which its caller must learn.
-        if is_first && !is_full {
-            return Ok(data);
-        }
         self.waiting_page.set(if is_full { WAITING_PAGE_BYTES } else { 0 })?;
-        Ok(Bytes::from_owner(Sending { _claim: self.client.claim(Resource::Bytes, data.len())?, data }))
+        let claim = if is_first && !is_full {
+            // It may be all of the answer to a write, which its caller must learn.
+            self.client.charge(Resource::Bytes, data.len())
+        } else {
+            self.client.claim(Resource::Bytes, data.len())?
+        };
+        Ok(Bytes::from_owner(Sending { data, _claim: claim }))
     }
 
     fn cut_off(&mut self, cause: &Error) -> Result<Frame<Bytes>, Status> {

@@ -43,7 +43,7 @@ pub struct Security {
     max_client_connections: NonZeroU32,
 
     /// The most calls that one address may have open
-    #[arg(long, env = "LEAT_MAX_CLIENT_CALLS", value_name = "N", default_value = "65536")]
+    #[arg(long, env = "LEAT_MAX_CLIENT_CALLS", value_name = "N", default_value = "32768")]
     max_client_calls: NonZeroU32,
 
     /// The most MiB of unanswered requests and untaken answers for one address

@@ -136,6 +136,39 @@ fn untaken_answers_are_limited_in_bytes() {
     });
 }
 
+/// How much HTTP/2 lets this connection send that no call has read.
+async fn window(connection: &mut TcpStream) -> u32 {
+    const WINDOW_UPDATE: u8 = 8;
+    const INITIAL_WINDOW: u32 = 65_535;
+    connection.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await.unwrap();
+    loop {
+        let mut head = [0; 9];
+        connection.read_exact(&mut head).await.unwrap();
+        if head[3] == WINDOW_UPDATE {
+            return INITIAL_WINDOW + connection.read_u32().await.unwrap();
+        }
+        connection.read_exact(&mut vec![0; head[2].into()]).await.unwrap();
+    }
+}
+
+#[test]
+fn only_a_few_connections_of_a_client_have_wide_windows() {
+    run(async {
+        let store = Store::sqlite();
+        let server = limited(&store, "--max-client-mib=64").await;
+        let mut held = Vec::new();
+        for (client, kib) in [(1, 16_384), (1, 16_384), (1, 128), (2, 16_384)] {
+            let mut connection = connect_from(client, &server).await;
+            assert_eq!(window(&mut connection).await, kib << 10);
+            held.push(connection);
+        }
+        raw::append(&server, "s", vec![raw::proposed("Large", vec![0; 3 * MIB])]).await.unwrap();
+        drop(held);
+        eventually("the room is free", async || window(&mut connect_from(1, &server).await).await > 1 << 20)
+            .await;
+    });
+}
+
 #[test]
 fn wrong_passwords_do_not_keep_out_the_right_ones() {
     run(async {

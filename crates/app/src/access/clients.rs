@@ -22,7 +22,7 @@ pub struct ClientLimits {
 
 impl Default for ClientLimits {
     fn default() -> Self {
-        Self { connections_in_all: 65_536, connections: 4_096, calls: 65_536, bytes: 1 << 30 }
+        Self { connections_in_all: 65_536, connections: 4_096, calls: 32_768, bytes: 1 << 30 }
     }
 }
 
@@ -32,7 +32,13 @@ pub enum Resource {
     Calls,
     /// Of requests that are not yet whole or answered, and of answers that the client has not taken.
     Bytes,
+    /// The flow-control windows of its connections, in bytes. A transport buffers that much of what no call
+    /// has read yet, so a connection that finds no room here gets [`NARROW_WINDOW_BYTES`].
+    Windows,
 }
+
+/// Small enough that all the connections of one client may have it.
+pub const NARROW_WINDOW_BYTES: u32 = 128 << 10;
 
 #[derive(Clone)]
 pub struct Clients {
@@ -49,8 +55,8 @@ pub struct Client(Arc<Usage>);
 struct Usage {
     address: Option<IpAddr>,
     /// Both by [`Resource`].
-    held: [AtomicUsize; 3],
-    limits: [usize; 3],
+    held: [AtomicUsize; 4],
+    limits: [usize; 4],
     /// Held while one of its passwords waits to be checked.
     login_turn: Mutex<()>,
 }
@@ -64,7 +70,7 @@ pub struct Claim {
 
 impl Clients {
     pub fn new(limits: ClientLimits) -> Self {
-        let everyone = Client(Arc::new(Usage::new(None, [limits.connections_in_all, 0, 0])));
+        let everyone = Client(Arc::new(Usage::new(None, [limits.connections_in_all, 0, 0, 0])));
         Self { limits, by_address: Arc::default(), everyone }
     }
 
@@ -75,8 +81,8 @@ impl Clients {
             address => address,
         };
         let ClientLimits { connections, calls, bytes, .. } = self.limits;
-        let client =
-            Client(self.by_address.get(address, || Usage::new(Some(address), [connections, calls, bytes])));
+        let limits = [connections, calls, bytes, bytes / 2];
+        let client = Client(self.by_address.get(address, || Usage::new(Some(address), limits)));
         let claims =
             [client.claim(Resource::Connections, 1)?, self.everyone.claim(Resource::Connections, 1)?];
         Ok((client, claims))
@@ -84,7 +90,7 @@ impl Clients {
 }
 
 impl Usage {
-    fn new(address: Option<IpAddr>, limits: [usize; 3]) -> Self {
+    fn new(address: Option<IpAddr>, limits: [usize; 4]) -> Self {
         Self { address, held: Default::default(), limits, login_turn: Mutex::default() }
     }
 }
@@ -93,6 +99,12 @@ impl Client {
     pub fn claim(&self, resource: Resource, amount: usize) -> Result<Claim, Error> {
         let mut claim = self.nothing(resource);
         claim.set(amount).map(|()| claim)
+    }
+
+    /// For what cannot be refused any more. It may pass the limit, and then leaves no room for other claims.
+    pub fn charge(&self, resource: Resource, amount: usize) -> Claim {
+        self.0.held[resource as usize].fetch_add(amount, Relaxed);
+        Claim { client: self.clone(), resource, amount }
     }
 
     /// A claim that can be raised later.
@@ -118,13 +130,14 @@ impl Claim {
     pub fn set(&mut self, amount: usize) -> Result<(), Error> {
         let usage = &self.client.0;
         let (held, limit) = (&usage.held[self.resource as usize], usage.limits[self.resource as usize]);
-        let replace = |all: usize| (all - self.amount).checked_add(amount).filter(|&all| all <= limit);
+        let replace =
+            |all: usize| (all - self.amount).checked_add(amount).filter(|&new| new <= limit.max(all));
         if amount != self.amount && held.fetch_update(Relaxed, Relaxed, replace).is_err() {
             let (what, flag) = match (self.resource, usage.address) {
                 (_, None) => ("connections", "the server's limit on open files"),
                 (Resource::Connections, _) => ("connections", "--max-client-connections"),
                 (Resource::Calls, _) => ("open calls", "--max-client-calls"),
-                (Resource::Bytes, _) => ("bytes in flight", "--max-client-mib"),
+                (Resource::Bytes | Resource::Windows, _) => ("bytes in flight", "--max-client-mib"),
             };
             let who =
                 usage.address.map_or_else(|| "all clients".to_owned(), |address| format!("client {address}"));

@@ -74,6 +74,12 @@ impl Logins {
         self.on_a_core(move || hasher.hash(&password)).await
     }
 
+    /// For a password that any user can ask to have hashed.
+    pub async fn hash_in_turn(&self, client: &Client, password: Password) -> Result<PasswordHash, Error> {
+        let _turn = timeout(WAIT_MAX, client.login_turn().lock()).await.map_err(|_| AccessError::Busy)?;
+        self.hash(password).await
+    }
+
     /// `None` if the password is wrong, or the user unknown or disabled.
     pub async fn verify(
         self: &Arc<Self>,

@@ -12,12 +12,14 @@ mod registry;
 mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use leat_domain::EventId;
-use leat_domain::access::{AccessError, Action, LoginName, Password, Profile, User, UserChange};
+use leat_domain::access::{ADMINS, AccessError, Action, LoginName, Password, Profile, User, UserChange};
+use tokio::time::timeout;
 use uuid::Uuid;
 
-pub use self::clients::{Claim, Client, ClientLimits, Clients, Resource};
+pub use self::clients::{Claim, Client, ClientLimits, Clients, NARROW_WINDOW_BYTES, Resource};
 pub(crate) use self::gate::{Gate, Pass};
 use self::logins::Logins;
 use crate::ports::{PasswordHasher, ScavengeStore};
@@ -26,6 +28,7 @@ use crate::{Caller, Error, Log};
 const FIRST_ADMIN: &str = "admin";
 /// How often a change is planned again because another came first.
 const REPLANS_MAX: usize = 16;
+const TURN_WAIT_MAX: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Access {
@@ -64,7 +67,7 @@ impl Access {
         if even_with_users {
             return self.change(&name, UserChange::Reinstate(hash)).await;
         }
-        let groups = vec![leat_domain::access::ADMINS.to_owned()];
+        let groups = vec![ADMINS.to_owned()];
         match self.change(&name, UserChange::Create(Profile { groups, ..Profile::default() }, hash)).await {
             Err(Error::Access(AccessError::UserExists(_))) => Ok(()),
             outcome => outcome,
@@ -138,7 +141,7 @@ impl Access {
         let current = Password::new(current).map_err(|_| AccessError::WrongPassword)?;
         let logins = self.logins()?;
         let proof = logins.verify(client, name.clone(), current).await?.ok_or(AccessError::WrongPassword)?;
-        let change = UserChange::SetPassword(logins.hash(new).await?, Some(proof.epoch));
+        let change = UserChange::SetPassword(logins.hash_in_turn(client, new).await?, Some(proof.epoch));
         self.audited(caller, "password changed", &name, change).await
     }
 
@@ -181,7 +184,8 @@ impl Access {
 
     /// Returns once this node acts on the change.
     async fn change(&self, name: &LoginName, change: UserChange) -> Result<(), Error> {
-        let _turn = self.logins()?.changing.lock().await;
+        let _turn =
+            timeout(TURN_WAIT_MAX, self.logins()?.changing.lock()).await.map_err(|_| Error::Overloaded)?;
         for _ in 0..=REPLANS_MAX {
             self.log.await_users().await?;
             let id = EventId(Uuid::new_v4());

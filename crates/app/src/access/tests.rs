@@ -17,6 +17,7 @@ struct Node {
     log: Log,
     access: Access,
     clients: Clients,
+    hashed: Arc<AtomicUsize>,
     verified: Arc<AtomicUsize>,
 }
 
@@ -32,15 +33,20 @@ impl Node {
             })
         });
         let plain = |password: &Password| PasswordHash(String::from_utf8_lossy(password.expose()).into());
+        let hashed = Arc::new(AtomicUsize::new(0));
+        let count = hashed.clone();
+        hasher.expect_hash().returning(move |password| {
+            count.fetch_add(1, SeqCst);
+            plain(password)
+        });
         let count = verified.clone();
-        hasher.expect_hash().returning(plain);
         hasher.expect_verify().returning(move |password, hash| {
             count.fetch_add(1, SeqCst);
             plain(password) == *hash
         });
         let log = database.log().await;
         let access = Access::enforce(log.clone(), Arc::new(store), Arc::new(hasher)).await?;
-        Ok(Self { log, access, clients: Clients::new(ClientLimits::default()), verified })
+        Ok(Self { log, access, clients: Clients::new(ClientLimits::default()), hashed, verified })
     }
 
     /// Makes the user `ann`, whose password is `secret`, unless she exists.
@@ -103,6 +109,18 @@ async fn a_flood_of_guesses_does_not_keep_others_waiting() {
         let (_, checked_by_then) = tokio::join!(biased; join_all((0..200).map(guess)), honest);
         assert!(checked_by_then.unwrap() < 50);
     }
+}
+
+#[tokio::test]
+async fn a_flood_of_password_changes_does_not_keep_others_waiting() {
+    let node = Node::start(&Database::default()).await;
+    node.access.create_user(&Caller::Internal, "bob", Profile::default(), "p").await.unwrap();
+    let (ann, (client, _)) = (node.ann().await, node.clients.connect([10, 0, 0, 1].into()).unwrap());
+    let changes = (0..200).map(|_| node.access.change_password(&ann, &client, "ann", "secret", "new"));
+    let honest = async { node.log_in(2, "bob", "p").await.map(|_| node.hashed.load(SeqCst)) };
+    let (changed, hashed_by_then) = tokio::join!(biased; join_all(changes), honest);
+    assert_eq!(changed.iter().flatten().count(), 1);
+    assert!(hashed_by_then.unwrap() < 50);
 }
 
 #[tokio::test]
@@ -230,4 +248,9 @@ fn a_client_is_held_to_its_share_until_it_gives_some_back() {
     assert!(same.claim(Resource::Bytes, 5).is_err() && held.set(11).is_err());
     held.set(5).unwrap();
     assert!(same.claim(Resource::Bytes, 5).is_ok());
+
+    let overdraft = client.charge(Resource::Bytes, 20);
+    assert!(same.claim(Resource::Bytes, 1).is_err());
+    drop((held, overdraft));
+    assert!(same.claim(Resource::Bytes, 10).is_ok());
 }

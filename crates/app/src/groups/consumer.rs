@@ -28,12 +28,14 @@ pub struct ConsumerOptions {
 pub struct Consumer {
     batches: mpsc::UnboundedReceiver<Result<Batch, Error>>,
     settler: Settler,
-    /// `None` on a server without logins.
-    pass: Option<Pass>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Settler(Arc<Membership>);
+pub struct Settler {
+    membership: Arc<Membership>,
+    /// `None` on a server without logins.
+    pass: Option<Pass>,
+}
 
 #[derive(Debug)]
 struct Membership {
@@ -49,24 +51,24 @@ impl Consumer {
     pub(super) fn new(id: ConsumerId, mailbox: mpsc::UnboundedSender<Message>) -> (Self, Outlet) {
         let (outlet, batches) = mpsc::unbounded_channel();
         let allowance = Arc::new(Semaphore::new(VERDICT_BYTES_MAX as usize));
-        let settler = Settler(Arc::new(Membership { id, mailbox, allowance }));
-        (Self { batches, settler, pass: None }, outlet)
+        let settler = Settler { membership: Arc::new(Membership { id, mailbox, allowance }), pass: None };
+        (Self { batches, settler }, outlet)
     }
 
     /// The next events, never none. An error is final, and says why the consumer was dropped. Cancel-safe.
     pub async fn next(&mut self) -> Result<Vec<Delivery>, Error> {
-        let pass = self.pass.as_ref();
+        let pass = self.settler.pass.as_ref();
         let Batch { mut deliveries, cost, .. } = tokio::select! {
             batch = self.batches.recv() => batch.ok_or(Error::ShuttingDown)??,
             Some(error) = OptionFuture::from(pass.map(Pass::revocation)) => return Err(error),
         };
         pass.map_or(Ok(()), |pass| pass.screen(deliveries.iter_mut().map(|delivery| &mut delivery.entry)))?;
-        self.settler.0.signal(Signal::Taken { cost });
+        self.settler.membership.signal(Signal::Taken { cost });
         Ok(deliveries)
     }
 
     pub(super) fn screened(self, pass: Option<Pass>) -> Self {
-        Self { pass, ..self }
+        Self { settler: Settler { pass, ..self.settler }, ..self }
     }
 
     pub fn settler(&self) -> Settler {
@@ -77,14 +79,19 @@ impl Consumer {
 impl Settler {
     /// There is no answer: a verdict that is lost has the effect that its events come again.
     pub async fn settle(&self, ids: Vec<EventId>, verdict: Verdict) {
+        // A consumer that has stopped reading does not learn that it was revoked.
+        if self.pass.as_ref().is_some_and(|pass| pass.check().is_err()) {
+            return;
+        }
         let reason = match &verdict {
             Verdict::Retry { reason } | Verdict::Park { reason } => reason.len(),
             Verdict::Ack | Verdict::Extend(_) | Verdict::Resign => 0,
         };
         let bytes = size_of::<Message>() + size_of_val(ids.as_slice()) + reason;
         let permits = u32::try_from(bytes).unwrap_or(u32::MAX).min(VERDICT_BYTES_MAX);
-        let permit = self.0.allowance.clone().acquire_many_owned(permits).await.expect("it is never closed");
-        self.0.signal(Signal::Settle { ids, verdict, _permit: permit });
+        let permit =
+            self.membership.allowance.clone().acquire_many_owned(permits).await.expect("it is never closed");
+        self.membership.signal(Signal::Settle { ids, verdict, _permit: permit });
     }
 }
 
