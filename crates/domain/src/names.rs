@@ -90,8 +90,12 @@ impl StreamName {
 
     /// `$all` leaves out the parked streams of groups on it, which would otherwise be fed their own links.
     pub fn is_shown_in_log(&self) -> bool {
-        let is_parked = self.0.starts_with("$persistentsubscription-$all::") && self.0.ends_with("-parked");
+        let is_parked = self.0.starts_with("$persistentsubscription-$all::") && self.holds_parked_events();
         !is_parked && !self.holds_users()
+    }
+
+    pub fn holds_parked_events(&self) -> bool {
+        self.0.starts_with("$persistentsubscription-") && self.0.ends_with("-parked")
     }
 
     /// Such a stream has password hashes in it, so no client sees it by any path.

@@ -201,6 +201,8 @@ impl Write {
             Some("only the XMTP API writes streams named xmtp.…")
         } else if stream.is_metadata() && !matches!(self, Self::Append(_)) {
             Some("a metadata stream is deleted with its stream")
+        } else if stream.holds_parked_events() && matches!(self, Self::Tombstone { .. }) {
+            Some("no group of that name could ever park an event again; use a soft delete to clear it")
         } else if subject.is_metadata() {
             Some("a metadata stream has no metadata of its own")
         } else if subject.holds_users() {

@@ -110,6 +110,8 @@ async fn parked_events_are_replayed_and_discarded_up_to_a_revision(store: &Store
     }
     assert!(truncate(-1).await.unwrap_err().message().contains("negative"));
 
+    let refusal = server.client().tombstone_stream(PARKED, &Default::default()).await.unwrap_err();
+    assert!(refusal.to_string().contains("use a soft delete"), "{refusal}");
     client.delete_stream(PARKED, &Default::default()).await.unwrap();
     until_parked(&client, &[]).await;
     append(&client, SOURCE, 1).await;
