@@ -58,7 +58,7 @@ impl FromStr for SigningKey {
     type Err = KeyError;
 
     fn from_str(text: &str) -> Result<Self, KeyError> {
-        let (text, mut bytes) = (text.trim(), [0; 32]);
+        let (text, mut bytes) = (text.trim_start_matches('\u{feff}').trim(), [0; 32]);
         hex::decode_to_slice(text.strip_prefix("0x").unwrap_or(text), &mut bytes)
             .map_err(|_| KeyError::NotHex)?;
         Self::from_bytes(bytes)

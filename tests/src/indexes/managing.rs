@@ -112,6 +112,8 @@ async fn the_http_routes_speak_protobuf_json(store: &Store) {
         { "name": "s", "selector": "r => r.id", "type": 1 },
     ] });
     assert_eq!(call("POST", "/orders", &request.to_string()).await, (200, json!({})));
+    let from_a_file = format!("\u{feff}{request:#}\n").replace('\n', "\r\n");
+    assert_eq!(call("POST", "/orders", &from_a_file).await, (200, json!({})));
     let mut index = json!({ "name": "orders", "filter": "r => true", "state": "INDEX_STATE_STOPPED", "fields": [
         { "name": "n", "selector": "r => r.value.n", "type": "INDEX_FIELD_TYPE_INT_32", "optimizeLookups": true },
         { "name": "s", "selector": "r => r.id", "type": "INDEX_FIELD_TYPE_STRING", "optimizeLookups": false },

@@ -39,7 +39,7 @@ async fn envelopes_are_signed_once_with_a_key_that_outlives_the_process(store: &
 
     server.kill().await;
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, format!("0x{}\n", "07".repeat(32))).unwrap();
+    std::fs::write(&file, format!("\u{feff}0x{}\r\n\r\n", "07".repeat(32))).unwrap();
     let server = node(store, 100, &["--xmtp-key-file", file.path().to_str().unwrap()]).await;
     let key = SecretKey::from_secret_bytes([7; 32]).unwrap().public_key();
     assert_eq!(signer(&publish(server.channel(), 100, &[1]).await[0]), key);

@@ -1,10 +1,11 @@
 //! The HTTP routes, in protobuf's JSON mapping. Each calls the gRPC handler.
 
-use axum::extract::rejection::JsonRejection;
-use axum::extract::{Path, State};
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{FromRequest, Path, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use bytes::Bytes;
 use http::request::Parts;
 use leat_proto::kurrentdb::protocol::v2::indexes as wire;
 use leat_proto::kurrentdb::protocol::v2::indexes::indexes_service_server::IndexesService;
@@ -86,8 +87,13 @@ async fn create(
     State(service): State<Service>,
     Path(name): Path<String>,
     parts: Parts,
-    body: Result<Json<Definition>, JsonRejection>,
+    body: Result<Bytes, BytesRejection>,
 ) -> Answer {
+    let body = body.map_err(|rejection| Status::invalid_argument(rejection.body_text()))?;
+    // The body is often a file, which an editor may have begun with a byte-order mark.
+    let body = body.slice_ref(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body));
+    let body =
+        Json::<Definition>::from_request(http::Request::from_parts(parts.clone(), body.into()), &()).await;
     let Json(body) = body.map_err(|rejection| Status::invalid_argument(rejection.body_text()))?;
     let fields = body.fields.into_iter().flatten().map(Into::into).collect();
     let create =
