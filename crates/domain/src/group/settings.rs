@@ -156,8 +156,6 @@ impl Settings {
         )
     }
 
-    /// KurrentDB looks for timeouts once a second. Its users therefore get away with ones that are
-    /// zero, or shorter than the time for which their client gathers acks.
     pub(super) fn lease(&self) -> Duration {
         self.ack_timeout.max(Self::LEASE_MIN)
     }

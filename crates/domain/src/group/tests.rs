@@ -254,6 +254,50 @@ fn progress_stays_small_behind_an_event_that_is_never_acked() {
 }
 
 #[test]
+fn the_reading_that_a_burst_takes_grows_with_the_burst_and_no_faster() {
+    for strategy in Strategy::ALL {
+        let [small, large] = [100, 800].map(|rounds| {
+            let mut world = world(strategy, &"aaabacad".repeat(rounds));
+            world.join(3);
+            world.join(5);
+            assert_eq!(drain(&mut world, |_| true).len(), world.source.len());
+            world.events_read
+        });
+        assert!(large <= 10 * small, "{strategy} read {small} events, and {large} for 8 times as many");
+    }
+}
+
+#[test]
+fn a_huge_replay_takes_bounded_memory_and_a_crash_midway_loses_nothing() {
+    let total = 10 * ITEMS_MAX as u64;
+    let mut world = world(Strategy::RoundRobin, &"a".repeat(total as usize));
+    world.join(10);
+    while (world.parked.len() as u64) < total {
+        let got = world.offsets();
+        world.say(got, park());
+    }
+    world.group.replay(world.group.parked().before(None));
+
+    let mut replayed = Vec::new();
+    for round in 0.. {
+        let got = world.offsets();
+        assert!(world.group.items.len() <= ITEMS_MAX && world.group.progress().encode().len() < 500);
+        if got.is_empty() {
+            break;
+        } else if round == 30 {
+            world.restart();
+            world.join(10);
+        } else {
+            let links = Vec::from_iter(got.iter().map(|&offset| world.parked[offset as usize].event.id));
+            world.group.settle(&links, &Verdict::Ack, world.now);
+            replayed.extend(got);
+        }
+    }
+    assert_eq!(replayed, Vec::from_iter(0..total));
+    assert_eq!(world.group.parked().floor(), Offset(total));
+}
+
+#[test]
 fn parking_releases_an_ordered_stream_unless_it_is_to_be_held() {
     for (mut world, expected) in [(world(Strategy::Ordered, "aab"), vec![1]), (holding("aab"), vec![])] {
         world.join(5);

@@ -18,6 +18,8 @@ pub struct World {
     pub source: Vec<Entry>,
     pub parked: Vec<Entry>,
     pub reads: Reads,
+    /// How many events [`Self::run`] has read from the source.
+    pub events_read: usize,
     consumers: u64,
 }
 
@@ -47,6 +49,7 @@ impl World {
             source: Vec::new(),
             parked: Vec::new(),
             reads: Reads::default(),
+            events_read: 0,
             consumers: 0,
         }
     }
@@ -130,14 +133,24 @@ impl World {
             self.group.linked(&revisions);
             match self.reads.clone() {
                 Reads { parked: Some(wanted), .. } => self.group.read_parked(span(&self.parked, wanted)),
-                Reads { again: Some(wanted), .. } => self.group.read_again(span(&self.source, wanted)),
+                Reads { again: Some(wanted), .. } => {
+                    let span = self.read_source(wanted);
+                    self.group.read_again(span);
+                }
                 Reads { ahead: Some(from), .. } if from < self.end() => {
-                    self.group.read_ahead(span(&self.source, from..self.end()));
+                    let span = self.read_source(from..self.end());
+                    self.group.read_ahead(span);
                 }
                 _ if batches.is_empty() => return got,
                 _ => {}
             }
         }
+    }
+
+    fn read_source(&mut self, wanted: Range<Offset>) -> Span {
+        let span = span(&self.source, wanted);
+        self.events_read += span.entries.len();
+        span
     }
 
     pub fn offsets(&mut self) -> Vec<u64> {
