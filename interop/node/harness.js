@@ -16,11 +16,11 @@ import pg from "pg";
 const LISTENING = "Leat is listening on ";
 
 /** Declares a test once for each store. `body` gets `{ server, client }`, both new. */
-export function onBothStores(name, body) {
+export function onBothStores(name, body, flags = []) {
   for (const [kind, createStore] of Object.entries({ sqlite, postgres })) {
     test(`${name} (${kind})`, { timeout: 120_000 }, async (t) => {
       const store = await createStore();
-      const server = new Server(store.url);
+      const server = new Server(store.url, flags);
       t.after(async () => {
         await server.close();
         await store.remove();
@@ -53,24 +53,26 @@ export async function take(source, count = Infinity) {
 class Server {
   address = "127.0.0.1:0";
   #db;
+  #flags;
   #process;
   #ended;
   #clients = [];
 
-  constructor(db) {
+  constructor(db, flags) {
     this.#db = db;
+    this.#flags = flags;
   }
 
   /** Another client, which is disposed of when the test ends. */
-  client() {
-    const client = KurrentDBClient.connectionString(`kurrentdb://${this.address}?tls=false`);
+  client(url = `kurrentdb://${this.address}?tls=false`) {
+    const client = KurrentDBClient.connectionString(url);
     this.#clients.push(client);
     return client;
   }
 
   async start() {
     const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith("LEAT_")));
-    const command = ["serve", "--db", this.#db, "--listen", this.address];
+    const command = ["serve", "--db", this.#db, "--listen", this.address, ...this.#flags];
     this.#process = spawn(setting("LEAT_TEST_BINARY"), command, {
       env,
       stdio: ["ignore", "pipe", "inherit"],
