@@ -7,10 +7,12 @@ pub mod harness;
 
 mod appends;
 mod atomic_appends;
+mod backups;
 mod bad_input;
 mod batch_appends;
 mod cancellation;
 mod deletion;
+mod deployment;
 mod discovery;
 mod groups;
 mod indexes;
@@ -21,4 +23,5 @@ mod reads;
 mod scavenge;
 mod security;
 mod subscriptions;
+mod telemetry;
 mod xmtp;

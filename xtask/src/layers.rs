@@ -16,6 +16,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("leat-sqlite", &["leat-domain", "leat-app", "leat-sql"]),
     ("leat-script", CORE),
     ("leat-credentials", CORE),
+    ("leat-telemetry", CORE),
     ("leat-proto", &[]),
     ("leat-notary", &["leat-domain", "leat-app", "leat-proto"]),
     ("leat-framing", &[]),
@@ -31,6 +32,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
             "leat-script",
             "leat-credentials",
             "leat-notary",
+            "leat-telemetry",
             "leat-grpc",
         ],
     ),
@@ -52,7 +54,8 @@ const CONFINED: &[(&str, &[&str])] = &[
 ];
 
 /// Families that would let the pure rules do I/O or read a clock.
-const NOT_IN_DOMAIN: &[&str] = &["tokio", "futures", "async", "tracing", "chrono", "jiff", "time"];
+const NOT_IN_DOMAIN: &[&str] =
+    &["tokio", "futures", "async", "tracing", "opentelemetry", "chrono", "jiff", "time"];
 
 pub fn check() -> Result<()> {
     let violations = violations(&tools::metadata()?)?;

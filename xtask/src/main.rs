@@ -2,6 +2,7 @@
 
 mod bench;
 mod codegen;
+mod deploy;
 mod interop;
 mod layers;
 mod lint;
@@ -40,6 +41,8 @@ enum Task {
     },
     /// Check formatting, lints, licences and the direction of dependencies
     Lint,
+    /// Check the manifests with a real Kubernetes API server, and the alerts with promtool
+    DeployCheck,
     /// Generate crates/proto from the files under proto/
     Codegen {
         /// Change nothing, and fail if the committed code is out of date
@@ -56,6 +59,7 @@ fn main() -> Result<()> {
         Task::Test { filters } => test::run(&filters),
         Task::Interop { client, filter } => interop::run(client, &filter.unwrap_or_default()),
         Task::Bench { arguments } => bench::run(&arguments),
+        Task::DeployCheck => deploy::check(),
         Task::Lint => lint::run(),
         Task::Codegen { check: false } => codegen::write(),
         Task::Codegen { check: true } => codegen::check(),

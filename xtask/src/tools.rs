@@ -1,7 +1,7 @@
-//! Runs other programs, and installs those that come from PyPI and npm.
+//! Runs other programs, and installs those that come from PyPI, npm, conda-forge and Debian.
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
@@ -43,6 +43,52 @@ pub fn metadata() -> Result<Value> {
 
 pub fn target_directory() -> Result<PathBuf> {
     Ok(metadata()?["target_directory"].as_str().context("Cargo names no target directory")?.into())
+}
+
+/// Runs a command and returns what it printed. If it fails, the error holds what it complained of.
+pub fn output(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().with_context(|| format!("cannot run {program}: is it installed?"))?;
+    ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// The directory of the programs in these conda-forge packages, each written as `name=version`.
+pub fn conda(environment: &str, packages: &[&str]) -> Result<PathBuf> {
+    let prefix = target_directory()?.join(environment);
+    let (receipt, wanted) = (prefix.join("packages.txt"), packages.join("\n"));
+    if fs::read_to_string(&receipt).ok().as_ref() != Some(&wanted) {
+        let create = ["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"];
+        run(Command::new("micromamba").args(create).arg(&prefix).args(packages))?;
+        fs::write(receipt, wanted)?;
+    }
+    Ok(prefix.join("bin"))
+}
+
+/// The machine's promtool, or else Debian's, since conda-forge has none. The package is only unpacked:
+/// installing it would need root, and start a server.
+pub fn promtool() -> Result<PathBuf> {
+    let directory = target_directory()?.join("promtool");
+    let unpacked = directory.join("usr/bin/promtool");
+    let works = |program: &&Path| output(Command::new(program).arg("--version")).is_ok();
+    if let Some(program) = [Path::new("promtool"), &unpacked].into_iter().find(works) {
+        return Ok(program.into());
+    }
+    let downloads = tempfile::tempdir()?;
+    fs::create_dir(downloads.path().join("partial"))?;
+    let apt = |arguments: &[&str]| {
+        let private =
+            ["State::Lists", "Cache"].map(|kind| format!("-oDir::{kind}={}", downloads.path().display()));
+        output(Command::new("apt-get").args(private).args(arguments).current_dir(&downloads))
+    };
+    eprintln!("Fetching Debian's promtool into {}", directory.display());
+    apt(&["update"]).context("put promtool on PATH")?;
+    // Up to Debian 12 it is a part of the server's package.
+    apt(&["download", "promtool"]).or_else(|_| apt(&["download", "prometheus"]))?;
+    let mut files = fs::read_dir(&downloads)?.flatten().map(|file| file.path());
+    let package = files.find(|file| file.extension() == Some("deb".as_ref())).context("no package came")?;
+    run(Command::new("dpkg-deb").arg("--extract").arg(package).arg(directory))?;
+    Ok(unpacked)
 }
 
 /// The interpreter of a virtual environment that holds the pinned Python packages.

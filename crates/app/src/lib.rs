@@ -15,6 +15,7 @@ pub mod ports;
 mod scavenger;
 mod services;
 mod session;
+mod telemetry;
 #[cfg(test)]
 mod testing;
 
@@ -29,3 +30,4 @@ pub use log::*;
 pub use scavenger::*;
 pub use services::*;
 pub use session::*;
+pub use telemetry::*;

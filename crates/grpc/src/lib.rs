@@ -11,6 +11,7 @@ mod request;
 mod routes;
 mod server;
 mod status;
+mod telemetry;
 mod xmtp;
 
 pub use server::{Settings, serve};

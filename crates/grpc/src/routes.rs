@@ -9,7 +9,7 @@ use tonic::service::RoutesBuilder;
 use tonic_reflection::server::Builder as Reflection;
 use tower::Service;
 
-use crate::kurrent;
+use crate::{kurrent, telemetry};
 
 #[derive(Default)]
 pub struct Routes {
@@ -54,6 +54,7 @@ impl Routes {
         const VALID: &str = "the generated descriptors are valid";
         self.grpc.add_service(reflection().build_v1().expect(VALID));
         self.grpc.add_service(reflection().build_v1alpha().expect(VALID));
-        self.grpc.routes().into_axum_router().merge(self.http).fallback(kurrent::unsupported).into()
+        let routes = self.grpc.routes().into_axum_router().merge(self.http).fallback(kurrent::unsupported);
+        telemetry::traced(routes).into()
     }
 }

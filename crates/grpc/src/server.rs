@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::uri::Authority;
+use leat_app::ports::MetricsPage;
 use leat_app::{NARROW_WINDOW_BYTES, Services};
 use rustls::server::ResolvesServerCert;
 use tokio::net::TcpListener;
@@ -16,7 +17,7 @@ use tower::service_fn;
 use crate::connection::{Servers, WIDE_WINDOW_BYTES};
 use crate::door::Door;
 use crate::routes::Routes;
-use crate::{connection, health, kurrent, xmtp};
+use crate::{connection, health, kurrent, telemetry, xmtp};
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(20);
 /// Long, since a client that is merely busy must not lose its subscriptions.
@@ -27,7 +28,7 @@ const RESETS_PENDING_MAX: usize = 10_000;
 const RESETS_IN_LIFETIME_MAX: usize = 1_000_000;
 const CALL_WINDOW_BYTES_MAX: u32 = 1 << 20;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone)]
 pub struct Settings {
     /// What gossip gives as this node's address. Without it, each client is told the address that it dialled.
     pub advertise: Option<Authority>,
@@ -35,6 +36,7 @@ pub struct Settings {
     pub certificate: Option<Arc<dyn ResolvesServerCert>>,
     /// If set, the only host names, besides addresses and `localhost`, that HTTP/1 requests may use.
     pub hosts: Option<Vec<String>>,
+    pub metrics: Arc<dyn MetricsPage>,
 }
 
 /// Serves until the services close, and then until the calls under way have ended.
@@ -47,6 +49,7 @@ pub async fn serve(
     kurrent::add_routes(&mut routes, &services, &settings);
     xmtp::add_routes(&mut routes, &services);
     health::add_routes(&mut routes, &services.log);
+    telemetry::add_routes(&mut routes, settings.metrics);
     let door = Arc::new(Door { access: services.access, hosts: settings.hosts });
     let behind_the_door = layer_fn(move |routes: tonic::service::Routes| {
         let door = door.clone();

@@ -12,6 +12,7 @@ use leat_domain::Timestamp;
 use leat_postgres::PostgresStore;
 use leat_script::QuickJs;
 use leat_sqlite::SqliteStore;
+use leat_telemetry::Telemetry;
 use tokio::net::{TcpSocket, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
@@ -22,14 +23,26 @@ use crate::settings::{Database, Serve};
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 const PENDING_CONNECTIONS_MAX: u32 = 4_096;
 
-pub async fn run(settings: Serve) -> Result<()> {
+pub async fn run(settings: &Serve) -> Result<()> {
+    let telemetry = Telemetry::start(settings.log_format)?;
+    let outcome = open_and_serve(settings, &telemetry).await;
+    telemetry.close().await;
+    outcome
+}
+
+async fn open_and_serve(settings: &Serve, telemetry: &Telemetry) -> Result<()> {
     let database = settings.database()?;
-    let socket = bind(&settings).await?;
+    let socket = bind(settings).await?;
     match database {
-        Database::Postgres(url) => serve(Arc::new(PostgresStore::open(url).await?), socket, &settings).await,
+        Database::Postgres(url) => {
+            let store = Arc::new(PostgresStore::open(url).await?);
+            let observed = store.clone();
+            telemetry.observe_pools(move || observed.pool_use());
+            serve(store, socket, settings, telemetry).await
+        }
         Database::Sqlite(path) => {
             let store = Arc::new(SqliteStore::open(&path).await?);
-            serve(store.clone(), socket, &settings).await?;
+            serve(store.clone(), socket, settings, telemetry).await?;
             _ = timeout(SHUTDOWN_GRACE / 2, store.close()).await;
             Ok(())
         }
@@ -61,7 +74,12 @@ fn cannot_listen(address: SocketAddr, error: &std::io::Error) -> anyhow::Error {
     )
 }
 
-async fn serve(store: Arc<impl Store>, socket: TcpSocket, settings: &Serve) -> Result<()> {
+async fn serve(
+    store: Arc<impl Store>,
+    socket: TcpSocket,
+    settings: &Serve,
+    telemetry: &Telemetry,
+) -> Result<()> {
     let sessions = SessionSettings { keepalive: settings.keepalive, ..SessionSettings::default() };
     let certificate = settings.security.certificate()?;
     let (clients, logins) = (settings.security.client_limits(), settings.security.hasher());
@@ -79,6 +97,7 @@ async fn serve(store: Arc<impl Store>, socket: TcpSocket, settings: &Serve) -> R
         advertise: settings.advertise.clone(),
         certificate,
         hosts: settings.own_hosts(),
+        metrics: telemetry.observe(services.clone()),
     };
     let mut server = tokio::spawn(leat_grpc::serve(listener, services.clone(), transport));
     announce(address, settings);

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use http::uri::Authority;
+use leat_telemetry::LogFormat;
 
 use crate::security::Security;
 use crate::xmtp::Xmtp;
@@ -42,6 +43,10 @@ pub struct Serve {
     /// How long a mutable stream may be quiet before it is pinged, and how long it then has to answer
     #[arg(long, env = "LEAT_KEEPALIVE", value_name = "DURATION", default_value = "30s", value_parser = keepalive)]
     pub keepalive: Duration,
+
+    /// How the log on stderr is written: text, or json for one object a line
+    #[arg(long, env = "LEAT_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
 
     #[command(flatten)]
     pub security: Security,

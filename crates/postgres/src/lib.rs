@@ -12,6 +12,7 @@ mod scavenge;
 mod schema;
 mod url;
 
+use leat_app::ports::PoolUse;
 use leat_sql::OpenError;
 use sqlx::{ConnectOptions, Connection};
 
@@ -37,5 +38,9 @@ impl PostgresStore {
         schema::migrate(&mut connection).await?;
         _ = connection.close().await;
         Ok(Self { pool })
+    }
+
+    pub fn pool_use(&self) -> Vec<PoolUse> {
+        self.pool.usage()
     }
 }

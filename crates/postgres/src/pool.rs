@@ -6,7 +6,7 @@
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-use leat_app::ports::StoreError;
+use leat_app::ports::{PoolUse, StoreError};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{Connection, PgConnection};
 use tokio::sync::Semaphore;
@@ -45,10 +45,23 @@ impl Work {
 pub struct Pool {
     options: PgConnectOptions,
     idle: Mutex<Vec<(PgConnection, Instant)>>,
-    probes: Semaphore,
-    commits: Semaphore,
-    lookups: Semaphore,
-    bulk: Semaphore,
+    probes: Turns,
+    commits: Turns,
+    lookups: Turns,
+    bulk: Turns,
+}
+
+/// The connections of one kind of work.
+struct Turns {
+    work: &'static str,
+    max: usize,
+    free: Semaphore,
+}
+
+impl Turns {
+    fn new(work: &'static str, max: usize) -> Self {
+        Self { work, max, free: Semaphore::new(max) }
+    }
 }
 
 impl Pool {
@@ -57,10 +70,10 @@ impl Pool {
         Self {
             options,
             idle: Mutex::default(),
-            probes: Semaphore::new(2),
-            commits: Semaphore::new(1),
-            lookups: Semaphore::new(4),
-            bulk: Semaphore::new(6),
+            probes: Turns::new("probe", 2),
+            commits: Turns::new("commit", 1),
+            lookups: Turns::new("lookup", 4),
+            bulk: Turns::new("bulk", 6),
         }
     }
 
@@ -77,7 +90,7 @@ impl Pool {
             Work::Lookup => &self.lookups,
             Work::Bulk => &self.bulk,
         };
-        let Ok(Ok(_turn)) = timeout(TURN_TIMEOUT, turns.acquire()).await else {
+        let Ok(Ok(_turn)) = timeout(TURN_TIMEOUT, turns.free.acquire()).await else {
             return Err(StoreError::Unavailable(format!("no connection was free for {TURN_TIMEOUT:?}")));
         };
         let outcome = within(work.deadline(), async {
@@ -93,6 +106,15 @@ impl Pool {
             }
             classify(&error)
         })
+    }
+
+    pub fn usage(&self) -> Vec<PoolUse> {
+        let usage = |Turns { work, max, free }: &Turns| PoolUse {
+            work,
+            used: max - free.available_permits(),
+            max: *max,
+        };
+        [&self.probes, &self.commits, &self.lookups, &self.bulk].map(usage).into()
     }
 
     pub async fn connect(&self) -> sqlx::Result<PgConnection> {

@@ -101,14 +101,14 @@ impl Cluster {
         run(self.client("psql").args(["--no-psqlrc", "--no-align", "--tuples-only", "--command", sql]))
     }
 
-    /// Writes its `postgres` database to `file` with `pg_dump`.
+    /// Writes the schema `leat` of its `postgres` database to `file` with `pg_dump`.
     pub fn dump(&self, file: &Path) -> Result<()> {
-        run(self.client("pg_dump").args(["--format=custom", "--file"]).arg(file)).map(drop)
+        run(self.client("pg_dump").args(["--format=custom", "--schema=leat", "--file"]).arg(file)).map(drop)
     }
 
     /// Loads what `dump` wrote.
     pub fn restore(&self, file: &Path) -> Result<()> {
-        run(self.client("pg_restore").arg("--exit-on-error").arg(file)).map(drop)
+        run(self.client("pg_restore").args(["--exit-on-error", "--no-owner"]).arg(file)).map(drop)
     }
 
     fn end(&mut self, mode: &str) -> Result<()> {

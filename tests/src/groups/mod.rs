@@ -101,7 +101,7 @@ pub async fn receive(consumer: &mut PersistentSubscription, count: usize) -> Vec
 }
 
 /// Acks the next events, and returns their labels.
-async fn handle(consumer: &mut PersistentSubscription, count: usize) -> Vec<String> {
+pub async fn handle(consumer: &mut PersistentSubscription, count: usize) -> Vec<String> {
     let mut events = Vec::new();
     while events.len() < count {
         let event = consumer.next().await.unwrap();
@@ -126,7 +126,7 @@ fn labels_of(stream: &str, revisions: std::ops::Range<u64>) -> Vec<String> {
     revisions.map(|revision| format!("{revision}@{stream}")).collect()
 }
 
-async fn info(client: &Client, source: &str) -> PersistentSubscriptionInfo<u64> {
+pub async fn info(client: &Client, source: &str) -> PersistentSubscriptionInfo<u64> {
     client.get_persistent_subscription_info(source, GROUP, &Default::default()).await.unwrap()
 }
 

@@ -11,13 +11,14 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::Store;
 
-/// A command that runs the binary under test, untouched by the developer's own `LEAT_…` variables.
+/// A command that runs the binary under test, untouched by the developer's own settings.
 pub fn leat() -> Command {
     let beside_the_tests = || env::current_exe().unwrap().parent().unwrap().with_file_name("leat");
     let binary = env::var_os("LEAT_TEST_BINARY").map_or_else(beside_the_tests, PathBuf::from);
     assert!(binary.exists(), "{} is missing: run the tests with `cargo xtask test`", binary.display());
     let mut command = Command::new(binary);
-    for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("LEAT_")) {
+    let is_setting = |name: &str| name.starts_with("LEAT_") || name.starts_with("OTEL_");
+    for (name, _) in env::vars_os().filter(|(name, _)| is_setting(&name.to_string_lossy())) {
         command.env_remove(name);
     }
     command.stdin(Stdio::null()).kill_on_drop(true);

@@ -37,13 +37,13 @@ fn basic(user: &str, password: &str) -> String {
 }
 
 /// A certificate authority, and a folder for what it issues.
-struct Authority {
+pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     folder: TempDir,
 }
 
 impl Authority {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.distinguished_name.push(DnType::CommonName, "Test authority");
@@ -53,12 +53,12 @@ impl Authority {
         authority
     }
 
-    fn path(&self, file: &str) -> String {
+    pub fn path(&self, file: &str) -> String {
         self.folder.path().join(file).display().to_string()
     }
 
     /// Writes `tls.crt` and `tls.key` to `folder`, and returns the certificate.
-    fn issue(&self, name: &str, folder: &Path) -> Vec<u8> {
+    pub fn issue(&self, name: &str, folder: &Path) -> Vec<u8> {
         let key = KeyPair::generate().unwrap();
         let certificate =
             CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &self.issuer).unwrap();
@@ -94,7 +94,7 @@ impl Authority {
         config.unwrap().with_root_certificates(roots).with_no_client_auth()
     }
 
-    async fn connect(&self, address: SocketAddr) -> TlsStream<TcpStream> {
+    pub async fn connect(&self, address: SocketAddr) -> TlsStream<TcpStream> {
         let tcp = TcpStream::connect(address).await.unwrap();
         TlsConnector::from(Arc::new(self.client_config())).connect(address.ip().into(), tcp).await.unwrap()
     }
@@ -160,7 +160,7 @@ impl Secured {
 }
 
 /// One HTTP/1.1 request, such as `GET /info`. It returns the status, and the whole answer.
-async fn exchange(
+pub async fn exchange(
     mut connection: impl AsyncRead + AsyncWrite + Unpin,
     request: &str,
     headers: &str,

@@ -123,6 +123,7 @@ const HTTP: &[(&str, Who)] = &[
     ("GET /health/live", Anyone),
     ("GET /health/ready", Anyone),
     ("GET /info", Anyone),
+    ("GET /metrics", Anyone),
     ("POST /v2/indexes/{name}", Operator),
     ("GET /v2/indexes", User),
     ("GET /v2/indexes/{name}", User),

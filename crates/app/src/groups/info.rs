@@ -19,6 +19,8 @@ pub struct GroupState {
     pub census: Census,
     pub consumers: Vec<ConsumerInfo>,
     pub throughput: Throughput,
+    /// The deliveries in `throughput` that were not an event's first.
+    pub retries: u64,
     /// It has read its source to the end.
     pub is_live: bool,
     /// Why reading or saving fails at present. Both are tried again.
@@ -95,6 +97,14 @@ pub(super) async fn complete(log: &Log, id: &GroupId, mut state: GroupState) -> 
             None
         }
     };
+    let parked = parked(log, id, &state).await?;
+    // The floor also passes over events of other sources, which would put the checkpoint after the last event.
+    state.checkpoint =
+        state.checkpoint.map(|checkpoint| last_known.map_or(checkpoint, |last| checkpoint.min(last)));
+    Ok(GroupInfo { state, last_known, parked })
+}
+
+pub(super) async fn parked(log: &Log, id: &GroupId, state: &GroupState) -> Result<u64, Error> {
     let account = &state.progress.parked;
     let mut parked = account.outbox().len() as u64;
     if account.floor() < account.end() {
@@ -106,10 +116,7 @@ pub(super) async fn complete(log: &Log, id: &GroupId, mut state: GroupState) -> 
         };
         parked += shown.saturating_sub(account.done_above_floor());
     }
-    // The floor also passes over events of other sources, which would put the checkpoint after the last event.
-    state.checkpoint =
-        state.checkpoint.map(|checkpoint| last_known.map_or(checkpoint, |last| checkpoint.min(last)));
-    Ok(GroupInfo { state, last_known, parked })
+    Ok(parked)
 }
 
 pub(super) async fn lag(log: &Log, state: &GroupState) -> Result<Lag, Error> {

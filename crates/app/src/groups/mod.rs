@@ -12,6 +12,7 @@ mod readers;
 mod reading;
 mod running;
 mod task;
+mod vitals;
 
 #[cfg(test)]
 mod rig;
@@ -33,6 +34,7 @@ use uuid::Uuid;
 
 pub use self::consumer::{Consumer, ConsumerOptions, Settler};
 pub use self::info::{ConsumerInfo, GroupInfo, GroupState, Lag, Throughput};
+pub use self::vitals::GroupVitals;
 use serde::{Deserialize, Serialize};
 
 use self::mailbox::{Call, Change, Message, Reply};

@@ -34,6 +34,7 @@ pub(super) struct Running {
     machine: Group,
     members: HashMap<ConsumerId, Member>,
     meter: Meter,
+    retries: u64,
     readers: Readers,
     wake: Option<Instant>,
 
@@ -55,6 +56,7 @@ impl Running {
             machine: Group::new(definition.settings, definition.paused, progress),
             members: HashMap::new(),
             meter: Meter::new(),
+            retries: 0,
             readers: Readers::default(),
             wake: None,
             keeper,
@@ -92,6 +94,8 @@ impl Running {
             let member = self.members.get_mut(&batch.consumer).expect("the machine has the same consumers");
             member.meter.count(batch.deliveries.len());
             self.meter.count(batch.deliveries.len());
+            self.retries +=
+                batch.deliveries.iter().filter(|delivery| delivery.retry_count > 0).count() as u64;
             // If the consumer is gone, word of that is on its way.
             _ = member.outlet.send(Ok(batch));
         }
@@ -212,6 +216,7 @@ impl Running {
             progress: self.machine.progress(),
             checkpoint: self.keeper.checkpoint,
             throughput: self.meter.read(),
+            retries: self.retries,
             is_live: self.readers.is_live(),
             trouble: self.store_trouble.clone().or_else(|| self.readers.trouble()),
         }

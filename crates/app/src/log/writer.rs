@@ -15,6 +15,7 @@ use super::tail::Tail;
 use super::{Health, retry_pauses};
 use crate::Error;
 use crate::ports::{Clock, Lane, Lineage, LogStore, Payloads, Scan, StoreError, Swap};
+use crate::telemetry::instruments::{AppendTimer, record_commit};
 
 /// Past this, callers wait. A larger write waits until it can have the queue to itself.
 const QUEUE_BYTES_MAX: u32 = 64 << 20;
@@ -40,14 +41,17 @@ struct Receipt {
 /// A write in the queue. Dropping this withdraws the write unless its batch has begun.
 pub struct PendingWrite {
     outcome: oneshot::Receiver<Outcome>,
+    timer: AppendTimer,
     /// Set for a write that may change an ACL, whose caller must find that in force once it has its answer.
     pub(super) enforcer: Option<super::Log>,
 }
 
 impl PendingWrite {
     pub async fn outcome(self) -> Outcome {
-        let written =
-            self.outcome.await.unwrap_or_else(|_| Err(Error::OutcomeUnknown("the writer stopped".into())))?;
+        let outcome =
+            self.outcome.await.unwrap_or_else(|_| Err(Error::OutcomeUnknown("the writer stopped".into())));
+        self.timer.stop(outcome.as_ref());
+        let written = outcome?;
         if let Some(log) = self.enforcer {
             // The write is stored, so a failure here must not pass for a refusal.
             _ = log.await_acls(written.position).await;
@@ -69,13 +73,14 @@ impl Writer {
     }
 
     pub async fn submit(&self, write: Write) -> Result<PendingWrite, Error> {
+        let timer = AppendTimer::start();
         let weight = u32::try_from(write.weight()).unwrap_or(u32::MAX).min(QUEUE_BYTES_MAX);
         let Ok(Ok(room)) = timeout(QUEUE_WAIT_MAX, self.room.clone().acquire_many_owned(weight)).await else {
             return Err(Error::Overloaded);
         };
         let (reply, outcome) = oneshot::channel();
         self.queue.send((write, Receipt { reply, room })).map_err(|_| Error::ShuttingDown)?;
-        Ok(PendingWrite { outcome, enforcer: None })
+        Ok(PendingWrite { outcome, timer, enforcer: None })
     }
 }
 
@@ -149,8 +154,10 @@ impl Task {
 
     /// False if another commit took this one's place.
     async fn commit(&mut self, commit: &Commit) -> Result<bool, Error> {
+        let began = Instant::now();
         let settled = self.settle(commit).await;
         if settled == Ok(true) {
+            record_commit(commit, began.elapsed());
             self.tail.note_commit(commit.head);
             self.tail.publish(commit.after.position, commit.head.position, &commit.events);
         } else if let Some(ledger) = &mut self.ledger {

@@ -10,6 +10,7 @@ mod log;
 mod passwords;
 mod scavenge;
 mod script;
+mod telemetry;
 
 use std::num::TryFromIntError;
 
@@ -22,6 +23,7 @@ pub use self::log::*;
 pub use self::passwords::*;
 pub use self::scavenge::*;
 pub use self::script::*;
+pub use self::telemetry::*;
 
 /// All that a storage adapter provides.
 pub trait Store: EnvelopeStore + GroupStore + IndexStore + LogStore + ScavengeStore {}

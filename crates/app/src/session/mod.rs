@@ -95,6 +95,12 @@ impl Sessions {
         self.settings.keepalive
     }
 
+    /// How many sessions are open, and how many topics they hold.
+    pub(crate) fn count(&self) -> (usize, usize) {
+        let totals = self.census.totals();
+        (totals.sessions, totals.load.topics)
+    }
+
     /// The end of `requests` is the half-close, and an error among them ends the session.
     ///
     /// The session has a task of its own, so its deadlines pass also while nobody asks for a frame.

@@ -1,0 +1,54 @@
+//! A group in the few numbers that monitoring wants.
+
+use leat_domain::Offset;
+use leat_domain::group::{GroupError, GroupId};
+
+use super::mailbox::Call;
+use super::{Groups, Lag, info, within_step};
+use crate::Error;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GroupVitals {
+    /// Its row is damaged, its source cannot be read, or its progress cannot be saved.
+    pub is_failing: bool,
+    pub is_paused: bool,
+    pub consumers: usize,
+    pub in_flight: usize,
+    /// Since it was loaded on this node.
+    pub deliveries: u64,
+    pub retries: u64,
+    /// Everything before this is finished.
+    pub floor: Option<Offset>,
+    pub lag: Option<Lag>,
+    pub parked: Option<u64>,
+}
+
+impl Groups {
+    pub(crate) async fn ids(&self) -> Result<Vec<GroupId>, Error> {
+        Ok(self.rows(None).await?.into_iter().filter(|row| !row.deleted).map(|row| row.id).collect())
+    }
+
+    pub(crate) async fn vitals(&self, id: &GroupId) -> Result<GroupVitals, Error> {
+        let state = match self.call(id, Call::Inspect).await {
+            Err(Error::Group { error: GroupError::Damaged { .. }, .. }) => {
+                return Ok(GroupVitals { is_failing: true, ..GroupVitals::default() });
+            }
+            state => state?,
+        };
+        let lag = match within_step(info::lag(&self.0.log, &state)).await {
+            Err(error) if error.is_transient() => return Err(error),
+            lag => lag.ok(),
+        };
+        Ok(GroupVitals {
+            is_failing: lag.is_none() || state.trouble.is_some(),
+            is_paused: state.definition.paused,
+            consumers: state.consumers.len(),
+            in_flight: state.census.in_flight,
+            deliveries: state.throughput.total,
+            retries: state.retries,
+            floor: Some(state.progress.floor()),
+            lag,
+            parked: Some(within_step(info::parked(&self.0.log, id, &state)).await?),
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! `/metrics`, and a span for each call.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, Request, StatusCode};
+use leat_app::TraceContext;
+use leat_app::ports::MetricsPage;
+use tonic::{Code, Status};
+use tower_http::trace::TraceLayer;
+use tracing::field::Empty;
+use tracing::{Span, debug_span};
+
+use crate::routes::Routes;
+
+/// Above the longest path that is served. A client chooses the rest.
+const PATH_BYTES_MAX: usize = 300;
+
+pub fn add_routes(routes: &mut Routes, page: Arc<dyn MetricsPage>) {
+    routes.http(Router::new().route("/metrics", get(metrics)).with_state(page));
+}
+
+async fn metrics(State(page): State<Arc<dyn MetricsPage>>) -> Response {
+    match page.render().await {
+        Ok(text) => ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response(),
+        Err(cause) => (StatusCode::INTERNAL_SERVER_ERROR, cause).into_response(),
+    }
+}
+
+/// A span lasts until its response has ended.
+pub fn traced(routes: Router) -> Router {
+    routes.layer(
+        TraceLayer::new_for_grpc()
+            .make_span_with(span)
+            .on_request(())
+            .on_body_chunk(())
+            .on_failure(())
+            .on_response(|response: &Response, _: Duration, span: &Span| {
+                span.record("http.response.status_code", i64::from(response.status().as_u16()));
+                if response.status().is_server_error() {
+                    span.record("otel.status_code", "error");
+                }
+                record_status(span, Some(response.headers()));
+            })
+            .on_eos(|trailers: Option<&HeaderMap>, _: Duration, span: &Span| record_status(span, trailers)),
+    )
+}
+
+fn span(request: &Request<Body>) -> Span {
+    let path = request.uri().path();
+    // Probes and scrapes would drown the calls.
+    if ["/health/", "/grpc.health.", "/metrics"].iter().any(|prefix| path.starts_with(prefix)) {
+        return Span::none();
+    }
+    let path = &path[..path.floor_char_boundary(PATH_BYTES_MAX)];
+    let header = |name: &str| request.headers().get(name)?.to_str().ok();
+    let is_grpc = || header("content-type").is_some_and(|kind| kind.starts_with("application/grpc"));
+    let span = debug_span!(
+        "call",
+        otel.name = if is_grpc() { path.trim_start_matches('/') } else { request.method().as_str() },
+        otel.kind = "server",
+        otel.status_code = Empty,
+        url.path = path,
+        http.response.status_code = Empty,
+        rpc.grpc.status_code = Empty,
+    );
+    if span.is_disabled() { span } else { TraceContext::from_headers(header).adopt(span) }
+}
+
+fn record_status(span: &Span, headers: Option<&HeaderMap>) {
+    let Some(code) = headers.and_then(|headers| headers.get(Status::GRPC_STATUS)) else { return };
+    let code = Code::from_bytes(code.as_bytes());
+    span.record("rpc.grpc.status_code", code as i64);
+    // OpenTelemetry's conventions count the other codes as the client's fault.
+    use Code::*;
+    if matches!(code, Unknown | DeadlineExceeded | Unimplemented | Internal | Unavailable | DataLoss) {
+        span.record("otel.status_code", "error");
+    }
+}

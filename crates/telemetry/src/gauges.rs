@@ -1,0 +1,128 @@
+//! The metrics that are read off the node's state when they are collected.
+//!
+//! Prometheus sees `_` for each `.`, `_seconds` after a name with that unit, and `_total` after a counter.
+
+use std::sync::Arc;
+
+use leat_app::ports::PoolUse;
+use leat_app::{GroupVitals, IndexVitals, Survey};
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::{AsyncInstrument, Meter};
+
+use self::Kind::{Counter, Gauge, Seconds};
+use crate::surveys::Surveys;
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Gauge,
+    Seconds,
+    Counter,
+}
+
+/// A kind, a name, a description, and the value for one subject if it has one.
+type Metric<Subject> = (Kind, &'static str, &'static str, fn(&Subject) -> Option<f64>);
+
+const NODE: &[Metric<Survey>] = &[
+    (Gauge, "leat.ready", "1 while the node takes calls", |node| Some(node.is_ready.into())),
+    (Gauge, "leat.log.position", "The end of the log", |node| Some(node.head?.0 as f64)),
+    (Gauge, "leat.sessions", "Open mutable streams", |node| Some(node.sessions as f64)),
+    (Gauge, "leat.session.topics", "Topics on all mutable streams", |node| Some(node.topics as f64)),
+    (Gauge, "leat.groups.unmeasured", "Groups whose figures are not from this collection", |node| {
+        Some(node.groups_unmeasured as f64)
+    }),
+];
+
+const GROUP: &[Metric<GroupVitals>] = &[
+    (Gauge, "leat.group.lag.events", "Unfinished events, not counting parked ones", |group| {
+        Some(group.lag?.events as f64)
+    }),
+    (Seconds, "leat.group.lag", "The age of the oldest unfinished event", |group| {
+        Some(group.lag?.age.unwrap_or_default().as_secs_f64())
+    }),
+    (Gauge, "leat.group.position", "Everything in the source before this is finished", |group| {
+        Some(group.floor?.0 as f64)
+    }),
+    (Gauge, "leat.group.in_flight.events", "Events sent and not yet answered", |group| {
+        Some(group.in_flight as f64)
+    }),
+    (Gauge, "leat.group.parked.events", "Events in the parked stream", |group| Some(group.parked? as f64)),
+    (Gauge, "leat.group.consumers", "Connected consumers", |group| Some(group.consumers as f64)),
+    (Gauge, "leat.group.paused", "1 while the group is paused", |group| Some(group.is_paused.into())),
+    (Gauge, "leat.group.failing", "1 while the group cannot load, read or save", |group| {
+        Some(group.is_failing.into())
+    }),
+    (Counter, "leat.group.deliveries", "Events sent to consumers", |group| Some(group.deliveries as f64)),
+    (Counter, "leat.group.retries", "Deliveries of events that were sent before", |group| {
+        Some(group.retries as f64)
+    }),
+];
+
+const INDEX: &[Metric<IndexVitals>] = &[
+    (Gauge, "leat.index.lag.events", "Events of the log yet to be indexed", |index| Some(index.lag as f64)),
+    (Counter, "leat.index.script_errors", "Events left out because a script failed", |index| {
+        Some(index.script_failures as f64)
+    }),
+];
+
+const POOL: &[Metric<PoolUse>] = &[
+    (Gauge, "leat.pool.connections.used", "Database connections at work", |pool| Some(pool.used as f64)),
+    (Gauge, "leat.pool.connections.max", "Database connections allowed", |pool| Some(pool.max as f64)),
+];
+
+pub fn of_services(meter: &Meter, surveys: Surveys) {
+    let surveyed = move |visit: &mut dyn FnMut(&Survey)| surveys.latest().iter().for_each(|node| visit(node));
+    let (for_groups, for_indexes) = (surveyed.clone(), surveyed.clone());
+    register(meter, NODE, move |report| surveyed(&mut |node| report(node, &[])));
+    register(meter, GROUP, move |report| {
+        for_groups(&mut |node| {
+            for (id, group) in &node.groups {
+                report(group, &[label("source", id.address()), label("group", id.name())]);
+            }
+        });
+    });
+    register(meter, INDEX, move |report| {
+        for_indexes(&mut |node| {
+            node.indexes.iter().for_each(|index| report(index, &[label("index", index.name.as_str())]));
+        });
+    });
+}
+
+pub fn of_pools(meter: &Meter, pools: Arc<dyn Fn() -> Vec<PoolUse> + Send + Sync>) {
+    register(meter, POOL, move |report| {
+        pools().iter().for_each(|pool| report(pool, &[label("work", pool.work)]));
+    });
+}
+
+fn label(name: &'static str, value: &str) -> KeyValue {
+    KeyValue::new(name, value.to_owned())
+}
+
+/// `subjects` reports each subject with its labels.
+fn register<Subject>(
+    meter: &Meter,
+    metrics: &'static [Metric<Subject>],
+    subjects: impl Fn(&mut dyn FnMut(&Subject, &[KeyValue])) + Clone + Send + Sync + 'static,
+) {
+    for &(kind, name, description, read) in metrics {
+        let subjects = subjects.clone();
+        let observe = move |instrument: &dyn AsyncInstrument<f64>| {
+            subjects(&mut |subject, labels| {
+                if let Some(value) = read(subject) {
+                    instrument.observe(value, labels);
+                }
+            });
+        };
+        let gauge = || meter.f64_observable_gauge(name).with_description(description);
+        match kind {
+            Gauge => _ = gauge().with_callback(observe).build(),
+            Seconds => _ = gauge().with_unit("s").with_callback(observe).build(),
+            Counter => {
+                meter
+                    .f64_observable_counter(name)
+                    .with_description(description)
+                    .with_callback(observe)
+                    .build();
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+# For `promtool test rules`. Each case has a series that must fire beside look-alikes that must not.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: not ready
+    interval: 1m
+    input_series:
+      - { series: 'leat_ready{instance="cut-off"}', values: 1 0 0 }
+      - { series: 'leat_ready{instance="blip"}', values: 1 1 0 }
+    alert_rule_test:
+      - alertname: LeatNodeNotReady
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: cut-off }
+            exp_annotations: { summary: cut-off cannot reach its database. }
+
+  - name: stalled
+    interval: 1m
+    input_series:
+      # It moves to another node after eight minutes.
+      - { series: 'leat_group_lag_seconds{instance="a", source="s", group="stuck"}', values: 0+60x7 stale }
+      - { series: 'leat_group_position{instance="a", source="s", group="stuck"}', values: 9x7 stale }
+      - { series: 'leat_group_paused{instance="a", source="s", group="stuck"}', values: 0x7 stale }
+      - { series: 'leat_group_lag_seconds{instance="b", source="s", group="stuck"}', values: _x8 480+60x2 }
+      - { series: 'leat_group_position{instance="b", source="s", group="stuck"}', values: _x8 9x2 }
+      - { series: 'leat_group_paused{instance="b", source="s", group="stuck"}', values: _x8 0x2 }
+      - { series: 'leat_group_lag_seconds{source="s", group="catching-up"}', values: 86400x10 }
+      - { series: 'leat_group_position{source="s", group="catching-up"}', values: 0+1000x10 }
+      - { series: 'leat_group_paused{source="s", group="catching-up"}', values: 0x10 }
+      - { series: 'leat_group_lag_seconds{source="s", group="idle"}', values: 0x10 }
+      - { series: 'leat_group_position{source="s", group="idle"}', values: 9x10 }
+      - { series: 'leat_group_paused{source="s", group="idle"}', values: 0x10 }
+      - { series: 'leat_group_lag_seconds{source="s", group="paused"}', values: 0+60x10 }
+      - { series: 'leat_group_position{source="s", group="paused"}', values: 9x10 }
+      - { series: 'leat_group_paused{source="s", group="paused"}', values: 1x10 }
+    alert_rule_test:
+      - { alertname: LeatGroupStalled, eval_time: 7m, exp_alerts: [] }
+      - alertname: LeatGroupStalled
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { severity: critical, source: s, group: stuck }
+            exp_annotations: { summary: Group stuck on s does not get past its oldest event. }
+
+  - name: growing lag
+    interval: 1m
+    input_series:
+      - { series: 'leat_group_lag_events{source="s", group="slow"}', values: 0+500x30 }
+      - { series: 'leat_group_lag_seconds{source="s", group="slow"}', values: 0+20x30 }
+      - { series: 'leat_group_paused{source="s", group="slow"}', values: 0x30 }
+      - { series: 'leat_group_lag_events{source="s", group="draining"}', values: 90000-500x30 }
+      - { series: 'leat_group_lag_seconds{source="s", group="draining"}', values: 9000x30 }
+      - { series: 'leat_group_paused{source="s", group="draining"}', values: 0x30 }
+      - { series: 'leat_group_lag_events{source="s", group="busy"}', values: 2000+10x30 }
+      - { series: 'leat_group_lag_seconds{source="s", group="busy"}', values: 1x30 }
+      - { series: 'leat_group_paused{source="s", group="busy"}', values: 0x30 }
+    alert_rule_test:
+      - alertname: LeatGroupLagGrowing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, source: s, group: slow }
+            exp_annotations: { summary: Group slow on s is falling behind. }
+
+  - name: parked and failing
+    interval: 1m
+    input_series:
+      - { series: 'leat_group_parked_events{source="s", group="poisoned"}', values: 0 3x6 }
+      - { series: 'leat_group_parked_events{source="s", group="replayed"}', values: 0 3 3 0x4 }
+      - { series: 'leat_group_failing{source="s", group="damaged"}', values: 0 1x6 }
+      - { series: 'leat_group_failing{source="s", group="recovered"}', values: 0 1 1 0x4 }
+    alert_rule_test:
+      - alertname: LeatGroupHasParkedEvents
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, source: s, group: poisoned }
+            exp_annotations: { summary: Group poisoned on s has 3 parked events. }
+      - alertname: LeatGroupFailing
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, source: s, group: damaged }
+            exp_annotations: { summary: "Group damaged on s cannot load, read or save." }
+
+  - name: script errors
+    interval: 1m
+    input_series:
+      - { series: 'leat_index_script_errors_total{instance="a", index="fragile"}', values: 0 0 2 2 }
+      # Old errors, which a new owner reports from its first scrape on.
+      - { series: 'leat_index_script_errors_total{instance="a", index="moved"}', values: 7 7 stale }
+      - { series: 'leat_index_script_errors_total{instance="b", index="moved"}', values: _ _ 7 7 }
+    alert_rule_test:
+      - alertname: LeatIndexScriptErrors
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, index: fragile }
+            exp_annotations: { summary: "A script of index fragile fails, and those events are left out." }

@@ -1,0 +1,62 @@
+# Prometheus rules. docs/operations.md says what to do about each alert.
+#
+# They take one `job` in one `namespace` for the nodes of one database. A group's or an index's series come from
+# the node that owns it, so the rules drop `instance`, and an alert survives a move to another node.
+groups:
+  - name: leat
+    rules:
+      - alert: LeatNodeNotReady
+        expr: leat_ready == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its database."
+
+      - alert: LeatGroupStalled
+        expr: |
+          max by (namespace, job, source, group) (leat_group_lag_seconds) > 300
+          and max by (namespace, job, source, group) (leat_group_position)
+            == max by (namespace, job, source, group) (leat_group_position offset 5m)
+          and max by (namespace, job, source, group) (leat_group_paused) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Group {{ $labels.group }} on {{ $labels.source }} does not get past its oldest event."
+
+      - alert: LeatGroupLagGrowing
+        expr: |
+          max by (namespace, job, source, group) (leat_group_lag_events) > 1000
+          and max by (namespace, job, source, group) (leat_group_lag_events)
+            > max by (namespace, job, source, group) (leat_group_lag_events offset 10m)
+          and max by (namespace, job, source, group) (leat_group_lag_seconds) > 60
+          and max by (namespace, job, source, group) (leat_group_paused) == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Group {{ $labels.group }} on {{ $labels.source }} is falling behind."
+
+      - alert: LeatGroupHasParkedEvents
+        expr: max by (namespace, job, source, group) (leat_group_parked_events) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Group {{ $labels.group }} on {{ $labels.source }} has {{ $value }} parked events."
+
+      - alert: LeatGroupFailing
+        expr: max by (namespace, job, source, group) (leat_group_failing) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Group {{ $labels.group }} on {{ $labels.source }} cannot load, read or save."
+
+      - alert: LeatIndexScriptErrors
+        expr: max by (namespace, job, index) (increase(leat_index_script_errors_total[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A script of index {{ $labels.index }} fails, and those events are left out."

@@ -1,0 +1,182 @@
+//! Traces and metrics, exported as the `OTEL_*` variables say.
+
+use opentelemetry_proto::tonic::metrics::v1::metric::Data;
+use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value;
+use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
+use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
+use tokio::net::TcpListener;
+use tonic::Request;
+
+use super::collector::{Collector, attribute};
+use super::{of_group, until_scraped};
+use crate::groups::{create, from_start, join, receive};
+use crate::harness::client::append;
+use crate::harness::{Server, Store, eventually, leat, raw, run};
+use crate::security::Authority;
+
+const TRACE: [u8; 16] = [0x11; 16];
+const CALLER: [u8; 8] = [0x22; 8];
+const SAMPLED: &str = "00-11111111111111111111111111111111-2222222222222222-01";
+const UNSAMPLED: &str = "00-33333333333333333333333333333333-4444444444444444-00";
+const NEVER: &str = "3600000";
+
+fn traced<T>(message: T, traceparent: &str) -> Request<T> {
+    let mut request = Request::new(message);
+    request.metadata_mut().insert("traceparent", traceparent.parse().unwrap());
+    request.metadata_mut().insert("tracestate", "shop=7".parse().unwrap());
+    request
+}
+
+async fn append_traced(server: &Server, traceparent: &str) {
+    let parts = raw::append_requests("order-1", vec![raw::proposed("Placed", "")]);
+    raw::streams(server).append(traced(tokio_stream::iter(parts), traceparent)).await.unwrap();
+}
+
+/// The value of the only point of a gauge or a counter.
+fn exported(collector: &Collector, name: &str) -> Option<Value> {
+    match collector.received().metrics.iter().find(|metric| metric.name == name)?.data.as_ref()? {
+        Data::Gauge(gauge) => gauge.data_points.first()?.value,
+        Data::Sum(sum) => sum.data_points.first()?.value,
+        other => panic!("{name} is {other:?}"),
+    }
+}
+
+async fn exports_the_callers_trace_and_the_metrics(protocol: &str) {
+    let (collector, store) = (Collector::start(), Store::sqlite());
+    let variables = [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "x-tenant=shop"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "service.instance.id=node-1"),
+    ];
+    let server = collector.server(&store, &variables).await;
+    append_traced(&server, SAMPLED).await;
+
+    let call = collector.child_of(&CALLER).await;
+    assert_eq!((&*call.name, call.kind()), ("event_store.client.streams.Streams/Append", SpanKind::Server));
+    assert_eq!((&*call.trace_id, &*call.trace_state), (&TRACE[..], "shop=7"));
+    assert_eq!(attribute(&call.attributes, "rpc.grpc.status_code").unwrap(), "0");
+    let write = collector.child_of(&call.span_id).await;
+    assert_eq!(
+        (&*write.name, &*attribute(&write.attributes, "leat.outcome").unwrap()),
+        ("append", "accepted")
+    );
+    let resource = |key| attribute(&collector.received().resource, key).unwrap();
+    assert_eq!([resource("service.name"), resource("service.instance.id")], ["leat", "node-1"]);
+    assert_eq!(collector.received().headers["x-tenant"], "shop");
+
+    create(&server.client(), "order-1", from_start()).await;
+    let mut consumer = join(&server.client(), "order-1", 1).await;
+    receive(&mut consumer, 1).await;
+    let is_one = |name| exported(&collector, name) == Some(Value::AsDouble(1.0));
+    let both = async || is_one("leat.group.lag.events") && is_one("leat.group.deliveries");
+    eventually("the group's metrics are exported", both).await;
+    assert!(collector.received().metrics.iter().any(|metric| metric.name == "leat.append.duration"));
+    until_scraped(&server, &[(&of_group("deliveries_total", "order-1"), 1)]).await;
+}
+
+#[test]
+fn over_grpc() {
+    run(exports_the_callers_trace_and_the_metrics("grpc"));
+}
+
+#[test]
+fn over_http_by_default() {
+    run(exports_the_callers_trace_and_the_metrics(""));
+}
+
+#[test]
+fn over_tls_to_a_collector_that_the_system_trusts() {
+    run(async {
+        for protocol in ["grpc", "http/protobuf"] {
+            let (authority, store) = (Authority::new(), Store::sqlite());
+            let (collector, roots) = (Collector::start_with_tls(&authority), authority.path("ca.crt"));
+            let variables = [("OTEL_EXPORTER_OTLP_PROTOCOL", protocol), ("SSL_CERT_FILE", &roots)];
+            let server = collector.server(&store, &variables).await;
+            append_traced(&server, SAMPLED).await;
+            assert_eq!(collector.child_of(&CALLER).await.trace_id, TRACE);
+        }
+    });
+}
+
+#[test]
+fn a_fault_of_the_server_marks_its_span() {
+    run(async {
+        let (collector, store) = (Collector::start(), Store::sqlite());
+        let server = collector.server(&store, &[("OTEL_SERVICE_NAME", "orders")]).await;
+        let mut client = tonic::client::Grpc::new(server.channel());
+        client.ready().await.unwrap();
+        let path = "/event_store.client.projections.Projections/Create".parse().unwrap();
+        client
+            .unary(traced((), SAMPLED), path, tonic_prost::ProstCodec::<(), ()>::default())
+            .await
+            .unwrap_err();
+
+        let call = collector.child_of(&CALLER).await;
+        assert_eq!(call.status.unwrap().code(), StatusCode::Error);
+        assert_eq!(attribute(&call.attributes, "rpc.grpc.status_code").unwrap(), "12");
+        assert_eq!(attribute(&collector.received().resource, "service.name").unwrap(), "orders");
+    });
+}
+
+#[test]
+fn a_shutdown_exports_what_waits_but_no_probe_and_no_unsampled_call() {
+    run(async {
+        let (collector, store) = (Collector::start(), Store::sqlite());
+        let variables = [("OTEL_BSP_SCHEDULE_DELAY", NEVER), ("OTEL_METRICS_EXPORTER", "none")];
+        let mut server = collector.server(&store, &variables).await;
+        assert_eq!(server.http("GET", "/health/ready", "").await.0, 204);
+        append_traced(&server, UNSAMPLED).await;
+        append_traced(&server, "malformed").await;
+        assert!(server.terminate().await.success());
+
+        let root = collector.child_of(&[]).await;
+        let received = collector.received();
+        assert_eq!(Vec::from_iter(received.spans.iter().map(|span| &span.trace_id)), [&root.trace_id; 2]);
+        assert_eq!(received.metrics, []);
+    });
+}
+
+#[test]
+fn a_disabled_sdk_exports_nothing_and_leaves_the_page() {
+    run(async {
+        let (collector, store) = (Collector::start(), Store::sqlite());
+        let mut server = collector.server(&store, &[("OTEL_SDK_DISABLED", "TRUE")]).await;
+        append_traced(&server, SAMPLED).await;
+        until_scraped(&server, &[("leat_commit_events_sum", 1)]).await;
+        server.terminate().await;
+        let received = collector.received();
+        assert!(received.spans.is_empty() && received.metrics.is_empty());
+    });
+}
+
+#[test]
+fn a_silent_collector_holds_up_neither_calls_nor_the_shutdown() {
+    run(async {
+        let (silent, store) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Store::sqlite());
+        let variables = [
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", &*format!("http://{}", silent.local_addr().unwrap())),
+            ("OTEL_EXPORTER_OTLP_TIMEOUT", NEVER),
+            ("OTEL_BSP_SCHEDULE_DELAY", "50"),
+            ("OTEL_METRIC_EXPORT_INTERVAL", "50"),
+        ];
+        let mut server = Server::start_in(&store.url(), &[], &variables).await;
+        append(&server.client(), "order-1", 1).await;
+        let _exports = (silent.accept().await.unwrap(), silent.accept().await.unwrap());
+
+        append(&server.client(), "order-1", 1).await;
+        until_scraped(&server, &[("leat_log_position", 2)]).await;
+        assert!(server.terminate().await.success());
+    });
+}
+
+#[test]
+fn an_unusable_setting_is_explained() {
+    run(async {
+        let store = Store::sqlite();
+        let mut command = leat();
+        command.args(["serve", "--listen", "127.0.0.1:0", "--db", &store.url()]);
+        let output = command.env("OTEL_EXPORTER_OTLP_ENDPOINT", "not a URL").output().await.unwrap();
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert!(!output.status.success() && message.contains("OTEL_EXPORTER_OTLP_ENDPOINT"), "{message}");
+    });
+}
