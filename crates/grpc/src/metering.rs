@@ -18,8 +18,8 @@ use crate::status::plain;
 const PREFIX_BYTES: usize = 5;
 /// tonic cuts an answer into frames at this size, so a frame as large has more waiting behind it.
 const FULL_FRAME_BYTES: usize = 32 << 10;
-/// What is reckoned for the rest of a page that waits behind a full frame.
-const WAITING_PAGE_BYTES: usize = 256 << 10;
+/// What the rest of a page that waits behind a full frame can hold.
+const WAITING_PAGE_BYTES: usize = 1 << 20;
 
 /// A request counts whole until its answer begins. A call that goes on reading after that is a
 /// conversation, of which only the message on its way counts.

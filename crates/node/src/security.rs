@@ -47,7 +47,7 @@ pub struct Security {
     max_client_calls: NonZeroU32,
 
     /// The most MiB of unanswered requests and untaken answers for one address
-    #[arg(long, env = "LEAT_MAX_CLIENT_MIB", value_name = "N", default_value = "1024")]
+    #[arg(long, env = "LEAT_MAX_CLIENT_MIB", value_name = "N", default_value = "2048")]
     max_client_mib: NonZeroU32,
 }
 

@@ -47,6 +47,8 @@ impl SqliteStore {
         schema::migrate(&options).await?;
         let pool = |connections: u32| {
             let pool = SqlitePoolOptions::new().max_connections(connections).acquire_timeout(TURN_TIMEOUT);
+            // Under a flood, sqlx would log a line for each call that waits.
+            let pool = pool.acquire_slow_threshold(TURN_TIMEOUT);
             pool.test_before_acquire(false).connect_lazy_with(options.clone())
         };
         Ok(Self { writer: pool(1), readers: pool(READERS), lookups: pool(2), _lock: lock })

@@ -59,6 +59,8 @@ spec:
             - --tls-cert=/etc/leat/tls/tls.crt
             - --tls-key=/etc/leat/tls/tls.key
             - --log-format=json
+            # A quarter of the memory limit, so that one client cannot have the pod killed.
+            - --max-client-mib=512
           env:
             - name: POD_IP
               valueFrom:

@@ -22,7 +22,7 @@ pub struct ClientLimits {
 
 impl Default for ClientLimits {
     fn default() -> Self {
-        Self { connections_in_all: 65_536, connections: 4_096, calls: 32_768, bytes: 1 << 30 }
+        Self { connections_in_all: 65_536, connections: 4_096, calls: 32_768, bytes: 2 << 30 }
     }
 }
 
