@@ -17,6 +17,7 @@ mod discovery;
 mod groups;
 mod indexes;
 mod links;
+mod native;
 mod postgres_faults;
 mod process;
 mod reads;

@@ -45,6 +45,7 @@ fn generate() -> Result<BTreeMap<OsString, Vec<u8>>> {
     let out = tempfile::tempdir()?;
     tonic_prost_build::configure()
         .bytes(".")
+        .boxed(".leat.v1.Entry.link")
         .out_dir(out.path())
         .include_file("modules.rs")
         .compile_fds(compiler.file_descriptor_set())?;

@@ -20,8 +20,10 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("leat-proto", &[]),
     ("leat-notary", &["leat-domain", "leat-app", "leat-proto"]),
     ("leat-framing", &[]),
-    ("leat-quic", &["leat-framing"]),
-    ("leat-grpc", &["leat-domain", "leat-app", "leat-proto"]),
+    ("leat-native", &["leat-domain", "leat-app", "leat-proto"]),
+    ("leat-quic", &["leat-app", "leat-proto", "leat-framing", "leat-native"]),
+    ("leat-grpc", &["leat-domain", "leat-app", "leat-proto", "leat-native"]),
+    ("leat-client", &["leat-proto", "leat-framing"]),
     (
         "leat",
         &[
@@ -34,6 +36,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
             "leat-notary",
             "leat-telemetry",
             "leat-grpc",
+            "leat-quic",
         ],
     ),
     ("leat-testkit", &[]),
@@ -47,9 +50,12 @@ const PACKAGES: &[(&str, &[&str])] = &[
 const CONFINED: &[(&str, &[&str])] = &[
     ("sqlx", &["leat-sql", "leat-postgres", "leat-sqlite", "leat-testkit"]),
     ("rquickjs", &["leat-script"]),
-    ("tonic", &["leat-proto", "leat-grpc", "leat-bench", "xtask"]),
+    ("tonic", &["leat-proto", "leat-grpc", "leat-client", "leat-bench", "xtask"]),
     ("secp256k1", &["leat-notary", "leat-bench"]),
-    ("prost", &["leat-proto", "leat-grpc", "leat-notary", "leat-bench"]),
+    (
+        "prost",
+        &["leat-proto", "leat-grpc", "leat-native", "leat-quic", "leat-client", "leat-notary", "leat-bench"],
+    ),
     ("axum", &["leat-grpc"]),
 ];
 

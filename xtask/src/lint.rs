@@ -22,6 +22,7 @@ pub fn run() -> Result<()> {
         ])),
         tools::run(&mut cargo(&["deny", "check", "--hide-inclusion-graph", "bans", "licenses", "sources"]))
             .context("cargo-deny, which `cargo install --locked cargo-deny` provides"),
+        tools::run(Command::new("buf").args(["lint", "proto"])).context("buf, which conda-forge provides"),
         layers::check(),
         python(),
         javascript(),

@@ -52,6 +52,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the call may have taken effect all the same.
+    pub fn may_have_applied(&self) -> bool {
+        matches!(self, Self::OutcomeUnknown(_))
+    }
+
     /// Whether the same call may well succeed later.
     pub fn is_transient(&self) -> bool {
         matches!(

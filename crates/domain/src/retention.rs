@@ -47,6 +47,31 @@ impl Retention {
         parse().unwrap_or_default()
     }
 
+    /// The rules in a stream's metadata, and its other keys as a JSON object, or as nothing if there are none.
+    pub fn split_from(metadata: &Event) -> (Self, String) {
+        let mut custom = document(metadata.content_type, &metadata.data).unwrap_or_default();
+        custom.retain(|key, _| ![TRUNCATE_BEFORE, MAX_COUNT, MAX_AGE].contains(&key.as_str()));
+        let custom = if custom.is_empty() { String::new() } else { Value::Object(custom).to_string() };
+        (Self::from_metadata(metadata.content_type, &metadata.data), custom)
+    }
+
+    /// The reverse of [`Retention::split_from`].
+    pub fn joined_with(&self, custom: &str) -> Result<Bytes, String> {
+        let mut document: Map<String, Value> =
+            serde_json::from_str(if custom.is_empty() { "{}" } else { custom })
+                .map_err(|error| format!("the custom metadata is no JSON object: {error}"))?;
+        let truncate_before = Some(self.truncate_before.signed()).filter(|&revision| revision > 0);
+        for (key, rule) in
+            [(TRUNCATE_BEFORE, truncate_before), (MAX_COUNT, self.max_count), (MAX_AGE, self.max_age_seconds)]
+        {
+            if document.contains_key(key) {
+                return Err(format!("the custom metadata holds {key}, which has a field of its own"));
+            }
+            document.extend(rule.map(|number| (key.to_owned(), number.into())));
+        }
+        Ok(Value::Object(document).to_string().into())
+    }
+
     /// The lowest revision that truncation and the count allow, in a stream that ends at `last`.
     pub fn first_kept(&self, last: Revision) -> Revision {
         let by_count = self.max_count.map_or(0, |count| last.next().0.saturating_sub(count.unsigned_abs()));

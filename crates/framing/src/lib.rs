@@ -65,20 +65,25 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         Self { stream, header: [0; HEADER_BYTES], header_filled: 0, payload: Vec::new() }
     }
 
-    /// The next frame, if its payload is at most `limit` bytes. An end or an error is final. Cancel-safe.
-    ///
-    /// Each payload has an allocation of its own size, so a part of it that is kept pins no buffer.
-    pub async fn next(&mut self, limit: usize) -> Result<Frame, FrameError> {
+    /// How long the next frame's payload is, before any of it is read. Cancel-safe.
+    pub async fn announced(&mut self, limit: usize) -> Result<usize, FrameError> {
         while self.header_filled < HEADER_BYTES {
             self.header_filled += progress(self.stream.read(&mut self.header[self.header_filled..]).await?)?;
         }
         let [kind, length @ ..] = self.header;
         let bytes = u32::from_be_bytes(length) as usize;
-        if kind != DATA && kind != END {
-            return Err(FrameError::UnknownKind(kind));
-        } else if bytes > limit {
-            return Err(FrameError::TooLarge { bytes, limit });
+        match kind {
+            DATA | END if bytes > limit => Err(FrameError::TooLarge { bytes, limit }),
+            DATA | END => Ok(bytes),
+            _ => Err(FrameError::UnknownKind(kind)),
         }
+    }
+
+    /// The next frame, if its payload is at most `limit` bytes. An end or an error is final. Cancel-safe.
+    ///
+    /// Each payload has an allocation of its own size, so a part of it that is kept pins no buffer.
+    pub async fn next(&mut self, limit: usize) -> Result<Frame, FrameError> {
+        let (bytes, kind) = (self.announced(limit).await?, self.header[0]);
         while let missing @ 1.. = bytes - self.payload.len() {
             if self.payload.len() == self.payload.capacity() {
                 self.payload.reserve_exact(missing.min(TRUSTED_BYTES.max(self.payload.len())));
@@ -107,6 +112,11 @@ pub struct FrameWriter {
 impl FrameWriter {
     pub fn new(stream: SendStream) -> Self {
         Self { stream, unsent: Vec::new() }
+    }
+
+    /// The same at both ends.
+    pub fn stream_id(&self) -> u64 {
+        self.stream.id().into()
     }
 
     /// Holds a frame for the next write, so that both can share a packet.

@@ -3,8 +3,6 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use http::header::{AUTHORIZATION, HOST, ORIGIN, REFERER, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::uri::Authority;
@@ -17,7 +15,7 @@ use tower::{Service, ServiceExt};
 
 use crate::connection::Peer;
 use crate::metering::{Intake, Metered};
-use crate::{kurrent, status};
+use crate::{kurrent, native, status};
 
 const XMTP_ROUTES: &str = "/xmtp.xmtpv4.message_api.";
 
@@ -72,11 +70,8 @@ impl Door {
         if PUBLIC.iter().any(|public| path.starts_with(public)) {
             return Ok((Caller::Anonymous, call));
         }
-        let credentials = head.headers.get(AUTHORIZATION).filter(|_| self.access.needs_logins());
-        // What cannot be decoded counts as a wrong login, and not as none.
-        let credentials = credentials.map(|header| basic(header).unwrap_or_default());
-        let credentials = credentials.as_deref().map(|text| text.split_once(':').unwrap_or_default());
-        Ok((self.access.log_in(client, credentials).await?, call))
+        let authorization = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
+        Ok((leat_native::log_in(&self.access, client, authorization).await?, call))
     }
 
     /// Any page can make a browser send a request to loopback, a form's POST included. The browser then
@@ -114,12 +109,6 @@ fn is_own_host(header: &HeaderValue, names: &[String]) -> bool {
     })
 }
 
-fn basic(header: &HeaderValue) -> Option<String> {
-    let (_, encoded) =
-        header.to_str().ok()?.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
-    String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()
-}
-
 /// gRPC-Web is left out, since it has other framing and no trailers.
 fn is_grpc(headers: &HeaderMap) -> bool {
     let kind = headers.get(http::header::CONTENT_TYPE).map(HeaderValue::as_bytes);
@@ -142,6 +131,9 @@ fn refuse(head: &Parts, refusal: Refusal) -> Response<Body> {
         matches!(refusal, Refusal::Service(Error::Access(AccessError::LoginNeeded | AccessError::BadLogin)));
     let status = match refusal {
         Refusal::Page(cause) => Status::permission_denied(cause),
+        Refusal::Service(error) if head.uri.path().starts_with(leat_proto::native::PATH_PREFIX) => {
+            native::status(error.into())
+        }
         Refusal::Service(error) => kurrent::refusal(head.uri.path(), &error),
     };
     if is_grpc(&head.headers) {

@@ -7,6 +7,7 @@ mod door;
 mod health;
 mod kurrent;
 mod metering;
+mod native;
 mod request;
 mod routes;
 mod server;

@@ -17,7 +17,7 @@ use tower::service_fn;
 use crate::connection::{Servers, WIDE_WINDOW_BYTES};
 use crate::door::Door;
 use crate::routes::Routes;
-use crate::{connection, health, kurrent, telemetry, xmtp};
+use crate::{connection, health, kurrent, native, telemetry, xmtp};
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(20);
 /// Long, since a client that is merely busy must not lose its subscriptions.
@@ -47,6 +47,7 @@ pub async fn serve(
 ) -> Result<(), tonic::transport::Error> {
     let mut routes = Routes::default();
     kurrent::add_routes(&mut routes, &services, &settings);
+    native::add_routes(&mut routes, &services);
     xmtp::add_routes(&mut routes, &services);
     health::add_routes(&mut routes, &services.log);
     telemetry::add_routes(&mut routes, settings.metrics);

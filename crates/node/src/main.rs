@@ -1,5 +1,6 @@
 //! The `leat` command: settings, wiring and telemetry.
 
+mod port;
 mod security;
 mod serve;
 mod settings;

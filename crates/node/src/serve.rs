@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail};
 use leat_app::ports::{Clock, Store};
 use leat_app::{Services, SessionSettings};
 use leat_domain::Timestamp;
@@ -13,15 +13,14 @@ use leat_postgres::PostgresStore;
 use leat_script::QuickJs;
 use leat_sqlite::SqliteStore;
 use leat_telemetry::Telemetry;
-use tokio::net::{TcpSocket, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
+use crate::port::Port;
 use crate::settings::{Database, Serve};
 
 /// Stopping waits this long for calls and saves. An unresponsive client would otherwise hold it for ever.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
-const PENDING_CONNECTIONS_MAX: u32 = 4_096;
 
 pub async fn run(settings: &Serve) -> Result<()> {
     let telemetry = Telemetry::start(settings.log_format)?;
@@ -32,54 +31,24 @@ pub async fn run(settings: &Serve) -> Result<()> {
 
 async fn open_and_serve(settings: &Serve, telemetry: &Telemetry) -> Result<()> {
     let database = settings.database()?;
-    let socket = bind(settings).await?;
+    let port = Port::claim(settings).await?;
     match database {
         Database::Postgres(url) => {
             let store = Arc::new(PostgresStore::open(url).await?);
             let observed = store.clone();
             telemetry.observe_pools(move || observed.pool_use());
-            serve(store, socket, settings, telemetry).await
+            serve(store, port, settings, telemetry).await
         }
         Database::Sqlite(path) => {
             let store = Arc::new(SqliteStore::open(&path).await?);
-            serve(store.clone(), socket, settings, telemetry).await?;
+            serve(store.clone(), port, settings, telemetry).await?;
             _ = timeout(SHUTDOWN_GRACE / 2, store.close()).await;
             Ok(())
         }
     }
 }
 
-/// Claims the port before the database is touched, but does not listen: until the server is ready,
-/// clients are refused and not kept waiting.
-async fn bind(settings: &Serve) -> Result<TcpSocket> {
-    let listen = &settings.listen;
-    let addresses = lookup_host(listen)
-        .await
-        .with_context(|| format!("--listen (LEAT_LISTEN) {listen} is no HOST:PORT"))?;
-    let address =
-        addresses.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{listen} has no address"))?;
-    ensure!(
-        address.ip().is_loopback() || settings.security.has_tls() || settings.insecure,
-        "anyone who can reach {address} could read and change everything: listen on 127.0.0.1, give --tls-cert and --tls-key, or pass --insecure"
-    );
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address).map_err(|error| cannot_listen(address, &error))?;
-    Ok(socket)
-}
-
-fn cannot_listen(address: SocketAddr, error: &std::io::Error) -> anyhow::Error {
-    anyhow!(
-        "cannot listen on {address} ({error}): stop what is using it, or choose another address with --listen"
-    )
-}
-
-async fn serve(
-    store: Arc<impl Store>,
-    socket: TcpSocket,
-    settings: &Serve,
-    telemetry: &Telemetry,
-) -> Result<()> {
+async fn serve(store: Arc<impl Store>, port: Port, settings: &Serve, telemetry: &Telemetry) -> Result<()> {
     let sessions = SessionSettings { keepalive: settings.keepalive, ..SessionSettings::default() };
     let certificate = settings.security.certificate()?;
     let (clients, logins) = (settings.security.client_limits(), settings.security.hasher());
@@ -91,8 +60,11 @@ async fn serve(
     services.envelopes = settings.xmtp.start(&services, store).await?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
-    let address = socket.local_addr()?;
-    let listener = socket.listen(PENDING_CONNECTIONS_MAX).map_err(|error| cannot_listen(address, &error))?;
+    let (address, listener, udp) = port.listen()?;
+    let quic_certificate = certificate.clone().map_or_else(leat_quic::throwaway_certificate, Ok)?;
+    let quic = leat_quic::Endpoint::new(udp, quic_certificate, vec![leat_quic::native(services.clone())])?;
+    let log = services.log.clone();
+    let quic = tokio::spawn(quic.serve(async move { log.closing().await }));
     let transport = leat_grpc::Settings {
         advertise: settings.advertise.clone(),
         certificate,
@@ -111,7 +83,7 @@ async fn serve(
         }
     }
     tracing::info!("shutting down");
-    if timeout(SHUTDOWN_GRACE, async { tokio::join!(services.close(), server) }).await.is_err() {
+    if timeout(SHUTDOWN_GRACE, async { tokio::join!(services.close(), server, quic) }).await.is_err() {
         tracing::warn!("some calls had not ended after {SHUTDOWN_GRACE:?}");
     }
     Ok(())

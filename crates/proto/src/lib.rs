@@ -5,6 +5,8 @@
 // The shape of these types is the protocols' and prost's choice.
 #![allow(clippy::large_enum_variant, clippy::enum_variant_names, clippy::module_inception)]
 
+pub mod native;
+
 include!("generated/modules.rs");
 
 /// Every file under `proto/` and its imports, as an encoded `FileDescriptorSet`, for gRPC reflection.

@@ -5,6 +5,7 @@
 mod calls;
 mod certificate;
 mod endpoint;
+mod native;
 #[cfg(test)]
 mod tests;
 
@@ -12,3 +13,4 @@ pub use calls::serve_calls;
 pub use certificate::{crypto_provider, self_signed, throwaway_certificate};
 pub use endpoint::{Endpoint, Protocol};
 pub use leat_framing as framing;
+pub use native::native;

@@ -98,6 +98,35 @@ const GRPC: &[(&str, &[Row])] = &[
         ("Enable", Admin, "options { login_name: 'u' }"),
         ("Delete", Admin, "options { login_name: 'u' }"),
     ]),
+    ("leat.v1.LeatService", &[
+        ("Append", User, "batch { events { stream: 'SOURCE' type: 'T' } }"),
+        ("AppendBatches", User, "batch { events { stream: 'SOURCE' type: 'T' } }"),
+        ("Read", User, "source { name: 'SOURCE' }"),
+        ("Read", Admin, "source { name: '$all' }"),
+        ("GetStreamMetadata", User, "stream: 'SOURCE'"),
+        ("SetStreamMetadata", User, "stream: 'SOURCE' metadata {}"),
+        ("DeleteStream", User, "stream: 'SOURCE-gone'"),
+        ("Subscribe", User, "mutate { id: 1 adds { follow { source { name: 'SOURCE' } } } }"),
+        ("Subscribe", Admin, "mutate { id: 1 adds { follow { source { name: '$all' } } } }"),
+        ("Subscribe", User, "mutate { id: 1 adds { consume { group { source: 'SOURCE' name: 'n' } } } }"),
+        ("CreateGroup", Operator, "group { source: 's' name: 'n' }"),
+        ("UpdateGroup", Operator, "group { source: 's' name: 'n' }"),
+        ("GetGroup", User, "group { source: 's' name: 'n' }"),
+        ("ListGroups", User, ""),
+        ("PauseGroup", Operator, "group { source: 's' name: 'n' }"),
+        ("ResumeGroup", Operator, "group { source: 's' name: 'n' }"),
+        ("SeekGroup", Operator, "group { source: 's' name: 'n' } start { end {} }"),
+        ("ListParked", User, "group { source: 'SOURCE' name: 'n' }"),
+        ("ReplayParked", Operator, "group { source: 's' name: 'n' } selection { all {} }"),
+        ("DiscardParked", Operator, "group { source: 's' name: 'n' } selection { all {} }"),
+        ("DeleteGroup", Operator, "group { source: 's' name: 'n' }"),
+        ("CreateIndex", Operator, "name: 'n' definition { filter: 'r => true' }"),
+        ("GetIndex", User, "name: 'n'"),
+        ("ListIndexes", User, ""),
+        ("StopIndex", Operator, "name: 'n'"),
+        ("StartIndex", Operator, "name: 'n'"),
+        ("DeleteIndex", Operator, "name: 'n'"),
+    ]),
     ("event_store.client.gossip.Gossip", &[("Read", Anyone, "")]),
     ("event_store.client.server_features.ServerFeatures", &[("GetSupportedMethods", Anyone, "")]),
     ("grpc.health.v1.Health", &[("Check", Anyone, ""), ("Watch", Anyone, "")]),
@@ -232,8 +261,11 @@ async fn call(
     let path = format!("/{}/{}", method.parent_service().full_name(), method.name()).parse().unwrap();
     let mut client = tonic::client::Grpc::new(channel);
     client.ready().await.unwrap();
-    let mut answers = client.streaming(request, path, Dynamic(method.output())).await?.into_inner();
-    Ok(answers.next().await.transpose()?.map(|answer| answer.to_text_format()).unwrap_or_default())
+    let answers = client.streaming(request, path, Dynamic(method.output())).await?.into_inner();
+    // A native session begins with `Started`, whoever asks, and refuses a subscription after that.
+    let skipped = usize::from(method.full_name() == "leat.v1.LeatService.Subscribe");
+    let answer = answers.skip(skipped).next().await.transpose()?;
+    Ok(answer.map(|answer| answer.to_text_format()).unwrap_or_default())
 }
 
 /// A request that is turned down before the check would prove nothing, so that fails the test.
@@ -241,6 +273,7 @@ fn is_admitted(outcome: &Result<String, Status>) -> bool {
     match outcome.as_ref().map_err(Status::code) {
         Ok(answer) => !answer.contains("PERMISSION_DENIED"),
         Err(Code::PermissionDenied) => false,
+        Err(Code::Unauthenticated) if format!("{outcome:?}").contains("needs a login") => false,
         Err(Code::NotFound | Code::AlreadyExists | Code::FailedPrecondition) => true,
         Err(_) => panic!("{outcome:?}"),
     }

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use futures_util::{Stream, stream};
 use leat_domain::access::Action;
 use leat_domain::{Direction, Entry, Offset, Source, Start, StreamName};
 
@@ -60,6 +61,12 @@ impl Reading {
     /// One past the source's last offset, when the read began.
     pub fn end(&self) -> Offset {
         self.end
+    }
+
+    pub fn pages(self) -> impl Stream<Item = Result<Vec<Entry>, Error>> + Send + 'static {
+        stream::try_unfold(self, |mut reading| async {
+            Ok(reading.next().await?.map(|page| (page, reading)))
+        })
     }
 
     /// Some more entries, or `None` when the read is complete.

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use futures_util::future::OptionFuture;
 use leat_domain::access::Action;
 use leat_domain::{Direction, Offset, Position, Source, Start};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::sleep;
 
 use super::entries::Entries;
@@ -87,15 +88,30 @@ impl Subscription {
     /// Waits for more, riding out a database outage. Cancelling it loses nothing, but a query that was
     /// under way starts again, so a busy loop should keep one future alive until it is done.
     pub async fn next(&mut self) -> Result<Update, Error> {
+        self.next_in_turn(None).await.map(|(update, _)| update)
+    }
+
+    /// As `next`, but it reads only while it has one of `turns`, which comes with the update. So subscriptions
+    /// that share them hold only that many pages together.
+    pub(crate) async fn next_in_turn<'a>(
+        &mut self,
+        turns: Option<&'a Semaphore>,
+    ) -> Result<(Update, Option<SemaphorePermit<'a>>), Error> {
         let (log, caller, source) = (self.view.log.clone(), self.caller.clone(), self.view.source.clone());
         let index_ending = OptionFuture::from(self.view.entries.as_ref().map(Entries::ending));
         let advance = async {
             let mut pauses = None;
             loop {
-                match self.step().await {
-                    Ok(Some(update)) => return Ok(update),
+                if self.page.is_none() && matches!(self.phase, Phase::Live) {
+                    self.listener.ready().await;
+                }
+                let turn = OptionFuture::from(turns.map(Semaphore::acquire)).await.and_then(Result::ok);
+                // Boxed, or an idle subscription would keep the room that reading needs.
+                match Box::pin(self.step()).await {
+                    Ok(Some(update)) => return Ok((update, turn)),
                     Ok(None) => tokio::task::consume_budget().await,
                     Err(error) if error.is_transient() => {
+                        drop(turn);
                         sleep(pauses.get_or_insert_with(retry_pauses).next().unwrap_or_default()).await;
                     }
                     Err(error) => return Err(error),
@@ -155,7 +171,6 @@ impl Subscription {
     }
 
     async fn read_tail(&mut self) -> Result<(), Error> {
-        self.listener.ready().await;
         let (view, next) = (&self.view, self.next);
         let taken = match &view.entries {
             Some(entries) => entries.take(&mut self.listener, next)?,

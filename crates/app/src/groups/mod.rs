@@ -8,6 +8,7 @@ mod consumer;
 mod info;
 mod keeper;
 mod mailbox;
+mod parked;
 mod readers;
 mod reading;
 mod running;

@@ -40,7 +40,7 @@ pub(super) struct Driver<T: Watchable> {
     is_half_closed: bool,
 }
 
-fn now() -> std::time::Instant {
+pub(super) fn now() -> std::time::Instant {
     Instant::now().into_std()
 }
 

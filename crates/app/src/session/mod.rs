@@ -3,6 +3,7 @@
 
 mod census;
 mod driver;
+pub mod mixed;
 mod pacing;
 #[cfg(test)]
 mod tests;

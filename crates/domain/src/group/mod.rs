@@ -27,9 +27,9 @@ pub use definition::{Definition, GroupId};
 pub use dispatch::{Batch, Delivery};
 pub use intake::{Reads, Span};
 pub use machine::{Census, Group, Stall, Verdict, Work};
-pub use parked::{Parked, Parking, truncating};
+pub use parked::{Parked, Parking, ParkingNote, truncating};
 pub use progress::Progress;
-pub use settings::{Backoff, Settings, Strategy, Tuning, Update};
+pub use settings::{Backoff, Patch, Settings, Strategy, Tuning, Update};
 pub use stored::Damage;
 
 use std::borrow::Cow;

@@ -49,6 +49,23 @@ impl Parking {
     }
 }
 
+/// What a link in the parked stream says about its event.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct ParkingNote {
+    pub reason: String,
+    /// In the group's source.
+    #[serde(rename = "subscriptionEventNumber")]
+    pub offset: Offset,
+}
+
+impl ParkingNote {
+    /// Users can write to a parked stream too, and their links may say nothing.
+    pub fn of(link: &Event) -> Self {
+        serde_json::from_slice(&link.metadata).unwrap_or_default()
+    }
+}
+
 /// Offsets here are revisions of the parked stream.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Parked {
@@ -81,6 +98,10 @@ impl Parked {
     /// How many entries after the floor are done, although the stream still shows them.
     pub fn done_above_floor(&self) -> u64 {
         self.done.iter().map(|range| range.end.0 - range.start.0).sum::<u64>() - self.floor().0
+    }
+
+    pub fn is_done(&self, entry: Offset) -> bool {
+        self.done.contains(&entry)
     }
 
     pub fn is_replaying(&self) -> bool {

@@ -168,10 +168,39 @@ impl Settings {
     }
 }
 
+/// Some settings. Those that are `None` stay as they are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Patch {
+    pub strategy: Option<Strategy>,
+    pub resolve_links: Option<bool>,
+    pub ack_timeout: Option<Duration>,
+    pub max_retries: Option<u32>,
+    pub max_consumers: Option<u32>,
+    /// One of zero removes it.
+    pub backoff: Option<Backoff>,
+    pub hold_on_park: Option<bool>,
+}
+
+impl Patch {
+    pub fn over(self, old: &Settings) -> Settings {
+        let is_zero = |backoff: &Backoff| backoff.first.is_zero() && backoff.longest.is_zero();
+        Settings {
+            strategy: self.strategy.unwrap_or(old.strategy),
+            resolve_links: self.resolve_links.unwrap_or(old.resolve_links),
+            ack_timeout: self.ack_timeout.unwrap_or(old.ack_timeout),
+            max_retries: self.max_retries.unwrap_or(old.max_retries),
+            max_consumers: self.max_consumers.unwrap_or(old.max_consumers),
+            backoff: self.backoff.or(old.backoff).filter(|backoff| !is_zero(backoff)),
+            hold_on_park: self.hold_on_park.unwrap_or(old.hold_on_park),
+            tuning: old.tuning,
+        }
+    }
+}
+
 /// New settings for a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Update {
-    Whole(Settings),
+    Partial(Patch),
     /// From a protocol that knows no backoff or holding, and calls every strategy that keeps an order
     /// `Pinned`. What it cannot express stays as it is.
     Basic(Settings),
@@ -180,7 +209,7 @@ pub enum Update {
 impl Update {
     pub fn applied_to(self, old: &Settings) -> Result<Settings, GroupError> {
         let new = match self {
-            Self::Whole(new) => new,
+            Self::Partial(patch) => patch.over(old),
             Self::Basic(new) => {
                 let strategy = match (old.strategy, new.strategy) {
                     (Strategy::Ordered | Strategy::PinnedByCorrelation, Strategy::Pinned) => old.strategy,

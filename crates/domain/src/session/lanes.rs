@@ -139,6 +139,11 @@ impl<T: Topic> Session<T> {
         self.continue_wave(key);
     }
 
+    /// The peer has all the history of a wave whose topics keep their own cursors.
+    pub fn wave_delivered(&mut self, key: WaveKey) {
+        self.complete_wave(key, Position::ZERO);
+    }
+
     /// Takes all events from the start of the lane's span up to `through`, which may lie beyond it.
     pub fn scanned(&mut self, lane: Lane, events: &[Arc<Event>], through: Position) {
         match lane {

@@ -4,11 +4,14 @@ use std::time::{Duration, Instant};
 
 use super::Ending;
 
-/// What a session does when it has sent nothing for an interval.
+/// What a session does after a quiet interval.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Keepalive {
     /// It sends a Ping, and ends unless the Pong comes within another interval.
     PingPong,
+    /// As `PingPong`, but it is the peer's silence that counts, and any request ends it. So a peer that is
+    /// too busy to read can still show that it is there.
+    Presence,
     /// It sends a heartbeat. For calls on which the peer cannot answer.
     Heartbeat,
 }
@@ -32,6 +35,7 @@ enum State {
 
 #[derive(Debug)]
 pub(super) struct Liveness {
+    keepalive: Keepalive,
     interval: Duration,
     state: State,
     quiet_since: Instant,
@@ -41,14 +45,26 @@ pub(super) struct Liveness {
 impl Liveness {
     pub fn new(keepalive: Keepalive, interval: Duration, now: Instant) -> Self {
         let state = match keepalive {
-            Keepalive::PingPong => State::Trusting,
+            Keepalive::PingPong | Keepalive::Presence => State::Trusting,
             Keepalive::Heartbeat => State::Announcing,
         };
-        Self { interval, state, quiet_since: now, nonce: 0 }
+        Self { keepalive, interval, state, quiet_since: now, nonce: 0 }
+    }
+
+    fn watches_presence(&self) -> bool {
+        self.keepalive == Keepalive::Presence && !matches!(self.state, State::HalfClosed)
+    }
+
+    pub fn heard(&mut self, now: Instant) {
+        if self.watches_presence() {
+            (self.state, self.quiet_since) = (State::Trusting, now);
+        }
     }
 
     pub fn sent(&mut self, is_ping: bool, now: Instant) {
-        self.quiet_since = now;
+        if !self.watches_presence() {
+            self.quiet_since = now;
+        }
         if let State::Asking { has_left, .. } = &mut self.state {
             *has_left |= is_ping;
         }

@@ -40,6 +40,10 @@ use crate::{Event, Position};
 pub trait Topic: Clone + Debug + Eq + Hash {
     type Cursor: Cursor;
 
+    /// Such a topic is read apart from the log's lanes, as one must be that trails the log. The machine asks
+    /// for no reads, and a wave lasts until [`Session::wave_delivered`], even if it loses all its topics.
+    const KEEPS_OWN_CURSOR: bool = false;
+
     /// Every topic that `event` belongs to.
     fn of(event: &Event) -> impl IntoIterator<Item = Self>;
 
@@ -151,6 +155,7 @@ impl<T: Topic> Session<T> {
         if self.outbox.len() >= self.limits.unread_frames {
             return Err(Ending::TooMany { what: "unread frames", limit: self.limits.unread_frames });
         }
+        self.heard(now);
         match request {
             Request::Mutate(mutate) => return self.mutate(mutate, now, admit),
             Request::Ping(nonce) => {
@@ -161,6 +166,11 @@ impl<T: Topic> Session<T> {
             Request::Pong(_) | Request::Unknown => self.meters.chatter.spend(1, now)?,
         }
         Ok(Change::default())
+    }
+
+    /// The peer has sent something that is not the machine's business.
+    pub fn heard(&mut self, now: Instant) {
+        self.liveness.heard(now);
     }
 
     /// The peer will send no more. It still gets its waves, and the live events announced so far.

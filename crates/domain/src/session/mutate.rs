@@ -157,7 +157,7 @@ impl<T: Topic> Session<T> {
                 && let Some(wave) = self.waves.get_mut(&key)
             {
                 wave.topics -= 1;
-                if wave.topics == 0 {
+                if wave.topics == 0 && !T::KEEPS_OWN_CURSOR {
                     self.outbox.push(Frame::CatchupComplete { mutate_id: wave.mutate_id });
                     self.waves.remove(&key);
                     self.turns.retain(|&waiting| waiting != key);
@@ -178,7 +178,7 @@ impl<T: Topic> Session<T> {
         }
         self.visiting += if subscribes { 0 } else { adds.len() };
         self.waves.insert(key, Wave::new(mutate_id, phase, adds.clone()));
-        self.turns.push_back(key);
+        self.turns.extend((!T::KEEPS_OWN_CURSOR).then_some(key));
         NewWave { key, adds, subscribes }
     }
 }

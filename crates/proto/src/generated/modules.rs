@@ -49,6 +49,9 @@ pub mod leat {
     pub mod kurrent {
         include!("leat.kurrent.rs");
     }
+    pub mod v1 {
+        include!("leat.v1.rs");
+    }
 }
 pub mod xmtp {
     pub mod xmtpv4 {

@@ -1,0 +1,40 @@
+//! Lists a group's parked events.
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use leat_domain::group::GroupId;
+use leat_domain::{Direction, Entry, Offset, Source, Start};
+
+use super::Groups;
+use crate::{Caller, Error, Read};
+
+impl Groups {
+    /// Pages of the links in the parked stream from `from` on, resolved, without those that are done with.
+    /// It is for whoever may consume the group.
+    pub async fn parked(
+        &self,
+        caller: &Caller,
+        id: &GroupId,
+        from: Offset,
+    ) -> Result<BoxStream<'static, Result<Vec<Entry>, Error>>, Error> {
+        let (info, pass) = self.as_reader(caller, id, self.info(caller, id)).await?;
+        let account = info.state.progress.parked;
+        let read = Read {
+            source: Source::Stream(id.parked_stream().clone()),
+            start: Start::At(from.max(account.floor())),
+            direction: Direction::Forwards,
+            count: u64::MAX,
+            resolve_links: true,
+        };
+        let reading = match self.0.log.read(&Caller::Internal, read).await {
+            Err(Error::StreamNotFound(_) | Error::StreamTombstoned(_)) => return Ok(stream::empty().boxed()),
+            reading => reading?,
+        };
+        let screen = move |mut entries: Vec<Entry>| {
+            entries.retain(|entry| !account.is_done(entry.offset));
+            let screened = pass.as_ref().map_or(Ok(()), |pass| pass.screen(&mut entries));
+            std::future::ready(screened.map(|()| entries))
+        };
+        Ok(reading.pages().and_then(screen).boxed())
+    }
+}

@@ -1,0 +1,259 @@
+//! Appending: one batch, or many in order.
+
+use std::collections::VecDeque;
+
+use async_stream::try_stream;
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use prost::Message;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use uuid::Uuid;
+
+use crate::error::required;
+use crate::retry::{Attempts, Effect};
+use crate::{Client, ContentType, Expected, Result, Results, pb};
+
+/// The server knows a repeat by the ids of its newest 32,768 events. The other half is left to other writers.
+const REPEATABLE_EVENTS_MAX: usize = 16_384;
+/// No further batch is sent ahead while this much is unanswered.
+const AHEAD_EVENTS_MAX: usize = REPEATABLE_EVENTS_MAX / 4;
+const AHEAD_BYTES_MAX: usize = 8 << 20;
+
+/// An event to be stored. It has a random id, by which a repeated append is recognised.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct NewEvent(pb::NewEvent);
+
+impl NewEvent {
+    /// An event whose data is of the given type. Data and metadata together may be 16 MiB.
+    pub fn new(
+        stream: impl Into<String>,
+        event_type: impl Into<String>,
+        content_type: ContentType,
+        data: impl Into<Bytes>,
+    ) -> Self {
+        let content_type = match content_type {
+            ContentType::Json => pb::ContentType::Json.into(),
+            ContentType::Binary => pb::ContentType::Binary.into(),
+        };
+        let (stream, r#type, data) = (stream.into(), event_type.into(), data.into());
+        Self(pb::NewEvent { stream, r#type, content_type, data, ..pb::NewEvent::default() })
+            .id(Uuid::new_v4())
+    }
+
+    /// An event whose data is JSON text.
+    pub fn json(stream: impl Into<String>, event_type: impl Into<String>, data: impl Into<Bytes>) -> Self {
+        Self::new(stream, event_type, ContentType::Json, data)
+    }
+
+    /// An event whose data is any bytes.
+    pub fn binary(stream: impl Into<String>, event_type: impl Into<String>, data: impl Into<Bytes>) -> Self {
+        Self::new(stream, event_type, ContentType::Binary, data)
+    }
+
+    /// Replaces the random id.
+    pub fn id(self, id: Uuid) -> Self {
+        Self(pb::NewEvent { id: Bytes::copy_from_slice(id.as_bytes()), ..self.0 })
+    }
+
+    /// Bytes that are stored beside the data, usually JSON.
+    pub fn metadata(self, metadata: impl Into<Bytes>) -> Self {
+        Self(pb::NewEvent { metadata: metadata.into(), ..self.0 })
+    }
+}
+
+/// Events for one or more streams, which are stored together, in order, or not at all. A batch may have
+/// 100,000 events and 32 MiB. A clone has the same ids, so appending both stores the events once.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Batch(pb::Batch);
+
+impl Batch {
+    /// An empty batch.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an event.
+    pub fn event(mut self, event: NewEvent) -> Self {
+        self.push(event);
+        self
+    }
+
+    /// Adds an event.
+    pub fn push(&mut self, event: NewEvent) {
+        self.0.events.push(event.0);
+    }
+
+    /// Stores the batch only if this stream is as expected. The stream need not get an event.
+    pub fn expect(mut self, stream: impl Into<String>, expected: Expected) -> Self {
+        self.0.checks.push(pb::Check { stream: stream.into(), expected: expected.into_wire() });
+        self
+    }
+
+    /// How many events it has.
+    pub fn len(&self) -> usize {
+        self.0.events.len()
+    }
+
+    /// Whether it has no events, in which case the server refuses it.
+    pub fn is_empty(&self) -> bool {
+        self.0.events.is_empty()
+    }
+}
+
+impl From<NewEvent> for Batch {
+    fn from(event: NewEvent) -> Self {
+        Self::new().event(event)
+    }
+}
+
+impl FromIterator<NewEvent> for Batch {
+    fn from_iter<I: IntoIterator<Item = NewEvent>>(events: I) -> Self {
+        events.into_iter().fold(Self::new(), Self::event)
+    }
+}
+
+/// Where a batch was stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Appended {
+    /// How many events it had.
+    pub events: usize,
+    /// Of its last event.
+    pub position: u64,
+    /// For each stream that got an event, the revision of the last.
+    pub revisions: Vec<(String, u64)>,
+}
+
+impl Appended {
+    /// The revision of the batch's last event in this stream.
+    pub fn revision(&self, stream: &str) -> Option<u64> {
+        self.revisions.iter().find(|(name, _)| name == stream).map(|&(_, revision)| revision)
+    }
+
+    fn from_wire(appended: Option<pb::Appended>, events: usize) -> Result<Self> {
+        let pb::Appended { position, revisions } = required(appended, "outcome")?;
+        let revisions = revisions.into_iter().map(|last| (last.stream, last.revision)).collect();
+        Ok(Self { events, position, revisions })
+    }
+}
+
+fn effect_of_repeating(events: usize) -> Effect {
+    if events <= REPEATABLE_EVENTS_MAX { Effect::Idempotent } else { Effect::Once }
+}
+
+impl Client {
+    /// Stores a batch durably. If the answer is lost it is sent again, and the server knows it by its ids.
+    /// That is not done for one of over 16,384 events.
+    pub async fn append(&self, batch: impl Into<Batch>) -> Result<Appended> {
+        let batch = batch.into();
+        let (events, request) = (batch.len(), pb::AppendRequest { batch: Some(batch.0) });
+        let response: pb::AppendResponse = self.unary("Append", effect_of_repeating(events), request).await?;
+        Appended::from_wire(response.appended, events)
+    }
+
+    /// Stores batches in order, sending a few ahead, and yields the outcome of each. It works only while it
+    /// is polled. For speed, make batches large: 1,000 events is a good size.
+    ///
+    /// After an error no later batch is stored, unless the error [may have applied](crate::Error::may_have_applied).
+    pub fn append_batches(&self, batches: impl Stream<Item = Batch> + Send + 'static) -> Results<Appended> {
+        let mut pipeline = Pipeline::new(self.clone());
+        let mut batches = batches.boxed().fuse();
+        Box::pin(try_stream! {
+            while !(batches.is_done() && pipeline.unanswered.is_empty()) {
+                let (has_room, is_waiting) = (pipeline.has_room(), !pipeline.unanswered.is_empty());
+                let response = tokio::select! {
+                    biased;
+                    response = pipeline.attempts.waiting(pipeline.responses.try_next()), if is_waiting => response,
+                    batch = batches.next(), if has_room && !batches.is_done() => {
+                        batch.into_iter().for_each(|batch| pipeline.send(batch));
+                        continue;
+                    }
+                };
+                match response.and_then(|response| required(response, "answer to a batch")) {
+                    Ok(response) => {
+                        yield Appended::from_wire(response.appended, pipeline.answered())?;
+                        pipeline.restart_clock();
+                    }
+                    Err(error) => pipeline.recover(error).await?,
+                }
+            }
+        })
+    }
+}
+
+/// One `AppendBatches` call after another, each beginning with what the last left unanswered.
+struct Pipeline {
+    client: Client,
+    requests: mpsc::UnboundedSender<Bytes>,
+    responses: Results<pb::AppendBatchesResponse>,
+    /// Each request, and how many events it has.
+    unanswered: VecDeque<(Bytes, usize)>,
+    events: usize,
+    bytes: usize,
+    /// How many of the unanswered an earlier call may have stored.
+    in_doubt: usize,
+    attempts: Attempts,
+}
+
+impl Pipeline {
+    fn new(client: Client) -> Self {
+        let (requests, responses) = Self::open(&client);
+        let attempts = Attempts::new(client.timeout);
+        Self {
+            client,
+            requests,
+            responses,
+            unanswered: VecDeque::new(),
+            events: 0,
+            bytes: 0,
+            in_doubt: 0,
+            attempts,
+        }
+    }
+
+    fn open(client: &Client) -> (mpsc::UnboundedSender<Bytes>, Results<pb::AppendBatchesResponse>) {
+        let (sender, requests) = mpsc::unbounded_channel();
+        (sender, client.open("AppendBatches", None, UnboundedReceiverStream::new(requests).boxed()))
+    }
+
+    fn has_room(&self) -> bool {
+        self.events.max(self.unanswered.len()) < AHEAD_EVENTS_MAX && self.bytes < AHEAD_BYTES_MAX
+    }
+
+    fn send(&mut self, batch: Batch) {
+        if self.unanswered.is_empty() {
+            self.restart_clock();
+        }
+        let events = batch.len();
+        let request = Bytes::from(pb::AppendBatchesRequest { batch: Some(batch.0) }.encode_to_vec());
+        (self.events, self.bytes) = (self.events + events, self.bytes + request.len());
+        _ = self.requests.send(request.clone());
+        self.unanswered.push_back((request, events));
+    }
+
+    /// How many events the oldest batch had.
+    fn answered(&mut self) -> usize {
+        let (request, events) = self.unanswered.pop_front().unwrap_or_default();
+        (self.events, self.bytes) = (self.events - events, self.bytes - request.len());
+        self.in_doubt = self.in_doubt.saturating_sub(1);
+        events
+    }
+
+    fn restart_clock(&mut self) {
+        self.attempts = Attempts::new(self.client.timeout);
+        self.attempts.may_have_applied = self.in_doubt > 0;
+    }
+
+    async fn recover(&mut self, error: crate::Error) -> Result<()> {
+        if error.may_have_applied {
+            self.in_doubt = self.unanswered.len();
+        }
+        self.attempts.failed(error, effect_of_repeating(self.events)).await?;
+        (self.requests, self.responses) = Self::open(&self.client);
+        self.unanswered.iter().for_each(|(request, _)| _ = self.requests.send(request.clone()));
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! The handle that every call starts from.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use prost::Message;
+
+use crate::builder::WAIT_MAX;
+use crate::error::required;
+use crate::link::{Head, Links};
+use crate::retry::{Attempts, Effect};
+use crate::{ClientBuilder, Error, Result, Results};
+
+/// A connection to Leat, which it makes again when it is lost. Clones are cheap, and share it.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) links: Arc<Links>,
+    authorization: Option<Arc<str>>,
+    traceparent: Option<Arc<str>>,
+    pub(crate) timeout: Duration,
+}
+
+impl Client {
+    /// Connects with the default settings. See [`Client::builder`].
+    pub async fn connect(urls: &str) -> Result<Self> {
+        Self::builder(urls).connect().await
+    }
+
+    /// `urls` is one or more of `quic://HOST:PORT`, `http://HOST:PORT` and `https://HOST:PORT`, with commas
+    /// between them. The port is 2113 if it is left out. The client uses one at a time, in this order.
+    pub fn builder(urls: &str) -> ClientBuilder {
+        ClientBuilder::new(urls)
+    }
+
+    pub(crate) fn new(links: Links, authorization: Option<String>, timeout: Duration) -> Self {
+        Self {
+            links: Arc::new(links),
+            authorization: authorization.map(Into::into),
+            traceparent: None,
+            timeout,
+        }
+    }
+
+    /// The same connection, with another [timeout](ClientBuilder::timeout).
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(WAIT_MAX), ..self.clone() }
+    }
+
+    /// The same connection, whose calls carry this W3C `traceparent`.
+    #[must_use]
+    pub fn with_traceparent(&self, traceparent: &str) -> Self {
+        Self { traceparent: Some(traceparent.into()), ..self.clone() }
+    }
+
+    /// Moves a QUIC connection to a new local socket, as is needed after a change of network. Calls under
+    /// way go on. On gRPC it does nothing.
+    pub async fn rebind(&self) -> Result<()> {
+        self.links.get().await?.rebind()
+    }
+
+    /// One try of a call. It connects when the responses are first polled.
+    pub(crate) fn open<A: Message + Default>(
+        &self,
+        method: &'static str,
+        timeout: Option<Duration>,
+        requests: BoxStream<'static, Bytes>,
+    ) -> Results<A> {
+        let named = [("authorization", &self.authorization), ("traceparent", &self.traceparent)];
+        let headers = named.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect();
+        let links = self.links.clone();
+        let opening = async move { Ok(links.get().await?.call(Head { method, headers, timeout }, requests)) };
+        stream::once(opening).try_flatten().map(|bytes| A::decode(bytes?).map_err(Error::malformed)).boxed()
+    }
+
+    /// One try of a call with one request.
+    pub(crate) fn ask<A: Message + Default>(
+        &self,
+        method: &'static str,
+        request: &impl Message,
+    ) -> Results<A> {
+        self.open(method, None, stream::iter([request.encode_to_vec().into()]).boxed())
+    }
+
+    pub(crate) async fn unary<A: Message + Default>(
+        &self,
+        method: &'static str,
+        effect: Effect,
+        request: impl Message,
+    ) -> Result<A> {
+        let request = Bytes::from(request.encode_to_vec());
+        let mut attempts = Attempts::new(self.timeout);
+        loop {
+            let attempt = async {
+                // Connecting comes first, so that a timeout there does not count as a call left unanswered.
+                attempts.connecting(self.links.get()).await?;
+                let requests = stream::iter([request.clone()]).boxed();
+                let responses = self.open(method, Some(attempts.left()), requests).try_collect::<Vec<A>>();
+                required(attempts.waiting(responses).await?.pop(), "response")
+            };
+            match attempt.await {
+                Ok(response) => return Ok(response),
+                Err(error) => attempts.failed(error, effect).await?,
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("addresses", &self.links.addresses()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,124 @@
+//! What the server tells about a group.
+
+use std::time::{Duration, SystemTime};
+
+use super::GroupSettings;
+use crate::error::required;
+use crate::event::{duration, time};
+use crate::{Entry, Filter, Result, Source, pb};
+
+/// A group as it stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupInfo {
+    /// The name of its source.
+    pub source: String,
+    /// Its own name.
+    pub name: String,
+    /// Only on `$all`.
+    pub filter: Option<Filter>,
+    /// Absent if the group's stored row is damaged, which `trouble` then says.
+    pub settings: Option<GroupSettings>,
+    /// Whether deliveries are stopped.
+    pub paused: bool,
+    /// Saved progress: nothing up to this offset comes again.
+    pub checkpoint: Option<u64>,
+    /// Of the source's last event.
+    pub last_offset: Option<u64>,
+    /// Absent if the source cannot be read at present.
+    pub lag: Option<Lag>,
+    /// Events that are delivered and not settled.
+    pub in_flight: u64,
+    /// Events that wait to be delivered again.
+    pub retrying: u64,
+    /// Events that are set aside.
+    pub parked: u64,
+    /// Whether parked events are being replayed.
+    pub replaying: bool,
+    /// Deliveries since the server loaded the group.
+    pub delivered: u64,
+    /// Since the previous look at the group, over a second at least.
+    pub delivered_per_second: u64,
+    /// Those that are connected.
+    pub consumers: Vec<ConsumerInfo>,
+    /// Why it takes on no new events, if it does not.
+    pub stall: Option<String>,
+    /// Why reading or saving fails, if it does.
+    pub trouble: Option<String>,
+}
+
+/// What a group has yet to finish. Parked events are not part of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Lag {
+    /// It can count too many for a filter or a user-defined index. 0 is always exact.
+    pub events: u64,
+    /// Of the oldest of them.
+    pub age: Duration,
+}
+
+/// One consumer of a group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConsumerInfo {
+    /// Empty if it gave none.
+    pub name: String,
+    /// The most unsettled events that it wants.
+    pub window: u64,
+    /// Those that it has now.
+    pub in_flight: u64,
+    /// Deliveries since it joined.
+    pub delivered: u64,
+    /// As [`GroupInfo::delivered_per_second`].
+    pub delivered_per_second: u64,
+}
+
+/// An event that a group has set aside.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ParkedEvent {
+    /// Its place among the group's parked events, from 0.
+    pub number: u64,
+    /// With its offset in the group's source. Absent if it has been deleted since.
+    pub entry: Option<Entry>,
+    /// What its last consumer said, or why the group gave up.
+    pub reason: String,
+    /// When it was set aside.
+    pub parked: SystemTime,
+}
+
+impl GroupInfo {
+    pub(super) fn from_wire(info: pb::GroupInfo) -> Result<Self> {
+        let pb::GroupName { source, name } = required(info.group, "group")?;
+        let consumers = info.consumers.into_iter().map(|consumer| {
+            let pb::ConsumerInfo { name, window, in_flight, delivered, delivered_per_second } = consumer;
+            ConsumerInfo { name, window, in_flight, delivered, delivered_per_second }
+        });
+        Ok(Self {
+            source,
+            name,
+            filter: info.source.and_then(|source| Source::from_wire(source).filter),
+            settings: info.settings.map(GroupSettings::from_wire),
+            paused: info.paused,
+            checkpoint: info.checkpoint,
+            last_offset: info.last_offset,
+            lag: info.lag.map(|lag| Lag { events: lag.events, age: duration(lag.age) }),
+            in_flight: info.in_flight,
+            retrying: info.retrying,
+            parked: info.parked,
+            replaying: info.replaying,
+            delivered: info.delivered,
+            delivered_per_second: info.delivered_per_second,
+            consumers: consumers.collect(),
+            stall: info.stall,
+            trouble: info.trouble,
+        })
+    }
+}
+
+impl ParkedEvent {
+    pub(super) fn from_wire(event: pb::ParkedEvent) -> Result<Self> {
+        let entry = event.entry.map(Entry::from_wire).transpose()?;
+        Ok(Self { number: event.number, entry, reason: event.reason, parked: time(event.parked)? })
+    }
+}

@@ -1,0 +1,224 @@
+//! Managing user-defined indexes.
+
+use crate::error::required;
+use crate::retry::Effect;
+use crate::{Client, Result, pb};
+
+/// Which events an index holds. It needs a filter or a field. Scripts are JavaScript functions of one
+/// parameter, the event's record.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct IndexDefinition {
+    /// Returns whether the event belongs. Without it, every event does.
+    pub filter: Option<String>,
+    /// The values by which the index can be narrowed.
+    pub fields: Vec<Field>,
+}
+
+/// A value by which an index can be narrowed, as in `$idx-user-NAME:FIELD=VALUE`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Field {
+    /// Lowercase letters, digits, underscores and dashes.
+    pub name: String,
+    /// The type of its values.
+    pub field_type: FieldType,
+    /// Returns the event's value.
+    pub selector: String,
+}
+
+/// The type of a field's values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum FieldType {
+    String,
+    Double,
+    Int32,
+    Int64,
+    /// One that is newer than this client.
+    Unknown,
+}
+
+const FIELD_TYPES: [(FieldType, pb::FieldType); 4] = [
+    (FieldType::String, pb::FieldType::String),
+    (FieldType::Double, pb::FieldType::Double),
+    (FieldType::Int32, pb::FieldType::Int32),
+    (FieldType::Int64, pb::FieldType::Int64),
+];
+
+/// What an index is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum IndexState {
+    /// It has not yet reached its target. Reads wait for it.
+    Building,
+    /// It follows the log.
+    Live,
+    /// It cannot be read until it is started.
+    Stopped,
+    /// A state that is newer than this client.
+    Unknown,
+}
+
+/// An index as it stood at most a second ago.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct IndexInfo {
+    /// It is read as `$idx-user-NAME`.
+    pub name: String,
+    /// Which events it holds.
+    pub definition: IndexDefinition,
+    /// What it is doing.
+    pub state: IndexState,
+    /// Every event up to this position has been looked at.
+    pub position: u64,
+    /// The end of the log when the index was last created, started or stopped.
+    pub target: u64,
+    /// The end of the log now.
+    pub head: u64,
+    /// How many events were ever included.
+    pub entries: u64,
+    /// How many events were left out because a script failed on them.
+    pub failures: u64,
+    /// The newest of those.
+    pub last_failure: Option<ScriptFailure>,
+}
+
+/// A script's error on one event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ScriptFailure {
+    /// Of the event.
+    pub position: u64,
+    /// What the script threw.
+    pub message: String,
+}
+
+impl IndexDefinition {
+    /// No filter and no fields yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the filter, such as `rec => rec.schema.name == "OrderPlaced"`.
+    pub fn filter(self, script: impl Into<String>) -> Self {
+        Self { filter: Some(script.into()), ..self }
+    }
+
+    /// Adds a field, with a selector such as `rec => rec.value.country`.
+    pub fn field(
+        mut self,
+        name: impl Into<String>,
+        field_type: FieldType,
+        selector: impl Into<String>,
+    ) -> Self {
+        self.fields.push(Field { name: name.into(), field_type, selector: selector.into() });
+        self
+    }
+
+    fn into_wire(self) -> pb::IndexDefinition {
+        let fields = self.fields.into_iter().map(|Field { name, field_type, selector }| {
+            let known = FIELD_TYPES.into_iter().find(|&(known, _)| known == field_type);
+            pb::IndexField { name, selector, r#type: known.map_or(0, |(_, wire)| wire.into()) }
+        });
+        pb::IndexDefinition { filter: self.filter.unwrap_or_default(), fields: fields.collect() }
+    }
+
+    fn from_wire(definition: pb::IndexDefinition) -> Self {
+        let fields = definition.fields.into_iter().map(|field| {
+            let known = FIELD_TYPES.into_iter().find(|&(_, wire)| wire == field.r#type());
+            let field_type = known.map_or(FieldType::Unknown, |(known, _)| known);
+            Field { name: field.name, field_type, selector: field.selector }
+        });
+        Self { filter: Some(definition.filter).filter(|script| !script.is_empty()), fields: fields.collect() }
+    }
+}
+
+impl IndexInfo {
+    fn from_wire(info: pb::IndexInfo) -> Result<Self> {
+        let state = match info.state() {
+            pb::IndexState::Building => IndexState::Building,
+            pb::IndexState::Live => IndexState::Live,
+            pb::IndexState::Stopped => IndexState::Stopped,
+            pb::IndexState::Unspecified => IndexState::Unknown,
+        };
+        let pb::IndexInfo { name, position, target, head, entries, failures, .. } = info;
+        let definition = IndexDefinition::from_wire(required(info.definition, "definition")?);
+        let last_failure = info
+            .last_failure
+            .map(|failure| ScriptFailure { position: failure.position, message: failure.message });
+        Ok(Self { name, definition, state, position, target, head, entries, failures, last_failure })
+    }
+}
+
+/// Manages one user-defined index, which need not exist yet. To read it, see [`Source::index`](crate::Source::index).
+#[derive(Clone, Debug)]
+pub struct Index {
+    client: Client,
+    name: String,
+}
+
+impl Client {
+    /// The index of this name: lowercase letters, digits, underscores and dashes.
+    pub fn index(&self, name: impl Into<String>) -> Index {
+        Index { client: self.clone(), name: name.into() }
+    }
+
+    /// The user-defined indexes, in the order of their names.
+    pub async fn indexes(&self) -> Result<Vec<IndexInfo>> {
+        let response: pb::ListIndexesResponse =
+            self.unary("ListIndexes", Effect::None, pb::ListIndexesRequest {}).await?;
+        response.indexes.into_iter().map(IndexInfo::from_wire).collect()
+    }
+}
+
+impl Index {
+    /// Returns before the index is built. Repeating it with the same definition succeeds.
+    pub async fn create(&self, definition: IndexDefinition) -> Result<()> {
+        self.create_as(definition, false).await
+    }
+
+    /// As [`Index::create`], but nothing is built until [`Index::start`].
+    pub async fn create_stopped(&self, definition: IndexDefinition) -> Result<()> {
+        self.create_as(definition, true).await
+    }
+
+    async fn create_as(&self, definition: IndexDefinition, stopped: bool) -> Result<()> {
+        let request = pb::CreateIndexRequest {
+            name: self.name.clone(),
+            definition: Some(definition.into_wire()),
+            stopped,
+        };
+        self.client.unary("CreateIndex", Effect::Idempotent, request).await
+    }
+
+    /// Removes the index and the groups on it.
+    pub async fn delete(&self) -> Result<()> {
+        self.client
+            .unary("DeleteIndex", Effect::Idempotent, pb::DeleteIndexRequest { name: self.name.clone() })
+            .await
+    }
+
+    /// Definition, progress and script errors.
+    pub async fn info(&self) -> Result<IndexInfo> {
+        let request = pb::GetIndexRequest { name: self.name.clone() };
+        let response: pb::GetIndexResponse = self.client.unary("GetIndex", Effect::None, request).await?;
+        IndexInfo::from_wire(required(response.info, "info")?)
+    }
+
+    /// Goes on from where the index was stopped.
+    pub async fn start(&self) -> Result<()> {
+        self.client
+            .unary("StartIndex", Effect::Idempotent, pb::StartIndexRequest { name: self.name.clone() })
+            .await
+    }
+
+    /// Stops building and ends the index's readers. Its entries are kept.
+    pub async fn stop(&self) -> Result<()> {
+        self.client
+            .unary("StopIndex", Effect::Idempotent, pb::StopIndexRequest { name: self.name.clone() })
+            .await
+    }
+}

@@ -1,0 +1,235 @@
+//! Subscriptions: a set that changes in place, and the two cases of a set of one.
+
+mod delivery;
+mod driver;
+mod roster;
+mod subscription;
+
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll, ready};
+use std::{fmt, vec};
+
+use futures_util::{Stream, StreamExt};
+use tokio::sync::{mpsc, oneshot};
+
+pub use self::delivery::Delivery;
+use self::driver::{Command, Driver};
+pub use self::subscription::{Consume, Follow, Subscription, SubscriptionId};
+use crate::{Client, Entry, Error, ErrorKind, Result, Results};
+
+/// What a session has to tell.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Update {
+    /// The next entry of a [`Follow`].
+    Entry(SubscriptionId, Entry),
+    /// An event for a [`Consume`].
+    Delivery(SubscriptionId, Delivery),
+    /// A follower has had every event that was acknowledged before it was added, or a consumer has joined
+    /// its group. It comes again after each interruption.
+    CaughtUp(SubscriptionId),
+    /// The subscription cannot go on, and is removed. The others are not affected.
+    Ended(SubscriptionId, Error),
+    /// The link is lost. The session connects again by itself, for as long as it takes.
+    Interrupted(Error),
+}
+
+/// Any mix of streams, filters, indexes and groups on one call. It is a stream of [`Update`]s, which ends
+/// only after an error that connecting again would not mend.
+///
+/// It can be read as slowly as you like. Dropping it sends the verdicts given so far, if the runtime lives on.
+pub struct Session {
+    subscriptions: Subscriptions,
+    parcels: mpsc::Receiver<Result<Parcel>>,
+    parcel: Parcel,
+}
+
+/// Changes a [`Session`]'s set of subscriptions, from any task.
+#[derive(Clone)]
+pub struct Subscriptions {
+    commands: mpsc::UnboundedSender<Command>,
+    wanted: Wanted,
+}
+
+/// The subscriptions whose updates are still wanted, each with its round.
+///
+/// A consumer's round ends when it leaves its group, since what it was sent then belongs to others.
+#[derive(Clone, Default)]
+struct Wanted(Arc<Mutex<Rounds>>);
+
+#[derive(Default)]
+struct Rounds {
+    added: u64,
+    current: HashMap<SubscriptionId, u64>,
+}
+
+impl Wanted {
+    fn lock(&self) -> MutexGuard<'_, Rounds> {
+        self.0.lock().expect("nothing panics under this lock")
+    }
+}
+
+/// Updates from one response. Deliveries are of `round`.
+#[derive(Default)]
+struct Parcel {
+    round: u64,
+    updates: vec::IntoIter<Update>,
+}
+
+impl Client {
+    /// A session with no subscriptions yet. It must be called within a Tokio runtime.
+    pub fn session(&self) -> Session {
+        let (commands, inbox) = mpsc::unbounded_channel();
+        let (outbox, parcels) = mpsc::channel(1);
+        let subscriptions = Subscriptions { commands, wanted: Wanted::default() };
+        tokio::spawn(Driver::new(self.clone(), subscriptions.clone(), inbox, outbox).run());
+        Session { subscriptions, parcels, parcel: Parcel::default() }
+    }
+
+    /// Every event of one source, once and in order, through its history and on as events are stored.
+    pub fn follow(&self, follow: impl Into<Follow>) -> Results<Entry> {
+        let mut session = self.session();
+        session.add(follow.into());
+        Box::pin(async_stream::try_stream! {
+            while let Some(update) = session.next().await {
+                match update? {
+                    Update::Entry(_, entry) => yield entry,
+                    Update::Ended(_, error) => Err(error)?,
+                    _ => {}
+                }
+            }
+        })
+    }
+
+    /// Joins one group.
+    pub fn consume(&self, consume: Consume) -> Consumer {
+        let session = self.session();
+        session.add(consume);
+        Consumer { session, has_ended: false }
+    }
+}
+
+impl Session {
+    /// See [`Subscriptions::add`].
+    pub fn add(&self, subscription: impl Into<Subscription>) -> SubscriptionId {
+        self.subscriptions.add(subscription)
+    }
+
+    /// See [`Subscriptions::remove`].
+    pub fn remove(&self, id: SubscriptionId) {
+        self.subscriptions.remove(id);
+    }
+
+    /// A handle for other tasks.
+    pub fn subscriptions(&self) -> Subscriptions {
+        self.subscriptions.clone()
+    }
+
+    /// Waits until the server has every verdict given so far, and leaves the groups in good order: what is
+    /// unsettled goes to other consumers, and counts no retry. It fails if verdicts may have been lost.
+    pub async fn close(self) -> Result<()> {
+        let (reply, outcome) = oneshot::channel();
+        _ = self.subscriptions.commands.send(Command::Close(reply));
+        outcome
+            .await
+            .unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, "the session had already ended")))
+    }
+}
+
+impl Stream for Session {
+    type Item = Result<Update>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        loop {
+            let Some(update) = self.parcel.updates.next() else {
+                let Some(parcel) = ready!(self.parcels.poll_recv(context)) else { return Poll::Ready(None) };
+                self.parcel = parcel?;
+                continue;
+            };
+            let current = &mut self.subscriptions.wanted.lock().current;
+            let is_wanted = match &update {
+                Update::Entry(id, _) | Update::CaughtUp(id) => current.contains_key(id),
+                Update::Delivery(id, _) => current.get(id) == Some(&self.parcel.round),
+                Update::Ended(id, _) => current.remove(id).is_some(),
+                Update::Interrupted(_) => true,
+            };
+            if is_wanted {
+                return Poll::Ready(Some(Ok(update)));
+            }
+        }
+    }
+}
+
+impl Subscriptions {
+    /// Adds a subscription, without waiting. Its history delays no other subscription's live events.
+    pub fn add(&self, subscription: impl Into<Subscription>) -> SubscriptionId {
+        self.add_all([subscription])[0]
+    }
+
+    /// Adds many at once, which costs less. Each waits for the history of the others before it goes live.
+    pub fn add_all(
+        &self,
+        subscriptions: impl IntoIterator<Item = impl Into<Subscription>>,
+    ) -> Vec<SubscriptionId> {
+        let subscriptions: Vec<Subscription> = subscriptions.into_iter().map(Into::into).collect();
+        let mut wanted = self.wanted.lock();
+        let ids: Vec<_> = (wanted.added..).take(subscriptions.len()).map(SubscriptionId).collect();
+        wanted.added += ids.len() as u64;
+        wanted.current.extend(ids.iter().map(|&id| (id, 0)));
+        _ = self.commands.send(Command::Add(ids.iter().copied().zip(subscriptions).collect()));
+        ids
+    }
+
+    /// The session yields nothing more for it. A consumer leaves in good order, so later verdicts are void.
+    pub fn remove(&self, id: SubscriptionId) {
+        self.wanted.lock().current.remove(&id);
+        _ = self.commands.send(Command::Remove(id));
+    }
+}
+
+/// One consumer of one group: a stream of its [`Delivery`]s, which outlasts outages as a [`Session`] does.
+#[derive(Debug)]
+pub struct Consumer {
+    session: Session,
+    has_ended: bool,
+}
+
+impl Consumer {
+    /// See [`Session::close`].
+    pub async fn close(self) -> Result<()> {
+        self.session.close().await
+    }
+}
+
+impl Stream for Consumer {
+    type Item = Result<Delivery>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        while !self.has_ended {
+            match ready!(self.session.poll_next_unpin(context)?) {
+                Some(Update::Delivery(_, delivery)) => return Poll::Ready(Some(Ok(delivery))),
+                Some(Update::Ended(_, error)) => {
+                    self.has_ended = true;
+                    return Poll::Ready(Some(Err(error)));
+                }
+                Some(_) => {}
+                None => break,
+            }
+        }
+        Poll::Ready(None)
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Session").field(&self.subscriptions).finish()
+    }
+}
+
+impl fmt::Debug for Subscriptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscriptions").field("count", &self.wanted.lock().current.len()).finish()
+    }
+}

@@ -1,0 +1,189 @@
+//! The methods, and the shapes that their calls have.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
+use leat_app::{Caller, Client, Error, Services};
+use prost::Message;
+use tokio::time::timeout;
+
+use crate::pb::ErrorCode;
+use crate::wire::decode;
+use crate::{Failure, Wave, groups, indexes, streams, subscribe};
+
+const REQUEST_BYTES_MAX: usize = 1 << 20;
+const APPEND_BYTES_MAX: usize = 32 << 20;
+const REQUEST_WAIT_MAX: Duration = Duration::from_secs(60);
+/// A read that finds nothing for this long says so, and its client can tell it from a hung one.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// Encoded messages, in either direction. They end without an error only if their sender meant them to.
+pub type Messages = BoxStream<'static, Result<Bytes, Failure>>;
+
+pub struct Call {
+    pub services: Services,
+    pub caller: Caller,
+    pub client: Client,
+}
+
+pub struct Answer {
+    pub responses: Messages,
+    /// Histories, which a transport may carry apart from the responses. It drops them when those end.
+    pub waves: BoxStream<'static, Wave>,
+}
+
+type Handler = fn(Call, Messages) -> BoxFuture<'static, Result<Answer, Failure>>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effect {
+    Reads,
+    Changes,
+    Appends,
+}
+
+pub struct Method {
+    pub name: &'static str,
+    effect: Effect,
+    handler: Handler,
+}
+
+macro_rules! methods {
+    ($($name:ident: $effect:ident, $shape:ident($handler:path);)+) => {
+        &[$(Method {
+            name: stringify!($name),
+            effect: Effect::$effect,
+            handler: |call, requests| $shape(call, requests, $handler).boxed(),
+        }),+]
+    };
+}
+
+const METHODS: &[Method] = methods! {
+    Append: Appends, whole(streams::append);
+    AppendBatches: Appends, conversation(streams::append_batches);
+    Read: Reads, listing(streams::read);
+    DeleteStream: Changes, unary(streams::delete);
+    GetStreamMetadata: Reads, unary(streams::metadata);
+    SetStreamMetadata: Changes, unary(streams::set_metadata);
+    Subscribe: Changes, conversation(subscribe::open);
+    CreateGroup: Changes, change(groups::create);
+    UpdateGroup: Changes, change(groups::update);
+    DeleteGroup: Changes, change(groups::delete);
+    GetGroup: Reads, unary(groups::get);
+    ListGroups: Reads, unary(groups::list);
+    PauseGroup: Changes, change(groups::pause);
+    ResumeGroup: Changes, change(groups::resume);
+    SeekGroup: Changes, change(groups::seek);
+    ListParked: Reads, listing(groups::parked);
+    ReplayParked: Changes, change(groups::replay);
+    DiscardParked: Changes, change(groups::discard);
+    CreateIndex: Changes, change(indexes::create);
+    DeleteIndex: Changes, change(indexes::delete);
+    GetIndex: Reads, unary(indexes::get);
+    ListIndexes: Reads, unary(indexes::list);
+    StartIndex: Changes, change(indexes::start);
+    StopIndex: Changes, change(indexes::stop);
+};
+
+impl Method {
+    pub fn named(name: &str) -> Result<&'static Self, Failure> {
+        let unknown =
+            || Failure::new(ErrorCode::Unsupported, format!("this server has no method {name:.100}"));
+        METHODS.iter().find(|method| method.name == name).ok_or_else(unknown)
+    }
+
+    /// The transport refuses a longer request before it reads it.
+    pub fn request_bytes_max(&self) -> usize {
+        if self.effect == Effect::Appends { APPEND_BYTES_MAX } else { REQUEST_BYTES_MAX }
+    }
+
+    /// Whether a call that is given up midway may have changed something.
+    pub fn has_effects(&self) -> bool {
+        self.effect != Effect::Reads
+    }
+
+    /// A call with one response is over when this returns.
+    pub async fn call(&self, call: Call, requests: Messages) -> Result<Answer, Failure> {
+        (self.handler)(call, requests).await
+    }
+}
+
+impl Answer {
+    pub(crate) fn of<T: Message>(responses: impl Stream<Item = Result<T, Failure>> + Send + 'static) -> Self {
+        let responses = responses.map_ok(|response| response.encode_to_vec().into()).boxed();
+        Self { responses, waves: stream::empty().boxed() }
+    }
+}
+
+/// Waits for the end as well, so that a request which breaks off has no effect.
+async fn only_request(mut requests: Messages) -> Result<Bytes, Failure> {
+    let read = async {
+        match (requests.try_next().await?, requests.try_next().await?) {
+            (Some(request), None) => Ok(request),
+            _ => Err(Failure::new(ErrorCode::Malformed, "this method takes exactly one request")),
+        }
+    };
+    let late = |_| {
+        Failure::new(
+            ErrorCode::DeadlineExceeded,
+            format!("the request was not whole after {REQUEST_WAIT_MAX:?}"),
+        )
+    };
+    timeout(REQUEST_WAIT_MAX, read).await.map_err(late)?
+}
+
+/// One request, which the handler decodes itself, and one response.
+async fn whole<A: Message + 'static, F: Future<Output = Result<A, Failure>>>(
+    call: Call,
+    requests: Messages,
+    handler: impl FnOnce(Call, Bytes) -> F,
+) -> Result<Answer, Failure> {
+    let response = handler(call, only_request(requests).await?).await?;
+    Ok(Answer::of(stream::iter([Ok(response)])))
+}
+
+async fn unary<Q: Message + Default, A: Message + 'static, F: Future<Output = Result<A, Error>>>(
+    call: Call,
+    requests: Messages,
+    handler: impl FnOnce(Call, Q) -> F,
+) -> Result<Answer, Failure> {
+    whole(call, requests, |call, request| async { Ok(handler(call, decode(request)?).await?) }).await
+}
+
+/// A change to a group or an index. Its response has no fields.
+async fn change<Q: Message + Default, F: Future<Output = Result<(), Error>>>(
+    call: Call,
+    requests: Messages,
+    handler: impl FnOnce(Call, Q) -> F,
+) -> Result<Answer, Failure> {
+    let handler = |call, request| async { handler(call, decode(request)?).await.map_err(Failure::of_change) };
+    whole(call, requests, handler).await
+}
+
+/// One request, and pages in return.
+async fn listing<Q: Message + Default, A: Message + Default + 'static, F>(
+    call: Call,
+    requests: Messages,
+    handler: impl FnOnce(Call, Q) -> F,
+) -> Result<Answer, Failure>
+where
+    F: Future<Output = Result<BoxStream<'static, Result<A, Error>>, Error>> + Send + 'static,
+{
+    let opening = handler(call, decode(only_request(requests).await?)?);
+    let mut pages = stream::once(opening).try_flatten().boxed();
+    Ok(Answer::of(async_stream::stream! {
+        while let Some(page) = timeout(HEARTBEAT, pages.next()).await.unwrap_or_else(|_| Some(Ok(A::default()))) {
+            yield page.map_err(Failure::from);
+        }
+    }))
+}
+
+async fn conversation(
+    call: Call,
+    requests: Messages,
+    handler: fn(Call, Messages) -> Result<Answer, Failure>,
+) -> Result<Answer, Failure> {
+    handler(call, requests)
+}

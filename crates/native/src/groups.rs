@@ -1,0 +1,206 @@
+//! Managing consumer groups.
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use leat_app::{Error, GroupInfo, NewGroup, Seek, Selection};
+use leat_domain::group::{Backoff, GroupId, ParkingNote, Patch, Settings, Strategy, Update};
+use leat_domain::{Entry, Offset, Resolution, Start};
+
+use crate::wire::{self, invalid, required, wire_duration};
+use crate::{Call, pb};
+
+/// How many groups of a list have their lag measured at once.
+const FAN_OUT: usize = 4;
+
+const STRATEGIES: [(pb::Strategy, Strategy); 5] = [
+    (pb::Strategy::RoundRobin, Strategy::RoundRobin),
+    (pb::Strategy::DispatchToSingle, Strategy::DispatchToSingle),
+    (pb::Strategy::Pinned, Strategy::Pinned),
+    (pb::Strategy::PinnedByCorrelation, Strategy::PinnedByCorrelation),
+    (pb::Strategy::Ordered, Strategy::Ordered),
+];
+
+pub fn id(group: Option<pb::GroupName>) -> Result<GroupId, Error> {
+    let group = required(group, "group")?;
+    GroupId::new(&group.source, &group.name)
+        .map_err(|error| invalid(format!("the group's name is refused: {error}")))
+}
+
+pub async fn create(call: Call, request: pb::CreateGroupRequest) -> Result<(), Error> {
+    let id = id(request.group)?;
+    let group = NewGroup {
+        source: wire::source(Some(pb::Source { name: id.address().into(), filter: request.filter }))?
+            .compile()?,
+        start: wire::start(request.start).unwrap_or(Start::BEGINNING),
+        settings: patch(request.settings)?.over(&Settings::default()),
+    };
+    call.services.groups.create(&call.caller, &id, group).await
+}
+
+pub async fn update(call: Call, request: pb::UpdateGroupRequest) -> Result<(), Error> {
+    let (groups, id, patch) = (&call.services.groups, id(request.group)?, patch(request.settings)?);
+    let start = groups.info(&call.caller, &id).await?.state.definition.start;
+    groups.update(&call.caller, &id, start, Update::Partial(patch)).await
+}
+
+pub async fn delete(call: Call, request: pb::DeleteGroupRequest) -> Result<(), Error> {
+    call.services.groups.delete(&call.caller, &id(request.group)?).await
+}
+
+pub async fn pause(call: Call, request: pb::PauseGroupRequest) -> Result<(), Error> {
+    call.services.groups.set_paused(&call.caller, &id(request.group)?, true).await
+}
+
+pub async fn resume(call: Call, request: pb::ResumeGroupRequest) -> Result<(), Error> {
+    call.services.groups.set_paused(&call.caller, &id(request.group)?, false).await
+}
+
+pub async fn seek(call: Call, request: pb::SeekGroupRequest) -> Result<(), Error> {
+    let to = request.to.and_then(|to| match to {
+        pb::seek_group_request::To::Start(start) => wire::start(Some(start)).map(Seek::To),
+        pb::seek_group_request::To::Time(time) => Some(Seek::Time(wire::timestamp(time))),
+    });
+    call.services.groups.seek(&call.caller, &id(request.group)?, required(to, "start or time")?).await
+}
+
+pub async fn replay(call: Call, request: pb::ReplayParkedRequest) -> Result<(), Error> {
+    call.services.groups.replay_parked(&call.caller, &id(request.group)?, selection(request.selection)?).await
+}
+
+pub async fn discard(call: Call, request: pb::DiscardParkedRequest) -> Result<(), Error> {
+    call.services
+        .groups
+        .discard_parked(&call.caller, &id(request.group)?, selection(request.selection)?)
+        .await
+}
+
+pub async fn parked(
+    call: Call,
+    request: pb::ListParkedRequest,
+) -> Result<BoxStream<'static, Result<pb::ListParkedResponse, Error>>, Error> {
+    let from = Offset(request.from).min(Offset::MAX);
+    let pages = call.services.groups.parked(&call.caller, &id(request.group)?, from).await?;
+    Ok(pages
+        .map_ok(|links| pb::ListParkedResponse { events: links.iter().map(parked_event).collect() })
+        .boxed())
+}
+
+pub async fn get(call: Call, request: pb::GetGroupRequest) -> Result<pb::GetGroupResponse, Error> {
+    let id = id(request.group)?;
+    let info = call.services.groups.info(&call.caller, &id).await?;
+    Ok(pb::GetGroupResponse { info: Some(describe(&call, &id, info).await?) })
+}
+
+pub async fn list(call: Call, request: pb::ListGroupsRequest) -> Result<pb::ListGroupsResponse, Error> {
+    let address = Some(request.source.as_str()).filter(|source| !source.is_empty());
+    address.map_or(Ok(()), |address| leat_domain::check_name("source", address))?;
+    let call = &call;
+    let listed = stream::iter(call.services.groups.list(&call.caller, address).await?);
+    let described = listed.map(|(id, info)| async move {
+        match info {
+            Ok(info) => describe(call, &id, info).await,
+            Err(damage) => Ok(pb::GroupInfo {
+                group: name(&id),
+                trouble: Some(damage.to_string()),
+                ..Default::default()
+            }),
+        }
+    });
+    Ok(pb::ListGroupsResponse { groups: described.buffered(FAN_OUT).try_collect().await? })
+}
+
+fn selection(selection: Option<pb::ParkedSelection>) -> Result<Selection, Error> {
+    use pb::parked_selection::Selection as Kind;
+    Ok(match required(selection.and_then(|selection| selection.selection), "selection")? {
+        Kind::All(()) => Selection::All,
+        Kind::Before(number) => Selection::Before(Offset(number)),
+        Kind::Only(number) => Selection::Only(Offset(number)),
+    })
+}
+
+fn patch(settings: Option<pb::GroupSettings>) -> Result<Patch, Error> {
+    let settings = settings.unwrap_or_default();
+    let strategy = STRATEGIES.into_iter().find(|&(wire, _)| wire as i32 == settings.strategy);
+    if strategy.is_none() && settings.strategy != 0 {
+        return Err(invalid(format!("this server has no strategy {}", settings.strategy)));
+    }
+    let backoff = |pb::Backoff { first, longest }| {
+        let [first, longest] =
+            [first, longest].map(|wait| wire::duration(wait.unwrap_or_default(), "backoff"));
+        Ok::<_, Error>(Backoff { first: first?, longest: longest? })
+    };
+    Ok(Patch {
+        strategy: strategy.map(|(_, strategy)| strategy),
+        resolve_links: settings.resolve_links,
+        ack_timeout: settings
+            .ack_timeout
+            .map(|timeout| wire::duration(timeout, "ack timeout"))
+            .transpose()?,
+        max_retries: settings.max_retries,
+        max_consumers: settings.max_consumers,
+        backoff: settings.backoff.map(backoff).transpose()?,
+        hold_on_park: settings.hold_on_park,
+    })
+}
+
+fn wire_settings(settings: &Settings) -> pb::GroupSettings {
+    let strategy = STRATEGIES.into_iter().find(|&(_, strategy)| strategy == settings.strategy);
+    let (first, longest) =
+        settings.backoff.map(|backoff| (backoff.first, backoff.longest)).unwrap_or_default();
+    pb::GroupSettings {
+        strategy: strategy.map_or(0, |(wire, _)| wire.into()),
+        resolve_links: Some(settings.resolve_links),
+        ack_timeout: wire_duration(settings.ack_timeout),
+        max_retries: Some(settings.max_retries),
+        max_consumers: Some(settings.max_consumers),
+        backoff: Some(pb::Backoff { first: wire_duration(first), longest: wire_duration(longest) }),
+        hold_on_park: Some(settings.hold_on_park),
+    }
+}
+
+fn name(id: &GroupId) -> Option<pb::GroupName> {
+    Some(pb::GroupName { source: id.address().into(), name: id.name().into() })
+}
+
+async fn describe(call: &Call, id: &GroupId, info: GroupInfo) -> Result<pb::GroupInfo, Error> {
+    let lag = match call.services.groups.lag(&call.caller, id).await {
+        Err(error) if error.is_transient() => return Err(error),
+        lag => lag.ok(),
+    };
+    let GroupInfo { state, last_known, parked } = info;
+    let consumers = state.consumers.into_iter().map(|consumer| pb::ConsumerInfo {
+        name: consumer.name.unwrap_or_default(),
+        window: consumer.load.window as u64,
+        in_flight: consumer.load.in_flight as u64,
+        delivered: consumer.throughput.total,
+        delivered_per_second: consumer.throughput.per_second,
+    });
+    Ok(pb::GroupInfo {
+        group: name(id),
+        source: Some(wire::wire_source(&state.definition.source)),
+        settings: Some(wire_settings(&state.definition.settings)),
+        paused: state.definition.paused,
+        checkpoint: state.checkpoint.map(|offset| offset.0),
+        last_offset: last_known.map(|offset| offset.0),
+        lag: lag.map(|lag| pb::Lag { events: lag.events, age: lag.age.and_then(wire_duration) }),
+        in_flight: state.census.in_flight as u64,
+        retrying: state.census.retrying as u64,
+        parked,
+        replaying: state.progress.parked.is_replaying(),
+        delivered: state.throughput.total,
+        delivered_per_second: state.throughput.per_second,
+        consumers: consumers.collect(),
+        stall: state.census.stall.map(|stall| stall.to_string()),
+        trouble: state.trouble,
+    })
+}
+
+fn parked_event(link: &Entry) -> pb::ParkedEvent {
+    let ParkingNote { reason, offset } = ParkingNote::of(&link.event);
+    let entry = (link.resolution != Resolution::Dangling).then(|| pb::Entry {
+        offset: offset.0,
+        event: Some(wire::wire_event(link.resolved())),
+        ..pb::Entry::default()
+    });
+    pb::ParkedEvent { number: link.offset.0, entry, reason, parked: wire::wire_timestamp(link.event.created) }
+}

@@ -1,0 +1,89 @@
+//! Managing user-defined indexes.
+
+use leat_app::Error;
+use leat_domain::Position;
+use leat_domain::index::{
+    DefinitionError, FieldType, IndexDefinition, IndexError, IndexField, IndexPhase, UserIndex, UserIndexName,
+};
+
+use crate::wire::required;
+use crate::{Call, pb};
+
+const FIELD_TYPES: [(pb::FieldType, FieldType); 4] = [
+    (pb::FieldType::String, FieldType::String),
+    (pb::FieldType::Double, FieldType::Double),
+    (pb::FieldType::Int32, FieldType::Int32),
+    (pb::FieldType::Int64, FieldType::Int64),
+];
+
+fn name(name: &str) -> Result<UserIndexName, IndexError> {
+    Ok(UserIndexName::new(name)?)
+}
+
+pub async fn create(call: Call, request: pb::CreateIndexRequest) -> Result<(), Error> {
+    let definition = definition(required(request.definition, "definition")?).map_err(IndexError::from)?;
+    call.services.indexes.create(&call.caller, &name(&request.name)?, definition, !request.stopped).await
+}
+
+pub async fn delete(call: Call, request: pb::DeleteIndexRequest) -> Result<(), Error> {
+    call.services.indexes.delete(&call.caller, &name(&request.name)?).await
+}
+
+pub async fn start(call: Call, request: pb::StartIndexRequest) -> Result<(), Error> {
+    call.services.indexes.resume(&call.caller, &name(&request.name)?).await
+}
+
+pub async fn stop(call: Call, request: pb::StopIndexRequest) -> Result<(), Error> {
+    call.services.indexes.stop(&call.caller, &name(&request.name)?).await
+}
+
+pub async fn get(call: Call, request: pb::GetIndexRequest) -> Result<pb::GetIndexResponse, Error> {
+    let index = call.services.indexes.get(&call.caller, &name(&request.name)?).await?;
+    Ok(pb::GetIndexResponse { info: Some(describe(index, call.services.log.head().await?)) })
+}
+
+pub async fn list(call: Call, _: pb::ListIndexesRequest) -> Result<pb::ListIndexesResponse, Error> {
+    let indexes = call.services.indexes.list(&call.caller).await?;
+    let head = call.services.log.head().await?;
+    Ok(pb::ListIndexesResponse { indexes: indexes.into_iter().map(|index| describe(index, head)).collect() })
+}
+
+fn definition(definition: pb::IndexDefinition) -> Result<IndexDefinition, DefinitionError> {
+    let field = |field: &pb::IndexField| {
+        let known = FIELD_TYPES.into_iter().find(|&(wire, _)| wire == field.r#type());
+        let (_, field_type) = known.ok_or_else(|| DefinitionError::NoType(field.name.clone()))?;
+        Ok(IndexField::new(&field.name, &field.selector, field_type))
+    };
+    IndexDefinition::new(&definition.filter, definition.fields.iter().map(field).collect::<Result<_, _>>()?)
+}
+
+fn describe(index: UserIndex, head: Position) -> pb::IndexInfo {
+    let state = match index.phase() {
+        IndexPhase::Building => pb::IndexState::Building,
+        IndexPhase::Live => pb::IndexState::Live,
+        IndexPhase::Stopped | IndexPhase::Deleted => pb::IndexState::Stopped,
+    };
+    let fields = index.definition.fields().iter().map(|field| pb::IndexField {
+        name: field.name.clone(),
+        selector: field.selector.clone(),
+        r#type: FIELD_TYPES
+            .iter()
+            .find(|(_, known)| *known == field.field_type)
+            .map_or(0, |&(wire, _)| wire.into()),
+    });
+    let filter = index.definition.filter().unwrap_or_default().to_owned();
+    let progress = index.progress;
+    pb::IndexInfo {
+        name: index.name.to_string(),
+        definition: Some(pb::IndexDefinition { filter, fields: fields.collect() }),
+        state: state.into(),
+        position: progress.watermark.0,
+        target: index.target.0,
+        head: head.0,
+        entries: progress.included,
+        failures: progress.failures,
+        last_failure: progress
+            .last_failure
+            .map(|failure| pb::ScriptFailure { position: failure.position.0, message: failure.message }),
+    }
+}

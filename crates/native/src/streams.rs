@@ -1,0 +1,176 @@
+//! Appending, reading, deleting, and stream metadata.
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use leat_app::{Error, Read};
+use leat_domain::{
+    APPEND_EVENTS_MAX, ContentType, Direction, EventId, EventType, InvalidWrite, NewEvent, Retention,
+    Revision, Source, Start, StreamName, Write,
+};
+use prost::Message;
+use uuid::Uuid;
+
+use crate::wire::{self, decode, invalid, required};
+use crate::{Answer, Call, Failure, Messages, pb};
+
+/// An append's request without the contents of its lists. An empty event takes two bytes to send and a
+/// hundred times that to hold, so they are counted before they are decoded.
+#[derive(Message)]
+struct Outline {
+    #[prost(message, optional, tag = "1")]
+    batch: Option<BatchOutline>,
+}
+
+#[derive(Message)]
+struct BatchOutline {
+    #[prost(message, repeated, tag = "1")]
+    events: Vec<()>,
+    #[prost(message, repeated, tag = "2")]
+    checks: Vec<()>,
+}
+
+pub async fn append(call: Call, request: Bytes) -> Result<pb::AppendResponse, Failure> {
+    Ok(pb::AppendResponse { appended: Some(store(&call, request).await?) })
+}
+
+/// A batch is submitted only once the one before it is stored, so a failure leaves no later one in the log.
+pub fn append_batches(call: Call, mut requests: Messages) -> Result<Answer, Failure> {
+    Ok(Answer::of(async_stream::try_stream! {
+        loop {
+            let request = tokio::select! {
+                biased;
+                () = call.services.log.closing() => Err(Error::ShuttingDown.into()),
+                request = requests.try_next() => request,
+            };
+            let Some(request) = request? else { break };
+            yield pb::AppendBatchesResponse { appended: Some(store(&call, request).await?) };
+        }
+    }))
+}
+
+/// The requests of both methods have the same fields.
+async fn store(call: &Call, request: Bytes) -> Result<pb::Appended, Failure> {
+    let outline = required(decode::<Outline>(request.clone())?.batch, "batch")?;
+    if outline.events.len().max(outline.checks.len()) > APPEND_EVENTS_MAX {
+        return Err(Error::from(InvalidWrite::TooManyEvents).into());
+    }
+    let write = write_of(decode::<pb::AppendRequest>(request)?.batch.unwrap_or_default())?;
+    let written = call.services.log.write(&call.caller, write).await?;
+    let revisions = written.revisions.into_iter().filter_map(|(stream, revision)| {
+        Some(pb::StreamRevision { stream: stream.to_string(), revision: revision?.0 })
+    });
+    Ok(pb::Appended { position: written.position.0, revisions: revisions.collect() })
+}
+
+fn write_of(batch: pb::Batch) -> Result<Write, Error> {
+    let check = |check: pb::Check| Ok((StreamName::new(&check.stream)?, wire::expected(check.expected)));
+    let checks = batch.checks.into_iter().map(check).collect::<Result<_, Error>>()?;
+    let event = |(index, event)| new_event(event).map_err(|error| invalid(format!("event {index}: {error}")));
+    let events = batch.events.into_iter().enumerate().map(event).collect::<Result<_, _>>()?;
+    Ok(Write::append_across(checks, events)?)
+}
+
+fn new_event(event: pb::NewEvent) -> Result<(StreamName, NewEvent), Error> {
+    let content_type = match event.content_type() {
+        pb::ContentType::Json => ContentType::Json,
+        pb::ContentType::Binary | pb::ContentType::Unspecified => ContentType::Binary,
+    };
+    let (id, event_type) = (id_or_new(&event.id)?, EventType::new(&event.r#type)?);
+    let new =
+        NewEvent { id, event_type, content_type, data: event.data, metadata: event.metadata, origin: None };
+    Ok((StreamName::new(&event.stream)?, new))
+}
+
+fn id_or_new(id: &[u8]) -> Result<EventId, Error> {
+    if id.is_empty() { Ok(EventId(Uuid::new_v4())) } else { wire::event_id(id) }
+}
+
+pub async fn read(
+    call: Call,
+    request: pb::ReadRequest,
+) -> Result<BoxStream<'static, Result<pb::ReadResponse, Error>>, Error> {
+    let (direction, near_end) = match request.backwards {
+        true => (Direction::Backwards, Start::End),
+        false => (Direction::Forwards, Start::BEGINNING),
+    };
+    let read = Read {
+        source: wire::source(request.source)?.compile()?,
+        start: wire::start(request.start).unwrap_or(near_end),
+        direction,
+        count: request.limit.unwrap_or(u64::MAX),
+        resolve_links: request.resolve_links,
+    };
+    let pages = call.services.log.read(&call.caller, read).await?.pages();
+    Ok(pages.map_ok(|page| pb::ReadResponse { entries: page.iter().map(wire::wire_entry).collect() }).boxed())
+}
+
+pub async fn delete(call: Call, request: pb::DeleteStreamRequest) -> Result<pb::DeleteStreamResponse, Error> {
+    let (stream, expected) = (StreamName::new(&request.stream)?, wire::expected(request.expected));
+    let write = if request.tombstone {
+        Write::Tombstone { stream, expected }
+    } else {
+        Write::Delete { stream, expected }
+    };
+    Ok(pb::DeleteStreamResponse { position: call.services.log.write(&call.caller, write).await?.position.0 })
+}
+
+fn metadata_stream(stream: &str) -> Result<StreamName, Error> {
+    StreamName::new(stream)?
+        .metadata_stream()
+        .ok_or_else(|| invalid("a metadata stream has no metadata of its own"))
+}
+
+pub async fn metadata(
+    call: Call,
+    request: pb::GetStreamMetadataRequest,
+) -> Result<pb::GetStreamMetadataResponse, Error> {
+    let source = Source::Stream(metadata_stream(&request.stream)?);
+    let read =
+        Read { source, start: Start::End, direction: Direction::Backwards, count: 1, resolve_links: false };
+    let newest = match call.services.log.read(&call.caller, read).await {
+        Err(Error::StreamNotFound(_)) => None,
+        reading => reading?.next().await?.and_then(|mut entries| entries.pop()).map(|entry| entry.event),
+    };
+    let (retention, custom_json) = newest.as_deref().map(Retention::split_from).unwrap_or_default();
+    let metadata = pb::StreamMetadata {
+        max_count: retention.max_count.map(i64::unsigned_abs),
+        max_age: retention.max_age_seconds.map(|seconds| prost_types::Duration { seconds, nanos: 0 }),
+        truncate_before: retention.truncate_before.0,
+        custom_json,
+    };
+    Ok(pb::GetStreamMetadataResponse {
+        metadata: Some(metadata),
+        revision: newest.map(|event| event.revision.0),
+    })
+}
+
+pub async fn set_metadata(
+    call: Call,
+    request: pb::SetStreamMetadataRequest,
+) -> Result<pb::SetStreamMetadataResponse, Error> {
+    let metadata = required(request.metadata, "metadata")?;
+    if metadata.max_count == Some(0) {
+        return Err(invalid("the max count must be at least 1"));
+    } else if metadata.max_age.is_some_and(|age| age.seconds < 1 || age.nanos != 0) {
+        return Err(invalid("the max age must be whole seconds, and at least 1"));
+    }
+    let retention = Retention {
+        truncate_before: Revision(metadata.truncate_before),
+        max_count: metadata.max_count.map(|count| count.try_into().unwrap_or(i64::MAX)),
+        max_age_seconds: metadata.max_age.map(|age| age.seconds),
+    };
+    let event = NewEvent {
+        id: id_or_new(&request.id)?,
+        event_type: EventType::metadata(),
+        content_type: ContentType::Json,
+        data: retention.joined_with(&metadata.custom_json).map_err(invalid)?,
+        metadata: Bytes::new(),
+        origin: None,
+    };
+    let write =
+        Write::append(metadata_stream(&request.stream)?, wire::expected(request.expected), vec![event]);
+    let written = call.services.log.write(&call.caller, write).await?;
+    let revision = written.revisions.first().and_then(|&(_, revision)| revision).unwrap_or_default();
+    Ok(pb::SetStreamMetadataResponse { revision: revision.0 })
+}

@@ -1,0 +1,60 @@
+//! The port that a server listens on: the same number on TCP and on UDP.
+
+use std::io;
+use std::net::{SocketAddr, UdpSocket};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::net::{TcpListener, TcpSocket, lookup_host};
+
+use crate::settings::Serve;
+
+const PENDING_CONNECTIONS_MAX: u32 = 4_096;
+/// For port 0 the system picks a number that is free on TCP, and it may be taken on UDP.
+const PICKS_MAX: usize = 16;
+
+pub struct Port {
+    address: SocketAddr,
+    tcp: TcpSocket,
+    udp: UdpSocket,
+}
+
+impl Port {
+    /// Claims the port before the database is touched, but does not listen: until the server is ready,
+    /// clients are refused and not kept waiting.
+    pub async fn claim(settings: &Serve) -> Result<Self> {
+        let listen = &settings.listen;
+        let addresses = lookup_host(listen)
+            .await
+            .with_context(|| format!("--listen (LEAT_LISTEN) {listen} is no HOST:PORT"))?;
+        let address =
+            addresses.min_by_key(SocketAddr::is_ipv6).with_context(|| format!("{listen} has no address"))?;
+        ensure!(
+            address.ip().is_loopback() || settings.security.has_tls() || settings.insecure,
+            "anyone who can reach {address} could read and change everything: listen on 127.0.0.1, give --tls-cert and --tls-key, or pass --insecure"
+        );
+        let picks = if address.port() == 0 { PICKS_MAX } else { 1 };
+        (1..picks).fold(Self::bind(address), |port, _| port.or_else(|_| Self::bind(address)))
+    }
+
+    fn bind(wanted: SocketAddr) -> Result<Self> {
+        let tcp = if wanted.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        tcp.set_reuseaddr(true)?;
+        tcp.bind(wanted).map_err(|error| cannot_listen(wanted, "TCP", &error))?;
+        let address = tcp.local_addr()?;
+        let udp = UdpSocket::bind(address).map_err(|error| cannot_listen(address, "UDP", &error))?;
+        Ok(Self { address, tcp, udp })
+    }
+
+    pub fn listen(self) -> Result<(SocketAddr, TcpListener, UdpSocket)> {
+        let Self { address, tcp, udp } = self;
+        let listener =
+            tcp.listen(PENDING_CONNECTIONS_MAX).map_err(|error| cannot_listen(address, "TCP", &error))?;
+        Ok((address, listener, udp))
+    }
+}
+
+fn cannot_listen(address: SocketAddr, protocol: &str, error: &io::Error) -> anyhow::Error {
+    anyhow!(
+        "cannot listen on {address} ({protocol}: {error}): stop what is using it, or choose another address with --listen"
+    )
+}
