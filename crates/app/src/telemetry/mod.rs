@@ -4,6 +4,7 @@
 //! `tracing`. State is looked at only when somebody asks, by a [`Surveyor`].
 
 pub(crate) mod instruments;
+mod rota;
 mod survey;
 mod trace;
 

@@ -1,25 +1,17 @@
 //! A look at the state of this node, within a fixed time however many groups it has.
 
-use std::collections::{BTreeMap, HashSet};
-use std::future::ready;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
 use leat_domain::Position;
 use leat_domain::group::GroupId;
 use leat_domain::index::{IndexState, UserIndexName};
 use tokio::time::{Instant, timeout};
 
+use super::rota::Rota;
 use crate::{Caller, Error, GroupVitals, Services};
 
-/// After this no further group is measured. Cutting a query short would cost its connection.
-const BUDGET: Duration = Duration::from_secs(2);
 /// After this a survey makes do with what it has. Prometheus waits 10 s by default.
 const DEADLINE: Duration = Duration::from_secs(4);
-/// Each takes a database connection, of which most are to stay free for clients.
-const GROUPS_AT_ONCE: usize = 2;
-/// How long a group's figures stand in for those that there was no time to take.
-const FIGURES_AGE_MAX: Duration = Duration::from_secs(300);
 
 /// What needs the database is absent while that does not answer.
 #[derive(Debug, Default)]
@@ -44,12 +36,12 @@ pub struct IndexVitals {
 
 pub struct Surveyor {
     services: Services,
-    groups: BTreeMap<GroupId, Option<(Instant, GroupVitals)>>,
+    groups: Rota<GroupId, GroupVitals>,
 }
 
 impl Surveyor {
     pub fn new(services: Services) -> Self {
-        Self { services, groups: BTreeMap::new() }
+        Self { services, groups: Rota::new() }
     }
 
     pub async fn survey(&mut self) -> Survey {
@@ -58,14 +50,11 @@ impl Surveyor {
         let mut survey = Survey { sessions, topics, ..Survey::default() };
         if let Ok(Err(error)) = timeout(DEADLINE, self.consult_database(&mut survey, began)).await {
             tracing::debug!(%error, "some metrics are missing");
-            self.groups.clear();
+            self.groups.set_subjects([]);
         }
         survey.is_ready = self.services.log.check_ready().is_ok();
-        for (id, figures) in &self.groups {
-            survey.groups_unmeasured += usize::from(figures.is_none_or(|(taken, _)| taken < began));
-            let recent = figures.filter(|(taken, _)| taken.elapsed() < FIGURES_AGE_MAX);
-            survey.groups.extend(recent.map(|(_, vitals)| (id.clone(), vitals)));
-        }
+        survey.groups = self.groups.figures();
+        survey.groups_unmeasured = self.groups.unmeasured_since(began);
         survey
     }
 
@@ -81,20 +70,8 @@ impl Surveyor {
             }
         }
 
-        let ids: HashSet<GroupId> = groups.ids().await?.into_iter().collect();
-        self.groups.retain(|id, _| ids.contains(id));
-        let mut due: Vec<GroupId> = ids.into_iter().collect();
-        // The longest unmeasured go first, so that every group gets its turn.
-        due.sort_by_cached_key(|id| self.groups.entry(id.clone()).or_default().map(|(taken, _)| taken));
-        let mut measured = stream::iter(due)
-            .take_while(|_| ready(began.elapsed() < BUDGET))
-            .map(|id| async move { (groups.vitals(&id).await, id) })
-            .buffer_unordered(GROUPS_AT_ONCE);
-        while let Some((vitals, id)) = measured.next().await {
-            if let Ok(vitals) = vitals {
-                self.groups.insert(id, Some((Instant::now(), vitals)));
-            }
-        }
+        self.groups.set_subjects(groups.ids().await?);
+        self.groups.measure(began, |id| async move { groups.vitals(&id).await.ok() }).await;
         Ok(())
     }
 }
