@@ -1,5 +1,6 @@
 //! Traces and metrics, exported as the `OTEL_*` variables say.
 
+use leat_client::{Batch, Client, NewEvent};
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
@@ -30,6 +31,11 @@ fn traced<T>(message: T, traceparent: &str) -> Request<T> {
 async fn append_traced(server: &Server, traceparent: &str) {
     let parts = raw::append_requests("order-1", vec![raw::proposed("Placed", "")]);
     raw::streams(server).append(traced(tokio_stream::iter(parts), traceparent)).await.unwrap();
+}
+
+async fn append_natively(url: &str) {
+    let client = Client::builder(url).build().unwrap().with_traceparent(SAMPLED);
+    client.append(Batch::from_iter([NewEvent::json("order-1", "Placed", "{}")])).await.unwrap();
 }
 
 /// The value of the only point of a gauge or a counter.
@@ -82,6 +88,25 @@ fn over_grpc() {
 #[test]
 fn over_http_by_default() {
     run(exports_the_callers_trace_and_the_metrics(""));
+}
+
+#[test]
+fn the_native_api_continues_the_trace_on_both_transports() {
+    run(async {
+        for scheme in ["quic", "http"] {
+            let (collector, store) = (Collector::start(), Store::sqlite());
+            let server = collector.server(&store, &[]).await;
+            append_natively(&format!("{scheme}://{}", server.address())).await;
+
+            let call = collector.child_of(&CALLER).await;
+            assert_eq!(
+                (&*call.name, &*call.trace_id),
+                ("leat.v1.LeatService/Append", &TRACE[..]),
+                "{scheme}"
+            );
+            assert_eq!(collector.child_of(&call.span_id).await.name, "append", "{scheme}");
+        }
+    });
 }
 
 #[test]
