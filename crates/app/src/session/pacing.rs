@@ -12,10 +12,10 @@ use tokio::time::timeout;
 use super::Watchable;
 use crate::Error;
 
-/// A Mutate with no more adds than this never waits.
-const UNPACED_ADDS_MAX: usize = 10_000;
+/// A Mutate with no more adds than this never waits: the limit on waves keeps those small in sum.
+const UNPACED_ADDS_MAX: usize = 1_000;
 /// Pings may be queued behind a Mutate. After one wait in vain, none waits until the waves have caught up.
-pub(super) const WAIT_MAX: Duration = Duration::from_secs(3);
+pub(super) const WAIT_MAX: Duration = Duration::from_secs(10);
 
 type Requests<T> = BoxStream<'static, Result<Request<T>, Error>>;
 

@@ -140,8 +140,8 @@ async fn saturated_client(keepalive: Duration) -> Client {
     let sessions = start(SessionSettings { each, keepalive, ..SessionSettings::default() }).await;
     let client = Client::open(&sessions).await.unwrap();
     client.add(1, [0]);
-    client.add(2, 1..10_002);
-    client.add(3, 20_000..30_001);
+    client.add(2, 1..1_002);
+    client.add(3, 2_000..3_001);
     client.requests.send(Request::Ping(7)).unwrap();
     client
 }
@@ -165,7 +165,7 @@ async fn a_stuck_wave_holds_requests_back_once_and_never_while_a_pong_is_due() {
     let (mut client, began) = (saturated_client(K).await, Instant::now());
     assert_eq!((client.next().await, began.elapsed()), (Ok(Frame::Pong(7)), pacing::WAIT_MAX));
 
-    let keepalive = pacing::WAIT_MAX / 3;
+    let keepalive = pacing::WAIT_MAX / 5;
     let (mut client, began) = (saturated_client(keepalive).await, Instant::now());
     assert_eq!(client.next().await, Ok(Frame::Ping(1)));
     assert_eq!((client.next().await, began.elapsed()), (Ok(Frame::Pong(7)), keepalive));
