@@ -24,6 +24,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("leat-quic", &["leat-app", "leat-proto", "leat-framing", "leat-native"]),
     ("leat-grpc", &["leat-domain", "leat-app", "leat-proto", "leat-native"]),
     ("leat-client", &["leat-proto", "leat-framing"]),
+    ("leat-peer", &["leat-domain", "leat-app", "leat-quic"]),
     (
         "leat",
         &[
@@ -37,6 +38,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
             "leat-telemetry",
             "leat-grpc",
             "leat-quic",
+            "leat-peer",
         ],
     ),
     ("leat-testkit", &[]),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ports::StoreError;
 
-/// Every way in which a service call can fail. Only `OutcomeUnknown` may have changed something.
+/// Every way in which a service call can fail. Only `OutcomeUnknown` and `Unanswered` may have changed something.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Error {
     #[error(transparent)]
@@ -47,6 +47,10 @@ pub enum Error {
     ShuttingDown,
     #[error("the write may or may not be stored ({0}); repeat it with the same event ids to find out")]
     OutcomeUnknown(String),
+    #[error("no node could take the call ({0}); nothing was done, so try again")]
+    NoOwner(String),
+    #[error("the call may or may not have taken effect ({0})")]
+    Unanswered(String),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -54,7 +58,20 @@ pub enum Error {
 impl Error {
     /// Whether the call may have taken effect all the same.
     pub fn may_have_applied(&self) -> bool {
-        matches!(self, Self::OutcomeUnknown(_))
+        matches!(self, Self::OutcomeUnknown(_) | Self::Unanswered(_))
+    }
+
+    /// For a call that came to a node which does not have the role.
+    pub(crate) fn moved() -> Self {
+        Self::NoOwner("it has moved".into())
+    }
+
+    pub(crate) fn misanswered() -> Self {
+        Self::Unanswered("another node gave an answer of the wrong kind".into())
+    }
+
+    pub(crate) fn is_fenced(&self) -> bool {
+        matches!(self, Self::Store(StoreError::Fenced))
     }
 
     /// Whether the same call may well succeed later.
@@ -65,7 +82,9 @@ impl Error {
                 | Self::Access(AccessError::Busy)
                 | Self::Index(IndexError::Behind { .. })
                 | Self::OutcomeUnknown(_)
-                | Self::Store(StoreError::Unavailable(_))
+                | Self::NoOwner(_)
+                | Self::Unanswered(_)
+                | Self::Store(StoreError::Unavailable(_) | StoreError::Fenced)
         )
     }
 }

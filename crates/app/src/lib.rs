@@ -5,6 +5,7 @@
 
 mod access;
 mod caller;
+mod cluster;
 mod envelopes;
 mod error;
 mod feed;
@@ -21,6 +22,7 @@ mod testing;
 
 pub use access::*;
 pub use caller::*;
+pub use cluster::*;
 pub use envelopes::*;
 pub use error::*;
 pub use feed::*;

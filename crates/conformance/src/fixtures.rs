@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use leat_app::ports::{Lane, LogStore, Payloads, Row, Scan, Swap};
+use leat_app::ports::{Lane, LogStore, Member, Payloads, RoleStore, Row, Scan, Swap};
+use leat_domain::cluster::{Fence, LEASE, NodeId, Role};
 use leat_domain::*;
 use leat_postgres::PostgresStore;
 use leat_sqlite::SqliteStore;
@@ -19,6 +20,27 @@ pub async fn sqlite() -> (Arc<SqliteStore>, TempDir) {
 pub async fn postgres() -> (Arc<PostgresStore>, Database) {
     let database = Database::create().await;
     (Arc::new(PostgresStore::open(database.url()).await.unwrap()), database)
+}
+
+pub fn member() -> Member {
+    Member {
+        id: NodeId(Uuid::new_v4()),
+        address: "node:2113".into(),
+        credentials: Bytes::from_static(b"\0\xff"),
+    }
+}
+
+/// The fence of a new node's claim.
+pub async fn claimed(store: &impl RoleStore, role: Role) -> Fence {
+    let (node, fence) = (member(), Fence { role, epoch: Uuid::new_v4() });
+    store.enrol(&node, LEASE).await.unwrap();
+    assert_eq!(store.claim(&fence, node.id).await, Ok(Some(node.id)));
+    fence
+}
+
+/// For a test in which it does not matter whose.
+pub async fn any_fence(store: &impl RoleStore) -> Fence {
+    claimed(store, Role::Follower(fastrand::u32(..))).await
 }
 
 pub fn stream(name: &str) -> StreamName {
@@ -58,7 +80,7 @@ pub async fn put(store: &impl LogStore, events: Vec<Event>) -> Commit {
 
 pub async fn put_with_rules(store: &impl LogStore, events: Vec<Event>, rules: Vec<RuleChange>) -> Commit {
     let commit = Commit { rules, ..commit_after(head(store).await, events) };
-    assert_eq!(store.swap(&commit).await, Ok(Swap::Committed));
+    assert_eq!(store.swap(&commit, &[]).await, Ok(Swap::Committed));
     commit
 }
 

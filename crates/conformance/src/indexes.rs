@@ -5,7 +5,7 @@ use leat_domain::index::IndexState::*;
 use leat_domain::index::*;
 use leat_domain::{Direction, Position, Revision};
 
-use crate::fixtures::{event, positions, put, stream};
+use crate::fixtures::{any_fence, event, positions, put, stream};
 
 crate::on_every_store!(
     a_name_is_held_until_its_index_is_clearing,
@@ -40,7 +40,10 @@ async fn create(store: &impl Store, index: &str, entries: &[IndexEntry]) -> Inde
     assert_eq!(store.create_index(&name(index), &definition(), Running, Position(7)).await, Ok(true));
     let id = store.index(&name(index)).await.unwrap().unwrap().id;
     let progress = at(entries.last().map_or(0, |entry| entry.position.0));
-    assert_eq!(store.add_entries(id, Position::ZERO, &progress, entries).await, Ok(true));
+    assert_eq!(
+        store.add_entries(&any_fence(store).await, id, Position::ZERO, &progress, entries).await,
+        Ok(true)
+    );
     id
 }
 
@@ -90,16 +93,16 @@ async fn entries_and_progress_are_stored_together_and_once(store: Arc<impl Store
     let id = create(&*store, "foo", &[]).await;
     let last_failure = Some(ScriptFailure { position: Position(4), message: "it's 'é'".into() });
     let progress = IndexProgress { watermark: Position(5), included: 1, failures: 2, last_failure };
-    let entries = [entry(2, &[])];
-    let add = || store.add_entries(id, Position::ZERO, &progress, &entries);
+    let (fence, entries) = (any_fence(&*store).await, [entry(2, &[])]);
+    let add = || store.add_entries(&fence, id, Position::ZERO, &progress, &entries);
     let (a, b) = tokio::join!(add(), add());
     assert_ne!(a.unwrap(), b.unwrap());
 
     // The second entry cannot be stored, so neither the first nor the progress may be.
     let clash = [entry(6, &[]), entry(2, &[])];
-    store.add_entries(id, Position(5), &at(6), &clash).await.unwrap_err();
+    store.add_entries(&fence, id, Position(5), &at(6), &clash).await.unwrap_err();
     assert_eq!(store.change_index(id, Running, Stopped, Position(7)).await, Ok(true));
-    assert_eq!(store.add_entries(id, Position(5), &at(6), &clash[..1]).await, Ok(false));
+    assert_eq!(store.add_entries(&fence, id, Position(5), &at(6), &clash[..1]).await, Ok(false));
     assert_eq!(store.index(&name("foo")).await.unwrap().unwrap().progress, progress);
     assert_eq!(scanned(&*store, all_of(id, None)).await, [2]);
 }
@@ -147,8 +150,9 @@ async fn entries_go_on_request_and_with_their_events(store: Arc<impl Store>) {
     assert_eq!(store.change_index(stopped, Running, Stopped, Position(4)).await, Ok(true));
 
     let hidden = Hidden { stream: stream("s"), before: Revision(2), last_metadata: None };
-    assert_eq!(store.remove_hidden(&hidden, 1).await, Ok(1));
-    store.remove_entries(running, &[Position(3), Position(9)]).await.unwrap();
+    let fence = any_fence(&*store).await;
+    assert_eq!(store.remove_hidden(&fence, &hidden, 1).await, Ok(1));
+    store.remove_entries(&fence, running, &[Position(3), Position(9)]).await.unwrap();
     for key in keys.map(Some).into_iter().chain([None]) {
         assert_eq!(scanned(&*store, all_of(running, key.clone())).await, [2, 4]);
         assert_eq!(scanned(&*store, all_of(stopped, key)).await, [2, 3, 4]);

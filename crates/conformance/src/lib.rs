@@ -8,6 +8,7 @@ mod indexes;
 mod log;
 mod model;
 mod opening;
+mod roles;
 mod scavenge;
 
 /// Runs each case, an `async fn(store: Arc<impl Store>)`, on a fresh store of every kind. A case that is

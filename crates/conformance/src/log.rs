@@ -54,7 +54,7 @@ async fn of_rival_swaps_one_wins_and_the_others_leave_nothing(store: Arc<impl St
     let rival =
         |n: u64| commit_after(after, (0..=n).map(|i| event(&format!("rival-{n}"), i, i + 1)).collect());
     let rivals: Vec<_> = (0..6).map(rival).collect();
-    let outcomes = join_all(rivals.iter().map(|commit| store.swap(commit))).await;
+    let outcomes = join_all(rivals.iter().map(|commit| store.swap(commit, &[]))).await;
     let winner = outcomes.iter().position(|outcome| *outcome == Ok(Swap::Committed)).unwrap();
     assert_eq!(outcomes.iter().filter(|outcome| **outcome == Ok(Swap::Conflict)).count(), 5);
     let rows = store.scan(&scan_of(Lane::Log)).await.unwrap();
@@ -64,15 +64,15 @@ async fn of_rival_swaps_one_wins_and_the_others_leave_nothing(store: Arc<impl St
 async fn a_repeated_swap_tells_the_fate_of_the_first(store: Arc<impl Store>) {
     let first = put(&*store, vec![event("s", 0, 1)]).await;
     put(&*store, vec![event("s", 1, 2)]).await;
-    assert_eq!(store.swap(&first).await, Ok(Swap::Committed));
-    assert_eq!(store.swap(&commit_after(first.after, vec![event("s", 0, 1)])).await, Ok(Swap::Conflict));
+    assert_eq!(store.swap(&first, &[]).await, Ok(Swap::Committed));
+    assert_eq!(store.swap(&commit_after(first.after, vec![event("s", 0, 1)]), &[]).await, Ok(Swap::Conflict));
     assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, [1, 2]);
 }
 
 async fn a_swap_that_fails_midway_leaves_nothing(store: Arc<impl Store>) {
     let before = head(&*store).await;
     let revision_twice = commit_after(before, vec![event("s", 0, 1), event("s", 0, 2)]);
-    assert!(matches!(store.swap(&revision_twice).await, Err(leat_app::ports::StoreError::Failed(_))));
+    assert!(matches!(store.swap(&revision_twice, &[]).await, Err(leat_app::ports::StoreError::Failed(_))));
     assert_eq!(head(&*store).await, before);
     put(&*store, vec![event("s", 0, 1)]).await;
     assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, [1]);
@@ -83,7 +83,7 @@ async fn a_swap_on_a_head_that_never_was_conflicts(store: Arc<impl Store>) {
     for position in [1, 5] {
         let imagined = Head { position: Position(position), token: Uuid::new_v4(), ..real };
         assert_eq!(
-            store.swap(&commit_after(imagined, vec![event("s", 1, position + 1)])).await,
+            store.swap(&commit_after(imagined, vec![event("s", 1, position + 1)]), &[]).await,
             Ok(Swap::Conflict)
         );
     }
@@ -95,10 +95,13 @@ async fn pruning_keeps_events_and_admits_no_stale_swap(store: Arc<impl Store>) {
     for revision in 0..4 {
         commits.push(put(&*store, vec![event("s", revision, revision + 1)]).await);
     }
-    store.prune_commits(2).await.unwrap();
-    assert_eq!(store.swap(&commits[1]).await, Ok(Swap::Forgotten));
-    assert_eq!(store.swap(&commits[2]).await, Ok(Swap::Committed));
-    assert_eq!(store.swap(&commit_after(commits[1].head, vec![event("t", 0, 3)])).await, Ok(Swap::Conflict));
+    store.prune_commits(&any_fence(&*store).await, 2).await.unwrap();
+    assert_eq!(store.swap(&commits[1], &[]).await, Ok(Swap::Forgotten));
+    assert_eq!(store.swap(&commits[2], &[]).await, Ok(Swap::Committed));
+    assert_eq!(
+        store.swap(&commit_after(commits[1].head, vec![event("t", 0, 3)]), &[]).await,
+        Ok(Swap::Conflict)
+    );
     put(&*store, vec![event("s", 4, 5)]).await;
     assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, [1, 2, 3, 4, 5]);
 }
@@ -109,7 +112,7 @@ async fn the_head_tells_whether_a_known_commit_is_in_the_log(store: Arc<impl Sto
     assert_eq!((empty.position, lineage(empty).await), (Position::ZERO, Lineage::Continued));
     let first = put(&*store, vec![event("s", 0, 1), event("s", 1, 2)]).await.head;
     let second = put(&*store, vec![event("s", 2, 3)]).await.head;
-    store.prune_commits(2).await.unwrap();
+    store.prune_commits(&any_fence(&*store).await, 2).await.unwrap();
     assert_eq!(lineage(empty).await, Lineage::Forgotten);
     assert_eq!(lineage(first).await, Lineage::Continued);
     assert_eq!(lineage(second).await, Lineage::Continued);

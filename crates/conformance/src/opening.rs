@@ -46,7 +46,7 @@ async fn postgres_stores_that_open_together_share_one_log_at_any_isolation_level
     for position in 1..=10 {
         let after = head(&stores[0]).await;
         let swap = async |store: &PostgresStore| {
-            store.swap(&commit_after(after, vec![event("s", position, position)])).await.unwrap()
+            store.swap(&commit_after(after, vec![event("s", position, position)]), &[]).await.unwrap()
         };
         let outcomes = join_all(stores.iter().map(swap)).await;
         assert_eq!(outcomes.iter().filter(|&&outcome| outcome == Swap::Committed).count(), 1);

@@ -31,6 +31,7 @@ async fn ruled_streams_are_listed_in_pages(store: Arc<impl Store>) {
 }
 
 async fn hidden_rows_go_oldest_first_and_only_under_the_same_metadata(store: Arc<impl Store>) {
+    let fence = any_fence(&*store).await;
     let events = (0..4).map(|n| event("s", n, n + 1)).chain([event("t", 0, 5)]).collect();
     put_with_rules(&*store, events, vec![ruled("s", Retention::DELETED)]).await;
     let hidden = |metadata: Option<u64>| Hidden {
@@ -38,15 +39,16 @@ async fn hidden_rows_go_oldest_first_and_only_under_the_same_metadata(store: Arc
         before: Revision(3),
         last_metadata: metadata.map(Revision),
     };
-    assert_eq!(store.remove_hidden(&hidden(Some(2)), 9).await, Ok(0));
-    assert_eq!(store.remove_hidden(&hidden(None), 9).await, Ok(0));
-    assert_eq!(store.remove_hidden(&hidden(Some(3)), 2).await, Ok(2));
+    assert_eq!(store.remove_hidden(&fence, &hidden(Some(2)), 9).await, Ok(0));
+    assert_eq!(store.remove_hidden(&fence, &hidden(None), 9).await, Ok(0));
+    assert_eq!(store.remove_hidden(&fence, &hidden(Some(3)), 2).await, Ok(2));
     assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, [3, 4, 5]);
-    assert_eq!(store.remove_hidden(&hidden(Some(3)), 2).await, Ok(1));
+    assert_eq!(store.remove_hidden(&fence, &hidden(Some(3)), 2).await, Ok(1));
     assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, [4, 5]);
 }
 
 async fn counters_outlive_their_newest_rows(store: Arc<impl Store>) {
+    let fence = any_fence(&*store).await;
     let envelope = |n: u64, expires: Option<i64>| {
         let origin = Origin { originator: 100, sequence: 10 + n, expires: expires.map(Timestamp) };
         Event { origin: Some(origin), ..event("x-1", n, n + 1) }
@@ -60,21 +62,22 @@ async fn counters_outlive_their_newest_rows(store: Arc<impl Store>) {
     };
     let before = store.counters(&names).await.unwrap();
     for (now, removed, left) in [(5, 0, vec![1, 2, 3]), (6, 1, vec![1, 2]), (i64::MAX, 1, vec![1])] {
-        assert_eq!(store.remove_expired(Timestamp(now), 9).await, Ok(removed));
+        assert_eq!(store.remove_expired(&fence, Timestamp(now), 9).await, Ok(removed));
         assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, left);
         assert_eq!(store.counters(&names).await.unwrap(), before);
     }
     let all = Hidden { stream: stream("x-1"), before: Revision(3), last_metadata: None };
-    assert_eq!(store.remove_hidden(&all, 9).await, Ok(1));
+    assert_eq!(store.remove_hidden(&fence, &all, 9).await, Ok(1));
     assert_eq!(store.counters(&names).await.unwrap(), before);
     assert_eq!(head(&*store).await, commit.head);
 }
 
 async fn the_newest_scavenge_is_kept(store: Arc<impl Store>) {
+    let fence = any_fence(&*store).await;
     assert_eq!(store.load_scavenge().await, Ok(None));
     for (done_through, ended) in [(Some(stream("s")), None), (None, Some(Timestamp(9)))] {
         let scavenge = Scavenge { id: Uuid::new_v4(), done_through, removed: 4, ended };
-        store.save_scavenge(&scavenge).await.unwrap();
+        store.save_scavenge(&fence, &scavenge).await.unwrap();
         assert_eq!(store.load_scavenge().await, Ok(Some(scavenge)));
     }
 }

@@ -3,6 +3,7 @@
 //! This crate knows no runtime, SQL, protobuf or clock. Time and randomness come in as arguments.
 
 pub mod access;
+pub mod cluster;
 pub mod envelope;
 mod event;
 mod filter;

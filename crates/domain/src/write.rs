@@ -166,6 +166,15 @@ impl Write {
         }
     }
 
+    /// Whether a second try can be told from a new write, by the ids of its events.
+    pub fn is_repeatable(&self) -> bool {
+        self.event_count() > 0
+    }
+
+    pub fn event_count(&self) -> usize {
+        self.parts().iter().map(|part| part.events.len()).sum()
+    }
+
     /// What holding this write costs, for queues that are bounded in bytes.
     pub fn weight(&self) -> usize {
         let names: usize = self.streams().map(|stream| EVENT_OVERHEAD_BYTES + stream.as_str().len()).sum();
@@ -264,6 +273,16 @@ pub enum Refusal {
         "sequence {sequence} of originator {originator} is not above its last, {last}; nothing was written"
     )]
     StaleSequence { originator: u32, sequence: u64, last: u64 },
+}
+
+impl Refusal {
+    /// Whether it shows that no earlier try of the write is in the log. Ids are not compared in a
+    /// stream that has been deleted since.
+    pub fn rules_out_earlier_tries(&self) -> bool {
+        let is_deleted =
+            |conflict: &Conflict| matches!(conflict.actual, Actual::SoftDeleted { .. } | Actual::Tombstoned);
+        matches!(self, Self::Conflict(conflicts) if !conflicts.iter().any(is_deleted))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

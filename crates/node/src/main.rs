@@ -1,5 +1,6 @@
 //! The `leat` command: settings, wiring and telemetry.
 
+mod membership;
 mod port;
 mod security;
 mod serve;

@@ -45,11 +45,15 @@ impl Port {
         Ok(Self { address, tcp, udp })
     }
 
-    pub fn listen(self) -> Result<(SocketAddr, TcpListener, UdpSocket)> {
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn listen(self) -> Result<(TcpListener, UdpSocket)> {
         let Self { address, tcp, udp } = self;
         let listener =
             tcp.listen(PENDING_CONNECTIONS_MAX).map_err(|error| cannot_listen(address, "TCP", &error))?;
-        Ok((address, listener, udp))
+        Ok((listener, udp))
     }
 }
 

@@ -15,12 +15,17 @@ use leat_sqlite::SqliteStore;
 use leat_telemetry::Telemetry;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
+use crate::membership::Membership;
 use crate::port::Port;
 use crate::settings::{Database, Serve};
 
-/// Stopping waits this long for calls and saves. An unresponsive client would otherwise hold it for ever.
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+/// Stopping waits this long for calls. An unresponsive client would otherwise hold it for ever.
+const CALLS_GRACE: Duration = Duration::from_secs(5);
+/// And this long, at the same time, to save progress and free its roles.
+const HANDOVER_GRACE: Duration = Duration::from_secs(7);
+const STORE_GRACE: Duration = Duration::from_secs(1);
 
 pub async fn run(settings: &Serve) -> Result<()> {
     let telemetry = Telemetry::start(settings.log_format)?;
@@ -42,7 +47,7 @@ async fn open_and_serve(settings: &Serve, telemetry: &Telemetry) -> Result<()> {
         Database::Sqlite(path) => {
             let store = Arc::new(SqliteStore::open(&path).await?);
             serve(store.clone(), port, settings, telemetry).await?;
-            _ = timeout(SHUTDOWN_GRACE / 2, store.close()).await;
+            _ = timeout(STORE_GRACE, store.close()).await;
             Ok(())
         }
     }
@@ -55,14 +60,30 @@ async fn serve(store: Arc<impl Store>, port: Port, settings: &Serve, telemetry: 
     let service_settings =
         leat_app::Settings { scavenge_every: settings.scavenge_every, sessions, clients, logins };
     let (clock, scripts) = (Arc::new(SystemClock), Arc::new(QuickJs::default()));
-    let mut services = Services::start(store.clone(), clock, scripts, service_settings).await?;
-    settings.security.set_up_admin(&services.access).await?;
-    services.envelopes = settings.xmtp.start(&services, store).await?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
-    let (address, listener, udp) = port.listen()?;
+    let address = port.address();
+    let membership = Membership::new(address, settings.advertise.as_ref())?;
+    let cluster = membership.join(store.clone()).await?;
+    let starting = async {
+        let mut services =
+            Services::start(store.clone(), cluster.clone(), clock, scripts, service_settings).await?;
+        settings.security.set_up_admin(&services.access).await?;
+        services.envelopes = settings.xmtp.start(&services, store).await?;
+        anyhow::Ok((services, port.listen()?))
+    };
+    let (services, (listener, udp)) = match starting.await {
+        Ok(started) => started,
+        Err(error) => {
+            cluster.leave().await;
+            return Err(error);
+        }
+    };
+
+    let left = CancellationToken::new();
     let quic_certificate = certificate.clone().map_or_else(leat_quic::throwaway_certificate, Ok)?;
-    let quic = leat_quic::Endpoint::new(udp, quic_certificate, vec![leat_quic::native(services.clone())])?;
+    let protocols = vec![leat_quic::native(services.clone()), membership.protocol(&services, &left)];
+    let quic = leat_quic::Endpoint::new(udp, membership.certificates(quic_certificate), protocols)?;
     let log = services.log.clone();
     let quic = tokio::spawn(quic.serve(async move { log.closing().await }));
     let transport = leat_grpc::Settings {
@@ -83,8 +104,14 @@ async fn serve(store: Arc<impl Store>, port: Port, settings: &Serve, telemetry: 
         }
     }
     tracing::info!("shutting down");
-    if timeout(SHUTDOWN_GRACE, async { tokio::join!(services.close(), server, quic) }).await.is_err() {
-        tracing::warn!("some calls had not ended after {SHUTDOWN_GRACE:?}");
+    let hand_over = async {
+        if timeout(HANDOVER_GRACE, services.close()).await.is_err() {
+            tracing::warn!("this node could not free its roles in {HANDOVER_GRACE:?}");
+        }
+        left.cancel();
+    };
+    if tokio::join!(hand_over, timeout(CALLS_GRACE, async { tokio::join!(server, quic) })).1.is_err() {
+        tracing::warn!("some calls had not ended after {CALLS_GRACE:?}");
     }
     Ok(())
 }

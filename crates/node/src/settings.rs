@@ -24,11 +24,11 @@ pub struct Serve {
     )]
     db: String,
 
-    /// The address for gRPC and HTTP
+    /// The address for gRPC and HTTP on TCP, and for QUIC on UDP
     #[arg(long, env = "LEAT_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:2113")]
     pub listen: String,
 
-    /// The address that discovery gives to clients [default: the one they dialled]
+    /// This node's own address, for other nodes and for clients' discovery [default: where it listens]
     #[arg(long, env = "LEAT_ADVERTISE", value_name = "HOST:PORT")]
     pub advertise: Option<Authority>,
 

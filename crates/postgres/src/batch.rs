@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 
+use leat_domain::cluster::Fence;
 use leat_domain::{Commit, ContentType};
 use sqlx::Postgres;
 use sqlx::postgres::PgArguments;
 use sqlx::query::Query;
 
 const CALL: &str = "CALL leat.swap($1, $2, ROW($3, $4, $5, $6), ROW($7, $8, $9, $10, $11, $12, $13, $14, $15, $16, \
-                    $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29), NULL)";
+                    $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29), $30, $31, \
+                    NULL, NULL)";
 
 /// Distinct names, each known by its place in the list, from 1.
 #[derive(Default)]
@@ -26,7 +28,7 @@ impl<'a> Names<'a> {
     }
 }
 
-pub fn swap_call(commit: &Commit) -> Query<'static, Postgres, PgArguments> {
+pub fn swap_call(commit: &Commit, fences: &[Fence]) -> Query<'static, Postgres, PgArguments> {
     let Commit { after, head, events, rules } = commit;
     let (mut streams, mut categories, mut types) = (Names::default(), Names::default(), Names::default());
     let event_streams = column(events, |event| streams.place(event.stream.as_str()));
@@ -64,6 +66,8 @@ pub fn swap_call(commit: &Commit) -> Query<'static, Postgres, PgArguments> {
         .bind(column(rules, |change| change.retention.truncate_before.signed()))
         .bind(column(rules, |change| change.retention.max_count))
         .bind(column(rules, |change| change.retention.max_age_seconds))
+        .bind(column(fences, |fence| fence.role.to_string()))
+        .bind(column(fences, |fence| fence.epoch))
 }
 
 pub fn column<'a, R, T>(rows: &'a [R], cell: impl FnMut(&'a R) -> T) -> Vec<T> {

@@ -1,5 +1,6 @@
 use async_trait::async_trait;
 use leat_app::ports::{EntryScan, IndexStore, Payloads, Row, StoreError};
+use leat_domain::cluster::Fence;
 use leat_domain::index::{
     IndexDefinition, IndexEntry, IndexId, IndexKey, IndexProgress, IndexState, UserIndex, UserIndexName,
 };
@@ -12,6 +13,7 @@ use sqlx::query::Query;
 use crate::PostgresStore;
 use crate::batch::column;
 use crate::pool::Work;
+use crate::roles::fenced;
 
 impl PostgresStore {
     async fn positions(&self, query: Query<'_, Postgres, PgArguments>) -> Result<Vec<Position>, StoreError> {
@@ -44,16 +46,13 @@ impl IndexStore for PostgresStore {
         state: IndexState,
         target: Position,
     ) -> Result<bool, StoreError> {
-        let create =
-            "INSERT INTO leat.indexes (name, definition, state, target, slots) VALUES ($1, $2, $3, $4, $5)
-                      ON CONFLICT DO NOTHING RETURNING leat.commit_durably()";
-        let query = sqlx::query(create)
+        let query = sqlx::query("CALL leat.create_index($1, $2, $3, $4, $5, NULL)")
             .bind(name.as_str())
             .bind(definition.to_json())
             .bind(state.as_str())
             .bind(target.signed())
             .bind(i64::try_from(definition.fields().len().max(1))?);
-        Ok(!self.all(Work::Lookup, query).await?.is_empty())
+        self.one(Work::Bulk, query).await?.flag(0)
     }
 
     async fn change_index(
@@ -63,37 +62,45 @@ impl IndexStore for PostgresStore {
         to: IndexState,
         target: Position,
     ) -> Result<bool, StoreError> {
-        let change = "UPDATE leat.indexes SET state = $3, target = $4 WHERE id = $1 AND state = $2
-                      RETURNING leat.commit_durably()";
-        let query =
-            sqlx::query(change).bind(id.0).bind(from.as_str()).bind(to.as_str()).bind(target.signed());
-        Ok(!self.all(Work::Lookup, query).await?.is_empty())
+        let query = sqlx::query("CALL leat.change_index($1, $2, $3, $4, NULL)")
+            .bind(id.0)
+            .bind(from.as_str())
+            .bind(to.as_str())
+            .bind(target.signed());
+        self.one(Work::Bulk, query).await?.flag(0)
     }
 
     async fn add_entries(
         &self,
+        fence: &Fence,
         id: IndexId,
         after: Position,
         progress: &IndexProgress,
         entries: &[IndexEntry],
     ) -> Result<bool, StoreError> {
         let (positions, slots, keys): (Vec<_>, Vec<_>, Vec<_>) = entry_rows(entries).collect();
-        let query = sqlx::query("CALL leat.add_entries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, NULL)")
-            .bind(id.0)
-            .bind(after.signed())
-            .bind(progress.watermark.signed())
-            .bind(progress.included.cast_signed())
-            .bind(progress.failures.cast_signed())
-            .bind(progress.last_failure.as_ref().map(|failure| failure.position.signed()))
-            .bind(progress.last_failure.as_ref().map(|failure| failure.message.as_str()))
-            .bind(positions)
-            .bind(slots)
-            .bind(keys);
+        let query =
+            fenced("CALL leat.add_entries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, NULL)", fence)
+                .bind(id.0)
+                .bind(after.signed())
+                .bind(progress.watermark.signed())
+                .bind(progress.included.cast_signed())
+                .bind(progress.failures.cast_signed())
+                .bind(progress.last_failure.as_ref().map(|failure| failure.position.signed()))
+                .bind(progress.last_failure.as_ref().map(|failure| failure.message.as_str()))
+                .bind(positions)
+                .bind(slots)
+                .bind(keys);
         self.one(Work::Bulk, query).await?.flag(0)
     }
 
-    async fn remove_entries(&self, id: IndexId, positions: &[Position]) -> Result<(), StoreError> {
-        let query = sqlx::query("SELECT leat.remove_entries($1, $2)");
+    async fn remove_entries(
+        &self,
+        fence: &Fence,
+        id: IndexId,
+        positions: &[Position],
+    ) -> Result<(), StoreError> {
+        let query = fenced("CALL leat.clear_entries($1, $2, $3, $4)", fence);
         self.all(Work::Bulk, query.bind(id.0).bind(column(positions, |position| position.signed())))
             .await
             .map(drop)

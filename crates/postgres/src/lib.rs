@@ -8,6 +8,7 @@ mod groups;
 mod indexes;
 mod log;
 mod pool;
+mod roles;
 mod scavenge;
 mod schema;
 mod url;

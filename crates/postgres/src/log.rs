@@ -1,5 +1,6 @@
 use async_trait::async_trait;
 use leat_app::ports::{Lane, Lineage, LogStore, Payloads, Row, Scan, StoreError, Swap};
+use leat_domain::cluster::Fence;
 use leat_domain::{Commit, CounterNames, Counters, Direction, EventRef, Head};
 use leat_sql::{Columns, counter_rows, event_row, head_row, payload_budget};
 use sqlx::Postgres;
@@ -9,6 +10,7 @@ use sqlx::query::Query;
 use crate::PostgresStore;
 use crate::batch::{column, swap_call};
 use crate::pool::Work;
+use crate::roles::fenced;
 
 impl PostgresStore {
     pub(crate) async fn all(
@@ -47,19 +49,20 @@ impl LogStore for PostgresStore {
         head_row(&self.one(Work::Probe, query).await?, known)
     }
 
-    async fn swap(&self, commit: &Commit) -> Result<Swap, StoreError> {
+    async fn swap(&self, commit: &Commit, fences: &[Fence]) -> Result<Swap, StoreError> {
         let bytes = commit.events.iter().map(|event| event.weight()).sum();
-        Ok(match self.one(Work::Commit(bytes), swap_call(commit)).await?.text(0)? {
+        let answer = self.one(Work::Commit(bytes), swap_call(commit, fences)).await?;
+        Ok(match answer.text(0)? {
             "committed" => Swap::Committed,
             "forgotten" => Swap::Forgotten,
+            "fenced" => Swap::Fenced(answer.number(1)?),
             _ => Swap::Conflict,
         })
     }
 
-    async fn prune_commits(&self, keep: u32) -> Result<(), StoreError> {
-        let prune = "DELETE FROM leat.commits WHERE first_position <=
-                     (SELECT first_position FROM leat.commits ORDER BY first_position DESC OFFSET $1 LIMIT 1)";
-        self.all(Work::Bulk, sqlx::query(prune).bind(i64::from(keep))).await.map(drop)
+    async fn prune_commits(&self, fence: &Fence, keep: u32) -> Result<(), StoreError> {
+        let prune = fenced("CALL leat.prune_commits($1, $2, $3)", fence).bind(i64::from(keep));
+        self.all(Work::Bulk, prune).await.map(drop)
     }
 
     async fn counters(&self, names: &CounterNames) -> Result<Counters, StoreError> {

@@ -16,13 +16,19 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TURN_TIMEOUT: Duration = Duration::from_secs(30);
 /// A connection idle for longer is tested before use: the server or a firewall may have dropped it.
 const TRUSTED_IDLE: Duration = Duration::from_secs(1);
-const PING_TIMEOUT: Duration = Duration::from_secs(2);
+const PING_TIMEOUT: Duration = Duration::from_secs(1);
+/// The state that `leat.begin_fenced_write` raises.
+const FENCED: &str = "LE001";
 
 /// Kinds of work, which do not wait for each other's connections.
 #[derive(Clone, Copy)]
 pub enum Work {
     /// The head, which is also the health probe.
     Probe,
+    /// The list of nodes.
+    Heartbeat,
+    /// Taking or freeing a role.
+    Claim,
     /// A swap with this many bytes.
     Commit(usize),
     /// A few rows, found by key.
@@ -34,9 +40,10 @@ pub enum Work {
 impl Work {
     fn deadline(self) -> Duration {
         match self {
+            Self::Heartbeat => Duration::from_secs(2),
             Self::Probe => Duration::from_secs(3),
             Self::Commit(bytes) => Duration::from_secs(10 + (bytes >> 21) as u64),
-            Self::Lookup => Duration::from_secs(10),
+            Self::Claim | Self::Lookup => Duration::from_secs(10),
             Self::Bulk => Duration::from_secs(30),
         }
     }
@@ -46,6 +53,8 @@ pub struct Pool {
     options: PgConnectOptions,
     idle: Mutex<Vec<(PgConnection, Instant)>>,
     probes: Turns,
+    heartbeats: Turns,
+    claims: Turns,
     commits: Turns,
     lookups: Turns,
     bulk: Turns,
@@ -65,12 +74,14 @@ impl Turns {
 }
 
 impl Pool {
-    /// Opens 13 connections at most.
+    /// Opens 17 connections at most.
     pub fn new(options: PgConnectOptions) -> Self {
         Self {
             options,
             idle: Mutex::default(),
             probes: Turns::new("probe", 2),
+            heartbeats: Turns::new("heartbeat", 2),
+            claims: Turns::new("claim", 2),
             commits: Turns::new("commit", 1),
             lookups: Turns::new("lookup", 4),
             bulk: Turns::new("bulk", 6),
@@ -86,6 +97,8 @@ impl Pool {
     ) -> Result<T, StoreError> {
         let turns = match work {
             Work::Probe => &self.probes,
+            Work::Heartbeat => &self.heartbeats,
+            Work::Claim => &self.claims,
             Work::Commit(_) => &self.commits,
             Work::Lookup => &self.lookups,
             Work::Bulk => &self.bulk,
@@ -114,7 +127,7 @@ impl Pool {
             used: max - free.available_permits(),
             max: *max,
         };
-        [&self.probes, &self.commits, &self.lookups, &self.bulk].map(usage).into()
+        [&self.probes, &self.heartbeats, &self.claims, &self.commits, &self.lookups, &self.bulk].map(usage).into()
     }
 
     pub async fn connect(&self) -> sqlx::Result<PgConnection> {
@@ -160,6 +173,7 @@ fn classify(error: &sqlx::Error) -> StoreError {
         sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_) | sqlx::Error::RowNotFound => {
             StoreError::Damaged(error.to_string())
         }
+        _ if has_state(error, &[FENCED]) == Some(true) => StoreError::Fenced,
         _ if may_pass || is_lost(error) => StoreError::Unavailable(error.to_string()),
         _ => StoreError::Failed(error.to_string()),
     }

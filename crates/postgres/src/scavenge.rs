@@ -1,10 +1,12 @@
 use async_trait::async_trait;
 use leat_app::ports::{Hidden, Scavenge, ScavengeStore, StoreError};
+use leat_domain::cluster::Fence;
 use leat_domain::{Revision, StreamName, Timestamp};
 use leat_sql::{Columns, scavenge_row};
 
 use crate::PostgresStore;
 use crate::pool::Work;
+use crate::roles::fenced;
 
 #[async_trait]
 impl ScavengeStore for PostgresStore {
@@ -21,8 +23,8 @@ impl ScavengeStore for PostgresStore {
         self.all(Work::Bulk, query).await?.iter().map(|row| Ok(StreamName::new(row.text(0)?)?)).collect()
     }
 
-    async fn remove_hidden(&self, hidden: &Hidden, limit: u32) -> Result<u64, StoreError> {
-        let query = sqlx::query("SELECT leat.remove_hidden($1, $2, $3, $4)")
+    async fn remove_hidden(&self, fence: &Fence, hidden: &Hidden, limit: u32) -> Result<u64, StoreError> {
+        let query = fenced("CALL leat.remove_hidden($1, $2, $3, $4, $5, $6, NULL)", fence)
             .bind(hidden.stream.as_str())
             .bind(hidden.before.signed())
             .bind(hidden.last_metadata.map(Revision::signed))
@@ -30,9 +32,9 @@ impl ScavengeStore for PostgresStore {
         self.one(Work::Bulk, query).await?.number(0)
     }
 
-    async fn remove_expired(&self, now: Timestamp, limit: u32) -> Result<u64, StoreError> {
-        let remove = "SELECT leat.remove(ARRAY(SELECT position FROM leat.log WHERE expires < $1 ORDER BY expires LIMIT $2))";
-        self.one(Work::Bulk, sqlx::query(remove).bind(now.0).bind(i64::from(limit))).await?.number(0)
+    async fn remove_expired(&self, fence: &Fence, now: Timestamp, limit: u32) -> Result<u64, StoreError> {
+        let remove = fenced("CALL leat.remove_expired($1, $2, $3, $4, NULL)", fence);
+        self.one(Work::Bulk, remove.bind(now.0).bind(i64::from(limit))).await?.number(0)
     }
 
     async fn load_scavenge(&self) -> Result<Option<Scavenge>, StoreError> {
@@ -40,14 +42,12 @@ impl ScavengeStore for PostgresStore {
         self.all(Work::Lookup, query).await?.first().map(scavenge_row).transpose()
     }
 
-    async fn save_scavenge(&self, scavenge: &Scavenge) -> Result<(), StoreError> {
-        let save = "INSERT INTO leat.scavenge (id, done_through, removed, ended) VALUES ($1, $2, $3, $4)
-                    ON CONFLICT (only_row) DO UPDATE SET id = $1, done_through = $2, removed = $3, ended = $4";
-        let query = sqlx::query(save)
+    async fn save_scavenge(&self, fence: &Fence, scavenge: &Scavenge) -> Result<(), StoreError> {
+        let query = fenced("CALL leat.save_scavenge($1, $2, (true, $3, $4, $5, $6))", fence)
             .bind(scavenge.id)
             .bind(scavenge.done_through.as_ref().map(StreamName::as_str))
             .bind(scavenge.removed.cast_signed())
             .bind(scavenge.ended.map(|ended| ended.0));
-        self.all(Work::Lookup, query).await.map(drop)
+        self.all(Work::Bulk, query).await.map(drop)
     }
 }

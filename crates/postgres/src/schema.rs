@@ -5,10 +5,11 @@ use sqlx::{Connection, PgConnection};
 
 /// A released migration is never changed.
 const MIGRATIONS: &[&str] = &[
-    include_str!("../migrations/0001_log.sql"),
-    include_str!("../migrations/0002_groups.sql"),
-    include_str!("../migrations/0003_indexes.sql"),
-    include_str!("../migrations/0004_envelopes.sql"),
+    include_str!("../migrations/0001_roles.sql"),
+    include_str!("../migrations/0002_log.sql"),
+    include_str!("../migrations/0003_groups.sql"),
+    include_str!("../migrations/0004_indexes.sql"),
+    include_str!("../migrations/0005_envelopes.sql"),
 ];
 
 const SERVER_VERSION_MIN: i32 = 15_0000;

@@ -8,7 +8,11 @@ pub trait Columns {
     fn optional_text(&self, column: usize) -> Result<Option<&str>, StoreError>;
     fn bytes(&self, column: usize) -> Result<&[u8], StoreError>;
     fn flag(&self, column: usize) -> Result<bool, StoreError>;
-    fn uuid(&self, column: usize) -> Result<Uuid, StoreError>;
+    fn optional_uuid(&self, column: usize) -> Result<Option<Uuid>, StoreError>;
+
+    fn uuid(&self, column: usize) -> Result<Uuid, StoreError> {
+        self.optional_uuid(column)?.ok_or_else(|| unexpected_null(column))
+    }
 
     fn integer(&self, column: usize) -> Result<i64, StoreError> {
         self.optional_integer(column)?.ok_or_else(|| unexpected_null(column))
@@ -56,7 +60,7 @@ where
         self.try_get(column).map_err(damaged)
     }
 
-    fn uuid(&self, column: usize) -> Result<Uuid, StoreError> {
+    fn optional_uuid(&self, column: usize) -> Result<Option<Uuid>, StoreError> {
         self.try_get(column).map_err(damaged)
     }
 }

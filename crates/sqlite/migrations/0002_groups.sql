@@ -4,7 +4,6 @@ CREATE TABLE groups (
     address TEXT NOT NULL,
     name TEXT NOT NULL,
     version INTEGER NOT NULL,
-    writer BLOB NOT NULL,
     definition TEXT NOT NULL,
     progress TEXT NOT NULL,
     deleted INTEGER NOT NULL,

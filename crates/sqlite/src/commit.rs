@@ -25,15 +25,7 @@ pub async fn swap(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::R
     if link.bind(commit.head.token).bind(commit.after.token).execute(&mut *connection).await?.rows_affected()
         == 0
     {
-        let fate = "SELECT EXISTS (SELECT 1 FROM commits WHERE first_position = ?1 AND token = ?2),
-                           (SELECT min(first_position) FROM commits) > ?1";
-        return Ok(
-            match sqlx::query_as(fate).bind(first).bind(commit.head.token).fetch_one(connection).await? {
-                (true, _) => Swap::Committed,
-                (false, true) => Swap::Forgotten,
-                (false, false) => Swap::Conflict,
-            },
-        );
+        return fate(connection, commit).await;
     }
     add_names(connection, commit).await?;
     let mut rest = commit.events.as_slice();
@@ -47,6 +39,18 @@ pub async fn swap(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::R
         change_rules(connection, change).await?;
     }
     Ok(Swap::Committed)
+}
+
+/// Of a commit that cannot go in now.
+pub async fn fate(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::Result<Swap> {
+    let fate = "SELECT EXISTS (SELECT 1 FROM commits WHERE first_position = ?1 AND token = ?2),
+                       (SELECT min(first_position) FROM commits) > ?1";
+    let fate = sqlx::query_as(fate).bind(commit.after.position.next().signed()).bind(commit.head.token);
+    Ok(match fate.fetch_one(connection).await? {
+        (true, _) => Swap::Committed,
+        (false, true) => Swap::Forgotten,
+        (false, false) => Swap::Conflict,
+    })
 }
 
 async fn add_names(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::Result<()> {

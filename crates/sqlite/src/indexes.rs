@@ -1,5 +1,6 @@
 use async_trait::async_trait;
 use leat_app::ports::{EntryScan, IndexStore, Payloads, Row, StoreError};
+use leat_domain::cluster::Fence;
 use leat_domain::index::{
     IndexDefinition, IndexEntry, IndexId, IndexKey, IndexProgress, IndexState, UserIndex, UserIndexName,
 };
@@ -73,6 +74,7 @@ impl IndexStore for SqliteStore {
 
     async fn add_entries(
         &self,
+        fence: &Fence,
         id: IndexId,
         after: Position,
         progress: &IndexProgress,
@@ -100,7 +102,7 @@ impl IndexStore for SqliteStore {
         let rows = serde_json::to_string(&rows).expect("numbers always serialise");
         let insert = sqlx::query(insert).bind(id.0).bind(rows).bind(keys);
 
-        let mut transaction = self.begin_write().await?;
+        let mut transaction = self.begin_fenced_write(fence).await?;
         let is_added = advance.execute(&mut *transaction).await.map_err(classify)?.rows_affected() > 0;
         if is_added {
             insert.execute(&mut *transaction).await.map_err(classify)?;
@@ -109,10 +111,17 @@ impl IndexStore for SqliteStore {
         Ok(is_added)
     }
 
-    async fn remove_entries(&self, id: IndexId, positions: &[Position]) -> Result<(), StoreError> {
+    async fn remove_entries(
+        &self,
+        fence: &Fence,
+        id: IndexId,
+        positions: &[Position],
+    ) -> Result<(), StoreError> {
         let remove =
             "DELETE FROM index_entries WHERE index_id = ? AND position IN (SELECT value FROM json_each(?))";
-        self.changes_a_row(sqlx::query(remove).bind(id.0).bind(position_list(positions))).await.map(drop)
+        self.write_fenced(fence, sqlx::query(remove).bind(id.0).bind(position_list(positions)))
+            .await
+            .map(drop)
     }
 
     async fn scan_entries(&self, scan: &EntryScan) -> Result<Vec<Position>, StoreError> {

@@ -7,17 +7,21 @@ mod envelopes;
 mod groups;
 mod indexes;
 mod log;
+mod roles;
 mod scavenge;
 mod schema;
 
 use std::fs::{self, File, TryLockError};
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use leat_app::ports::StoreError;
 use leat_sql::OpenError;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Sqlite, SqlitePool, Transaction};
+
+use self::roles::Roles;
 
 const TURN_TIMEOUT: Duration = Duration::from_secs(60);
 const READERS: u32 = 4;
@@ -30,6 +34,7 @@ pub struct SqliteStore {
     readers: SqlitePool,
     /// For the head and for counters, which must not wait behind pages of events.
     lookups: SqlitePool,
+    roles: Mutex<Roles>,
     _lock: File,
 }
 
@@ -51,7 +56,13 @@ impl SqliteStore {
             let pool = pool.acquire_slow_threshold(TURN_TIMEOUT);
             pool.test_before_acquire(false).connect_lazy_with(options.clone())
         };
-        Ok(Self { writer: pool(1), readers: pool(READERS), lookups: pool(2), _lock: lock })
+        Ok(Self {
+            writer: pool(1),
+            readers: pool(READERS),
+            lookups: pool(2),
+            roles: Mutex::default(),
+            _lock: lock,
+        })
     }
 
     /// Folds the write-ahead log into the file, which is then whole by itself.

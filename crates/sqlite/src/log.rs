@@ -1,5 +1,6 @@
 use async_trait::async_trait;
 use leat_app::ports::{Lane, Lineage, LogStore, Payloads, Row, Scan, StoreError, Swap};
+use leat_domain::cluster::Fence;
 use leat_domain::{Commit, CounterNames, Counters, Direction, EventRef, Head};
 use leat_sql::{counter_rows, event_row, head_row, payload_budget};
 use serde_json::json;
@@ -76,17 +77,23 @@ impl LogStore for SqliteStore {
         head_row(&query.fetch_one(&self.lookups).await.map_err(classify)?, known)
     }
 
-    async fn swap(&self, commit: &Commit) -> Result<Swap, StoreError> {
+    async fn swap(&self, commit: &Commit, fences: &[Fence]) -> Result<Swap, StoreError> {
         let mut transaction = self.begin_write().await?;
-        let swap = commit::swap(&mut transaction, commit).await.map_err(classify)?;
+        let swap = match fences.iter().position(|fence| !self.roles().stands(fence)) {
+            None => commit::swap(&mut transaction, commit).await.map_err(classify)?,
+            Some(fallen) => match commit::fate(&mut transaction, commit).await.map_err(classify)? {
+                Swap::Committed => Swap::Committed,
+                _ => Swap::Fenced(fallen),
+            },
+        };
         transaction.commit().await.map_err(classify)?;
         Ok(swap)
     }
 
-    async fn prune_commits(&self, keep: u32) -> Result<(), StoreError> {
+    async fn prune_commits(&self, fence: &Fence, keep: u32) -> Result<(), StoreError> {
         let prune = "DELETE FROM commits WHERE first_position <=
                      (SELECT first_position FROM commits ORDER BY first_position DESC LIMIT 1 OFFSET ?)";
-        sqlx::query(prune).bind(keep).execute(&self.writer).await.map(drop).map_err(classify)
+        self.write_fenced(fence, sqlx::query(prune).bind(keep)).await.map(drop)
     }
 
     async fn counters(&self, names: &CounterNames) -> Result<Counters, StoreError> {

@@ -1,5 +1,6 @@
 use async_trait::async_trait;
 use leat_app::ports::{Hidden, Scavenge, ScavengeStore, StoreError};
+use leat_domain::cluster::Fence;
 use leat_domain::{Revision, StreamName, Timestamp};
 use leat_sql::{Columns, scavenge_row};
 
@@ -20,7 +21,7 @@ impl ScavengeStore for SqliteStore {
         rows.iter().map(|row| Ok(StreamName::new(row.text(0)?)?)).collect()
     }
 
-    async fn remove_hidden(&self, hidden: &Hidden, limit: u32) -> Result<u64, StoreError> {
+    async fn remove_hidden(&self, fence: &Fence, hidden: &Hidden, limit: u32) -> Result<u64, StoreError> {
         let remove = "DELETE FROM log WHERE position IN (
                           SELECT position FROM log INDEXED BY log_by_stream
                           WHERE stream_id = (SELECT id FROM streams WHERE name = ? AND last_metadata IS ?) AND revision < ?
@@ -30,19 +31,13 @@ impl ScavengeStore for SqliteStore {
             .bind(hidden.last_metadata.map(Revision::signed))
             .bind(hidden.before.signed())
             .bind(limit);
-        Ok(query.execute(&self.writer).await.map_err(classify)?.rows_affected())
+        self.write_fenced(fence, query).await
     }
 
-    async fn remove_expired(&self, now: Timestamp, limit: u32) -> Result<u64, StoreError> {
+    async fn remove_expired(&self, fence: &Fence, now: Timestamp, limit: u32) -> Result<u64, StoreError> {
         let remove = "DELETE FROM log WHERE position IN (
                           SELECT position FROM log INDEXED BY log_by_expiry WHERE expires < ? ORDER BY expires LIMIT ?)";
-        Ok(sqlx::query(remove)
-            .bind(now.0)
-            .bind(limit)
-            .execute(&self.writer)
-            .await
-            .map_err(classify)?
-            .rows_affected())
+        self.write_fenced(fence, sqlx::query(remove).bind(now.0).bind(limit)).await
     }
 
     async fn load_scavenge(&self) -> Result<Option<Scavenge>, StoreError> {
@@ -50,12 +45,12 @@ impl ScavengeStore for SqliteStore {
         query.fetch_optional(&self.lookups).await.map_err(classify)?.as_ref().map(scavenge_row).transpose()
     }
 
-    async fn save_scavenge(&self, scavenge: &Scavenge) -> Result<(), StoreError> {
+    async fn save_scavenge(&self, fence: &Fence, scavenge: &Scavenge) -> Result<(), StoreError> {
         let query = sqlx::query("REPLACE INTO scavenge VALUES (1, ?, ?, ?, ?)")
             .bind(scavenge.id)
             .bind(scavenge.done_through.as_ref().map(StreamName::as_str))
             .bind(scavenge.removed.cast_signed())
             .bind(scavenge.ended.map(|ended| ended.0));
-        query.execute(&self.writer).await.map(drop).map_err(classify)
+        self.write_fenced(fence, query).await.map(drop)
     }
 }

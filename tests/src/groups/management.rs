@@ -231,39 +231,20 @@ async fn damaged_progress_fails_that_group_alone(store: &Store) {
 }
 
 #[test]
-fn a_second_server_cannot_take_progress_back() {
-    run(async {
-        let store = Store::postgres().await;
-        let (stale, current) = (Server::start(&store).await, Server::start(&store).await);
-        append(&stale.client(), "order-1", 3).await;
-        create(&stale.client(), "order-1", from_start()).await;
-        let mut behind = join(&stale.client(), "order-1", 1).await;
-        let first = receive(&mut behind, 1).await.remove(0);
-        let mut ahead = join(&current.client(), "order-1", 1).await;
-        handle(&mut ahead, 3).await;
-        until_saved(&current.client(), "order-1").await;
-
-        behind.ack(&first).await.unwrap();
-        while behind.next().await.is_ok() {}
-        assert_eq!(info(&stale.client(), "order-1").await.stats.last_checkpointed_event_revision, Some(2));
-    });
-}
-
-#[test]
 fn a_call_during_start_up_is_unavailable_and_never_misses_a_group() {
     run(async {
         let store = Store::postgres().await;
         let mut server = Server::start(&store).await;
         create(&server.client(), ORDERS, from_start()).await;
         server.kill().await;
-        // Holds the start-up where it reads the groups.
+        // Holds the start-up where it reads the log's head.
         let mut database = PgConnection::connect(&store.url()).await.unwrap();
-        sqlx::raw_sql("BEGIN; LOCK TABLE leat.groups").execute(&mut database).await.unwrap();
+        sqlx::raw_sql("BEGIN; LOCK TABLE leat.commits").execute(&mut database).await.unwrap();
 
         let mut early = raw(&server);
         let call = async {
             let waiting =
-                "SELECT count(*) > 0 FROM pg_locks WHERE relation = 'leat.groups'::regclass AND NOT granted";
+                "SELECT count(*) > 0 FROM pg_locks WHERE relation = 'leat.commits'::regclass AND NOT granted";
             let is_held = async || sqlx::query_scalar(waiting).fetch_one(&mut database).await.unwrap();
             eventually("the start-up waits", is_held).await;
             assert_eq!(early.list(ListReq::default()).await.unwrap_err().code(), Code::Unavailable);

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use leat_domain::cluster::Role;
 use leat_domain::envelope::{EnvelopeError, SEAL_BYTES_MAX, Sealed};
 use tokio::time::{sleep, timeout};
 
 use super::sequencer::ENVELOPE_BYTES_MAX;
 use super::{Envelopes, append, in_parallel};
 use crate::Error;
+use crate::cluster::Tenure;
 use crate::ports::{Peer, PeerError};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -31,7 +33,7 @@ enum Interruption {
 }
 
 impl Envelopes {
-    /// Copies the originators' envelopes from the peer, until the log closes.
+    /// Copies the originators' envelopes from the peer, until the log closes, unless another node does.
     pub fn follow(&self, originators: Vec<u32>, peer: Arc<dyn Peer>) {
         let log = self.log.clone();
         let follower = Follower { envelopes: self.clone(), originators, peer, pause: FIRST_PAUSE };
@@ -53,16 +55,32 @@ struct Follower {
 
 impl Follower {
     async fn run(mut self) {
+        let Some(role) = self.originators.iter().copied().min().map(Role::Follower) else { return };
         loop {
-            if let Err(cause) = self.copy().await {
-                tracing::warn!(originators = ?self.originators, retry_in = ?self.pause, ?cause, "following stopped");
+            let tenure = self.envelopes.log.cluster().await_role(&role).await;
+            tokio::select! {
+                _ = tenure.lost() => {}
+                () = self.keep_copying(&tenure) => {}
+            }
+        }
+    }
+
+    /// Returns when the role turns out to be lost.
+    async fn keep_copying(&mut self, tenure: &Tenure) {
+        loop {
+            match self.copy(tenure).await {
+                Ok(()) => {}
+                Err(Interruption::Log(error)) if error.is_fenced() => return,
+                Err(cause) => {
+                    tracing::warn!(originators = ?self.originators, retry_in = ?self.pause, ?cause, "following stopped");
+                }
             }
             sleep(self.pause).await;
             self.pause = PAUSE_MAX.min(2 * self.pause);
         }
     }
 
-    async fn copy(&mut self) -> Result<(), Interruption> {
+    async fn copy(&mut self, tenure: &Tenure) -> Result<(), Interruption> {
         let stored = self.envelopes.store()?.frontier().await.map_err(Error::from)?.newest;
         let mut last = BTreeMap::from_iter(self.originators.iter().map(|&id| (id, stored.seen(id))));
         let mut feed = self.peer.subscribe(last.clone().into_iter().collect());
@@ -71,14 +89,19 @@ impl Follower {
             timeout(patience, feed.next()).await.or(Err(Interruption::Silence(patience)))?
         {
             for envelopes in batch?.chunks(ENVELOPES_PER_APPEND_MAX) {
-                self.store(envelopes.to_vec(), &mut last).await?;
+                self.store(tenure, envelopes.to_vec(), &mut last).await?;
             }
             self.pause = FIRST_PAUSE;
         }
         Ok(())
     }
 
-    async fn store(&self, envelopes: Vec<Bytes>, last: &mut BTreeMap<u32, u64>) -> Result<(), Error> {
+    async fn store(
+        &self,
+        tenure: &Tenure,
+        envelopes: Vec<Bytes>,
+        last: &mut BTreeMap<u32, u64>,
+    ) -> Result<(), Error> {
         let notary = self.envelopes.notary.clone();
         let (mut fresh, mut faults) = (Vec::new(), Vec::new());
         for inspected in in_parallel(envelopes, move |envelope| notary.inspect(envelope)).await? {
@@ -90,7 +113,7 @@ impl Follower {
         if let Some(first) = faults.first() {
             tracing::warn!(originators = ?self.originators, count = faults.len(), %first, "dropped envelopes");
         }
-        if fresh.is_empty() { Ok(()) } else { append(&self.envelopes.log, &fresh).await }
+        if fresh.is_empty() { Ok(()) } else { append(&self.envelopes.log, tenure, &fresh).await }
     }
 }
 

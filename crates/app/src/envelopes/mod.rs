@@ -23,8 +23,9 @@ use uuid::Uuid;
 pub use self::queries::EnvelopeQuery;
 use self::sequencer::Sequencer;
 pub use self::subscriptions::{Notice, Notices};
+use crate::cluster::Tenure;
 use crate::ports::{EnvelopeStore, Notary};
-use crate::{Caller, Error, Log, Sessions};
+use crate::{Error, Log, Sessions};
 
 /// Fewer signatures than this are not worth another thread.
 const ENVELOPES_PER_THREAD_MIN: usize = 16;
@@ -85,10 +86,10 @@ fn stream_of(topic: &EnvelopeTopic) -> StreamName {
 }
 
 /// Appends all of the envelopes or none, in this order.
-async fn append(log: &Log, envelopes: &[Sealed]) -> Result<(), Error> {
+async fn append(log: &Log, tenure: &Tenure, envelopes: &[Sealed]) -> Result<(), Error> {
     let event = |sealed: &Sealed| (stream_of(&sealed.topic), sealed.event(EventId(Uuid::new_v4())));
     let write = Write::append_across(Vec::new(), envelopes.iter().map(event).collect())?;
-    log.write(&Caller::Internal, write).await.map(drop)
+    log.write_under(tenure, write).await.map(drop)
 }
 
 /// Maps in order, on all cores and off the async threads.

@@ -1,9 +1,10 @@
-//! Publishing. One task numbers the envelopes, signs them and appends them, so sequences commit in order.
+//! Publishing. One task, on one node, numbers the envelopes, signs them and appends them, so sequences commit in order.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use leat_domain::cluster::Role;
 use leat_domain::envelope::{
     EnvelopeError, MESSAGE_BYTES_MAX, SEAL_BYTES_MAX, Sealed, Submission, VectorCursor,
 };
@@ -12,8 +13,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::{Envelopes, append, in_parallel};
+use crate::cluster::{Place, Tenure};
 use crate::ports::Notary;
-use crate::{Caller, Error, Log};
+use crate::{Answer, Caller, Error, Log, Reply, Request};
 
 /// Sealed, an envelope must still be an event that the log takes.
 pub(super) const ENVELOPE_BYTES_MAX: usize = EVENT_BYTES_MAX - 1_024;
@@ -42,9 +44,31 @@ struct Publication {
 impl Envelopes {
     /// Stores all of the payer envelopes or none, and returns them sealed, once they are readable.
     pub async fn publish(&self, _caller: &Caller, envelopes: Vec<Bytes>) -> Result<Vec<Bytes>, Error> {
-        let weight = check_size(&envelopes)?;
+        check_size(&envelopes)?;
         self.check_payer(&envelopes[0]).await?;
-        self.log.check_ready()?;
+        let (originator, log) = (self.originator, &self.log);
+        let mut search = log.cluster().search(Role::Sequencer(originator));
+        loop {
+            log.check_ready()?;
+            let answer = match search.next().await? {
+                Place::Here => self.publish_here(originator, envelopes.clone()).await,
+                Place::There(peer) => {
+                    peer.ask(Request::Publish { originator, envelopes: envelopes.clone() }).await
+                }
+            };
+            // A second try would be numbered anew, so one that may have gone in is never repeated.
+            if !search.has_missed(&answer) {
+                let Reply::Sealed(sealed) = answer? else { return Err(Error::misanswered()) };
+                return Ok(sealed);
+            }
+        }
+    }
+
+    pub(crate) async fn publish_here(&self, originator: u32, envelopes: Vec<Bytes>) -> Answer {
+        if originator != self.originator {
+            return Err(Error::moved());
+        }
+        let weight = check_size(&envelopes)?;
         let room = timeout(QUEUE_WAIT_MAX, self.sequencer.room.clone().acquire_many_owned(weight)).await;
         let Ok(Ok(room)) = room else { return Err(Error::Overloaded) };
         let submissions = self.examine(envelopes.clone()).await?;
@@ -52,7 +76,10 @@ impl Envelopes {
         let publication =
             Publication { envelopes: envelopes.into_iter().zip(submissions).collect(), reply, room };
         self.sequencer.queue.send(publication).map_err(|_| Error::ShuttingDown)?;
-        outcome.await.unwrap_or_else(|_| Err(Error::OutcomeUnknown("the sequencer stopped".into())))
+        outcome
+            .await
+            .unwrap_or_else(|_| Err(Error::OutcomeUnknown("the sequencer stopped".into())))
+            .map(Reply::Sealed)
     }
 
     async fn examine(&self, envelopes: Vec<Bytes>) -> Result<Vec<Submission>, Error> {
@@ -110,7 +137,24 @@ struct Task {
 
 impl Task {
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Publication>) {
-        while let Some(first) = inbox.recv().await {
+        let (cluster, role) = (self.log.cluster().clone(), Role::Sequencer(self.originator));
+        let refuse = |publication: Publication, error: Error| _ = publication.reply.send(Err(error));
+        while !inbox.is_closed()
+            && let Some(tenure) = cluster.stand_by(&role, &mut inbox, refuse).await
+        {
+            self.serve(&tenure, &mut inbox).await;
+        }
+    }
+
+    /// Returns when the role is lost or no longer wanted.
+    async fn serve(&mut self, tenure: &Tenure, inbox: &mut mpsc::UnboundedReceiver<Publication>) {
+        loop {
+            let first = tokio::select! {
+                biased;
+                _ = tenure.lost() => return,
+                () = self.log.cluster().leaving() => return,
+                next = inbox.recv() => if let Some(next) = next { next } else { return },
+            };
             let mut bytes = first.room.num_permits();
             let mut round = vec![first];
             while bytes < ROUND_BYTES_MAX
@@ -119,20 +163,23 @@ impl Task {
                 bytes += next.room.num_permits();
                 round.push(next);
             }
-            let mut outcome = self.commit(&round).await.map(Vec::into_iter);
+            let mut outcome = self.commit(tenure, &round).await.map(Vec::into_iter);
             for Publication { envelopes, reply, .. } in round {
                 _ = reply.send(match &mut outcome {
                     Ok(sealed) => Ok(sealed.take(envelopes.len()).map(|sealed| sealed.bytes).collect()),
                     Err(error) => Err(error.clone()),
                 });
             }
+            if outcome.is_err_and(|error| error.is_fenced()) {
+                return;
+            }
         }
     }
 
-    async fn commit(&mut self, round: &[Publication]) -> Result<Vec<Sealed>, Error> {
+    async fn commit(&mut self, tenure: &Tenure, round: &[Publication]) -> Result<Vec<Sealed>, Error> {
         for _ in 0..=RENUMBERINGS_MAX {
             let sealed = self.seal(round).await?;
-            match append(&self.log, &sealed).await {
+            match append(&self.log, tenure, &sealed).await {
                 Ok(()) => {
                     self.last += sealed.len() as u64;
                     return Ok(sealed);

@@ -13,7 +13,7 @@ use crate::ports::{
     Frontier, MockEnvelopeStore, MockNotary, MockPeer, PeerError, PeerFeed, Pick, StoreError,
 };
 use crate::testing::{Database, Fault};
-use crate::{Archive, Replayed, SessionSettings};
+use crate::{Archive, Caller, Replayed, SessionSettings};
 
 fn topic() -> EnvelopeTopic {
     EnvelopeTopic::new(&[1, 7])
@@ -76,10 +76,13 @@ async fn publish(envelopes: &Envelopes, payers: &[u8]) -> Result<Vec<Bytes>, Err
 #[tokio::test]
 async fn a_new_sequencer_carries_on_from_the_log() {
     let (database, log) = empty_log().await;
-    let [first, second] = [(); 2].map(|()| start(&log, MockEnvelopeStore::new()));
+    let first = start(&log, MockEnvelopeStore::new());
     assert_eq!(publish(&first, &[1, 1]).await, Ok(vec![sealed(100, 1), sealed(100, 2)]));
+    database.kill(&log);
+    let second = start(&database.log().await, MockEnvelopeStore::new());
     assert_eq!(publish(&second, &[1]).await, Ok(vec![sealed(100, 3)]));
-    assert_eq!(publish(&first, &[1]).await, Ok(vec![sealed(100, 4)]));
+    assert!(publish(&first, &[1]).await.unwrap_err().is_transient());
+    assert_eq!(publish(&second, &[1]).await, Ok(vec![sealed(100, 4)]));
     assert_eq!(stored(&database), [1, 2, 3, 4].map(|sequence| sealed(100, sequence)));
 }
 

@@ -33,8 +33,8 @@ struct Found {
 }
 
 impl Entries {
-    pub fn open(log: &Log, reference: &UserIndexRef) -> Result<Self, Error> {
-        let (index, lookup) = log.indexes().open(reference)?;
+    pub async fn open(log: &Log, reference: &UserIndexRef) -> Result<Self, Error> {
+        let (index, lookup) = log.indexes().open(log, reference).await?;
         Ok(Self { log: log.clone(), reference: reference.clone(), index, lookup })
     }
 

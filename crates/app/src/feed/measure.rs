@@ -24,13 +24,13 @@ impl Log {
     /// Where a reader starts who wants only what is written after this call.
     pub async fn end(&self, caller: &Caller, source: &Source) -> Result<Offset, Error> {
         self.authorize(caller, Action::Read(source))?;
-        Ok(View::new(self, source.clone())?.extent().await?.end)
+        Ok(View::open(self, source.clone()).await?.extent().await?.end)
     }
 
     /// The offset of the newest event of the source, whether or not a filter admits it.
     pub async fn newest(&self, caller: &Caller, source: &Source) -> Result<Option<Offset>, Error> {
         self.authorize(caller, Action::Read(source))?;
-        let view = View::new(self, source.clone())?;
+        let view = View::open(self, source.clone()).await?;
         if let Some(entries) = &view.entries {
             return entries.newest().await;
         }
@@ -40,7 +40,7 @@ impl Log {
 
     pub async fn backlog(&self, caller: &Caller, source: &Source, from: Offset) -> Result<Backlog, Error> {
         self.authorize(caller, Action::Read(source))?;
-        let view = View::new(self, source.clone())?;
+        let view = View::open(self, source.clone()).await?;
         if let Some(entries) = &view.entries {
             return entries.backlog(from).await;
         }
@@ -65,7 +65,7 @@ impl Log {
         time: Timestamp,
     ) -> Result<Offset, Error> {
         self.authorize(caller, Action::Read(source))?;
-        let view = View::new(self, source.clone())?;
+        let view = View::open(self, source.clone()).await?;
         let extent = view.extent().await?;
         let place = self.seek(&view.lane, extent.places.clone(), |event| event.created >= time).await?;
         let first = self.peek(&view.lane, place..=*extent.places.end(), Direction::Forwards).await?;

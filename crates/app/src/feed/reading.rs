@@ -40,7 +40,7 @@ impl Log {
     pub async fn read(&self, caller: &Caller, read: Read) -> Result<Reading, Error> {
         let Read { source, start, direction, count, resolve_links } = read;
         self.authorize(caller, Action::Read(&source))?;
-        let view = View::new(self, source)?;
+        let view = View::open(self, source).await?;
         let extent = view.extent().await?;
         if !extent.exists {
             return Err(Error::StreamNotFound(StreamName::new(&view.source.to_string())?));

@@ -55,7 +55,7 @@ impl Log {
     ) -> Result<Subscription, Error> {
         self.authorize(caller, Action::Read(&source))?;
         self.check_ready()?;
-        let view = View::new(self, source)?;
+        let view = View::open(self, source).await?;
         let mut listener = self.listener();
         match &view.entries {
             Some(entries) => entries.listen(&mut listener),

@@ -42,7 +42,7 @@ pub(super) struct Stretch {
 }
 
 impl View {
-    pub fn new(log: &Log, source: Source) -> Result<Self, Error> {
+    pub async fn open(log: &Log, source: Source) -> Result<Self, Error> {
         let lane = match &source {
             Source::Stream(stream) => Lane::Stream(stream.clone()),
             Source::Log(_) | Source::Index(IndexName::All | IndexName::User(_)) => Lane::Log,
@@ -54,7 +54,7 @@ impl View {
             }
         };
         let entries = match &source {
-            Source::Index(IndexName::User(index)) => Some(Entries::open(log, index)?),
+            Source::Index(IndexName::User(index)) => Some(Entries::open(log, index).await?),
             _ => None,
         };
         Ok(Self { log: log.clone(), source, lane, entries })

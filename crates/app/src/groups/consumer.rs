@@ -1,19 +1,20 @@
-//! A consumer's end of a group.
+//! A consumer's end of a group. It follows the group from node to node.
 
+use std::fmt;
 use std::sync::Arc;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use leat_domain::EventId;
-use leat_domain::group::{Batch, ConsumerId, Delivery, Verdict};
+use leat_domain::group::{Delivery, GroupId, Verdict};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::watch;
+use uuid::Uuid;
 
-use super::mailbox::{Message, Signal};
+use super::Groups;
+use super::mailbox::Signal;
+use super::seat::{Batch, Membership, Seat};
 use crate::Error;
 use crate::access::Pass;
-
-/// A consumer whose unprocessed verdicts weigh this much waits before it can send more.
-const VERDICT_BYTES_MAX: u32 = 256 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConsumerOptions {
@@ -23,56 +24,79 @@ pub struct ConsumerOptions {
     pub name: Option<String>,
 }
 
+/// All that it takes to join a group again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Application {
+    pub(super) id: GroupId,
+    pub(super) options: ConsumerOptions,
+    /// Of the group that it was in, so that it never slips into a new one of that name.
+    pub(super) incarnation: Option<Uuid>,
+}
+
 /// It leaves the group when it and all its [`Settler`]s are dropped, so that no verdict is overtaken.
-#[derive(Debug)]
 pub struct Consumer {
-    batches: mpsc::UnboundedReceiver<Result<Batch, Error>>,
+    groups: Groups,
+    application: Application,
+    seat: Seat,
+    /// Kept here so that cancelling `next` does not start it over. The lock only makes the type `Sync`.
+    rejoining: Option<tokio::sync::Mutex<BoxFuture<'static, Result<Seat, Error>>>>,
     settler: Settler,
 }
 
 #[derive(Clone, Debug)]
 pub struct Settler {
-    membership: Arc<Membership>,
+    membership: watch::Sender<Arc<Membership>>,
     /// `None` on a server without logins.
     pass: Option<Pass>,
 }
 
-#[derive(Debug)]
-struct Membership {
-    id: ConsumerId,
-    mailbox: mpsc::UnboundedSender<Message>,
-    allowance: Arc<Semaphore>,
-}
-
-/// The group's end. The machine bounds what it sends, by the batches that are not yet taken.
-pub(super) type Outlet = mpsc::UnboundedSender<Result<Batch, Error>>;
-
 impl Consumer {
-    pub(super) fn new(id: ConsumerId, mailbox: mpsc::UnboundedSender<Message>) -> (Self, Outlet) {
-        let (outlet, batches) = mpsc::unbounded_channel();
-        let allowance = Arc::new(Semaphore::new(VERDICT_BYTES_MAX as usize));
-        let settler = Settler { membership: Arc::new(Membership { id, mailbox, allowance }), pass: None };
-        (Self { batches, settler }, outlet)
+    pub(super) fn new(groups: Groups, application: Application, seat: Seat, pass: Option<Pass>) -> Self {
+        let settler = Settler { membership: watch::Sender::new(seat.membership.clone()), pass };
+        Self { groups, application, seat, rejoining: None, settler }
     }
 
     /// The next events, never none. An error is final, and says why the consumer was dropped. Cancel-safe.
+    ///
+    /// When the group moves to another node, the events whose acks were not yet saved come again.
     pub async fn next(&mut self) -> Result<Vec<Delivery>, Error> {
-        let pass = self.settler.pass.as_ref();
-        let Batch { mut deliveries, cost, .. } = tokio::select! {
-            batch = self.batches.recv() => batch.ok_or(Error::ShuttingDown)??,
-            Some(error) = OptionFuture::from(pass.map(Pass::revocation)) => return Err(error),
+        let pass = self.settler.pass.clone();
+        let (mut deliveries, cost) = tokio::select! {
+            batch = self.receive() => batch?,
+            Some(error) = OptionFuture::from(pass.as_ref().map(Pass::revocation)) => return Err(error),
         };
         pass.map_or(Ok(()), |pass| pass.screen(deliveries.iter_mut().map(|delivery| &mut delivery.entry)))?;
-        self.settler.membership.signal(Signal::Taken { cost });
+        self.seat.membership.signal(Signal::Taken { cost });
         Ok(deliveries)
-    }
-
-    pub(super) fn screened(self, pass: Option<Pass>) -> Self {
-        Self { settler: Settler { pass, ..self.settler }, ..self }
     }
 
     pub fn settler(&self) -> Settler {
         self.settler.clone()
+    }
+
+    async fn receive(&mut self) -> Result<Batch, Error> {
+        loop {
+            if let Some(rejoining) = &mut self.rejoining {
+                let seat = rejoining.get_mut().await;
+                self.rejoining = None;
+                self.seat = seat?;
+                self.settler.membership.send_replace(self.seat.membership.clone());
+            }
+            match self.seat.next().await {
+                Err(Error::NoOwner(_)) => {
+                    let (groups, application) = (self.groups.clone(), self.application.clone());
+                    let rejoining = async move { Ok(groups.take_seat(&application).await?.0) };
+                    self.rejoining = Some(tokio::sync::Mutex::new(Box::pin(rejoining)));
+                }
+                batch => return batch,
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Consumer").field(&self.application).finish()
     }
 }
 
@@ -83,27 +107,7 @@ impl Settler {
         if self.pass.as_ref().is_some_and(|pass| pass.check().is_err()) {
             return;
         }
-        let reason = match &verdict {
-            Verdict::Retry { reason } | Verdict::Park { reason } => reason.len(),
-            Verdict::Ack | Verdict::Extend(_) | Verdict::Resign => 0,
-        };
-        let bytes = size_of::<Message>() + size_of_val(ids.as_slice()) + reason;
-        let permits = u32::try_from(bytes).unwrap_or(u32::MAX).min(VERDICT_BYTES_MAX);
-        let permit =
-            self.membership.allowance.clone().acquire_many_owned(permits).await.expect("it is never closed");
-        self.membership.signal(Signal::Settle { ids, verdict, _permit: permit });
-    }
-}
-
-impl Membership {
-    fn signal(&self, signal: Signal) {
-        // If the task has ended, it has dropped this consumer, which learns so from `next`.
-        _ = self.mailbox.send(Message::From(self.id, signal));
-    }
-}
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        self.signal(Signal::Left);
+        let membership = self.membership.borrow().clone();
+        membership.settle(ids, verdict).await;
     }
 }

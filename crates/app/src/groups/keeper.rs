@@ -9,9 +9,10 @@ use leat_domain::group::{Definition, GroupId, Parked, Progress, truncating};
 use leat_domain::{ContentType, EventId, EventType, Expected, NewEvent, Offset, Source, Timestamp, Write};
 use uuid::Uuid;
 
-use super::{Shared, reading, unavailable, within_step};
-use crate::ports::{GroupRow, Version};
-use crate::{Caller, Error};
+use super::{Shared, reading, within_step};
+use crate::Error;
+use crate::cluster::Tenure;
+use crate::ports::{GroupRow, StoreError};
 
 /// Links written in one append.
 const LINKS_MAX: usize = 1_000;
@@ -21,11 +22,9 @@ const LINKS_MAX: usize = 1_000;
 pub(super) struct Keeper {
     shared: Arc<Shared>,
     id: GroupId,
-    /// The last version known to be stored, and the last that was sent.
-    seen: Version,
-    sent: Version,
-    /// Another server has written the row, so what this one knows of the group is stale.
-    pub is_superseded: bool,
+    pub tenure: Tenure,
+    /// The last that was sent.
+    version: i64,
     /// Of the progress last saved.
     pub checkpoint: Option<Offset>,
 }
@@ -38,36 +37,22 @@ pub(super) struct Round {
     pub outcome: Result<(), Error>,
 }
 
-pub(super) fn superseded() -> Error {
-    unavailable("another server that uses it has changed the group")
-}
-
 impl Keeper {
-    pub fn new(shared: Arc<Shared>, row: &GroupRow) -> Self {
-        let sent = Version { writer: Uuid::new_v4(), ..row.version };
-        Self { shared, id: row.id.clone(), seen: row.version, sent, is_superseded: false, checkpoint: None }
+    pub fn new(shared: Arc<Shared>, tenure: Tenure, row: &GroupRow, checkpoint: Option<Offset>) -> Self {
+        Self { shared, id: row.id.clone(), tenure, version: row.version, checkpoint }
     }
 
     pub async fn save(&mut self, definition: &Definition, progress: &Progress) -> Result<(), Error> {
-        self.write(definition.encode(), progress.encode(), false).await?;
+        within_step(self.shared.log.confirm(&self.tenure)).await?;
+        self.version += 1;
+        let (id, version, definition) = (self.id.clone(), self.version, definition.encode());
+        let row = GroupRow { id, version, definition, progress: progress.encode(), deleted: false };
+        // If the row is gone or ahead, someone has changed it by hand, which comes to the same.
+        if !within_step(self.shared.store.save_group(self.tenure.fence(), &row)).await? {
+            return Err(StoreError::Fenced.into());
+        }
         self.checkpoint = progress.checkpoint();
         Ok(())
-    }
-
-    pub async fn mark_deleted(mut self, row: GroupRow) -> Result<(), Error> {
-        self.write(row.definition, row.progress, true).await
-    }
-
-    async fn write(&mut self, definition: String, progress: String, deleted: bool) -> Result<(), Error> {
-        self.sent.number += 1;
-        let row = GroupRow { id: self.id.clone(), version: self.sent, definition, progress, deleted };
-        if within_step(self.shared.store.save_group(&row, self.seen)).await? {
-            self.seen = self.sent;
-            Ok(())
-        } else {
-            self.is_superseded = true;
-            Err(superseded())
-        }
     }
 
     /// Saves, and only then brings the parked stream in line with what was saved.
@@ -115,7 +100,7 @@ impl Keeper {
         let new: Vec<NewEvent> = links.iter().filter(|link| revisions[&link.id].is_none()).cloned().collect();
         if !new.is_empty() {
             let write = Write::append(stream.clone(), Expected::Any, new.clone());
-            let last = self.shared.log.write(&Caller::Internal, write).await?.revisions[0].1;
+            let last = self.shared.log.write_under(&self.tenure, write).await?.revisions[0].1;
             let last = last.expect("an append of events ends at a revision");
             revisions.extend(
                 new.iter().rev().zip((0..=last.0).rev()).map(|(link, at)| (link.id, Some(Offset(at)))),
@@ -142,16 +127,16 @@ impl Keeper {
             origin: None,
         };
         let expected = current.map_or(Expected::NoStream, |event| Expected::Revision(event.revision));
-        log.write(&Caller::Internal, Write::append(stream, expected, vec![metadata])).await.map(drop)
+        log.write_under(&self.tenure, Write::append(stream, expected, vec![metadata])).await.map(drop)
     }
 }
 
 /// Removes what is left of a group whose row is marked deleted.
-pub(super) async fn purge(shared: &Shared, id: &GroupId) -> Result<(), Error> {
+pub(super) async fn purge(shared: &Shared, tenure: &Tenure, id: &GroupId) -> Result<(), Error> {
     let delete = Write::Delete { stream: id.parked_stream().clone(), expected: Expected::Any };
-    match within_step(shared.log.write(&Caller::Internal, delete)).await {
+    match within_step(shared.log.write_under(tenure, delete)).await {
         // A stream that was never written cannot be deleted.
-        Ok(_) | Err(Error::Refused(_)) => within_step(shared.store.purge_group(id)).await,
+        Ok(_) | Err(Error::Refused(_)) => within_step(shared.store.purge_group(tenure.fence(), id)).await,
         Err(error) => Err(error),
     }
 }

@@ -5,39 +5,44 @@
 
 use leat_domain::group::{ConsumerId, Definition, Update, Verdict};
 use leat_domain::{EventId, Start};
+use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use uuid::Uuid;
 
-use super::{Consumer, ConsumerOptions, GroupState, Seek, Selection};
-use crate::Error;
+use super::consumer::Application;
+use super::seat::Seat;
+use super::{Seek, Selection};
+use crate::{Error, Reply};
 
-pub type Reply<T> = oneshot::Sender<Result<T, Error>>;
+pub(super) type Receipt<T> = oneshot::Sender<Result<T, Error>>;
 
-pub enum Message {
-    /// Load the group, so that it finishes what a kill interrupted.
-    Wake,
-    Call(Call),
-    From(ConsumerId, Signal),
+pub(super) enum Message {
+    Call(Call, Receipt<Reply>),
+    Join(Application, Receipt<(Seat, Uuid)>),
+    From(ConsumerId, Signal, Option<OwnedSemaphorePermit>),
 }
 
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Signal {
-    Settle { ids: Vec<EventId>, verdict: Verdict, _permit: OwnedSemaphorePermit },
+    Settle { ids: Vec<EventId>, verdict: Verdict },
     Taken { cost: usize },
     Left,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Call {
-    Create(Definition, Reply<()>),
-    Change(Change, Reply<()>),
-    /// With `only_on`, a group that is not on that user index counts as not found.
+    Create(Definition),
+    Change(Change),
+    /// With `only_on`, a group counts as not found unless it is on that user index, and the index is gone.
     Delete {
         only_on: Option<String>,
-        reply: Reply<()>,
     },
-    Restart(Reply<()>),
-    Join(ConsumerOptions, Reply<Consumer>),
-    Inspect(Reply<GroupState>),
+    Restart,
+    /// Like every call that finds the group, it loads it, which resumes what a kill interrupted.
+    Inspect,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
     Update(Start, Update),
     Pause(bool),
@@ -46,15 +51,18 @@ pub enum Change {
     Discard(Selection),
 }
 
-impl Call {
-    pub fn is_abandoned(&self) -> bool {
+impl Message {
+    pub fn into_signal(self) -> Option<(Signal, Option<OwnedSemaphorePermit>)> {
         match self {
-            Self::Create(_, reply)
-            | Self::Change(_, reply)
-            | Self::Delete { reply, .. }
-            | Self::Restart(reply) => reply.is_closed(),
-            Self::Join(_, reply) => reply.is_closed(),
-            Self::Inspect(reply) => reply.is_closed(),
+            Self::From(_, signal, permit) => Some((signal, permit)),
+            Self::Call(..) | Self::Join(..) => None,
         }
+    }
+}
+
+impl Call {
+    /// Whether making it twice has the effect and the answer of making it once.
+    pub(super) fn is_repeatable(&self) -> bool {
+        matches!(self, Self::Create(_) | Self::Restart | Self::Inspect | Self::Delete { only_on: Some(_) })
     }
 }

@@ -1,7 +1,7 @@
 //! Consumer groups.
 //!
-//! Each group that is in use has one task, which alone touches its row and runs its machine. Calls
-//! are messages to that task, so changes to one group are serial and those to different groups share
+//! Each group that is in use has one task, on one node, which alone touches its row and runs its machine.
+//! Calls are messages to that task, so changes to one group are serial and those to different groups share
 //! nothing. The store is the only list of groups.
 
 mod consumer;
@@ -11,10 +11,14 @@ mod mailbox;
 mod parked;
 mod readers;
 mod reading;
+mod routing;
 mod running;
+mod seat;
 mod task;
 mod vitals;
 
+#[cfg(test)]
+mod moving_tests;
 #[cfg(test)]
 mod rig;
 #[cfg(test)]
@@ -24,30 +28,33 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use backon::Retryable;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use leat_domain::access::Action;
 use leat_domain::group::{Definition, GroupError, GroupId, Progress, Settings, Update};
 use leat_domain::{IndexName, Offset, Source, Start, Timestamp};
-use tokio::sync::{RwLock, mpsc, oneshot};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
+pub(crate) use self::consumer::Application;
 pub use self::consumer::{Consumer, ConsumerOptions, Settler};
 pub use self::info::{ConsumerInfo, GroupInfo, GroupState, Lag, Throughput};
 pub use self::vitals::GroupVitals;
-use serde::{Deserialize, Serialize};
-
-use self::mailbox::{Call, Change, Message, Reply};
+pub(crate) use self::mailbox::{Call, Signal};
+use self::mailbox::{Change, Message};
+use crate::log::retry_pauses;
 use crate::ports::{GroupRow, GroupStore, StoreError};
-use crate::{Caller, Error, Log};
+use crate::{Caller, Error, Log, Reply};
 
 /// For one step against the store or the log.
 const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a call, which may have several steps and wait behind others.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// For the last saves at shutdown.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(4);
 /// How many groups a call on all of them works on at once.
 const FAN_OUT: usize = 4;
 
@@ -80,30 +87,37 @@ struct Shared {
     log: Log,
     store: Arc<dyn GroupStore>,
     tasks: Mutex<HashMap<GroupId, mpsc::UnboundedSender<Message>>>,
-    /// Shared by each creation from its check of the source until its row is stored.
-    creations: RwLock<()>,
     stopping: CancellationToken,
     tracker: TaskTracker,
 }
 
 impl Groups {
-    /// Also resumes what a kill interrupted: deletions, and writes to parked streams.
-    pub async fn start(log: Log, store: Arc<dyn GroupStore>) -> Result<Self, Error> {
-        let groups = Self(Arc::new(Shared {
-            log,
-            store,
-            tasks: Mutex::default(),
-            creations: RwLock::default(),
-            stopping: CancellationToken::new(),
-            tracker: TaskTracker::new(),
-        }));
-        for row in groups.rows(None).await? {
-            if row.deleted || Progress::decode(&row.progress).is_ok_and(|saved| saved.parked.has_writes_due())
-            {
-                groups.send(&row.id, Message::Wake)?;
+    pub fn start(log: Log, store: Arc<dyn GroupStore>) -> Self {
+        let (stopping, tracker) = (CancellationToken::new(), TaskTracker::new());
+        let groups = Self(Arc::new(Shared { log, store, tasks: Mutex::default(), stopping, tracker }));
+        tokio::spawn(groups.0.stopping.clone().run_until_cancelled_owned(groups.clone().keep_resuming()));
+        groups
+    }
+
+    /// A node that has gone, like this one's last run, may have left deletions and parked events half written.
+    async fn keep_resuming(self) {
+        let mut roster_changes = self.0.log.cluster().roster_changes();
+        loop {
+            let resumed =
+                (|| self.resume_interrupted()).retry(retry_pauses()).when(Error::is_transient).await;
+            if let Some(error) = resumed.err().filter(|error| *error != Error::ShuttingDown) {
+                tracing::warn!(%error, "a group's interrupted work waits for its next use");
             }
+            _ = roster_changes.changed().await;
         }
-        Ok(groups)
+    }
+
+    async fn resume_interrupted(&self) -> Result<(), Error> {
+        let has_writes_due =
+            |row: &GroupRow| Progress::decode(&row.progress).is_ok_and(|saved| saved.parked.has_writes_due());
+        let mut rows = self.rows(None).await?;
+        rows.retain(|row| row.deleted || has_writes_due(row));
+        self.call_each(rows, &Call::Inspect).await
     }
 
     /// Drops every consumer and saves every group's progress. Later calls fail as unavailable.
@@ -123,7 +137,7 @@ impl Groups {
         let NewGroup { source, start, settings } = group;
         settings.check().map_err(|error| refused(id, error))?;
         let definition = Definition { incarnation: Uuid::new_v4(), source, start, settings, paused: false };
-        self.call(id, |reply| Call::Create(definition, reply)).await
+        self.call(id, Call::Create(definition)).await.map(drop)
     }
 
     /// Drops the consumers. A new `start` moves the group only if it has finished nothing yet.
@@ -173,28 +187,21 @@ impl Groups {
     /// Drops the consumers, and removes the group with its progress and parked events.
     pub async fn delete(&self, caller: &Caller, id: &GroupId) -> Result<(), Error> {
         self.0.log.authorize(caller, Action::Operate)?;
-        self.call(id, |reply| Call::Delete { only_on: None, reply }).await
+        self.call(id, Call::Delete { only_on: None }).await.map(drop)
     }
 
     /// Deletes every group on the user index of exactly this name, which must already be unknown to the log.
     pub async fn delete_on_index(&self, caller: &Caller, index: &str) -> Result<(), Error> {
         self.0.log.authorize(caller, Action::Operate)?;
-        // A creation that still saw the index has stored its row by the time that this lock is free.
-        drop(self.0.creations.write().await);
         let mut doomed = self.rows(None).await?;
         doomed.retain(|row| is_on_index(row, index));
-        let delete = |row: GroupRow| async move {
-            if_found(self.call(&row.id, |reply| Call::Delete { only_on: Some(index.into()), reply }).await)
-        };
-        stream::iter(doomed).map(delete).buffer_unordered(FAN_OUT).try_collect::<Vec<_>>().await.map(drop)
+        self.call_each(doomed, &Call::Delete { only_on: Some(index.into()) }).await
     }
 
     /// Drops every consumer, and has each group start again from its row, after saving it.
     pub async fn restart(&self, caller: &Caller) -> Result<(), Error> {
         self.0.log.authorize(caller, Action::Operate)?;
-        let running: Vec<GroupId> = self.0.tasks().keys().cloned().collect();
-        let restart = |id: GroupId| async move { self.call(&id, Call::Restart).await };
-        stream::iter(running).map(restart).buffer_unordered(FAN_OUT).try_collect().await
+        self.call_each(self.rows(None).await?, &Call::Restart).await
     }
 
     pub async fn join(
@@ -203,19 +210,25 @@ impl Groups {
         id: &GroupId,
         options: ConsumerOptions,
     ) -> Result<Consumer, Error> {
-        let join = self.call(id, |reply| Call::Join(options, reply));
-        self.as_reader(caller, id, join).await.map(|(consumer, pass)| consumer.screened(pass))
+        let application = Application { id: id.clone(), options, incarnation: None };
+        let ((seat, incarnation), pass) = self.as_reader(caller, id, self.take_seat(&application)).await?;
+        Ok(Consumer::new(
+            self.clone(),
+            Application { incarnation: Some(incarnation), ..application },
+            seat,
+            pass,
+        ))
     }
 
     pub async fn info(&self, caller: &Caller, id: &GroupId) -> Result<GroupInfo, Error> {
         self.0.log.authorize(caller, Action::Inspect)?;
-        let state = self.call(id, Call::Inspect).await?;
+        let state = self.inspect(id).await?;
         within_step(info::complete(&self.0.log, id, state)).await
     }
 
     pub async fn lag(&self, caller: &Caller, id: &GroupId) -> Result<Lag, Error> {
         self.0.log.authorize(caller, Action::Inspect)?;
-        let state = self.call(id, Call::Inspect).await?;
+        let state = self.inspect(id).await?;
         within_step(info::lag(&self.0.log, &state)).await
     }
 
@@ -229,8 +242,9 @@ impl Groups {
         let mut ids: Vec<GroupId> = self.rows(address).await?.into_iter().map(|row| row.id).collect();
         ids.sort();
         let describe = |id: GroupId| async move {
-            match if_found(self.info(caller, &id).await) {
-                Ok(info) => Ok(info.map(|info| (id, Ok(info)))),
+            match self.info(caller, &id).await {
+                Ok(info) => Ok(Some((id, Ok(info)))),
+                Err(Error::Group { error: GroupError::NotFound, .. }) => Ok(None),
                 Err(Error::Group { error, .. }) => Ok(Some((id, Err(error)))),
                 Err(error) => Err(error),
             }
@@ -240,33 +254,37 @@ impl Groups {
     }
 
     async fn rows(&self, address: Option<&str>) -> Result<Vec<GroupRow>, Error> {
-        if self.0.stopping.is_cancelled() {
-            return Err(Error::ShuttingDown);
-        }
+        self.check_running()?;
         within_step(self.0.store.groups(address.map(str::to_owned))).await
     }
 
     async fn change(&self, id: &GroupId, change: Change) -> Result<(), Error> {
-        self.call(id, |reply| Call::Change(change, reply)).await
+        self.call(id, Call::Change(change)).await.map(drop)
     }
 
-    async fn call<T>(&self, id: &GroupId, call: impl FnOnce(Reply<T>) -> Call) -> Result<T, Error> {
-        let (reply, answer) = oneshot::channel();
-        self.send(id, Message::Call(call(reply)))?;
-        let answer = tokio::time::timeout(CALL_TIMEOUT, answer).await.map_err(|_| timed_out())?;
-        answer.map_err(|_| Error::ShuttingDown)?
+    async fn inspect(&self, id: &GroupId) -> Result<GroupState, Error> {
+        match self.call(id, Call::Inspect).await? {
+            Reply::Group(state) => Ok(*state),
+            _ => Err(Error::misanswered()),
+        }
     }
 
-    fn send(&self, id: &GroupId, message: Message) -> Result<(), Error> {
-        if self.0.stopping.is_cancelled() {
-            return Err(Error::ShuttingDown);
-        }
-        let mut tasks = self.0.tasks();
-        // A task that broke an invariant has panicked. Its successor starts from what was saved.
-        if tasks.get(id).is_none_or(mpsc::UnboundedSender::is_closed) {
-            tasks.insert(id.clone(), task::spawn(self.0.clone(), id.clone()));
-        }
-        tasks[id].send(message).map_err(|_| Error::ShuttingDown)
+    /// Passes over those that are gone by their turn, or too damaged to load.
+    async fn call_each(&self, rows: Vec<GroupRow>, call: &Call) -> Result<(), Error> {
+        let call = |row: GroupRow| async move {
+            match self.call(&row.id, call.clone()).await {
+                Ok(_)
+                | Err(Error::Group { error: GroupError::NotFound | GroupError::Damaged { .. }, .. }) => {
+                    Ok(())
+                }
+                Err(error) => Err(error),
+            }
+        };
+        stream::iter(rows).map(call).buffer_unordered(FAN_OUT).try_collect().await
+    }
+
+    fn check_running(&self) -> Result<(), Error> {
+        if self.0.stopping.is_cancelled() { Err(Error::ShuttingDown) } else { Ok(()) }
     }
 }
 
@@ -281,13 +299,6 @@ fn is_on_index(row: &GroupRow, index: &str) -> bool {
     let source = Definition::decode(&row.definition).map(|definition| definition.source);
     let source = source.or_else(|_| Source::named(row.id.address()));
     matches!(source, Ok(Source::Index(IndexName::User(user))) if *user.index == *index)
-}
-
-fn if_found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
-    match result {
-        Err(Error::Group { error: GroupError::NotFound, .. }) => Ok(None),
-        other => other.map(Some),
-    }
 }
 
 fn refused(id: &GroupId, error: GroupError) -> Error {

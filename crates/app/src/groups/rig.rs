@@ -6,7 +6,7 @@ use std::sync::MutexGuard;
 use leat_domain::group::Verdict;
 
 use super::*;
-use crate::ports::{MockGroupStore, Version};
+use crate::ports::MockGroupStore;
 use crate::testing::{ANYONE, Database, fill};
 
 pub const SOURCE: &str = "order-1";
@@ -34,17 +34,21 @@ impl Storage {
         visible.map(|link| link.link_target().unwrap().to_string()).collect()
     }
 
-    fn save(&self, row: &GroupRow, seen: Version) -> bool {
-        let is_current =
-            |old: &&mut GroupRow| old.version == seen || old.version.writer == row.version.writer;
-        self.rows().get_mut(&row.id).filter(is_current).map(|old| *old = row.clone()).is_some()
+    fn save(&self, row: &GroupRow) -> bool {
+        self.rows()
+            .get_mut(&row.id)
+            .filter(|old| old.version < row.version)
+            .map(|old| *old = row.clone())
+            .is_some()
     }
 
     pub fn group_store(&self) -> MockGroupStore {
         let [a, b, c, d, e] = std::array::from_fn(|_| self.clone());
         let mut store = MockGroupStore::new();
-        store.expect_create_group().returning(move |row| {
-            a.database.call("create_group", |_| a.rows().entry(row.id.clone()).or_insert(row.clone()) == row)
+        store.expect_create_group().returning(move |fence, row| {
+            a.database.fenced("create_group", fence, || {
+                a.rows().entry(row.id.clone()).or_insert(row.clone()) == row
+            })
         });
         store.expect_group().returning(move |id| b.database.call("group", |_| b.rows().get(id).cloned()));
         store
@@ -52,9 +56,9 @@ impl Storage {
             .returning(move |_| c.database.call("groups", |_| c.rows().values().cloned().collect()));
         store
             .expect_save_group()
-            .returning(move |row, seen| d.database.call("save_group", |_| d.save(row, seen)));
-        store.expect_purge_group().returning(move |id| {
-            e.database.call("purge_group", |_| e.rows().retain(|key, row| key != id || !row.deleted))
+            .returning(move |fence, row| d.database.fenced("save_group", fence, || d.save(row)));
+        store.expect_purge_group().returning(move |fence, id| {
+            e.database.fenced("purge_group", fence, || e.rows().retain(|key, row| key != id || !row.deleted))
         });
         store
     }
@@ -81,7 +85,8 @@ pub struct Rig {
 impl Rig {
     pub async fn on(storage: &Storage) -> Self {
         let log = storage.database.log().await;
-        let groups = Groups::start(log.clone(), Arc::new(storage.group_store())).await.unwrap();
+        let groups = Groups::start(log.clone(), Arc::new(storage.group_store()));
+        storage.database.disk().nodes.host(&log, Some(&groups));
         Self { storage: storage.clone(), log, groups }
     }
 

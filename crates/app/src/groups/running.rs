@@ -3,23 +3,31 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::OptionFuture;
+use leat_domain::cluster::HEARTBEAT_INTERVAL;
 use leat_domain::group::{ConsumerId, Definition, Group, GroupError, GroupId, Parked, Progress, Verdict};
 use leat_domain::{Offset, Source};
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
+use uuid::Uuid;
 
-use super::consumer::Outlet;
+use super::consumer::Application;
 use super::info::Meter;
 use super::keeper::{Keeper, Round};
 use super::mailbox::{Change, Signal};
 use super::reading::{self, Readers};
-use super::{
-    ConsumerInfo, ConsumerOptions, GroupState, Seek, Selection, Shared, refused, retry_delay, within_step,
-};
+use super::seat::Outlet;
+use super::{ConsumerInfo, GroupState, Seek, Selection, Shared, refused, retry_delay, within_step};
+use crate::cluster::Tenure;
 use crate::ports::GroupRow;
 use crate::{Caller, Error};
+
+/// How long a group that belongs on another node delivers nothing, so that it can move with nothing in flight.
+/// If its consumers take longer, it stays.
+const DRAIN_MAX: Duration = Duration::from_secs(2);
 
 struct Member {
     name: Option<String>,
@@ -44,13 +52,17 @@ pub(super) struct Running {
     save_due: Option<Instant>,
     store_failures: u32,
     store_trouble: Option<String>,
+
+    roster_changes: watch::Receiver<()>,
+    draining_until: Option<Instant>,
+    /// The role was taken from this node, or given up.
+    has_moved: bool,
 }
 
 impl Running {
-    pub fn load(shared: Arc<Shared>, row: GroupRow) -> Result<Self, GroupError> {
+    pub fn load(shared: Arc<Shared>, tenure: Tenure, row: GroupRow) -> Result<Self, GroupError> {
         let (definition, progress) = (Definition::decode(&row.definition)?, Progress::decode(&row.progress)?);
-        let mut keeper = Keeper::new(shared.clone(), &row);
-        keeper.checkpoint = progress.checkpoint();
+        let keeper = Keeper::new(shared.clone(), tenure, &row, progress.checkpoint());
         Ok(Self {
             save_due: progress.parked.has_writes_due().then(Instant::now),
             machine: Group::new(definition.settings, definition.paused, progress),
@@ -63,21 +75,34 @@ impl Running {
             storing: None,
             store_failures: 0,
             store_trouble: None,
+            roster_changes: shared.log.cluster().roster_changes(),
+            draining_until: None,
+            has_moved: false,
             definition,
             id: row.id,
             shared,
         })
     }
 
-    pub fn is_superseded(&self) -> bool {
-        self.keeper.is_superseded
+    pub fn tenure(&self) -> &Tenure {
+        &self.keeper.tenure
     }
 
-    /// Waits until a read, a round of writes or a timer ends. Cancel-safe.
+    /// Once the group is no longer this node's, what its consumers are to be told.
+    pub fn ousting(&self) -> Option<Error> {
+        self.tenure().check().err().or_else(|| self.has_moved.then(Error::moved))
+    }
+
+    /// Waits until a read, a round of writes or a timer ends, or the cluster changes. Cancel-safe.
     pub async fn work(&mut self) {
         let save_due = self.save_due.filter(|_| self.storing.is_none());
-        let alarm = [self.wake, save_due].into_iter().flatten().min();
+        let alarm = [self.wake, save_due, self.draining_until].into_iter().flatten().min();
         tokio::select! {
+            _ = self.keeper.tenure.lost() => {}
+            _ = self.roster_changes.changed() => {
+                let is_away = self.shared.log.cluster().is_away_from_home(&self.tenure().fence().role);
+                self.draining_until = is_away.then(|| Instant::now() + DRAIN_MAX);
+            }
             () = self.readers.feed(&self.id, &mut self.machine) => {}
             Some(round) = OptionFuture::from(self.storing.as_mut()) => {
                 _ = self.stored(round.expect("a round is not aborted, and does not panic"));
@@ -89,6 +114,9 @@ impl Running {
     /// Polls the machine and starts what it asks for.
     pub fn advance(&mut self) {
         let now = Instant::now();
+        self.draining_until.take_if(|until| *until <= now);
+        let may_be_ousted = !self.tenure().is_current() || self.ousting().is_some();
+        self.machine.set_paused(self.definition.paused || may_be_ousted || self.draining_until.is_some());
         let work = self.machine.poll(now.into_std());
         for batch in work.batches {
             let member = self.members.get_mut(&batch.consumer).expect("the machine has the same consumers");
@@ -97,10 +125,11 @@ impl Running {
             self.retries +=
                 batch.deliveries.iter().filter(|delivery| delivery.retry_count > 0).count() as u64;
             // If the consumer is gone, word of that is on its way.
-            _ = member.outlet.send(Ok(batch));
+            _ = member.outlet.send(Ok((batch.deliveries, batch.cost)));
         }
         self.readers.start(&self.shared.log, &self.id, &self.definition, work.reads);
-        self.wake = work.wake.map(Instant::from_std);
+        let renewal = may_be_ousted.then(|| now + HEARTBEAT_INTERVAL);
+        self.wake = work.wake.map(Instant::from_std).into_iter().chain(renewal).min();
         // After a failure, the backoff alone sets the pace.
         if let Some(within) = work.save_within.filter(|_| self.store_failures == 0 || self.save_due.is_none())
         {
@@ -108,6 +137,19 @@ impl Running {
         }
         if self.storing.is_none() && self.save_due.is_some_and(|due| due <= now) {
             self.start_storing();
+        }
+    }
+
+    /// Frees the role first, or the consumers would find the group here again.
+    pub async fn go_home_if_ready(&mut self) {
+        let is_drained = || self.machine.census().in_flight == 0 && !self.machine.parked().has_writes_due();
+        if self.draining_until.is_some() && is_drained() {
+            self.draining_until = None;
+            if self.save_now().await.is_ok() {
+                // After an error, the role may be free all the same.
+                _ = within_step(self.tenure().release()).await;
+                self.has_moved = true;
+            }
         }
     }
 
@@ -138,6 +180,7 @@ impl Running {
         self.store_trouble = outcome.as_ref().err().map(|error| format!("saving fails: {error}"));
         match &outcome {
             Ok(()) => self.store_failures = 0,
+            Err(error) if error.is_fenced() => self.has_moved = true,
             Err(error) => {
                 if self.store_failures == 0 {
                     tracing::warn!(group = %self.id, %error, "saving a group failed");
@@ -170,10 +213,15 @@ impl Running {
         self.note_storing(saved)
     }
 
-    pub fn join(&mut self, id: ConsumerId, options: ConsumerOptions, outlet: Outlet) -> Result<(), Error> {
+    /// Returns the group's incarnation.
+    pub fn join(&mut self, id: ConsumerId, application: Application, outlet: Outlet) -> Result<Uuid, Error> {
+        let Application { options, incarnation, .. } = application;
+        if incarnation.is_some_and(|known| known != self.definition.incarnation) {
+            return Err(refused(&self.id, GroupError::Dropped));
+        }
         self.machine.join(id, options.window).map_err(|error| refused(&self.id, error))?;
         self.members.insert(id, Member { name: options.name, outlet, meter: Meter::new() });
-        Ok(())
+        Ok(self.definition.incarnation)
     }
 
     pub fn signal(&mut self, consumer: ConsumerId, signal: Signal) {

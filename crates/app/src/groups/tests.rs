@@ -1,10 +1,10 @@
 use async_trait::async_trait;
+use leat_domain::cluster::Fence;
 use leat_domain::group::Verdict;
 use tokio::time::{Instant, sleep};
 
 use super::rig::*;
 use super::*;
-use crate::ports::Version;
 use crate::testing::{ANYONE, Fault};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -80,7 +80,7 @@ struct Silent(crate::ports::MockGroupStore);
 
 #[async_trait]
 impl GroupStore for Silent {
-    async fn create_group(&self, _: &GroupRow) -> Result<bool, StoreError> {
+    async fn create_group(&self, _: &Fence, _: &GroupRow) -> Result<bool, StoreError> {
         std::future::pending().await
     }
     async fn group(&self, id: &GroupId) -> Result<Option<GroupRow>, StoreError> {
@@ -89,10 +89,10 @@ impl GroupStore for Silent {
     async fn groups(&self, address: Option<String>) -> Result<Vec<GroupRow>, StoreError> {
         self.0.groups(address).await
     }
-    async fn save_group(&self, _: &GroupRow, _: Version) -> Result<bool, StoreError> {
+    async fn save_group(&self, _: &Fence, _: &GroupRow) -> Result<bool, StoreError> {
         std::future::pending().await
     }
-    async fn purge_group(&self, _: &GroupId) -> Result<(), StoreError> {
+    async fn purge_group(&self, _: &Fence, _: &GroupId) -> Result<(), StoreError> {
         std::future::pending().await
     }
 }
@@ -100,7 +100,7 @@ impl GroupStore for Silent {
 #[tokio::test(start_paused = true)]
 async fn nobody_hangs_on_a_silent_database() {
     let rig = Rig::with(1).await;
-    let groups = Groups::start(rig.log, Arc::new(Silent(rig.storage.group_store()))).await.unwrap();
+    let groups = Groups::start(rig.log, Arc::new(Silent(rig.storage.group_store())));
     let (start, other) = (Instant::now(), GroupId::new(SOURCE, "other").unwrap());
     assert_eq!(groups.create(ANYONE, &other, new_group(SOURCE)).await, Err(timed_out()));
     assert_eq!(groups.delete(ANYONE, &group()).await, Err(timed_out()));
@@ -143,6 +143,7 @@ async fn pause_and_seek_are_stored_and_lag_counts_all_that_is_unfinished() {
     rig.groups.set_paused(ANYONE, &group(), true).await.unwrap();
     assert_eq!(rig.groups.lag(ANYONE, &group()).await, Ok(Lag { events: 20, age: Some(SECOND) }));
     rig.groups.close().await;
+    rig.log.cluster().leave().await;
 
     let rig = Rig::on(&rig.storage).await;
     let mut consumer = rig.join().await;
@@ -171,6 +172,7 @@ async fn one_parked_event_can_be_replayed_or_discarded() {
 /// Runs a server until `life` ends, and then stops all its tasks where they are.
 fn live(storage: &Storage, life: impl AsyncFnOnce(Rig)) {
     storage.database.disk().faults = Default::default();
+    let _dropped_outside_the_lock = std::mem::take(&mut storage.database.disk().nodes);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async { life(Rig::on(storage).await).await });
 }

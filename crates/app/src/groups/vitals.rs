@@ -3,7 +3,6 @@
 use leat_domain::Offset;
 use leat_domain::group::{GroupError, GroupId};
 
-use super::mailbox::Call;
 use super::{Groups, Lag, info, within_step};
 use crate::Error;
 
@@ -29,7 +28,7 @@ impl Groups {
     }
 
     pub(crate) async fn vitals(&self, id: &GroupId) -> Result<GroupVitals, Error> {
-        let state = match self.call(id, Call::Inspect).await {
+        let state = match self.inspect(id).await {
             Err(Error::Group { error: GroupError::Damaged { .. }, .. }) => {
                 return Ok(GroupVitals { is_failing: true, ..GroupVitals::default() });
             }

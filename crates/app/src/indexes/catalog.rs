@@ -1,9 +1,10 @@
 //! What readers see of the indexes: which there are, and how far each is built.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, RwLock};
 use std::time::Duration;
 
+use leat_domain::cluster::Role;
 use leat_domain::index::{
     IndexDefinition, IndexEntry, IndexError, IndexId, IndexState, Lookup, UserIndex, UserIndexName,
 };
@@ -11,35 +12,82 @@ use leat_domain::{Position, SourceError, UserIndexRef};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::ports::IndexStore;
-use crate::{Error, Log};
+use super::indexer::Indexer;
+use crate::log::LONG_POLL;
+use crate::ports::{IndexStore, ScriptEngine};
+use crate::{Answer, Error, Log, Reply};
 
 /// At under 100 bytes a key. A live reader that needs older entries goes back to storage.
 const RECENT_KEYS_MAX: usize = 8_192;
 
 /// The indexes that are running or stopped.
 #[derive(Default)]
-pub(crate) struct Catalog(RwLock<HashMap<UserIndexName, Arc<OpenIndex>>>);
+pub(crate) struct Catalog {
+    open: RwLock<HashMap<UserIndexName, Arc<OpenIndex>>>,
+    /// Until they are given, there are no indexes.
+    ports: OnceLock<(Arc<dyn IndexStore>, Arc<dyn ScriptEngine>)>,
+    /// Held to follow the rows, so that an older reading of them never undoes a newer one.
+    following: tokio::sync::Mutex<()>,
+}
 
 impl Catalog {
-    /// The running index that `reference` names, and what its constraints ask for.
-    pub fn open(&self, reference: &UserIndexRef) -> Result<(Arc<OpenIndex>, Lookup), Error> {
-        let index = UserIndexName::new(&reference.index).ok().and_then(|name| self.get(&name));
-        let index = index.ok_or_else(|| SourceError::UnknownIndex(reference.to_string()))?;
+    pub(super) fn connect(&self, store: Arc<dyn IndexStore>, engine: Arc<dyn ScriptEngine>) {
+        assert!(self.ports.set((store, engine)).is_ok(), "a log has one set of indexes");
+    }
+
+    /// The running index that `reference` names, and what its constraints ask for. It asks the store,
+    /// since another node may have changed the index a moment ago.
+    pub async fn open(&self, log: &Log, reference: &UserIndexRef) -> Result<(Arc<OpenIndex>, Lookup), Error> {
+        let unknown = || SourceError::UnknownIndex(reference.to_string());
+        let (name, (store, _)) =
+            UserIndexName::new(&reference.index).ok().zip(self.ports.get()).ok_or_else(unknown)?;
+        log.store()?;
+        let stored = store.index(&name).await?.filter(|stored| stored.state.exists());
+        let is_current = match (self.get(&name), stored) {
+            (Some(open), Some(stored)) => open.stands_for(&stored),
+            (open, stored) => open.is_none() && stored.is_none(),
+        };
+        if !is_current {
+            self.follow_rows(log).await?;
+        }
+        let index = self.get(&name).ok_or_else(unknown)?;
         let lookup = Lookup::parse(&index.definition, reference.constraints.as_deref())
             .map_err(|cause| IndexError::Constraints { name: reference.to_string(), cause })?;
         index.check_running(reference)?;
         Ok((index, lookup))
     }
 
+    /// Starts and ends indexers and their readers as the rows say, and returns the rows.
+    pub(super) async fn follow_rows(&self, log: &Log) -> Result<Vec<UserIndex>, Error> {
+        let Some((store, engine)) = self.ports.get() else { return Ok(Vec::new()) };
+        let _turn = self.following.lock().await;
+        let stored = store.indexes().await?;
+        for index in self.update(&stored, store) {
+            Indexer { log: log.clone(), engine: engine.clone(), index }.start();
+        }
+        Ok(stored)
+    }
+
+    /// Tells another node what this one has built beyond `after`.
+    pub async fn await_entries(&self, log: &Log, id: IndexId, after: Position) -> Answer {
+        let index = self.read().values().find(|index| index.id == id).cloned();
+        let index = index.filter(|_| log.cluster().holds(&Role::Indexer(id)));
+        let index = index.ok_or_else(Error::moved)?;
+        _ = index.reach(after.next(), LONG_POLL).await;
+        let recent = index.recent();
+        let fresh = recent.entries.range(recent.entries.partition_point(|entry| entry.position <= after)..);
+        let entries = (after >= recent.evicted).then(|| fresh.cloned().collect());
+        Ok(Reply::Built { watermark: recent.watermark, entries })
+    }
+
     /// Brings the catalog into line with `stored`, and returns the indexes that now need an indexer.
-    pub(super) fn update(&self, stored: &[UserIndex], store: &Arc<dyn IndexStore>) -> Vec<Arc<OpenIndex>> {
-        let mut catalog = self.0.write().expect("nothing panics while it holds the catalog");
+    fn update(&self, stored: &[UserIndex], store: &Arc<dyn IndexStore>) -> Vec<Arc<OpenIndex>> {
+        let mut catalog = self.open.write().expect("nothing panics while it holds the catalog");
         let mut before = std::mem::take(&mut *catalog);
         let mut started = Vec::new();
         for index in stored.iter().filter(|index| index.state.exists()) {
             let open = match before.remove(&index.name) {
-                Some(open) if open.id == index.id && *open.state.borrow() == index.state => open,
+                Some(open) if open.stands_for(index) => open,
                 outdated => {
                     if let Some(outdated) = outdated {
                         outdated.end(if outdated.id == index.id {
@@ -60,7 +108,11 @@ impl Catalog {
     }
 
     fn get(&self, name: &UserIndexName) -> Option<Arc<OpenIndex>> {
-        self.0.read().expect("nothing panics while it holds the catalog").get(name).cloned()
+        self.read().get(name).cloned()
+    }
+
+    fn read(&self) -> std::sync::RwLockReadGuard<'_, HashMap<UserIndexName, Arc<OpenIndex>>> {
+        self.open.read().expect("nothing panics while it holds the catalog")
     }
 }
 
@@ -122,6 +174,11 @@ impl OpenIndex {
         }
     }
 
+    /// A database that was rewound can give an id out again, so the definition counts too.
+    fn stands_for(&self, stored: &UserIndex) -> bool {
+        self.id == stored.id && *self.state.borrow() == stored.state && self.definition == stored.definition
+    }
+
     /// Listeners are told of entries under this lock, so every entry up to the watermark has been
     /// announced, and none above it. Take it before the tail's lock, never after.
     pub fn recent(&self) -> MutexGuard<'_, Recent> {
@@ -143,7 +200,7 @@ impl OpenIndex {
     }
 
     /// Goes on from the stored watermark. Entries up to it may have been stored and never announced:
-    /// by another server, or by a write whose answer was lost.
+    /// by another node, or by a write whose answer was lost.
     pub(super) fn resume_at(&self, log: &Log, watermark: Position) {
         let mut recent = self.recent();
         if watermark > recent.watermark {

@@ -1,24 +1,28 @@
-//! Builds one index behind the log, and keeps it up to date.
+//! Builds one index behind the log and keeps it up to date or, if another node does, follows its progress.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use leat_domain::cluster::Role;
 use leat_domain::index::{IndexEntry, IndexProgress, IndexState};
 use leat_domain::{Position, Source, Start};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::catalog::OpenIndex;
+use crate::cluster::{Place, Tenure};
 use crate::log::retry_pauses;
 use crate::ports::{IndexScript, ScriptEngine, ScriptError};
-use crate::{Caller, Error, Log, Update};
+use crate::{Caller, Error, Log, Reply, Request, Update};
 
 /// How long progress that brought no entry may stay unsaved. Saving it at once would cost every
 /// index a write for every commit to the log; losing it costs only judging those events again.
 const SAVE_DELAY: Duration = Duration::from_secs(1);
 /// The pause after a failure that is not likely to pass by itself.
 const FAULT_PAUSE: Duration = Duration::from_secs(5);
+/// How long entries from another node wait for their events to reach the tail, where live readers get them.
+const TAIL_WAIT_MAX: Duration = Duration::from_millis(200);
 
 pub(super) struct Indexer {
     pub log: Log,
@@ -44,12 +48,16 @@ enum Setback {
 }
 
 impl Indexer {
-    pub async fn run(self) {
+    pub fn start(self) {
+        tokio::spawn(self.run());
+    }
+
+    async fn run(self) {
         let keep_building = async {
             let mut pauses = retry_pauses();
             loop {
                 let before = self.index.watermark();
-                let Err(setback) = self.build().await;
+                let Err(setback) = self.keep_up().await;
                 if self.index.watermark() > before {
                     pauses = retry_pauses();
                 }
@@ -76,19 +84,58 @@ impl Indexer {
         }
     }
 
-    async fn build(&self) -> Result<Infallible, Setback> {
+    async fn keep_up(&self) -> Result<Infallible, Setback> {
         self.log.check_ready()?;
+        let (term, role) = (self.log.cluster().term(), Role::Indexer(self.index.id));
+        let tenure = self.log.cluster().claim_if_free(&role).await?;
         let stored = self.index.store.index(&self.index.name).await.map_err(Error::from)?;
         let stored =
             stored.filter(|stored| stored.id == self.index.id && stored.state == IndexState::Running);
         let progress = stored.ok_or(Setback::Overtaken)?.progress;
         self.index.resume_at(&self.log, progress.watermark);
+        let work = async {
+            match &tenure {
+                Some(tenure) => self.build(tenure, progress).await,
+                None => Ok(self.mirror(role).await?),
+            }
+        };
+        tokio::select! {
+            biased;
+            cause = term.ended() => Err(cause.into()),
+            setback = work => setback,
+        }
+    }
+
+    /// Passes the owner's entries on to this node's readers. While that fails, each new start finds those
+    /// that are stored.
+    async fn mirror(&self, role: Role) -> Result<Infallible, Error> {
+        let mut search = self.log.cluster().search(role);
+        let Some(Place::There(peer)) = search.look().await? else { return Err(Error::moved()) };
+        loop {
+            let after = self.index.watermark();
+            let answer = peer.ask(Request::Entries { index: self.index.id, after }).await;
+            search.should_repeat(&answer);
+            let Reply::Built { watermark, entries } = answer? else { return Err(Error::misanswered()) };
+            match entries {
+                _ if watermark <= after => {}
+                Some(entries) => {
+                    if let Some(last) = entries.last().filter(|_| self.log.tail().is_watched()) {
+                        _ = timeout(TAIL_WAIT_MAX, self.log.tail().reached(last.position)).await;
+                    }
+                    self.index.advance(&self.log, watermark, entries);
+                }
+                None => self.index.resume_at(&self.log, watermark),
+            }
+        }
+    }
+
+    async fn build(&self, tenure: &Tenure, progress: IndexProgress) -> Result<Infallible, Setback> {
         let script = self.engine.compile(self.index.definition.clone()).await?;
         // One batch is judged while the last is being saved.
         let (judged, unsaved) = mpsc::channel(1);
         tokio::select! {
             setback = self.judge(script.as_ref(), progress.clone(), judged) => setback,
-            setback = self.save(progress, unsaved) => setback,
+            setback = self.save(tenure, progress, unsaved) => setback,
         }
     }
 
@@ -128,6 +175,7 @@ impl Indexer {
 
     async fn save(
         &self,
+        tenure: &Tenure,
         mut saved: IndexProgress,
         mut judged: mpsc::Receiver<Batch>,
     ) -> Result<Infallible, Setback> {
@@ -142,8 +190,12 @@ impl Indexer {
                 () = sleep_until(due), if latest != saved => Vec::new(),
             };
             if !entries.is_empty() || latest.failures > saved.failures || Instant::now() >= due {
-                let stored =
-                    self.index.store.add_entries(self.index.id, saved.watermark, &latest, &entries).await;
+                self.log.confirm(tenure).await?;
+                let stored = self
+                    .index
+                    .store
+                    .add_entries(tenure.fence(), self.index.id, saved.watermark, &latest, &entries)
+                    .await;
                 if !stored.map_err(Error::from)? {
                     return Err(Setback::Overtaken);
                 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use leat_domain::access::Action;
+use leat_domain::cluster::Role;
 use leat_domain::index::{
     INDEXES_MAX, IndexDefinition, IndexError, IndexInput, IndexState, Recreation, UserIndex, UserIndexName,
 };
@@ -20,7 +21,7 @@ use tokio::sync::{Mutex, MutexGuard, Notify, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) use self::catalog::{Catalog, OpenIndex};
-use self::indexer::Indexer;
+use crate::cluster::Tenure;
 use crate::ports::{EntryScan, IndexStore, ScriptEngine, ScriptError};
 use crate::{Caller, Error, Groups, Log};
 
@@ -31,7 +32,7 @@ const CLEAR_STEP_KEYS: u32 = 2_000;
 const CHECKS_MAX: usize = 4;
 /// The longest that a call waits for other calls.
 const TURN_WAIT_MAX: Duration = Duration::from_secs(30);
-/// A call gives up after losing this many races against another server.
+/// A call gives up after losing this many races against other nodes.
 const TRIES_MAX: usize = 8;
 
 /// Whatever must not outlive an index.
@@ -49,41 +50,15 @@ impl IndexDependents for Groups {
     }
 }
 
-/// The indexes, readable and being built. It comes before [`Indexes`], since groups need it to start.
-pub struct Indexers {
-    log: Log,
-    store: Arc<dyn IndexStore>,
-    engine: Arc<dyn ScriptEngine>,
-}
-
-impl Indexers {
-    pub async fn start(
-        store: Arc<dyn IndexStore>,
-        engine: Arc<dyn ScriptEngine>,
-        log: Log,
-    ) -> Result<Self, Error> {
-        let indexers = Self { log, store, engine };
-        indexers.follow_rows().await?;
-        Ok(indexers)
-    }
-
-    /// Starts and ends indexers and their readers as the rows say, and returns the rows.
-    async fn follow_rows(&self) -> Result<Vec<UserIndex>, Error> {
-        let stored = self.store.indexes().await?;
-        for index in self.log.indexes().update(&stored, &self.store) {
-            tokio::spawn(Indexer { log: self.log.clone(), engine: self.engine.clone(), index }.run());
-        }
-        Ok(stored)
-    }
-}
-
 #[derive(Clone)]
 pub struct Indexes(Arc<Shared>);
 
 struct Shared {
-    indexers: Indexers,
+    log: Log,
+    store: Arc<dyn IndexStore>,
+    engine: Arc<dyn ScriptEngine>,
     dependents: Arc<dyn IndexDependents>,
-    /// Held to change or to follow the rows, so that an older reading of them never undoes a newer one.
+    /// This node's changes take turns, so that they race only with other nodes'.
     turn: Mutex<()>,
     checks: Semaphore,
     deleted: Notify,
@@ -91,9 +66,15 @@ struct Shared {
 
 impl Indexes {
     /// Deletions that were under way when the server last stopped carry on.
-    pub fn start(indexers: Indexers, dependents: Arc<dyn IndexDependents>) -> Self {
+    pub fn start(
+        store: Arc<dyn IndexStore>,
+        engine: Arc<dyn ScriptEngine>,
+        log: Log,
+        dependents: Arc<dyn IndexDependents>,
+    ) -> Self {
+        log.indexes().connect(store.clone(), engine.clone());
         let (turn, checks, deleted) = (Mutex::new(()), Semaphore::new(CHECKS_MAX), Notify::new());
-        let indexes = Self(Arc::new(Shared { indexers, dependents, turn, checks, deleted }));
+        let indexes = Self(Arc::new(Shared { log, store, engine, dependents, turn, checks, deleted }));
         let reviewer = indexes.clone();
         tokio::spawn(async move {
             tokio::select! {
@@ -120,7 +101,7 @@ impl Indexes {
         for _ in 0..TRIES_MAX {
             if let Some(earlier) = self.store().index(name).await? {
                 match earlier.recreate(&definition, state)? {
-                    Recreation::Repeat => return self.0.indexers.follow_rows().await.map(drop),
+                    Recreation::Repeat => return self.follow_rows().await.map(drop),
                     Recreation::AfterDeletion => self.remove_dependents(&earlier).await?,
                     Recreation::NameIsFree => {}
                 }
@@ -132,7 +113,7 @@ impl Indexes {
             }
             if self.store().create_index(name, &definition, state, self.log().head().await?).await? {
                 tracing::info!(index = %name, "index created");
-                return self.0.indexers.follow_rows().await.map(drop);
+                return self.follow_rows().await.map(drop);
             }
         }
         Err(Error::Overloaded)
@@ -181,7 +162,7 @@ impl Indexes {
     async fn check_scripts(&self, definition: Arc<IndexDefinition>) -> Result<(), Error> {
         let check = async {
             let _permit = self.0.checks.acquire().await;
-            self.0.indexers.engine.compile(definition).await
+            self.0.engine.compile(definition).await
         };
         match timeout(TURN_WAIT_MAX, check).await.map_err(|_| Error::Overloaded)? {
             Ok(_) => Ok(()),
@@ -198,7 +179,7 @@ impl Indexes {
         for _ in 0..TRIES_MAX {
             let index = self.store().index(name).await?.ok_or_else(|| IndexError::NotFound(name.clone()))?;
             if self.step(&index, input, self.log().head().await?).await? {
-                self.0.indexers.follow_rows().await?;
+                self.follow_rows().await?;
                 return Ok(UserIndex { state: index.step(input)?, ..index });
             }
         }
@@ -240,20 +221,22 @@ impl Indexes {
     /// Follows the rows and takes deletions further. True if there is more to do.
     async fn review(&self) -> Result<bool, Error> {
         let turn = self.turn().await?;
-        let stored = self.0.indexers.follow_rows().await?;
+        let stored = self.follow_rows().await?;
         for index in stored.iter().filter(|index| index.state == IndexState::Deleting) {
             self.remove_dependents(index).await?;
         }
         drop(turn);
 
-        let Some(index) = stored.iter().find(|index| index.state == IndexState::Clearing) else {
-            return Ok(false);
-        };
-        self.clear(index).await.map(|()| true)
+        for index in stored.iter().filter(|index| index.state == IndexState::Clearing) {
+            if let Some(tenure) = self.log().cluster().claim_if_free(&Role::Indexer(index.id)).await? {
+                return self.clear(&tenure, index).await.map(|()| true);
+            }
+        }
+        Ok(false)
     }
 
     /// Removes a deleted index's entries, until the next review is due.
-    async fn clear(&self, index: &UserIndex) -> Result<(), Error> {
+    async fn clear(&self, tenure: &Tenure, index: &UserIndex) -> Result<(), Error> {
         let limit = CLEAR_STEP_KEYS / index.definition.fields().len().max(1) as u32;
         let (began, mut from) = (Instant::now(), Position::ZERO);
         while began.elapsed() < REVIEW_INTERVAL {
@@ -264,12 +247,16 @@ impl Indexes {
             let Some(last) = positions.last() else {
                 return self.step(index, IndexInput::EntriesRemoved, index.target).await.map(drop);
             };
-            self.store().remove_entries(index.id, &positions).await?;
+            self.store().remove_entries(tenure.fence(), index.id, &positions).await?;
             from = last.next();
             // Live traffic keeps half the database.
             sleep(step_began.elapsed()).await;
         }
         Ok(())
+    }
+
+    async fn follow_rows(&self) -> Result<Vec<UserIndex>, Error> {
+        self.log().indexes().follow_rows(self.log()).await
     }
 
     async fn turn(&self) -> Result<MutexGuard<'_, ()>, Error> {
@@ -278,10 +265,10 @@ impl Indexes {
     }
 
     fn log(&self) -> &Log {
-        &self.0.indexers.log
+        &self.0.log
     }
 
     fn store(&self) -> &dyn IndexStore {
-        self.0.indexers.store.as_ref()
+        self.0.store.as_ref()
     }
 }

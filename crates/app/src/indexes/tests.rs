@@ -77,11 +77,10 @@ impl Rig {
     async fn start(&self) -> (Log, Indexes) {
         let database = self.world().database.clone();
         let log = database.log().await;
-        let indexers =
-            Indexers::start(Arc::new(self.index_store()), Arc::new(self.engine()), log.clone()).await;
         let (mut dependents, rig) = (MockIndexDependents::new(), self.clone());
         dependents.expect_remove().returning(move |_| Ok(rig.world().call("remove groups")?));
-        (log, Indexes::start(indexers.unwrap(), Arc::new(dependents)))
+        let (store, engine) = (Arc::new(self.index_store()), Arc::new(self.engine()));
+        (log.clone(), Indexes::start(store, engine, log, Arc::new(dependents)))
     }
 
     async fn start_with_index(&self) -> (Log, Indexes) {
@@ -134,7 +133,7 @@ impl Rig {
             assert_eq!(std::mem::replace(&mut world.indexes[id.0 as usize].state, to), from);
             world.call("answer change").map(|()| true)?
         });
-        answer!(expect_add_entries, "add", |world, id, after, progress, entries| {
+        answer!(expect_add_entries, "add", |world, _, id, after, progress, entries| {
             let index = &mut world.indexes[id.0 as usize];
             if index.progress.watermark != after {
                 return Ok(false);
@@ -143,7 +142,7 @@ impl Rig {
             world.entries.extend(entries.iter().map(|entry| (entry.position, entry.keys.clone())));
             world.call("answer add").map(|()| true)?
         });
-        answer!(expect_remove_entries, "remove", |world, _, positions| {
+        answer!(expect_remove_entries, "remove", |world, _, _, positions| {
             world.entries.retain(|position, _| !positions.contains(position))
         });
         answer!(expect_scan_entries, "scan", |world, scan| {
@@ -223,16 +222,23 @@ async fn entries_whose_answer_was_lost_reach_a_live_reader_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_indexer_that_another_has_overtaken_goes_on_from_there() {
+async fn another_node_follows_the_indexer_without_a_query_and_then_succeeds_it() {
     let rig = Rig::default();
-    let ((log, _ours), (_, _theirs)) = (rig.start_with_index().await, rig.start().await);
+    let (owner, _its_indexes) = rig.start_with_index().await;
+    sleep(Duration::from_secs(1)).await;
+    let (log, _indexes) = rig.start().await;
     let mut subscription = subscribe(&log, "").await;
-    for position in 1..=5 {
+    assert_eq!(delivered(&mut subscription).await, [0; 0]);
+    for position in 1..=6 {
+        if position == 4 {
+            assert_eq!((rig.calls("judge"), rig.calls("scan") + rig.calls("rows")), (3, 0));
+            owner.close();
+            rig.world().database.kill(&owner);
+        }
         rig.append(&["x,1"]);
         assert_eq!(delivered(&mut subscription).await, [position]);
     }
-    assert!(rig.calls("add") > rig.calls("answer add"), "no save lost a race");
-    assert_eq!(rig.world().indexes[0].progress.included, 5);
+    assert_eq!(rig.world().indexes[0].progress.included, 6);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,5 +1,8 @@
-//! The log: one writer, one watcher of the head, and the tail that both feed. Reading is in [`crate::feed`].
+//! The log: one committer among all nodes and, on each, a queue of writes, a watcher of the head and a tail.
+//! Reading is in [`crate::feed`].
 
+mod committer;
+mod relay;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -13,17 +16,21 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use leat_domain::access::{Action, Policy};
 use leat_domain::{Position, Timestamp, Write, Written};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::committer::Committer;
+pub(crate) use self::committer::Order;
+pub(crate) use self::relay::LONG_POLL;
 pub(crate) use self::tail::Tail;
 pub use self::tail::{Listener, Taken};
 use self::watcher::Watcher;
 pub use self::writer::PendingWrite;
 use self::writer::Writer;
 use crate::access::Gate;
+use crate::cluster::{Cluster, Tenure};
 use crate::indexes::Catalog;
 use crate::ports::{Clock, LogStore, StoreError};
-use crate::{Caller, Error};
+use crate::{Answer, Caller, Error, Reply};
 
 /// Whether the database answered the latest probe.
 pub type Health = Result<(), StoreError>;
@@ -38,30 +45,47 @@ struct Shared {
     tail: Arc<Tail>,
     indexes: Catalog,
     gate: Gate,
+    cluster: Cluster,
     watcher: Watcher,
     writer: Writer,
+    committer: Committer,
     closing: CancellationToken,
+    _ends_tasks: DropGuard,
 }
 
 impl Log {
-    pub async fn start(store: Arc<dyn LogStore>, clock: Arc<dyn Clock>) -> Result<Self, Error> {
+    pub async fn start(
+        store: Arc<dyn LogStore>,
+        clock: Arc<dyn Clock>,
+        cluster: Cluster,
+    ) -> Result<Self, Error> {
         let (head, _) = store.head(None).await?;
         let tail = Arc::new(Tail::new(head));
-        let closing = CancellationToken::new();
-        let (watcher, watching) = Watcher::new(store.clone(), tail.clone());
-        let (writer, writing) = Writer::new(store.clone(), clock.clone(), tail.clone(), watcher.health());
+        let (closing, dropped) = (CancellationToken::new(), CancellationToken::new());
+        let (watcher, watching) = Watcher::new(store.clone(), tail.clone(), cluster.clone());
+        let (committer, committing) =
+            Committer::new(store.clone(), clock.clone(), tail.clone(), watcher.clone(), cluster.clone());
+        let (writer, writing) = Writer::new(cluster.clone(), committer.clone(), tail.clone());
+        let listening = relay::listen(cluster.clone(), tail.clone(), watcher.clone());
         spawn_vital(watching, &closing);
+        spawn_vital(committing, &closing);
         spawn_vital(writing, &closing);
-        Ok(Self(Arc::new(Shared {
+        spawn_vital(dropped.clone().run_until_cancelled_owned(listening), &closing);
+        let (indexes, gate, _ends_tasks) = (Catalog::default(), Gate::default(), dropped.drop_guard());
+        let shared = Shared {
             store,
             clock,
             tail,
-            indexes: Catalog::default(),
-            gate: Gate::default(),
+            indexes,
+            gate,
+            cluster,
             watcher,
             writer,
+            committer,
             closing,
-        })))
+            _ends_tasks,
+        };
+        Ok(Self(Arc::new(shared)))
     }
 
     pub async fn write(&self, caller: &Caller, write: Write) -> Result<Written, Error> {
@@ -74,9 +98,33 @@ impl Log {
         write.validate(caller.may_touch_envelopes())?;
         self.0.watcher.check_health()?;
         let sets_acls = write.streams().any(Policy::depends_on) && self.gate().is_enforced();
-        let mut pending = self.0.writer.submit(write).await?;
+        let mut pending = self.0.writer.submit(write, None).await?;
         pending.enforcer = sets_acls.then(|| self.clone());
         Ok(pending)
+    }
+
+    /// Stores the write only if the role is still this node's.
+    pub(crate) async fn write_under(&self, tenure: &Tenure, write: Write) -> Result<Written, Error> {
+        write.validate(Caller::Internal.may_touch_envelopes())?;
+        self.0.watcher.check_health()?;
+        self.0.writer.submit(write, Some(tenure.fence().clone())).await?.outcome().await
+    }
+
+    /// Commits another node's batch, and never passes it on.
+    pub(crate) async fn commit_for_peer(&self, orders: Vec<Order>) -> Answer {
+        self.0.committer.commit(orders).await.map(Reply::Written)
+    }
+
+    /// Waits until every write that is queued now has its answer.
+    pub(crate) async fn flush(&self) {
+        self.0.writer.flush().await;
+    }
+
+    /// Comes before a role saves progress. A database that was rewound may still hold the role's fence, and
+    /// progress from before would skip the events that now take those positions.
+    pub(crate) async fn confirm(&self, tenure: &Tenure) -> Result<(), Error> {
+        self.head().await?;
+        tenure.check()
     }
 
     /// The end of the log, no older than this call.
@@ -115,6 +163,10 @@ impl Log {
         self.0.closing.cancelled().await;
     }
 
+    pub fn cluster(&self) -> &Cluster {
+        &self.0.cluster
+    }
+
     pub(crate) fn tail(&self) -> &Tail {
         &self.0.tail
     }
@@ -134,7 +186,7 @@ impl Log {
 }
 
 /// If the task dies of a broken invariant, the log closes: a server without it would only look healthy.
-fn spawn_vital(task: impl Future<Output = ()> + Send + 'static, closing: &CancellationToken) {
+fn spawn_vital(task: impl Future + Send + 'static, closing: &CancellationToken) {
     let guard = closing.clone().drop_guard();
     tokio::spawn(async move {
         let _guard = guard;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use leat_domain::index::{IndexEntry, IndexId, IndexKey};
 use leat_domain::{Event, Head, Position, StreamName};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::Error;
 use crate::ports::Lane;
@@ -32,6 +32,9 @@ type Held = (Vec<Arc<Event>>, Position);
 pub(crate) struct Tail {
     hasher: RandomState,
     state: Mutex<State>,
+    /// Both are told under the lock: when `through` has risen, and when a first lane is watched.
+    progress: watch::Sender<()>,
+    interest: Notify,
 }
 
 #[derive(Default)]
@@ -61,7 +64,12 @@ impl Tail {
     pub fn new(head: Head) -> Self {
         let state =
             State { commit: head, evicted: head.position, through: head.position, ..State::default() };
-        Self { hasher: RandomState::new(), state: Mutex::new(state) }
+        Self {
+            hasher: RandomState::new(),
+            state: Mutex::new(state),
+            progress: watch::Sender::default(),
+            interest: Notify::new(),
+        }
     }
 
     pub fn commit(&self) -> Head {
@@ -70,6 +78,35 @@ impl Tail {
 
     pub fn through(&self) -> Position {
         self.lock().through
+    }
+
+    pub async fn reached(&self, position: Position) {
+        let mut progress = self.progress.subscribe();
+        while self.through() < position {
+            _ = progress.changed().await;
+        }
+    }
+
+    pub fn is_watched(&self) -> bool {
+        !self.lock().interests.is_empty()
+    }
+
+    /// Resolves once some lane is watched. Only one task may wait for this.
+    pub async fn interested(&self) {
+        while !self.is_watched() {
+            self.interest.notified().await;
+        }
+    }
+
+    /// With nobody to hold events for, moves to `head` without them. Returns how far the tail is.
+    pub fn skip_if_unwatched(&self, head: Position) -> Position {
+        let mut state = self.lock();
+        if state.interests.is_empty() && state.through < head {
+            state.through = head;
+            state.evict_all();
+            self.progress.send_replace(());
+        }
+        state.through
     }
 
     pub fn note_commit(&self, head: Head) {
@@ -88,6 +125,7 @@ impl Tail {
         }
         let fresh = &events[events.partition_point(|event| event.position <= state.through)..];
         state.through = through;
+        self.progress.send_replace(());
         if state.interests.is_empty() {
             state.evict_all();
             return;
@@ -271,6 +309,9 @@ impl Listener {
         let key = self.tail.key(lane);
         *self.keys.entry(key).or_default() += 1;
         let mut state = self.tail.lock();
+        if state.interests.is_empty() {
+            self.tail.interest.notify_one();
+        }
         state.interests.insert((key, self.id));
         state.through
     }

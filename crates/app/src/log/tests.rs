@@ -85,15 +85,22 @@ async fn a_failed_call_is_reported_and_leaves_nothing_behind() {
 #[tokio::test(start_paused = true)]
 async fn a_stale_cache_gives_no_answer() {
     let (database, log) = start().await;
-    let rival = database.log().await;
     fill(&log, "s", 1).await;
+    // Stands for a swap that was given up on, and lands behind the writer's back.
+    let land_late = async |write: &Write| {
+        let copy = Database::default();
+        copy.disk().commits = database.disk().commits.clone();
+        position(&copy.log().await, write).await.unwrap();
+        let commits = copy.disk().commits.clone();
+        database.disk().commits = commits;
+    };
 
-    // By its cache, the first server would refuse this.
-    fill(&rival, "s", 1).await;
+    // By its cache, the writer would refuse this.
+    land_late(&appending("s", Expected::Any, 1)).await;
     assert_eq!(position(&log, &appending("s", Expected::Revision(Revision(1)), 1)).await, Ok(3));
 
     // It would accept this.
-    fill(&rival, "s", 1).await;
+    land_late(&appending("s", Expected::Any, 1)).await;
     let Err(Error::Refused(Refusal::Conflict(conflicts))) =
         position(&log, &appending("s", Expected::Revision(Revision(2)), 1)).await
     else {
@@ -103,7 +110,7 @@ async fn a_stale_cache_gives_no_answer() {
 
     // And it would store this again.
     let write = appending("s", Expected::Any, 1);
-    assert_eq!(position(&rival, &write).await, Ok(5));
+    land_late(&write).await;
     assert_eq!((position(&log, &write).await, stored(&database)), (Ok(5), 5));
 }
 
@@ -112,6 +119,7 @@ async fn a_retry_is_recognised_after_a_restart_but_not_after_a_rewind() {
     let (database, log) = start().await;
     let write = appending("s", Expected::Any, 1);
     position(&log, &write).await.unwrap();
+    database.kill(&log);
     let restarted = database.log().await;
     assert_eq!((position(&restarted, &write).await, stored(&database)), (Ok(1), 1));
     database.disk().commits.clear();

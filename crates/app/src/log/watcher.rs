@@ -11,28 +11,31 @@ use tokio::time::{Instant, MissedTickBehavior};
 use super::Health;
 use super::tail::Tail;
 use crate::Error;
+use crate::cluster::Cluster;
 use crate::feed::{PAGE_PAYLOADS, PAGE_ROWS};
 use crate::ports::{Lane, Lineage, LogStore, Scan, StoreError};
 
 /// The longest that an event which this node did not announce waits for its live readers.
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
-const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
-/// Half a minute of commits at the highest rate: ample for a lost answer to be settled.
-const COMMITS_KEPT: u32 = 65_536;
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const QUESTIONS_MAX: usize = 4_096;
 
 type Question = oneshot::Sender<Result<Position, StoreError>>;
 
+#[derive(Clone)]
 pub(super) struct Watcher {
     questions: mpsc::Sender<Question>,
     health: watch::Receiver<Health>,
 }
 
 impl Watcher {
-    pub fn new(store: Arc<dyn LogStore>, tail: Arc<Tail>) -> (Self, impl Future<Output = ()>) {
+    pub fn new(
+        store: Arc<dyn LogStore>,
+        tail: Arc<Tail>,
+        cluster: Cluster,
+    ) -> (Self, impl Future<Output = ()>) {
         let (questions, inbox) = mpsc::channel(QUESTIONS_MAX);
         let (reporter, health) = watch::channel(Ok(()));
-        (Self { questions, health }, Task { store, tail, health: reporter }.run(inbox))
+        (Self { questions, health }, Task { store, tail, cluster, health: reporter }.run(inbox))
     }
 
     /// Callers share a query, but only one that begins after they asked.
@@ -55,6 +58,7 @@ impl Watcher {
 struct Task {
     store: Arc<dyn LogStore>,
     tail: Arc<Tail>,
+    cluster: Cluster,
     health: watch::Sender<Health>,
 }
 
@@ -62,14 +66,11 @@ impl Task {
     async fn run(self, mut inbox: mpsc::Receiver<Question>) {
         let mut polls = tokio::time::interval_at(Instant::now() + POLL_INTERVAL, POLL_INTERVAL);
         polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut prunes = tokio::time::interval_at(Instant::now() + PRUNE_INTERVAL, PRUNE_INTERVAL);
-        let mut pruned_at = Position::ZERO;
         loop {
             let mut questions = Vec::new();
             tokio::select! {
                 count = inbox.recv_many(&mut questions, QUESTIONS_MAX) => if count == 0 { return },
                 _ = polls.tick() => {}
-                _ = prunes.tick() => self.prune(&mut pruned_at),
             }
             let head = self.probe().await;
             self.report(head.clone().map(drop));
@@ -88,6 +89,7 @@ impl Task {
         let (head, lineage) = self.store.head(Some(known)).await?;
         if lineage == Lineage::Rewound {
             tracing::error!(was = %known.position, now = %head.position, "the log was rewound: acknowledged events are gone");
+            self.cluster.end_term(Error::Rewound);
             self.tail.rewind(head);
         }
         self.tail.note_commit(head);
@@ -105,7 +107,7 @@ impl Task {
 
     /// One page at a time, so that questions are not kept waiting.
     async fn fill_tail(&self, head: Position) -> Result<(), StoreError> {
-        let after = self.tail.through();
+        let after = self.tail.skip_if_unwatched(head);
         if after >= head {
             return Ok(());
         }
@@ -120,17 +122,5 @@ impl Task {
         let through = rows.last().filter(|_| scan.is_cut_short(&rows)).map_or(head, |row| row.event.position);
         self.tail.publish(after, through, &rows.into_iter().map(|row| row.event).collect::<Vec<_>>());
         Ok(())
-    }
-
-    fn prune(&self, pruned_at: &mut Position) {
-        let head = self.tail.commit().position;
-        if std::mem::replace(pruned_at, head) != head {
-            let store = self.store.clone();
-            tokio::spawn(async move {
-                if let Err(error) = store.prune_commits(COMMITS_KEPT).await {
-                    tracing::warn!(%error, "could not prune old commits");
-                }
-            });
-        }
     }
 }

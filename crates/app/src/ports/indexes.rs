@@ -1,6 +1,7 @@
 use std::ops::RangeInclusive;
 
 use async_trait::async_trait;
+use leat_domain::cluster::Fence;
 use leat_domain::index::{
     IndexDefinition, IndexEntry, IndexId, IndexKey, IndexProgress, IndexState, UserIndex, UserIndexName,
 };
@@ -42,14 +43,20 @@ pub trait IndexStore: Send + Sync + 'static {
     /// index is running and its watermark is `after`.
     async fn add_entries(
         &self,
+        fence: &Fence,
         id: IndexId,
         after: Position,
         progress: &IndexProgress,
         entries: &[IndexEntry],
     ) -> Result<bool, StoreError>;
 
-    /// Removes the entries at `positions`. It need not be durable before a later change is.
-    async fn remove_entries(&self, id: IndexId, positions: &[Position]) -> Result<(), StoreError>;
+    /// Removes the entries at `positions`.
+    async fn remove_entries(
+        &self,
+        fence: &Fence,
+        id: IndexId,
+        positions: &[Position],
+    ) -> Result<(), StoreError>;
 
     /// Positions in the order of the scan. Its cost does not depend on entries that lack the key.
     async fn scan_entries(&self, scan: &EntryScan) -> Result<Vec<Position>, StoreError>;

@@ -2,6 +2,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use leat_domain::cluster::Fence;
 use leat_domain::{
     Category, Commit, CounterNames, Counters, Direction, Event, EventRef, EventType, Head, Offset, Retention,
     Revision, StreamName, Timestamp,
@@ -17,12 +18,13 @@ pub trait LogStore: Send + Sync + 'static {
     /// health probe, so it must not queue behind other calls.
     async fn head(&self, known: Option<Head>) -> Result<(Head, Lineage), StoreError>;
 
-    /// Stores the commit, durably and whole, if `commit.after` is the head; else changes nothing.
+    /// Stores the commit, durably and whole, if `commit.after` is the head and all the fences stand; else
+    /// changes nothing.
     /// Repeating a swap is harmless, and tells whether an earlier try went in.
-    async fn swap(&self, commit: &Commit) -> Result<Swap, StoreError>;
+    async fn swap(&self, commit: &Commit, fences: &[Fence]) -> Result<Swap, StoreError>;
 
     /// Forgets all but the newest `keep` commits, oldest first. Their events stay.
-    async fn prune_commits(&self, keep: u32) -> Result<(), StoreError>;
+    async fn prune_commits(&self, fence: &Fence, keep: u32) -> Result<(), StoreError>;
 
     /// Counters never go back, whatever has been scavenged.
     async fn counters(&self, names: &CounterNames) -> Result<Counters, StoreError>;
@@ -52,6 +54,8 @@ pub enum Swap {
     Conflict,
     /// The commits around that place are pruned, so an earlier try may or may not have gone in.
     Forgotten,
+    /// The fence at this index no longer stands. An earlier try is not in the log, but may still be under way.
+    Fenced(usize),
 }
 
 /// An order in which the store can walk its rows.

@@ -8,6 +8,8 @@ mod groups;
 mod indexes;
 mod log;
 mod passwords;
+mod peers;
+mod roles;
 mod scavenge;
 mod script;
 mod telemetry;
@@ -21,14 +23,16 @@ pub use self::groups::*;
 pub use self::indexes::*;
 pub use self::log::*;
 pub use self::passwords::*;
+pub use self::peers::*;
+pub use self::roles::*;
 pub use self::scavenge::*;
 pub use self::script::*;
 pub use self::telemetry::*;
 
 /// All that a storage adapter provides.
-pub trait Store: EnvelopeStore + GroupStore + IndexStore + LogStore + ScavengeStore {}
+pub trait Store: EnvelopeStore + GroupStore + IndexStore + LogStore + RoleStore + ScavengeStore {}
 
-impl<T: EnvelopeStore + GroupStore + IndexStore + LogStore + ScavengeStore> Store for T {}
+impl<T: EnvelopeStore + GroupStore + IndexStore + LogStore + RoleStore + ScavengeStore> Store for T {}
 
 /// Every call to a store ends in bounded time, with one of these if need be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
@@ -41,6 +45,9 @@ pub enum StoreError {
     Failed(String),
     #[error("the database holds a value that Leat did not write: {0}")]
     Damaged(String),
+    /// The write's fence no longer stands, and nothing was changed.
+    #[error("another node has taken over")]
+    Fenced,
 }
 
 impl From<NameError> for StoreError {

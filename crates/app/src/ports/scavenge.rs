@@ -1,4 +1,5 @@
 use async_trait::async_trait;
+use leat_domain::cluster::Fence;
 use leat_domain::{Revision, StreamName, Timestamp};
 use uuid::Uuid;
 
@@ -16,15 +17,15 @@ pub trait ScavengeStore: Send + Sync + 'static {
     ) -> Result<Vec<StreamName>, StoreError>;
 
     /// Removes up to `limit` of the oldest rows that `hidden` describes, and counts them.
-    async fn remove_hidden(&self, hidden: &Hidden, limit: u32) -> Result<u64, StoreError>;
+    async fn remove_hidden(&self, fence: &Fence, hidden: &Hidden, limit: u32) -> Result<u64, StoreError>;
 
     /// Removes up to `limit` envelopes that expired before `now`, and counts them.
-    async fn remove_expired(&self, now: Timestamp, limit: u32) -> Result<u64, StoreError>;
+    async fn remove_expired(&self, fence: &Fence, now: Timestamp, limit: u32) -> Result<u64, StoreError>;
 
     async fn load_scavenge(&self) -> Result<Option<Scavenge>, StoreError>;
 
     /// Replaces the one that is stored.
-    async fn save_scavenge(&self, scavenge: &Scavenge) -> Result<(), StoreError>;
+    async fn save_scavenge(&self, fence: &Fence, scavenge: &Scavenge) -> Result<(), StoreError>;
 }
 
 /// The rows of a stream below a revision.

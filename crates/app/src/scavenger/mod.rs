@@ -8,19 +8,21 @@ use std::time::Duration;
 
 use backon::Retryable;
 use leat_domain::access::Action;
+use leat_domain::cluster::Role;
 use leat_domain::{Offset, Revision, StreamName};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
+use crate::cluster::{Place, Tenure};
 use crate::log::retry_pauses;
 use crate::ports::{Hidden, Lane, Scavenge, ScavengeStore};
-use crate::{Caller, Error, Log};
+use crate::{Answer, Caller, Error, Log, Reply, Request};
 
 const STEP_ROWS: u32 = 500;
 const STEP_STREAMS: u32 = 100;
-const COMMANDS_MAX: usize = 16;
+const FAULT_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ScavengeStart {
@@ -28,47 +30,78 @@ pub enum ScavengeStart {
     AlreadyRunning(Uuid),
 }
 
-enum Command {
-    Start(oneshot::Sender<Result<ScavengeStart, Error>>),
-    Stop(Option<Uuid>, oneshot::Sender<Result<Option<Uuid>, Error>>),
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum ScavengeCommand {
+    Begin,
+    Stop(Option<Uuid>),
 }
+
+type Errand = (ScavengeCommand, oneshot::Sender<Answer>);
 
 #[derive(Clone)]
 pub struct Scavenger {
     log: Log,
-    commands: mpsc::Sender<Command>,
+    /// Each has a call waiting for it, and calls are limited.
+    errands: mpsc::UnboundedSender<Errand>,
 }
 
 impl Scavenger {
-    /// A scavenge that was running when the server last stopped carries on.
-    pub async fn start(
-        store: Arc<dyn ScavengeStore>,
-        log: Log,
-        every: Option<Duration>,
-    ) -> Result<Self, Error> {
-        let (commands, inbox) = mpsc::channel(COMMANDS_MAX);
-        let latest = store.load_scavenge().await?;
-        tokio::spawn(Task { sweeper: Sweeper { store, log: log.clone() }, every, latest }.run(inbox));
-        Ok(Self { log, commands })
+    /// A scavenge that was running when its node stopped carries on.
+    pub fn start(store: Arc<dyn ScavengeStore>, log: Log, every: Option<Duration>) -> Self {
+        let (errands, mut inbox) = mpsc::unbounded_channel();
+        let scavenger = Self { log: log.clone(), errands };
+        tokio::spawn(async move {
+            let keep_serving = async {
+                let refuse = |(_, reply): Errand, error: Error| _ = reply.send(Err(error));
+                while let Some(tenure) = log.cluster().stand_by(&Role::Scavenger, &mut inbox, refuse).await {
+                    let sweeper = Sweeper { store: store.clone(), log: log.clone(), tenure };
+                    if let Err(error) = Task::serve(sweeper, every, &mut inbox).await {
+                        tracing::warn!(%error, "the scavenger starts again");
+                        sleep(FAULT_PAUSE).await;
+                    }
+                }
+            };
+            tokio::select! {
+                () = log.closing() => {}
+                () = keep_serving => {}
+            }
+        });
+        scavenger
     }
 
     pub async fn begin(&self, caller: &Caller) -> Result<ScavengeStart, Error> {
-        self.log.authorize(caller, Action::Operate)?;
-        self.ask(Command::Start).await
+        match self.ask(caller, ScavengeCommand::Begin).await? {
+            Reply::ScavengeBegun(start) => Ok(start),
+            _ => Err(Error::misanswered()),
+        }
     }
 
     /// Stops the scavenge with this id, or without one whichever is running. `None` if there is no such scavenge.
     pub async fn stop(&self, caller: &Caller, id: Option<Uuid>) -> Result<Option<Uuid>, Error> {
-        self.log.authorize(caller, Action::Operate)?;
-        self.ask(|reply| Command::Stop(id, reply)).await
+        match self.ask(caller, ScavengeCommand::Stop(id)).await? {
+            Reply::ScavengeStopped(id) => Ok(id),
+            _ => Err(Error::misanswered()),
+        }
     }
 
-    async fn ask<T>(
-        &self,
-        command: impl FnOnce(oneshot::Sender<Result<T, Error>>) -> Command,
-    ) -> Result<T, Error> {
+    async fn ask(&self, caller: &Caller, command: ScavengeCommand) -> Answer {
+        self.log.authorize(caller, Action::Operate)?;
+        let mut search = self.log.cluster().search(Role::Scavenger);
+        loop {
+            self.log.check_ready()?;
+            let answer = match search.next().await? {
+                Place::Here => self.ask_here(command).await,
+                Place::There(peer) => peer.ask(Request::Scavenge(command)).await,
+            };
+            if !search.has_missed(&answer) {
+                return answer;
+            }
+        }
+    }
+
+    pub(crate) async fn ask_here(&self, command: ScavengeCommand) -> Answer {
         let (reply, answer) = oneshot::channel();
-        self.commands.send(command(reply)).await.map_err(|_| Error::ShuttingDown)?;
+        self.errands.send((command, reply)).map_err(|_| Error::ShuttingDown)?;
         answer.await.map_err(|_| Error::ShuttingDown)?
     }
 }
@@ -80,30 +113,44 @@ struct Task {
 }
 
 impl Task {
-    async fn run(mut self, mut inbox: mpsc::Receiver<Command>) {
-        let log = self.sweeper.log.clone();
+    /// Returns when the role is lost, or no more commands can come.
+    async fn serve(
+        sweeper: Sweeper,
+        every: Option<Duration>,
+        inbox: &mut mpsc::UnboundedReceiver<Errand>,
+    ) -> Result<(), Error> {
+        let mut task = Self { latest: sweeper.store.load_scavenge().await?, sweeper, every };
         loop {
-            let running = self.running().cloned();
-            let sweeper = &self.sweeper;
+            let running = task.running().cloned();
+            let sweeper = &task.sweeper;
             // A command cancels the step under way. That is safe, as a step can be repeated.
             let step = async {
                 let Some(running) = &running else { return None };
-                Some((|| sweeper.step(running.clone())).retry(retry_pauses()).when(Error::is_transient).await)
+                let may_pass = |error: &Error| error.is_transient() && !error.is_fenced();
+                Some((|| sweeper.step(running.clone())).retry(retry_pauses()).when(may_pass).await)
             };
-            let pause = self.pause();
+            let pause = task.pause();
             tokio::select! {
-                () = log.closing() => return,
-                command = inbox.recv() => match command {
-                    Some(Command::Start(reply)) => _ = reply.send(self.begin().await),
-                    Some(Command::Stop(id, reply)) => _ = reply.send(self.stop(id).await),
-                    None => return,
-                },
-                Some(outcome) = step => self.record(outcome),
-                () = sleep(pause.unwrap_or_default()), if pause.is_some() => if let Err(error) = self.begin().await {
-                    tracing::warn!(%error, "could not start the scheduled scavenge");
-                    sleep(Duration::from_secs(1)).await;
-                },
+                _ = sweeper.tenure.lost() => return Ok(()),
+                errand = inbox.recv() => {
+                    let Some((command, reply)) = errand else { return Ok(()) };
+                    let answer = task.obey(command).await;
+                    let is_fenced = answer.as_ref().is_err_and(Error::is_fenced);
+                    _ = reply.send(answer);
+                    if is_fenced {
+                        return Ok(());
+                    }
+                }
+                Some(outcome) = step => task.record(outcome)?,
+                () = sleep(pause.unwrap_or_default()), if pause.is_some() => task.begin().await.map(drop)?,
             }
+        }
+    }
+
+    async fn obey(&mut self, command: ScavengeCommand) -> Answer {
+        match command {
+            ScavengeCommand::Begin => self.begin().await.map(Reply::ScavengeBegun),
+            ScavengeCommand::Stop(id) => self.stop(id).await.map(Reply::ScavengeStopped),
         }
     }
 
@@ -141,13 +188,14 @@ impl Task {
 
     async fn save(&mut self, scavenge: Scavenge) -> Result<(), Error> {
         self.sweeper.log.check_ready()?;
-        self.sweeper.store.save_scavenge(&scavenge).await?;
+        self.sweeper.store.save_scavenge(self.sweeper.tenure.fence(), &scavenge).await?;
         self.latest = Some(scavenge);
         Ok(())
     }
 
-    fn record(&mut self, outcome: Result<Scavenge, Error>) {
+    fn record(&mut self, outcome: Result<Scavenge, Error>) -> Result<(), Error> {
         match (outcome, &mut self.latest) {
+            (Err(error), _) if error.is_fenced() => return Err(error),
             (Ok(scavenge), latest) => {
                 if scavenge.ended.is_some() {
                     tracing::info!(id = %scavenge.id, removed = scavenge.removed, "scavenge complete");
@@ -160,30 +208,33 @@ impl Task {
             }
             (Err(_), None) => unreachable!("only a running scavenge takes steps"),
         }
+        Ok(())
     }
 }
 
 struct Sweeper {
     store: Arc<dyn ScavengeStore>,
     log: Log,
+    tenure: Tenure,
 }
 
 impl Sweeper {
     /// Sweeps the next few streams or, after the last, the expired envelopes, and saves the progress.
     async fn step(&self, mut scavenge: Scavenge) -> Result<Scavenge, Error> {
+        let fence = self.tenure.fence();
         let streams = self.store.ruled_streams(scavenge.done_through.clone(), STEP_STREAMS).await?;
         for stream in &streams {
             let hidden = self.hidden(stream).await?;
-            scavenge.removed += drain(|| self.store.remove_hidden(&hidden, STEP_ROWS)).await?;
+            scavenge.removed += drain(|| self.store.remove_hidden(fence, &hidden, STEP_ROWS)).await?;
         }
         if let Some(last) = streams.last() {
             scavenge.done_through = Some(last.clone());
         } else {
             let now = self.log.now();
-            scavenge.removed += drain(|| self.store.remove_expired(now, STEP_ROWS)).await?;
+            scavenge.removed += drain(|| self.store.remove_expired(fence, now, STEP_ROWS)).await?;
             scavenge.ended = Some(self.log.now());
         }
-        self.store.save_scavenge(&scavenge).await?;
+        self.store.save_scavenge(fence, &scavenge).await?;
         Ok(scavenge)
     }
 

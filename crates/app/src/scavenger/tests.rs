@@ -29,20 +29,20 @@ impl Rig {
         let mut store = MockScavengeStore::new();
         let [a, b, c, d, e] = std::array::from_fn(|_| self.clone());
         store.expect_load_scavenge().returning(move || Ok(a.saved()));
-        store
-            .expect_save_scavenge()
-            .returning(move |new| b.database.call("save", |_| *b.saved.lock().unwrap() = Some(new.clone())));
+        store.expect_save_scavenge().returning(move |fence, new| {
+            b.database.fenced("save", fence, || *b.saved.lock().unwrap() = Some(new.clone()))
+        });
         store.expect_ruled_streams().returning(move |after, _| {
             c.database.call("list", |_| {
                 ["a", "b"].map(stream).into_iter().filter(|s| Some(s) > after.as_ref()).take(1).collect()
             })
         });
-        store.expect_remove_hidden().returning(move |hidden, _| {
+        store.expect_remove_hidden().returning(move |fence, hidden, _| {
             let what = format!("{} before {}", hidden.stream, hidden.before);
-            d.database.call("remove", |_| d.swept.lock().unwrap().push(what)).map(|()| 2)
+            d.database.fenced("remove", fence, || d.swept.lock().unwrap().push(what)).map(|()| 2)
         });
-        store.expect_remove_expired().returning(move |_, _| e.database.call("expire", |_| 1));
-        Scavenger::start(Arc::new(store), self.database.log().await, every).await.unwrap()
+        store.expect_remove_expired().returning(move |fence, _, _| e.database.fenced("expire", fence, || 1));
+        Scavenger::start(Arc::new(store), self.database.log().await, every)
     }
 
     fn saved(&self) -> Option<Scavenge> {
@@ -86,6 +86,7 @@ async fn a_start_that_was_not_stored_is_an_error_and_a_stop_lasts() {
     let Ok(ScavengeStart::Started(id)) = scavenger.begin(ANYONE).await else { panic!("not started") };
     assert_eq!(scavenger.stop(ANYONE, Some(Uuid::new_v4())).await, Ok(None));
     assert_eq!(scavenger.stop(ANYONE, Some(id)).await, Ok(Some(id)));
+    rig.database.kill(&scavenger.log);
     let _restarted = rig.start(None).await;
     assert_eq!(rig.swept().await, [""; 0]);
 }
@@ -95,6 +96,7 @@ async fn the_schedule_counts_from_the_last_scavenge_across_restarts() {
     let (rig, day) = (Rig::new().await, Duration::from_secs(86_400));
     let first = rig.start(Some(day)).await;
     assert_eq!(rig.swept().await.len(), 2);
+    rig.database.kill(&first.log);
     drop(first);
     rig.database.disk().now = Timestamp(0).plus(day - Duration::from_secs(15));
     let _second = rig.start(Some(day)).await;

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use fastrand::Rng;
-use leat_app::ports::{Clock, Store};
-use leat_app::{Caller, Error, Log, Read, Scavenger, Update};
+use leat_app::ports::{Clock, Link, Member, Peers, Store, Unreachable};
+use leat_app::{Answer, Caller, Cluster, Error, Log, Read, Request, Scavenger, Update};
 use leat_domain::*;
 use serde_json::json;
 use uuid::Uuid;
@@ -47,16 +47,35 @@ impl Clock for Seconds {
     }
 }
 
+struct Alone;
+
+#[async_trait::async_trait]
+impl Peers for Alone {
+    async fn call(&self, node: &Member) -> Result<Link<Request, Answer>, Unreachable> {
+        panic!("there is no other node, such as {node:?}")
+    }
+}
+
+async fn start(store: &Arc<impl Store>, clock: &Arc<Seconds>) -> (Log, Scavenger) {
+    let cluster = Cluster::join(fixtures::member(), store.clone(), Arc::new(Alone)).await.unwrap();
+    let log = Log::start(store.clone(), clock.clone(), cluster).await.unwrap();
+    (log.clone(), Scavenger::start(store.clone(), log, None))
+}
+
 async fn run(store: Arc<impl Store>, seed: u64) {
     let (mut random, mut model, clock) =
         (Rng::with_seed(seed), Reference::default(), Arc::<Seconds>::default());
-    let mut log = Log::start(store.clone(), clock.clone()).await.unwrap();
+    let (mut log, mut scavenger) = start(&store, &clock).await;
     for step in 0..STEPS {
         let at = format!("seed {seed}, step {step}");
         match random.u8(..40) {
-            0 => log = Log::start(store.clone(), clock.clone()).await.unwrap(),
+            0 => {
+                log.close();
+                log.cluster().leave().await;
+                (log, scavenger) = start(&store, &clock).await;
+            }
             1 | 2 => {
-                scavenge(&store, &log).await;
+                scavenge(&store, &scavenger).await;
                 model.scavenge();
             }
             3..6 => model.second = clock.0.fetch_add(1, Ordering::Relaxed) + 1,
@@ -188,8 +207,7 @@ async fn catch_up(log: &Log, source: &str, from: u64) -> Result<Vec<Seen>, Error
     Ok(entries)
 }
 
-async fn scavenge(store: &Arc<impl Store>, log: &Log) {
-    let scavenger = Scavenger::start(store.clone(), log.clone(), None).await.unwrap();
+async fn scavenge(store: &Arc<impl Store>, scavenger: &Scavenger) {
     scavenger.begin(ANYONE).await.unwrap();
     let ended = async {
         let mut polls = tokio::time::interval(Duration::from_millis(2));

@@ -54,7 +54,7 @@ fn correlation_id(entry: &Entry) -> Option<String> {
 }
 
 /// FNV-1a, then SplitMix64's finaliser to spread similar names. Its results are stored, so it can never change.
-pub(super) fn stable_hash(bytes: &[u8]) -> u64 {
+pub(crate) fn stable_hash(bytes: &[u8]) -> u64 {
     let fold = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
     let hash = bytes.iter().fold(0xcbf2_9ce4_8422_2325, fold);
     let hash = (hash ^ (hash >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

@@ -26,6 +26,7 @@ pub use consumers::{ConsumerId, ConsumerLoad};
 pub use definition::{Definition, GroupId};
 pub use dispatch::{Batch, Delivery};
 pub use intake::{Reads, Span};
+pub(crate) use key::stable_hash;
 pub use machine::{Census, Group, Stall, Verdict, Work};
 pub use parked::{Parked, Parking, ParkingNote, truncating};
 pub use progress::Progress;

@@ -57,14 +57,17 @@ impl Default for Cache {
 }
 
 impl Cache {
-    pub fn missing(&self, writes: &[Write]) -> CounterNames {
-        let parts = || writes.iter().flat_map(Write::parts);
+    pub fn missing(&self, writes: &[&Write]) -> CounterNames {
+        let parts = || writes.iter().copied().flat_map(Write::parts);
         let events = || parts().flat_map(|part| &part.events);
         let categories = parts().map(|part| part.stream.category());
         let uncached: HashSet<&str> =
             categories.filter(|name| !self.categories.contains_key(*name)).collect();
         CounterNames {
-            streams: absent(&self.streams, writes.iter().flat_map(Write::streams).map(StreamName::subject)),
+            streams: absent(
+                &self.streams,
+                writes.iter().copied().flat_map(Write::streams).map(StreamName::subject),
+            ),
             categories: uncached.into_iter().map(Category::unchecked).collect(),
             types: absent(&self.types, events().map(|event| event.event_type.clone())),
             originators: absent(

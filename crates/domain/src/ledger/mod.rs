@@ -94,7 +94,7 @@ impl Ledger {
         self.resume(commit.after, []);
     }
 
-    pub fn missing(&self, writes: &[Write]) -> CounterNames {
+    pub fn missing(&self, writes: &[&Write]) -> CounterNames {
         self.cache.missing(writes)
     }
 
@@ -103,9 +103,9 @@ impl Ledger {
         self.cache.learn(names, counters);
     }
 
-    pub fn evidence_needed(&self, writes: &[Write]) -> EvidenceNeeded {
+    pub fn evidence_needed(&self, writes: &[&Write]) -> EvidenceNeeded {
         let (mut ids, mut metadata) = (HashSet::new(), HashSet::new());
-        for part in writes.iter().flat_map(Write::parts) {
+        for part in writes.iter().copied().flat_map(Write::parts) {
             let state = self.cache.stream(&part.stream);
             for first in verdict::retry_revisions(part.expected, &state) {
                 let stored = (first.0..state.next_revision().0).take(part.events.len());
@@ -132,7 +132,13 @@ impl Ledger {
 
     /// Decides the writes in order, each seeing those before it. `evidence` is what was found of
     /// [`Self::evidence_needed`], ids before metadata, and `token` is fresh and random.
-    pub fn plan(&mut self, writes: &[Write], evidence: Vec<Arc<Event>>, token: Uuid, now: Timestamp) -> Plan {
+    pub fn plan(
+        &mut self,
+        writes: &[&Write],
+        evidence: Vec<Arc<Event>>,
+        token: Uuid,
+        now: Timestamp,
+    ) -> Plan {
         let after = self.head;
         let created = now.max(after.created);
         let mut batch = Batch::new(self, evidence, Head { position: after.position, token, created });

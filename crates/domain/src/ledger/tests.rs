@@ -16,6 +16,7 @@ type Outcome = Result<Written, Refusal>;
 
 impl Bench {
     fn plan(&mut self, writes: &[Write]) -> Plan {
+        let writes = &Vec::from_iter(writes);
         let names = self.ledger.missing(writes);
         let counters = self.counters(&names);
         self.ledger.learn(names, counters);

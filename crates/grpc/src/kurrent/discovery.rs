@@ -4,6 +4,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use http::uri::Authority;
 use leat_app::{Log, Services};
+use leat_domain::cluster::NodeId;
 use leat_proto::event_store::client::Empty;
 use leat_proto::event_store::client::gossip::gossip_server::{Gossip, GossipServer};
 use leat_proto::event_store::client::gossip::member_info::VNodeState;
@@ -14,7 +15,6 @@ use leat_proto::event_store::client::server_features::server_features_server::{
 use leat_proto::event_store::client::server_features::{SupportedMethod, SupportedMethods};
 use serde_json::json;
 use tonic::{Request, Response, Status};
-use uuid::Uuid;
 
 use super::convert::{self, UuidForm};
 use crate::request::Dialled;
@@ -67,13 +67,12 @@ const USERS: Supported = (
 struct Discovery {
     log: Log,
     has_users: bool,
-    instance: Uuid,
     advertise: Option<Authority>,
 }
 
 pub fn add_routes(routes: &mut Routes, services: &Services, advertise: Option<Authority>) {
     let has_users = services.access.needs_logins();
-    let discovery = Discovery { log: services.log.clone(), has_users, instance: Uuid::new_v4(), advertise };
+    let discovery = Discovery { log: services.log.clone(), has_users, advertise };
     routes.grpc(GossipServer::new(discovery.clone()));
     routes.grpc(ServerFeaturesServer::new(discovery));
     let info = json!({
@@ -93,15 +92,32 @@ impl Gossip for Discovery {
         let dialled = request.extensions().get::<Dialled>().map(|Dialled(authority)| authority);
         let address = required(self.advertise.as_ref().or(dialled), ":authority")?;
         let port = required(address.port_u16().or(request.local_addr().map(|local| local.port())), "port")?;
-        let member = MemberInfo {
-            instance_id: Some(convert::uuid(self.instance, UuidForm::Structured)),
+        let member = |NodeId(id): NodeId, state: VNodeState, host: &str, port: u16| MemberInfo {
+            instance_id: Some(convert::uuid(id, UuidForm::Structured)),
             time_stamp: convert::ticks(self.log.now()),
-            state: VNodeState::Leader.into(),
+            state: state.into(),
             is_alive: true,
-            http_end_point: Some(EndPoint { address: address.host().to_owned(), port: port.into() }),
+            http_end_point: Some(EndPoint { address: host.to_owned(), port: port.into() }),
         };
-        Ok(Response::new(ClusterInfo { members: vec![member] }))
+        // Any node takes any call, so each calls itself the leader, and a client stays with the one it reached.
+        let cluster = self.log.cluster();
+        let mut members = vec![member(cluster.id(), VNodeState::Leader, address.host(), port)];
+        for (id, other) in cluster.others() {
+            // A client on another host would take a loopback address for one of its own.
+            if let Ok(other) = Authority::try_from(other)
+                && let Some(port) = other.port_u16()
+                && (is_loopback(address) || !is_loopback(&other))
+            {
+                members.push(member(id, VNodeState::Follower, other.host(), port));
+            }
+        }
+        Ok(Response::new(ClusterInfo { members }))
     }
+}
+
+fn is_loopback(address: &Authority) -> bool {
+    let host = address.host().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
 }
 
 #[tonic::async_trait]

@@ -30,14 +30,34 @@ CREATE TABLE leat.index_entries (
 );
 CREATE INDEX index_entries_by_key ON leat.index_entries (index_id, key, position) WHERE key IS NOT NULL;
 
--- It commits inside itself for the same reason as leat.swap.
+CREATE PROCEDURE leat.create_index(
+    named text, defined_as text, first_state text, first_target bigint, most_slots bigint, OUT done boolean)
+LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_write(true);
+    INSERT INTO leat.indexes (name, definition, state, target, slots)
+    VALUES (named, defined_as, first_state, first_target, most_slots) ON CONFLICT DO NOTHING;
+    done := FOUND;
+    COMMIT;
+END $$;
+
+CREATE PROCEDURE leat.change_index(of_index bigint, old_state text, new_state text, new_target bigint, OUT done boolean)
+LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_write(true);
+    UPDATE leat.indexes SET state = new_state, target = new_target WHERE id = of_index AND state = old_state;
+    done := FOUND;
+    COMMIT;
+END $$;
+
 CREATE PROCEDURE leat.add_entries(
+    role text, epoch uuid,
     of_index bigint, after_watermark bigint, new_watermark bigint, new_included bigint, new_failures bigint,
     new_failure_position bigint, new_failure text, positions bigint[], entry_slots smallint[], keys bytea[],
     OUT added boolean)
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM leat.commit_durably(), set_config('lock_timeout', '5s', true);
+    CALL leat.begin_fenced_write(role, epoch);
     UPDATE leat.indexes
     SET watermark = new_watermark, included = new_included, failures = new_failures,
         failure_position = new_failure_position, failure = new_failure
@@ -95,12 +115,19 @@ END $$;
 
 -- One lookup by the whole primary key for each row. The planner would rather filter a wider range.
 CREATE FUNCTION leat.remove_entries(of_index bigint, positions bigint[]) RETURNS void
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET lock_timeout = '5s'
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     DELETE FROM leat.index_entries WHERE ctid = ANY (ARRAY(
         SELECT (SELECT ctid FROM leat.index_entries WHERE index_id = of_index AND slot = s AND position = p)
         FROM generate_series(0, (SELECT slots - 1 FROM leat.indexes WHERE id = of_index)) s, unnest(positions) p));
+END $$;
+
+CREATE PROCEDURE leat.clear_entries(role text, epoch uuid, of_index bigint, positions bigint[]) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_fenced_write(role, epoch);
+    PERFORM leat.remove_entries(of_index, positions);
+    COMMIT;
 END $$;
 
 CREATE FUNCTION leat.remove_entries_of_gone() RETURNS trigger LANGUAGE plpgsql AS $$

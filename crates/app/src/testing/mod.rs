@@ -3,11 +3,16 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use leat_domain::cluster::Fence;
 use leat_domain::*;
 use uuid::Uuid;
 
 use crate::ports::{Frontier, Lane, Lineage, MockClock, MockLogStore, Payloads, Row, Scan, StoreError, Swap};
 use crate::{Caller, Error, Log};
+
+mod nodes;
+
+pub use self::nodes::*;
 
 pub const ANYONE: &Caller = &Caller::Anonymous;
 
@@ -27,7 +32,7 @@ pub struct Faults {
     pub due: HashMap<&'static str, VecDeque<Fault>>,
     pub calls: HashMap<&'static str, usize>,
     pub is_down: bool,
-    /// It goes down after this many more calls, not counting looks at the head.
+    /// It goes down after this many more calls, not counting looks at the head or calls about roles.
     pub calls_left: Option<usize>,
 }
 
@@ -40,6 +45,7 @@ pub struct Disk {
     pub commits: Vec<Commit>,
     pub now: Timestamp,
     pub faults: Faults,
+    pub nodes: Nodes,
 }
 
 impl Disk {
@@ -83,7 +89,10 @@ impl Disk {
         head == Head::default() || self.commits.iter().any(|commit| commit.head == head)
     }
 
-    fn swap(&mut self, commit: &Commit) -> Swap {
+    fn swap(&mut self, commit: &Commit, fences: &[Fence]) -> Swap {
+        if let Some(fallen) = fences.iter().position(|fence| !self.nodes.stands(fence)) {
+            return if self.holds(commit.head) { Swap::Committed } else { Swap::Fenced(fallen) };
+        }
         if commit.after == self.head() {
             self.commits.push(commit.clone());
         }
@@ -175,7 +184,17 @@ impl Database {
         }
     }
 
-    /// One more server on this database.
+    /// As [`Self::call`], for a write that has a fence.
+    pub fn fenced<T>(
+        &self,
+        method: &'static str,
+        fence: &Fence,
+        effect: impl FnOnce() -> T,
+    ) -> Result<T, StoreError> {
+        self.call(method, |disk| disk.nodes.stands(fence).then(effect))?.ok_or(StoreError::Fenced)
+    }
+
+    /// One more node on this database.
     pub async fn log(&self) -> Log {
         let (mut store, mut clock) = (MockLogStore::new(), MockClock::new());
         let [a, b, c, d, e, f, g] = std::array::from_fn(|_| self.clone());
@@ -184,14 +203,18 @@ impl Database {
         store.expect_head().returning(move |known| {
             b.call("head", |disk| (disk.head(), lineage(known.is_none_or(|known| disk.holds(known)))))
         });
-        store.expect_swap().returning(move |commit| c.call("swap", |disk| disk.swap(commit)));
+        store.expect_swap().returning(move |commit, fences| c.call("swap", |disk| disk.swap(commit, fences)));
         store.expect_counters().returning(move |names| d.call("counters", |disk| disk.counters(names)));
         store.expect_scan().returning(move |scan| e.call("scan", |disk| disk.scan(scan)));
         store
             .expect_fetch()
             .returning(move |wanted, payloads| f.call("fetch", |disk| disk.fetch(wanted, payloads)));
-        store.expect_prune_commits().returning(move |_| g.call("prune_commits", |_| ()));
-        Log::start(Arc::new(store), Arc::new(clock)).await.unwrap()
+        store.expect_prune_commits().returning(move |fence, _| g.fenced("prune_commits", fence, || ()));
+        let log = Log::start(Arc::new(store), Arc::new(clock), self.cluster().await).await.unwrap();
+        self.disk().nodes.host(&log, None);
+        // Its tasks get their turn, so that the first node is the writer.
+        tokio::task::yield_now().await;
+        log
     }
 }
 

@@ -104,6 +104,10 @@ CREATE FUNCTION leat.head(known_position bigint, known_token uuid)
 RETURNS TABLE (last_position bigint, token uuid, created bigint, holds_known boolean, oldest_position bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
+    -- A standby that lags would pass for a log that was rewound.
+    IF pg_is_in_recovery() THEN
+        RAISE 'the server is a standby' USING ERRCODE = 'read_only_sql_transaction';
+    END IF;
     SELECT c.last_position, c.token, c.created INTO last_position, token, created
     FROM leat.commits c ORDER BY c.first_position DESC LIMIT 1;
     holds_known := known_token IS NULL OR token = known_token OR leat.holds_commit(known_position, known_token);
@@ -127,7 +131,7 @@ CREATE TYPE leat.batch AS (
 CREATE FUNCTION leat.try_swap(after_position bigint, after_token uuid, next leat.commits, batch leat.batch)
 RETURNS text
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off
-SET jit = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '5s' AS $$
+SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     stream_ids bigint[];
     category_ids bigint[];
@@ -180,25 +184,31 @@ BEGIN
     RETURN 'committed';
 END $$;
 
--- Makes the current transaction durable whatever the database's default. A stronger setting stays.
-CREATE FUNCTION leat.commit_durably() RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    IF current_setting('synchronous_commit') NOT IN ('on', 'remote_apply') THEN
-        PERFORM set_config('synchronous_commit', 'on', true);
-    END IF;
-END $$;
-
--- This commits inside itself. After a plain statement, a client that froze before its Sync would keep
--- its locks, and no timeout would free them.
-CREATE PROCEDURE leat.swap(after_position bigint, after_token uuid, next leat.commits, batch leat.batch, OUT outcome text)
+-- `fenced` is the place, from 0, of the first fence that no longer stands.
+CREATE PROCEDURE leat.swap(
+    after_position bigint, after_token uuid, next leat.commits, batch leat.batch, roles text[], epochs uuid[],
+    OUT outcome text, OUT fenced bigint)
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF current_setting('transaction_isolation') <> 'read committed' THEN
-        COMMIT;
-        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    CALL leat.begin_write(true);
+    FOR i IN 1..cardinality(roles) LOOP
+        IF NOT leat.fence_stands(roles[i], epochs[i]) THEN
+            fenced := i - 1;
+            outcome := CASE WHEN leat.holds_commit(next.first_position, next.token) THEN 'committed' ELSE 'fenced' END;
+            EXIT;
+        END IF;
+    END LOOP;
+    IF fenced IS NULL THEN
+        outcome := leat.try_swap(after_position, after_token, next, batch);
     END IF;
-    PERFORM leat.commit_durably();
-    outcome := leat.try_swap(after_position, after_token, next, batch);
+    COMMIT;
+END $$;
+
+CREATE PROCEDURE leat.prune_commits(role text, epoch uuid, keep bigint) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_fenced_write(role, epoch);
+    DELETE FROM leat.commits WHERE first_position <=
+        (SELECT first_position FROM leat.commits ORDER BY first_position DESC OFFSET keep LIMIT 1);
     COMMIT;
 END $$;
 
@@ -328,7 +338,7 @@ END $$;
 
 -- Removes rows, and in the same statement raises the marks that their counters continue from.
 CREATE FUNCTION leat.remove(positions bigint[]) RETURNS bigint
-LANGUAGE sql SET enable_seqscan = off SET jit = off SET lock_timeout = '5s' AS $$
+LANGUAGE sql SET enable_seqscan = off SET jit = off AS $$
     WITH gone AS (
         DELETE FROM leat.log WHERE position = ANY (positions)
         RETURNING stream_id, revision, category_id, category_ordinal, type_id, type_ordinal, originator, sequence
@@ -348,9 +358,9 @@ LANGUAGE sql SET enable_seqscan = off SET jit = off SET lock_timeout = '5s' AS $
     SELECT count(*) FROM gone;
 $$;
 
-CREATE FUNCTION leat.remove_hidden(stream_name text, before bigint, hiding_metadata bigint, rows_max bigint)
+CREATE FUNCTION leat.try_remove_hidden(stream_name text, before bigint, hiding_metadata bigint, rows_max bigint)
 RETURNS bigint
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off SET jit = off SET lock_timeout = '5s'
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     doomed bigint[] := ARRAY(
@@ -364,4 +374,31 @@ BEGIN
     -- The writer changes the rules in this row, so the lock holds them still.
     PERFORM FROM leat.streams WHERE name = stream_name AND last_metadata IS NOT DISTINCT FROM hiding_metadata FOR UPDATE;
     RETURN CASE WHEN FOUND THEN leat.remove(doomed) ELSE 0 END;
+END $$;
+
+CREATE PROCEDURE leat.remove_hidden(
+    role text, epoch uuid, stream_name text, before bigint, hiding_metadata bigint, rows_max bigint, OUT removed bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_fenced_write(role, epoch);
+    removed := leat.try_remove_hidden(stream_name, before, hiding_metadata, rows_max);
+    COMMIT;
+END $$;
+
+CREATE PROCEDURE leat.remove_expired(role text, epoch uuid, before bigint, rows_max bigint, OUT removed bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_fenced_write(role, epoch);
+    SET LOCAL enable_seqscan = off;
+    removed := leat.remove(ARRAY(SELECT position FROM leat.log WHERE expires < before ORDER BY expires LIMIT rows_max));
+    COMMIT;
+END $$;
+
+CREATE PROCEDURE leat.save_scavenge(role text, epoch uuid, new leat.scavenge) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_fenced_write(role, epoch);
+    INSERT INTO leat.scavenge SELECT new.*
+    ON CONFLICT (only_row) DO UPDATE
+    SET id = new.id, done_through = new.done_through, removed = new.removed, ended = new.ended;
+    COMMIT;
 END $$;

@@ -78,9 +78,7 @@ END $$;
 -- The update changes nothing. It makes the loser of a race wait for the winner's key and return it.
 CREATE PROCEDURE leat.claim_signing_key(INOUT key bytea) LANGUAGE plpgsql AS $$
 BEGIN
-    COMMIT;
-    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    PERFORM leat.commit_durably();
+    CALL leat.begin_write(true);
     INSERT INTO leat.signing_key AS stored (secret) VALUES (key)
     ON CONFLICT (only_row) DO UPDATE SET secret = stored.secret RETURNING secret INTO key;
     COMMIT;

@@ -1,0 +1,150 @@
+//! Several nodes on the mock database, with a paused clock.
+
+use leat_domain::cluster::{HEARTBEAT_INTERVAL, LEASE};
+use leat_domain::{Expected, Position, RECENT_IDS_MAX, Source, Start, Write};
+use tokio::time::sleep;
+
+use super::*;
+use crate::ports::StoreError;
+use crate::testing::*;
+use crate::{Log, Subscription, Update};
+
+/// The first is the writer.
+async fn nodes() -> (Database, Log, Log) {
+    let database = Database::default();
+    let (first, second) = (database.log().await, database.log().await);
+    assert_eq!(writer(&database), Some(first.cluster().id()));
+    (database, first, second)
+}
+
+fn writer(database: &Database) -> Option<NodeId> {
+    database.disk().nodes.owner(&Role::Writer)
+}
+
+fn stored(database: &Database) -> usize {
+    database.disk().events().count()
+}
+
+async fn live(log: &Log) -> Subscription {
+    let mut subscription = log.subscribe(ANYONE, Source::Log(None), Start::End, false).await.unwrap();
+    while subscription.next().await != Ok(Update::CaughtUp) {}
+    subscription
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_reaches_another_nodes_reader_without_waiting_for_the_poll() {
+    let (_database, first, second) = nodes().await;
+    let mut subscription = live(&second).await;
+    for writing in [&first, &second, &first] {
+        sleep(Duration::from_millis(1_234)).await;
+        let sent = Instant::now();
+        fill(writing, "s", 1).await;
+        assert!(matches!(subscription.next().await, Ok(Update::Page(page)) if page.entries.len() == 1));
+        assert_eq!(sent.elapsed(), Duration::ZERO);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_without_live_readers_reads_no_events() {
+    let (database, first, _second) = nodes().await;
+    fill(&first, "s", 5).await;
+    sleep(Duration::from_secs(5)).await;
+    assert_eq!(database.calls("scan"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forwarded_append_whose_answer_is_lost_is_stored_once() {
+    for expected in [Expected::Any, Expected::NoStream] {
+        let (database, _first, second) = nodes().await;
+        database.disk().nodes.answers_to_lose = 2;
+        let written = second.write(ANYONE, appending("s", expected, 2)).await.unwrap();
+        assert_eq!((written.position, stored(&database)), (Position(2), 2));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_could_not_be_told_from_its_first_try_is_not_repeated() {
+    let (database, first, second) = nodes().await;
+    fill(&first, "s", 1).await;
+    let delete = Write::Delete { stream: stream("s"), expected: Expected::Any };
+    let large = appending("t", Expected::Any, RECENT_IDS_MAX + 1);
+    for (write, events) in [(delete, 2), (large, RECENT_IDS_MAX + 3)] {
+        database.disk().nodes.answers_to_lose = 1;
+        assert!(matches!(second.write(ANYONE, write).await, Err(Error::OutcomeUnknown(_))));
+        assert_eq!(stored(&database), events);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_writer_is_replaced_within_its_lease_and_can_then_damage_nothing() {
+    let (database, first, second) = nodes().await;
+    fill(&first, "s", 1).await;
+    let silent_since = Instant::now();
+    database.disk().nodes.cut_off.insert(first.cluster().id());
+    fill(&second, "s", 1).await;
+    assert!((LEASE..=LEASE + 2 * HEARTBEAT_INTERVAL).contains(&silent_since.elapsed()));
+
+    // It still takes itself for the writer.
+    assert!(first.cluster().holds(&Role::Writer) && first.cluster().roles().is_empty());
+    assert!(first.write(ANYONE, appending("s", Expected::Any, 1)).await.unwrap_err().is_transient());
+    assert_eq!(stored(&database), 2);
+
+    database.disk().nodes.cut_off.clear();
+    fill(&first, "s", 1).await;
+    sleep(LEASE).await;
+    assert_eq!((stored(&database), writer(&database)), (3, Some(second.cluster().id())));
+    assert_eq!(second.cluster().others().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_leaves_is_replaced_at_once() {
+    let (_database, first, second) = nodes().await;
+    fill(&second, "s", 1).await;
+    let left = Instant::now();
+    first.cluster().leave().await;
+    fill(&second, "s", 1).await;
+    assert!(left.elapsed() < HEARTBEAT_INTERVAL / 5, "{:?}", left.elapsed());
+    assert_eq!(first.write(ANYONE, appending("s", Expected::Any, 1)).await, Err(Error::ShuttingDown));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_of_the_database_moves_no_role() {
+    let (database, first, second) = nodes().await;
+    database.disk().faults.is_down = true;
+    sleep(10 * LEASE).await;
+    // One comes back well before the other.
+    database.disk().nodes.cut_off.insert(first.cluster().id());
+    database.disk().faults.is_down = false;
+    sleep(LEASE / 2).await;
+    database.disk().nodes.cut_off.clear();
+    sleep(10 * LEASE).await;
+    fill(&second, "s", 1).await;
+    assert_eq!(writer(&database), Some(first.cluster().id()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_under_a_lost_role_fails_alone() {
+    let (database, first, second) = nodes().await;
+    let tenure = second.cluster().claim(Role::Follower(7)).await.unwrap();
+    second.write_under(&tenure, appending("s", Expected::Any, 1)).await.unwrap();
+    tenure.release().await.unwrap();
+    let (fenced, plain) = tokio::join!(
+        first.write_under(&tenure, appending("s", Expected::Any, 1)),
+        first.write(ANYONE, appending("s", Expected::Any, 2)),
+    );
+    assert_eq!((fenced, plain.unwrap().position), (Err(StoreError::Fenced.into()), Position(3)));
+    assert_eq!(stored(&database), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_rewind_every_nodes_readers_are_told_before_a_position_is_used_again() {
+    let (database, first, second) = nodes().await;
+    fill(&first, "s", 1).await;
+    fill(&first, "s", 1).await;
+    let subscriptions = [live(&first).await, live(&second).await];
+    database.disk().commits.pop();
+    fill(&second, "t", 3).await;
+    for mut subscription in subscriptions {
+        assert_eq!(subscription.next().await, Err(Error::Rewound));
+    }
+}

@@ -1,0 +1,69 @@
+//! A consumer's place with the present owner of its group.
+
+use std::sync::Arc;
+
+use leat_domain::EventId;
+use leat_domain::group::{ConsumerId, Delivery, Verdict};
+use tokio::sync::{Semaphore, mpsc};
+
+use super::mailbox::{Message, Signal};
+use crate::Error;
+
+/// A consumer whose unprocessed verdicts weigh this much waits before it can send more.
+const VERDICT_BYTES_MAX: u32 = 256 << 10;
+
+/// Events, and their cost, which goes back in [`Signal::Taken`].
+pub(super) type Batch = (Vec<Delivery>, usize);
+/// The group's end. The machine bounds what it sends, by the batches that are not yet taken.
+pub(super) type Outlet = mpsc::UnboundedSender<Result<Batch, Error>>;
+
+#[derive(Debug)]
+pub(super) struct Seat {
+    batches: mpsc::UnboundedReceiver<Result<Batch, Error>>,
+    pub membership: Arc<Membership>,
+}
+
+/// The consumer leaves when this is dropped.
+#[derive(Debug)]
+pub(super) struct Membership {
+    id: ConsumerId,
+    mailbox: mpsc::UnboundedSender<Message>,
+    allowance: Arc<Semaphore>,
+}
+
+impl Seat {
+    pub fn new(id: ConsumerId, mailbox: mpsc::UnboundedSender<Message>) -> (Self, Outlet) {
+        let (outlet, batches) = mpsc::unbounded_channel();
+        let allowance = Arc::new(Semaphore::new(VERDICT_BYTES_MAX as usize));
+        (Self { batches, membership: Arc::new(Membership { id, mailbox, allowance }) }, outlet)
+    }
+
+    /// An error is final. Cancel-safe.
+    pub async fn next(&mut self) -> Result<Batch, Error> {
+        self.batches.recv().await.ok_or(Error::ShuttingDown)?
+    }
+}
+
+impl Membership {
+    pub async fn settle(&self, ids: Vec<EventId>, verdict: Verdict) {
+        let reason = match &verdict {
+            Verdict::Retry { reason } | Verdict::Park { reason } => reason.len(),
+            Verdict::Ack | Verdict::Extend(_) | Verdict::Resign => 0,
+        };
+        let bytes = size_of::<Message>() + size_of_val(ids.as_slice()) + reason;
+        let permits = u32::try_from(bytes).unwrap_or(u32::MAX).min(VERDICT_BYTES_MAX);
+        let permit = self.allowance.clone().acquire_many_owned(permits).await.expect("it is never closed");
+        _ = self.mailbox.send(Message::From(self.id, Signal::Settle { ids, verdict }, Some(permit)));
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        // If the task has ended, it has dropped this consumer, which learns so from `next`.
+        _ = self.mailbox.send(Message::From(self.id, signal, None));
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.signal(Signal::Left);
+    }
+}

@@ -1,0 +1,147 @@
+//! Nodes, and the jobs that one node at a time must do.
+//!
+//! Safety rests on the [`Fence`], which the database checks with each write. Time only decides how soon
+//! a silent node's roles are taken.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::group::{GroupId, stable_hash};
+use crate::index::IndexId;
+
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
+/// A node that has not been heard from for this long can be evicted, which frees its roles.
+pub const LEASE: Duration = Duration::from_secs(3);
+
+/// One run of one server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub Uuid);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Role {
+    Writer,
+    Scavenger,
+    Group(GroupId),
+    Indexer(IndexId),
+    /// Numbers the envelopes that are published to this originator.
+    Sequencer(u32),
+    /// Copies this originator, and any others that have the same source.
+    Follower(u32),
+}
+
+/// The role's name in the database, which no other role has.
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Writer => f.write_str("writer"),
+            Self::Scavenger => f.write_str("scavenger"),
+            // An address may itself hold the two colons that end it.
+            Self::Group(id) => write!(f, "group {id} ({})", id.address().len()),
+            Self::Indexer(id) => write!(f, "indexer {}", id.0),
+            Self::Sequencer(originator) => write!(f, "sequencer {originator}"),
+            Self::Follower(originator) => write!(f, "follower {originator}"),
+        }
+    }
+}
+
+impl Role {
+    /// The node that should have this role, or `None` if any will do. Groups are spread by rendezvous
+    /// hashing, so a node that comes or goes moves only its own share.
+    pub fn home(&self, nodes: impl IntoIterator<Item = NodeId>) -> Option<NodeId> {
+        let Self::Group(id) = self else { return None };
+        let group = stable_hash(id.to_string().as_bytes()).to_be_bytes();
+        nodes.into_iter().max_by_key(|node| stable_hash(&[&group[..], node.0.as_bytes()].concat()))
+    }
+}
+
+/// One claim of a role. The next claim ends it, also if the same node makes it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fence {
+    pub role: Role,
+    /// Random, since a counter would repeat itself in a database that is restored.
+    pub epoch: Uuid,
+}
+
+/// What a node can tell from its own heartbeats. Each is dated by when it was sent, so this runs out
+/// no later than the lease in the database.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lease {
+    until: Instant,
+    /// The end of the restraint that follows a lapse.
+    steady_from: Instant,
+}
+
+impl Lease {
+    pub fn new(sent: Instant) -> Self {
+        Self { until: sent + LEASE, steady_from: sent }
+    }
+
+    pub fn renew(&mut self, sent: Instant, answered: Instant) {
+        if !self.is_current(answered) {
+            self.steady_from = answered + LEASE;
+        }
+        self.until = sent + LEASE;
+    }
+
+    /// While this holds, no other node has taken a role from this one.
+    pub fn is_current(&self, now: Instant) -> bool {
+        now < self.until
+    }
+
+    /// If this node lapsed, the database may have been down for all. The others get a lease's time to
+    /// come back, so that an outage moves no role.
+    pub fn may_evict(&self, now: Instant) -> bool {
+        self.is_current(now) && now >= self.steady_from
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_runs_from_when_its_heartbeat_was_sent() {
+        let start = Instant::now();
+        let mut lease = Lease::new(start);
+        lease.renew(start + LEASE / 3, start + LEASE * 2 / 3);
+        assert!(lease.may_evict(start + LEASE));
+        assert!(!lease.is_current(start + LEASE / 3 + LEASE));
+        assert!(!lease.may_evict(start + LEASE / 3 + LEASE));
+    }
+
+    #[test]
+    fn after_a_lapse_a_node_evicts_nobody_for_a_whole_lease() {
+        let start = Instant::now();
+        let (mut lease, back) = (Lease::new(start), start + 10 * LEASE);
+        for beat in 0..10 {
+            let now = back + beat * HEARTBEAT_INTERVAL;
+            lease.renew(now, now);
+            assert_eq!((lease.is_current(now), lease.may_evict(now)), (true, now >= back + LEASE), "{beat}");
+        }
+    }
+
+    #[test]
+    fn groups_spread_evenly_and_a_new_node_takes_only_its_share() {
+        for seed in 0..20 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let nodes: Vec<_> = (0..4).map(|_| NodeId(Uuid::from_u128(random.u128(..)))).collect();
+            let mut shares = [0; 4];
+            for n in 0..1_000 {
+                let role = Role::Group(GroupId::new("orders", &format!("group-{n}")).unwrap());
+                let home = role.home(nodes.clone()).unwrap();
+                assert!(home == nodes[3] || Some(home) == role.home(nodes[..3].to_vec()), "seed {seed}");
+                shares[nodes.iter().position(|&node| node == home).unwrap()] += 1;
+            }
+            assert!(shares.iter().all(|share| (190..310).contains(share)), "seed {seed}: {shares:?}");
+        }
+    }
+
+    #[test]
+    fn groups_that_spell_alike_have_different_roles() {
+        let name = |address, name| Role::Group(GroupId::new(address, name).unwrap()).to_string();
+        assert_ne!(name("a::b", "c"), name("a", "b::c"));
+    }
+}

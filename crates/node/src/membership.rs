@@ -1,0 +1,57 @@
+//! How this node is known to the others, and how they reach it.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::Result;
+use http::uri::Authority;
+use leat_app::ports::{Member, RoleStore};
+use leat_app::{Cluster, Services};
+use leat_domain::cluster::NodeId;
+use leat_peer::{Dialler, Identity};
+use leat_quic::Protocol;
+use rustls::server::ResolvesServerCert;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+pub struct Membership {
+    identity: Identity,
+    address: String,
+}
+
+impl Membership {
+    pub fn new(listening: SocketAddr, advertised: Option<&Authority>) -> Result<Self> {
+        let port = listening.port();
+        let address = match (advertised, listening.ip()) {
+            (Some(advertised), _) => {
+                format!("{}:{}", advertised.host(), advertised.port_u16().unwrap_or(port))
+            }
+            (None, IpAddr::V4(Ipv4Addr::UNSPECIFIED)) => {
+                SocketAddr::from((Ipv4Addr::LOCALHOST, port)).to_string()
+            }
+            (None, IpAddr::V6(Ipv6Addr::UNSPECIFIED)) => {
+                SocketAddr::from((Ipv6Addr::LOCALHOST, port)).to_string()
+            }
+            (None, _) => listening.to_string(),
+        };
+        Ok(Self { identity: Identity::generate()?, address })
+    }
+
+    pub async fn join(&self, store: Arc<dyn RoleStore>) -> Result<Cluster> {
+        let (id, address, credentials) =
+            (NodeId(Uuid::new_v4()), self.address.clone(), self.identity.credentials());
+        Ok(Cluster::join(Member { id, address, credentials }, store, Arc::new(Dialler::default())).await?)
+    }
+
+    pub fn certificates(&self, for_clients: Arc<dyn ResolvesServerCert>) -> Arc<dyn ResolvesServerCert> {
+        self.identity.certificates(for_clients)
+    }
+
+    pub fn protocol(&self, services: &Services, left: &CancellationToken) -> Protocol {
+        let services = services.clone();
+        self.identity.protocol(left.clone(), move |link| {
+            let services = services.clone();
+            async move { services.serve_peer(link).await }
+        })
+    }
+}
