@@ -11,6 +11,8 @@ mod backups;
 mod bad_input;
 mod batch_appends;
 mod cancellation;
+mod chaos;
+mod cluster;
 mod deletion;
 mod deployment;
 mod discovery;

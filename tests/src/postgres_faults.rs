@@ -14,19 +14,19 @@ use crate::discovery::grpc_health;
 use crate::harness::client::*;
 use crate::harness::{Proxy, Server, eventually, raw, run};
 
-async fn live_subscription(client: &Client) -> Subscription {
+pub async fn live_subscription(client: &Client) -> Subscription {
     let mut subscription = client.subscribe_to_all(&Default::default()).await;
     history(&mut subscription).await;
     subscription
 }
 
-async fn until_readiness_is(server: &Server, status: u16) {
+pub async fn until_readiness_is(server: &Server, status: u16) {
     let answers = async || server.http("GET", "/health/ready", "").await.0 == status;
     eventually(&format!("readiness is {status}"), answers).await;
 }
 
 /// Repeats one append until it is acknowledged, as a client does after an outage.
-async fn append_patiently(client: &Client, stream: &str) {
+pub async fn append_patiently(client: &Client, stream: &str) {
     let sent = events(1);
     let attempt = async || append_expecting(client, stream, StreamState::Any, sent.clone()).await.is_ok();
     eventually("an append succeeds", attempt).await;

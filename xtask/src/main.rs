@@ -11,6 +11,7 @@ mod tools;
 
 use std::env;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
@@ -31,6 +32,15 @@ enum Task {
         /// Run only the tests with this in their name
         #[arg(long)]
         filter: Option<String>,
+    },
+    /// Check the promises on three nodes and a PostgreSQL, while they are killed, frozen and cut off
+    Chaos {
+        /// Fixes the faults and the clients' choices [default: random]
+        #[arg(long)]
+        seed: Option<u64>,
+        /// For how long at least, such as 15m
+        #[arg(long, default_value = "1m", value_parser = humantime::parse_duration)]
+        duration: Duration,
     },
     /// Measure a release build on a throwaway PostgreSQL
     #[command(disable_help_flag = true)]
@@ -58,6 +68,7 @@ fn main() -> Result<()> {
     match task {
         Task::Test { filters } => test::run(&filters),
         Task::Interop { client, filter } => interop::run(client, &filter.unwrap_or_default()),
+        Task::Chaos { seed, duration } => test::chaos(seed, duration),
         Task::Bench { arguments } => bench::run(&arguments),
         Task::DeployCheck => deploy::check(),
         Task::Lint => lint::run(),

@@ -3,16 +3,27 @@
 use std::env;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
-use leat_testkit::{Cluster, POSTGRES_URL_VARIABLE, Programs};
+use leat_testkit::{Cluster, POSTGRES_URL_VARIABLE, Pooler, Programs};
 
 use crate::tools::{self, cargo};
 
 pub fn run(filters: &[String]) -> Result<()> {
     // Some tests start servers of their own. Side by side, they could not each install the programs.
     Programs::find_or_install()?;
+    Pooler::find_or_install()?;
     Rig::prepare()?.run(cargo(&["test", "--workspace", "--no-fail-fast", "--"]).args(filters))
+}
+
+/// The same test that every run has, for longer.
+pub fn chaos(seed: Option<u64>, duration: Duration) -> Result<()> {
+    let mut test =
+        cargo(&["test", "--workspace", "--lib", "--quiet", "--", "--nocapture", "chaos::the_promises_hold"]);
+    test.env("LEAT_CHAOS_SECONDS", duration.as_secs().to_string());
+    test.envs(seed.map(|seed| ("LEAT_CHAOS_SEED", seed.to_string())));
+    Rig::prepare()?.run(&mut test)
 }
 
 /// A fresh build of the server, and a PostgreSQL to test it on.

@@ -127,7 +127,9 @@ impl Pool {
             used: max - free.available_permits(),
             max: *max,
         };
-        [&self.probes, &self.heartbeats, &self.claims, &self.commits, &self.lookups, &self.bulk].map(usage).into()
+        [&self.probes, &self.heartbeats, &self.claims, &self.commits, &self.lookups, &self.bulk]
+            .map(usage)
+            .into()
     }
 
     pub async fn connect(&self) -> sqlx::Result<PgConnection> {

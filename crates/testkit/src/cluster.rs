@@ -1,6 +1,5 @@
 use std::fs::{self, File};
 use std::io::Write;
-use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -9,7 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use tempfile::TempDir;
 
-use crate::programs::{Programs, id, run};
+use crate::free_port;
+use crate::programs::{Programs, run, server_owner};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -19,7 +19,6 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Cluster {
     programs: Programs,
     directory: TempDir,
-    /// The user and group to run as. PostgreSQL refuses to run as root.
     owner: Option<(u32, u32)>,
     port: u16,
     server: Option<Child>,
@@ -28,23 +27,36 @@ pub struct Cluster {
 impl Cluster {
     /// Makes a cluster and starts it. Each setting is a line of `postgresql.conf`.
     pub fn create(settings: &[&str]) -> Result<Self> {
+        // `--no-sync` concerns only these programs' own files. The server syncs as usual.
+        let options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"];
+        Self::made_by("initdb", &options, settings)
+    }
+
+    /// A copy that follows this one, asynchronously unless this one's settings say otherwise.
+    pub fn standby(&self) -> Result<Self> {
+        let options = [
+            "--dbname",
+            &self.url(),
+            "--pgdata=data",
+            "--write-recovery-conf",
+            "--checkpoint=fast",
+            "--no-sync",
+        ];
+        Self::made_by("pg_basebackup", &options, &[])
+    }
+
+    fn made_by(program: &str, options: &[&str], settings: &[&str]) -> Result<Self> {
         let mut cluster = Self {
             programs: Programs::find_or_install()?,
             directory: TempDir::with_prefix("leat-postgres-")?,
-            owner: if id(&["-u"])? == 0 {
-                Some((id(&["-u", "nobody"])?, id(&["-g", "nobody"])?))
-            } else {
-                None
-            },
-            port: TcpListener::bind("127.0.0.1:0")?.local_addr()?.port(),
+            owner: server_owner()?,
+            port: free_port()?,
             server: None,
         };
         if let Some((user, group)) = cluster.owner {
             std::os::unix::fs::chown(cluster.directory.path(), Some(user), Some(group))?;
         }
-        // `--no-sync` concerns only initdb's own files. The server syncs as usual.
-        let options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"];
-        run(cluster.as_owner("initdb").args(options))?;
+        run(cluster.as_owner(program).args(options))?;
 
         let mut configuration = File::options().append(true).open(cluster.data().join("postgresql.conf"))?;
         writeln!(configuration, "listen_addresses = '127.0.0.1'\nport = {}", cluster.port)?;

@@ -3,11 +3,15 @@
 mod cluster;
 #[cfg(feature = "database")]
 mod database;
+mod pooler;
+mod ports;
 mod programs;
 
 pub use cluster::Cluster;
 #[cfg(feature = "database")]
 pub use database::Database;
+pub use pooler::Pooler;
+pub use ports::free_port;
 pub use programs::Programs;
 
 /// Names the server on which tests make their databases. Its user must be allowed to create them.

@@ -16,13 +16,13 @@ const HOMES: [(&str, &str); 5] = [
     ("/usr/local/opt", "postgresql"),
 ];
 
-/// Each package manager, with the commands that make it install the server.
-const INSTALLERS: [&[&[&str]]; 5] = [
-    &[&["apt-get", "update"], &["apt-get", "install", "--yes", "postgresql"]],
-    &[&["dnf", "install", "--assumeyes", "postgresql-server"]],
-    &[&["pacman", "--sync", "--noconfirm", "postgresql"]],
-    &[&["apk", "add", "postgresql"]],
-    &[&["brew", "install", "postgresql@17"]],
+/// Each package manager: how it is told to install a package, and its package of PostgreSQL's server.
+const INSTALLERS: [(&[&str], &str); 5] = [
+    (&["apt-get", "install", "--yes"], "postgresql"),
+    (&["dnf", "install", "--assumeyes"], "postgresql-server"),
+    (&["pacman", "--sync", "--noconfirm"], "postgresql"),
+    (&["apk", "add"], "postgresql"),
+    (&["brew", "install"], "postgresql@17"),
 ];
 
 /// The programs of one installation of PostgreSQL.
@@ -53,17 +53,7 @@ impl Programs {
         if let Ok(programs) = Self::find() {
             return Ok(programs);
         }
-        let steps = INSTALLERS
-            .into_iter()
-            .find(|steps| search_path().iter().any(|directory| directory.join(steps[0][0]).is_file()))
-            .with_context(|| format!("install PostgreSQL {VERSION_MIN} or newer: the tests need it"))?;
-        eprintln!("The tests need PostgreSQL {VERSION_MIN} or newer. Installing it with {}.", steps[0][0]);
-        for step in steps {
-            let sudo: &[&str] = if step[0] == "brew" || id(&["-u"])? == 0 { &[] } else { &["sudo"] };
-            let words = [sudo, step].concat();
-            let status = Command::new(words[0]).args(&words[1..]).status();
-            ensure!(status.is_ok_and(|status| status.success()), "`{}` failed", words.join(" "));
-        }
+        install(&format!("PostgreSQL {VERSION_MIN} or newer"), None)?;
         Self::find()
     }
 
@@ -72,7 +62,28 @@ impl Programs {
     }
 }
 
-fn search_path() -> Vec<PathBuf> {
+/// Installs `package` or, without one, PostgreSQL's server.
+pub(crate) fn install(what: &str, package: Option<&str>) -> Result<()> {
+    let (command, server) = INSTALLERS
+        .into_iter()
+        .find(|(command, _)| search_path().iter().any(|directory| directory.join(command[0]).is_file()))
+        .with_context(|| format!("install {what}: the tests need it"))?;
+    eprintln!("The tests need {what}. Installing it with {}.", command[0]);
+    let sudo: &[&str] = if command[0] == "brew" || id(&["-u"])? == 0 { &[] } else { &["sudo"] };
+    let update = (command[0] == "apt-get").then(|| [sudo, &["apt-get", "update"]].concat());
+    for words in update.into_iter().chain([[sudo, command, &[package.unwrap_or(server)]].concat()]) {
+        let status = Command::new(words[0]).args(&words[1..]).status();
+        ensure!(status.is_ok_and(|status| status.success()), "`{}` failed", words.join(" "));
+    }
+    Ok(())
+}
+
+/// The user and group that servers run as, unless that is this user. They refuse to run as root.
+pub(crate) fn server_owner() -> Result<Option<(u32, u32)>> {
+    Ok(if id(&["-u"])? == 0 { Some((id(&["-u", "nobody"])?, id(&["-g", "nobody"])?)) } else { None })
+}
+
+pub(crate) fn search_path() -> Vec<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
 }
 
@@ -91,7 +102,7 @@ fn version(directory: &Path) -> Option<u32> {
 }
 
 /// A number from `id(1)`.
-pub(crate) fn id(arguments: &[&str]) -> Result<u32> {
+fn id(arguments: &[&str]) -> Result<u32> {
     Ok(run(Command::new("id").args(arguments))?.parse()?)
 }
 

@@ -19,7 +19,7 @@ use crate::harness::client::labels;
 use crate::harness::{Server, eventually};
 
 /// The name of the group wherever a test needs only one.
-const GROUP: &str = "workers";
+pub const GROUP: &str = "workers";
 
 pub fn from_start() -> PersistentSubscriptionOptions {
     PersistentSubscriptionOptions::default().start_from(StreamPosition::Start)
@@ -38,7 +38,7 @@ fn identifier(stream: &str) -> StreamIdentifier {
 }
 
 /// Creates a group from the start, as old clients do, with settings that the Rust client cannot send.
-async fn create_raw(
+pub async fn create_raw(
     server: &Server,
     source: &str,
     group: &str,
@@ -61,7 +61,7 @@ async fn create_raw(
     raw(server).create(CreateReq { options: Some(options) }).await.map(drop)
 }
 
-async fn create_ordered(server: &Server, source: &str) {
+pub async fn create_ordered(server: &Server, source: &str) {
     create_raw(server, source, GROUP, |settings| settings.consumer_strategy = "Ordered".into())
         .await
         .unwrap();
@@ -111,7 +111,7 @@ pub async fn handle(consumer: &mut PersistentSubscription, count: usize) -> Vec<
     labels(&events)
 }
 
-async fn park(consumer: &mut PersistentSubscription, count: usize) {
+pub async fn park(consumer: &mut PersistentSubscription, count: usize) {
     for _ in 0..count {
         let event = consumer.next().await.unwrap();
         consumer.nack(&event, NakAction::Park, "poison").await.unwrap();
@@ -122,7 +122,7 @@ fn label(event: &ResolvedEvent) -> String {
     labels(std::slice::from_ref(event)).remove(0)
 }
 
-fn labels_of(stream: &str, revisions: std::ops::Range<u64>) -> Vec<String> {
+pub fn labels_of(stream: &str, revisions: std::ops::Range<u64>) -> Vec<String> {
     revisions.map(|revision| format!("{revision}@{stream}")).collect()
 }
 
@@ -131,7 +131,7 @@ pub async fn info(client: &Client, source: &str) -> PersistentSubscriptionInfo<u
 }
 
 /// Waits until the saved checkpoint is at the source's last event.
-async fn until_saved(client: &Client, source: &str) {
+pub async fn until_saved(client: &Client, source: &str) {
     eventually("all progress is saved", async || match source {
         "$all" => {
             let info = client.get_persistent_subscription_info_to_all(GROUP, &Default::default()).await;
@@ -146,7 +146,7 @@ async fn until_saved(client: &Client, source: &str) {
     .await;
 }
 
-async fn until_consumers(client: &Client, source: &str, count: usize) {
+pub async fn until_consumers(client: &Client, source: &str, count: usize) {
     eventually("the consumers have come or gone", async || {
         info(client, source).await.connections.len() == count
     })

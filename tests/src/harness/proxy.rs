@@ -15,6 +15,7 @@ enum State {
 pub struct Proxy {
     address: SocketAddr,
     state: watch::Sender<State>,
+    target: watch::Sender<SocketAddr>,
 }
 
 impl Proxy {
@@ -22,12 +23,13 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         let (state, changes) = watch::channel(State::Open);
+        let (target, targets) = watch::channel(target);
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(relay(client, target, changes.clone()));
+                tokio::spawn(relay(client, *targets.borrow(), changes.clone()));
             }
         });
-        Self { address, state }
+        Self { address, state, target }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -43,6 +45,11 @@ impl Proxy {
     /// The connections that meet this stay dead after `restore`, until the next `cut`.
     pub fn go_silent(&self) {
         self.state.send_replace(State::Silent);
+    }
+
+    /// For the connections that are made from now on.
+    pub fn redirect(&self, target: SocketAddr) {
+        self.target.send_replace(target);
     }
 
     /// Lets new connections through again.

@@ -50,7 +50,7 @@ impl Server {
         let mut server = Self {
             variables: variables.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
             arguments: ["--db", db].iter().chain(flags).map(ToString::to_string).collect(),
-            address: (Ipv4Addr::LOCALHOST, 0).into(),
+            address: (Ipv4Addr::LOCALHOST, leat_testkit::free_port().unwrap()).into(),
             process: None,
             log: NamedTempFile::new().unwrap(),
         };
@@ -90,9 +90,14 @@ impl Server {
 
     /// Asks it to end, with SIGTERM, and waits until it has.
     pub async fn terminate(&mut self) -> ExitStatus {
-        let signal = Command::new("sh").args(["-c", &format!("kill -TERM {}", self.pid())]).status().await;
-        assert!(signal.unwrap().success());
+        self.signal("TERM").await;
         self.process.take().unwrap().wait().await.unwrap()
+    }
+
+    /// `STOP` freezes it, and `CONT` wakes it.
+    pub async fn signal(&self, name: &str) {
+        let sent = Command::new("sh").args(["-c", &format!("kill -{name} {}", self.pid())]).status().await;
+        assert!(sent.unwrap().success());
     }
 
     /// Kills it and starts it again.

@@ -28,20 +28,20 @@ fn field(name: &str, selector: &str, field_type: IndexFieldType) -> IndexField {
     }
 }
 
-fn definition(name: &str, filter: &str, fields: Vec<IndexField>) -> CreateIndexRequest {
+pub fn definition(name: &str, filter: &str, fields: Vec<IndexField>) -> CreateIndexRequest {
     CreateIndexRequest { name: name.into(), filter: filter.into(), fields, start: None }
 }
 
-fn by_country(name: &str) -> CreateIndexRequest {
+pub fn by_country(name: &str) -> CreateIndexRequest {
     definition(name, "", vec![field("country", "r => r.value.country", IndexFieldType::String)])
 }
 
-async fn create(server: &Server, request: CreateIndexRequest) {
+pub async fn create(server: &Server, request: CreateIndexRequest) {
     indexes(server).create(request).await.unwrap();
 }
 
 /// `action` is `start`, `stop` or `delete`.
-async fn manage(server: &Server, name: &str, action: &str) {
+pub async fn manage(server: &Server, name: &str, action: &str) {
     let answer = match action {
         "delete" => server.http("DELETE", &format!("/v2/indexes/{name}"), "").await,
         _ => server.http("POST", &format!("/v2/indexes/{name}/{action}"), "").await,
@@ -54,11 +54,11 @@ async fn append_data(client: &Client, stream: &str, data: impl IntoIterator<Item
     append_events(client, stream, events.collect()).await;
 }
 
-async fn append_orders(client: &Client, stream: &str, countries: &[&str]) {
+pub async fn append_orders(client: &Client, stream: &str, countries: &[&str]) {
     append_data(client, stream, countries.iter().map(|country| json!({ "country": country }))).await;
 }
 
-async fn found(client: &Client, index: &str) -> Vec<String> {
+pub async fn found(client: &Client, index: &str) -> Vec<String> {
     labels(&read_index(client, index).await)
 }
 

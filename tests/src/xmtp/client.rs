@@ -140,13 +140,19 @@ pub struct Stream {
 
 impl Stream {
     pub async fn open(server: &Server) -> Self {
+        Self::open_on(server.channel()).await.unwrap()
+    }
+
+    pub async fn open_on(channel: Channel) -> Result<Self, Status> {
         let (requests, outgoing) = mpsc::unbounded_channel();
-        let mut client = QueryApiClient::new(server.channel()).max_decoding_message_size(MESSAGE_BYTES_MAX);
-        let responses = client.subscribe(UnboundedReceiverStream::new(outgoing)).await.unwrap().into_inner();
+        let mut client = QueryApiClient::new(channel).max_decoding_message_size(MESSAGE_BYTES_MAX);
+        let responses = client.subscribe(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
         let mut stream = Self { requests: Some(requests), responses, keepalive_ms: 0 };
-        let Response::Started(started) = stream.next().await else { panic!("Started must come first") };
+        let Some(Response::Started(started)) = stream.try_next().await? else {
+            panic!("Started must come first")
+        };
         stream.keepalive_ms = started.keepalive_interval_ms;
-        stream
+        Ok(stream)
     }
 
     /// A stream that has ended takes no more; its status tells why.

@@ -12,8 +12,8 @@ use tokio::time::timeout;
 use super::committer::{Committer, Order};
 use super::tail::Tail;
 use crate::cluster::{Cluster, Place};
-use crate::{Error, Reply, Request};
 use crate::telemetry::instruments::AppendTimer;
+use crate::{Error, Reply, Request};
 
 /// Past this, callers wait. A larger write waits until it can have the queue to itself.
 const QUEUE_BYTES_MAX: u32 = 64 << 20;
