@@ -59,6 +59,9 @@ struct Options {
     /// How much of their full size the XMTP scenarios have
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..=100))]
     xmtp_percent: u64,
+    /// How many topics each Mutate of the topics scenario has
+    #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(5_000..=100_000))]
+    mutate_topics: u64,
     /// How often to measure each; the median is reported
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
@@ -121,7 +124,7 @@ async fn measure(scenario: Scenario, server: &Server, options: &Options) -> Resu
             Scenario::Category => scenarios::category(server, events).await.map(rate),
             Scenario::Drain => scenarios::drain(server, events).await.map(rate),
             Scenario::Index => scenarios::index(server, events).await.map(rate),
-            Scenario::Topics => xmtp::topics(server, percent).await,
+            Scenario::Topics => xmtp::topics(server, percent, options.mutate_topics).await,
             Scenario::Latency => xmtp::latency(server, percent).await,
             Scenario::Catchup => xmtp::catchup(server, percent).await,
         }

@@ -17,7 +17,6 @@ use crate::server::Server;
 /// The long keepalive spares the streams here from answering Pings.
 pub const FLAGS: &[&str] = &["--xmtp-originator", "100", "--keepalive", "1h"];
 
-const ADDS_PER_MUTATE: u64 = 100_000;
 const STREAMS_PER_CONNECTION: u64 = 50;
 const ENVELOPES_PER_TOPIC: u64 = 3;
 
@@ -58,13 +57,10 @@ impl Probe {
 }
 
 /// A gateway sends a million topics at once, each with a cursor, and then removes them.
-pub async fn topics(server: &Server, percent: u64) -> Result<Figures> {
+pub async fn topics(server: &Server, percent: u64, per_mutate: u64) -> Result<Figures> {
     let count = 10_000 * percent;
     let mutates = move || -> Vec<Range<u64>> {
-        (0..count)
-            .step_by(ADDS_PER_MUTATE as usize)
-            .map(|from| from..count.min(from + ADDS_PER_MUTATE))
-            .collect()
+        (0..count).step_by(per_mutate as usize).map(|from| from..count.min(from + per_mutate)).collect()
     };
     let mut probe = Probe::new(server).await?;
     let mut figures = probe.sample("before the gateway", |samples| samples >= 10 * percent).await?;
