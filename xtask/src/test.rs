@@ -36,7 +36,7 @@ pub struct Rig {
 impl Rig {
     pub fn prepare() -> Result<Self> {
         // Building the tests too gives the binary their features, so no dependency is compiled twice.
-        tools::run(&mut cargo(&["build", "--workspace", "--bins", "--tests"]))?;
+        tools::run(&mut cargo(&["build", "--workspace", "--bins", "--examples", "--tests"]))?;
         let binary = tools::target_directory()?.join("debug/leat");
 
         if let Ok(postgres_url) = env::var(POSTGRES_URL_VARIABLE) {

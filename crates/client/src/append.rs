@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use async_stream::try_stream;
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use prost::Message;
 use tokio::sync::mpsc;
@@ -166,7 +167,7 @@ impl Client {
                 let (has_room, is_waiting) = (pipeline.has_room(), !pipeline.unanswered.is_empty());
                 let response = tokio::select! {
                     biased;
-                    response = pipeline.attempts.waiting(pipeline.responses.try_next()), if is_waiting => response,
+                    response = pipeline.response(), if is_waiting => response,
                     batch = batches.next(), if has_room && !batches.is_done() => {
                         batch.into_iter().for_each(|batch| pipeline.send(batch));
                         continue;
@@ -187,6 +188,7 @@ impl Client {
 /// One `AppendBatches` call after another, each beginning with what the last left unanswered.
 struct Pipeline {
     client: Client,
+    connecting: Option<BoxFuture<'static, Result<()>>>,
     requests: mpsc::UnboundedSender<Bytes>,
     responses: Results<pb::AppendBatchesResponse>,
     /// Each request, and how many events it has.
@@ -203,6 +205,7 @@ impl Pipeline {
         let (requests, responses) = Self::open(&client);
         let attempts = Attempts::new(client.timeout);
         Self {
+            connecting: Some(client.reach()),
             client,
             requests,
             responses,
@@ -217,6 +220,16 @@ impl Pipeline {
     fn open(client: &Client) -> (mpsc::UnboundedSender<Bytes>, Results<pb::AppendBatchesResponse>) {
         let (sender, requests) = mpsc::unbounded_channel();
         (sender, client.open("AppendBatches", None, UnboundedReceiverStream::new(requests).boxed()))
+    }
+
+    /// Cancel-safe. Connecting comes first, so that a timeout there puts no batch in doubt.
+    async fn response(&mut self) -> Result<Option<pb::AppendBatchesResponse>> {
+        if let Some(connecting) = &mut self.connecting {
+            let connected = self.attempts.connecting(connecting).await;
+            self.connecting = None;
+            connected?;
+        }
+        self.attempts.waiting(self.responses.try_next()).await
     }
 
     fn has_room(&self) -> bool {
@@ -252,6 +265,7 @@ impl Pipeline {
             self.in_doubt = self.unanswered.len();
         }
         self.attempts.failed(error, effect_of_repeating(self.events)).await?;
+        self.connecting = Some(self.client.reach());
         (self.requests, self.responses) = Self::open(&self.client);
         self.unanswered.iter().for_each(|(request, _)| _ = self.requests.send(request.clone()));
         Ok(())

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use prost::Message;
@@ -63,6 +64,12 @@ impl Client {
         self.links.get().await?.rebind()
     }
 
+    /// Resolves once there is a link.
+    pub(crate) fn reach(&self) -> BoxFuture<'static, Result<()>> {
+        let links = self.links.clone();
+        Box::pin(async move { links.get().await.map(drop) })
+    }
+
     /// One try of a call. It connects when the responses are first polled.
     pub(crate) fn open<A: Message + Default>(
         &self,
@@ -97,7 +104,7 @@ impl Client {
         loop {
             let attempt = async {
                 // Connecting comes first, so that a timeout there does not count as a call left unanswered.
-                attempts.connecting(self.links.get()).await?;
+                attempts.connecting(self.reach()).await?;
                 let requests = stream::iter([request.clone()]).boxed();
                 let responses = self.open(method, Some(attempts.left()), requests).try_collect::<Vec<A>>();
                 required(attempts.waiting(responses).await?.pop(), "response")

@@ -41,11 +41,19 @@ pub(crate) struct Attempts {
     deadline: Instant,
     pauses: Pauses,
     pub may_have_applied: bool,
+    /// Why the previous try failed, which says more than a timeout that cuts the last one short.
+    cause: Option<String>,
 }
 
 impl Attempts {
     pub fn new(timeout: Duration) -> Self {
-        Self { timeout, deadline: Instant::now() + timeout, pauses: Pauses::new(), may_have_applied: false }
+        Self {
+            timeout,
+            deadline: Instant::now() + timeout,
+            pauses: Pauses::new(),
+            may_have_applied: false,
+            cause: None,
+        }
     }
 
     pub fn left(&self) -> Duration {
@@ -53,17 +61,18 @@ impl Attempts {
     }
 
     pub async fn connecting<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
-        let late = |_| {
-            Error::new(ErrorKind::DeadlineExceeded, format!("no server was reached in {:?}", self.timeout))
-        };
+        let late = |_| Error::new(ErrorKind::DeadlineExceeded, self.lateness("no server was reached"));
         timeout_at(self.deadline, step).await.map_err(late)?
     }
 
     pub async fn waiting<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
-        let late = |_| {
-            Error::unanswered(ErrorKind::DeadlineExceeded, format!("no answer came in {:?}", self.timeout))
-        };
+        let late = |_| Error::unanswered(ErrorKind::DeadlineExceeded, self.lateness("no answer came"));
         timeout_at(self.deadline, step).await.map_err(late)?
+    }
+
+    fn lateness(&self, what: &str) -> String {
+        let before = self.cause.as_ref().map(|cause| format!("; before that: {cause}"));
+        format!("{what} in {:?}{}", self.timeout, before.unwrap_or_default())
     }
 
     /// Waits until the next try is due, or returns the error that the call ends with.
@@ -75,6 +84,7 @@ impl Attempts {
         if !error.is_retryable || (self.may_have_applied && effect == Effect::Once) || pause >= self.left() {
             return Err(error);
         }
+        self.cause = Some(error.to_string());
         sleep(pause).await;
         Ok(())
     }

@@ -7,6 +7,7 @@
 #[cfg(test)]
 mod tests;
 
+use std::net::UdpSocket;
 use std::{io, mem};
 
 use bytes::{BufMut, Bytes};
@@ -18,6 +19,12 @@ const DATA: u8 = 1;
 const END: u8 = 2;
 /// What a peer can make a reader allocate by a header alone. Beyond it, memory follows the bytes received.
 const TRUSTED_BYTES: usize = 512 << 10;
+
+/// Linux's default holds about a hundred packets, so a burst would be dropped while the reader is busy.
+/// The system may grant less (`net.core.rmem_max`), which only costs speed.
+pub fn deepen_receive_buffer(socket: &UdpSocket) {
+    _ = socket2::SockRef::from(socket).set_recv_buffer_size(4 << 20);
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Frame {

@@ -35,7 +35,7 @@ pub fn event_id(bytes: &[u8]) -> Result<EventId, Error> {
 }
 
 pub fn duration(duration: prost_types::Duration, name: &str) -> Result<Duration, Error> {
-    duration.try_into().map_err(|_| invalid(format!("the {name} is negative")))
+    leat_proto::duration(duration).ok_or_else(|| invalid(format!("the {name} is negative")))
 }
 
 pub fn wire_duration(duration: Duration) -> Option<prost_types::Duration> {

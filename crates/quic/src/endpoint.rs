@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use leat_app::NARROW_WINDOW_BYTES;
 use quinn::crypto::rustls::{HandshakeData, QuicServerConfig};
 use quinn::{Connection, EndpointConfig, Incoming, ServerConfig, TokioRuntime, TransportConfig, VarInt};
 use rustls::server::ResolvesServerCert;
@@ -24,7 +25,7 @@ const IDLE_TIMEOUT_MS: u32 = 60_000;
 const CALLS_PER_CONNECTION_MAX: u32 = 4_096;
 const STREAM_WINDOW_BYTES: u32 = 2 << 20;
 /// Many calls' worth, so that one call which is held back does not stall its neighbours.
-const CONNECTION_WINDOW_BYTES: u32 = 32 << 20;
+pub(crate) const WIDE_WINDOW_BYTES: u32 = 16 << 20;
 /// Time for the last packets to leave. A peer that misses them finds out by its own timeout.
 const FAREWELL: Duration = Duration::from_millis(200);
 
@@ -42,8 +43,24 @@ impl Protocol {
         alpn: &'static [u8],
         serve: impl Fn(Connection, CancellationToken) -> F + Send + Sync + 'static,
     ) -> Self {
+        Self::narrow(alpn, move |connection, closing| {
+            widen(&connection);
+            serve(connection, closing)
+        })
+    }
+
+    /// As `new`, but it is for `serve` to [`widen`] a connection.
+    pub(crate) fn narrow<F: Future<Output = ()> + Send + 'static>(
+        alpn: &'static [u8],
+        serve: impl Fn(Connection, CancellationToken) -> F + Send + Sync + 'static,
+    ) -> Self {
         Self { alpn, serve: Box::new(move |connection, closing| serve(connection, closing).boxed()) }
     }
+}
+
+pub(crate) fn widen(connection: &Connection) {
+    connection.set_receive_window(WIDE_WINDOW_BYTES.into());
+    connection.set_send_window(WIDE_WINDOW_BYTES.into());
 }
 
 pub struct Endpoint {
@@ -74,10 +91,13 @@ impl Endpoint {
             .max_concurrent_uni_streams(0_u32.into())
             .datagram_receive_buffer_size(None)
             .stream_receive_window(STREAM_WINDOW_BYTES.into())
-            .receive_window(CONNECTION_WINDOW_BYTES.into());
+            // A window that was once granted cannot be taken back, so every connection starts narrow.
+            .receive_window(NARROW_WINDOW_BYTES.into())
+            .send_window(NARROW_WINDOW_BYTES.into());
         let crypto = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
         let mut config = ServerConfig::with_crypto(Arc::new(crypto));
         config.transport_config(Arc::new(transport)).migration(true);
+        leat_framing::deepen_receive_buffer(&socket);
         let quinn =
             quinn::Endpoint::new(EndpointConfig::default(), Some(config), socket, Arc::new(TokioRuntime))?;
         Ok(Self { quinn, protocols: protocols.into() })

@@ -17,6 +17,7 @@ use tokio::time::timeout;
 use tracing::field::Empty;
 use tracing::{Instrument, Span, debug_span};
 
+use crate::endpoint::{WIDE_WINDOW_BYTES, widen};
 use crate::{Protocol, serve_calls};
 
 const HEAD_WAIT_MAX: Duration = Duration::from_secs(60);
@@ -26,13 +27,16 @@ const REFUSED: u32 = 1;
 const HISTORY_PRIORITY: i32 = -1;
 
 pub fn native(services: Services) -> Protocol {
-    Protocol::new(ALPN, move |connection, closing| {
+    Protocol::narrow(ALPN, move |connection, closing| {
         let services = services.clone();
         async move {
             let (client, _claims) = match services.clients.connect(connection.remote_address().ip()) {
                 Ok(admitted) => admitted,
                 Err(refusal) => return connection.close(REFUSED.into(), refusal.to_string().as_bytes()),
             };
+            let _windows = client
+                .claim(Resource::Windows, 2 * WIDE_WINDOW_BYTES as usize)
+                .inspect(|_| widen(&connection));
             let peer = Peer { services, client, connection: connection.clone() };
             serve_calls(connection, closing, |reader, writer| peer.clone().serve(reader, writer)).await;
         }
@@ -58,7 +62,8 @@ impl Peer {
         let method = Method::named(&head.method)?;
         let span = span(method, &head);
         let answer = self.answer(&head, method, reader, writer);
-        let outcome = within(head.timeout, method, answer).instrument(span.clone()).await;
+        let allowed = head.timeout.map(|allowed| leat_proto::duration(allowed).unwrap_or_default());
+        let outcome = within(allowed, method, answer).instrument(span.clone()).await;
         outcome.inspect_err(|Failure(error)| {
             span.record("error.type", error.code().as_str_name());
             // As on gRPC, the other codes count as the client's fault.
@@ -147,11 +152,11 @@ fn span(method: &Method, head: &CallHead) -> Span {
 }
 
 async fn within(
-    allowed: Option<impl TryInto<Duration>>,
+    allowed: Option<Duration>,
     method: &Method,
     answer: impl Future<Output = Result<(), Failure>>,
 ) -> Result<(), Failure> {
-    let Some(allowed) = allowed.map(|allowed| allowed.try_into().unwrap_or_default()) else {
+    let Some(allowed) = allowed else {
         return answer.await;
     };
     timeout(allowed, answer).await.unwrap_or_else(|_| {

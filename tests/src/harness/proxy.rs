@@ -1,7 +1,9 @@
+use std::collections::HashMap;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
-use tokio::io::copy_bidirectional;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{copy, copy_bidirectional};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::watch;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -9,9 +11,10 @@ enum State {
     Open,
     Cut,
     Silent,
+    OneWay,
 }
 
-/// A TCP relay on loopback that a test can break.
+/// A relay on loopback that a test can break.
 pub struct Proxy {
     address: SocketAddr,
     state: watch::Sender<State>,
@@ -30,6 +33,15 @@ impl Proxy {
             }
         });
         Self { address, state, target }
+    }
+
+    /// As `to`, for UDP. It cannot `cut` or `redirect`, only pass nothing.
+    pub async fn to_udp(target: SocketAddr) -> Self {
+        let front = Arc::new(UdpSocket::bind("127.0.0.1:0").await.unwrap());
+        let address = front.local_addr().unwrap();
+        let (state, changes) = watch::channel(State::Open);
+        tokio::spawn(relay_datagrams(front, target, changes));
+        Self { address, state, target: watch::Sender::new(target) }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -52,6 +64,11 @@ impl Proxy {
         self.target.send_replace(target);
     }
 
+    /// As `go_silent`, but what clients send still reaches the server.
+    pub fn lose_answers(&self) {
+        self.state.send_replace(State::OneWay);
+    }
+
     /// Lets new connections through again.
     pub fn restore(&self) {
         self.state.send_replace(State::Open);
@@ -69,7 +86,51 @@ async fn relay(mut client: TcpStream, target: SocketAddr, mut state: watch::Rece
             _ = copy_bidirectional(&mut client, &mut server) => return,
         }
     }
-    if *state.borrow() == State::Silent {
+    if *state.borrow() == State::OneWay {
+        let _ = copy(&mut client, &mut server).await;
+    } else if *state.borrow() == State::Silent {
         let _ = state.wait_for(|state| *state == State::Cut).await;
+    }
+}
+
+async fn relay_datagrams(front: Arc<UdpSocket>, target: SocketAddr, mut state: watch::Receiver<State>) {
+    // For each client: its socket towards the server, and the last state that broke its path.
+    let mut paths: HashMap<SocketAddr, (Arc<UdpSocket>, watch::Sender<State>)> = HashMap::new();
+    let mut datagram = vec![0; 1 << 16];
+    loop {
+        let (bytes, client) = tokio::select! {
+            biased;
+            Ok(()) = state.changed() => {
+                let fault = *state.borrow();
+                paths.values().filter(|_| fault != State::Open).for_each(|(_, path)| _ = path.send_replace(fault));
+                continue;
+            }
+            received = front.recv_from(&mut datagram) => received.unwrap(),
+        };
+        let (back, path) = paths.entry(client).or_insert_with(|| {
+            let back = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+            back.set_nonblocking(true).unwrap();
+            let (back, path) =
+                (Arc::new(UdpSocket::from_std(back).unwrap()), watch::Sender::new(*state.borrow()));
+            tokio::spawn(relay_answers(back.clone(), front.clone(), client, path.subscribe()));
+            (back, path)
+        });
+        if matches!(*path.borrow(), State::Open | State::OneWay) {
+            let _ = back.send_to(&datagram[..bytes], target).await;
+        }
+    }
+}
+
+async fn relay_answers(
+    back: Arc<UdpSocket>,
+    front: Arc<UdpSocket>,
+    client: SocketAddr,
+    path: watch::Receiver<State>,
+) {
+    let mut datagram = vec![0; 1 << 16];
+    while let Ok(bytes) = back.recv(&mut datagram).await {
+        if *path.borrow() == State::Open {
+            let _ = front.send_to(&datagram[..bytes], client).await;
+        }
     }
 }

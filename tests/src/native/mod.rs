@@ -1,9 +1,15 @@
 //! `leat.v1` through `leat-client`, and through raw messages, on both transports.
 
+mod examples;
 mod groups;
 mod indexes;
+mod quic;
+mod raw;
+mod recovery;
+mod secured;
 mod sessions;
 mod streams;
+mod wire;
 
 use std::net::SocketAddr;
 use std::ops::Range;
@@ -12,7 +18,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt};
 use leat_client::*;
 
-use crate::harness::{Server, Store, eventually};
+use crate::harness::{Proxy, Server, Store, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Transport {
@@ -54,6 +60,7 @@ impl Transport {
 struct Leat {
     client: Client,
     server: Server,
+    transport: Transport,
     _store: Store,
 }
 
@@ -61,7 +68,14 @@ impl Leat {
     async fn start(transport: Transport, store: Store, flags: &[&str]) -> Self {
         let server = Server::start_with(&store.url(), flags).await;
         let client = Client::builder(&transport.url(server.address())).timeout(Duration::from_secs(90));
-        Self { client: client.build().unwrap(), server, _store: store }
+        Self { client: client.build().unwrap(), server, transport, _store: store }
+    }
+
+    async fn proxy(&self) -> Proxy {
+        match self.transport {
+            Transport::Quic => Proxy::to_udp(self.server.address()).await,
+            Transport::Grpc => Proxy::to(self.server.address()).await,
+        }
     }
 
     async fn append(&self, stream: &str, count: usize) -> Appended {

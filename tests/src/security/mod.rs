@@ -28,11 +28,11 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use crate::harness::{Server, Store};
 
 /// What every user of these tests starts with.
-fn password(user: &str) -> String {
+pub fn password(user: &str) -> String {
     format!("{user}-Secret-42")
 }
 
-fn basic(user: &str, password: &str) -> String {
+pub fn basic(user: &str, password: &str) -> String {
     format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }
 
@@ -84,7 +84,7 @@ impl Authority {
         [format!("--tls-cert={}", self.path("tls.crt")), format!("--tls-key={}", self.path("tls.key"))]
     }
 
-    fn client_config(&self) -> rustls::ClientConfig {
+    pub fn client_config(&self) -> rustls::ClientConfig {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(self.issuer.der().clone()).unwrap();
         // The official client brings this provider into test builds. It is not the server's.
@@ -101,13 +101,13 @@ impl Authority {
 }
 
 /// A server with TLS, and so with logins.
-struct Secured {
-    server: Server,
-    authority: Authority,
+pub struct Secured {
+    pub server: Server,
+    pub authority: Authority,
 }
 
 impl Secured {
-    async fn start(store: &Store, flags: &[&str]) -> Self {
+    pub async fn start(store: &Store, flags: &[&str]) -> Self {
         Self::start_with(&store.url(), flags, &[("LEAT_ADMIN_PASSWORD", &password("admin"))]).await
     }
 
@@ -128,11 +128,11 @@ impl Secured {
         Client::new(self.settings(user, &password(user))).unwrap()
     }
 
-    fn users(&self, user: &str) -> operations::Client {
+    pub fn users(&self, user: &str) -> operations::Client {
         operations::Client::new(self.settings(user, &password(user))).unwrap()
     }
 
-    async fn add_user(&self, user: &str, groups: &[&str]) -> Client {
+    pub async fn add_user(&self, user: &str, groups: &[&str]) -> Client {
         let groups = groups.iter().map(ToString::to_string).collect();
         self.users("admin").create_user(user, password(user), "", groups, &Default::default()).await.unwrap();
         self.client(user)
@@ -146,7 +146,7 @@ impl Secured {
         }
     }
 
-    fn channel(&self) -> Channel {
+    pub fn channel(&self) -> Channel {
         let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(self.authority.issuer.pem()));
         let endpoint = Endpoint::from_shared(format!("https://{}", self.server.address())).unwrap();
         endpoint.tls_config(tls).unwrap().connect_lazy()

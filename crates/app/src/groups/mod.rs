@@ -20,7 +20,7 @@ mod vitals;
 #[cfg(test)]
 mod moving_tests;
 #[cfg(test)]
-mod rig;
+pub(crate) mod rig;
 #[cfg(test)]
 mod tests;
 

@@ -13,7 +13,10 @@ use leat_framing::{Frame, FrameError, FrameReader, FrameWriter};
 use leat_proto::native::{ALPN, HEAD_BYTES_MAX};
 use prost::Message;
 use quinn::crypto::rustls::QuicClientConfig;
-use quinn::{ClientConfig, Connection, ConnectionError, Endpoint, TransportConfig, WriteError};
+use quinn::{
+    ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig, TokioRuntime, TransportConfig,
+    WriteError,
+};
 use tokio::net::lookup_host;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -81,7 +84,9 @@ impl Link {
         let mut config = ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).map_err(unreachable)?));
         config.transport_config(Arc::new(transport));
 
-        let endpoint = Endpoint::client(local_address(peer)).map_err(unreachable)?;
+        let endpoint =
+            Endpoint::new(EndpointConfig::default(), None, socket_for(peer)?, Arc::new(TokioRuntime))
+                .map_err(unreachable)?;
         let connection =
             endpoint.connect_with(config, peer, name).map_err(unreachable)?.await.map_err(refusal)?;
         let calls = Calls::default();
@@ -94,7 +99,7 @@ impl Link {
     }
 
     pub fn rebind(&self) -> Result<()> {
-        let socket = UdpSocket::bind(local_address(self.connection.remote_address())).map_err(unreachable)?;
+        let socket = socket_for(self.connection.remote_address())?;
         self.endpoint.rebind(socket).map_err(unreachable)
     }
 
@@ -119,13 +124,13 @@ impl Link {
     }
 }
 
-fn local_address(peer: SocketAddr) -> SocketAddr {
+fn socket_for(peer: SocketAddr) -> Result<UdpSocket> {
     let ip = match peer.ip() {
         ip if ip.is_loopback() => ip,
         IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
         IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
     };
-    (ip, 0).into()
+    UdpSocket::bind((ip, 0)).inspect(leat_framing::deepen_receive_buffer).map_err(unreachable)
 }
 
 fn refusal(error: ConnectionError) -> Error {

@@ -243,6 +243,7 @@ impl Driver {
                     self.roster.rest(id);
                     self.end_rounds([id]);
                     self.wake = self.wake.or_else(|| Some(Instant::now() + self.pauses.next()));
+                    self.tell(0, vec![Update::Suspended(id, error)]);
                 } else {
                     self.roster.remove(id);
                     self.tell(0, vec![Update::Ended(id, error)]);

@@ -32,6 +32,9 @@ pub enum Update {
     CaughtUp(SubscriptionId),
     /// The subscription cannot go on, and is removed. The others are not affected.
     Ended(SubscriptionId, Error),
+    /// The server has ended the subscription for a passing reason, as when its group is changed or full.
+    /// The session adds it again by itself, with backoff.
+    Suspended(SubscriptionId, Error),
     /// The link is lost. The session connects again by itself, for as long as it takes.
     Interrupted(Error),
 }
@@ -150,7 +153,9 @@ impl Stream for Session {
             };
             let current = &mut self.subscriptions.wanted.lock().current;
             let is_wanted = match &update {
-                Update::Entry(id, _) | Update::CaughtUp(id) => current.contains_key(id),
+                Update::Entry(id, _) | Update::CaughtUp(id) | Update::Suspended(id, _) => {
+                    current.contains_key(id)
+                }
                 Update::Delivery(id, _) => current.get(id) == Some(&self.parcel.round),
                 Update::Ended(id, _) => current.remove(id).is_some(),
                 Update::Interrupted(_) => true,

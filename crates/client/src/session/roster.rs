@@ -182,3 +182,106 @@ impl Roster {
         ids
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn follow(name: String) -> Kind {
+        Kind::Follow(pb::Follow { source: Some(pb::Source { name, filter: None }), ..pb::Follow::default() })
+    }
+
+    /// What a server would hold, and the rules that it would end the session for.
+    #[derive(Default)]
+    struct Server {
+        subscriptions: HashMap<u64, Kind>,
+        ever: HashSet<u64>,
+        waves: Vec<u64>,
+    }
+
+    impl Server {
+        fn take(&mut self, roster: &mut Roster) {
+            let Some(Request::Mutate(mutate)) = roster.take_request() else { return };
+            assert!(mutate.encoded_len() < 1 << 20 && mutate.adds.len() <= 10_000);
+            mutate.removes.iter().for_each(|number| assert!(self.subscriptions.remove(number).is_some()));
+            self.waves.extend((!mutate.adds.is_empty()).then_some(mutate.id));
+            assert!(self.waves.len() <= WAVES_MAX && !self.waves.contains(&0));
+            for add in mutate.adds {
+                assert!(self.ever.insert(add.subscription), "a number was used twice");
+                self.subscriptions.insert(add.subscription, add.kind.unwrap());
+            }
+        }
+    }
+
+    #[test]
+    fn whatever_happens_the_server_ends_up_with_the_wanted_set_at_its_cursors() {
+        for seed in 0..60 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (mut roster, mut server, mut wanted) =
+                (Roster::default(), Server::default(), BTreeMap::new());
+            let mut ids = (0..).map(SubscriptionId);
+            for _ in 0..400 {
+                let any = rng.choice(wanted.keys().copied());
+                match (rng.u8(..40), any) {
+                    (0..12, _) => {
+                        let (count, name_bytes) =
+                            if rng.u8(..100) == 0 { (600, 2_000) } else { (rng.usize(..3), 1) };
+                        let wave = Vec::from_iter(
+                            ids.by_ref().take(count).map(|id| (id, follow("a".repeat(name_bytes)))),
+                        );
+                        wanted.extend(wave.iter().map(|(id, _)| (*id, None)));
+                        roster.add(wave);
+                    }
+                    (12..16, Some(id)) => {
+                        wanted.remove(&id);
+                        roster.remove(id);
+                    }
+                    (16..20, Some(id)) if roster.members[&id].number.is_some() => {
+                        let next = rng.u64(..);
+                        wanted.insert(id, Some(Start::At(next).into_wire()));
+                        roster.advance(id, next);
+                        roster.rest(id);
+                    }
+                    (20, _) if rng.u8(..4) == 0 => {
+                        server = Server::default();
+                        roster.start_over();
+                    }
+                    (21, _) => roster.wake(),
+                    (22, _) => _ = server.waves.pop().map(|wave| roster.caught_up(wave)),
+                    _ => server.take(&mut roster),
+                }
+            }
+            roster.wake();
+            while server.waves.pop().map(|wave| roster.caught_up(wave)).is_some() || roster.has_request() {
+                server.take(&mut roster);
+            }
+            let held = server.subscriptions.iter().map(|(&number, kind)| match kind {
+                Kind::Follow(follow) => (roster.id_of(number).unwrap(), follow.start),
+                Kind::Consume(_) => unreachable!(),
+            });
+            assert_eq!(BTreeMap::from_iter(held), wanted, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn verdicts_share_a_request_keep_their_order_and_precede_the_removal() {
+        let (mut roster, id) = (Roster::default(), SubscriptionId(0));
+        roster.add(vec![(id, Kind::Consume(pb::Consume::default()))]);
+        assert!(!roster.settle(id, "early".into(), Verdict::Ack(())));
+        roster.take_request();
+        for (event, verdict) in
+            [("a", Verdict::Ack(())), ("b", Verdict::Ack(())), ("c", Verdict::Park("no".into()))]
+        {
+            assert!(roster.settle(id, event.into(), verdict));
+        }
+        roster.wind_up(true);
+        let requests = std::iter::from_fn(|| roster.take_request()).map(|request| match request {
+            Request::Settle(settle) => format!("{:?}", settle.ids),
+            Request::Mutate(mutate) => format!("remove {:?}", mutate.removes),
+            other => panic!("{other:?}"),
+        });
+        assert_eq!(Vec::from_iter(requests), [r#"[b"a", b"b"]"#, r#"[b"c"]"#, "remove [1]"]);
+    }
+}

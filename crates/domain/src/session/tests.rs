@@ -321,6 +321,25 @@ fn a_pong_for_a_ping_that_was_never_read_saves_nobody() {
 }
 
 #[test]
+fn any_request_shows_presence_and_no_outgoing_frame_does() {
+    let mut rig = Rig::with(Limits::default(), Keepalive::Presence);
+    rig.subscribe(1);
+    for _ in 0..5 {
+        rig.wait(K / 2).unwrap();
+        rig.session.heard(rig.now);
+    }
+    rig.wait(K / 2).unwrap();
+    rig.commit(&[event(1, 1)]);
+    assert_eq!(rig.frames(), ["0: [1]"]);
+    rig.wait(K / 2).unwrap();
+    // The Ping has not been read, and this answers nothing.
+    rig.request(Request::Pong(99)).unwrap();
+    rig.wait(K).unwrap();
+    assert_eq!(rig.frames(), ["Ping(1)", "Ping(2)"]);
+    assert_eq!(rig.wait(K), Err(Ending::PongLate(K)));
+}
+
+#[test]
 fn a_half_closed_stream_is_neither_pinged_nor_timed_out_while_its_wave_runs() {
     let mut rig = Rig::new();
     rig.apply(mutate(1, &[(1, 0)], &[]));

@@ -5,6 +5,8 @@
 
 mod driver;
 mod member;
+#[cfg(test)]
+mod tests;
 
 use std::task::Poll;
 use std::time::Duration;

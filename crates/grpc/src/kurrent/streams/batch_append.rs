@@ -194,7 +194,7 @@ impl OpenBatches {
 impl Batch {
     fn new(reply: BatchAppendResp, options: Options) -> Result<Self, Status> {
         let time_left = options.deadline_option.map(|deadline| match deadline {
-            DeadlineOption::Deadline(duration) => duration.try_into().ok(),
+            DeadlineOption::Deadline(duration) => leat_proto::duration(duration),
             DeadlineOption::Deadline21100(time) => {
                 SystemTime::try_from(time).ok()?.duration_since(SystemTime::now()).ok()
             }
