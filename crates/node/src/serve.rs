@@ -83,7 +83,8 @@ async fn serve(store: Arc<impl Store>, port: Port, settings: &Serve, telemetry: 
     let left = CancellationToken::new();
     let quic_certificate = certificate.clone().map_or_else(leat_quic::throwaway_certificate, Ok)?;
     let protocols = vec![leat_quic::native(services.clone()), membership.protocol(&services, &left)];
-    let quic = leat_quic::Endpoint::new(udp, membership.certificates(quic_certificate), protocols)?;
+    let quic = leat_quic::Endpoint::new(udp, membership.certificates(quic_certificate), protocols)?
+        .limited_by(services.clients.clone());
     let log = services.log.clone();
     let quic = tokio::spawn(quic.serve(async move { log.closing().await }));
     let transport = leat_grpc::Settings {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use leat_app::NARROW_WINDOW_BYTES;
+use leat_app::{Clients, NARROW_WINDOW_BYTES};
 use quinn::crypto::rustls::{HandshakeData, QuicServerConfig};
 use quinn::{Connection, EndpointConfig, Incoming, ServerConfig, TokioRuntime, TransportConfig, VarInt};
 use rustls::server::ResolvesServerCert;
@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::admission::{Admission, Ticket};
 use crate::crypto_provider;
 
 const HANDSHAKE_WAIT_MAX: Duration = Duration::from_secs(10);
@@ -24,8 +25,8 @@ const IDLE_TIMEOUT_MS: u32 = 60_000;
 /// quinn keeps a slot for each stream that a peer may open, so this costs every connection memory.
 const CALLS_PER_CONNECTION_MAX: u32 = 4_096;
 const STREAM_WINDOW_BYTES: u32 = 2 << 20;
-/// Many calls' worth, so that one call which is held back does not stall its neighbours.
-pub(crate) const WIDE_WINDOW_BYTES: u32 = 16 << 20;
+/// The code with which a connection is closed that is over a limit. The reason says which.
+const REFUSED: u32 = 1;
 /// Time for the last packets to leave. A peer that misses them finds out by its own timeout.
 const FAREWELL: Duration = Duration::from_millis(200);
 
@@ -43,29 +44,14 @@ impl Protocol {
         alpn: &'static [u8],
         serve: impl Fn(Connection, CancellationToken) -> F + Send + Sync + 'static,
     ) -> Self {
-        Self::narrow(alpn, move |connection, closing| {
-            widen(&connection);
-            serve(connection, closing)
-        })
-    }
-
-    /// As `new`, but it is for `serve` to [`widen`] a connection.
-    pub(crate) fn narrow<F: Future<Output = ()> + Send + 'static>(
-        alpn: &'static [u8],
-        serve: impl Fn(Connection, CancellationToken) -> F + Send + Sync + 'static,
-    ) -> Self {
         Self { alpn, serve: Box::new(move |connection, closing| serve(connection, closing).boxed()) }
     }
-}
-
-pub(crate) fn widen(connection: &Connection) {
-    connection.set_receive_window(WIDE_WINDOW_BYTES.into());
-    connection.set_send_window(WIDE_WINDOW_BYTES.into());
 }
 
 pub struct Endpoint {
     quinn: quinn::Endpoint,
     protocols: Arc<[Protocol]>,
+    admission: Admission,
 }
 
 impl Endpoint {
@@ -91,7 +77,7 @@ impl Endpoint {
             .max_concurrent_uni_streams(0_u32.into())
             .datagram_receive_buffer_size(None)
             .stream_receive_window(STREAM_WINDOW_BYTES.into())
-            // A window that was once granted cannot be taken back, so every connection starts narrow.
+            // A window that was offered cannot be taken back, so admission widens these.
             .receive_window(NARROW_WINDOW_BYTES.into())
             .send_window(NARROW_WINDOW_BYTES.into());
         let crypto = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
@@ -100,15 +86,29 @@ impl Endpoint {
         leat_framing::deepen_receive_buffer(&socket);
         let quinn =
             quinn::Endpoint::new(EndpointConfig::default(), Some(config), socket, Arc::new(TokioRuntime))?;
-        Ok(Self { quinn, protocols: protocols.into() })
+        Ok(Self { quinn, protocols: protocols.into(), admission: Admission::new() })
+    }
+
+    /// Counts each connection against its client.
+    pub fn limited_by(mut self, clients: Clients) -> Self {
+        self.admission.clients = Some(clients);
+        self
     }
 
     /// Serves until `closing`, and then until the protocols have let their connections go.
     pub async fn serve(self, closing: impl Future<Output = ()>) {
         let (connections, stop) = (TaskTracker::new(), CancellationToken::new());
+        let admission = Arc::new(self.admission);
         let accept = async {
             while let Some(incoming) = self.quinn.accept().await {
-                connections.spawn(dispatch(incoming, self.protocols.clone(), stop.child_token()));
+                if let Some(admitted) = admission.begin(incoming) {
+                    connections.spawn(dispatch(
+                        admitted,
+                        admission.clone(),
+                        self.protocols.clone(),
+                        stop.child_token(),
+                    ));
+                }
             }
         };
         tokio::select! {
@@ -124,12 +124,22 @@ impl Endpoint {
     }
 }
 
-async fn dispatch(incoming: Incoming, protocols: Arc<[Protocol]>, closing: CancellationToken) {
+async fn dispatch(
+    (incoming, ticket): (Incoming, Ticket),
+    admission: Arc<Admission>,
+    protocols: Arc<[Protocol]>,
+    closing: CancellationToken,
+) {
     let peer = incoming.remote_address();
     let connection = match closing.run_until_cancelled(timeout(HANDSHAKE_WAIT_MAX, incoming)).await {
         Some(Ok(Ok(connection))) => connection,
         Some(Ok(Err(error))) => return tracing::debug!(%peer, %error, "a QUIC handshake failed"),
         Some(Err(_)) | None => return,
+    };
+    drop(ticket);
+    let _claims = match admission.finish(&connection) {
+        Ok(claims) => claims,
+        Err(refusal) => return connection.close(REFUSED.into(), refusal.to_string().as_bytes()),
     };
     let handshake = connection.handshake_data().and_then(|data| data.downcast::<HandshakeData>().ok());
     let alpn = handshake.and_then(|handshake| handshake.protocol);

@@ -2,6 +2,7 @@
 //!
 //! One UDP endpoint serves several protocols, told apart by ALPN. It carries frames, and decides nothing.
 
+mod admission;
 mod calls;
 mod certificate;
 mod endpoint;

@@ -17,26 +17,17 @@ use tokio::time::timeout;
 use tracing::field::Empty;
 use tracing::{Instrument, Span, debug_span};
 
-use crate::endpoint::{WIDE_WINDOW_BYTES, widen};
 use crate::{Protocol, serve_calls};
 
 const HEAD_WAIT_MAX: Duration = Duration::from_secs(60);
-/// The code with which a connection is closed that is over a limit. The reason says which.
-const REFUSED: u32 = 1;
 /// quinn sends from streams of a lower priority only when the others have nothing to send.
 const HISTORY_PRIORITY: i32 = -1;
 
 pub fn native(services: Services) -> Protocol {
-    Protocol::narrow(ALPN, move |connection, closing| {
+    Protocol::new(ALPN, move |connection, closing| {
         let services = services.clone();
         async move {
-            let (client, _claims) = match services.clients.connect(connection.remote_address().ip()) {
-                Ok(admitted) => admitted,
-                Err(refusal) => return connection.close(REFUSED.into(), refusal.to_string().as_bytes()),
-            };
-            let _windows = client
-                .claim(Resource::Windows, 2 * WIDE_WINDOW_BYTES as usize)
-                .inspect(|_| widen(&connection));
+            let client = services.clients.at(connection.remote_address().ip());
             let peer = Peer { services, client, connection: connection.clone() };
             serve_calls(connection, closing, |reader, writer| peer.clone().serve(reader, writer)).await;
         }
@@ -122,18 +113,18 @@ impl Peer {
         Ok(())
     }
 
-    /// A large response counts against the client until it has left. A small one may be the answer to a
-    /// write, which the client must learn.
+    /// A response counts against the client until it has left. A small one is never refused, since it may be
+    /// the answer to a write, which the client must learn.
     async fn send(&self, writer: &mut FrameWriter, response: Bytes) -> Result<(), Failure> {
-        const UNCOUNTED_BYTES: usize = 32 << 10;
-        let _claim = self
-            .client
-            .claim(Resource::Bytes, response.len().saturating_sub(UNCOUNTED_BYTES))
-            .map_err(|over| {
+        const SMALL_BYTES: usize = 32 << 10;
+        let _claim = match response.len() {
+            bytes @ ..SMALL_BYTES => self.client.charge(Resource::Bytes, bytes),
+            bytes => self.client.claim(Resource::Bytes, bytes).map_err(|over| {
                 let mut failure = Failure::from(over);
                 failure.0.may_have_applied = true;
                 failure
-            })?;
+            })?,
+        };
         writer.send(response).await.map_err(broken)
     }
 }

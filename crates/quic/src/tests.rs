@@ -25,6 +25,7 @@ fn echo(alpn: &'static [u8]) -> Protocol {
     })
 }
 
+#[derive(Clone)]
 struct Rig {
     address: SocketAddr,
     tls: rustls::ClientConfig,
@@ -105,4 +106,31 @@ async fn closing_lets_a_call_finish_and_then_tells_the_peer() {
     writer.end(Bytes::new()).await.unwrap();
     assert_eq!(reader.next(10).await.unwrap(), Frame::End("one".into()));
     assert!(connection.closed().await.to_string().contains("shutting down"));
+}
+
+#[tokio::test]
+async fn under_a_flood_of_first_packets_an_address_must_prove_itself() {
+    const LONG_HEADER_TYPE: u8 = 0xb0;
+    let rig = Rig::start();
+    // It passes on what clients send, and never what the server answers.
+    let [front, back] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+    let through = Rig { address: front.local_addr().unwrap(), ..rig.clone() };
+    let [front, back] = [front, back].map(|socket| {
+        socket.set_nonblocking(true).unwrap();
+        tokio::net::UdpSocket::from_std(socket).unwrap()
+    });
+    let (mut dials, mut first, mut answer) = (Vec::new(), [0; 2_048], [0; 2_048]);
+    loop {
+        dials.push(through.connect(b"one"));
+        assert!(dials.len() < 20 * admission::UNPROVEN_HANDSHAKES_MAX, "no Retry came");
+        let length = front.recv(&mut first).await.unwrap();
+        back.send_to(&first[..length], rig.address).await.unwrap();
+        back.recv(&mut answer).await.unwrap();
+        let is_retry = answer[0] & LONG_HEADER_TYPE == LONG_HEADER_TYPE;
+        if is_retry {
+            break;
+        }
+    }
+    assert!(dials.len() > admission::UNPROVEN_HANDSHAKES_MAX);
+    call(&rig.connect(b"one").await.unwrap(), "a".into()).await;
 }

@@ -74,15 +74,19 @@ impl Clients {
         Self { limits, by_address: Arc::default(), everyone }
     }
 
-    /// Admits a connection, which counts until the claims are dropped.
-    pub fn connect(&self, address: IpAddr) -> Result<(Client, [Claim; 2]), Error> {
+    pub fn at(&self, address: IpAddr) -> Client {
         let address = match address.to_canonical() {
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
             address => address,
         };
         let ClientLimits { connections, calls, bytes, .. } = self.limits;
         let limits = [connections, calls, bytes, bytes / 2];
-        let client = Client(self.by_address.get(address, || Usage::new(Some(address), limits)));
+        Client(self.by_address.get(address, || Usage::new(Some(address), limits)))
+    }
+
+    /// Admits a connection, which counts until the claims are dropped.
+    pub fn connect(&self, address: IpAddr) -> Result<(Client, [Claim; 2]), Error> {
+        let client = self.at(address);
         let claims =
             [client.claim(Resource::Connections, 1)?, self.everyone.claim(Resource::Connections, 1)?];
         Ok((client, claims))

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use leat_domain::group::GroupId;
-use leat_domain::{Source, Start};
+use leat_domain::{Entry, Source, Start};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -132,7 +132,7 @@ impl Task {
         start: Start,
         resolve_links: bool,
     ) -> Result<Never, Error> {
-        let (subscription, Context { log, caller, .. }) = (self.subscription, &*self.context);
+        let (subscription, Context { log, caller, client, .. }) = (self.subscription, &*self.context);
         let turn = self.lane.turns.acquire().await;
         // Boxed, or every idle subscription would keep the room that this needs.
         let mut feed = Box::pin(log.subscribe(caller, source()?, start, resolve_links)).await?;
@@ -146,6 +146,8 @@ impl Task {
             match feed.next_in_turn(Some(&turns)).await? {
                 (Update::Page(page), _) if page.entries.is_empty() && sent_at.elapsed() < PROGRESS_PAUSE => {}
                 (Update::Page(Page { entries, next, .. }), _turn) => {
+                    // The transport counts only the page that it is sending, and every wave has more waiting.
+                    let _page = client.claim(Resource::Bytes, entries.iter().map(Entry::weight).sum())?;
                     self.lane.send(Notice::Page { subscription, entries, next }).await;
                     sent_at = Instant::now();
                 }
