@@ -40,6 +40,8 @@ pub enum ErrorKind {
     GroupNotFound,
     /// There is no such index.
     IndexNotFound,
+    /// There is no such user.
+    UserNotFound,
     /// The name is taken.
     AlreadyExists,
     /// The present state rules the request out, as with a stopped index or a position beyond the log.
@@ -120,6 +122,7 @@ impl Error {
             ErrorCode::StreamTombstoned => ErrorKind::StreamTombstoned,
             ErrorCode::GroupNotFound => ErrorKind::GroupNotFound,
             ErrorCode::IndexNotFound => ErrorKind::IndexNotFound,
+            ErrorCode::UserNotFound => ErrorKind::UserNotFound,
             ErrorCode::AlreadyExists => ErrorKind::AlreadyExists,
             ErrorCode::FailedPrecondition => ErrorKind::FailedPrecondition,
             ErrorCode::Rewound => ErrorKind::Rewound,

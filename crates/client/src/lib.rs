@@ -7,7 +7,7 @@
 //! | Read | [`Client::read`] |
 //! | Subscribe to one source or group | [`Client::follow`], [`Client::consume`] |
 //! | Subscribe to a set that changes | [`Client::session`] |
-//! | Manage groups and indexes | [`Client::group`], [`Client::index`] |
+//! | Manage groups, indexes and users | [`Client::group`], [`Client::index`], [`Client::user`] |
 //!
 //! A call is repeated, with backoff and at the next address, for as long as that is safe and its timeout
 //! allows. A subscription outlasts any outage, and goes on from its cursor with no gap and no repeat.
@@ -27,6 +27,7 @@ mod retry;
 mod session;
 mod source;
 mod streams;
+mod users;
 
 pub use append::{Appended, Batch, NewEvent};
 pub use builder::ClientBuilder;
@@ -45,6 +46,7 @@ pub use session::{
 };
 pub use source::{Filter, FilterField, Pattern, Source, Start};
 pub use streams::{Expected, StreamMetadata, StreamState};
+pub use users::{Profile, User, UserInfo};
 pub use uuid::Uuid;
 
 use leat_proto::leat::v1 as pb;

@@ -98,7 +98,10 @@ pub fn status(Failure(mut error): Failure) -> Status {
         ErrorCode::LimitExceeded => Code::ResourceExhausted,
         ErrorCode::Unsupported => Code::Unimplemented,
         ErrorCode::Conflict => Code::Aborted,
-        ErrorCode::StreamNotFound | ErrorCode::GroupNotFound | ErrorCode::IndexNotFound => Code::NotFound,
+        ErrorCode::StreamNotFound
+        | ErrorCode::GroupNotFound
+        | ErrorCode::IndexNotFound
+        | ErrorCode::UserNotFound => Code::NotFound,
         ErrorCode::AlreadyExists => Code::AlreadyExists,
         ErrorCode::StreamTombstoned | ErrorCode::FailedPrecondition => Code::FailedPrecondition,
         ErrorCode::Rewound => Code::DataLoss,

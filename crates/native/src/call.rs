@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::pb::ErrorCode;
 use crate::wire::decode;
-use crate::{Failure, Wave, groups, indexes, streams, subscribe};
+use crate::{Failure, Wave, groups, indexes, streams, subscribe, users};
 
 const REQUEST_BYTES_MAX: usize = 1 << 20;
 const APPEND_BYTES_MAX: usize = 32 << 20;
@@ -85,6 +85,14 @@ const METHODS: &[Method] = methods! {
     ListIndexes: Reads, unary(indexes::list);
     StartIndex: Changes, change(indexes::start);
     StopIndex: Changes, change(indexes::stop);
+    CreateUser: Changes, unary(users::create);
+    UpdateUser: Changes, unary(users::update);
+    DeleteUser: Changes, unary(users::delete);
+    GetUser: Reads, unary(users::get);
+    ListUsers: Reads, unary(users::list);
+    DisableUser: Changes, unary(users::disable);
+    EnableUser: Changes, unary(users::enable);
+    SetPassword: Changes, unary(users::set_password);
 };
 
 impl Method {

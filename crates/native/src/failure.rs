@@ -110,6 +110,7 @@ fn access_code(error: &AccessError) -> Code {
         AccessError::Denied { .. } | AccessError::WrongPassword => Code::PermissionDenied,
         AccessError::OverLimit(_) => Code::LimitExceeded,
         AccessError::NoLogins => Code::Unsupported,
+        AccessError::UserNotFound(_) => Code::UserNotFound,
         AccessError::UserExists(_) => Code::AlreadyExists,
         AccessError::Invalid(_) => Code::InvalidArgument,
         _ => Code::FailedPrecondition,

@@ -10,6 +10,7 @@ mod indexes;
 mod login;
 mod streams;
 mod subscribe;
+mod users;
 mod wire;
 
 pub use call::{Answer, Call, Messages, Method};

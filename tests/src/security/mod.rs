@@ -3,6 +3,7 @@
 mod acls;
 mod database;
 mod floods;
+mod native;
 mod pages;
 mod routes;
 mod tls;
@@ -17,6 +18,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kurrentdb::Client;
 use kurrentdb::operations;
+use quinn::crypto::rustls::QuicClientConfig;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -128,6 +130,16 @@ impl Secured {
         Client::new(self.settings(user, &password(user))).unwrap()
     }
 
+    fn native_builder(&self, scheme: &str) -> leat_client::ClientBuilder {
+        leat_client::Client::builder(&format!("{scheme}://{}", self.server.address()))
+            .root_certificates(self.authority.issuer.pem())
+            .timeout(std::time::Duration::from_secs(90))
+    }
+
+    fn native(&self, scheme: &str, user: &str) -> leat_client::Client {
+        self.native_builder(scheme).credentials(user, password(user)).build().unwrap()
+    }
+
     pub fn users(&self, user: &str) -> operations::Client {
         operations::Client::new(self.settings(user, &password(user))).unwrap()
     }
@@ -150,6 +162,19 @@ impl Secured {
         let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(self.authority.issuer.pem()));
         let endpoint = Endpoint::from_shared(format!("https://{}", self.server.address())).unwrap();
         endpoint.tls_config(tls).unwrap().connect_lazy()
+    }
+
+    async fn quic(&self) -> quinn::Connection {
+        self.dial_quic(1).await.unwrap()
+    }
+
+    /// From the loopback address that ends in `client`.
+    fn dial_quic(&self, client: u8) -> quinn::Connecting {
+        let mut tls = self.authority.client_config();
+        tls.alpn_protocols = vec![leat_proto::native::ALPN.to_vec()];
+        let config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).unwrap()));
+        let endpoint = quinn::Endpoint::client(([127, 0, 0, client], 0).into()).unwrap();
+        endpoint.connect_with(config, self.server.address(), "127.0.0.1").unwrap()
     }
 
     async fn http(&self, request: &str, authorization: Option<&str>, json: &str) -> (u16, String) {

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream};
+use leat_framing::{Frame, FrameReader, FrameWriter};
+use leat_proto::leat::v1::{CallHead, ErrorCode, Header};
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor};
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
@@ -16,7 +18,11 @@ use self::Who::*;
 use super::*;
 use crate::harness::on_both_stores;
 
-on_both_stores!(every_grpc_route_admits_whom_it_should, every_http_route_admits_whom_it_should);
+on_both_stores!(
+    every_grpc_route_admits_whom_it_should,
+    every_quic_route_admits_whom_it_should,
+    every_http_route_admits_whom_it_should
+);
 
 /// Each may do all that those before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +49,8 @@ impl Who {
 /// a user stream and then for a system stream, which only admins may use.
 type Row = (&'static str, Who, &'static str);
 
+/// QUIC serves these methods too, and no others.
+const NATIVE: &str = "leat.v1.LeatService";
 const PUBLISH: &str = "PublishPayerEnvelopes";
 
 #[rustfmt::skip]
@@ -98,7 +106,7 @@ const GRPC: &[(&str, &[Row])] = &[
         ("Enable", Admin, "options { login_name: 'u' }"),
         ("Delete", Admin, "options { login_name: 'u' }"),
     ]),
-    ("leat.v1.LeatService", &[
+    (NATIVE, &[
         ("Append", User, "batch { events { stream: 'SOURCE' type: 'T' } }"),
         ("AppendBatches", User, "batch { events { stream: 'SOURCE' type: 'T' } }"),
         ("Read", User, "source { name: 'SOURCE' }"),
@@ -126,6 +134,15 @@ const GRPC: &[(&str, &[Row])] = &[
         ("StopIndex", Operator, "name: 'n'"),
         ("StartIndex", Operator, "name: 'n'"),
         ("DeleteIndex", Operator, "name: 'n'"),
+        ("CreateUser", Admin, "name: 'n' password: 'p'"),
+        ("UpdateUser", Admin, "name: 'n'"),
+        ("GetUser", Admin, "name: 'n'"),
+        ("ListUsers", Admin, ""),
+        ("SetPassword", Admin, "name: 'n' password: 'p'"),
+        ("SetPassword", Admin, "name: 'n' password: 'p' current_password: 'p'"),
+        ("DisableUser", Admin, "name: 'n'"),
+        ("EnableUser", Admin, "name: 'n'"),
+        ("DeleteUser", Admin, "name: 'n'"),
     ]),
     ("event_store.client.gossip.Gossip", &[("Read", Anyone, "")]),
     ("event_store.client.server_features.ServerFeatures", &[("GetSupportedMethods", Anyone, "")]),
@@ -248,7 +265,7 @@ impl Decoder for Dynamic {
 }
 
 /// The first answer, as text.
-async fn call(
+async fn call_grpc(
     channel: Channel,
     method: &MethodDescriptor,
     message: DynamicMessage,
@@ -268,6 +285,52 @@ async fn call(
     Ok(answer.map(|answer| answer.to_text_format()).unwrap_or_default())
 }
 
+/// As [`call_grpc`].
+async fn call_quic(
+    connection: &quinn::Connection,
+    method: &MethodDescriptor,
+    message: DynamicMessage,
+    authorization: Option<String>,
+) -> Result<String, Status> {
+    let headers = Vec::from_iter(authorization.map(|value| Header { name: "authorization".into(), value }));
+    let head = CallHead { method: method.name().into(), headers, timeout: None };
+    let (send, receive) = connection.open_bi().await.unwrap();
+    let (mut writer, mut reader) = (FrameWriter::new(send), FrameReader::new(receive));
+    writer.queue(head.encode_to_vec().into());
+    writer.queue(message.encode_to_vec().into());
+    // A refusal can come before the request has left.
+    _ = writer.end(Default::default()).await;
+    let mut frame = reader.next(usize::MAX).await.unwrap();
+    if method.name() == "Subscribe" && matches!(frame, Frame::Data(_)) {
+        frame = tokio::select! {
+            caught_up = reader.next(usize::MAX) => caught_up.unwrap(),
+            wave = connection.accept_bi() => {
+                let (_send, receive) = wave.unwrap();
+                let mut history = FrameReader::new(receive);
+                history.next(usize::MAX).await.unwrap();
+                history.next(usize::MAX).await.unwrap()
+            }
+        };
+    }
+    match frame {
+        Frame::Data(answer) => Ok(DynamicMessage::decode(method.output(), answer).unwrap().to_text_format()),
+        Frame::End(last_word) if last_word.is_empty() => Ok(String::new()),
+        Frame::End(last_word) => {
+            use ErrorCode::*;
+            let error = leat_proto::leat::v1::Error::decode(last_word).unwrap();
+            let code = match error.code() {
+                Unauthenticated => Code::Unauthenticated,
+                PermissionDenied => Code::PermissionDenied,
+                StreamNotFound | GroupNotFound | IndexNotFound => Code::NotFound,
+                AlreadyExists => Code::AlreadyExists,
+                Conflict => Code::FailedPrecondition,
+                _ => Code::Unknown,
+            };
+            Err(Status::new(code, error.message))
+        }
+    }
+}
+
 /// A request that is turned down before the check would prove nothing, so that fails the test.
 fn is_admitted(outcome: &Result<String, Status>) -> bool {
     match outcome.as_ref().map_err(Status::code) {
@@ -279,33 +342,51 @@ fn is_admitted(outcome: &Result<String, Status>) -> bool {
     }
 }
 
-async fn every_grpc_route_admits_whom_it_should(store: &Store) {
-    let leat = with_every_kind_of_user(store).await;
-    let channel = leat.channel();
-    let methods = served(channel.clone()).await;
+/// Fails unless the table has these services' every method, and `call` admits to each whom the table says.
+async fn assert_admissions(
+    methods: &[MethodDescriptor],
+    has_service: impl Fn(&str) -> bool,
+    call: impl AsyncFn(&MethodDescriptor, DynamicMessage, Option<String>) -> Result<String, Status>,
+) {
+    let methods = methods.iter().filter(|method| has_service(method.parent_service().full_name()));
     let rows = GRPC
         .iter()
+        .filter(|(service, _)| has_service(service))
         .flat_map(|(service, rows)| rows.iter().map(move |row| (format!("{service}.{}", row.0), row)));
     assert_eq!(
         BTreeSet::from_iter(rows.clone().map(|(name, _)| name)),
-        BTreeSet::from_iter(methods.iter().map(|method| method.full_name().to_owned())),
+        BTreeSet::from_iter(methods.clone().map(|method| method.full_name().to_owned())),
         "the table must list every method"
     );
 
     for (name, row) in rows {
-        let method = methods.iter().find(|method| method.full_name() == name).unwrap();
+        let method = methods.clone().find(|method| method.full_name() == name).unwrap();
         for (request, first) in requests(method, row) {
             for who in Who::ALL {
-                let outcome = call(channel.clone(), method, request.clone(), who.authorization()).await;
+                let outcome = call(method, request.clone(), who.authorization()).await;
                 let expected = first.is_some_and(|first| who >= first);
                 assert_eq!(is_admitted(&outcome), expected, "{who:?} {name} {request}: {outcome:?}");
             }
             if row.1 > Anyone {
-                let outcome = call(channel.clone(), method, request, Some(basic("admin", "wrong"))).await;
+                let outcome = call(method, request, Some(basic("admin", "wrong"))).await;
                 assert_eq!(outcome.unwrap_err().code(), Code::Unauthenticated, "{name}");
             }
         }
     }
+}
+
+async fn every_grpc_route_admits_whom_it_should(store: &Store) {
+    let leat = with_every_kind_of_user(store).await;
+    let channel = leat.channel();
+    let call = async |method: &_, request, login| call_grpc(channel.clone(), method, request, login).await;
+    assert_admissions(&served(channel.clone()).await, |_| true, call).await;
+}
+
+async fn every_quic_route_admits_whom_it_should(store: &Store) {
+    let leat = with_every_kind_of_user(store).await;
+    let connection = leat.quic().await;
+    let call = async |method: &_, request, login| call_quic(&connection, method, request, login).await;
+    assert_admissions(&served(leat.channel()).await, |service| service == NATIVE, call).await;
 }
 
 /// The router cannot list its paths, so they are taken from the source.

@@ -3,6 +3,7 @@
 use std::fs;
 
 use kurrentdb::Client;
+use tokio_rustls::rustls::pki_types::CertificateDer;
 use tonic::Code;
 
 use super::*;
@@ -12,8 +13,11 @@ use crate::xmtp::client as xmtp;
 
 on_both_stores!(the_first_start_needs_a_password_and_later_ones_ignore_it, no_secret_reaches_the_log);
 
-async fn presented(leat: &Secured) -> Vec<u8> {
-    leat.authority.connect(leat.server.address()).await.get_ref().1.peer_certificates().unwrap()[0].to_vec()
+/// The certificate that a new connection gets, if TCP and QUIC agree on it.
+async fn presented(leat: &Secured) -> Option<Vec<u8>> {
+    let on_tcp = leat.authority.connect(leat.server.address()).await;
+    let on_quic = leat.quic().await.peer_identity().unwrap().downcast::<Vec<CertificateDer>>().unwrap();
+    (on_tcp.get_ref().1.peer_certificates() == Some(&on_quic)).then(|| on_quic[0].to_vec())
 }
 
 #[test]
@@ -25,12 +29,12 @@ fn a_renewed_certificate_is_served_and_a_broken_one_is_not() {
         let mut subscription = client.subscribe_to_stream("s", &Default::default()).await;
         subscription.next_subscription_event().await.unwrap();
 
-        let renewed = leat.authority.renew();
+        let renewed = Some(leat.authority.renew());
         eventually("the renewed one is served", async || presented(&leat).await == renewed).await;
 
         // A renewal in place, which has written the key and not yet the certificate.
         let next = leat.authority.folder.path().join("next");
-        let latest = leat.authority.issue("127.0.0.1", &next);
+        let latest = Some(leat.authority.issue("127.0.0.1", &next));
         fs::copy(next.join("tls.key"), leat.authority.path("tls.key")).unwrap();
         eventually("the mismatch is seen", async || leat.server.log().contains("is not the key of")).await;
         assert_eq!(presented(&leat).await, renewed);
@@ -135,6 +139,11 @@ async fn no_secret_reaches_the_log(store: &Store) {
         .change_user_password("ann", password("ann"), "new-Secret", &Default::default())
         .await
         .unwrap();
+    for scheme in ["quic", "https"] {
+        let user = leat.native(scheme, "admin").user(scheme);
+        user.create("native-Secret", leat_client::Profile::new()).await.unwrap();
+        user.change_password("native-Secret", "next-Secret").await.unwrap();
+    }
     leat.server.terminate().await;
 
     let (log, key) = (leat.server.log(), fs::read_to_string(leat.authority.path("tls.key")).unwrap());
