@@ -12,6 +12,7 @@ mod bad_input;
 mod batch_appends;
 mod cancellation;
 mod chaos;
+mod cli;
 mod cluster;
 mod deletion;
 mod deployment;

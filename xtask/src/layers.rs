@@ -25,9 +25,11 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("leat-grpc", &["leat-domain", "leat-app", "leat-proto", "leat-native"]),
     ("leat-client", &["leat-proto", "leat-framing"]),
     ("leat-peer", &["leat-domain", "leat-app", "leat-quic"]),
+    ("leat-cli", &["leat-client"]),
     (
         "leat",
         &[
+            "leat-cli",
             "leat-domain",
             "leat-app",
             "leat-postgres",

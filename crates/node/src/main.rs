@@ -22,17 +22,21 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(settings::Serve),
+    #[command(flatten)]
+    Client(leat_cli::Command),
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Command::Serve(settings) = Cli::parse().command;
     security::choose_tls_provider();
-    match serve::run(&settings).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            settings.log_format.report_fatal(&error);
-            ExitCode::FAILURE
-        }
+    match leat_cli::parse::<Cli>().command {
+        Command::Client(command) => command.run::<Cli>().await,
+        Command::Serve(settings) => match serve::run(&settings).await {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => {
+                settings.log_format.report_fatal(&error);
+                ExitCode::FAILURE
+            }
+        },
     }
 }

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use leat_app::ports::PasswordHasher;
 use leat_app::{Access, ClientLimits};
+use leat_cli::only_line;
 use leat_credentials::{Argon2Hasher, Certificate};
 use leat_domain::access::Password;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -121,11 +122,4 @@ pub fn choose_tls_provider() {
 
 fn typed_password(text: &str) -> Result<Password> {
     Ok(Password::new(only_line(text)?)?)
-}
-
-/// A password without what an editor or `echo` puts around it.
-pub fn only_line(text: &str) -> Result<&str> {
-    let line = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);
-    anyhow::ensure!(!line.contains(['\r', '\n']), "a password must be one line");
-    Ok(line)
 }

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use http::uri::Authority;
+use leat_cli::positive_duration;
 use leat_telemetry::LogFormat;
 
 use crate::security::Security;
@@ -79,13 +80,6 @@ impl Serve {
             Some(("postgres" | "postgresql", _)) => Ok(Database::Postgres(&self.db)),
             _ => bail!("--db (LEAT_DB) must start with sqlite:// or postgres://"),
         }
-    }
-}
-
-pub fn positive_duration(text: &str) -> Result<Duration> {
-    match humantime::parse_duration(text)? {
-        Duration::ZERO => bail!("it must be above zero"),
-        duration => Ok(duration),
     }
 }
 

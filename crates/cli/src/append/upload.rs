@@ -1,0 +1,177 @@
+//! Stores the input's batches in order. If a line is refused, all before it are stored and none after it.
+
+use std::collections::VecDeque;
+
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use indicatif::ProgressBar;
+use leat_client::{Appended, Batch, Client, Error, ErrorKind, Expected, Results};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+
+use super::input::{Batches, Input, Lines};
+use crate::failure::{Failure, Result};
+use crate::output::events;
+
+/// Enough that the server never waits for the next.
+const UNANSWERED_BATCHES_MAX: usize = 4;
+
+#[derive(Default)]
+pub struct Stored {
+    pub events: u64,
+    pub last: Option<Last>,
+}
+
+pub struct Last {
+    pub stream: String,
+    pub revision: u64,
+    pub position: u64,
+    line: u64,
+}
+
+pub struct Upload {
+    client: Client,
+    call: Call,
+    /// Read and not yet stored, in order.
+    pending: VecDeque<Lines>,
+    /// Of the next batch's stream. With one, a batch waits for the revision that the one before it reached.
+    expected: Option<Expected>,
+    has_lines: bool,
+    stored: Stored,
+    bar: ProgressBar,
+}
+
+struct Call {
+    batches: mpsc::UnboundedSender<Batch>,
+    answers: Results<Appended>,
+    /// How many of the pending batches it has been given.
+    unanswered: usize,
+}
+
+impl Call {
+    fn new(client: &Client) -> Self {
+        let (batches, queue) = mpsc::unbounded_channel();
+        Self { batches, answers: client.append_batches(UnboundedReceiverStream::new(queue)), unanswered: 0 }
+    }
+}
+
+impl Upload {
+    pub async fn run(
+        client: Client,
+        input: Input,
+        expected: Option<Expected>,
+        interrupt: BoxFuture<'static, Failure>,
+    ) -> (Stored, Result<()>) {
+        let has_lines = matches!(input, Input::Lines(_));
+        let (batches, bar) = input.start();
+        bar.set_message(events(0));
+        let (call, pending, stored) = (Call::new(&client), VecDeque::new(), Stored::default());
+        let mut upload = Self { client, call, pending, expected, has_lines, stored, bar };
+        let outcome = upload.store_all(batches, interrupt).await.map_err(|failure| upload.account(failure));
+        (upload.stored, outcome)
+    }
+
+    async fn store_all(
+        &mut self,
+        mut input: Batches,
+        mut interrupt: BoxFuture<'static, Failure>,
+    ) -> Result<()> {
+        // How the input ended. It is told only once all before that is stored.
+        let mut ending = None;
+        loop {
+            if let Some(outcome) = ending.take_if(|_| self.pending.is_empty()) {
+                return outcome;
+            }
+            self.send();
+            tokio::select! {
+                biased;
+                failure = &mut interrupt, if ending.is_none() => ending = Some(Err(failure)),
+                read = input.recv(), if ending.is_none() && self.pending.len() < UNANSWERED_BATCHES_MAX => {
+                    match read.transpose() {
+                        Ok(Some(lines)) => self.pending.push_back(lines),
+                        other => ending = Some(other.map(drop)),
+                    }
+                }
+                Some(answer) = self.call.answers.next(), if self.call.unanswered > 0 => match answer {
+                    Ok(appended) => self.record(&appended),
+                    Err(error) => self.narrow_down(error)?,
+                },
+            }
+        }
+    }
+
+    fn send(&mut self) {
+        let window = if self.expected.is_some() { 1 } else { UNANSWERED_BATCHES_MAX };
+        for lines in self.pending.iter().take(window).skip(self.call.unanswered) {
+            let mut batch: Batch = lines.iter().map(|line| line.event.clone()).collect();
+            if let Some(expected) = self.expected {
+                batch = batch.expect(&lines[0].stream, expected);
+            }
+            _ = self.call.batches.send(batch);
+            self.call.unanswered += 1;
+        }
+    }
+
+    fn record(&mut self, appended: &Appended) {
+        let line = self.pending.pop_front().and_then(|mut lines| lines.pop()).expect("a batch was sent");
+        let revision = appended.revision(&line.stream).unwrap_or_default();
+        self.call.unanswered -= 1;
+        self.expected = self.expected.map(|_| Expected::Revision(revision));
+        self.stored.events += appended.events as u64;
+        self.stored.last =
+            Some(Last { stream: line.stream, revision, position: appended.position, line: line.number });
+        self.bar.set_position(line.end);
+        self.bar.set_message(events(self.stored.events));
+    }
+
+    /// The server refuses a batch as a whole, so one that is refused is sent again in halves. That finds the
+    /// line at fault. It also gets past a batch of which only the start was stored by an earlier run.
+    fn narrow_down(&mut self, error: Error) -> Result<()> {
+        use ErrorKind::*;
+        let blames_an_event = !error.is_retryable()
+            && matches!(
+                error.kind(),
+                InvalidArgument | LimitExceeded | Conflict | StreamTombstoned | PermissionDenied
+            );
+        if error.may_have_applied() || !blames_an_event {
+            return Err(self.doubt(error));
+        }
+        let first = &mut self.pending[0];
+        if let [line] = &first[..] {
+            let failure = Failure::from(error);
+            return Err(if self.has_lines {
+                failure.at(format_args!("line {}", line.number))
+            } else {
+                failure
+            });
+        }
+        let second = first.split_off(first.len() / 2);
+        self.pending.insert(1, second);
+        self.call = Call::new(&self.client);
+        Ok(())
+    }
+
+    fn doubt(&self, error: Error) -> Failure {
+        let sent = self.pending.iter().take(self.call.unanswered).flatten();
+        let last_in_doubt = sent.last().filter(|_| error.may_have_applied());
+        let failure = Failure::from(error);
+        match last_in_doubt {
+            Some(last) if self.has_lines => {
+                let first = self.pending[0][0].number;
+                failure.note(format_args!("lines {first} to {} may or may not be stored", last.number))
+            }
+            Some(_) => failure.note("the event may or may not be stored"),
+            None => failure,
+        }
+    }
+
+    fn account(&self, failure: Failure) -> Failure {
+        match &self.stored.last {
+            Some(last) => {
+                failure.note(format_args!("stored {}, up to line {}", events(self.stored.events), last.line))
+            }
+            None if self.has_lines => failure.note("stored 0 events"),
+            None => failure,
+        }
+    }
+}

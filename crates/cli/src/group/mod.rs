@@ -1,0 +1,238 @@
+//! `leat group`.
+
+mod consume;
+mod list;
+mod settings;
+mod view;
+
+use std::fmt;
+use std::time::SystemTime;
+
+use anyhow::Context;
+use clap::{ArgGroup, Args, Subcommand};
+use futures_util::{StreamExt, TryStreamExt};
+use leat_client::{Client, Group, NewGroup, Selection, Start};
+
+use self::settings::Settings;
+use crate::connection::Connection;
+use crate::failure::Result;
+use crate::output::{Format, Output, advise};
+use crate::values::{self, FilterFlags, SOURCE_HELP, START};
+
+/// A longer list of parked events is printed as several tables, so that it is never held whole.
+const PARKED_ROWS_MAX: usize = 1_000;
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  leat group create '$idx-ce-order' billing --strategy ordered --backoff 1s..1m
+  leat group consume '$idx-ce-order' billing
+  leat group list --watch")]
+pub struct Groups {
+    #[command(subcommand)]
+    command: Command,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create a group, whose consumers share the events of a source
+    Create {
+        #[command(flatten)]
+        group: Named,
+        /// Its first event: a revision in a stream, a position elsewhere
+        #[arg(long, env = "LEAT_FROM", value_name = START, default_value = "start", value_parser = values::start)]
+        from: Start,
+        #[command(flatten)]
+        settings: Settings,
+        #[command(flatten)]
+        filter: FilterFlags,
+    },
+    /// Change the settings that are given, and keep the others
+    #[command(mut_group("Settings", |settings| settings.required(true)))]
+    Update {
+        #[command(flatten)]
+        group: Named,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Show the groups with their lag, rate, consumers and parked events
+    List(list::List),
+    /// Show a group's settings, progress and consumers
+    Info {
+        #[command(flatten)]
+        group: Named,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print a group's events, and ack each once it is written
+    Consume(consume::Consume),
+    /// Show the events that a group has set aside
+    Parked {
+        #[command(flatten)]
+        group: Named,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Have parked events delivered again: all, unless a flag picks some
+    Replay {
+        #[command(flatten)]
+        group: Named,
+        #[command(flatten)]
+        which: Which,
+    },
+    /// Give parked events up; they stay in their streams
+    #[command(group = ArgGroup::new("choice").args(["all", "before", "only"]).required(true))]
+    Discard {
+        #[command(flatten)]
+        group: Named,
+        #[command(flatten)]
+        which: Which,
+    },
+    /// Forget a group's progress, and go on from elsewhere
+    Seek {
+        #[command(flatten)]
+        group: Named,
+        /// A revision in a stream or a position elsewhere, or a time: 2030-01-31T09:00:00Z, or '2h ago'
+        #[arg(long, value_name = "start|end|N|TIME", value_parser = target)]
+        to: Target,
+    },
+    /// Stop a group's deliveries
+    Pause(Named),
+    /// Go on with a group's deliveries
+    Resume(Named),
+    /// Remove a group with its progress and its parked events
+    Delete(Named),
+}
+
+#[derive(Args)]
+struct Named {
+    #[arg(help = SOURCE_HELP)]
+    source: String,
+    /// The group's name
+    name: String,
+}
+
+impl Named {
+    fn on(&self, client: &Client) -> Group {
+        client.group(&self.source, &self.name)
+    }
+}
+
+impl fmt::Display for Named {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "group {} on {}", self.name, self.source)
+    }
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+struct Which {
+    /// Every parked event
+    #[arg(long)]
+    all: bool,
+    /// Those with a lower number in `leat group parked`
+    #[arg(long, value_name = "NUMBER")]
+    before: Option<u64>,
+    /// The one with this number
+    #[arg(long, value_name = "NUMBER")]
+    only: Option<u64>,
+}
+
+impl Which {
+    fn selection(&self) -> Selection {
+        self.before.map(Selection::Before).or(self.only.map(Selection::Only)).unwrap_or(Selection::All)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Target {
+    Offset(Start),
+    Time(SystemTime),
+}
+
+fn target(text: &str) -> anyhow::Result<Target> {
+    if let Some(age) = text.strip_suffix(" ago") {
+        let time = SystemTime::now().checked_sub(humantime::parse_duration(age)?);
+        return Ok(Target::Time(time.unwrap_or(SystemTime::UNIX_EPOCH).max(SystemTime::UNIX_EPOCH)));
+    }
+    let time = || humantime::parse_rfc3339(text).ok().map(Target::Time);
+    values::start(text).ok().map(Target::Offset).or_else(time).context(
+        "it must be start, end, a revision or a position, a time in UTC like 2030-01-31T09:00:00Z, or like '2h ago'",
+    )
+}
+
+impl Groups {
+    pub(crate) async fn run(self, output: &mut Output) -> Result<()> {
+        let client = &self.connection.open().await?;
+        let (done, group) = match self.command {
+            Command::List(list) => return list.run(client, output).await,
+            Command::Consume(consume) => return consume.run(client, output).await,
+            Command::Info { group, format } => return info(group.on(client), format, output).await,
+            Command::Parked { group, format } => return parked(group.on(client), format, output).await,
+            Command::Create { group, from, settings, filter } => {
+                let new = NewGroup::new().start(from).options(settings.options());
+                group.on(client).create(filter.filter().into_iter().fold(new, NewGroup::filter)).await?;
+                ("Created", group)
+            }
+            Command::Update { group, settings } => {
+                group.on(client).update(settings.options()).await?;
+                ("Updated", group)
+            }
+            Command::Replay { group, which } => {
+                group.on(client).replay_parked(which.selection()).await?;
+                ("Replaying parked events of", group)
+            }
+            Command::Discard { group, which } => {
+                group.on(client).discard_parked(which.selection()).await?;
+                ("Discarded parked events of", group)
+            }
+            Command::Seek { group, to } => {
+                match to {
+                    Target::Offset(start) => group.on(client).seek(start).await?,
+                    Target::Time(time) => group.on(client).seek_to_time(time).await?,
+                }
+                ("Moved", group)
+            }
+            Command::Pause(group) => {
+                group.on(client).pause().await?;
+                ("Paused", group)
+            }
+            Command::Resume(group) => {
+                group.on(client).resume().await?;
+                ("Resumed", group)
+            }
+            Command::Delete(group) => {
+                group.on(client).delete().await?;
+                ("Deleted", group)
+            }
+        };
+        advise(format_args!("{done} {group}"));
+        Ok(())
+    }
+}
+
+async fn info(group: Group, format: Format, output: &mut Output) -> Result<()> {
+    let info = group.info().await?;
+    if format.json { output.json(&view::json(&info)) } else { output.line(view::details(&info)) }
+}
+
+async fn parked(group: Group, format: Format, output: &mut Output) -> Result<()> {
+    let mut events = group.parked();
+    if format.json {
+        while let Some(event) = output.next_of(&mut events).await? {
+            output.json(&view::ParkedJson::new(&event?))?;
+        }
+        return Ok(());
+    }
+    let mut pages =
+        events.map_ok(view::parked_row).try_chunks(PARKED_ROWS_MAX).map_err(|error| error.1).peekable();
+    if std::pin::Pin::new(&mut pages).peek().await.is_none() {
+        advise("No events are parked");
+    }
+    while let Some(rows) = output.next_of(&mut pages).await? {
+        output.line(view::parked(rows?))?;
+    }
+    Ok(())
+}

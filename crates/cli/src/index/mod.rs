@@ -1,0 +1,193 @@
+//! `leat index`.
+
+mod view;
+
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::builder::BoolishValueParser;
+use clap::{Args, Subcommand};
+use leat_client::{Client, FieldType, IndexDefinition, IndexState, Source};
+
+use crate::connection::Connection;
+use crate::failure::{Exit, Failure, Result};
+use crate::output::{Format, Output, advise, events, progress, warn};
+
+const POLL_PAUSE: Duration = Duration::from_millis(100);
+
+const FIELD_TYPES: [(FieldType, &str); 4] = [
+    (FieldType::String, "string"),
+    (FieldType::Double, "double"),
+    (FieldType::Int32, "int32"),
+    (FieldType::Int64, "int64"),
+];
+
+#[derive(Args)]
+pub struct Indexes {
+    #[command(subcommand)]
+    command: Command,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Define an index over all events, past and future; it is read as '$idx-user-NAME'
+    #[command(after_help = r#"Examples:
+  leat index create large --filter 'e => e.value.total > 100' --wait
+  leat index create orders --filter 'e => e.schema.name == "OrderPlaced"' --field 'country=e => e.value.country'
+  leat read '$idx-user-orders:country=nl'"#)]
+    Create {
+        #[command(flatten)]
+        index: Named,
+        #[command(flatten)]
+        definition: Definition,
+        #[command(flatten)]
+        wait: Wait,
+        /// Build nothing until `leat index start`
+        #[arg(long, env = "LEAT_STOPPED", conflicts_with = "wait", value_parser = BoolishValueParser::new())]
+        stopped: bool,
+    },
+    /// Show the indexes with their progress
+    List(Format),
+    /// Show an index's definition, progress and latest script error
+    Info {
+        #[command(flatten)]
+        index: Named,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Go on building an index from where it was stopped
+    Start {
+        #[command(flatten)]
+        index: Named,
+        #[command(flatten)]
+        wait: Wait,
+    },
+    /// Stop building an index and end its readers; its entries are kept
+    Stop(Named),
+    /// Remove an index and the groups on it
+    Delete(Named),
+}
+
+#[derive(Args)]
+struct Named {
+    /// The index's name: lowercase letters, digits, underscores and dashes
+    name: String,
+}
+
+#[derive(Args)]
+struct Wait {
+    /// Return only when the index is built
+    #[arg(long, env = "LEAT_WAIT", value_parser = BoolishValueParser::new())]
+    wait: bool,
+}
+
+#[derive(Args)]
+#[group(required = true)]
+struct Definition {
+    /// A JavaScript function that says whether an event belongs
+    #[arg(long, env = "LEAT_FILTER", value_name = "SCRIPT")]
+    filter: Option<String>,
+
+    /// A value to look events up by, of type string (the default), double, int32 or int64; it can be repeated
+    #[arg(long = "field", env = "LEAT_FIELD", value_name = "NAME[:TYPE]=SCRIPT", value_parser = field)]
+    fields: Vec<(String, FieldType, String)>,
+}
+
+impl Definition {
+    fn into_definition(self) -> IndexDefinition {
+        let mut definition = IndexDefinition::new();
+        definition.filter = self.filter;
+        self.fields
+            .into_iter()
+            .fold(definition, |definition, (name, kind, script)| definition.field(name, kind, script))
+    }
+}
+
+fn field(text: &str) -> anyhow::Result<(String, FieldType, String)> {
+    // In a script that has no name before it, the first `=` is that of its arrow.
+    let parts = text.split_once('=').filter(|(_, script)| !script.starts_with('>'));
+    let (head, script) = parts.context("write it like 'total:int32=e => e.value.total'")?;
+    let (name, kind) = head.split_once(':').unwrap_or((head, "string"));
+    let known = FIELD_TYPES.into_iter().find(|(_, known)| known.eq_ignore_ascii_case(kind.trim()));
+    let (kind, _) = known.context("the type must be string, double, int32 or int64")?;
+    Ok((name.trim().into(), kind, script.trim().into()))
+}
+
+impl Indexes {
+    pub(crate) async fn run(self, output: &mut Output) -> Result<()> {
+        let client = &self.connection.open().await?;
+        match self.command {
+            Command::Create { index: Named { name }, definition, wait, stopped } => {
+                let (index, definition) = (client.index(&name), definition.into_definition());
+                if stopped {
+                    index.create_stopped(definition).await?
+                } else {
+                    index.create(definition).await?
+                }
+                advise(format_args!("Created index {name}; read it as '{}'", Source::index(&name).name));
+                wait.until_built(client, &name).await?;
+            }
+            Command::List(format) => match client.indexes().await? {
+                indexes if format.json => {
+                    indexes.iter().try_for_each(|index| output.json(&view::json(index)))?
+                }
+                indexes if indexes.is_empty() => {
+                    advise("There are no indexes; `leat index create` makes one")
+                }
+                indexes => output.line(view::list(&indexes))?,
+            },
+            Command::Info { index, format } => match client.index(index.name).info().await? {
+                info if format.json => output.json(&view::json(&info))?,
+                info => output.line(view::details(&info))?,
+            },
+            Command::Start { index: Named { name }, wait } => {
+                client.index(&name).start().await?;
+                advise(format_args!("Started index {name}"));
+                wait.until_built(client, &name).await?;
+            }
+            Command::Stop(Named { name }) => {
+                client.index(&name).stop().await?;
+                advise(format_args!("Stopped index {name}"));
+            }
+            Command::Delete(Named { name }) => {
+                client.index(&name).delete().await?;
+                advise(format_args!("Deleted index {name}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Wait {
+    async fn until_built(&self, client: &Client, name: &str) -> Result<()> {
+        if !self.wait {
+            return Ok(());
+        }
+        let index = client.index(name);
+        let mut info = index.info().await?;
+        // An index that existed already can be live, and yet behind.
+        let (from, to) = (info.position, info.head);
+        let bar = progress(Some(to.saturating_sub(from)));
+        while info.position < to || info.state != IndexState::Live {
+            if info.state == IndexState::Stopped {
+                return Err(Failure::new(
+                    Exit::Conflict,
+                    format_args!("index {name} was stopped before it was built"),
+                ));
+            }
+            bar.set_position(info.position.saturating_sub(from));
+            bar.set_message(format!("{} found", events(info.entries)));
+            tokio::time::sleep(POLL_PAUSE).await;
+            info = index.info().await?;
+        }
+        bar.finish_and_clear();
+        advise(format_args!("Index {name} is built, with {}", events(info.entries)));
+        if let Some(failure) = view::last_failure(&info) {
+            warn(format_args!("its scripts failed on {}, last {failure}", events(info.failures)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,35 @@
+//! Ctrl-C and SIGTERM, for the commands that have something to finish first.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use crate::failure::{Exit, Failure, Result};
+
+/// A command that is stuck, as on a full pipe, is ended after this long or by a second signal.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// Completes at the first signal, with what the command is to end with.
+pub fn listen() -> Result<BoxFuture<'static, Failure>> {
+    let listen =
+        |kind| signal(kind).map_err(|error| Failure::new(Exit::Fault, error).at("cannot take signals"));
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let (tell, told) = oneshot::channel();
+    tokio::spawn(async move {
+        let mut next = async || {
+            tokio::select! {
+                _ = interrupt.recv() => Exit::Interrupted,
+                _ = terminate.recv() => Exit::Terminated,
+            }
+        };
+        let exit = next().await;
+        _ = tell.send(exit);
+        _ = timeout(GRACE, next()).await;
+        std::process::exit(exit as i32);
+    });
+    Ok(told.map(|exit| Failure::quiet(exit.unwrap_or(Exit::Fault))).boxed())
+}

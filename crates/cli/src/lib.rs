@@ -1,0 +1,66 @@
+//! The commands of `leat` that talk to a server. They know it only through `leat-client`.
+//!
+//! Data goes to stdout and advice to stderr. Writing blocks, which is how a slow pipe slows a command, so a
+//! command must run beside the runtime's workers, as under `#[tokio::main]`, and leave those to keep the link alive.
+
+mod append;
+mod connection;
+mod failure;
+mod group;
+mod index;
+mod interrupt;
+mod line;
+mod output;
+mod read;
+mod table;
+mod usage;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Subcommand};
+use clap_complete::Shell;
+
+use self::failure::Result;
+use self::output::Output;
+pub use self::usage::parse;
+pub use self::values::{only_line, positive_duration};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Store events, from JSON Lines or from flags
+    Append(append::Append),
+    /// Print the events of a stream, an index or the whole log
+    Read(read::Read),
+    /// Print events as they are stored
+    Tail(read::Tail),
+    /// Manage and consume consumer groups
+    Group(group::Groups),
+    /// Manage user-defined indexes
+    Index(index::Indexes),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: Shell },
+}
+
+impl Command {
+    /// `Program` is the whole command line, of which these commands are a part.
+    pub async fn run<Program: CommandFactory>(self) -> ExitCode {
+        let mut output = Output::new();
+        let outcome = match self {
+            Self::Append(append) => append.run(&mut output).await,
+            Self::Read(read) => read.run(&mut output).await,
+            Self::Tail(tail) => tail.run(&mut output).await,
+            Self::Group(groups) => groups.run(&mut output).await,
+            Self::Index(indexes) => indexes.run(&mut output).await,
+            Self::Completions { shell } => completions(shell, Program::command(), &mut output),
+        };
+        outcome.and(output.flush()).map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+    }
+}
+
+fn completions(shell: Shell, mut program: clap::Command, output: &mut Output) -> Result<()> {
+    // The generator panics if its writer fails, as a closed pipe does.
+    let (name, mut script) = (program.get_name().to_owned(), Vec::new());
+    clap_complete::generate(shell, &mut program, name, &mut script);
+    output.line(String::from_utf8_lossy(&script).trim_end())
+}

@@ -1,0 +1,151 @@
+//! Stdout, stderr and progress bars, and keeping users' text from acting on a terminal.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use console::StyledObject;
+use futures_util::{FutureExt, Stream, StreamExt};
+use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+use crate::failure::{Exit, Failure, Result};
+
+/// What a pipe holds on Linux.
+const BUFFER_BYTES: usize = 64 << 10;
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON for scripts, one object a line
+    #[arg(long, env = "LEAT_JSON", value_parser = BoolishValueParser::new())]
+    pub json: bool,
+}
+
+pub struct Output {
+    stdout: BufWriter<Stdout>,
+    pub is_terminal: bool,
+}
+
+impl Output {
+    pub fn new() -> Self {
+        Self {
+            stdout: BufWriter::with_capacity(BUFFER_BYTES, io::stdout()),
+            is_terminal: io::stdout().is_terminal(),
+        }
+    }
+
+    /// For text that is already [`printable`].
+    pub fn line(&mut self, line: impl Display) -> Result<()> {
+        writeln!(self.stdout, "{line}").map_err(unwritable)
+    }
+
+    /// One line of JSON. A terminal gets the same value with more escapes, and anything else the exact bytes.
+    pub fn json(&mut self, value: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_string(value).map_err(|error| Failure::new(Exit::Fault, error))?;
+        self.line(if self.is_terminal { printable_json(&json) } else { json })
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.stdout.flush().map_err(unwritable)
+    }
+
+    /// The next item. If that means waiting, what has been printed is passed on first.
+    pub async fn next_of<S: Stream + Unpin>(&mut self, items: &mut S) -> Result<Option<S::Item>> {
+        match items.next().now_or_never() {
+            Some(item) => Ok(item),
+            None => {
+                self.flush()?;
+                Ok(items.next().await)
+            }
+        }
+    }
+}
+
+pub fn unwritable(error: io::Error) -> Failure {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => Failure::quiet(Exit::PipeClosed),
+        _ => Failure::new(Exit::Fault, error).at("cannot write to stdout"),
+    }
+}
+
+/// A closed stderr is no reason to stop.
+pub fn advise(advice: impl Display) {
+    _ = writeln!(io::stderr(), "{}", printable(&advice.to_string()));
+}
+
+pub fn advise_as(label: StyledObject<&str>, advice: &str) {
+    _ = writeln!(io::stderr(), "{} {}", label.for_stderr().bold(), printable(advice));
+}
+
+pub fn warn(warning: impl Display) {
+    advise_as(console::style("warning:").yellow(), &warning.to_string());
+}
+
+/// A bar on stderr, or a spinner if the length is unknown. It shows only on a terminal, and goes when dropped.
+pub fn progress(length: Option<u64>) -> ProgressBar {
+    let (bar, template) = match length {
+        Some(length) => (ProgressBar::new(length), "{wide_bar:.cyan/dim} {percent:>3}%  {msg}, {eta} left "),
+        None => (ProgressBar::no_length(), "{spinner:.cyan} {msg} in {elapsed} "),
+    };
+    let style = ProgressStyle::with_template(template).expect("the template is valid").progress_chars("━╸─");
+    let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(100));
+    bar
+}
+
+/// Such as "1 event" and "2,000 events".
+pub fn events(count: u64) -> String {
+    format!("{} event{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+/// Control characters, and those that reorder the text around them.
+fn acts_on_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The text on one line, with escapes for what a terminal would obey.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        match acts_on_terminal(character) {
+            true => shown.extend(character.escape_default()),
+            false => shown.push(character),
+        }
+    }
+    shown
+}
+
+/// In one line of JSON a tab can stand only outside strings, and the others only inside, where an escape is valid.
+fn printable_json(json: &str) -> String {
+    let mut shown = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\t' => shown.push(' '),
+            _ if acts_on_terminal(character) => _ = write!(shown, "\\u{:04x}", u32::from(character)),
+            _ => shown.push(character),
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn text_loses_its_control_characters_and_keeps_the_rest() {
+        assert_eq!(printable("é\u{1b}[2J\r\n\u{9b}\u{202e}日"), r"é\u{1b}[2J\r\n\u{9b}\u{202e}日");
+    }
+
+    #[test]
+    fn json_for_a_terminal_has_the_same_value() {
+        let json = "{\"a\u{7f}\":\t\"\\\\\u{9b}2J\u{2066}é\"}";
+        let shown = printable_json(json);
+        assert_eq!(shown, r#"{"a\u007f": "\\\u009b2J\u2066é"}"#);
+        assert_eq!(shown.parse::<Value>().unwrap(), json.parse::<Value>().unwrap());
+    }
+}

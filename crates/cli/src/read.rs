@@ -1,0 +1,130 @@
+//! `leat read` and `leat tail`.
+
+use std::collections::HashMap;
+
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use leat_client::{Follow, Start, Update};
+
+use crate::connection::Connection;
+use crate::failure::{Failure, Result};
+use crate::line::Printed;
+use crate::output::{Output, advise, warn};
+use crate::values::{self, FilterFlags, SOURCE_HELP, START};
+
+#[derive(Args)]
+struct Wanted {
+    /// Stop after this many events
+    #[arg(long, env = "LEAT_COUNT", value_name = "N")]
+    count: Option<u64>,
+
+    /// Print the events that links point to, as in '$ce-CATEGORY'
+    #[arg(long, env = "LEAT_RESOLVE_LINKS", value_parser = BoolishValueParser::new())]
+    resolve_links: bool,
+
+    #[command(flatten)]
+    filter: FilterFlags,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  leat read order-1
+  leat read '$idx-et-OrderPlaced' --backwards --count 10
+  leat read '$idx-all' | leat append --url quic://other:2113")]
+pub struct Read {
+    #[arg(help = SOURCE_HELP)]
+    source: String,
+
+    /// The first event: a revision in a stream, a position elsewhere [default: start, or end if backwards]
+    #[arg(long, env = "LEAT_FROM", value_name = START, value_parser = values::start)]
+    from: Option<Start>,
+
+    /// Newest first
+    #[arg(long, env = "LEAT_BACKWARDS", value_parser = BoolishValueParser::new())]
+    backwards: bool,
+
+    #[command(flatten)]
+    wanted: Wanted,
+}
+
+impl Read {
+    pub(crate) async fn run(self, output: &mut Output) -> Result<()> {
+        let Wanted { count, resolve_links, filter, connection } = self.wanted;
+        let mut read = leat_client::Read::new(filter.apply_to(&self.source));
+        if let Some(start) = self.from {
+            read = read.start(start);
+        }
+        if let Some(count) = count {
+            read = read.limit(count);
+        }
+        if self.backwards {
+            read = read.backwards();
+        }
+        if resolve_links {
+            read = read.resolve_links();
+        }
+        let mut entries = connection.open().await?.read(read);
+        while let Some(entry) = output.next_of(&mut entries).await? {
+            output.json(&Printed::new(&entry?))?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  leat tail '$idx-all'
+  leat tail order-1 '$idx-et-Refunded' --from start")]
+pub struct Tail {
+    #[arg(required = true, value_name = "SOURCE", help = SOURCE_HELP)]
+    sources: Vec<String>,
+
+    /// The first event of each source: a revision in a stream, a position elsewhere
+    #[arg(long, env = "LEAT_FROM", value_name = START, default_value = "end", value_parser = values::start)]
+    from: Start,
+
+    #[command(flatten)]
+    wanted: Wanted,
+}
+
+impl Tail {
+    pub(crate) async fn run(self, output: &mut Output) -> Result<()> {
+        let Wanted { mut count, resolve_links, filter, connection } = self.wanted;
+        let mut session = connection.open().await?.session();
+        let follows = self.sources.iter().map(|name| {
+            let follow = Follow::new(filter.apply_to(name)).start(self.from);
+            if resolve_links { follow.resolve_links() } else { follow }
+        });
+        let sources: HashMap<_, _> =
+            session.subscriptions().add_all(follows).into_iter().zip(&self.sources).collect();
+        let mut behind = sources.clone();
+        while count != Some(0)
+            && let Some(update) = output.next_of(&mut session).await?
+        {
+            match update? {
+                Update::Entry(_, entry) => {
+                    output.json(&Printed::new(&entry))?;
+                    count = count.map(|count| count - 1);
+                }
+                Update::CaughtUp(id) if behind.remove(&id).is_some() && behind.is_empty() => {
+                    output.flush()?;
+                    advise("Waiting for new events");
+                }
+                Update::Interrupted(error) => {
+                    behind = sources.clone();
+                    warn_of_outage(&error);
+                }
+                Update::Ended(id, error) => return Err(Failure::from(error).at(sources[&id])),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn warn_of_outage(error: &leat_client::Error) {
+    warn(format_args!("{error}; connecting again"));
+}
