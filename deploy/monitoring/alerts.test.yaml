@@ -15,6 +15,20 @@ tests:
           - exp_labels: { severity: critical, instance: cut-off }
             exp_annotations: { summary: cut-off cannot reach its database. }
 
+  - name: no writer
+    interval: 1m
+    input_series:
+      - { series: 'leat_roles_held{job="headless", instance="a", role="writer"}', values: 1 0 0 }
+      - { series: 'leat_roles_held{job="headless", instance="a", role="group"}', values: 5 5 5 }
+      - { series: 'leat_roles_held{job="failed-over", instance="a", role="writer"}', values: 1 0 0 }
+      - { series: 'leat_roles_held{job="failed-over", instance="b", role="writer"}', values: 0 0 1 }
+    alert_rule_test:
+      - alertname: LeatNoWriter
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: headless }
+            exp_annotations: { summary: "No node of headless is the writer, so appends fail." }
+
   - name: stalled
     interval: 1m
     input_series:

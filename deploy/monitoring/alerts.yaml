@@ -1,7 +1,7 @@
 # Prometheus rules. docs/operations.md says what to do about each alert.
 #
-# They take one `job` in one `namespace` for the nodes of one database. A group's or an index's series come from
-# the node that owns it, so the rules drop `instance`, and an alert survives a move to another node.
+# They take one `job` in one `namespace` for the nodes of one database. A group's series come from one node, and an
+# index's from all, so the rules drop `instance`, and an alert survives a move to another node.
 groups:
   - name: leat
     rules:
@@ -12,6 +12,14 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.instance }} cannot reach its database."
+
+      - alert: LeatNoWriter
+        expr: sum by (namespace, job) (leat_roles_held{role="writer"}) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No node of {{ $labels.job }} is the writer, so appends fail."
 
       - alert: LeatGroupStalled
         expr: |

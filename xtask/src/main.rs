@@ -3,6 +3,7 @@
 mod bench;
 mod codegen;
 mod deploy;
+mod dist;
 mod interop;
 mod layers;
 mod lint;
@@ -53,6 +54,12 @@ enum Task {
     Lint,
     /// Check the manifests with a real Kubernetes API server, and the alerts with promtool
     DeployCheck,
+    /// Make a release archive in target/dist, and try what it unpacks to
+    Dist {
+        /// Pack the build that the tests use, which checks this task in less time
+        #[arg(long)]
+        debug: bool,
+    },
     /// Generate crates/proto from the files under proto/
     Codegen {
         /// Change nothing, and fail if the committed code is out of date
@@ -71,6 +78,7 @@ fn main() -> Result<()> {
         Task::Chaos { seed, duration } => test::chaos(seed, duration),
         Task::Bench { arguments } => bench::run(&arguments),
         Task::DeployCheck => deploy::check(),
+        Task::Dist { debug } => dist::run(debug),
         Task::Lint => lint::run(),
         Task::Codegen { check: false } => codegen::write(),
         Task::Codegen { check: true } => codegen::check(),

@@ -26,6 +26,12 @@ pub fn chaos(seed: Option<u64>, duration: Duration) -> Result<()> {
     Rig::prepare()?.run(&mut test)
 }
 
+/// Building the tests too gives the binary their features, so no dependency is compiled twice.
+pub fn build() -> Result<PathBuf> {
+    tools::run(&mut cargo(&["build", "--workspace", "--bins", "--examples", "--tests"]))?;
+    Ok(tools::target_directory()?.join("debug/leat"))
+}
+
 /// A fresh build of the server, and a PostgreSQL to test it on.
 pub struct Rig {
     binary: PathBuf,
@@ -35,10 +41,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn prepare() -> Result<Self> {
-        // Building the tests too gives the binary their features, so no dependency is compiled twice.
-        tools::run(&mut cargo(&["build", "--workspace", "--bins", "--examples", "--tests"]))?;
-        let binary = tools::target_directory()?.join("debug/leat");
-
+        let binary = build()?;
         if let Ok(postgres_url) = env::var(POSTGRES_URL_VARIABLE) {
             return Ok(Self { binary, postgres_url, _cluster: None });
         }

@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::timeout;
+use tracing::{Instrument, Span};
 
 use crate::cluster::respond;
 use crate::ports::{Clock, Link, PasswordHasher, ScriptEngine, Store};
@@ -69,12 +70,16 @@ impl Services {
 
     /// Serves one call of another node. Nothing is passed on from here, so no call can go round in a loop.
     pub async fn serve_peer(&self, mut link: Link<Answer, Request>) {
-        match link.incoming.recv().await {
-            Some(Request::Join(application)) if self.log.store().is_ok() => {
-                self.groups.host(application, link).await
+        let (request, span) = match link.incoming.recv().await {
+            Some(Request::Traced(trace, request)) => (*request, trace.forwarded()),
+            Some(request) => (request, Span::none()),
+            None => return,
+        };
+        match request {
+            Request::Join(application) if self.log.store().is_ok() => {
+                self.groups.host(application, link).instrument(span).await
             }
-            Some(request) => respond(link, self.answer(request)).await,
-            None => {}
+            request => respond(link, self.answer(request)).instrument(span).await,
         }
     }
 
@@ -92,7 +97,7 @@ impl Services {
             (Request::Publish { originator, envelopes }, Some(service)) => {
                 service.publish_here(originator, envelopes).await
             }
-            (Request::Publish { .. } | Request::Join(_) | Request::Signals(_), _) => Err(Error::moved()),
+            (Request::Publish { .. } | Request::Join(_) | Request::Signals(_) | Request::Traced(..), _) => Err(Error::moved()),
         }
     }
 }

@@ -1,21 +1,17 @@
 //! Which server to talk to, and as whom.
 
-use std::env::{self, VarError};
 use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use clap::Args;
-use console::Term;
 use leat_client::{Client, ClientBuilder};
 
 use crate::failure::{Exit, Failure, Result};
-use crate::output::printable;
-use crate::values::{only_line, positive_duration};
+use crate::password::Password;
+use crate::values::positive_duration;
 
-/// It has no flag, since other users of a machine can see a command line.
-const PASSWORD_VARIABLE: &str = "LEAT_PASSWORD";
 /// How long one address gets to answer, unless the timeout is shorter.
 const KEEPALIVE: Duration = Duration::from_secs(5);
 
@@ -45,50 +41,46 @@ pub struct Connection {
     timeout: Duration,
 }
 
+pub struct Login {
+    pub user: String,
+    pub password: String,
+}
+
 impl Connection {
     pub async fn open(&self) -> Result<Client> {
-        let builder = self.builder().map_err(|error| Failure::new(Exit::Usage, format!("{error:#}")))?;
-        builder.connect().await.map_err(|error| match error.kind() {
-            leat_client::ErrorKind::InvalidArgument => Failure::new(Exit::Usage, error)
-                .note("the connection is set by --url, --user and --tls-ca, or by their LEAT_ variables"),
-            _ if error.is_retryable() => {
-                Failure::from(error).note("is `leat serve` running there? --url (LEAT_URL) names the server")
-            }
-            _ => error.into(),
-        })
+        self.log_in().await.map(|(client, _)| client)
     }
 
-    fn builder(&self) -> anyhow::Result<ClientBuilder> {
+    pub async fn log_in(&self) -> Result<(Client, Option<Login>)> {
+        let (builder, login) = self.builder()?;
+        Ok((connect(builder).await?, login))
+    }
+
+    /// For a command that wants many connections.
+    pub fn builder(&self) -> Result<(ClientBuilder, Option<Login>)> {
+        self.settings().map_err(|error| Failure::new(Exit::Usage, format!("{error:#}")))
+    }
+
+    fn settings(&self) -> anyhow::Result<(ClientBuilder, Option<Login>)> {
         let mut builder =
             Client::builder(&self.url).timeout(self.timeout).keepalive(KEEPALIVE.min(self.timeout));
         if let Some(path) = &self.tls_ca {
             let unreadable = || format!("cannot read --tls-ca (LEAT_TLS_CA) {}", path.display());
             builder = builder.root_certificates(fs::read(path).with_context(unreadable)?);
         }
-        Ok(match &self.user {
-            Some(user) => builder.credentials(user, self.password(user)?),
-            None => builder,
-        })
+        let Some(user) = self.user.clone() else { return Ok((builder, None)) };
+        let password = Password::Current.read(self.password_file.as_deref(), &user)?;
+        Ok((builder.credentials(&user, &password), Some(Login { user, password })))
     }
+}
 
-    fn password(&self, user: &str) -> anyhow::Result<String> {
-        let terminal = Term::stderr();
-        match (&self.password_file, env::var(PASSWORD_VARIABLE)) {
-            (Some(path), _) => {
-                let read = || anyhow::Ok(only_line(&fs::read_to_string(path)?)?.to_owned());
-                read().with_context(|| {
-                    format!("cannot use --password-file (LEAT_PASSWORD_FILE) {}", path.display())
-                })
-            }
-            (None, Ok(text)) => Ok(only_line(&text).context("cannot use LEAT_PASSWORD")?.to_owned()),
-            (None, Err(VarError::NotUnicode(_))) => bail!("LEAT_PASSWORD is not UTF-8"),
-            (None, Err(VarError::NotPresent)) if terminal.is_term() => {
-                terminal.write_str(&format!("Password of {}: ", printable(user)))?;
-                terminal.read_secure_line().context("cannot read the password")
-            }
-            (None, Err(VarError::NotPresent)) => {
-                bail!("--user (LEAT_USER) needs a password: set LEAT_PASSWORD, or give --password-file")
-            }
+pub async fn connect(builder: ClientBuilder) -> Result<Client> {
+    builder.connect().await.map_err(|error| match error.kind() {
+        leat_client::ErrorKind::InvalidArgument => Failure::new(Exit::Usage, error)
+            .note("the connection is set by --url, --user and --tls-ca, or by their LEAT_ variables"),
+        _ if error.is_retryable() => {
+            Failure::from(error).note("is `leat serve` running there? --url (LEAT_URL) names the server")
         }
-    }
+        _ => error.into(),
+    })
 }

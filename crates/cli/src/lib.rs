@@ -11,9 +11,11 @@ mod index;
 mod interrupt;
 mod line;
 mod output;
+mod password;
 mod read;
 mod table;
 mod usage;
+mod user;
 mod values;
 
 use std::process::ExitCode;
@@ -38,6 +40,8 @@ pub enum Command {
     Group(group::Groups),
     /// Manage user-defined indexes
     Index(index::Indexes),
+    /// Manage the users of a server that has a certificate
+    User(user::Users),
     /// Print a script that completes these commands in a shell
     Completions { shell: Shell },
 }
@@ -52,6 +56,7 @@ impl Command {
             Self::Tail(tail) => tail.run(&mut output).await,
             Self::Group(groups) => groups.run(&mut output).await,
             Self::Index(indexes) => indexes.run(&mut output).await,
+            Self::User(users) => users.run(&mut output).await,
             Self::Completions { shell } => completions(shell, Program::command(), &mut output),
         };
         outcome.and(output.flush()).map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)

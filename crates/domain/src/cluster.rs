@@ -35,19 +35,32 @@ pub enum Role {
 /// The role's name in the database, which no other role has.
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = self.kind();
         match self {
-            Self::Writer => f.write_str("writer"),
-            Self::Scavenger => f.write_str("scavenger"),
+            Self::Writer | Self::Scavenger => f.write_str(kind),
             // An address may itself hold the two colons that end it.
-            Self::Group(id) => write!(f, "group {id} ({})", id.address().len()),
-            Self::Indexer(id) => write!(f, "indexer {}", id.0),
-            Self::Sequencer(originator) => write!(f, "sequencer {originator}"),
-            Self::Follower(originator) => write!(f, "follower {originator}"),
+            Self::Group(id) => write!(f, "{kind} {id} ({})", id.address().len()),
+            Self::Indexer(id) => write!(f, "{kind} {}", id.0),
+            Self::Sequencer(originator) | Self::Follower(originator) => write!(f, "{kind} {originator}"),
         }
     }
 }
 
 impl Role {
+    pub const KINDS: [&str; 6] = ["writer", "scavenger", "group", "indexer", "sequencer", "follower"];
+
+    pub fn kind(&self) -> &'static str {
+        let [writer, scavenger, group, indexer, sequencer, follower] = Self::KINDS;
+        match self {
+            Self::Writer => writer,
+            Self::Scavenger => scavenger,
+            Self::Group(_) => group,
+            Self::Indexer(_) => indexer,
+            Self::Sequencer(_) => sequencer,
+            Self::Follower(_) => follower,
+        }
+    }
+
     /// The node that should have this role, or `None` if any will do. Groups are spread by rendezvous
     /// hashing, so a node that comes or goes moves only its own share.
     pub fn home(&self, nodes: impl IntoIterator<Item = NodeId>) -> Option<NodeId> {

@@ -64,6 +64,9 @@ const INDEX: &[Metric<IndexVitals>] = &[
     }),
 ];
 
+const ROLE: &[Metric<usize>] =
+    &[(Gauge, "leat.roles.held", "Roles that this node holds", |&held| Some(held as f64))];
+
 const POOL: &[Metric<PoolUse>] = &[
     (Gauge, "leat.pool.connections.used", "Database connections at work", |pool| Some(pool.used as f64)),
     (Gauge, "leat.pool.connections.max", "Database connections allowed", |pool| Some(pool.max as f64)),
@@ -71,8 +74,11 @@ const POOL: &[Metric<PoolUse>] = &[
 
 pub fn of_services(meter: &Meter, surveys: Surveys) {
     let surveyed = move |visit: &mut dyn FnMut(&Survey)| surveys.latest().iter().for_each(|node| visit(node));
-    let (for_groups, for_indexes) = (surveyed.clone(), surveyed.clone());
+    let (for_roles, for_groups, for_indexes) = (surveyed.clone(), surveyed.clone(), surveyed.clone());
     register(meter, NODE, move |report| surveyed(&mut |node| report(node, &[])));
+    register(meter, ROLE, move |report| {
+        for_roles(&mut |node| node.roles.iter().for_each(|(kind, held)| report(held, &[label("role", kind)])));
+    });
     register(meter, GROUP, move |report| {
         for_groups(&mut |node| {
             for (id, group) in &node.groups {

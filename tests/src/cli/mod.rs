@@ -8,6 +8,7 @@ mod reading;
 mod readme;
 mod terminal;
 mod usage;
+mod users;
 
 use std::process::{Output, Stdio};
 use std::sync::{Arc, Mutex};

@@ -156,3 +156,22 @@ fn a_silent_database_shows_in_the_metrics_and_does_not_hold_them_up() {
         until_scraped(&server, &[("leat_ready", 1), (&lag, 0)]).await;
     });
 }
+
+#[test]
+fn between_them_the_nodes_report_one_writer_and_each_group_once() {
+    run(async {
+        let store = Store::postgres().await;
+        let nodes = [Server::start(&store).await, Server::start(&store).await];
+        for number in 0..12 {
+            create(&nodes[0].client(), &format!("order-{number}"), from_start()).await;
+        }
+        eventually("each is counted once", async || {
+            let pages = [scrape(&nodes[0]).await, scrape(&nodes[1]).await];
+            let sum = |series: &str| pages.iter().map(|page| page[series]).sum::<f64>();
+            let groups = pages.iter().flat_map(|page| page.keys()).filter(|key| key.starts_with("leat_group_paused"));
+            let held = [r#"leat_roles_held{role="writer"}"#, r#"leat_roles_held{role="group"}"#].map(sum);
+            (groups.count(), held) == (12, [1.0, 12.0])
+        })
+        .await;
+    });
+}

@@ -1,6 +1,6 @@
 //! Traces and metrics, exported as the `OTEL_*` variables say.
 
-use leat_client::{Batch, Client, NewEvent};
+use leat_client::{Batch, Client, NewEvent, NewGroup};
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
@@ -203,5 +203,29 @@ fn an_unusable_setting_is_explained() {
         let output = command.env("OTEL_EXPORTER_OTLP_ENDPOINT", "not a URL").output().await.unwrap();
         let message = String::from_utf8(output.stderr).unwrap();
         assert!(!output.status.success() && message.contains("OTEL_EXPORTER_OTLP_ENDPOINT"), "{message}");
+    });
+}
+
+#[test]
+fn a_trace_goes_on_at_the_node_that_a_call_is_forwarded_to() {
+    run(async {
+        let (collectors, store) = ([Collector::start(), Collector::start()], Store::postgres().await);
+        let [at_owner, at_entry] = &collectors;
+        let owner = at_owner.server(&store, &[]).await;
+        until_scraped(&owner, &[(r#"leat_roles_held{role="writer"}"#, 1)]).await;
+        let entry = at_entry.server(&store, &[]).await;
+        append_traced(&entry, SAMPLED).await;
+        let write = at_entry.child_of(&at_entry.child_of(&CALLER).await.span_id).await;
+        let forwarded = at_owner.child_of(&write.span_id).await;
+        assert_eq!((&*forwarded.name, &*forwarded.trace_id), ("forwarded", &TRACE[..]));
+
+        // Of so many groups, some have their home on the other node.
+        let client = Client::builder(&format!("quic://{}", entry.address())).build().unwrap();
+        let client = client.with_traceparent(&SAMPLED.replace("11", "55"));
+        for name in 0..32 {
+            client.group("order-1", name.to_string()).create(NewGroup::new()).await.unwrap();
+        }
+        let is_there = async || at_owner.received().spans.iter().any(|span| span.trace_id == [0x55; 16]);
+        eventually("a group call's trace reaches the group's node", is_there).await;
     });
 }

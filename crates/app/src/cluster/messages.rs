@@ -7,12 +7,13 @@ use leat_domain::group::{Delivery, GroupId};
 use leat_domain::index::{IndexEntry, IndexId};
 use leat_domain::{Position, Written};
 use serde::{Deserialize, Serialize};
+use tracing::Span;
 use uuid::Uuid;
 
 use crate::groups::{Application, Call, Signal};
 use crate::log::Order;
 use crate::ports::Link;
-use crate::{Error, GroupState, ScavengeCommand, ScavengeStart};
+use crate::{Error, GroupState, ScavengeCommand, ScavengeStart, TraceContext};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -35,6 +36,16 @@ pub enum Request {
         originator: u32,
         envelopes: Vec<Bytes>,
     },
+    Traced(TraceContext, Box<Request>),
+}
+
+impl Request {
+    pub(super) fn within(self, span: &Span) -> Self {
+        match TraceContext::of(span) {
+            trace if trace.is_empty() => self,
+            trace => Self::Traced(trace, Box::new(self)),
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

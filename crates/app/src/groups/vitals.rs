@@ -1,6 +1,7 @@
 //! A group in the few numbers that monitoring wants.
 
 use leat_domain::Offset;
+use leat_domain::cluster::Role;
 use leat_domain::group::{GroupError, GroupId};
 
 use super::{Groups, Lag, info, within_step};
@@ -23,8 +24,10 @@ pub struct GroupVitals {
 }
 
 impl Groups {
-    pub(crate) async fn ids(&self) -> Result<Vec<GroupId>, Error> {
-        Ok(self.rows(None).await?.into_iter().filter(|row| !row.deleted).map(|row| row.id).collect())
+    /// Each group has one home, so between them the nodes report each once.
+    pub(crate) async fn at_home(&self) -> Result<Vec<GroupId>, Error> {
+        let ids = self.rows(None).await?.into_iter().filter(|row| !row.deleted).map(|row| row.id);
+        Ok(ids.filter(|id| !self.0.log.cluster().is_away_from_home(&Role::Group(id.clone()))).collect())
     }
 
     pub(crate) async fn vitals(&self, id: &GroupId) -> Result<GroupVitals, Error> {

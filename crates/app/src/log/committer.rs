@@ -15,7 +15,7 @@ use super::retry_pauses;
 use super::tail::Tail;
 use super::watcher::Watcher;
 use super::writer::{BATCH_BYTES_MAX, Outcome};
-use crate::Error;
+use crate::{Error, TraceContext};
 use crate::cluster::{Cluster, Tenure};
 use crate::ports::{Clock, Lane, Lineage, LogStore, Payloads, Scan, StoreError, Swap};
 use crate::telemetry::instruments::record_commit;
@@ -34,6 +34,8 @@ pub struct Order {
     pub(super) fence: Option<Fence>,
     /// Set if an earlier try went unanswered. Were that in the log, it would be above this position.
     pub(super) tried_after: Option<Position>,
+    /// A batch holds the writes of many calls, so each carries its own.
+    pub(super) trace: TraceContext,
 }
 
 #[derive(Clone)]

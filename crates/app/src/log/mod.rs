@@ -17,6 +17,7 @@ use leat_domain::access::{Action, Policy};
 use leat_domain::{Position, Timestamp, Write, Written};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::Span;
 
 use self::committer::Committer;
 pub(crate) use self::committer::Order;
@@ -112,6 +113,7 @@ impl Log {
 
     /// Commits another node's batch, and never passes it on.
     pub(crate) async fn commit_for_peer(&self, orders: Vec<Order>) -> Answer {
+        let _spans: Vec<Span> = orders.iter().map(|order| order.trace.forwarded()).collect();
         self.0.committer.commit(orders).await.map(Reply::Written)
     }
 

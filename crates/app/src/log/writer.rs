@@ -71,7 +71,7 @@ impl Writer {
             return Err(Error::Overloaded);
         };
         let (reply, outcome) = oneshot::channel();
-        let order = Order { write: Arc::new(write), fence, tried_after: None };
+        let order = Order { write: Arc::new(write), fence, tried_after: None, trace: timer.trace() };
         self.queue.send(Queued { order, reply, room }).map_err(|_| Error::ShuttingDown)?;
         Ok(PendingWrite { outcome, timer, enforcer: None })
     }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tracing::Span;
 use tracing::field::Empty;
 
-use crate::Error;
+use crate::{Error, TraceContext};
 
 const SECONDS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0];
@@ -54,6 +54,10 @@ impl AppendTimer {
     pub fn start() -> Self {
         let span = tracing::debug_span!("append", leat.outcome = Empty, otel.status_description = Empty);
         Self { began: Instant::now(), span }
+    }
+
+    pub fn trace(&self) -> TraceContext {
+        TraceContext::of(&self.span)
     }
 
     pub fn stop(&self, outcome: Result<&Written, &Error>) {

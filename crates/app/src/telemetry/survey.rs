@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use leat_domain::Position;
+use leat_domain::cluster::Role;
 use leat_domain::group::GroupId;
 use leat_domain::index::{IndexState, UserIndexName};
 use tokio::time::{Instant, timeout};
@@ -20,6 +21,8 @@ pub struct Survey {
     pub head: Option<Position>,
     pub sessions: usize,
     pub topics: usize,
+    /// How many this node holds of each kind.
+    pub roles: Vec<(&'static str, usize)>,
     pub indexes: Vec<IndexVitals>,
     pub groups: Vec<(GroupId, GroupVitals)>,
     /// How many groups have figures from an earlier survey, or none.
@@ -53,6 +56,9 @@ impl Surveyor {
             self.groups.set_subjects([]);
         }
         survey.is_ready = self.services.log.check_ready().is_ok();
+        let held = self.services.log.cluster().roles();
+        let count = |kind| (kind, held.iter().filter(|role| role.kind() == kind).count());
+        survey.roles = Role::KINDS.map(count).into();
         survey.groups = self.groups.figures();
         survey.groups_unmeasured = self.groups.unmeasured_since(began);
         survey
@@ -70,7 +76,7 @@ impl Surveyor {
             }
         }
 
-        self.groups.set_subjects(groups.ids().await?);
+        self.groups.set_subjects(groups.at_home().await?);
         self.groups.measure(began, |id| async move { groups.vitals(&id).await.ok() }).await;
         Ok(())
     }

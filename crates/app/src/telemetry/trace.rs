@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use opentelemetry::global::get_text_map_propagator;
 use serde::{Deserialize, Serialize};
-use tracing::Span;
+use tracing::{Span, debug_span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 const HEADERS: [&str; 2] = ["traceparent", "tracestate"];
@@ -20,6 +20,24 @@ impl TraceContext {
         let present = HEADERS.into_iter().filter_map(|name| Some((name, header(name)?)));
         let usable = present.filter(|(_, value)| value.len() <= HEADER_BYTES_MAX);
         Self(usable.map(|(name, value)| (name.into(), value.into())).collect())
+    }
+
+    /// For a call to another node that is made within `span`.
+    pub(crate) fn of(span: &Span) -> Self {
+        let mut headers = HashMap::new();
+        if !span.is_disabled() {
+            get_text_map_propagator(|propagator| propagator.inject_context(&span.context(), &mut headers));
+        }
+        Self(headers)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The work that this node does for another's call. Background work has no context, and gets no span.
+    pub(crate) fn forwarded(&self) -> Span {
+        if self.is_empty() { Span::none() } else { self.adopt(debug_span!("forwarded", otel.kind = "server")) }
     }
 
     /// Makes `span`, which must not have been entered yet, a part of this trace. A malformed context
