@@ -1,14 +1,14 @@
-//! Builds the server and the load generator for release, and runs the latter.
-
-use std::process::Command;
+//! Builds the server and the measurements for release, and runs the latter.
 
 use anyhow::Result;
-use leat_testkit::Programs;
 
-use crate::tools;
+use crate::tools::{self, cargo};
+
+/// With both named in each step, their dependencies have the same features, and are built once.
+const PACKAGES: [&str; 3] = ["--package=leat", "--package=leat-bench", "--bench=measure"];
 
 pub fn run(arguments: &[String]) -> Result<()> {
-    Programs::find_or_install()?;
-    tools::run(&mut tools::cargo(&["build", "--release", "--package", "leat", "--package", "leat-bench"]))?;
-    tools::run(Command::new(tools::target_directory()?.join("release/leat-bench")).args(arguments))
+    tools::run(cargo(&["build", "--release", "--bin=leat"]).args(PACKAGES))?;
+    let binary = tools::target_directory()?.join("release/leat");
+    tools::run(cargo(&["bench"]).args(PACKAGES).arg("--").args(arguments).env("LEAT_BENCH_BINARY", binary))
 }

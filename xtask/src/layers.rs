@@ -25,7 +25,8 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("leat-grpc", &["leat-domain", "leat-app", "leat-proto", "leat-native"]),
     ("leat-client", &["leat-proto", "leat-framing"]),
     ("leat-peer", &["leat-domain", "leat-app", "leat-quic"]),
-    ("leat-cli", &["leat-client"]),
+    ("leat-load", &["leat-client"]),
+    ("leat-cli", &["leat-client", "leat-load"]),
     (
         "leat",
         &[
@@ -46,7 +47,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("leat-testkit", &[]),
     ("leat-conformance", &[]),
     ("leat-tests", &[]),
-    ("leat-bench", &["leat-proto", "leat-testkit"]),
+    ("leat-bench", &[]),
     ("xtask", &["leat-testkit"]),
 ];
 

@@ -97,7 +97,9 @@ impl Services {
             (Request::Publish { originator, envelopes }, Some(service)) => {
                 service.publish_here(originator, envelopes).await
             }
-            (Request::Publish { .. } | Request::Join(_) | Request::Signals(_) | Request::Traced(..), _) => Err(Error::moved()),
+            (Request::Publish { .. } | Request::Join(_) | Request::Signals(_) | Request::Traced(..), _) => {
+                Err(Error::moved())
+            }
         }
     }
 }

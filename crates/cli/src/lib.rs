@@ -4,6 +4,7 @@
 //! command must run beside the runtime's workers, as under `#[tokio::main]`, and leave those to keep the link alive.
 
 mod append;
+mod bench;
 mod connection;
 mod failure;
 mod group;
@@ -42,6 +43,8 @@ pub enum Command {
     Index(index::Indexes),
     /// Manage the users of a server that has a certificate
     User(user::Users),
+    /// Put load on a server, and measure it
+    Bench(bench::Bench),
     /// Print a script that completes these commands in a shell
     Completions { shell: Shell },
 }
@@ -57,6 +60,7 @@ impl Command {
             Self::Group(groups) => groups.run(&mut output).await,
             Self::Index(indexes) => indexes.run(&mut output).await,
             Self::User(users) => users.run(&mut output).await,
+            Self::Bench(bench) => bench.run(&mut output).await,
             Self::Completions { shell } => completions(shell, Program::command(), &mut output),
         };
         outcome.and(output.flush()).map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)

@@ -28,7 +28,9 @@ impl Password {
                 let read = || anyhow::Ok(only_line(&fs::read_to_string(path)?)?.to_owned());
                 read().with_context(|| format!("cannot use {flag} ({variable}_FILE) {}", path.display()))
             }
-            (None, Ok(text)) => Ok(only_line(&text).with_context(|| format!("cannot use {variable}"))?.to_owned()),
+            (None, Ok(text)) => {
+                Ok(only_line(&text).with_context(|| format!("cannot use {variable}"))?.to_owned())
+            }
             (None, Err(VarError::NotUnicode(_))) => bail!("{variable} is not UTF-8"),
             (None, Err(VarError::NotPresent)) if Term::stderr().is_term() => {
                 let typed = ask(&format!("{what} of {}: ", printable(user)))?;

@@ -112,7 +112,9 @@ impl Users {
         let (client, login) = self.connection.log_in().await?;
         let (done, name) = match self.command {
             Command::List(format) => return show(&client.users().await?, format, output),
-            Command::Info { user, format } => return show(&[client.user(user.name).info().await?], format, output),
+            Command::Info { user, format } => {
+                return show(&[client.user(user.name).info().await?], format, output);
+            }
             Command::Create { user: Named { name }, details, password } => {
                 client.user(&name).create(&password.read(&name)?, details.into_profile()).await?;
                 ("Created", name)
@@ -129,9 +131,15 @@ impl Users {
                 }
                 ("Set the password of", name)
             }
-            Command::Disable(Named { name }) => client.user(&name).disable().await.map(|()| ("Disabled", name))?,
-            Command::Enable(Named { name }) => client.user(&name).enable().await.map(|()| ("Enabled", name))?,
-            Command::Delete(Named { name }) => client.user(&name).delete().await.map(|()| ("Deleted", name))?,
+            Command::Disable(Named { name }) => {
+                client.user(&name).disable().await.map(|()| ("Disabled", name))?
+            }
+            Command::Enable(Named { name }) => {
+                client.user(&name).enable().await.map(|()| ("Enabled", name))?
+            }
+            Command::Delete(Named { name }) => {
+                client.user(&name).delete().await.map(|()| ("Deleted", name))?
+            }
         };
         advise(format_args!("{done} user {name}"));
         Ok(())
@@ -154,7 +162,16 @@ fn show(users: &[UserInfo], format: Format, output: &mut Output) -> Result<()> {
     let filled = |text: String| or_nothing(Some(text).filter(|text| !text.is_empty()));
     let row = |user: &UserInfo| {
         let state = if user.disabled { "disabled" } else { "enabled" }.to_owned();
-        [user.name.clone(), state, filled(user.groups.join(",")), updated(user), filled(user.full_name.clone())]
+        [
+            user.name.clone(),
+            state,
+            filled(user.groups.join(",")),
+            updated(user),
+            filled(user.full_name.clone()),
+        ]
     };
-    output.line(table::list(["USER", "STATE", "GROUPS", "UPDATED", "FULL NAME"].map(Text), users.iter().map(row)))
+    output.line(table::list(
+        ["USER", "STATE", "GROUPS", "UPDATED", "FULL NAME"].map(Text),
+        users.iter().map(row),
+    ))
 }

@@ -77,7 +77,9 @@ pub fn of_services(meter: &Meter, surveys: Surveys) {
     let (for_roles, for_groups, for_indexes) = (surveyed.clone(), surveyed.clone(), surveyed.clone());
     register(meter, NODE, move |report| surveyed(&mut |node| report(node, &[])));
     register(meter, ROLE, move |report| {
-        for_roles(&mut |node| node.roles.iter().for_each(|(kind, held)| report(held, &[label("role", kind)])));
+        for_roles(&mut |node| {
+            node.roles.iter().for_each(|(kind, held)| report(held, &[label("role", kind)]))
+        });
     });
     register(meter, GROUP, move |report| {
         for_groups(&mut |node| {

@@ -1,40 +1,27 @@
 use std::fs;
-use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command};
-use std::time::{Duration, Instant};
+use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use tempfile::TempDir;
 
-use crate::programs::{install, run, search_path, server_owner};
-use crate::{Cluster, free_port};
+use crate::programs::{run, server_owner};
+use crate::{Cluster, Process, find_or_install, free_port};
 
-const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// From this version on, prepared statements work in transaction mode.
 const TRANSACTION_MODE_SINCE: [u32; 2] = [1, 21];
 
 /// A PgBouncer on loopback that goes away when dropped, in the strictest mode that its version allows.
 pub struct Pooler {
-    process: Child,
+    _process: Process,
     port: u16,
     _directory: TempDir,
 }
 
 impl Pooler {
     pub fn find_or_install() -> Result<PathBuf> {
-        let find = || {
-            search_path()
-                .into_iter()
-                .chain(["/usr/sbin".into()])
-                .map(|directory| directory.join("pgbouncer"))
-                .find(|path| path.is_file())
-        };
-        if find().is_none() {
-            install("PgBouncer", Some("pgbouncer"))?;
-        }
-        find().context("found no pgbouncer: put it on PATH")
+        find_or_install("pgbouncer")
     }
 
     /// Lets `user` into the cluster's `postgres` database.
@@ -59,28 +46,12 @@ impl Pooler {
             std::os::unix::fs::chown(directory.path(), Some(user), Some(group))?;
             command.uid(user).gid(group);
         }
-        let process = command.current_dir(&directory).args(["--quiet", "pgbouncer.ini"]).spawn()?;
-        let mut pooler = Self { process, port, _directory: directory };
-
-        let deadline = Instant::now() + START_TIMEOUT;
-        while TcpStream::connect(("127.0.0.1", port)).is_err() {
-            ensure!(
-                pooler.process.try_wait()?.is_none() && Instant::now() < deadline,
-                "PgBouncer did not start"
-            );
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        Ok(pooler)
+        let _process =
+            Process::serve(command.current_dir(&directory).args(["--quiet", "pgbouncer.ini"]), port)?;
+        Ok(Self { _process, port, _directory: directory })
     }
 
     pub fn url(&self) -> String {
         format!("postgres://anyone@127.0.0.1:{}/postgres", self.port)
-    }
-}
-
-impl Drop for Pooler {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
     }
 }

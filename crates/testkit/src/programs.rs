@@ -57,13 +57,27 @@ impl Programs {
         Self::find()
     }
 
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
     pub(crate) fn command(&self, program: &str) -> Command {
         Command::new(self.directory.join(program))
     }
 }
 
+/// A program whose package has the same name.
+pub fn find_or_install(program: &str) -> Result<PathBuf> {
+    let directories = || search_path().into_iter().chain(["/usr/sbin".into()]);
+    let find = || directories().map(|directory| directory.join(program)).find(|path| path.is_file());
+    if find().is_none() {
+        install(program, Some(program))?;
+    }
+    find().with_context(|| format!("found no {program}: put it on PATH"))
+}
+
 /// Installs `package` or, without one, PostgreSQL's server.
-pub(crate) fn install(what: &str, package: Option<&str>) -> Result<()> {
+fn install(what: &str, package: Option<&str>) -> Result<()> {
     let (command, server) = INSTALLERS
         .into_iter()
         .find(|(command, _)| search_path().iter().any(|directory| directory.join(command[0]).is_file()))
@@ -83,7 +97,7 @@ pub(crate) fn server_owner() -> Result<Option<(u32, u32)>> {
     Ok(if id(&["-u"])? == 0 { Some((id(&["-u", "nobody"])?, id(&["-g", "nobody"])?)) } else { None })
 }
 
-pub(crate) fn search_path() -> Vec<PathBuf> {
+fn search_path() -> Vec<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
 }
 

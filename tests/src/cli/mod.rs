@@ -1,6 +1,7 @@
 //! The commands of `leat` that talk to a server, run as a user or a script would run them.
 
 mod append;
+mod bench;
 mod connecting;
 mod groups;
 mod indexes;

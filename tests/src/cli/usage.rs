@@ -13,7 +13,7 @@ fn every_flag_has_its_variable_and_is_in_the_manual() {
     let groups = "create update list info consume parked replay discard seek pause resume delete".split(' ');
     let indexes = "create list info start stop delete".split(' ');
     let users = "create update list info password disable enable delete".split(' ');
-    let commands = ["append", "read", "tail"].map(String::from).into_iter();
+    let commands = ["append", "read", "tail", "bench"].map(String::from).into_iter();
     let commands = commands
         .chain(groups.map(|verb| format!("group {verb}")))
         .chain(indexes.map(|verb| format!("index {verb}")))

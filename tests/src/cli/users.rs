@@ -18,7 +18,8 @@ fn users_are_managed_and_change_their_own_passwords() {
         };
         let admin = async |line: &str| by("admin", &password("admin"), line).await;
         let [first, second] = ["\u{feff}first\r\n", "second"].map(file);
-        let with = |line: &str, new: &NamedTempFile| format!("{line} --new-password-file {}", new.path().display());
+        let with =
+            |line: &str, new: &NamedTempFile| format!("{line} --new-password-file {}", new.path().display());
 
         admin("create ann").await.fails(2, &["LEAT_NEW_PASSWORD"]);
         admin(&with("create ann --groups '$ops, sales'", &first)).await.ok().says(&["Created user ann"]);
@@ -35,7 +36,10 @@ fn users_are_managed_and_change_their_own_passwords() {
         admin("update ann --groups ''").await.ok();
         admin("disable ann").await.ok();
         let rows = admin("list").await.rows();
-        assert!(rows[1].starts_with("admin enabled $admins") && rows[2].starts_with("ann disabled - "), "{rows:?}");
+        assert!(
+            rows[1].starts_with("admin enabled $admins") && rows[2].starts_with("ann disabled - "),
+            "{rows:?}"
+        );
         admin("enable ann").await.ok();
         by("ann", "first", "info ann").await.ok();
         admin("delete ann").await.ok();

@@ -168,7 +168,8 @@ fn between_them_the_nodes_report_one_writer_and_each_group_once() {
         eventually("each is counted once", async || {
             let pages = [scrape(&nodes[0]).await, scrape(&nodes[1]).await];
             let sum = |series: &str| pages.iter().map(|page| page[series]).sum::<f64>();
-            let groups = pages.iter().flat_map(|page| page.keys()).filter(|key| key.starts_with("leat_group_paused"));
+            let groups =
+                pages.iter().flat_map(|page| page.keys()).filter(|key| key.starts_with("leat_group_paused"));
             let held = [r#"leat_roles_held{role="writer"}"#, r#"leat_roles_held{role="group"}"#].map(sum);
             (groups.count(), held) == (12, [1.0, 12.0])
         })

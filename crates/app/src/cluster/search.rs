@@ -147,7 +147,10 @@ impl Peer {
         let link = self.gone.run_until_cancelled(self.peers.call(&self.member)).await;
         let mut link =
             link.ok_or_else(|| unreachable("it has gone"))?.map_err(|error| unreachable(&error.0))?;
-        link.outgoing.send(request.within(&Span::current())).await.map_err(|_| unreachable("the connection was lost"))?;
+        link.outgoing
+            .send(request.within(&Span::current()))
+            .await
+            .map_err(|_| unreachable("the connection was lost"))?;
         match timeout(ANSWER_WAIT_MAX, self.next_answer(&mut link.incoming)).await {
             Ok(Some(answer)) => Ok((answer?, link)),
             Ok(None) | Err(_) => Err(self.unanswered()),

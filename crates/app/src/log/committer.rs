@@ -15,10 +15,10 @@ use super::retry_pauses;
 use super::tail::Tail;
 use super::watcher::Watcher;
 use super::writer::{BATCH_BYTES_MAX, Outcome};
-use crate::{Error, TraceContext};
 use crate::cluster::{Cluster, Tenure};
 use crate::ports::{Clock, Lane, Lineage, LogStore, Payloads, Scan, StoreError, Swap};
 use crate::telemetry::instruments::record_commit;
+use crate::{Error, TraceContext};
 
 /// How long a batch goes on repeating an unanswered swap, or planning again after conflicts.
 const PERSISTENCE: Duration = Duration::from_secs(3);

@@ -37,7 +37,11 @@ impl TraceContext {
 
     /// The work that this node does for another's call. Background work has no context, and gets no span.
     pub(crate) fn forwarded(&self) -> Span {
-        if self.is_empty() { Span::none() } else { self.adopt(debug_span!("forwarded", otel.kind = "server")) }
+        if self.is_empty() {
+            Span::none()
+        } else {
+            self.adopt(debug_span!("forwarded", otel.kind = "server"))
+        }
     }
 
     /// Makes `span`, which must not have been entered yet, a part of this trace. A malformed context

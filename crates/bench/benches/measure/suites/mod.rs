@@ -1,0 +1,6 @@
+//! What is measured, and the targets. Within each round of a suite, all the rivals take their turns.
+
+pub mod nodes;
+pub mod reading;
+pub mod scale;
+pub mod writing;

@@ -1,0 +1,104 @@
+//! Appends. Every turn starts on an empty store.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::Result;
+use leat_load::{BATCH, EVENT_TYPE, Workload, rate};
+use tempfile::NamedTempFile;
+
+use crate::lab::{CLIENTS, Lab};
+use crate::peers::message_db::MessageDb;
+use crate::peers::nats::Nats;
+use crate::peers::redis::Redis;
+use crate::peers::{self, bare, kurrent, message_db, nats, redis};
+use crate::report::Bound::{AtLeast, AtMost};
+use crate::server::{TRANSPORTS, Transport};
+
+pub const MANY_CLIENTS: &str = "Single appends from 64 clients, events/s";
+const ONE_CLIENT: &str = "One append at a time, mean ms";
+pub const BULK: &str = "Bulk append, events/s";
+const FILE: &str = "leat append FILE";
+const IDLE: (&str, &str) = ("Idle server", "resident MiB");
+
+pub async fn append(lab: &mut Lab) -> Result<()> {
+    let message_db = MessageDb::install(lab)?;
+    for _ in lab.rounds.clone() {
+        let (many, few) = (lab.workload(100_000), lab.workload(20_000));
+        for (transport, name) in TRANSPORTS {
+            let server = lab.fresh_server(&[])?;
+            lab.report.record(IDLE, server.resident_mib()?);
+            let rate = leat_load::append(&server.clients(transport, CLIENTS).await?, many).await?;
+            lab.report.record((MANY_CLIENTS, name), rate);
+        }
+        let rate = kurrent::append(&lab.fresh_server(&[])?, many, CLIENTS).await?;
+        lab.report.record((MANY_CLIENTS, kurrent::NAME), rate);
+        lab.clear()?;
+        // It locks the category for each write, so more clients do not make it faster.
+        let mut best = 0.0_f64;
+        for clients in [4, 8, 16, CLIENTS] {
+            best = best.max(message_db.append(few, clients).await?);
+        }
+        lab.report.record((MANY_CLIENTS, message_db::NAME), best);
+        lab.report.record((MANY_CLIENTS, redis::NAME), Redis::start()?.append(many, CLIENTS).await?);
+        lab.report.record((MANY_CLIENTS, nats::NAME), Nats::start().await?.append(many, CLIENTS).await?);
+
+        let lone = Workload::new(few.events / 4, few.streams / 100);
+        for (transport, name) in TRANSPORTS {
+            let server = lab.fresh_server(&[])?;
+            let rate = leat_load::append(&server.clients(transport, 1).await?, lone).await?;
+            lab.report.record((ONE_CLIENT, name), 1e3 / rate);
+        }
+        let rate = bare::append(lab, lone, 1).await?;
+        lab.report.record((ONE_CLIENT, bare::STATEMENT), 1e3 / rate);
+    }
+    for (_, name) in TRANSPORTS {
+        lab.report.compare((MANY_CLIENTS, name), message_db::NAME, AtLeast(4.0));
+    }
+    for (_, name) in TRANSPORTS {
+        lab.report.compare((ONE_CLIENT, name), bare::STATEMENT, AtMost(1.5));
+    }
+    lab.report.limit(IDLE, AtMost(40.0));
+    Ok(())
+}
+
+pub async fn bulk(lab: &mut Lab) -> Result<()> {
+    for _ in lab.rounds.clone() {
+        let workload = lab.workload(300_000);
+        for (transport, name) in TRANSPORTS {
+            let server = lab.fresh_server(&[])?;
+            lab.report
+                .record((BULK, name), leat_load::bulk(&server.client(transport).await?, workload).await?);
+        }
+        let rate = append_file(lab, workload).await?;
+        lab.report.record((BULK, FILE), rate);
+        lab.clear()?;
+        let rate = bare::append(lab, workload, BATCH).await?;
+        lab.report.record((BULK, bare::STATEMENT), rate);
+        let rate = bare::copy(lab, workload).await?;
+        lab.report.record((BULK, bare::COPY), rate);
+    }
+    for (_, name) in TRANSPORTS {
+        lab.report.compare((BULK, name), bare::STATEMENT, AtLeast(0.8));
+    }
+    lab.report.compare((BULK, FILE), bare::COPY, AtLeast(0.5));
+    Ok(())
+}
+
+async fn append_file(lab: &Lab, workload: Workload) -> Result<f64> {
+    let (server, file) = (lab.fresh_server(&[])?, NamedTempFile::new()?);
+    let mut lines = BufWriter::new(File::create(&file)?);
+    for event in 0..workload.events {
+        let (stream, data) = (workload.stream_of(event), Workload::data(event));
+        writeln!(lines, r#"{{"stream":"{stream}","type":"{EVENT_TYPE}","data":{data}}}"#)?;
+    }
+    lines.flush()?;
+    let began = Instant::now();
+    peers::run(
+        Command::new(&lab.binary).args(["append", "--url", &server.url(Transport::Quic)]).arg(file.path()),
+    )?;
+    let rate = rate(workload.events, began.elapsed());
+    leat_load::verify(&server.client(Transport::Grpc).await?, workload).await.map(|()| rate)
+}

@@ -1,0 +1,145 @@
+//! `leat bench`.
+
+use clap::{Args, ValueEnum, value_parser};
+use futures_util::future::try_join_all;
+use leat_client::{Client, Strategy};
+use leat_load::{CONSUMERS, Delays, Probe, Workload};
+use serde_json::json;
+
+use crate::connection::{Connection, connect};
+use crate::failure::{Exit, Failure, Result};
+use crate::output::{Format, Output, advise, events, progress};
+use crate::table::Column::{Number, Text};
+use crate::table::{self, count};
+
+const RATE: &str = "events/s";
+/// Of the events that the other kinds of work store, the share for those that wait for each commit.
+const LIVE_SHARE: u64 = 100;
+
+#[derive(Args)]
+#[command(
+    after_help = "The events that it stores stay in the log, in streams named bench_…, and reach every \
+                        subscriber to $all. Do not point it at a log that must stay clean."
+)]
+pub struct Bench {
+    /// What to measure [default: all]
+    work: Vec<Work>,
+
+    /// How many events of 256 bytes `append` and `bulk` each store; `fan-out` and `latency` store a hundredth
+    #[arg(long, env = "LEAT_EVENTS", value_name = "N", default_value_t = 200_000)]
+    #[arg(value_parser = value_parser!(u64).range(LIVE_SHARE..=1_000_000_000))]
+    events: u64,
+
+    /// Over how many streams they are spread, in ten categories
+    #[arg(long, env = "LEAT_STREAMS", value_name = "N", default_value_t = 10_000)]
+    #[arg(value_parser = value_parser!(u64).range(1..=1_000_000_000))]
+    streams: u64,
+
+    /// How many connections append at once, or carry the subscribers
+    #[arg(long, env = "LEAT_CLIENTS", value_name = "N", default_value_t = 64)]
+    #[arg(value_parser = value_parser!(u16).range(1..=4_096))]
+    clients: u16,
+
+    /// How many sessions follow the stream of `fan-out`
+    #[arg(long, env = "LEAT_SUBSCRIBERS", value_name = "N", default_value_t = 1_000)]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
+    subscribers: u16,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Work {
+    /// One event and an expected revision in each append
+    Append,
+    /// Batches of 1,000 events; it also runs whenever a later kind needs its events
+    Bulk,
+    /// One category of those events
+    Read,
+    /// That category through a group, with four consumers that ack
+    Drain,
+    /// The same with the strategy `ordered`
+    Ordered,
+    /// From an append to its delivery, alone and while the session catches up on the bulk events
+    Latency,
+    /// One stream to many live subscribers
+    FanOut,
+}
+
+/// What was measured, its value and its unit.
+type Figure = (String, f64, &'static str);
+
+impl Bench {
+    pub(crate) async fn run(self, output: &mut Output) -> Result<()> {
+        let (builder, _) = self.connection.builder()?;
+        let connections = (0..CONSUMERS.max(self.clients.into())).map(|_| connect(builder.clone()));
+        let (clients, stored) = (try_join_all(connections).await?, Workload::new(self.events, self.streams));
+        advise(format_args!("Measuring with {}, which stay in streams named bench_…", events(self.events)));
+
+        let mut figures = Vec::new();
+        for &work in Work::value_variants().iter().filter(|&&work| self.includes(work)) {
+            let name = work.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+            let _spinner = progress(None).with_message(name.clone());
+            let measured = self.measure(work, &name, &clients, stored).await;
+            figures.extend(measured.map_err(|error| failure(error).at(name))?);
+        }
+        if self.format.json {
+            let json = |(work, value, unit): &Figure| json!({ "work": work, "value": value, "unit": unit });
+            return figures.iter().try_for_each(|figure| output.json(&json(figure)));
+        }
+        let row = |(work, value, unit): Figure| {
+            [work, if unit == "ms" { format!("{value:.2}") } else { count(value as u64) }, unit.into()]
+        };
+        output.line(table::list([Text("WORK"), Number("VALUE"), Text("UNIT")], figures.into_iter().map(row)))
+    }
+
+    fn includes(&self, work: Work) -> bool {
+        let needs_bulk = |work: &Work| !matches!(work, Work::Append | Work::FanOut);
+        self.work.is_empty()
+            || self.work.contains(&work)
+            || work == Work::Bulk && self.work.iter().any(needs_bulk)
+    }
+
+    async fn measure(
+        &self,
+        work: Work,
+        name: &str,
+        clients: &[Client],
+        stored: Workload,
+    ) -> anyhow::Result<Vec<Figure>> {
+        let (client, many, consumers) = (&clients[0], &clients[..self.clients.into()], &clients[..CONSUMERS]);
+        let live_events = self.events / LIVE_SHARE;
+        let (value, unit) = match work {
+            Work::Append => (leat_load::append(many, Workload::new(self.events, self.streams)).await?, RATE),
+            Work::Bulk => (leat_load::bulk(client, stored).await?, RATE),
+            Work::Read => (leat_load::read(client, stored, 0).await?, RATE),
+            Work::Drain => (leat_load::drain(consumers, stored, 0, Strategy::RoundRobin).await?, RATE),
+            Work::Ordered => (leat_load::drain(consumers, stored, 0, Strategy::Ordered).await?, RATE),
+            Work::FanOut => (
+                leat_load::fan_out(client, many, self.subscribers.into(), live_events).await?,
+                "deliveries/s",
+            ),
+            Work::Latency => {
+                let mut probe = Probe::new(client, &clients[1]).await?;
+                let (idle, busy) = (probe.idle(live_events).await?, probe.beside_catch_up(stored).await?);
+                let figures = |(when, mut delays): (&str, Delays)| {
+                    [50, 99].map(|percent| {
+                        (format!("{name} {when} p{percent}"), delays.percentile(percent), "ms")
+                    })
+                };
+                return Ok([("idle", idle), ("catching-up", busy)].map(figures).concat());
+            }
+        };
+        Ok(vec![(name.into(), value, unit)])
+    }
+}
+
+fn failure(error: anyhow::Error) -> Failure {
+    error
+        .downcast::<leat_client::Error>()
+        .map_or_else(|other| Failure::new(Exit::Fault, format!("{other:#}")), Failure::from)
+}
