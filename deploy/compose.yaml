@@ -8,7 +8,7 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
-    command: [serve, --listen=0.0.0.0:2113, --insecure]
+    command: [serve, --listen=0.0.0.0:2113, --advertise=localhost, --insecure]
     environment:
       LEAT_DB: postgres://leat@postgres:5432/leat
       PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for the database}

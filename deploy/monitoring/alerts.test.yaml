@@ -29,6 +29,19 @@ tests:
           - exp_labels: { severity: critical, job: headless }
             exp_annotations: { summary: "No node of headless is the writer, so appends fail." }
 
+  - name: appends failing
+    interval: 1m
+    input_series:
+      - { series: 'leat_append_duration_seconds_count{instance="cut-off", outcome="failed"}', values: 0+9x8 }
+      - { series: 'leat_append_duration_seconds_count{instance="blip", outcome="failed"}', values: 0 9x7 }
+      - { series: 'leat_append_duration_seconds_count{instance="contended", outcome="refused"}', values: 0+9x8 }
+    alert_rule_test:
+      - alertname: LeatAppendsFailing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: cut-off, outcome: failed }
+            exp_annotations: { summary: Appends through cut-off keep failing. }
+
   - name: stalled
     interval: 1m
     input_series:

@@ -21,6 +21,14 @@ groups:
         annotations:
           summary: "No node of {{ $labels.job }} is the writer, so appends fail."
 
+      - alert: LeatAppendsFailing
+        expr: rate(leat_append_duration_seconds_count{outcome="failed"}[2m]) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Appends through {{ $labels.instance }} keep failing."
+
       - alert: LeatGroupStalled
         expr: |
           max by (namespace, job, source, group) (leat_group_lag_seconds) > 300

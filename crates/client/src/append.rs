@@ -27,7 +27,7 @@ const AHEAD_BYTES_MAX: usize = 8 << 20;
 pub struct NewEvent(pb::NewEvent);
 
 impl NewEvent {
-    /// An event whose data is of the given type. Data and metadata together may be 16 MiB.
+    /// An event whose data is of the given type. Data, metadata and twice the type's length may be 16 MiB.
     pub fn new(
         stream: impl Into<String>,
         event_type: impl Into<String>,

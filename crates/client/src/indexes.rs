@@ -197,7 +197,7 @@ impl Index {
     /// Removes the index and the groups on it.
     pub async fn delete(&self) -> Result<()> {
         self.client
-            .unary("DeleteIndex", Effect::Idempotent, pb::DeleteIndexRequest { name: self.name.clone() })
+            .unary("DeleteIndex", Effect::Once, pb::DeleteIndexRequest { name: self.name.clone() })
             .await
     }
 

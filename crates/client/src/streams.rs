@@ -91,20 +91,22 @@ impl StreamState {
 }
 
 impl Client {
-    /// Hides a stream's events. An append brings the stream back, and its revisions carry on.
-    pub async fn delete_stream(&self, stream: &str, expected: Expected) -> Result<()> {
+    /// Hides a stream's events. An append brings the stream back, and its revisions carry on. Returns the
+    /// position of the delete.
+    pub async fn delete_stream(&self, stream: &str, expected: Expected) -> Result<u64> {
         self.delete(stream, expected, false).await
     }
 
-    /// Ends a stream for good.
-    pub async fn tombstone_stream(&self, stream: &str, expected: Expected) -> Result<()> {
+    /// Ends a stream for good. Returns the position of the tombstone.
+    pub async fn tombstone_stream(&self, stream: &str, expected: Expected) -> Result<u64> {
         self.delete(stream, expected, true).await
     }
 
-    async fn delete(&self, stream: &str, expected: Expected, tombstone: bool) -> Result<()> {
+    async fn delete(&self, stream: &str, expected: Expected, tombstone: bool) -> Result<u64> {
         let request =
             pb::DeleteStreamRequest { stream: stream.into(), expected: expected.into_wire(), tombstone };
-        self.unary("DeleteStream", Effect::Once, request).await
+        let response: pb::DeleteStreamResponse = self.unary("DeleteStream", Effect::Once, request).await?;
+        Ok(response.position)
     }
 
     /// A stream's metadata, and the revision of that metadata if any was ever set.

@@ -108,6 +108,8 @@ fn index_in_regex(regex: &str) -> Result<Option<&str>, SourceError> {
     let Some(names) = regex.strip_prefix('^').and_then(|rest| rest.strip_suffix('$')) else {
         return Ok(None);
     };
+    // Escaped as a regex should be, the name would match no stream either.
+    let names = names.strip_prefix('\\').filter(|name| name.starts_with(INDEX_PREFIX)).unwrap_or(names);
     let names_index = names.split('|').any(|name| name.starts_with(INDEX_PREFIX));
     let is_one_name =
         names.starts_with(INDEX_PREFIX) && !names.split('"').step_by(2).any(|bare| bare.contains('|'));
@@ -164,6 +166,7 @@ mod tests {
         let orders = Ok(Source::Index(IndexName::Category(Category::new("order").unwrap())));
         assert_eq!(by_prefixes(&["$idx-ce-order"]), orders);
         assert_eq!(by_regex("^$idx-ce-order$"), orders);
+        assert_eq!(by_regex(r"^\$idx-ce-order$"), orders);
         assert_eq!(Source::named("$idx-ce-order"), orders);
     }
 

@@ -20,3 +20,4 @@ pub use xmtp::GrpcPeer;
 
 /// The responses of a streaming call.
 type Responses<T> = futures_util::stream::BoxStream<'static, Result<T, tonic::Status>>;
+pub use self::request::is_loopback;

@@ -73,3 +73,8 @@ mod tests {
         assert_eq!(first_part(prepare(cancelled())).await, Err(Code::Aborted));
     }
 }
+
+pub fn is_loopback(address: &Authority) -> bool {
+    let host = address.host().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+}

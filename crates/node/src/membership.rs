@@ -40,7 +40,7 @@ impl Membership {
     pub async fn join(&self, store: Arc<dyn RoleStore>) -> Result<Cluster> {
         let (id, address, credentials) =
             (NodeId(Uuid::new_v4()), self.address.clone(), self.identity.credentials());
-        Ok(Cluster::join(Member { id, address, credentials }, store, Arc::new(Dialler::default())).await?)
+        Ok(Cluster::join(Member { id, address, credentials }, store, Arc::new(Dialler::new(id))).await?)
     }
 
     pub fn certificates(&self, for_clients: Arc<dyn ResolvesServerCert>) -> Arc<dyn ResolvesServerCert> {
@@ -48,10 +48,14 @@ impl Membership {
     }
 
     pub fn protocol(&self, services: &Services, left: &CancellationToken) -> Protocol {
-        let services = services.clone();
-        self.identity.protocol(left.clone(), move |link| {
-            let services = services.clone();
-            async move { services.serve_peer(link).await }
-        })
+        let (services, cluster) = (services.clone(), services.log.cluster().clone());
+        self.identity.protocol(
+            left.clone(),
+            move |id| cluster.clone().is_listed(id),
+            move |link| {
+                let services = services.clone();
+                async move { services.serve_peer(link).await }
+            },
+        )
     }
 }

@@ -1,9 +1,10 @@
 //! The flags of `leat serve`.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use http::uri::Authority;
@@ -30,7 +31,7 @@ pub struct Serve {
     pub listen: String,
 
     /// This node's own address, for other nodes and for clients' discovery [default: where it listens]
-    #[arg(long, env = "LEAT_ADVERTISE", value_name = "HOST:PORT")]
+    #[arg(long, env = "LEAT_ADVERTISE", value_name = "HOST:PORT", value_parser = advertised)]
     pub advertise: Option<Authority>,
 
     /// Listen beyond loopback without TLS, although anyone who can connect may then read and change everything
@@ -67,7 +68,9 @@ impl Serve {
     pub fn own_hosts(&self) -> Option<Vec<String>> {
         let addresses = self.listen.parse().into_iter().chain(self.advertise.clone());
         let names = addresses.map(|address: Authority| address.host().to_owned());
-        (!self.insecure && !self.security.has_tls()).then(|| names.collect())
+        // In a container, it is the publishing of the port that keeps it to loopback.
+        let is_local = !self.insecure || self.advertise.as_ref().is_some_and(leat_grpc::is_loopback);
+        (is_local && !self.security.has_tls()).then(|| names.collect())
     }
 
     /// Not left to clap, whose error would repeat the URL and so its password.
@@ -81,6 +84,16 @@ impl Serve {
             _ => bail!("--db (LEAT_DB) must start with sqlite:// or postgres://"),
         }
     }
+}
+
+fn advertised(text: &str) -> Result<Authority> {
+    let address: Authority = text.parse()?;
+    let is_nowhere =
+        address.host().trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
+    ensure!(!is_nowhere, "others cannot connect to that: give an address or a name of this host");
+    let has_usable_port = address.port_u16().is_some_and(|port| port > 0);
+    ensure!(text == address.host() || has_usable_port, "the port must be from 1 to 65535");
+    Ok(address)
 }
 
 fn keepalive(text: &str) -> Result<Duration> {

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use bytes::Bytes;
 use leat_app::ports::{Link, Member, Peers, Unreachable};
 use leat_app::{Answer, Request};
 use leat_domain::cluster::{HEARTBEAT_INTERVAL, LEASE, NodeId};
@@ -29,8 +28,8 @@ const EXPECTED_ROUND_TRIP: Duration = Duration::from_millis(20);
 /// Locked while it is being dialled.
 type Line = Arc<tokio::sync::Mutex<Option<Connection>>>;
 
-#[derive(Default)]
 pub struct Dialler {
+    me: NodeId,
     lines: Mutex<HashMap<NodeId, Line>>,
 }
 
@@ -48,6 +47,10 @@ impl Peers for Dialler {
 }
 
 impl Dialler {
+    pub fn new(me: NodeId) -> Self {
+        Self { me, lines: Mutex::default() }
+    }
+
     async fn connection(&self, node: &Member) -> Result<Connection> {
         let line = {
             let mut lines = self.lines.lock().expect("nothing panics while it holds the lines");
@@ -59,7 +62,7 @@ impl Dialler {
         let mut line = line.lock().await;
         match line.clone().filter(|_| is_open(&line)) {
             Some(connection) => Ok(connection),
-            None => Ok(line.insert(dial(node).await?).clone()),
+            None => Ok(line.insert(dial(self.me, node).await?).clone()),
         }
     }
 }
@@ -68,7 +71,7 @@ fn is_open(line: &Option<Connection>) -> bool {
     line.as_ref().is_some_and(|connection| connection.close_reason().is_none())
 }
 
-async fn dial(node: &Member) -> Result<Connection> {
+async fn dial(me: NodeId, node: &Member) -> Result<Connection> {
     let (secret, certificate) =
         node.credentials.split_at_checked(SECRET_BYTES).context("its listing is damaged")?;
     let address =
@@ -84,7 +87,7 @@ async fn dial(node: &Member) -> Result<Connection> {
     let connection = connecting.await.context("check that node's --advertise")?;
 
     let (send, receive) = connection.open_bi().await?;
-    FrameWriter::new(send).end(Bytes::copy_from_slice(secret)).await?;
+    FrameWriter::new(send).end([secret, me.0.as_bytes()].concat().into()).await?;
     match FrameReader::new(receive).next(0).await {
         Ok(Frame::End(_)) => Ok(connection),
         Ok(Frame::Data(_)) | Err(_) => bail!("it did not let this node in"),

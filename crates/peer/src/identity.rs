@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use leat_app::ports::Link;
 use leat_app::{Answer, Request};
+use leat_domain::cluster::NodeId;
 use leat_quic::framing::{Frame, FrameReader, FrameWriter};
 use leat_quic::{Protocol, self_signed, serve_calls};
 use quinn::Connection;
@@ -15,6 +16,7 @@ use rustls::sign::CertifiedKey;
 use subtle::ConstantTimeEq;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use crate::pump::pump;
 use crate::{ALPN, SECRET_BYTES, SERVER_NAME};
@@ -49,16 +51,17 @@ impl Identity {
 
     /// Hands each call to `serve`, until `left`. That comes after clients are sent away, since the others
     /// need this node's roles until it has freed them.
-    pub fn protocol<F: Future<Output = ()> + Send + 'static>(
+    pub fn protocol<F: Future<Output = ()> + Send + 'static, L: Future<Output = bool> + Send>(
         &self,
         left: CancellationToken,
+        is_listed: impl Fn(NodeId) -> L + Clone + Send + Sync + 'static,
         serve: impl Fn(Link<Answer, Request>) -> F + Clone + Send + Sync + 'static,
     ) -> Protocol {
         let secret = self.secret;
         Protocol::new(ALPN, move |connection, _| {
-            let (left, serve) = (left.clone(), serve.clone());
+            let (left, is_listed, serve) = (left.clone(), is_listed.clone(), serve.clone());
             async move {
-                if timeout(SECRET_WAIT_MAX, admit(&connection, secret)).await != Ok(Some(())) {
+                if timeout(SECRET_WAIT_MAX, admit(&connection, secret, is_listed)).await != Ok(Some(())) {
                     return tracing::debug!(from = %connection.remote_address(), "a caller is not a node");
                 }
                 connection.set_max_concurrent_bi_streams(CALLS_MAX.into());
@@ -73,15 +76,21 @@ impl Identity {
     }
 }
 
-/// The connection's first stream brings the secret and nothing else.
-async fn admit(connection: &Connection, secret: [u8; SECRET_BYTES]) -> Option<()> {
+/// The connection's first stream brings the secret, the caller's id, and nothing else.
+async fn admit<L: Future<Output = bool>>(
+    connection: &Connection,
+    secret: [u8; SECRET_BYTES],
+    is_listed: impl Fn(NodeId) -> L,
+) -> Option<()> {
     let (send, receive) = connection.accept_bi().await.ok()?;
-    match FrameReader::new(receive).next(SECRET_BYTES).await.ok()? {
-        Frame::End(shown) if shown.ct_eq(&secret).into() => {
-            FrameWriter::new(send).end(Bytes::new()).await.ok()
-        }
-        Frame::End(_) | Frame::Data(_) => None,
-    }
+    let Frame::End(greeting) = FrameReader::new(receive).next(SECRET_BYTES + size_of::<Uuid>()).await.ok()?
+    else {
+        return None;
+    };
+    let (shown, id) = greeting.split_at_checked(SECRET_BYTES)?;
+    let id = NodeId(Uuid::from_slice(id).ok()?);
+    (shown.ct_eq(&secret).into() && is_listed(id).await).then_some(())?;
+    FrameWriter::new(send).end(Bytes::new()).await.ok()
 }
 
 #[derive(Debug)]

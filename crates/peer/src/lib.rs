@@ -2,7 +2,8 @@
 //!
 //! They share the QUIC port with clients, under an ALPN name of their own. Each node draws a certificate and
 //! a secret when it starts, and lists both in the database. A caller accepts only that certificate, and is
-//! let in only with that secret, so whoever cannot read the database can be neither end.
+//! let in only with that secret, so whoever cannot read the database can be neither end. The caller must also
+//! be listed in the callee's database: a restored copy holds the secrets of nodes that serve the original.
 
 mod dialler;
 mod identity;

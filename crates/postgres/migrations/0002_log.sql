@@ -4,7 +4,7 @@
 -- A plan is cached, and one made while a table was tiny would go on scanning it once it is large. For the
 -- same reason, joins are written as LATERAL with OFFSET 0, which leaves the planner only a lookup by key.
 
--- Names are stored once. `scavenged` is the highest revision, ordinal or sequence that a scavenge has
+-- Indexes hold the numbers of names. `scavenged` is the highest revision, ordinal or sequence that a scavenge has
 -- removed: a counter continues from that or from the newest row, whichever is higher.
 CREATE TABLE leat.streams (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -18,15 +18,17 @@ CREATE TABLE leat.streams (
 );
 CREATE INDEX streams_ruled ON leat.streams (name)
     WHERE truncate_before > 0 OR max_count IS NOT NULL OR max_age IS NOT NULL;
+CREATE INDEX streams_ruled_by_id ON leat.streams (id)
+    WHERE truncate_before > 0 OR max_count IS NOT NULL OR max_age IS NOT NULL;
 
 CREATE TABLE leat.categories (
-    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     scavenged bigint,
     name text COLLATE "C" NOT NULL UNIQUE
 );
 
 CREATE TABLE leat.types (
-    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     scavenged bigint,
     name text COLLATE "C" NOT NULL UNIQUE
 );
@@ -37,14 +39,15 @@ CREATE TABLE leat.originators (
 );
 
 -- There are no foreign keys: they would cost a lookup and a row lock for each event, and names are never removed.
+-- A row repeats two names, since looking them up would make a read half as slow again.
 CREATE TABLE leat.log (
     position bigint PRIMARY KEY,
     stream_id bigint NOT NULL,
     revision bigint NOT NULL,
     created bigint NOT NULL,
-    type_id bigint NOT NULL,
+    type_id integer NOT NULL,
     -- These three are null where the stream or the type starts with $.
-    category_id bigint,
+    category_id integer,
     category_ordinal bigint,
     type_ordinal bigint,
     -- These three are null but for envelopes.
@@ -53,6 +56,8 @@ CREATE TABLE leat.log (
     expires bigint,
     id uuid NOT NULL,
     is_json boolean NOT NULL,
+    stream text COLLATE "C" NOT NULL,
+    type text COLLATE "C" NOT NULL,
     data bytea NOT NULL,
     metadata bytea NOT NULL
 );
@@ -83,13 +88,12 @@ CREATE TABLE leat.scavenge (
 
 -- For people. Everything else in this schema is internal.
 CREATE VIEW leat.events AS
-SELECT log.position, streams.name AS stream, log.revision, types.name AS type, log.id,
+SELECT log.position, streams.name AS stream, log.revision, log.type, log.id,
        timestamptz 'epoch' + log.created * interval '1 microsecond' AS created,
        CASE WHEN log.is_json THEN 'application/json' ELSE 'application/octet-stream' END AS content_type,
        log.data, log.metadata
 FROM leat.log
 JOIN leat.streams ON streams.id = log.stream_id
-JOIN leat.types ON types.id = log.type_id
 -- It holds the hashes of passwords.
 WHERE streams.name <> '$leat-users';
 
@@ -166,7 +170,8 @@ BEGIN
 
     INSERT INTO leat.log
     SELECT e.position, stream_ids[e.stream], e.revision, e.created, type_ids[e.type], category_ids[e.category],
-           e.category_ordinal, e.type_ordinal, e.originator, e.sequence, e.expires, e.id, e.is_json, e.data, e.metadata
+           e.category_ordinal, e.type_ordinal, e.originator, e.sequence, e.expires, e.id, e.is_json,
+           batch.stream_names[e.stream], batch.type_names[e.type], e.data, e.metadata
     FROM (SELECT unnest(batch.positions), unnest(batch.streams), unnest(batch.revisions), unnest(batch.createds),
                  unnest(batch.types), unnest(batch.categories), unnest(batch.category_ordinals),
                  unnest(batch.type_ordinals), unnest(batch.originators), unnest(batch.sequences),
@@ -320,20 +325,31 @@ RETURNS TABLE ("position" bigint, stream text, revision bigint, created bigint, 
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
+    -- A running total costs four times as much as a plain one, and most pages fit. The plain one would count a
+    -- repeated address once.
+    IF budget IS NOT NULL AND (SELECT sum(length(l.data) + length(l.metadata)) >= budget OR count(*) < cardinality(addresses)
+                               FROM leat.log l WHERE ctid = ANY (addresses)) THEN
+        addresses := ARRAY(
+            SELECT address FROM (
+                SELECT u.*, sum(size) OVER (ORDER BY u.rank ROWS UNBOUNDED PRECEDING) - size AS spent
+                FROM unnest(addresses) WITH ORDINALITY u(address, rank)
+                CROSS JOIN LATERAL (SELECT length(l.data) + length(l.metadata) AS size
+                                    FROM leat.log l WHERE ctid = u.address OFFSET 0) l) running
+            WHERE spent < budget ORDER BY rank);
+    END IF;
     RETURN QUERY
-    SELECT e.position, s.name, e.revision, e.created, e.category_ordinal, e.type_ordinal, e.id, t.name, e.is_json,
+    SELECT e.position, e.stream, e.revision, e.created, e.category_ordinal, e.type_ordinal, e.id, e.type, e.is_json,
            CASE WHEN budget IS NULL THEN '' ELSE e.data END, CASE WHEN budget IS NULL THEN '' ELSE e.metadata END,
            e.originator, e.sequence, e.expires, s.truncate_before, s.max_count, s.max_age,
            CASE WHEN s.max_count IS NOT NULL THEN
                (SELECT l.revision FROM leat.log l WHERE l.stream_id = s.id ORDER BY l.revision DESC LIMIT 1) END
-    FROM (SELECT u.rank, l.*,
-                 sum(length(l.data) + length(l.metadata)) OVER (ORDER BY u.rank ROWS UNBOUNDED PRECEDING) AS spent
-          FROM unnest(addresses) WITH ORDINALITY u(address, rank)
-          CROSS JOIN LATERAL (SELECT * FROM leat.log WHERE ctid = u.address OFFSET 0) l) e
-    CROSS JOIN LATERAL (SELECT * FROM leat.streams WHERE streams.id = e.stream_id OFFSET 0) s
-    CROSS JOIN LATERAL (SELECT name FROM leat.types WHERE types.id = e.type_id OFFSET 0) t
-    WHERE budget IS NULL OR e.spent - length(e.data) - length(e.metadata) < budget
-    ORDER BY e.rank;
+    FROM unnest(addresses) WITH ORDINALITY u(address, rank)
+    CROSS JOIN LATERAL (SELECT * FROM leat.log WHERE ctid = u.address OFFSET 0) e
+    -- The range and the order rule out streams_ruled, which a plan made while it was empty would walk for each row.
+    LEFT JOIN LATERAL (SELECT * FROM leat.streams r WHERE r.id BETWEEN e.stream_id AND e.stream_id
+                       AND (r.truncate_before > 0 OR r.max_count IS NOT NULL OR r.max_age IS NOT NULL)
+                       ORDER BY r.id OFFSET 0) s ON true
+    ORDER BY u.rank;
 END $$;
 
 -- Removes rows, and in the same statement raises the marks that their counters continue from.

@@ -44,12 +44,18 @@ pub async fn migrate(connection: &mut PgConnection) -> Result<(), OpenError> {
 }
 
 async fn check_server(connection: &mut PgConnection) -> Result<(), OpenError> {
-    let facts = "SELECT current_setting('server_version_num')::int, current_setting('server_encoding')";
-    let (version, encoding): (i32, String) =
+    let facts = "SELECT current_setting('server_version_num')::int, current_setting('server_encoding'), pg_is_in_recovery()";
+    let (version, encoding, is_standby): (i32, String, bool) =
         sqlx::query_as(facts).fetch_one(connection).await.map_err(failed)?;
     if version < SERVER_VERSION_MIN {
         let problem = format!("the server is PostgreSQL {}", version / 1_0000);
         return Err(OpenError::Unusable { problem, advice: "use 15 or newer" });
+    }
+    if is_standby {
+        return Err(OpenError::Unusable {
+            problem: "the server is a standby".into(),
+            advice: "connect to the primary",
+        });
     }
     // In any other, one stream name that cannot be converted would fail its whole batch.
     if encoding != "UTF8" && encoding != "SQL_ASCII" {

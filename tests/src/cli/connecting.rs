@@ -13,6 +13,7 @@ fn a_server_that_does_not_answer_is_named() {
             (TcpListener::bind("127.0.0.1:0").await.unwrap(), UdpSocket::bind("127.0.0.1:0").await.unwrap());
         for url in [
             format!("https://{}", tcp.local_addr().unwrap()),
+            format!("http://{}", tcp.local_addr().unwrap()),
             format!("quic://{}", udp.local_addr().unwrap()),
         ] {
             let mut append =
@@ -46,6 +47,9 @@ fn a_password_comes_from_a_variable_a_file_or_the_keyboard() {
             list(&format!("--tls-ca {ca}"), None).await.fails(6, &["log in with --user"]);
             list("--user admin", Some("sé same")).await.fails(6, &["--tls-ca"]);
         }
+
+        let plain = format!("append --stream s --type T --data 1 --url http://{}", server.address());
+        Outcome::of(&mut command(&plain)).await.fails(7, &["takes https://"]);
 
         let list = format!("leat index list --url quic://{} --tls-ca {ca} --user admin", server.address());
         let mut terminal = super::terminal::open(&list, &[]);

@@ -10,6 +10,8 @@ with_a_server!(
     a_group_is_created_changed_shown_and_deleted,
     consume_acks_exactly_its_count,
     consume_acks_nothing_that_it_could_not_write,
+    consume_keeps_its_events_while_its_pipe_is_full,
+    consume_says_why_it_waits_for_a_full_group,
     a_signal_ends_consume_with_its_acks_delivered,
     a_paused_group_delivers_once_resumed,
     seek_takes_an_offset_or_a_time,
@@ -157,4 +159,34 @@ async fn watch_keeps_printing_to_a_pipe(leat: &mut Leat) {
     leat.server.start_again().await;
     leat.fill("s", 7).await;
     watch.stdout.shows("\"lag\":7").await;
+}
+
+async fn consume_keeps_its_events_while_its_pipe_is_full(leat: &mut Leat) {
+    leat.fill("s", 1_000).await;
+    leat.fill("clock", 1).await;
+    leat.run("group create s g --ack-timeout 2s --max-retries 0").await.ok();
+    leat.run("group create clock g --ack-timeout 4s --max-retries 0").await.ok();
+    let consumer = leat.command("group consume s g --count 1000").stdout(Stdio::piped()).spawn().unwrap();
+    // An event that nobody acks is parked after twice the time.
+    let mut idler = leat.client.consume(Consume::new("clock", "g"));
+    let _unacked = idler.next().await;
+    eventually("time has passed", async || leat.client.group("clock", "g").info().await.unwrap().parked == 1)
+        .await;
+
+    assert_eq!(
+        String::from_utf8(consumer.wait_with_output().await.unwrap().stdout).unwrap().lines().count(),
+        1_000
+    );
+    let info = leat.client.group("s", "g").info().await.unwrap();
+    assert_eq!((info.parked, info.lag.unwrap().events), (0, 0));
+}
+
+async fn consume_says_why_it_waits_for_a_full_group(leat: &mut Leat) {
+    leat.run("group create s g --max-consumers 1").await.ok();
+    let first = leat.spawn("group consume s g");
+    first.stderr.shows("Joined").await;
+    let second = leat.spawn("group consume s g");
+    second.stderr.shows("trying again").await;
+    first.stop("TERM").await;
+    second.stderr.shows("Joined").await;
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::*;
 use crate::harness::client::*;
-use crate::harness::{Store, eventually, run};
+use crate::harness::{Store, eventually, leat, raw, run};
 use crate::postgres_faults::live_subscription;
 use crate::xmtp::client as xmtp;
 use crate::{groups, indexes};
@@ -204,5 +204,37 @@ fn gossip_lists_the_live_nodes_and_a_client_can_prefer_any_kind() {
             (VNodeState::Follower, nodes[1].address().port()),
         ];
         eventually("the dead node is not listed", async || members(&nodes[0]).await == left).await;
+    });
+}
+
+#[test]
+fn a_call_that_requires_the_leader_is_served_by_any_node() {
+    run(async {
+        let store = Store::postgres().await;
+        for node in &nodes::<2>(&store.url(), &[]).await {
+            let parts = raw::append_requests("order-1", vec![raw::proposed("Placed", "")]);
+            let mut request = tonic::Request::new(tokio_stream::iter(parts));
+            request.metadata_mut().insert("requires-leader", "true".parse().unwrap());
+            raw::streams(node).append(request).await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn an_address_that_nobody_could_reach_is_refused_or_logged() {
+    run(async {
+        let store = Store::postgres().await;
+        for address in ["0.0.0.0:2113", "[::]", "127.0.0.1:0", "127.0.0.1:99999"] {
+            let serve = leat().args(["serve", "--db", &store.url(), "--advertise", address]).output().await;
+            assert_eq!(serve.unwrap().status.code(), Some(2), "{address}");
+        }
+        let silent = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        let advertised = format!("--advertise={}", silent.local_addr().unwrap());
+        let hidden = Server::start_with(&store.url(), &[&advertised]).await;
+        append(&hidden.client(), "order-1", 1).await;
+        let other = Server::start(&store).await;
+        let refusal = append_expecting(&other.client(), "order-1", StreamState::Any, events(1)).await;
+        assert!(refusal.is_err());
+        assert_eq!(other.log().matches("cannot be reached on UDP").count(), 1, "{}", other.log());
     });
 }

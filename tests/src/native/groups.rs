@@ -8,6 +8,7 @@ on_both_transports!(
     a_group_is_created_changed_listed_and_deleted,
     an_event_is_retried_with_backoff_then_parked_and_replayed,
     single_parked_events_are_replayed_or_discarded,
+    deleting_the_parked_stream_releases_the_streams_that_it_held,
     a_paused_group_delivers_nothing_and_shows_its_lag,
     a_seek_moves_a_group_and_its_consumer_rejoins,
     an_extension_holds_off_the_deadline,
@@ -204,4 +205,18 @@ async fn links_are_acked_by_their_own_ids(leat: &mut Leat) {
     assert_eq!(label(&delivery.entry), "0@order-1");
     delivery.ack();
     drained(&group).await;
+}
+
+async fn deleting_the_parked_stream_releases_the_streams_that_it_held(leat: &mut Leat) {
+    let (group, mut consumer) =
+        group_of(leat, 3, GroupOptions::new().strategy(Strategy::Ordered).hold_on_park(true)).await;
+    for revision in 0..2 {
+        let delivery = consumer.next().await.unwrap().unwrap();
+        assert_eq!(delivery.entry.event.revision, revision);
+        delivery.park("poison");
+        eventually("it is parked", async || parked(&group).await.len() == 1).await;
+        assert_eq!(group.info().await.unwrap().in_flight, 0);
+        leat.client.delete_stream("$persistentsubscription-a::g-parked", Expected::Any).await.unwrap();
+    }
+    assert_eq!(consumer.next().await.unwrap().unwrap().entry.event.revision, 2);
 }

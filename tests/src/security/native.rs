@@ -221,7 +221,7 @@ fn quic_connections_are_limited_for_each_client() {
 #[test]
 fn a_quic_connection_gets_a_wide_window_only_if_its_client_has_room() {
     run(async {
-        for (flag, is_wide) in [("--max-client-mib=100", true), ("--max-client-mib=64", false)] {
+        for (flag, is_wide) in [("--max-client-mib=64", true), ("--max-client-mib=63", false)] {
             let store = Store::sqlite();
             let leat = Secured::start(&store, &[flag]).await;
             let connection = leat.quic().await;

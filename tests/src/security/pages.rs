@@ -44,3 +44,15 @@ fn a_web_page_can_neither_read_nor_change_anything() {
         }
     });
 }
+
+#[test]
+fn an_insecure_server_checks_the_host_if_it_is_advertised_on_loopback() {
+    run(async {
+        for (advertised, status) in [("--advertise=localhost", 403), ("--advertise=leat.test", 200)] {
+            let store = Store::sqlite();
+            let server = Server::start_with(&store.url(), &["--insecure", advertised]).await;
+            let connection = TcpStream::connect(server.address()).await.unwrap();
+            assert_eq!(exchange(connection, "GET /v2/indexes", "host: rebound.example", "").await.0, status);
+        }
+    });
+}

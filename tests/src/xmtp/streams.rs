@@ -11,6 +11,7 @@ on_both_stores!(
     topics_are_added_restarted_and_removed_in_place,
     history_only_replays_and_subscribes_nothing,
     history_only_misses_no_originator_that_has_just_appeared,
+    history_only_misses_no_originator_that_appears_as_it_starts,
     topics_added_and_removed_during_a_burst_lose_and_repeat_nothing,
     a_wave_merges_thousands_of_topics_in_sequence_order,
     a_reader_that_pauses_is_not_dropped_and_slows_nobody,
@@ -60,6 +61,18 @@ async fn history_only_misses_no_originator_that_has_just_appeared(store: &Store)
     assert_eq!(stream.apply(once(1)).await, "live[1]");
     publish(server.channel(), 100, &[1]).await;
     assert_eq!(stream.apply(once(2)).await, "2/100:1 live[1]");
+}
+
+/// The wave races the first publish, and is held to what a second stream had been sent before it began.
+async fn history_only_misses_no_originator_that_appears_as_it_starts(store: &Store) {
+    let server = node(store, 100, &[]).await;
+    let (mut stream, mut witness) = (Stream::open(&server).await, Stream::open(&server).await);
+    witness.apply(mutate(1, vec![from(1, &[])], &[])).await;
+    let publishing = tokio::spawn(publish(server.channel(), 100, &[1]));
+    witness.live(1).await;
+    let once = Mutate { history_only: true, ..mutate(1, vec![from(1, &[])], &[]) };
+    assert_eq!(stream.apply(once).await, "1/100:1 live[1]");
+    publishing.await.unwrap();
 }
 
 async fn topics_added_and_removed_during_a_burst_lose_and_repeat_nothing(store: &Store) {

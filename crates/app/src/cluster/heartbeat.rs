@@ -84,7 +84,12 @@ impl Cluster {
             let listing = before.remove(&member.id).unwrap_or_else(|| {
                 has_changed = true;
                 self.greet(&member);
-                Listing { member: Arc::new(member), is_lapsed, gone: CancellationToken::new() }
+                Listing {
+                    member: Arc::new(member),
+                    is_lapsed,
+                    gone: CancellationToken::new(),
+                    is_unreachable: Arc::default(),
+                }
             });
             state.others.insert(listing.member.id, Listing { is_lapsed, ..listing });
         }

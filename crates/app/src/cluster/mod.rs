@@ -10,6 +10,7 @@ mod tenure;
 mod tests;
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -66,6 +67,8 @@ struct Listing {
     member: Arc<Member>,
     is_lapsed: bool,
     gone: CancellationToken,
+    /// So that the log has one line for each outage.
+    is_unreachable: Arc<AtomicBool>,
 }
 
 impl Cluster {
@@ -111,6 +114,11 @@ impl Cluster {
     /// The other nodes that are alive, with their addresses.
     pub fn others(&self) -> Vec<(NodeId, String)> {
         self.state().alive().map(|member| (member.id, member.address.clone())).collect()
+    }
+
+    /// Whether the database has that node now. False if it does not answer.
+    pub async fn is_listed(self, node: NodeId) -> bool {
+        self.0.store.members().await.is_ok_and(|members| members.iter().any(|(member, _)| member.id == node))
     }
 
     /// The roles that this node can be sure of.

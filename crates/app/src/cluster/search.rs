@@ -1,6 +1,8 @@
 //! Finding a role's owner, and calling it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use leat_domain::cluster::{NodeId, Role};
@@ -50,6 +52,7 @@ impl Cluster {
             peers,
             member: listed.member.clone(),
             gone: listed.gone.clone(),
+            is_unreachable: listed.is_unreachable.clone(),
         }))
     }
 }
@@ -130,6 +133,7 @@ pub(crate) struct Peer {
     peers: Arc<dyn Peers>,
     member: Arc<Member>,
     gone: CancellationToken,
+    is_unreachable: Arc<AtomicBool>,
 }
 
 impl Peer {
@@ -145,8 +149,12 @@ impl Peer {
             Error::NoOwner(format!("its node cannot be reached on UDP at {address} ({cause})"))
         };
         let link = self.gone.run_until_cancelled(self.peers.call(&self.member)).await;
-        let mut link =
-            link.ok_or_else(|| unreachable("it has gone"))?.map_err(|error| unreachable(&error.0))?;
+        let link = link.ok_or_else(|| unreachable("it has gone"))?;
+        if let (false, Err(error)) = (self.is_unreachable.swap(link.is_err(), Relaxed), &link) {
+            let address = &self.member.address;
+            tracing::warn!(address, %error, "a node cannot be reached on UDP, so calls for its roles fail; check its --advertise");
+        }
+        let mut link = link.map_err(|error| unreachable(&error.0))?;
         link.outgoing
             .send(request.within(&Span::current()))
             .await

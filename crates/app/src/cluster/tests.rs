@@ -53,6 +53,17 @@ async fn a_node_without_live_readers_reads_no_events() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_forwarded_append_is_withdrawn_when_its_deadline_passes() {
+    let (database, _first, second) = nodes().await;
+    let deadline = std::time::Duration::from_millis(100);
+    database.disk().nodes.delay = 2 * deadline;
+    let hasty = tokio::time::timeout(deadline, second.write(ANYONE, appending("s", Expected::Any, 2)));
+    assert!(hasty.await.is_err());
+    let written = second.write(ANYONE, appending("s", Expected::Any, 1)).await.unwrap();
+    assert_eq!((written.position, stored(&database)), (Position(1), 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_forwarded_append_whose_answer_is_lost_is_stored_once() {
     for expected in [Expected::Any, Expected::NoStream] {
         let (database, _first, second) = nodes().await;

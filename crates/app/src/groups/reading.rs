@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use leat_domain::group::{Definition, Group, GroupError, GroupId, Reads, Span};
-use leat_domain::{Direction, Offset, Source, Start};
+use leat_domain::{Direction, Offset, Source, Start, StreamName};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{refused, retry_delay, within_step};
@@ -24,6 +24,10 @@ pub(super) struct Readers {
     ahead: Reader<(Subscription, Option<Span>)>,
     again: Reader<Span>,
     parked: Reader<Span>,
+    /// Waits for someone to delete or truncate the parked stream.
+    cut: Reader<Offset>,
+    /// Its entries before this are known to be hidden.
+    pub parked_from: Offset,
     /// Between two reads ahead.
     subscription: Option<Subscription>,
     is_live: bool,
@@ -77,7 +81,7 @@ impl Readers {
     }
 
     pub fn trouble(&self) -> Option<String> {
-        [&self.ahead.error, &self.again.error, &self.parked.error]
+        [&self.ahead.error, &self.again.error, &self.parked.error, &self.cut.error]
             .into_iter()
             .flatten()
             .next()
@@ -103,6 +107,12 @@ impl Readers {
         }
     }
 
+    pub fn watch_parked(&mut self, log: &Log, id: &GroupId) {
+        if self.cut.is_ready() {
+            self.cut.start(first_kept_beyond(log.clone(), id.parked_stream().clone(), self.parked_from));
+        }
+    }
+
     /// Waits for a read to end, and gives the machine what it brought. Cancel-safe.
     pub async fn feed(&mut self, id: &GroupId, machine: &mut Group) {
         tokio::select! {
@@ -120,6 +130,7 @@ impl Readers {
             }
             span = self.again.outcome(id) => span.into_iter().for_each(|span| machine.read_again(span)),
             span = self.parked.outcome(id) => span.into_iter().for_each(|span| machine.read_parked(span)),
+            first = self.cut.outcome(id) => self.parked_from = first.unwrap_or(self.parked_from),
         }
     }
 }
@@ -141,6 +152,19 @@ async fn read_ahead(
         Update::CaughtUp => None,
     };
     Ok((subscription, span))
+}
+
+/// The revision of the stream's first kept event, once that is above `known`.
+async fn first_kept_beyond(log: Log, stream: StreamName, known: Offset) -> Result<Offset, Error> {
+    let metadata = stream.metadata_stream().expect("a parked stream is no metadata stream");
+    let mut changes = log.subscribe(&Caller::Internal, Source::Stream(metadata), Start::End, false).await?;
+    loop {
+        let state = log.stream_state(&stream).await?;
+        match state.retention.truncate_before.min(state.next_revision()).into() {
+            first if first > known => return Ok(first),
+            _ => changes.next().await?,
+        };
+    }
 }
 
 /// The first page of `offsets`. A deleted stream has nothing in it.

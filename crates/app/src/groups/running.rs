@@ -117,6 +117,7 @@ impl Running {
         self.draining_until.take_if(|until| *until <= now);
         let may_be_ousted = !self.tenure().is_current() || self.ousting().is_some();
         self.machine.set_paused(self.definition.paused || may_be_ousted || self.draining_until.is_some());
+        self.release_deleted_holds();
         let work = self.machine.poll(now.into_std());
         for batch in work.batches {
             let member = self.members.get_mut(&batch.consumer).expect("the machine has the same consumers");
@@ -137,6 +138,17 @@ impl Running {
         }
         if self.storing.is_none() && self.save_due.is_some_and(|due| due <= now) {
             self.start_storing();
+        }
+    }
+
+    /// Anyone may delete the parked stream. An entry that goes with it must not hold its stream for ever.
+    fn release_deleted_holds(&mut self) {
+        let hidden = self.machine.parked().before(Some(self.readers.parked_from));
+        if hidden.end > self.machine.parked().floor() {
+            self.machine.discard(hidden);
+        }
+        if self.machine.parked().hold_count() > 0 && !self.members.is_empty() {
+            self.readers.watch_parked(&self.shared.log, &self.id);
         }
     }
 

@@ -120,10 +120,14 @@ impl Task {
             let orders = batch.iter().map(|queued| queued.order.clone()).collect();
             let outcomes = match place {
                 Place::Here => self.committer.commit(orders).await,
-                Place::There(peer) => peer.ask(Request::Write(orders)).await.and_then(|reply| match reply {
-                    Reply::Written(outcomes) => Ok(outcomes),
-                    _ => Err(Error::misanswered()),
-                }),
+                Place::There(peer) => tokio::select! {
+                    biased;
+                    answer = peer.ask(Request::Write(orders)) => answer.and_then(|reply| match reply {
+                        Reply::Written(outcomes) => Ok(outcomes),
+                        _ => Err(Error::misanswered()),
+                    }),
+                    () = abandoned(batch) => return Ok(Vec::new()),
+                },
             };
             if !search.should_repeat(&outcomes) {
                 return outcomes;
@@ -131,6 +135,13 @@ impl Task {
                 prepare_second_tries(batch, head, &cause);
             }
         }
+    }
+}
+
+/// Completes once every caller has given up.
+async fn abandoned(batch: &mut [Queued]) {
+    for queued in batch {
+        queued.reply.closed().await;
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use leat_domain::cluster::{Fence, NodeId, Role};
 use tokio::time::Instant;
@@ -22,6 +23,8 @@ pub struct Nodes {
     pub cut_off: HashSet<NodeId>,
     /// This many forwarded batches are committed, and their answers lost.
     pub answers_to_lose: usize,
+    /// How long a call waits before its node takes it up.
+    pub delay: Duration,
 }
 
 impl Nodes {
@@ -113,6 +116,10 @@ impl Database {
 
     async fn serve(self, log: Log, groups: Option<Groups>, mut link: Link<Answer, Request>) {
         let Some(request) = link.incoming.recv().await else { return };
+        let delay = self.disk().nodes.delay;
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         match request {
             Request::Write(orders) if self.disk().nodes.answers_to_lose > 0 => {
                 self.disk().nodes.answers_to_lose -= 1;

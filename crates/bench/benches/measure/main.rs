@@ -67,7 +67,6 @@ struct Options {
 async fn main() -> Result<()> {
     // Cargo starts a benchmark in its package, and the user's paths are from the workspace's root.
     std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
-    _ = rustls::crypto::ring::default_provider().install_default();
     let options = Options::parse();
     let lab = &mut Lab::new(options.binary, options.percent, options.rounds)?;
     let chosen = if options.suites.is_empty() { Suite::value_variants() } else { &options.suites };

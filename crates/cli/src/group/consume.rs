@@ -1,15 +1,26 @@
 //! `leat group consume`.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use clap::Args;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use leat_client::{Client, Delivery, Session, Update};
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::interval;
 
 use super::Named;
-use crate::failure::{Failure, Result};
+use crate::failure::{Exit, Failure, Result};
 use crate::interrupt;
 use crate::line::Printed;
-use crate::output::{Output, advise};
+use crate::output::{Output, advise, warn};
 use crate::read::warn_of_outage;
+
+/// No group's ack timeout is shorter than twice this.
+const EXTENSION_PAUSE: Duration = Duration::from_millis(250);
+/// If this process freezes, its events go to other consumers after so long.
+const EXTENSION: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Consume {
@@ -31,7 +42,7 @@ pub struct Consume {
 }
 
 impl Consume {
-    pub async fn run(self, client: &Client, output: &mut Output) -> Result<()> {
+    pub async fn run(self, client: &Client) -> Result<()> {
         let interrupt = interrupt::listen()?;
         // Events that it will not print are better left to other consumers.
         let window =
@@ -42,59 +53,99 @@ impl Consume {
                 .window(window)
                 .name(&self.consumer),
         );
-        let outcome = tokio::select! {
-            biased;
-            failure = interrupt => Err(failure),
-            outcome = self.print(&mut session, output) => outcome,
-        };
-        let closing = session.close().await;
-        match closing {
+        let outcome = self.print(&mut session, interrupt).await;
+        match session.close().await {
             Err(error) if error.may_have_applied() => Err(Failure::from(error)),
             _ => outcome,
         }
     }
 
-    /// It waits only when every event that it has printed is acked, so it can be dropped at any wait.
-    async fn print(&self, session: &mut Session, output: &mut Output) -> Result<()> {
-        let (mut left, mut printed) = (self.count, Vec::new());
-        let outcome = loop {
+    async fn print(&self, session: &mut Session, mut interrupt: BoxFuture<'static, Failure>) -> Result<()> {
+        let (mut left, mut printer, mut ticks) = (self.count, Printer::default(), interval(EXTENSION_PAUSE));
+        // It is told only once all that came before it is printed.
+        let (mut ending, mut is_suspended) = (None, false);
+        loop {
             if left == Some(0) {
-                break Ok(());
+                ending.get_or_insert(Ok(()));
             }
-            let update = match session.next().now_or_never() {
-                Some(update) => update,
-                None => {
-                    ack(&mut printed, output)?;
-                    session.next().await
+            if let Some(outcome) = ending.take_if(|_| printer.is_idle()) {
+                return outcome;
+            }
+            let update = tokio::select! {
+                biased;
+                failure = &mut interrupt, if ending.is_none() => {
+                    ending = Some(Err(failure));
+                    continue;
+                }
+                update = session.next(), if ending.is_none() => update,
+                printed = printer.advance(), if !printer.is_idle() => {
+                    printed?;
+                    continue;
+                }
+                _ = ticks.tick() => {
+                    printer.extend();
+                    continue;
                 }
             };
             match update {
                 Some(Ok(Update::Delivery(_, delivery))) => {
-                    let mut line = Printed::new(&delivery.entry);
-                    line.retry_count = Some(delivery.retry_count).filter(|&count| count > 0);
-                    output.json(&line)?;
-                    printed.push(delivery);
+                    printer.waiting.push(delivery);
                     left = left.map(|left| left - 1);
-                    if printed.len() >= self.window as usize {
-                        ack(&mut printed, output)?;
-                    }
                 }
-                Some(Ok(Update::CaughtUp(_))) if self.count.is_none() => {
+                Some(Ok(Update::CaughtUp(_)))
+                    if std::mem::take(&mut is_suspended) || self.count.is_none() =>
+                {
                     advise(format_args!("Joined {}", self.group));
                 }
+                Some(Ok(Update::Suspended(_, error))) if !std::mem::replace(&mut is_suspended, true) => {
+                    warn(format_args!("{error}; trying again"));
+                }
                 Some(Ok(Update::Interrupted(error))) => warn_of_outage(&error),
-                Some(Ok(Update::Ended(_, error)) | Err(error)) => break Err(error.into()),
+                Some(Ok(Update::Ended(_, error)) | Err(error)) => ending = Some(Err(error.into())),
                 Some(Ok(_)) => {}
-                None => break Ok(()),
+                None => ending = Some(Ok(())),
             }
-        };
-        ack(&mut printed, output).and(outcome)
+        }
     }
 }
 
-/// An event is acked only once its line has left this process.
-fn ack(printed: &mut Vec<Delivery>, output: &mut Output) -> Result<()> {
-    output.flush()?;
-    printed.drain(..).for_each(Delivery::ack);
-    Ok(())
+/// Writes on another thread, so that events which wait for a slow pipe can be kept from timing out.
+#[derive(Default)]
+struct Printer {
+    waiting: Vec<Delivery>,
+    batch: Arc<Vec<Delivery>>,
+    writing: Option<JoinHandle<Result<()>>>,
+}
+
+impl Printer {
+    fn is_idle(&self) -> bool {
+        self.writing.is_none() && self.waiting.is_empty()
+    }
+
+    /// Prints a batch, and acks it once its lines have left this process. Cancel-safe.
+    async fn advance(&mut self) -> Result<()> {
+        let writing = self.writing.get_or_insert_with(|| {
+            self.batch = Arc::new(std::mem::take(&mut self.waiting));
+            let batch = self.batch.clone();
+            spawn_blocking(move || write(&batch))
+        });
+        writing.await.map_err(|error| Failure::new(Exit::Fault, error))??;
+        self.writing = None;
+        Arc::into_inner(std::mem::take(&mut self.batch)).into_iter().flatten().for_each(Delivery::ack);
+        Ok(())
+    }
+
+    fn extend(&self) {
+        self.batch.iter().chain(&self.waiting).for_each(|delivery| delivery.extend(EXTENSION));
+    }
+}
+
+fn write(batch: &[Delivery]) -> Result<()> {
+    let mut output = Output::new();
+    for delivery in batch {
+        let mut line = Printed::new(&delivery.entry);
+        line.retry_count = Some(delivery.retry_count).filter(|&count| count > 0);
+        output.json(&line)?;
+    }
+    output.flush()
 }

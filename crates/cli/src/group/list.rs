@@ -10,6 +10,7 @@ use leat_client::{Client, GroupInfo};
 
 use super::view;
 use crate::failure::Result;
+use crate::interrupt;
 use crate::output::{Format, Output, advise, printable, unwritable, warn};
 
 /// The server measures rates over a second at least.
@@ -31,11 +32,15 @@ pub struct List {
 impl List {
     pub async fn run(self, client: &Client, output: &mut Output) -> Result<()> {
         if self.watch {
-            return self.watch(client, output).await;
+            return tokio::select! {
+                failure = interrupt::listen()? => Err(failure),
+                outcome = self.watch(client, output) => outcome,
+            };
         }
         let groups = client.groups(self.source.as_deref()).await?;
         if groups.is_empty() && !self.format.json {
-            advise("There are no groups; `leat group create` makes one");
+            let place = self.source.map(|source| format!(" on {source}")).unwrap_or_default();
+            advise(format_args!("There are no groups{place}; `leat group create` makes one"));
             return Ok(());
         }
         self.print(&groups, output)

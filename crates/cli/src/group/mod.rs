@@ -168,7 +168,7 @@ impl Groups {
         let client = &self.connection.open().await?;
         let (done, group) = match self.command {
             Command::List(list) => return list.run(client, output).await,
-            Command::Consume(consume) => return consume.run(client, output).await,
+            Command::Consume(consume) => return consume.run(client).await,
             Command::Info { group, format } => return info(group.on(client), format, output).await,
             Command::Parked { group, format } => return parked(group.on(client), format, output).await,
             Command::Create { group, from, settings, filter } => {
@@ -235,4 +235,47 @@ async fn parked(group: Group, format: Format, output: &mut Output) -> Result<()>
         output.line(view::parked(rows?))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use leat_client::Start;
+
+    use super::*;
+    use crate::table;
+
+    #[test]
+    fn values_are_read_as_they_are_printed_and_no_text_panics() {
+        let pieces = [
+            "0",
+            "9",
+            "18446744073709551615",
+            "s",
+            "y",
+            "ns",
+            "..",
+            ".",
+            " ago",
+            "-",
+            ":",
+            "=",
+            "T",
+            "Z",
+            "é",
+        ];
+        for mut random in (0..2_000).map(fastrand::Rng::with_seed) {
+            let offset = random.u64(..);
+            assert_eq!(values::start(&offset.to_string()).unwrap(), Start::At(offset));
+            let mut waits = [(); 2].map(|()| Duration::from_millis(random.u64(..1 << 32)));
+            waits.sort();
+            assert_eq!(settings::backoff(&waits.map(table::duration).join("..")).unwrap(), waits.into());
+
+            let text: String = (0..random.usize(..6)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            assert!(target(&text).is_ok() || values::start(&text).is_err(), "{text}");
+            assert!(settings::backoff(&text).ok().is_none_or(|(first, longest)| first <= longest), "{text}");
+            assert!(crate::index::field(&text).is_err() || text.contains('='), "{text}");
+        }
+    }
 }

@@ -78,7 +78,7 @@ fn strategy() -> impl TypedValueParser<Value = Strategy> {
     })
 }
 
-fn backoff(text: &str) -> Result<(Duration, Duration)> {
+pub(super) fn backoff(text: &str) -> Result<(Duration, Duration)> {
     let (first, longest) = text.split_once("..").unwrap_or((text, text));
     let (first, longest) = (humantime::parse_duration(first)?, humantime::parse_duration(longest)?);
     ensure!(first <= longest, "the first wait is longer than the longest");

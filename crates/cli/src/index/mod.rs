@@ -106,7 +106,7 @@ impl Definition {
     }
 }
 
-fn field(text: &str) -> anyhow::Result<(String, FieldType, String)> {
+pub(crate) fn field(text: &str) -> anyhow::Result<(String, FieldType, String)> {
     // In a script that has no name before it, the first `=` is that of its arrow.
     let parts = text.split_once('=').filter(|(_, script)| !script.starts_with('>'));
     let (head, script) = parts.context("write it like 'total:int32=e => e.value.total'")?;

@@ -16,6 +16,8 @@ use crate::{Error, ErrorKind, Result, Results};
 /// The most that HTTP/2 allows, so that calls which are not being read hold up no other.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 
+const HEALTH_PATH: &str = "/grpc.health.v1.Health/Check";
+
 pub(super) struct Link(Channel);
 
 impl Link {
@@ -34,10 +36,17 @@ impl Link {
             endpoint =
                 endpoint.tls_config(tls).map_err(|error| Error::new(ErrorKind::Tls, root_cause(&error)))?;
         }
-        endpoint.connect().await.map(Self).map_err(|error| {
-            let is_tls = causes(&error).any(|cause| cause.is::<rustls::Error>());
-            if is_tls { Error::new(ErrorKind::Tls, root_cause(&error)) } else { unreachable(error) }
-        })
+        let channel = endpoint.connect().await.map_err(|error| {
+            match causes(&error).find_map(|cause| cause.downcast_ref()) {
+                Some(rustls::Error::InvalidMessage(_)) => Error::new(
+                    ErrorKind::Tls,
+                    "it does not speak TLS; without a certificate it takes http://",
+                ),
+                Some(cause) => Error::new(ErrorKind::Tls, cause.to_string()),
+                None => unreachable(error),
+            }
+        })?;
+        greet(channel.clone(), address).await.map(|()| Self(channel))
     }
 
     pub fn call(&self, head: Head, requests: BoxStream<'static, Bytes>) -> Results<Bytes> {
@@ -57,6 +66,19 @@ impl Link {
             Ok(responses.into_inner().map_err(failure))
         };
         stream::once(opening).try_flatten().boxed()
+    }
+}
+
+/// The kernel accepts a connection also for a server that is frozen or expects TLS. Any answer will do.
+async fn greet(channel: Channel, address: &Address) -> Result<()> {
+    let (mut grpc, path) = (Grpc::new(channel), HEALTH_PATH.parse().expect("it is a valid path"));
+    grpc.ready().await.map_err(unreachable)?;
+    match grpc.unary(Request::new(Bytes::new()), path, Encoded).await {
+        Err(status) if std::error::Error::source(&status).is_some() => {
+            let tip = if address.is_encrypted() { "" } else { "; with a certificate it takes https://" };
+            Err(Error::new(ErrorKind::Unavailable, format!("{}{tip}", root_cause(&status))))
+        }
+        _ => Ok(()),
     }
 }
 

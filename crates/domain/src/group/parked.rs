@@ -186,7 +186,7 @@ impl Parked {
         self.holds.values().copied().chain(self.outbox.iter().filter_map(|parking| parking.holds))
     }
 
-    pub(super) fn hold_count(&self) -> usize {
+    pub fn hold_count(&self) -> usize {
         self.holds.len()
     }
 

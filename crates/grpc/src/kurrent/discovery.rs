@@ -17,7 +17,7 @@ use serde_json::json;
 use tonic::{Request, Response, Status};
 
 use super::convert::{self, UuidForm};
-use crate::request::Dialled;
+use crate::request::{Dialled, is_loopback};
 use crate::routes::Routes;
 use crate::status::required;
 
@@ -113,11 +113,6 @@ impl Gossip for Discovery {
         }
         Ok(Response::new(ClusterInfo { members }))
     }
-}
-
-fn is_loopback(address: &Authority) -> bool {
-    let host = address.host().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
 }
 
 #[tonic::async_trait]
