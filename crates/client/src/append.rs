@@ -150,9 +150,8 @@ impl Client {
     /// That is not done for one of over 16,384 events.
     pub async fn append(&self, batch: impl Into<Batch>) -> Result<Appended> {
         let batch = batch.into();
-        let (events, request) = (batch.len(), pb::AppendRequest { batch: Some(batch.0) });
-        let response: pb::AppendResponse = self.unary("Append", effect_of_repeating(events), request).await?;
-        Appended::from_wire(response.appended, events)
+        let events = batch.len();
+        Appended::from_wire(self.store(effect_of_repeating(events), batch.0).await?, events)
     }
 
     /// Stores batches in order, sending a few ahead, and yields the outcome of each. It works only while it

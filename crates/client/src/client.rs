@@ -12,14 +12,16 @@ use prost::Message;
 
 use crate::builder::WAIT_MAX;
 use crate::error::required;
+use crate::lanes::Lanes;
 use crate::link::{Head, Links};
 use crate::retry::{Attempts, Effect};
-use crate::{ClientBuilder, Error, Result, Results};
+use crate::{ClientBuilder, Error, Result, Results, pb};
 
 /// A connection to Leat, which it makes again when it is lost. Clones are cheap, and share it.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) links: Arc<Links>,
+    lanes: Arc<Lanes>,
     authorization: Option<Arc<str>>,
     traceparent: Option<Arc<str>>,
     pub(crate) timeout: Duration,
@@ -40,6 +42,7 @@ impl Client {
     pub(crate) fn new(links: Links, authorization: Option<String>, timeout: Duration) -> Self {
         Self {
             links: Arc::new(links),
+            lanes: Arc::default(),
             authorization: authorization.map(Into::into),
             traceparent: None,
             timeout,
@@ -100,14 +103,37 @@ impl Client {
         request: impl Message,
     ) -> Result<A> {
         let request = Bytes::from(request.encode_to_vec());
+        self.repeat(effect, |left| {
+            let requests = stream::iter([request.clone()]).boxed();
+            let responses = self.open(method, Some(left), requests).try_collect::<Vec<A>>();
+            async { required(responses.await?.pop(), "response") }
+        })
+        .await
+    }
+
+    /// A traced append has a call of its own, since the trace is named in a call's head.
+    pub(crate) async fn store(&self, effect: Effect, batch: pb::Batch) -> Result<Option<pb::Appended>> {
+        if self.traceparent.is_some() {
+            let response: pb::AppendResponse =
+                self.unary("Append", effect, pb::AppendRequest { batch: Some(batch) }).await?;
+            return Ok(response.appended);
+        }
+        let request = Bytes::from(pb::AppendBatchesRequest { batch: Some(batch) }.encode_to_vec());
+        Ok(self.repeat(effect, |_| self.lanes.append(self, request.clone())).await?.appended)
+    }
+
+    /// Each try is told the time that is left.
+    async fn repeat<A, F: Future<Output = Result<A>>>(
+        &self,
+        effect: Effect,
+        call: impl Fn(Duration) -> F,
+    ) -> Result<A> {
         let mut attempts = Attempts::new(self.timeout);
         loop {
             let attempt = async {
                 // Connecting comes first, so that a timeout there does not count as a call left unanswered.
                 attempts.connecting(self.reach()).await?;
-                let requests = stream::iter([request.clone()]).boxed();
-                let responses = self.open(method, Some(attempts.left()), requests).try_collect::<Vec<A>>();
-                required(attempts.waiting(responses).await?.pop(), "response")
+                attempts.waiting(call(attempts.left())).await
             };
             match attempt.await {
                 Ok(response) => return Ok(response),

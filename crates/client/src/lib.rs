@@ -21,6 +21,7 @@ mod error;
 mod event;
 mod groups;
 mod indexes;
+mod lanes;
 mod link;
 mod read;
 mod retry;

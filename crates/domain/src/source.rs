@@ -184,7 +184,8 @@ mod tests {
 
     #[test]
     fn other_filters_stay_filters() {
-        assert!(matches!(by_regex(r"^\$idx-all$"), Ok(Source::Log(Some(_)))));
+        assert!(matches!(by_regex(r"^\$idx-all"), Ok(Source::Log(Some(_)))));
+        assert!(matches!(by_regex(r"^\$settings$"), Ok(Source::Log(Some(_)))));
         assert!(matches!(by_prefixes(&["order", "cart"]), Ok(Source::Log(Some(_)))));
     }
 

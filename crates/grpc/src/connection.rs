@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
 /// Many calls' worth, so that one call which is held back does not stall its neighbours.
@@ -34,9 +35,21 @@ pub struct Peer {
     pub addresses: TcpConnectInfo,
 }
 
-trait Io: AsyncRead + AsyncWrite + Send {}
+trait Io: AsyncRead + AsyncWrite + Send {
+    fn tcp(&self) -> &TcpStream;
+}
 
-impl<T: AsyncRead + AsyncWrite + Send> Io for T {}
+impl Io for TcpStream {
+    fn tcp(&self) -> &TcpStream {
+        self
+    }
+}
+
+impl Io for TlsStream<TcpStream> {
+    fn tcp(&self) -> &TcpStream {
+        self.get_ref().0
+    }
+}
 
 pub struct Connection {
     io: Pin<Box<dyn Io>>,
@@ -130,6 +143,12 @@ impl AsyncRead for Connection {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         let read = self.io.as_mut().poll_read(context, buffer);
+        // KurrentDB's Rust client leaves Nagle's algorithm on, and so holds back a request's body until its
+        // head is acknowledged, which Linux would put off for 40 ms.
+        #[cfg(target_os = "linux")]
+        if buffer.filled().len() > before {
+            _ = self.io.tcp().set_quickack(true);
+        }
         if let Some((due, deadline)) = &mut self.greeting {
             *due = due.saturating_sub(buffer.filled().len() - before);
             if *due == 0 {

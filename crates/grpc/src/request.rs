@@ -42,6 +42,11 @@ pub async fn next_part<T>(parts: &mut Streaming<T>) -> Result<Option<T>, Status>
     tokio::time::timeout(PART_WAIT_MAX, parts.message()).await.map_err(silence)?
 }
 
+pub fn is_loopback(address: &Authority) -> bool {
+    let host = address.host().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+}
+
 #[cfg(test)]
 mod tests {
     use bytes::Bytes;
@@ -72,9 +77,4 @@ mod tests {
         assert_eq!(first_part(cancelled()).await, Ok(None), "tonic no longer needs `prepare` for this");
         assert_eq!(first_part(prepare(cancelled())).await, Err(Code::Aborted));
     }
-}
-
-pub fn is_loopback(address: &Authority) -> bool {
-    let host = address.host().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
 }

@@ -124,23 +124,26 @@ impl Probe {
     pub async fn idle(&mut self, samples: u64) -> Result<Delays> {
         let mut delays = Delays::default();
         while delays.count() < samples {
-            delays.push(self.sample(&mut Vec::new()).await?);
+            delays.push(self.sample(&mut None).await?);
         }
         Ok(delays)
     }
 
-    /// For as long as the same session takes to catch up on all of a workload that is stored.
+    /// For as long as the same session takes to catch up on a stored workload, category by category.
     pub async fn beside_catch_up(mut self, history: Workload) -> Result<Delays> {
-        let sources =
-            self.subscriptions.add_all((0..CATEGORIES).map(|category| Follow::new(history.index(category))));
-        let (mut delays, mut caught_up) = (Delays::default(), Vec::new());
-        while caught_up.len() < sources.len() {
-            delays.push(self.sample(&mut caught_up).await?);
+        let (mut delays, mut received) = (Delays::default(), Tally::default());
+        for category in 0..CATEGORIES {
+            self.subscriptions.add(Follow::new(history.index(category)));
+            let mut caught_up = None;
+            while caught_up.is_none() {
+                delays.push(self.sample(&mut caught_up).await?);
+            }
+            received = caught_up.unwrap_or_default();
         }
-        caught_up[caught_up.len() - 1].check(history.tally()).map(|()| delays)
+        received.check(history.tally()).map(|()| delays)
     }
 
-    async fn sample(&mut self, caught_up: &mut Vec<Tally>) -> Result<Duration> {
+    async fn sample(&mut self, caught_up: &mut Option<Tally>) -> Result<Duration> {
         let (event, began) = (self.appended, Instant::now());
         self.writer.append_one(self.workload, event).await?;
         self.appended += 1;
@@ -151,7 +154,7 @@ impl Probe {
                 .flatten()
                 .context("an event did not arrive")??
             {
-                News::CaughtUp(history) => caught_up.push(history),
+                News::CaughtUp(history) => *caught_up = Some(history),
                 News::Arrived(entry, at) => {
                     ensure!(
                         entry.event.data == Workload::data(event),

@@ -1,5 +1,7 @@
 //! Appending, reading, deleting, and stream metadata.
 
+use std::pin::Pin;
+
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
@@ -31,31 +33,46 @@ struct BatchOutline {
 }
 
 pub async fn append(call: Call, request: Bytes) -> Result<pb::AppendResponse, Failure> {
-    Ok(pb::AppendResponse { appended: Some(store(&call, request).await?) })
+    Ok(pb::AppendResponse { appended: Some(store(&call, parse(request)?).await?) })
 }
 
 /// A batch is submitted only once the one before it is stored, so a failure leaves no later one in the log.
-pub fn append_batches(call: Call, mut requests: Messages) -> Result<Answer, Failure> {
+pub fn append_batches(call: Call, requests: Messages) -> Result<Answer, Failure> {
+    let mut writes = requests.map(|request| parse(request?)).peekable();
     Ok(Answer::of(async_stream::try_stream! {
         loop {
-            let request = tokio::select! {
+            let write = tokio::select! {
                 biased;
                 () = call.services.log.closing() => Err(Error::ShuttingDown.into()),
-                request = requests.try_next() => request,
+                write = writes.try_next() => write,
             };
-            let Some(request) = request? else { break };
-            yield pb::AppendBatchesResponse { appended: Some(store(&call, request).await?) };
+            let Some(write) = write? else { break };
+            let parse_next = async {
+                // Tokio keeps the task that this one has just woken for this thread, so the writer goes first.
+                tokio::task::yield_now().await;
+                Pin::new(&mut writes).peek().await;
+                std::future::pending().await
+            };
+            let appended = tokio::select! {
+                biased;
+                appended = store(&call, write) => appended,
+                never = parse_next => never,
+            };
+            yield pb::AppendBatchesResponse { appended: Some(appended?) };
         }
     }))
 }
 
 /// The requests of both methods have the same fields.
-async fn store(call: &Call, request: Bytes) -> Result<pb::Appended, Failure> {
+fn parse(request: Bytes) -> Result<Write, Failure> {
     let outline = required(decode::<Outline>(request.clone())?.batch, "batch")?;
     if outline.events.len().max(outline.checks.len()) > APPEND_EVENTS_MAX {
         return Err(Error::from(InvalidWrite::TooManyEvents).into());
     }
-    let write = write_of(decode::<pb::AppendRequest>(request)?.batch.unwrap_or_default())?;
+    Ok(write_of(decode::<pb::AppendRequest>(request)?.batch.unwrap_or_default())?)
+}
+
+async fn store(call: &Call, write: Write) -> Result<pb::Appended, Failure> {
     let written = call.services.log.write(&call.caller, write).await?;
     let revisions = written.revisions.into_iter().filter_map(|(stream, revision)| {
         Some(pb::StreamRevision { stream: stream.to_string(), revision: revision?.0 })

@@ -119,7 +119,9 @@ async fn serve(store: Arc<impl Store>, port: Port, settings: &Serve, telemetry: 
 
 fn announce(address: SocketAddr, settings: &Serve) {
     let reachable = match &settings.advertise {
-        Some(advertised) => advertised.to_string(),
+        Some(advertised) => {
+            format!("{}:{}", advertised.host(), advertised.port_u16().unwrap_or(address.port()))
+        }
         None if address.ip().is_unspecified() => format!("localhost:{}", address.port()),
         None => address.to_string(),
     };

@@ -39,7 +39,7 @@ CREATE TABLE leat.originators (
 );
 
 -- There are no foreign keys: they would cost a lookup and a row lock for each event, and names are never removed.
--- A row repeats two names, since looking them up would make a read half as slow again.
+-- A row repeats two names, since looking them up would slow a read by a third.
 CREATE TABLE leat.log (
     position bigint PRIMARY KEY,
     stream_id bigint NOT NULL,
@@ -137,6 +137,9 @@ RETURNS text
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off
 SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
+    -- In a variable, an array of text is indexed in constant time.
+    stream_names text[] := batch.stream_names;
+    type_names text[] := batch.type_names;
     stream_ids bigint[];
     category_ids bigint[];
     type_ids bigint[];
@@ -171,7 +174,7 @@ BEGIN
     INSERT INTO leat.log
     SELECT e.position, stream_ids[e.stream], e.revision, e.created, type_ids[e.type], category_ids[e.category],
            e.category_ordinal, e.type_ordinal, e.originator, e.sequence, e.expires, e.id, e.is_json,
-           batch.stream_names[e.stream], batch.type_names[e.type], e.data, e.metadata
+           stream_names[e.stream], type_names[e.type], e.data, e.metadata
     FROM (SELECT unnest(batch.positions), unnest(batch.streams), unnest(batch.revisions), unnest(batch.createds),
                  unnest(batch.types), unnest(batch.categories), unnest(batch.category_ordinals),
                  unnest(batch.type_ordinals), unnest(batch.originators), unnest(batch.sequences),
@@ -315,8 +318,8 @@ BEGIN
         FROM unnest(stream_names, revisions) u(name, revision));
 END $$;
 
--- The rows in the order given, up to the one whose payload reaches the budget; without a budget, all of
--- them with no payloads. Measuring a payload does not read it.
+-- The rows up to the one whose payload reaches the budget; without a budget, all of them with no payloads.
+-- Each comes once, and in no order, which is a third cheaper. Measuring a payload does not read it.
 CREATE FUNCTION leat.load(addresses tid[], budget bigint)
 RETURNS TABLE ("position" bigint, stream text, revision bigint, created bigint, category_ordinal bigint,
                type_ordinal bigint, id uuid, type text, is_json boolean, data bytea, metadata bytea,
@@ -325,17 +328,16 @@ RETURNS TABLE ("position" bigint, stream text, revision bigint, created bigint, 
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    -- A running total costs four times as much as a plain one, and most pages fit. The plain one would count a
-    -- repeated address once.
-    IF budget IS NOT NULL AND (SELECT sum(length(l.data) + length(l.metadata)) >= budget OR count(*) < cardinality(addresses)
-                               FROM leat.log l WHERE ctid = ANY (addresses)) THEN
+    -- A running total costs several times as much as a plain one, and most pages fit.
+    IF budget IS NOT NULL AND
+       budget <= (SELECT sum(length(l.data) + length(l.metadata)) FROM leat.log l WHERE ctid = ANY (addresses)) THEN
         addresses := ARRAY(
             SELECT address FROM (
                 SELECT u.*, sum(size) OVER (ORDER BY u.rank ROWS UNBOUNDED PRECEDING) - size AS spent
                 FROM unnest(addresses) WITH ORDINALITY u(address, rank)
                 CROSS JOIN LATERAL (SELECT length(l.data) + length(l.metadata) AS size
                                     FROM leat.log l WHERE ctid = u.address OFFSET 0) l) running
-            WHERE spent < budget ORDER BY rank);
+            WHERE spent < budget);
     END IF;
     RETURN QUERY
     SELECT e.position, e.stream, e.revision, e.created, e.category_ordinal, e.type_ordinal, e.id, e.type, e.is_json,
@@ -343,13 +345,12 @@ BEGIN
            e.originator, e.sequence, e.expires, s.truncate_before, s.max_count, s.max_age,
            CASE WHEN s.max_count IS NOT NULL THEN
                (SELECT l.revision FROM leat.log l WHERE l.stream_id = s.id ORDER BY l.revision DESC LIMIT 1) END
-    FROM unnest(addresses) WITH ORDINALITY u(address, rank)
-    CROSS JOIN LATERAL (SELECT * FROM leat.log WHERE ctid = u.address OFFSET 0) e
+    FROM leat.log e
     -- The range and the order rule out streams_ruled, which a plan made while it was empty would walk for each row.
     LEFT JOIN LATERAL (SELECT * FROM leat.streams r WHERE r.id BETWEEN e.stream_id AND e.stream_id
                        AND (r.truncate_before > 0 OR r.max_count IS NOT NULL OR r.max_age IS NOT NULL)
                        ORDER BY r.id OFFSET 0) s ON true
-    ORDER BY u.rank;
+    WHERE e.ctid = ANY (addresses);
 END $$;
 
 -- Removes rows, and in the same statement raises the marks that their counters continue from.

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use leat_app::ports::{EnvelopeStore, Frontier, Payloads, Pick, StoreError};
-use leat_domain::{Event, StreamName};
+use leat_domain::{Direction, Event, StreamName};
 use leat_sql::{frontier_rows, key_row, origin_row, sequence_row};
 
 use crate::PostgresStore;
@@ -49,7 +49,8 @@ impl EnvelopeStore for PostgresStore {
                     .bind(column(sequences, |sequence| sequence.cast_signed()))
             }
         };
-        Ok(self.load(query, Payloads::UpTo(bytes_max)).await?.into_iter().map(|row| row.event).collect())
+        let rows = self.load_along(query, Direction::Forwards, Payloads::UpTo(bytes_max)).await?;
+        Ok(rows.into_iter().map(|row| row.event).collect())
     }
 
     async fn newest(&self, streams: &[StreamName]) -> Result<Vec<Option<(u32, u64)>>, StoreError> {

@@ -130,6 +130,7 @@ impl IndexStore for PostgresStore {
 
     async fn indexed_rows(&self, positions: &[Position], payloads: Payloads) -> Result<Vec<Row>, StoreError> {
         let query = sqlx::query("SELECT * FROM leat.load(leat.locate_positions($1), $2)");
-        self.load(query.bind(column(positions, |position| position.signed())), payloads).await
+        let query = query.bind(column(positions, |position| position.signed()));
+        self.load_listed(query, positions, |event| event.position, payloads).await
     }
 }

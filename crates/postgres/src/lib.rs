@@ -6,6 +6,7 @@ mod batch;
 mod envelopes;
 mod groups;
 mod indexes;
+mod load;
 mod log;
 mod pool;
 mod roles;

@@ -1,8 +1,8 @@
 use async_trait::async_trait;
 use leat_app::ports::{Lane, Lineage, LogStore, Payloads, Row, Scan, StoreError, Swap};
 use leat_domain::cluster::Fence;
-use leat_domain::{Commit, CounterNames, Counters, Direction, EventRef, Head};
-use leat_sql::{Columns, counter_rows, event_row, head_row, payload_budget};
+use leat_domain::{Commit, CounterNames, Counters, Direction, Event, EventRef, Head};
+use leat_sql::{Columns, counter_rows, head_row};
 use sqlx::Postgres;
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
@@ -27,16 +27,6 @@ impl PostgresStore {
         query: Query<'_, Postgres, PgArguments>,
     ) -> Result<PgRow, StoreError> {
         self.all(work, query).await?.pop().ok_or_else(|| StoreError::Damaged("a query gave no row".into()))
-    }
-
-    /// For a query on `leat.load`, whose budget is its last parameter and not yet bound.
-    pub(crate) async fn load(
-        &self,
-        query: Query<'_, Postgres, PgArguments>,
-        payloads: Payloads,
-    ) -> Result<Vec<Row>, StoreError> {
-        let work = if payloads == Payloads::Omit { Work::Lookup } else { Work::Bulk };
-        self.all(work, query.bind(payload_budget(payloads))).await?.iter().map(event_row).collect()
     }
 }
 
@@ -88,13 +78,14 @@ impl LogStore for PostgresStore {
             .bind(scan.range.end().signed())
             .bind(scan.direction == Direction::Forwards)
             .bind(i64::from(scan.rows_max));
-        self.load(query, scan.payloads).await
+        self.load_along(query, scan.direction, scan.payloads).await
     }
 
     async fn fetch(&self, events: &[EventRef], payloads: Payloads) -> Result<Vec<Row>, StoreError> {
         let query = sqlx::query("SELECT * FROM leat.load(leat.locate($1, $2), $3)")
             .bind(column(events, |event| event.stream.as_str()))
             .bind(column(events, |event| event.revision.signed()));
-        self.load(query, payloads).await
+        let name = |event: &Event| EventRef { stream: event.stream.clone(), revision: event.revision };
+        self.load_listed(query, events, name, payloads).await
     }
 }

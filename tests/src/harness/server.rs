@@ -72,7 +72,11 @@ impl Server {
         let mut next_line = async || lines.next_line().await.unwrap().expect("the server ended at start-up");
 
         self.address = next_line().await.strip_prefix("Leat is listening on ").unwrap().parse().unwrap();
-        if !self.arguments.iter().any(|argument| argument == "--advertise" || argument.starts_with("--tls")) {
+        if !self
+            .arguments
+            .iter()
+            .any(|argument| argument.starts_with("--advertise") || argument.starts_with("--tls"))
+        {
             assert_eq!(next_line().await, format!("Connect with {}", self.url()));
         }
         self.process = Some(process);

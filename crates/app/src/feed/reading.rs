@@ -1,13 +1,15 @@
 //! A read: a source as it stood when the read began, in either direction.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use futures_util::{Stream, stream};
 use leat_domain::access::Action;
 use leat_domain::{Direction, Entry, Offset, Source, Start, StreamName};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::PAGE_ROWS;
-use super::view::View;
+use super::view::{Stretch, View};
 use crate::{Caller, Error, Log};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,13 +23,15 @@ pub struct Read {
 }
 
 pub struct Reading {
-    view: View,
+    view: Arc<View>,
     caller: Caller,
     direction: Direction,
     resolve_links: bool,
     end: Offset,
     /// What is still to be scanned.
     places: Option<RangeInclusive<Offset>>,
+    /// The scan of those places, begun while the last page is being sent.
+    ahead: Option<AbortOnDropHandle<Result<Stretch, Error>>>,
     wanted: u64,
     /// Starts at the count asked for, and grows while pages fall short of it.
     rows: u32,
@@ -40,7 +44,7 @@ impl Log {
     pub async fn read(&self, caller: &Caller, read: Read) -> Result<Reading, Error> {
         let Read { source, start, direction, count, resolve_links } = read;
         self.authorize(caller, Action::Read(&source))?;
-        let view = View::open(self, source).await?;
+        let view = Arc::new(View::open(self, source).await?);
         let extent = view.extent().await?;
         if !extent.exists {
             return Err(Error::StreamNotFound(StreamName::new(&view.source.to_string())?));
@@ -53,7 +57,18 @@ impl Log {
         };
         let rows = u32::try_from(count).unwrap_or(PAGE_ROWS).min(PAGE_ROWS);
         let (caller, end, entries) = (caller.clone(), extent.end, Vec::new());
-        Ok(Reading { view, caller, direction, resolve_links, end, places, wanted: count, rows, entries })
+        Ok(Reading {
+            view,
+            caller,
+            direction,
+            resolve_links,
+            end,
+            places,
+            ahead: None,
+            wanted: count,
+            rows,
+            entries,
+        })
     }
 }
 
@@ -65,16 +80,30 @@ impl Reading {
 
     pub fn pages(self) -> impl Stream<Item = Result<Vec<Entry>, Error>> + Send + 'static {
         stream::try_unfold(self, |mut reading| async {
-            Ok(reading.next().await?.map(|page| (page, reading)))
+            let page = reading.next().await?;
+            if reading.ahead.is_none() {
+                reading.ahead = reading.scan().map(|scan| AbortOnDropHandle::new(tokio::spawn(scan)));
+            }
+            Ok(page.map(|page| (page, reading)))
         })
+    }
+
+    fn scan(&self) -> Option<impl Future<Output = Result<Stretch, Error>> + use<>> {
+        let places = self.places.clone().filter(|_| self.wanted > 0)?;
+        let (view, direction, rows, resolve_links) =
+            (self.view.clone(), self.direction, self.rows, self.resolve_links);
+        Some(async move { view.scan(places, direction, rows, resolve_links).await })
     }
 
     /// Some more entries, or `None` when the read is complete.
     pub async fn next(&mut self) -> Result<Option<Vec<Entry>>, Error> {
         self.view.log.authorize(&self.caller, Action::Read(&self.view.source))?;
         while self.entries.is_empty() {
-            let Some(places) = self.places.clone().filter(|_| self.wanted > 0) else { return Ok(None) };
-            let stretch = self.view.scan(places, self.direction, self.rows, self.resolve_links).await?;
+            let stretch = match (self.ahead.take(), self.scan()) {
+                (Some(ahead), _) => ahead.await.map_err(|_| Error::ShuttingDown)??,
+                (None, Some(scan)) => scan.await?,
+                (None, None) => return Ok(None),
+            };
             self.places = stretch.rest;
             self.rows = PAGE_ROWS.min(self.rows * 4);
             self.entries = stretch.page.entries;

@@ -37,7 +37,8 @@ impl Link {
                 endpoint.tls_config(tls).map_err(|error| Error::new(ErrorKind::Tls, root_cause(&error)))?;
         }
         let channel = endpoint.connect().await.map_err(|error| {
-            match causes(&error).find_map(|cause| cause.downcast_ref()) {
+            let of_tls = causes(&error).find_map(|cause| cause.downcast_ref());
+            match of_tls {
                 Some(rustls::Error::InvalidMessage(_)) => Error::new(
                     ErrorKind::Tls,
                     "it does not speak TLS; without a certificate it takes http://",

@@ -859,7 +859,7 @@ pub struct WaveHead {
     #[prost(uint64, tag = "2")]
     pub mutate_id: u64,
 }
-/// An event to be stored. Its data and metadata together may be 16 MiB.
+/// An event to be stored. Its data, its metadata and twice its type's length may be 16 MiB.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct NewEvent {
     #[prost(string, tag = "1")]
@@ -888,7 +888,7 @@ pub struct Check {
 ///
 /// A batch that is repeated gets its first answer again, and is not stored twice. Where a stream's check
 /// names a revision or no_stream, that always holds. Elsewhere it holds until 32,768 further events, the
-/// batch's own included, are in the log.
+/// batch's own included, are in the log. One that only begins like an earlier batch is a CONFLICT.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Batch {
     /// From 1 to 100,000.
@@ -963,7 +963,7 @@ pub struct ReadResponse {
     #[prost(message, repeated, tag = "1")]
     pub entries: ::prost::alloc::vec::Vec<Entry>,
 }
-/// See LeatService.DeleteStream.
+/// See LeatService.DeleteStream. A stream that was never written is a CONFLICT.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct DeleteStreamRequest {
     #[prost(string, tag = "1")]
@@ -1152,7 +1152,7 @@ pub struct Consume {
 pub struct Settle {
     #[prost(uint64, tag = "1")]
     pub subscription: u64,
-    /// For each entry the id of its link if it has one, or else of its event.
+    /// For each entry the id of its link if it has one, or else of its event. One that is not 16 bytes ends the call.
     #[prost(bytes = "bytes", repeated, tag = "2")]
     pub ids: ::prost::alloc::vec::Vec<::prost::bytes::Bytes>,
     #[prost(oneof = "settle::Verdict", tags = "3, 4, 5, 6")]
