@@ -3,7 +3,7 @@
 mod client;
 
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -20,11 +20,12 @@ use crate::server::Server;
 const FLAGS: &[&str] = &["--xmtp-originator", "100", "--keepalive", "1h"];
 const STREAMS_PER_CONNECTION: u64 = 50;
 const TOPICS_PER_MUTATE: u64 = 100_000;
+const HOLD: Duration = Duration::from_secs(10);
 const ENVELOPES_PER_TOPIC: u64 = 3;
 
 const MILLION: &str = "XMTP: a million topics on one stream";
 const LOADING: (&str, &str) = (MILLION, "s to load");
-const MEMORY: (&str, &str) = (MILLION, "more resident MiB");
+const MEMORY: (&str, &str) = (MILLION, "more resident MiB, 10 s later");
 const DELIVERY: &str = "XMTP: publish to delivery, p99 ms";
 const CROWDED: (&str, &str) = (DELIVERY, "beside 5,000 idle streams");
 const WAVE: &str = "XMTP: a wave, µs an envelope";
@@ -96,6 +97,9 @@ async fn topics(lab: &mut Lab) -> Result<()> {
     report.record((DELIVERY, "while the million are added"), probe.p99(|_| loading.is_finished()).await?);
     let (mut gateway, took) = loading.await??;
     report.record(LOADING, took.as_secs_f64());
+    // The allocator hands back what the Mutates took only after a pause.
+    let loaded = Instant::now();
+    report.record((DELIVERY, "while they are held"), probe.p99(|_| loaded.elapsed() > HOLD).await?);
     report.record(MEMORY, server.resident_mib()? - before);
     report.record((MILLION, "more resident MiB at the peak"), server.peak_mib()? - before);
     publish(probe.channel.clone(), vec![envelope(count - 1)?]).await?;
