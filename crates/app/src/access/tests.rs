@@ -17,7 +17,8 @@ struct Node {
     log: Log,
     access: Access,
     clients: Clients,
-    hashed: Arc<AtomicUsize>,
+    /// The passwords that were hashed or checked, in order. Holding it stops that work.
+    worked: Arc<tokio::sync::Mutex<Vec<Vec<u8>>>>,
     verified: Arc<AtomicUsize>,
 }
 
@@ -33,20 +34,21 @@ impl Node {
             })
         });
         let plain = |password: &Password| PasswordHash(String::from_utf8_lossy(password.expose()).into());
-        let hashed = Arc::new(AtomicUsize::new(0));
-        let count = hashed.clone();
+        let worked = Arc::new(tokio::sync::Mutex::new(Vec::new()));
+        let work = worked.clone();
         hasher.expect_hash().returning(move |password| {
-            count.fetch_add(1, SeqCst);
+            work.blocking_lock().push(password.expose().to_vec());
             plain(password)
         });
-        let count = verified.clone();
+        let (work, count) = (worked.clone(), verified.clone());
         hasher.expect_verify().returning(move |password, hash| {
+            work.blocking_lock().push(password.expose().to_vec());
             count.fetch_add(1, SeqCst);
             plain(password) == *hash
         });
         let log = database.log().await;
         let access = Access::enforce(log.clone(), Arc::new(store), Arc::new(hasher)).await?;
-        Ok(Self { log, access, clients: Clients::new(ClientLimits::default()), hashed, verified })
+        Ok(Self { log, access, clients: Clients::new(ClientLimits::default()), worked, verified })
     }
 
     /// Makes the user `ann`, whose password is `secret`, unless she exists.
@@ -59,6 +61,21 @@ impl Node {
     async fn log_in(&self, from: u8, name: &str, password: &str) -> Result<Caller, Error> {
         let (client, _) = self.clients.connect([10, 0, 0, from].into())?;
         self.access.log_in(&client, Some((name, password))).await
+    }
+
+    /// How many passwords are worked on before that of a login which arrives behind the flood.
+    async fn wait_behind(&self, flood: impl Future, from: u8, name: &str, password: &str) -> usize {
+        let mut brake = self.worked.lock().await;
+        brake.clear();
+        // Nothing here waits for a clock, so by then every call stands in its queue.
+        let release = async {
+            for _ in 0..1_000 {
+                tokio::task::yield_now().await;
+            }
+            drop(brake);
+        };
+        tokio::join!(biased; flood, self.log_in(from, name, password), release).1.unwrap();
+        self.worked.lock().await.iter().position(|worked| worked == password.as_bytes()).unwrap()
     }
 
     async fn ann(&self) -> Caller {
@@ -105,9 +122,7 @@ async fn a_flood_of_guesses_does_not_keep_others_waiting() {
         let node = Node::start(&Database::default()).await;
         let guess =
             async |n: usize| node.log_in(1, &format!("user{}", n % flood_names), &n.to_string()).await;
-        let honest = async { node.log_in(from, "ann", "secret").await.map(|_| node.verified.load(SeqCst)) };
-        let (_, checked_by_then) = tokio::join!(biased; join_all((0..200).map(guess)), honest);
-        assert!(checked_by_then.unwrap() < 50);
+        assert!(node.wait_behind(join_all((0..200).map(guess)), from, "ann", "secret").await <= 1);
     }
 }
 
@@ -117,10 +132,8 @@ async fn a_flood_of_password_changes_does_not_keep_others_waiting() {
     node.access.create_user(&Caller::Internal, "bob", Profile::default(), "p").await.unwrap();
     let (ann, (client, _)) = (node.ann().await, node.clients.connect([10, 0, 0, 1].into()).unwrap());
     let changes = (0..200).map(|_| node.access.change_password(&ann, &client, "ann", "secret", "new"));
-    let honest = async { node.log_in(2, "bob", "p").await.map(|_| node.hashed.load(SeqCst)) };
-    let (changed, hashed_by_then) = tokio::join!(biased; join_all(changes), honest);
-    assert_eq!(changed.iter().flatten().count(), 1);
-    assert!(hashed_by_then.unwrap() < 50);
+    let flood = async { assert_eq!(join_all(changes).await.iter().flatten().count(), 1) };
+    assert!(node.wait_behind(flood, 2, "bob", "p").await <= 1);
 }
 
 #[tokio::test]
