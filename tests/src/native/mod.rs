@@ -91,7 +91,7 @@ impl Leat {
     }
 }
 
-fn event(stream: &str) -> NewEvent {
+pub(crate) fn event(stream: &str) -> NewEvent {
     NewEvent::json(stream, "Tested", "{}")
 }
 
@@ -107,7 +107,7 @@ fn labels(stream: &str, revisions: Range<u64>) -> Vec<String> {
     revisions.map(|revision| format!("{revision}@{stream}")).collect()
 }
 
-fn kind<T: std::fmt::Debug>(outcome: Result<T>) -> ErrorKind {
+pub(crate) fn kind<T: std::fmt::Debug>(outcome: Result<T>) -> ErrorKind {
     outcome.unwrap_err().kind()
 }
 

@@ -9,6 +9,7 @@ use leat_framing::FrameWriter;
 
 use super::{Secured, password};
 use crate::harness::{Server, Store, eventually, run};
+use crate::native::{event, kind};
 
 /// Makes the tests `NAME::quic`, on PostgreSQL, and `NAME::grpc`, on SQLite.
 macro_rules! on_both_transports {
@@ -36,10 +37,6 @@ on_both_transports!(
     subscriptions_count_as_calls_and_requests_as_bytes,
 );
 
-fn kind<T: std::fmt::Debug>(outcome: leat_client::Result<T>) -> ErrorKind {
-    outcome.unwrap_err().kind()
-}
-
 async fn add_user(leat: &Secured, scheme: &str, name: &str) -> Client {
     leat.native(scheme, "admin").user(name).create(&password(name), Profile::new()).await.unwrap();
     leat.native(scheme, name)
@@ -47,10 +44,6 @@ async fn add_user(leat: &Secured, scheme: &str, name: &str) -> Client {
 
 async fn append(client: &Client, event: NewEvent) {
     client.append(Batch::from_iter([event])).await.unwrap();
-}
-
-fn event(stream: &str) -> NewEvent {
-    NewEvent::json(stream, "Tested", "{}")
 }
 
 async fn let_read(admin: &Client, stream: &str, role: &str) {
