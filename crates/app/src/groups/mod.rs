@@ -316,10 +316,3 @@ fn unavailable(why: &str) -> Error {
 async fn within_step<T, E: Into<Error>>(step: impl Future<Output = Result<T, E>>) -> Result<T, Error> {
     tokio::time::timeout(STEP_TIMEOUT, step).await.map_err(|_| timed_out())?.map_err(Into::into)
 }
-
-/// How long to wait before the next try of something that has failed this often in a row.
-fn retry_delay(failures: u32) -> Duration {
-    let backoff =
-        leat_domain::group::Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
-    failures.checked_sub(1).map_or(Duration::ZERO, |earlier| backoff.after(earlier))
-}

@@ -8,8 +8,9 @@ use leat_domain::group::{Definition, Group, GroupError, GroupId, Reads, Span};
 use leat_domain::{Direction, Offset, Source, Start, StreamName};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{refused, retry_delay, within_step};
+use super::{refused, within_step};
 use crate::feed::PAGE_ROWS;
+use crate::log::pause_after;
 use crate::{Caller, Error, Log, Read, Subscription, Update};
 
 /// One kind of read, of which one is under way at most.
@@ -50,7 +51,7 @@ impl<T: Send + 'static> Reader<T> {
     }
 
     fn start(&mut self, read: impl Future<Output = Result<T, Error>> + Send + 'static) {
-        let delay = retry_delay(self.failures);
+        let delay = pause_after(self.failures);
         self.under_way = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;

@@ -20,8 +20,9 @@ use super::keeper::{Keeper, Round};
 use super::mailbox::{Change, Signal};
 use super::reading::{self, Readers};
 use super::seat::Outlet;
-use super::{ConsumerInfo, GroupState, Seek, Selection, Shared, refused, retry_delay, within_step};
+use super::{ConsumerInfo, GroupState, Seek, Selection, Shared, refused, within_step};
 use crate::cluster::Tenure;
+use crate::log::pause_after;
 use crate::ports::GroupRow;
 use crate::{Caller, Error};
 
@@ -198,7 +199,7 @@ impl Running {
                     tracing::warn!(group = %self.id, %error, "saving a group failed");
                 }
                 self.store_failures = self.store_failures.saturating_add(1);
-                self.save_due = Some(Instant::now() + retry_delay(self.store_failures));
+                self.save_due = Some(Instant::now() + pause_after(self.store_failures));
             }
         }
         outcome

@@ -205,3 +205,9 @@ pub(crate) fn retry_pauses() -> impl Iterator<Item = Duration> + Send + Sync + U
         .without_max_times()
         .build()
 }
+
+/// The pause after this many failures in a row, for work that counts them itself.
+pub(crate) fn pause_after(failures: u32) -> Duration {
+    // The pauses have stopped growing well before the eighth.
+    retry_pauses().take(failures.min(8) as usize).last().unwrap_or_default()
+}
