@@ -26,6 +26,7 @@ pub struct Subscription {
     view: View,
     caller: Caller,
     resolve_links: bool,
+    page_rows: u32,
     listener: Listener,
     phase: Phase,
     /// Storage and the tail overlap; what lies below this offset is dropped.
@@ -74,7 +75,16 @@ impl Log {
             Start::End => extent.end,
         };
         let (caller, phase) = (caller.clone(), Phase::Behind(head));
-        Ok(Subscription { view, caller, resolve_links, listener, phase, next, page: None })
+        Ok(Subscription {
+            view,
+            caller,
+            resolve_links,
+            page_rows: PAGE_ROWS,
+            listener,
+            phase,
+            next,
+            page: None,
+        })
     }
 }
 
@@ -83,6 +93,11 @@ impl Subscription {
     pub fn offset(&self) -> Offset {
         let waiting = self.page.as_ref().and_then(|page| page.entries.first());
         waiting.map_or(self.next, |entry| entry.offset)
+    }
+
+    /// The most rows that it reads from storage at once.
+    pub(crate) fn set_page_rows(&mut self, rows: u32) {
+        self.page_rows = rows;
     }
 
     /// Waits for more, riding out a database outage. Cancelling it loses nothing, but a query that was
@@ -155,7 +170,8 @@ impl Subscription {
 
     async fn read_storage(&mut self, places: RangeInclusive<Offset>) -> Result<(), Error> {
         let last = *places.end();
-        let mut stretch = self.view.scan(places, Direction::Forwards, PAGE_ROWS, self.resolve_links).await?;
+        let mut stretch =
+            self.view.scan(places, Direction::Forwards, self.page_rows, self.resolve_links).await?;
         // The scan may have read a rewound log, in which these positions mean other events.
         let is_tail_intact = self.listener.can_resume()?;
         self.phase = match stretch.rest {

@@ -182,7 +182,7 @@ impl Driver {
             }
         }
         let Some(wave) = change.wave else { return Ok(()) };
-        let (seat, history) = Seat::new();
+        let (seat, history) = Seat::new(!self.members.is_empty());
         for (subscription, wish) in adds {
             let join = || Member::start(self.context.clone(), subscription, wish, seat.clone());
             self.members.entry(subscription).or_insert_with(join);

@@ -11,10 +11,14 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Notice, Wish};
+use crate::feed::PAGE_ROWS;
 use crate::{Caller, Client, ConsumerOptions, Error, Groups, Log, Page, Resource, Settler, Update};
 
 /// How many subscriptions of one lane may read, or hold a page, at once.
 const TURNS: usize = 4;
+/// A live event waits behind a page of history at each step of its way, so a wave beside other subscriptions
+/// reads short pages, although that is slower.
+pub(super) const SHORT_PAGE_ROWS: u32 = 128;
 /// A filter that admits nothing tells how far it has come no more often than this.
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 const UNPOISONED: &str = "nothing panics while it holds the settler";
@@ -24,11 +28,12 @@ const UNPOISONED: &str = "nothing panics while it holds the settler";
 struct Lane {
     notices: mpsc::Sender<Notice>,
     turns: Arc<Semaphore>,
+    page_rows: u32,
 }
 
 impl Lane {
-    fn new(notices: mpsc::Sender<Notice>) -> Self {
-        Self { notices, turns: Arc::new(Semaphore::new(TURNS)) }
+    fn new(notices: mpsc::Sender<Notice>, page_rows: u32) -> Self {
+        Self { notices, turns: Arc::new(Semaphore::new(TURNS)), page_rows }
     }
 
     /// If nobody listens, the session is ending, and with it this task.
@@ -57,7 +62,7 @@ impl Context {
         live: mpsc::Sender<Notice>,
     ) -> Self {
         let (log, groups, caller, client) = (log.clone(), groups.clone(), caller.clone(), client.clone());
-        Self { log, groups, caller, client, live: Lane::new(live) }
+        Self { log, groups, caller, client, live: Lane::new(live, PAGE_ROWS) }
     }
 }
 
@@ -69,9 +74,10 @@ pub(super) struct Seat {
 }
 
 impl Seat {
-    pub fn new() -> (Self, mpsc::Receiver<Notice>) {
+    pub fn new(is_beside_others: bool) -> (Self, mpsc::Receiver<Notice>) {
         let (notices, history) = mpsc::channel(1);
-        (Self { lane: Lane::new(notices), gate: CancellationToken::new() }, history)
+        let page_rows = if is_beside_others { SHORT_PAGE_ROWS } else { PAGE_ROWS };
+        (Self { lane: Lane::new(notices, page_rows), gate: CancellationToken::new() }, history)
     }
 
     /// Cancelling it lets the wave's subscriptions go live.
@@ -143,6 +149,7 @@ impl Task {
         let mut sent_at = Instant::now();
         loop {
             let turns = self.lane.turns.clone();
+            feed.set_page_rows(self.lane.page_rows);
             match feed.next_in_turn(Some(&turns)).await? {
                 (Update::Page(page), _) if page.entries.is_empty() && sent_at.elapsed() < PROGRESS_PAUSE => {}
                 (Update::Page(Page { entries, next, .. }), _turn) => {
