@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use leat_app::ports::{Lane, LogStore, Swap};
-use leat_domain::{Event, EventId, Timestamp};
+use leat_domain::{Event, EventId, StreamName, Timestamp};
 use leat_postgres::PostgresStore;
 use leat_sqlite::SqliteStore;
 use leat_testkit::{Cluster, Database};
@@ -73,6 +73,41 @@ async fn postgres_needs_only_a_schema_of_its_own_in_a_utf8_database() {
             .to_string()
             .contains("encoding is LATIN1")
     );
+}
+
+#[tokio::test]
+async fn postgres_files_events_under_the_names_of_a_database_that_was_replaced() {
+    let (store, database) = postgres().await;
+    put(&*store, vec![event("old-1", 0, 1)]).await;
+    on_postgres(database.url(), "DROP SCHEMA leat CASCADE").await;
+    put(&PostgresStore::open(database.url()).await.unwrap(), vec![event("new-1", 0, 1)]).await;
+
+    // Its connections have statements prepared for the schema that is gone.
+    let others = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+                  WHERE datname = current_database() AND pid <> pg_backend_pid()";
+    on_postgres(database.url(), others).await;
+    _ = store.head(None).await;
+    put(&*store, vec![event("old-1", 0, 2)]).await;
+    put(&*store, vec![event("new-1", 1, 3), event("old-1", 1, 4)]).await;
+    for (name, positions) in [("new-1", [1, 3]), ("old-1", [2, 4])] {
+        let lane = Lane::Stream(StreamName::new(name).unwrap());
+        assert_eq!(scanned(&*store, scan_of(lane)).await, positions);
+    }
+}
+
+#[tokio::test]
+async fn postgres_keeps_apart_more_names_than_it_remembers() {
+    const STREAMS: u64 = 2_500;
+    let (store, _database) = postgres().await;
+    let name = |stream: u64| format!("s-{stream:01990}");
+    let numbered = |n: u64| event(&name(n % STREAMS), n / STREAMS, n + 1);
+    for first in (0..2 * STREAMS).step_by(1_000) {
+        put(&*store, (first..first + 1_000).map(numbered).collect()).await;
+    }
+    for stream in (0..STREAMS).step_by(99) {
+        let lane = Lane::Stream(StreamName::new(&name(stream)).unwrap());
+        assert_eq!(scanned(&*store, scan_of(lane)).await, [stream + 1, STREAMS + stream + 1]);
+    }
 }
 
 #[tokio::test]

@@ -1,9 +1,9 @@
 //! Requests to change the log, what makes one invalid, and how one can end.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::fmt;
 
+use foldhash::{HashMap, HashMapExt};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -131,7 +131,7 @@ impl Write {
             return Err(InvalidWrite::NoEvents);
         }
         let mut parts = Vec::new();
-        let mut part_of = HashMap::new();
+        let mut part_of = HashMap::with_capacity(events.len());
         for (stream, expected) in checks {
             if part_of.insert(stream.clone(), parts.len()).is_some() {
                 return Err(InvalidWrite::RepeatedStream(stream));

@@ -122,9 +122,10 @@ BEGIN
 END $$;
 
 -- A commit's events and rule changes, column by column. They name a stream, a category or a type by
--- its place in the matching list of names.
+-- its place in the matching list of names. Each name comes with its number, or a null if the caller has none.
 CREATE TYPE leat.batch AS (
     stream_names text[], category_names text[], type_names text[],
+    stream_ids bigint[], category_ids bigint[], type_ids bigint[],
     positions bigint[], streams integer[], revisions bigint[], createds bigint[], types integer[],
     categories integer[], category_ordinals bigint[], type_ordinals bigint[],
     originators bigint[], sequences bigint[], expiries bigint[],
@@ -132,17 +133,19 @@ CREATE TYPE leat.batch AS (
     ruled_streams integer[], last_metadatas bigint[], truncate_befores bigint[], max_counts bigint[], max_ages bigint[]
 );
 
-CREATE FUNCTION leat.try_swap(after_position bigint, after_token uuid, next leat.commits, batch leat.batch)
-RETURNS text
+-- If any name was looked up, `name_ids` has the numbers of all: streams, then categories, then types.
+CREATE FUNCTION leat.try_swap(
+    after_position bigint, after_token uuid, next leat.commits, batch leat.batch,
+    OUT outcome text, OUT name_ids bigint[])
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off
 SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     -- In a variable, an array of text is indexed in constant time.
     stream_names text[] := batch.stream_names;
     type_names text[] := batch.type_names;
-    stream_ids bigint[];
-    category_ids bigint[];
-    type_ids bigint[];
+    stream_ids bigint[] := batch.stream_ids;
+    category_ids bigint[] := batch.category_ids;
+    type_ids bigint[] := batch.type_ids;
 BEGIN
     -- The lock stops a prune from taking the predecessor and its true successor between look and insert.
     INSERT INTO leat.commits
@@ -152,19 +155,24 @@ BEGIN
     WHERE predecessor.token = after_token
     ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
-        RETURN (SELECT CASE
+        outcome := (SELECT CASE
             WHEN leat.holds_commit(next.first_position, next.token) THEN 'committed'
             WHEN oldest.first_position > next.first_position THEN 'forgotten'
             ELSE 'conflict' END FROM leat.commits oldest ORDER BY first_position LIMIT 1);
+        RETURN;
     END IF;
 
     -- Rivals now wait for this transaction, so nobody else adds names.
-    LOOP
-        SELECT ARRAY(SELECT (SELECT id FROM leat.streams WHERE name = n) FROM unnest(batch.stream_names) n),
-               ARRAY(SELECT (SELECT id FROM leat.categories WHERE name = n) FROM unnest(batch.category_names) n),
-               ARRAY(SELECT (SELECT id FROM leat.types WHERE name = n) FROM unnest(batch.type_names) n)
+    WHILE array_position(stream_ids || category_ids || type_ids, NULL) IS NOT NULL LOOP
+        SELECT ARRAY(SELECT coalesce(known, (SELECT id FROM leat.streams WHERE name = n))
+                     FROM unnest(batch.stream_names, stream_ids) u(n, known)),
+               ARRAY(SELECT coalesce(known, (SELECT id FROM leat.categories WHERE name = n))
+                     FROM unnest(batch.category_names, category_ids) u(n, known)),
+               ARRAY(SELECT coalesce(known, (SELECT id FROM leat.types WHERE name = n))
+                     FROM unnest(batch.type_names, type_ids) u(n, known))
         INTO stream_ids, category_ids, type_ids;
-        EXIT WHEN array_position(stream_ids || category_ids || type_ids, NULL) IS NULL;
+        name_ids := stream_ids || category_ids || type_ids;
+        EXIT WHEN array_position(name_ids, NULL) IS NULL;
         INSERT INTO leat.streams (name) SELECT n FROM unnest(batch.stream_names, stream_ids) u(n, id) WHERE id IS NULL;
         INSERT INTO leat.categories (name)
         SELECT n FROM unnest(batch.category_names, category_ids) u(n, id) WHERE id IS NULL;
@@ -189,14 +197,16 @@ BEGIN
             max_count = batch.max_counts[i], max_age = batch.max_ages[i]
         WHERE id = stream_ids[batch.ruled_streams[i]];
     END LOOP;
-    RETURN 'committed';
+    outcome := 'committed';
 END $$;
 
 -- `fenced` is the place, from 0, of the first fence that no longer stands.
 CREATE PROCEDURE leat.swap(
     after_position bigint, after_token uuid, next leat.commits, batch leat.batch, roles text[], epochs uuid[],
-    OUT outcome text, OUT fenced bigint)
+    OUT outcome text, OUT fenced bigint, OUT name_ids bigint[])
 LANGUAGE plpgsql AS $$
+DECLARE
+    tried record;
 BEGIN
     CALL leat.begin_write(true);
     FOR i IN 1..cardinality(roles) LOOP
@@ -207,7 +217,9 @@ BEGIN
         END IF;
     END LOOP;
     IF fenced IS NULL THEN
-        outcome := leat.try_swap(after_position, after_token, next, batch);
+        tried := leat.try_swap(after_position, after_token, next, batch);
+        outcome := tried.outcome;
+        name_ids := tried.name_ids;
     END IF;
     COMMIT;
 END $$;
@@ -327,10 +339,20 @@ RETURNS TABLE ("position" bigint, stream text, revision bigint, created bigint, 
                truncate_before bigint, max_count bigint, max_age bigint, stream_last bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    total bigint;
+    stream_ids bigint[];
+    is_any_ruled boolean;
 BEGIN
+    SELECT sum(length(l.data) + length(l.metadata)), array_agg(l.stream_id) INTO total, stream_ids
+    FROM leat.log l WHERE ctid = ANY (addresses);
+    -- Most pages have no stream with rules, and one look for all costs a fraction of one for each row.
+    -- The order rules out streams_ruled, which a plan made while it was empty would walk.
+    is_any_ruled := (SELECT r.id FROM leat.streams r WHERE r.id = ANY (stream_ids)
+                     AND (r.truncate_before > 0 OR r.max_count IS NOT NULL OR r.max_age IS NOT NULL)
+                     ORDER BY r.id LIMIT 1) IS NOT NULL;
     -- A running total costs several times as much as a plain one, and most pages fit.
-    IF budget IS NOT NULL AND
-       budget <= (SELECT sum(length(l.data) + length(l.metadata)) FROM leat.log l WHERE ctid = ANY (addresses)) THEN
+    IF budget <= total THEN
         addresses := ARRAY(
             SELECT address FROM (
                 SELECT u.*, sum(size) OVER (ORDER BY u.rank ROWS UNBOUNDED PRECEDING) - size AS spent
@@ -346,8 +368,8 @@ BEGIN
            CASE WHEN s.max_count IS NOT NULL THEN
                (SELECT l.revision FROM leat.log l WHERE l.stream_id = s.id ORDER BY l.revision DESC LIMIT 1) END
     FROM leat.log e
-    -- The range and the order rule out streams_ruled, which a plan made while it was empty would walk for each row.
-    LEFT JOIN LATERAL (SELECT * FROM leat.streams r WHERE r.id BETWEEN e.stream_id AND e.stream_id
+    -- As above, but here it takes a range to keep the order in the plan.
+    LEFT JOIN LATERAL (SELECT * FROM leat.streams r WHERE is_any_ruled AND r.id BETWEEN e.stream_id AND e.stream_id
                        AND (r.truncate_before > 0 OR r.max_count IS NOT NULL OR r.max_age IS NOT NULL)
                        ORDER BY r.id OFFSET 0) s ON true
     WHERE e.ctid = ANY (addresses);

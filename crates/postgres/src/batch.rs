@@ -1,51 +1,46 @@
 //! A commit as the arguments of `leat.swap`.
 
-use std::collections::HashMap;
-
 use leat_domain::cluster::Fence;
 use leat_domain::{Commit, ContentType};
 use sqlx::Postgres;
 use sqlx::postgres::PgArguments;
 use sqlx::query::Query;
 
+use crate::names::{ByKind, KnownIds, Names};
+
 const CALL: &str = "CALL leat.swap($1, $2, ROW($3, $4, $5, $6), ROW($7, $8, $9, $10, $11, $12, $13, $14, $15, $16, \
-                    $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29), $30, $31, \
-                    NULL, NULL)";
+                    $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32), $33, $34, \
+                    NULL, NULL, NULL)";
 
-/// Distinct names, each known by its place in the list, from 1.
-#[derive(Default)]
-struct Names<'a> {
-    list: Vec<&'a str>,
-    places: HashMap<&'a str, i32>,
-}
-
-impl<'a> Names<'a> {
-    fn place(&mut self, name: &'a str) -> i32 {
-        *self.places.entry(name).or_insert_with(|| {
-            self.list.push(name);
-            self.list.len() as i32
-        })
-    }
-}
-
-pub fn swap_call(commit: &Commit, fences: &[Fence]) -> Query<'static, Postgres, PgArguments> {
+/// The call, and the names that it lists.
+pub fn swap_call<'a>(
+    commit: &'a Commit,
+    fences: &[Fence],
+    known: &mut KnownIds,
+) -> (Query<'static, Postgres, PgArguments>, ByKind<Names<'a>>) {
     let Commit { after, head, events, rules } = commit;
-    let (mut streams, mut categories, mut types) = (Names::default(), Names::default(), Names::default());
+    let mut names = ByKind::<Names>::default();
+    let [streams, categories, types] = &mut names;
     let event_streams = column(events, |event| streams.place(event.stream.as_str()));
     let event_types = column(events, |event| types.place(event.event_type.as_str()));
     let event_categories =
         column(events, |event| event.ordinals.map(|_| categories.place(event.stream.category())));
     let ruled_streams = column(rules, |change| streams.place(change.stream.as_str()));
-    sqlx::query(CALL)
+    let [stream_ids, category_ids, type_ids] = known.offer(commit, &names);
+    let [streams, categories, types] = &names;
+    let call = sqlx::query(CALL)
         .bind(after.position.signed())
         .bind(after.token)
         .bind(after.position.next().signed())
         .bind(head.position.signed())
         .bind(head.created.0)
         .bind(head.token)
-        .bind(streams.list)
-        .bind(categories.list)
-        .bind(types.list)
+        .bind(&streams.list)
+        .bind(&categories.list)
+        .bind(&types.list)
+        .bind(stream_ids)
+        .bind(category_ids)
+        .bind(type_ids)
         .bind(column(events, |event| event.position.signed()))
         .bind(event_streams)
         .bind(column(events, |event| event.revision.signed()))
@@ -67,7 +62,8 @@ pub fn swap_call(commit: &Commit, fences: &[Fence]) -> Query<'static, Postgres, 
         .bind(column(rules, |change| change.retention.max_count))
         .bind(column(rules, |change| change.retention.max_age_seconds))
         .bind(column(fences, |fence| fence.role.to_string()))
-        .bind(column(fences, |fence| fence.epoch))
+        .bind(column(fences, |fence| fence.epoch));
+    (call, names)
 }
 
 pub fn column<'a, R, T>(rows: &'a [R], cell: impl FnMut(&'a R) -> T) -> Vec<T> {

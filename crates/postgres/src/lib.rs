@@ -8,20 +8,25 @@ mod groups;
 mod indexes;
 mod load;
 mod log;
+mod names;
 mod pool;
 mod roles;
 mod scavenge;
 mod schema;
 mod url;
 
+use std::sync::{Mutex, MutexGuard};
+
 use leat_app::ports::PoolUse;
 use leat_sql::OpenError;
 use sqlx::{ConnectOptions, Connection};
 
+use self::names::KnownIds;
 use self::pool::Pool;
 
 pub struct PostgresStore {
     pool: Pool,
+    known_ids: Mutex<KnownIds>,
 }
 
 impl PostgresStore {
@@ -39,10 +44,14 @@ impl PostgresStore {
         })?;
         schema::migrate(&mut connection).await?;
         _ = connection.close().await;
-        Ok(Self { pool })
+        Ok(Self { pool, known_ids: Mutex::default() })
     }
 
     pub fn pool_use(&self) -> Vec<PoolUse> {
         self.pool.usage()
+    }
+
+    fn known_ids(&self) -> MutexGuard<'_, KnownIds> {
+        self.known_ids.lock().expect("nothing panics while it holds the known ids")
     }
 }

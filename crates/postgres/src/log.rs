@@ -2,10 +2,10 @@ use async_trait::async_trait;
 use leat_app::ports::{Lane, Lineage, LogStore, Payloads, Row, Scan, StoreError, Swap};
 use leat_domain::cluster::Fence;
 use leat_domain::{Commit, CounterNames, Counters, Direction, Event, EventRef, Head};
-use leat_sql::{Columns, counter_rows, head_row};
-use sqlx::Postgres;
+use leat_sql::{Columns, counter_rows, damaged, head_row};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
+use sqlx::{Postgres, Row as _};
 
 use crate::PostgresStore;
 use crate::batch::{column, swap_call};
@@ -41,9 +41,14 @@ impl LogStore for PostgresStore {
 
     async fn swap(&self, commit: &Commit, fences: &[Fence]) -> Result<Swap, StoreError> {
         let bytes = commit.events.iter().map(|event| event.weight()).sum();
-        let answer = self.one(Work::Commit(bytes), swap_call(commit, fences)).await?;
+        let (call, names) = swap_call(commit, fences, &mut self.known_ids());
+        let answer = self.one(Work::Commit(bytes), call).await?;
         Ok(match answer.text(0)? {
-            "committed" => Swap::Committed,
+            "committed" => {
+                let found: Option<Vec<i64>> = answer.try_get(2).map_err(damaged)?;
+                self.known_ids().learn(commit, &names, found.unwrap_or_default());
+                Swap::Committed
+            }
             "forgotten" => Swap::Forgotten,
             "fenced" => Swap::Fenced(answer.number(1)?),
             _ => Swap::Conflict,

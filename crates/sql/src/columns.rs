@@ -65,7 +65,7 @@ where
     }
 }
 
-fn damaged(error: sqlx::Error) -> StoreError {
+pub fn damaged(error: sqlx::Error) -> StoreError {
     StoreError::Damaged(error.to_string())
 }
 

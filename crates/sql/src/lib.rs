@@ -7,7 +7,7 @@ mod groups;
 mod indexes;
 mod rows;
 
-pub use columns::Columns;
+pub use columns::{Columns, damaged};
 pub use envelopes::*;
 pub use groups::*;
 pub use indexes::*;

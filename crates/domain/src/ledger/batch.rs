@@ -1,9 +1,10 @@
 //! One commit in the making.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use uuid::Uuid;
 
 use super::recent::Place;
