@@ -139,5 +139,7 @@ pub async fn fan_out(lab: &mut Lab) -> Result<()> {
     for (_, name) in TRANSPORTS {
         lab.report.limit((FAN_OUT, name), AtLeast(500_000.0));
     }
+    // A read for each subscriber would make it a hundred times that.
+    lab.report.limit(FAN_OUT_READS, AtMost(SUBSCRIBERS as f64 / 100.0));
     Ok(())
 }

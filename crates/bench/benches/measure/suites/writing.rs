@@ -26,7 +26,7 @@ const IDLE: (&str, &str) = ("Idle server", "resident MiB");
 pub async fn append(lab: &mut Lab) -> Result<()> {
     let message_db = MessageDb::install(lab)?;
     for _ in lab.rounds.clone() {
-        let (many, few) = (lab.workload(100_000), lab.workload(20_000));
+        let many = lab.workload(100_000);
         for (transport, name) in TRANSPORTS {
             let server = lab.fresh_server(&[])?;
             lab.report.record(IDLE, server.resident_mib()?);
@@ -39,13 +39,13 @@ pub async fn append(lab: &mut Lab) -> Result<()> {
         // It locks the category for each write, so more clients do not make it faster.
         let mut best = 0.0_f64;
         for clients in [4, 8, 16, CLIENTS] {
-            best = best.max(message_db.append(few, clients).await?);
+            best = best.max(message_db.append(many, clients).await?);
         }
         lab.report.record((MANY_CLIENTS, message_db::NAME), best);
         lab.report.record((MANY_CLIENTS, redis::NAME), Redis::start()?.append(many, CLIENTS).await?);
         lab.report.record((MANY_CLIENTS, nats::NAME), Nats::start().await?.append(many, CLIENTS).await?);
 
-        let lone = Workload::new(few.events / 4, few.streams / 100);
+        let lone = Workload::new(lab.scaled(5_000), lab.scaled(100));
         for (transport, name) in TRANSPORTS {
             let server = lab.fresh_server(&[])?;
             let rate = leat_load::append(&server.clients(transport, 1).await?, lone).await?;
