@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::connection::{Connection, connect};
 use crate::failure::{Exit, Failure, Result};
+use crate::interrupt;
 use crate::output::{Format, Output, advise, events, progress};
 use crate::table::Column::{Number, Text};
 use crate::table::{self, count};
@@ -15,6 +16,10 @@ use crate::table::{self, count};
 const RATE: &str = "events/s";
 /// Of the events that the other kinds of work store, the share for those that wait for each commit.
 const LIVE_SHARE: u64 = 100;
+/// The one that is read and drained.
+const CATEGORY: u64 = 0;
+/// A QUIC connection carries 4,096 calls, and the appends need some.
+const SUBSCRIBERS_PER_CLIENT_MAX: u16 = 4_000;
 
 #[derive(Args)]
 #[command(
@@ -25,7 +30,7 @@ pub struct Bench {
     /// What to measure [default: all]
     work: Vec<Work>,
 
-    /// How many events of 256 bytes `append` and `bulk` each store; `fan-out` and `latency` store a hundredth
+    /// How many events of 256 bytes `append` and `bulk` each store, at least 100; `fan-out` and `latency` store a hundredth
     #[arg(long, env = "LEAT_EVENTS", value_name = "N", default_value_t = 200_000)]
     #[arg(value_parser = value_parser!(u64).range(LIVE_SHARE..=1_000_000_000))]
     events: u64,
@@ -35,7 +40,7 @@ pub struct Bench {
     #[arg(value_parser = value_parser!(u64).range(1..=1_000_000_000))]
     streams: u64,
 
-    /// How many connections append at once, or carry the subscribers
+    /// How many connections append at once (no more than there are streams), or carry the subscribers
     #[arg(long, env = "LEAT_CLIENTS", value_name = "N", default_value_t = 64)]
     #[arg(value_parser = value_parser!(u16).range(1..=4_096))]
     clients: u16,
@@ -75,26 +80,71 @@ type Figure = (String, f64, &'static str);
 
 impl Bench {
     pub(crate) async fn run(self, output: &mut Output) -> Result<()> {
+        self.check_subscribers()?;
         let (builder, _) = self.connection.builder()?;
         let connections = (0..CONSUMERS.max(self.clients.into())).map(|_| connect(builder.clone()));
         let (clients, stored) = (try_join_all(connections).await?, Workload::new(self.events, self.streams));
+        let interrupt = interrupt::listen()?;
         advise(format_args!("Measuring with {}, which stay in streams named bench_…", events(self.events)));
 
         let mut figures = Vec::new();
+        let outcome = tokio::select! {
+            outcome = self.measure_all(&clients, stored, &mut figures, output) => outcome,
+            failure = interrupt => {
+                // There is one only during a drain.
+                _ = leat_load::drained_group(&clients[0], stored, CATEGORY).delete().await;
+                Err(failure)
+            }
+        };
+        if !self.format.json && !figures.is_empty() {
+            let row = |(work, value, unit): Figure| {
+                [work, if unit == "ms" { format!("{value:.2}") } else { count(value as u64) }, unit.into()]
+            };
+            output.line(table::list(
+                [Text("WORK"), Number("VALUE"), Text("UNIT")],
+                figures.into_iter().map(row),
+            ))?;
+        }
+        outcome
+    }
+
+    fn check_subscribers(&self) -> Result<()> {
+        let needed = self.subscribers.div_ceil(SUBSCRIBERS_PER_CLIENT_MAX);
+        if self.includes(Work::FanOut) && self.clients < needed {
+            let cause = format!(
+                "a connection carries at most {} subscribers",
+                count(SUBSCRIBERS_PER_CLIENT_MAX.into())
+            );
+            return Err(
+                Failure::new(Exit::Usage, cause).note(format_args!("give --clients {needed} or more"))
+            );
+        }
+        Ok(())
+    }
+
+    /// What was measured before a failure stays in `figures`. As JSON, each is printed at once.
+    async fn measure_all(
+        &self,
+        clients: &[Client],
+        stored: Workload,
+        figures: &mut Vec<Figure>,
+        output: &mut Output,
+    ) -> Result<()> {
         for &work in Work::value_variants().iter().filter(|&&work| self.includes(work)) {
             let name = work.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
-            let _spinner = progress(None).with_message(name.clone());
-            let measured = self.measure(work, &name, &clients, stored).await;
-            figures.extend(measured.map_err(|error| failure(error).at(name))?);
+            let spinner = progress(None).with_message(name.clone());
+            let measured = self.measure(work, &name, clients, stored).await;
+            drop(spinner);
+            let measured = measured.map_err(|error| failure(error).at(name))?;
+            if self.format.json {
+                for (work, value, unit) in &measured {
+                    output.json(&json!({ "work": work, "value": value, "unit": unit }))?;
+                }
+                output.flush()?;
+            }
+            figures.extend(measured);
         }
-        if self.format.json {
-            let json = |(work, value, unit): &Figure| json!({ "work": work, "value": value, "unit": unit });
-            return figures.iter().try_for_each(|figure| output.json(&json(figure)));
-        }
-        let row = |(work, value, unit): Figure| {
-            [work, if unit == "ms" { format!("{value:.2}") } else { count(value as u64) }, unit.into()]
-        };
-        output.line(table::list([Text("WORK"), Number("VALUE"), Text("UNIT")], figures.into_iter().map(row)))
+        Ok(())
     }
 
     fn includes(&self, work: Work) -> bool {
@@ -116,9 +166,9 @@ impl Bench {
         let (value, unit) = match work {
             Work::Append => (leat_load::append(many, Workload::new(self.events, self.streams)).await?, RATE),
             Work::Bulk => (leat_load::bulk(client, stored).await?, RATE),
-            Work::Read => (leat_load::read(client, stored, 0).await?, RATE),
-            Work::Drain => (leat_load::drain(consumers, stored, 0, Strategy::RoundRobin).await?, RATE),
-            Work::Ordered => (leat_load::drain(consumers, stored, 0, Strategy::Ordered).await?, RATE),
+            Work::Read => (leat_load::read(client, stored, CATEGORY).await?, RATE),
+            Work::Drain => (leat_load::drain(consumers, stored, CATEGORY, Strategy::RoundRobin).await?, RATE),
+            Work::Ordered => (leat_load::drain(consumers, stored, CATEGORY, Strategy::Ordered).await?, RATE),
             Work::FanOut => (
                 leat_load::fan_out(client, many, self.subscribers.into(), live_events).await?,
                 "deliveries/s",

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use leat_client::{Client, Consume, GroupOptions, NewGroup, Strategy};
+use leat_client::{Client, Consume, Group, GroupOptions, NewGroup, Strategy, Update};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -15,6 +15,7 @@ use crate::{Tally, Workload, rate};
 pub const CONSUMERS: usize = 4;
 /// Events that one consumer may have without acking them.
 pub const WINDOW: u32 = 1_000;
+const GROUP: &str = "bench";
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 
 /// What the consumers have had between them.
@@ -68,14 +69,22 @@ impl Drain {
 
     /// A consumer of Leat.
     pub async fn consume(self, client: Client, group: Consume) -> Result<()> {
-        let mut consumer = client.consume(group.window(WINDOW));
-        let mut deliveries = self.limit(&mut consumer);
-        while let Some(delivery) = deliveries.try_next().await? {
-            self.count(&delivery.entry.event.data);
-            delivery.ack();
+        let mut session = client.session();
+        session.add(group.window(WINDOW));
+        let mut updates = self.limit(&mut session);
+        while let Some(update) = updates.try_next().await? {
+            match update {
+                Update::Delivery(_, delivery) => {
+                    self.count(&delivery.entry.event.data);
+                    delivery.ack();
+                }
+                // The session would outlast an outage, but the measurement is spoilt.
+                Update::Ended(_, error) | Update::Interrupted(error) => return Err(error.into()),
+                _ => {}
+            }
         }
-        drop(deliveries);
-        Ok(consumer.close().await?)
+        drop(updates);
+        Ok(session.close().await?)
     }
 
     fn received(&self) -> MutexGuard<'_, Tally> {
@@ -83,11 +92,15 @@ impl Drain {
     }
 }
 
+/// The group that [`drain`] creates, and deletes unless it is cancelled.
+pub fn drained_group(client: &Client, workload: Workload, category: u64) -> Group {
+    client.group(workload.index(category), GROUP)
+}
+
 /// A new group on one category, with a consumer on each client. Returns events a second.
 pub async fn drain(clients: &[Client], workload: Workload, category: u64, strategy: Strategy) -> Result<f64> {
-    const GROUP: &str = "bench";
     let source = workload.index(category);
-    let group = clients.first().context("there is no client")?.group(&source, GROUP);
+    let group = drained_group(clients.first().context("there is no client")?, workload, category);
     group.create(NewGroup::new().options(GroupOptions::new().strategy(strategy))).await?;
     let consume = |client: &Client, drain: Drain| drain.consume(client.clone(), Consume::new(&source, GROUP));
     let rate = Drain::run(workload.tally_of(category), clients, consume).await;

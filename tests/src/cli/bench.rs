@@ -2,7 +2,13 @@
 
 use super::*;
 
-with_a_server!(it_measures_everything_and_leaves_no_group, it_stores_only_what_the_work_needs);
+with_a_server!(
+    it_measures_everything_and_leaves_no_group,
+    it_stores_only_what_the_work_needs,
+    an_interrupt_keeps_the_figures_and_deletes_the_group,
+    losing_the_server_ends_a_drain_and_keeps_the_figures,
+    more_subscribers_than_the_connections_carry_are_refused,
+);
 
 async fn it_measures_everything_and_leaves_no_group(leat: &mut Leat) {
     let figures =
@@ -20,4 +26,38 @@ async fn it_stores_only_what_the_work_needs(leat: &mut Leat) {
     assert_eq!(Vec::from_iter(rows.iter().filter_map(|row| row.split(' ').next())), ["WORK", "bulk", "read"]);
     let stored = leat.stored().await;
     assert!(stored.len() == 100 && stored.iter().all(|event| event.data.len() == 256));
+}
+
+/// One stream in order is delivered an event at a time, so this lasts.
+async fn in_a_long_drain(leat: &Leat, flags: &str) -> Running {
+    let bench = leat.spawn(&format!("bench ordered --events 30000 --streams 1 --clients 1 {flags}"));
+    let is_consumed = async || {
+        let groups = leat.client.groups(None).await.unwrap();
+        groups.iter().any(|group| !group.consumers.is_empty())
+    };
+    eventually("the group has a consumer", is_consumed).await;
+    bench
+}
+
+async fn an_interrupt_keeps_the_figures_and_deletes_the_group(leat: &mut Leat) {
+    let stopped = in_a_long_drain(leat, "").await.stop("INT").await;
+    assert_eq!(stopped.code, Some(130));
+    assert_eq!(
+        Vec::from_iter(stopped.stdout.lines().filter_map(|row| row.split(' ').next())),
+        ["WORK", "bulk"]
+    );
+    assert_eq!(leat.run("group list --json").await.ok().stdout, "");
+}
+
+async fn losing_the_server_ends_a_drain_and_keeps_the_figures(leat: &mut Leat) {
+    leat.use_grpc();
+    let bench = in_a_long_drain(leat, "--json --timeout 5s").await;
+    bench.stdout.shows("bulk").await;
+    leat.server.kill().await;
+    assert_eq!(bench.end().await.fails(7, &["ordered: "]).lines().len(), 1);
+}
+
+async fn more_subscribers_than_the_connections_carry_are_refused(leat: &mut Leat) {
+    leat.run("bench fan-out --subscribers 4001 --clients 1").await.fails(2, &["4,000", "--clients 2"]);
+    assert!(leat.stored().await.is_empty());
 }
