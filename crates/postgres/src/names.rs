@@ -57,7 +57,7 @@ impl KnownIds {
         let mut found = found.into_iter();
         for (ids, names) in self.ids.iter_mut().zip(names) {
             for (&name, id) in names.list.iter().zip(&mut found) {
-                if !ids.contains_key(name) {
+                if self.bytes <= KNOWN_BYTES_MAX && !ids.contains_key(name) {
                     ids.insert(name.into(), id);
                     self.bytes += ENTRY_OVERHEAD_BYTES + name.len();
                 }
