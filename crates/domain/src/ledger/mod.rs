@@ -86,6 +86,7 @@ impl Ledger {
         self.head = head;
         self.cache = Cache::default();
         newest.into_iter().for_each(|event| self.recent.remember(event));
+        self.recent.trim();
     }
 
     /// Takes back the newest plan, whose commit is not known to be in the log.
@@ -139,6 +140,7 @@ impl Ledger {
         token: Uuid,
         now: Timestamp,
     ) -> Plan {
+        self.recent.trim();
         let after = self.head;
         let created = now.max(after.created);
         let mut batch = Batch::new(self, evidence, Head { position: after.position, token, created });

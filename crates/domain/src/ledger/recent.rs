@@ -19,14 +19,17 @@ impl From<&Event> for Place {
     }
 }
 
-/// Oldest first.
+/// Oldest first. A plan may yet be retracted, so its ids push out no older ones until the next is made.
 #[derive(Debug, Default)]
 pub(super) struct RecentIds(LinkedHashMap<(StreamName, EventId), Place>);
 
 impl RecentIds {
     pub fn remember(&mut self, event: &Event) {
         self.0.insert((event.stream.clone(), event.id), event.into());
-        if self.0.len() > RECENT_IDS_MAX {
+    }
+
+    pub fn trim(&mut self) {
+        while self.0.len() > RECENT_IDS_MAX {
             self.0.pop_front();
         }
     }

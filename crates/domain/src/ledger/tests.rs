@@ -272,6 +272,28 @@ fn a_retracted_plan_leaves_no_trace() {
     assert_eq!(bench.log.len(), 1);
 }
 
+fn many(count: usize) -> Write {
+    append("many", Expected::Any, &Vec::from_iter(1..=count as u128))
+}
+
+#[test]
+fn a_retracted_plan_pushes_no_id_out_of_memory() {
+    let (mut bench, first) = (Bench::default(), append("s", Expected::Any, &[1]));
+    bench.write(first.clone()).unwrap();
+    let lost = bench.plan(&[many(RECENT_IDS_MAX)]).commit.unwrap();
+    bench.ledger.retract(&lost);
+    assert_eq!(brief(bench.write(first)), Ok((0, 1)));
+}
+
+#[test]
+fn a_retry_is_recognised_only_among_the_newest_ids() {
+    for (between, outcome) in [(RECENT_IDS_MAX - 1, (0, 1)), (RECENT_IDS_MAX, (1, RECENT_IDS_MAX as u64 + 2))]
+    {
+        let first = append("s", Expected::Any, &[1]);
+        assert_eq!(brief(after(&[first.clone(), many(between)], first)), Ok(outcome));
+    }
+}
+
 #[test]
 fn batching_and_restarts_change_no_outcome() {
     for seed in 0..300 {
