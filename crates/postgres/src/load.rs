@@ -55,7 +55,7 @@ impl PostgresStore {
         query: Query<'_, Postgres, PgArguments>,
         payloads: Payloads,
     ) -> Result<Vec<Row>, StoreError> {
-        let work = if payloads == Payloads::Omit { Work::Lookup } else { Work::Bulk };
+        let work = if payloads == Payloads::Omit { Work::Lookup } else { Work::Page };
         // Each row is decoded while the database sends the next.
         let query = query.bind(payload_budget(payloads)).map(|row| event_row(&row));
         self.pool.run(work, async |connection| query.fetch_all(connection).await).await?.into_iter().collect()

@@ -33,8 +33,10 @@ pub enum Work {
     Commit(usize),
     /// A few rows, found by key.
     Lookup,
-    /// A page of events, or a step of background work.
+    /// A list, or a step of background work.
     Bulk,
+    /// Bulk work that loads events.
+    Page,
 }
 
 impl Work {
@@ -44,20 +46,27 @@ impl Work {
             Self::Probe => Duration::from_secs(3),
             Self::Commit(bytes) => Duration::from_secs(10 + (bytes >> 21) as u64),
             Self::Claim | Self::Lookup => Duration::from_secs(10),
-            Self::Bulk => Duration::from_secs(30),
+            Self::Bulk | Self::Page => Duration::from_secs(30),
         }
     }
 }
 
 pub struct Pool {
     options: PgConnectOptions,
-    idle: Mutex<Vec<(PgConnection, Instant)>>,
+    /// Oldest first.
+    idle: Mutex<Vec<Idle>>,
     probes: Turns,
     heartbeats: Turns,
     claims: Turns,
     commits: Turns,
     lookups: Turns,
     bulk: Turns,
+}
+
+struct Idle {
+    connection: PgConnection,
+    since: Instant,
+    has_read_a_page: bool,
 }
 
 /// The connections of one kind of work.
@@ -101,15 +110,16 @@ impl Pool {
             Work::Claim => &self.claims,
             Work::Commit(_) => &self.commits,
             Work::Lookup => &self.lookups,
-            Work::Bulk => &self.bulk,
+            Work::Bulk | Work::Page => &self.bulk,
         };
         let Ok(Ok(_turn)) = timeout(TURN_TIMEOUT, turns.free.acquire()).await else {
             return Err(StoreError::Unavailable(format!("no connection was free for {TURN_TIMEOUT:?}")));
         };
         let outcome = within(work.deadline(), async {
-            let mut connection = self.take().await?;
+            let is_page = matches!(work, Work::Page);
+            let mut connection = self.take(is_page).await?;
             let value = call(&mut connection).await?;
-            self.idle().push((connection, Instant::now()));
+            self.idle().push(Idle { connection, since: Instant::now(), has_read_a_page: is_page });
             Ok(value)
         });
         outcome.await.map_err(|error| {
@@ -136,9 +146,15 @@ impl Pool {
         within(CONNECT_TIMEOUT, PgConnection::connect_with(&self.options)).await
     }
 
-    async fn take(&self) -> sqlx::Result<PgConnection> {
-        let newest = self.idle().pop();
-        if let Some((mut connection, since)) = newest {
+    /// A backend takes a page fault for each shared buffer that it has not yet touched, so pages of events are
+    /// kept to as few backends as can be.
+    async fn take(&self, is_page: bool) -> sqlx::Result<PgConnection> {
+        let newest = {
+            let mut idle = self.idle();
+            let alike = idle.iter().rposition(|idle| idle.has_read_a_page == is_page);
+            alike.map(|place| idle.remove(place)).or_else(|| idle.pop())
+        };
+        if let Some(Idle { mut connection, since, .. }) = newest {
             if since.elapsed() < TRUSTED_IDLE || within(PING_TIMEOUT, connection.ping()).await.is_ok() {
                 return Ok(connection);
             }
@@ -147,7 +163,7 @@ impl Pool {
         self.connect().await
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<(PgConnection, Instant)>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<Idle>> {
         self.idle.lock().expect("nothing panics while it holds the idle list")
     }
 }
