@@ -6,6 +6,7 @@ mod relay;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod waking;
 mod watcher;
 mod writer;
 
@@ -24,6 +25,7 @@ pub(crate) use self::committer::Order;
 pub(crate) use self::relay::LONG_POLL;
 pub(crate) use self::tail::Tail;
 pub use self::tail::{Listener, Taken};
+use self::waking::Ringer;
 use self::watcher::Watcher;
 pub use self::writer::PendingWrite;
 use self::writer::Writer;
@@ -61,13 +63,15 @@ impl Log {
         cluster: Cluster,
     ) -> Result<Self, Error> {
         let (head, _) = store.head(None).await?;
-        let tail = Arc::new(Tail::new(head));
+        let (ringer, ringing) = Ringer::new();
+        let tail = Arc::new(Tail::new(head, ringer));
         let (closing, dropped) = (CancellationToken::new(), CancellationToken::new());
         let (watcher, watching) = Watcher::new(store.clone(), tail.clone(), cluster.clone());
         let (committer, committing) =
             Committer::new(store.clone(), clock.clone(), tail.clone(), watcher.clone(), cluster.clone());
         let (writer, writing) = Writer::new(cluster.clone(), committer.clone(), tail.clone());
         let listening = relay::listen(cluster.clone(), tail.clone(), watcher.clone());
+        spawn_vital(ringing, &closing);
         spawn_vital(watching, &closing);
         spawn_vital(committing, &closing);
         spawn_vital(writing, &closing);

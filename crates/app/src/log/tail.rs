@@ -8,6 +8,7 @@ use leat_domain::index::{IndexEntry, IndexId, IndexKey};
 use leat_domain::{Event, Head, Position, StreamName};
 use tokio::sync::{Notify, watch};
 
+use super::waking::{Bell, Ringer};
 use crate::Error;
 use crate::ports::Lane;
 
@@ -35,6 +36,7 @@ pub(crate) struct Tail {
     /// Both are told under the lock: when `through` has risen, and when a first lane is watched.
     progress: watch::Sender<()>,
     interest: Notify,
+    ringer: Ringer,
 }
 
 #[derive(Default)]
@@ -57,11 +59,11 @@ struct State {
 struct Slot {
     /// From the first to the last position that may concern the listener and is not yet taken.
     pending: Option<(Position, Position)>,
-    wake: Arc<Notify>,
+    bell: Arc<Bell>,
 }
 
 impl Tail {
-    pub fn new(head: Head) -> Self {
+    pub(super) fn new(head: Head, ringer: Ringer) -> Self {
         let state =
             State { commit: head, evicted: head.position, through: head.position, ..State::default() };
         Self {
@@ -69,6 +71,7 @@ impl Tail {
             state: Mutex::new(state),
             progress: watch::Sender::default(),
             interest: Notify::new(),
+            ringer,
         }
     }
 
@@ -137,7 +140,7 @@ impl Tail {
             }
             state.hold(event);
         }
-        state.wake(spans);
+        state.wake(spans, &self.ringer);
     }
 
     /// Tells the readers of a user-defined index that it has these entries now.
@@ -149,12 +152,12 @@ impl Tail {
                     *position;
             }
         }
-        self.lock().wake(spans);
+        self.lock().wake(spans, &self.ringer);
     }
 
     /// Tells them all that it may have entries from `first` to `last`, whatever their keys.
     pub fn announce_unseen_entries(&self, index: IndexId, first: Position, last: Position) {
-        self.lock().wake([(self.key(LaneName::UnseenEntries(index)), (first, last))].into());
+        self.lock().wake([(self.key(LaneName::UnseenEntries(index)), (first, last))].into(), &self.ringer);
     }
 
     /// Starts again from `head`, failing every listener: their positions may now be given out anew.
@@ -164,7 +167,7 @@ impl Tail {
         state.through = head.position;
         state.evict_all();
         state.rewinds += 1;
-        state.listeners.values().for_each(|slot| slot.wake.notify_one());
+        state.listeners.values().for_each(|slot| self.ringer.ring(&slot.bell));
     }
 
     fn keys_of(&self, event: &Event) -> impl Iterator<Item = Key> {
@@ -212,7 +215,7 @@ impl<'a> From<&'a Lane> for LaneName<'a> {
 }
 
 impl State {
-    fn wake(&mut self, spans: Spans) {
+    fn wake(&mut self, spans: Spans, ringer: &Ringer) {
         let State { interests, listeners, .. } = self;
         for (key, (first, last)) in spans {
             for (_, id) in interests.range((key, ListenerId::MIN)..=(key, ListenerId::MAX)) {
@@ -220,7 +223,7 @@ impl State {
                 let Some(slot) = listeners.get_mut(id) else { continue };
                 slot.pending =
                     Some(slot.pending.map_or((first, last), |(from, to)| (from.min(first), to.max(last))));
-                slot.wake.notify_one();
+                ringer.ring(&slot.bell);
             }
         }
     }
@@ -265,7 +268,7 @@ pub struct Listener {
     tail: Arc<Tail>,
     id: ListenerId,
     rewinds: u64,
-    wake: Arc<Notify>,
+    bell: Arc<Bell>,
     /// How many of its lanes have each key.
     keys: BTreeMap<Key, u32>,
 }
@@ -285,13 +288,13 @@ pub enum Taken {
 
 impl Listener {
     pub(super) fn new(tail: Arc<Tail>) -> Self {
-        let wake = Arc::new(Notify::new());
+        let bell = Arc::<Bell>::default();
         let mut state = tail.lock();
         state.last_listener += 1;
         let (id, rewinds) = (state.last_listener, state.rewinds);
-        state.listeners.insert(id, Slot { pending: None, wake: wake.clone() });
+        state.listeners.insert(id, Slot { pending: None, bell: bell.clone() });
         drop(state);
-        Self { tail, id, rewinds, wake, keys: BTreeMap::new() }
+        Self { tail, id, rewinds, bell, keys: BTreeMap::new() }
     }
 
     /// Every event of the lane above the returned position will be offered. Each call needs its own `unwatch`.
@@ -345,7 +348,7 @@ impl Listener {
     /// Resolves when there is something to take. It can be cancelled and called again.
     pub async fn ready(&self) {
         while self.lock().is_ok_and(|mut state| state.pending(self.id).is_none()) {
-            self.wake.notified().await;
+            self.bell.rung().await;
         }
     }
 
