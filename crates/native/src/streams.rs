@@ -5,7 +5,7 @@ use std::pin::Pin;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
-use leat_app::{Error, Read};
+use leat_app::{Error, Read, let_woken_task_start};
 use leat_domain::{
     APPEND_EVENTS_MAX, ContentType, Direction, EventId, EventType, InvalidWrite, NewEvent, Retention,
     Revision, Source, Start, StreamName, Write,
@@ -48,8 +48,7 @@ pub fn append_batches(call: Call, requests: Messages) -> Result<Answer, Failure>
             };
             let Some(write) = write? else { break };
             let parse_next = async {
-                // Tokio keeps the task that this one has just woken for this thread, so the writer goes first.
-                tokio::task::yield_now().await;
+                let_woken_task_start().await;
                 Pin::new(&mut writes).peek().await;
                 std::future::pending().await
             };

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::PAGE_ROWS;
 use super::view::{Stretch, View};
-use crate::{Caller, Error, Log};
+use crate::{Caller, Error, Log, let_woken_task_start};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Read {
@@ -83,6 +83,9 @@ impl Reading {
             let page = reading.next().await?;
             if reading.ahead.is_none() {
                 reading.ahead = reading.scan().map(|scan| AbortOnDropHandle::new(tokio::spawn(scan)));
+                if reading.ahead.is_some() {
+                    let_woken_task_start().await;
+                }
             }
             Ok(page.map(|page| (page, reading)))
         })

@@ -63,10 +63,7 @@ impl Log {
             None => _ = listener.watch(&view.lane),
         }
         let extent = view.extent().await?;
-        let head = match view.lane {
-            Lane::Stream(_) => Position::ZERO,
-            _ => Position(extent.places.end().0),
-        };
+        let head = Position(extent.places.end().0);
         let next = match start {
             Start::At(from) if view.source.counts_positions() && from > extent.end => {
                 return Err(Error::BeyondHead { position: Position(from.0 - 1), head });
@@ -74,7 +71,12 @@ impl Log {
             Start::At(from) => from,
             Start::End => extent.end,
         };
-        let (caller, phase) = (caller.clone(), Phase::Behind(head));
+        // The listener is older than the extent, so a second look at a stream could add nothing.
+        let phase = match view.lane {
+            Lane::Stream(_) => Phase::Paging(view.places_from(&extent, next).await?),
+            _ => Phase::Behind(head),
+        };
+        let caller = caller.clone();
         Ok(Subscription {
             view,
             caller,

@@ -1,5 +1,7 @@
 //! Reads and subscriptions, on a store that fails and a paused clock.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -106,6 +108,39 @@ async fn live_readers_share_the_tail_and_never_read_storage() {
     assert!(std::sync::Arc::ptr_eq(&by_stream[0].event, &by_index[0].event));
     assert_eq!(offsets(&mut readers[2]).await, [0; 0]);
     assert_eq!(database.calls("scan"), scans);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_append_does_not_wait_until_every_live_reader_has_had_the_one_before() {
+    const READERS: usize = 1_000;
+    let (_database, log) = start().await;
+    let (mut readers, served) = (tokio::task::JoinSet::new(), std::sync::Arc::new(AtomicUsize::new(0)));
+    for _ in 0..READERS {
+        let (mut subscription, served) = (live(&log, "s").await, served.clone());
+        readers.spawn(async move {
+            let Ok(Update::Page(first)) = subscription.next().await else { panic!("no page came") };
+            served.fetch_add(1, Relaxed);
+            Vec::from_iter(
+                first.entries.iter().map(|entry| entry.offset.0).chain(offsets(&mut subscription).await),
+            )
+        });
+    }
+    tokio::time::sleep(Duration::from_millis(1)).await;
+    fill(&log, "s", 1).await;
+    fill(&log, "s", 1).await;
+    assert!(served.load(Relaxed) < READERS / 4, "{served:?}");
+    assert_eq!(readers.join_all().await, vec![[0, 1]; READERS]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn subscribing_to_a_stream_looks_at_it_once_and_misses_nothing_that_came_before_the_first_poll() {
+    let (database, log) = start().await;
+    fill(&log, "s", 2).await;
+    let before = database.calls("counters");
+    let mut subscription = subscribe(&log, "s", Start::BEGINNING).await;
+    fill(&log, "s", 1).await;
+    assert_eq!(offsets(&mut subscription).await, [0, 1, 2]);
+    assert_eq!(database.calls("counters") - before, 1);
 }
 
 #[tokio::test(start_paused = true)]

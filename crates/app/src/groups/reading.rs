@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{refused, within_step};
 use crate::feed::PAGE_ROWS;
 use crate::log::pause_after;
-use crate::{Caller, Error, Log, Read, Subscription, Update};
+use crate::{Caller, Error, Log, Read, Subscription, Update, let_woken_task_start};
 
 /// One kind of read, of which one is under way at most.
 struct Reader<T> {
@@ -31,6 +31,8 @@ pub(super) struct Readers {
     pub parked_from: Offset,
     /// Between two reads ahead.
     subscription: Option<Subscription>,
+    /// Read ahead, and kept from the machine until the next read has begun.
+    arrived: Option<Span>,
     is_live: bool,
 }
 
@@ -116,6 +118,13 @@ impl Readers {
 
     /// Waits for a read to end, and gives the machine what it brought. Cancel-safe.
     pub async fn feed(&mut self, id: &GroupId, machine: &mut Group) {
+        if self.arrived.is_none() {
+            self.await_read(id, machine).await;
+        }
+        self.arrived.take().into_iter().for_each(|span| machine.read_ahead(span));
+    }
+
+    async fn await_read(&mut self, id: &GroupId, machine: &mut Group) {
         tokio::select! {
             outcome = self.ahead.outcome(id) => {
                 let (subscription, span) = outcome.unzip();
@@ -123,7 +132,12 @@ impl Readers {
                 match span {
                     Some(Some(span)) => {
                         self.is_live &= span.entries.len() < PAGE_ROWS as usize;
-                        machine.read_ahead(span);
+                        let span = self.arrived.insert(span);
+                        let goes_on = !self.is_live && machine.wants_more_than(span);
+                        if let Some(subscription) = self.subscription.take_if(|_| goes_on) {
+                            self.ahead.start(read_on(subscription, span.offsets.end));
+                            let_woken_task_start().await;
+                        }
                     }
                     Some(None) => self.is_live = true,
                     None => self.is_live = false,
@@ -136,7 +150,6 @@ impl Readers {
     }
 }
 
-/// The next page, or none to say that the subscription has caught up.
 async fn read_ahead(
     log: Log,
     source: Source,
@@ -144,10 +157,18 @@ async fn read_ahead(
     resolve_links: bool,
     open: Option<Subscription>,
 ) -> Result<(Subscription, Option<Span>), Error> {
-    let mut subscription = match open {
+    let subscription = match open {
         Some(subscription) => subscription,
         None => log.subscribe(&Caller::Internal, source, Start::At(from), resolve_links).await?,
     };
+    read_on(subscription, from).await
+}
+
+/// The next page, or none to say that the subscription has caught up.
+async fn read_on(
+    mut subscription: Subscription,
+    from: Offset,
+) -> Result<(Subscription, Option<Span>), Error> {
     let span = match subscription.next().await? {
         Update::Page(page) => Some(Span { offsets: from..page.next, entries: page.entries }),
         Update::CaughtUp => None,

@@ -169,6 +169,18 @@ async fn one_parked_event_can_be_replayed_or_discarded() {
     assert!(rig.storage.parked().is_empty());
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_backlog_is_read_only_a_little_ahead_of_a_consumer_and_each_page_once() {
+    let rig = Rig::with(5_500).await;
+    let before = rig.storage.database.calls("scan");
+    let scans = || rig.storage.database.calls("scan") - before;
+    let mut consumer = rig.join().await;
+    sleep(SECOND).await;
+    assert_eq!(scans(), 3);
+    assert_eq!(answer_all(&mut consumer, Verdict::Ack).await, Vec::from_iter(0..5_500));
+    assert_eq!(scans(), 6);
+}
+
 /// Runs a server until `life` ends, and then stops all its tasks where they are.
 fn live(storage: &Storage, life: impl AsyncFnOnce(Rig)) {
     storage.database.disk().faults = Default::default();

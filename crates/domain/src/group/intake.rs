@@ -80,13 +80,27 @@ impl Group {
             return Reads { ahead: None, again: Some(first..last.next()), parked };
         }
         let hungry = self.hungry.first().filter(|_| self.source_cost < BUFFER_BYTES_MAX);
-        let waiting = self.source_cost + self.replay_cost - self.in_flight_cost;
-        let is_wanted = waiting < READ_AHEAD_BYTES || self.consumers.open_in_turn().next().is_some();
+        let is_wanted =
+            self.waiting_cost() < READ_AHEAD_BYTES || self.consumers.open_in_turn().next().is_some();
         Reads {
             ahead: (is_wanted && self.stall().is_none()).then_some(self.next),
             again: hungry.map(|&(from, _)| from..self.next),
             parked,
         }
+    }
+
+    fn waiting_cost(&self) -> usize {
+        self.source_cost + self.replay_cost - self.in_flight_cost
+    }
+
+    /// True only if it will still want to read ahead once it has taken `span`, so that read can begin now.
+    pub fn wants_more_than(&self, span: &Span) -> bool {
+        let added: usize = span.entries.iter().map(cost).sum();
+        let may_defer = self.source_cost + added >= CROWDED_BYTES || !self.deferred.is_empty();
+        self.reads().ahead == Some(span.offsets.start)
+            && self.waiting_cost() + added < READ_AHEAD_BYTES
+            && !may_defer
+            && self.parked.hold_count() == 0
     }
 
     /// Takes new events. A span that does not continue from the last is ignored.

@@ -100,7 +100,11 @@ impl Simulation {
     fn read(&mut self) {
         let (world, kind) = (&mut self.world, self.rng.usize(..3));
         match (kind, self.reading[kind].take()) {
-            (0, Some(span)) => world.group.read_ahead(span),
+            (0, Some(span)) => {
+                let early_read = world.group.wants_more_than(&span).then_some(span.offsets.end);
+                world.group.read_ahead(span);
+                assert!(early_read.is_none() || early_read == world.group.reads().ahead);
+            }
             (1, Some(span)) => world.group.read_again(span),
             (_, Some(span)) => world.group.read_parked(span),
             (0, None) => {

@@ -3,7 +3,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::intake::{BLOCKED_KEYS_MAX, BUFFER_BYTES_MAX, EVENT_COST_MIN};
-use super::world::{PAGE, World, id};
+use super::world::{PAGE, World, id, span};
 use super::*;
 use crate::{Event, FilterField, Pattern, Source, Start};
 
@@ -21,6 +21,17 @@ fn world_with(settings: Settings, streams: &str) -> World {
 
 fn holding(streams: &str) -> World {
     world_with(Settings { strategy: Strategy::Ordered, hold_on_park: true, ..Settings::default() }, streams)
+}
+
+#[test]
+fn the_next_read_may_begin_before_a_span_is_taken_only_if_there_is_room_for_both() {
+    let mut world = world(Strategy::RoundRobin, &"a".repeat(PAGE));
+    let first = |events| span(&world.source, Offset::ZERO..Offset(events));
+    let (short, full) = (first(2), first(PAGE as u64));
+    assert!(!world.group.wants_more_than(&short), "it has no consumer");
+    world.join(1);
+    assert!(world.group.wants_more_than(&short));
+    assert!(!world.group.wants_more_than(&full));
 }
 
 fn retry() -> Verdict {
