@@ -18,7 +18,7 @@ use crate::{Caller, Client, ConsumerOptions, Error, Groups, Log, Page, Resource,
 const TURNS: usize = 4;
 /// A live event waits behind a page of history at each step of its way, so a wave beside other subscriptions
 /// reads short pages, although that is slower.
-pub(super) const SHORT_PAGE_ROWS: u32 = 128;
+pub(super) const SHORT_PAGE_ROWS: u32 = 64;
 /// A filter that admits nothing tells how far it has come no more often than this.
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 const UNPOISONED: &str = "nothing panics while it holds the settler";

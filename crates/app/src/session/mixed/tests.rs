@@ -64,17 +64,17 @@ async fn nothing_of_a_wave_goes_live_before_its_history_is_delivered() {
 
 #[tokio::test(start_paused = true)]
 async fn a_wave_has_short_pages_only_beside_other_subscriptions() {
-    let rig = Rig::with(200).await;
+    let rig = Rig::with(100).await;
     let mut peer = Peer::of(&rig).await;
     let mut alone = peer.follow(0..1).await;
-    assert_eq!(offsets(alone.next().await), Vec::from_iter(0..200));
+    assert_eq!(offsets(alone.next().await), Vec::from_iter(0..100));
     assert_eq!(alone.next().await, None);
     alone.delivered();
     assert_eq!(peer.notice().await, Some(Notice::CaughtUp { mutate_id: 1 }));
 
     let (mut beside, short) = (peer.follow(1..2).await, member::SHORT_PAGE_ROWS.into());
     assert_eq!(offsets(beside.next().await), Vec::from_iter(0..short));
-    assert_eq!(offsets(beside.next().await), Vec::from_iter(short..200));
+    assert_eq!(offsets(beside.next().await), Vec::from_iter(short..100));
     assert_eq!(beside.next().await, None);
 }
 
