@@ -6,6 +6,7 @@ mod connection;
 mod door;
 mod health;
 mod kurrent;
+mod messages;
 mod metering;
 mod native;
 mod request;

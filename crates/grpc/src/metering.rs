@@ -12,10 +12,9 @@ use leat_app::{Claim, Client, Error, Resource};
 use tonic::Status;
 use tonic::body::Body;
 
+use crate::messages::PREFIX_BYTES;
 use crate::status::plain;
 
-/// A flag and a length come before each gRPC message.
-const PREFIX_BYTES: usize = 5;
 /// tonic cuts an answer into frames at this size, so a frame as large has more waiting behind it.
 const FULL_FRAME_BYTES: usize = 32 << 10;
 /// What the rest of a page that waits behind a full frame can hold.

@@ -12,6 +12,7 @@ use leat_native::{Answer, Call, Failure, Method, Wave};
 use leat_proto::leat::v1::leat_service_server::SERVICE_NAME;
 use leat_proto::native::{ERROR_TRAILER, Encoded, PATH_PREFIX};
 use prost::Message;
+use tokio::sync::mpsc;
 use tonic::body::Body;
 use tonic::metadata::MetadataValue;
 use tonic::server::{Grpc, NamedService};
@@ -20,7 +21,7 @@ use tower::{Service, service_fn};
 
 use crate::routes::Routes;
 use crate::status::abridged;
-use crate::{Responses, request};
+use crate::{Responses, messages, request};
 
 pub fn add_routes(routes: &mut Routes, services: &Services) {
     routes.grpc(Native(services.clone()));
@@ -43,33 +44,39 @@ impl Service<http::Request<Body>> for Native {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let services = self.0.clone();
-        let respond = async move {
-            let method = match Method::named(request.uri().path().trim_start_matches(PATH_PREFIX)) {
-                Ok(method) => method,
-                Err(unknown) => return status(unknown).into_http(),
-            };
-            let handler = service_fn(move |request| answer(services.clone(), method, request));
-            let mut grpc = Grpc::new(Encoded).max_decoding_message_size(method.request_bytes_max());
-            grpc.streaming(handler, request).await
-        };
-        respond.map(Ok).boxed()
+        let respond = respond(self.0.clone(), request);
+        async { Ok(respond.await.unwrap_or_else(|failure| status(failure).into_http())) }.boxed()
     }
+}
+
+/// tonic checks the call, reads its requests and makes the head of the answer. The responses go past it.
+async fn respond(services: Services, request: http::Request<Body>) -> Result<http::Response<Body>, Failure> {
+    let method = Method::named(request.uri().path().trim_start_matches(PATH_PREFIX))?;
+    let (accepted, mut call) = mpsc::unbounded_channel();
+    let accept = service_fn(move |request| {
+        _ = accepted.send(request);
+        std::future::ready(Ok(Response::new(stream::empty())))
+    });
+    let mut grpc = Grpc::new(Encoded).max_decoding_message_size(method.request_bytes_max());
+    let head = grpc.streaming(accept, request).await;
+    let Ok(request) = call.try_recv() else { return Ok(head) };
+    let body = messages::body(answer(services, method, request).await?);
+    Ok(head.map(|_| body))
 }
 
 async fn answer(
     services: Services,
     method: &Method,
     request: Request<Streaming<Bytes>>,
-) -> Result<Response<Responses<Bytes>>, Status> {
+) -> Result<Responses<Bytes>, Failure> {
     let call = Call { services, caller: request::caller(&request), client: request::client(&request) };
     let requests = request.into_inner().map_err(unreadable).boxed();
-    let Answer { responses, waves } = method.call(call, requests).await.map_err(status)?;
+    let Answer { responses, waves } = method.call(call, requests).await?;
     // There is one stream for everything, so waves take turns with the responses, until those end.
     let histories = waves.flat_map_unordered(None, history).map(|message| Some(Ok(message)));
     let merged = stream::select(responses.map(Some).chain(stream::iter([None])), histories);
     let merged = merged.scan((), |(), message| std::future::ready(message));
-    Ok(Response::new(merged.map_err(status).boxed()))
+    Ok(merged.map_err(status).boxed())
 }
 
 fn history(mut wave: Wave) -> stream::BoxStream<'static, Bytes> {
