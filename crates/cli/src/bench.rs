@@ -84,8 +84,13 @@ impl Bench {
         let (builder, _) = self.connection.builder()?;
         let connections = (0..CONSUMERS.max(self.clients.into())).map(|_| connect(builder.clone()));
         let (clients, stored) = (try_join_all(connections).await?, Workload::new(self.events, self.streams));
+        if self.includes(Work::Append) || self.includes(Work::Bulk) {
+            // Both end by reading a category, so a login that may not is refused before it stores anything.
+            leat_load::read(&clients[0], Workload::new(0, 1), CATEGORY).await.map_err(failure)?;
+        }
         let interrupt = interrupt::listen()?;
-        advise(format_args!("Measuring with {}, which stay in streams named bench_…", events(self.events)));
+        let least = events(self.chosen().map(|work| self.least_stored_by(work)).sum());
+        advise(format_args!("Measuring with {least} or more, which stay in streams named bench_…"));
 
         let mut figures = Vec::new();
         let outcome = tokio::select! {
@@ -130,7 +135,7 @@ impl Bench {
         figures: &mut Vec<Figure>,
         output: &mut Output,
     ) -> Result<()> {
-        for &work in Work::value_variants().iter().filter(|&&work| self.includes(work)) {
+        for work in self.chosen() {
             let name = work.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
             let spinner = progress(None).with_message(name.clone());
             let measured = self.measure(work, &name, clients, stored).await;
@@ -145,6 +150,19 @@ impl Bench {
             figures.extend(measured);
         }
         Ok(())
+    }
+
+    fn chosen(&self) -> impl Iterator<Item = Work> {
+        Work::value_variants().iter().copied().filter(|&work| self.includes(work))
+    }
+
+    /// `latency` also appends for as long as its catch-up lasts.
+    fn least_stored_by(&self, work: Work) -> u64 {
+        match work {
+            Work::Append | Work::Bulk => self.events,
+            Work::Latency | Work::FanOut => self.events / LIVE_SHARE,
+            Work::Read | Work::Drain | Work::Ordered => 0,
+        }
     }
 
     fn includes(&self, work: Work) -> bool {
@@ -162,7 +180,7 @@ impl Bench {
         stored: Workload,
     ) -> anyhow::Result<Vec<Figure>> {
         let (client, many, consumers) = (&clients[0], &clients[..self.clients.into()], &clients[..CONSUMERS]);
-        let live_events = self.events / LIVE_SHARE;
+        let live_events = self.least_stored_by(work);
         let (value, unit) = match work {
             Work::Append => (leat_load::append(many, Workload::new(self.events, self.streams)).await?, RATE),
             Work::Bulk => (leat_load::bulk(client, stored).await?, RATE),

@@ -1,10 +1,13 @@
 //! `leat bench`.
 
 use super::*;
+use crate::harness::run;
+use crate::security::{Secured, password};
 
 with_a_server!(
     it_measures_everything_and_leaves_no_group,
     it_stores_only_what_the_work_needs,
+    it_announces_the_events_of_all_its_work,
     an_interrupt_keeps_the_figures_and_deletes_the_group,
     losing_the_server_ends_a_drain_and_keeps_the_figures,
     more_subscribers_than_the_connections_carry_are_refused,
@@ -26,6 +29,27 @@ async fn it_stores_only_what_the_work_needs(leat: &mut Leat) {
     assert_eq!(Vec::from_iter(rows.iter().filter_map(|row| row.split(' ').next())), ["WORK", "bulk", "read"]);
     let stored = leat.stored().await;
     assert!(stored.len() == 100 && stored.iter().all(|event| event.data.len() == 256));
+}
+
+async fn it_announces_the_events_of_all_its_work(leat: &mut Leat) {
+    let line = "bench append read fan-out --events 100 --clients 1 --subscribers 1";
+    leat.run(line).await.ok().says(&["201 events"]);
+    assert_eq!(leat.stored().await.len(), 201);
+}
+
+#[test]
+fn a_login_that_may_not_read_a_category_stores_nothing() {
+    run(async {
+        let store = Store::sqlite();
+        let leat = Secured::start(&store, &[]).await;
+        let by = async |user: &str, line: &str| {
+            let mut command = logged_in(&leat, user, &password(user), line);
+            Outcome::of(command.env("LEAT_NEW_PASSWORD", password("ann"))).await
+        };
+        by("admin", "user create ann").await.ok();
+        by("ann", "bench append --events 100 --clients 1").await.fails(6, &["may not read"]);
+        assert!(!by("admin", "read '$all'").await.ok().stdout.contains("bench_"));
+    });
 }
 
 /// One stream in order is delivered an event at a time, so this lasts.

@@ -23,6 +23,7 @@ use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 
 use crate::harness::{Server, Store, eventually, leat};
+use crate::security::Secured;
 
 /// Makes a test of each `async fn NAME(leat: &mut Leat)`. The commands cannot tell one store from another.
 macro_rules! with_a_server {
@@ -108,6 +109,12 @@ fn command(line: &str) -> Command {
             command.args(part.split_whitespace())
         };
     }
+    command
+}
+
+fn logged_in(leat: &Secured, user: &str, password: &str, line: &str) -> Command {
+    let mut command = command(&format!("{line} --url quic://{}", leat.server.address()));
+    command.args(["--user", user, "--tls-ca", &leat.authority.path("ca.crt")]).env("LEAT_PASSWORD", password);
     command
 }
 

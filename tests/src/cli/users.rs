@@ -12,9 +12,7 @@ fn users_are_managed_and_change_their_own_passwords() {
         let store = Store::sqlite();
         let leat = Secured::start(&store, &[]).await;
         let by = async |user: &str, password: &str, line: &str| {
-            let mut command = command(&format!("user {line} --url quic://{}", leat.server.address()));
-            command.args(["--user", user, "--tls-ca", &leat.authority.path("ca.crt")]);
-            Outcome::of(command.env("LEAT_PASSWORD", password)).await
+            Outcome::of(&mut logged_in(&leat, user, password, &format!("user {line}"))).await
         };
         let admin = async |line: &str| by("admin", &password("admin"), line).await;
         let [first, second] = ["\u{feff}first\r\n", "second"].map(file);
