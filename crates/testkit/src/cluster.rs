@@ -74,6 +74,11 @@ impl Cluster {
         self.port
     }
 
+    /// Of the postmaster, while it runs.
+    pub fn process_id(&self) -> Option<u32> {
+        self.server.as_ref().map(Child::id)
+    }
+
     /// Starts it again after `stop` or `crash`, on the same port, and waits until it takes connections.
     pub fn start(&mut self) -> Result<()> {
         let log_path = self.directory.path().join("server.log");

@@ -86,7 +86,8 @@ fn install(what: &str, package: Option<&str>) -> Result<()> {
     let sudo: &[&str] = if command[0] == "brew" || id(&["-u"])? == 0 { &[] } else { &["sudo"] };
     let update = (command[0] == "apt-get").then(|| [sudo, &["apt-get", "update"]].concat());
     for words in update.into_iter().chain([[sudo, command, &[package.unwrap_or(server)]].concat()]) {
-        let status = Command::new(words[0]).args(&words[1..]).status();
+        // Standard output is for results, such as a benchmark's tables.
+        let status = Command::new(words[0]).args(&words[1..]).stdout(std::io::stderr()).status();
         ensure!(status.is_ok_and(|status| status.success()), "`{}` failed", words.join(" "));
     }
     Ok(())

@@ -3,6 +3,7 @@
 mod chart;
 mod lab;
 mod peers;
+mod processor;
 mod report;
 mod server;
 mod suites;

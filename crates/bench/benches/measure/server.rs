@@ -59,6 +59,10 @@ impl Server {
         Ok(Endpoint::from_shared(self.url(Transport::Grpc))?.connect().await?)
     }
 
+    pub fn process_id(&self) -> u32 {
+        self.process.id()
+    }
+
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill_process(Pid::from_child(&self.process), signal)?)
     }

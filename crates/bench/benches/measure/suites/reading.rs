@@ -12,15 +12,18 @@ use crate::peers::message_db::MessageDb;
 use crate::peers::nats::Nats;
 use crate::peers::redis::Redis;
 use crate::peers::{kurrent, message_db, nats, redis};
+use crate::processor::share_out;
 use crate::report::Bound::{AtLeast, AtMost};
 use crate::server::{GRPC, Server, TRANSPORTS, Transport};
 
 pub const READ: &str = "Reading one category, events/s";
 pub const DRAIN: &str = "A group draining it, events/s";
+const READ_TIME: &str = "Processor µs for an event that is read";
+const DRAIN_TIME: &str = "Processor µs for an event that is drained";
 const ORDERED: &str = "Leat on gRPC, Ordered";
 const LIVE: &str = "Append to delivery, p99 ms";
 const FAN_OUT: &str = "One stream to 1,000 subscribers, deliveries/s";
-const FAN_OUT_READS: (&str, &str) = ("The same, live", "database transactions for each append");
+const FAN_OUT_READS: (&str, &str) = ("The same", "database transactions for each append");
 const DISK: (&str, &str) = ("Disk", "bytes an event");
 const INDEX: (&str, &str) = ("Building an index with one field", "events/s");
 
@@ -35,22 +38,22 @@ pub async fn backlog(lab: &mut Lab) -> Result<()> {
     lab.report.record(DISK, lab.number(size)? / workload.events as f64);
 
     for category in lab.rounds.clone() {
-        let report = &mut lab.report;
+        let events = workload.tally_of(category).events;
         // Or the first to read would bring the pages into PostgreSQL's buffers for the second.
         leat_load::read(&server.client(Transport::Grpc).await?, workload, category).await?;
         for (transport, name) in TRANSPORTS {
-            report.record(
-                (READ, name),
-                leat_load::read(&server.client(transport).await?, workload, category).await?,
-            );
+            let client = server.client(transport).await?;
+            let read = leat_load::read(&client, workload, category);
+            let rate = share_out(lab, &server, (READ_TIME, name), events, read).await?;
+            lab.report.record((READ, name), rate);
         }
         for (transport, name) in TRANSPORTS {
             let clients = server.clients(transport, CONSUMERS).await?;
-            report.record(
-                (DRAIN, name),
-                leat_load::drain(&clients, workload, category, Strategy::RoundRobin).await?,
-            );
+            let drain = leat_load::drain(&clients, workload, category, Strategy::RoundRobin);
+            let rate = share_out(lab, &server, (DRAIN_TIME, name), events, drain).await?;
+            lab.report.record((DRAIN, name), rate);
         }
+        let report = &mut lab.report;
         let clients = server.clients(Transport::Grpc, CONSUMERS).await?;
         report.record(
             (DRAIN, ORDERED),

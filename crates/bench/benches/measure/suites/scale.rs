@@ -44,7 +44,10 @@ pub async fn all(lab: &mut Lab) -> Result<()> {
     for (works, small, large) in
         [(&STREAMS[..], "10k", "100k"), (&GROUPS, "100", "1,000"), (&DATA, "2M", "20M")]
     {
-        works.iter().for_each(|work| lab.report.compare((work, large), small, AtMost(1.5)));
+        for work in works {
+            let growth = if work.ends_with("MiB") { 1.1 } else { 1.5 };
+            lab.report.compare((work, large), small, AtMost(growth));
+        }
     }
     Ok(())
 }

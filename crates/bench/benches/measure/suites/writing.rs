@@ -14,13 +14,17 @@ use crate::peers::message_db::MessageDb;
 use crate::peers::nats::Nats;
 use crate::peers::redis::Redis;
 use crate::peers::{self, bare, kurrent, message_db, nats, redis};
+use crate::processor::share_out;
 use crate::report::Bound::{AtLeast, AtMost};
-use crate::server::{TRANSPORTS, Transport};
+use crate::report::Name;
+use crate::server::{Server, TRANSPORTS, Transport};
 
 pub const MANY_CLIENTS: &str = "Single appends from 64 clients, events/s";
 const ONE_CLIENT: &str = "One append at a time, mean ms";
 pub const BULK: &str = "Bulk append, events/s";
 const FILE: &str = "leat append FILE";
+const MANY_CLIENTS_TIME: &str = "Processor µs for one of the 64 clients' appends";
+const ONE_CLIENT_TIME: &str = "Processor µs for a lone client's append";
 const IDLE: (&str, &str) = ("Idle server", "resident MiB");
 
 pub async fn append(lab: &mut Lab) -> Result<()> {
@@ -30,7 +34,8 @@ pub async fn append(lab: &mut Lab) -> Result<()> {
         for (transport, name) in TRANSPORTS {
             let server = lab.fresh_server(&[])?;
             lab.report.record(IDLE, server.resident_mib()?);
-            let rate = leat_load::append(&server.clients(transport, CLIENTS).await?, many).await?;
+            let rate =
+                append_singly(lab, &server, transport, CLIENTS, many, (MANY_CLIENTS_TIME, name)).await?;
             lab.report.record((MANY_CLIENTS, name), rate);
         }
         let rate = kurrent::append(&lab.fresh_server(&[])?, many, CLIENTS).await?;
@@ -48,7 +53,7 @@ pub async fn append(lab: &mut Lab) -> Result<()> {
         let lone = Workload::new(lab.scaled(5_000), lab.scaled(100));
         for (transport, name) in TRANSPORTS {
             let server = lab.fresh_server(&[])?;
-            let rate = leat_load::append(&server.clients(transport, 1).await?, lone).await?;
+            let rate = append_singly(lab, &server, transport, 1, lone, (ONE_CLIENT_TIME, name)).await?;
             lab.report.record((ONE_CLIENT, name), 1e3 / rate);
         }
         let rate = bare::append(lab, lone, 1).await?;
@@ -62,6 +67,20 @@ pub async fn append(lab: &mut Lab) -> Result<()> {
     }
     lab.report.limit(IDLE, AtMost(40.0));
     Ok(())
+}
+
+async fn append_singly(
+    lab: &mut Lab,
+    server: &Server,
+    transport: Transport,
+    clients: usize,
+    workload: Workload,
+    time: Name<'_>,
+) -> Result<f64> {
+    let clients = server.clients(transport, clients).await?;
+    let appends = leat_load::append_singly(clients.clone(), workload);
+    let rate = share_out(lab, server, time, workload.events, appends).await?;
+    leat_load::verify(&clients[0], workload).await.map(|()| rate)
 }
 
 pub async fn bulk(lab: &mut Lab) -> Result<()> {
