@@ -19,7 +19,7 @@ impl From<&Event> for Place {
     }
 }
 
-/// Oldest first. A plan may yet be retracted, so its ids push out no older ones until the next is made.
+/// Oldest first. A plan may yet be retracted, so its ids push out no older ones until it is stored.
 #[derive(Debug, Default)]
 pub(super) struct RecentIds(LinkedHashMap<(StreamName, EventId), Place>);
 
@@ -28,8 +28,9 @@ impl RecentIds {
         self.0.insert((event.stream.clone(), event.id), event.into());
     }
 
-    pub fn trim(&mut self) {
-        while self.0.len() > RECENT_IDS_MAX {
+    /// The newest `unstored` ids do not count.
+    pub fn trim(&mut self, unstored: usize) {
+        while self.0.len() > RECENT_IDS_MAX + unstored {
             self.0.pop_front();
         }
     }
