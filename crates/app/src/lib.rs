@@ -36,6 +36,6 @@ pub use telemetry::*;
 
 /// Comes before work that is to overlap with a task that was just spawned or woken. Tokio keeps that task for
 /// this thread, so it would begin only after the work.
-pub async fn let_woken_task_start() {
+async fn let_woken_task_start() {
     tokio::task::yield_now().await;
 }

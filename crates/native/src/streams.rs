@@ -1,14 +1,12 @@
 //! Appending, reading, deleting, and stream metadata.
 
-use std::pin::Pin;
-
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
-use leat_app::{Error, Read, let_woken_task_start};
+use leat_app::{Error, Read};
 use leat_domain::{
     APPEND_EVENTS_MAX, ContentType, Direction, EventId, EventType, InvalidWrite, NewEvent, Retention,
-    Revision, Source, Start, StreamName, Write,
+    Revision, Source, Start, StreamName, Write, Written,
 };
 use prost::Message;
 use uuid::Uuid;
@@ -33,33 +31,13 @@ struct BatchOutline {
 }
 
 pub async fn append(call: Call, request: Bytes) -> Result<pb::AppendResponse, Failure> {
-    Ok(pb::AppendResponse { appended: Some(store(&call, parse(request)?).await?) })
+    let written = call.services.log.write(&call.caller, parse(request)?).await?;
+    Ok(pb::AppendResponse { appended: Some(appended(written)) })
 }
 
-/// A batch is submitted only once the one before it is stored, so a failure leaves no later one in the log.
 pub fn append_batches(call: Call, requests: Messages) -> Result<Answer, Failure> {
-    let mut writes = requests.map(|request| parse(request?)).peekable();
-    Ok(Answer::of(async_stream::try_stream! {
-        loop {
-            let write = tokio::select! {
-                biased;
-                () = call.services.log.closing() => Err(Error::ShuttingDown.into()),
-                write = writes.try_next() => write,
-            };
-            let Some(write) = write? else { break };
-            let parse_next = async {
-                let_woken_task_start().await;
-                Pin::new(&mut writes).peek().await;
-                std::future::pending().await
-            };
-            let appended = tokio::select! {
-                biased;
-                appended = store(&call, write) => appended,
-                never = parse_next => never,
-            };
-            yield pb::AppendBatchesResponse { appended: Some(appended?) };
-        }
-    }))
+    let stored = call.services.log.write_series(call.caller, requests.map(|request| parse(request?)));
+    Ok(Answer::of(stored.map_ok(|written| pb::AppendBatchesResponse { appended: Some(appended(written)) })))
 }
 
 /// The requests of both methods have the same fields.
@@ -71,12 +49,11 @@ fn parse(request: Bytes) -> Result<Write, Failure> {
     Ok(write_of(decode::<pb::AppendRequest>(request)?.batch.unwrap_or_default())?)
 }
 
-async fn store(call: &Call, write: Write) -> Result<pb::Appended, Failure> {
-    let written = call.services.log.write(&call.caller, write).await?;
+fn appended(written: Written) -> pb::Appended {
     let revisions = written.revisions.into_iter().filter_map(|(stream, revision)| {
         Some(pb::StreamRevision { stream: stream.to_string(), revision: revision?.0 })
     });
-    Ok(pb::Appended { position: written.position.0, revisions: revisions.collect() })
+    pb::Appended { position: written.position.0, revisions: revisions.collect() }
 }
 
 fn write_of(batch: pb::Batch) -> Result<Write, Error> {

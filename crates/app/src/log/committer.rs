@@ -1,27 +1,31 @@
 //! The task that holds the writer's role. It gathers the batches of all nodes, has the ledger plan them,
 //! and commits them with one compare-and-swap.
 
-use std::sync::Arc;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::future::join;
 use leat_domain::cluster::{Fence, Role};
-use leat_domain::{Commit, Direction, Event, Ledger, Plan, Position, RECENT_IDS_MAX, Write};
+use leat_domain::{Commit, Head, Plan, Position, RECENT_IDS_MAX, Write};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, interval_at, sleep};
-use uuid::Uuid;
 
+use super::planner::Planner;
 use super::retry_pauses;
 use super::tail::Tail;
 use super::watcher::Watcher;
 use super::writer::{BATCH_BYTES_MAX, Outcome};
 use crate::cluster::{Cluster, Tenure};
-use crate::ports::{Clock, Lane, Lineage, LogStore, Payloads, Scan, StoreError, Swap};
+use crate::ports::{Clock, LogStore, StoreError, Swap};
 use crate::telemetry::instruments::record_commit;
 use crate::{Error, TraceContext};
 
 /// How long a batch goes on repeating an unanswered swap, or planning again after conflicts.
 const PERSISTENCE: Duration = Duration::from_secs(3);
+/// How long a draft waits for its write. It holds memory, and its events have their time already.
+const DRAFT_LIFE: Duration = Duration::from_millis(50);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 /// Half a minute of commits at the highest rate: ample for a lost answer to be settled.
 const COMMITS_KEPT: u32 = 65_536;
@@ -42,6 +46,14 @@ pub struct Order {
 pub(super) struct Committer {
     /// Each node has one batch under way at a time, which bounds this.
     jobs: mpsc::UnboundedSender<Job>,
+    forecast: watch::Sender<Forecast>,
+}
+
+/// The newest guess at which write will follow which.
+#[derive(Default)]
+struct Forecast {
+    after: Weak<Write>,
+    next: Weak<Write>,
 }
 
 struct Job {
@@ -58,8 +70,15 @@ impl Committer {
         cluster: Cluster,
     ) -> (Self, impl Future<Output = ()>) {
         let (jobs, inbox) = mpsc::unbounded_channel();
-        let task = Task { store, clock, tail, watcher, cluster, ledger: None, is_current: false };
-        (Self { jobs }, task.run(inbox))
+        let (forecasts, forecast) = watch::channel(Forecast::default());
+        let planner = Planner::new(store.clone(), clock);
+        let task = Task { store, tail, watcher, cluster, forecast, planner, is_current: false };
+        (Self { jobs, forecast: forecasts }, task.run(inbox))
+    }
+
+    /// A hint that `next`, a valid write, will be ordered as soon as `after` is stored. It binds nobody.
+    pub fn foresee(&self, after: &Arc<Write>, next: &Arc<Write>) {
+        self.forecast.send_replace(Forecast { after: Arc::downgrade(after), next: Arc::downgrade(next) });
     }
 
     /// Fails with [`Error::NoOwner`] unless this node is the writer.
@@ -72,11 +91,11 @@ impl Committer {
 
 struct Task {
     store: Arc<dyn LogStore>,
-    clock: Arc<dyn Clock>,
     tail: Arc<Tail>,
     watcher: Watcher,
     cluster: Cluster,
-    ledger: Option<Ledger>,
+    forecast: watch::Receiver<Forecast>,
+    planner: Planner,
     /// False once the ledger is suspected of being behind the log.
     is_current: bool,
 }
@@ -87,6 +106,7 @@ impl Task {
         while let Some(tenure) = self.cluster.stand_by(&Role::Writer, &mut inbox, refuse).await {
             self.is_current = false;
             self.serve(&tenure, &mut inbox).await;
+            self.planner.ledger.undo_draft();
             if inbox.is_closed() {
                 return;
             }
@@ -104,6 +124,10 @@ impl Task {
                 () = self.cluster.leaving() => return,
                 _ = prunes.tick() => {
                     self.prune(tenure, &mut pruned_at);
+                    continue;
+                }
+                () = sleep(DRAFT_LIFE), if self.planner.ledger.has_draft() => {
+                    self.planner.ledger.undo_draft();
                     continue;
                 }
                 job = inbox.recv() => if let Some(job) = job { job } else { return },
@@ -127,16 +151,16 @@ impl Task {
         let mut barred: Vec<Option<Error>> = vec![None; orders.len()];
         let mut deadline = None;
         loop {
-            let head = self.ledger(tenure).await?.head();
+            let head = self.planned_head(tenure).await?;
             bar_forgotten_tries(orders, head.position, &mut barred);
             let open = || orders.iter().zip(&barred).filter(|(_, bar)| bar.is_none()).map(|(order, _)| order);
             let writes: Vec<&Write> = open().map(|order| &*order.write).collect();
             let mut fences = vec![tenure.fence().clone()];
             fences.extend(open().filter_map(|order| order.fence.clone()));
 
-            let Plan { commit, outcomes } = self.plan(&writes).await?;
+            let Plan { commit, outcomes } = self.planner.plan(&writes).await?;
             let swap = match &commit {
-                Some(commit) => self.commit(commit, &fences).await?,
+                Some(commit) => self.commit(&writes, commit, &fences).await?,
                 None if self.store.head(None).await?.0 == head => Swap::Committed,
                 None => Swap::Conflict,
             };
@@ -165,70 +189,40 @@ impl Task {
         }
     }
 
-    async fn ledger(&mut self, tenure: &Tenure) -> Result<&mut Ledger, Error> {
+    async fn planned_head(&mut self, tenure: &Tenure) -> Result<Head, Error> {
         if !self.is_current {
             // If the log was rewound, readers must learn of it before its positions are given out again.
             self.watcher.true_head().await?;
             tenure.check().map_err(|_| Error::moved())?;
-            resume(self.store.as_ref(), &mut self.ledger).await?;
+            self.planner.resume().await?;
         }
-        Ok(self.ledger.get_or_insert_default())
+        Ok(self.planner.ledger.head())
     }
 
-    async fn plan(&mut self, writes: &[&Write]) -> Result<Plan, StoreError> {
-        let (store, ledger) = (self.store.as_ref(), self.ledger.get_or_insert_default());
-        let names = ledger.missing(writes);
-        if !names.is_empty() {
-            let counters = store.counters(&names).await?;
-            ledger.learn(names, counters);
-        }
-        let needed = ledger.evidence_needed(writes);
-        let mut evidence = Vec::new();
-        for (events, payloads) in [(needed.ids, Payloads::Omit), (needed.metadata, Payloads::UpTo(u32::MAX))]
-        {
-            if !events.is_empty() {
-                evidence.extend(store.fetch(&events, payloads).await?.into_iter().map(|row| row.event));
+    /// Meanwhile it drafts the write that is foreseen to follow `writes`, so that the store need not wait for that.
+    async fn commit(&mut self, writes: &[&Write], commit: &Commit, fences: &[Fence]) -> Result<Swap, Error> {
+        let mut storing = pin!(async {
+            let began = Instant::now();
+            let settled = settle(self.store.as_ref(), &self.watcher, commit, fences).await;
+            if settled == Ok(Swap::Committed) {
+                record_commit(commit, began.elapsed());
+                self.tail.note_commit(commit.head);
+                self.tail.publish(commit.after.position, commit.head.position, &commit.events);
             }
-        }
-        Ok(ledger.plan(writes, evidence, Uuid::new_v4(), self.clock.now()))
-    }
-
-    async fn commit(&mut self, commit: &Commit, fences: &[Fence]) -> Result<Swap, Error> {
-        let began = Instant::now();
-        let settled = self.settle(commit, fences).await;
-        if settled == Ok(Swap::Committed) {
-            record_commit(commit, began.elapsed());
-            self.tail.note_commit(commit.head);
-            self.tail.publish(commit.after.position, commit.head.position, &commit.events);
-        } else if let Some(ledger) = &mut self.ledger {
+            settled
+        });
+        let settled = tokio::select! {
+            biased;
+            settled = &mut storing => settled,
+            // A draft is never cut short, since that would cost the store a connection.
+            Some(next) = sequel(&mut self.forecast, writes) => join(storing, self.planner.draft(commit, next)).await.0,
+        };
+        if settled != Ok(Swap::Committed) {
             // If an unsettled swap lands after all, the next one conflicts with it, and the ledger learns of it then.
-            ledger.retract(commit);
+            self.planner.ledger.retract(commit);
             self.is_current = false;
         }
         settled
-    }
-
-    /// A swap that got no answer may have gone in, so its writes must not be planned again. Only the
-    /// same swap, repeated, can tell.
-    async fn settle(&self, commit: &Commit, fences: &[Fence]) -> Result<Swap, Error> {
-        let mut cause = match self.store.swap(commit, fences).await {
-            Err(StoreError::Unavailable(cause)) => cause,
-            answer => return Ok(answer?),
-        };
-        let deadline = Instant::now() + PERSISTENCE;
-        for pause in
-            retry_pauses().take_while(|_| Instant::now() < deadline && self.watcher.check_health().is_ok())
-        {
-            sleep(pause).await;
-            match self.store.swap(commit, fences).await {
-                Ok(Swap::Forgotten) => break,
-                // The first try may still be under way. The successor's claim ends it, so the successor can tell.
-                Ok(Swap::Fenced(_)) => return Err(Error::Unanswered(cause)),
-                Ok(swap) => return Ok(swap),
-                Err(error) => cause = error.to_string(),
-            }
-        }
-        Err(Error::OutcomeUnknown(cause))
     }
 
     fn prune(&self, tenure: &Tenure, pruned_at: &mut Position) {
@@ -242,6 +236,38 @@ impl Task {
             });
         }
     }
+}
+
+/// A swap that got no answer may have gone in, so its writes must not be planned again. Only the
+/// same swap, repeated, can tell.
+async fn settle(
+    store: &dyn LogStore,
+    watcher: &Watcher,
+    commit: &Commit,
+    fences: &[Fence],
+) -> Result<Swap, Error> {
+    let mut cause = match store.swap(commit, fences).await {
+        Err(StoreError::Unavailable(cause)) => cause,
+        answer => return Ok(answer?),
+    };
+    let deadline = Instant::now() + PERSISTENCE;
+    for pause in retry_pauses().take_while(|_| Instant::now() < deadline && watcher.check_health().is_ok()) {
+        sleep(pause).await;
+        match store.swap(commit, fences).await {
+            Ok(Swap::Forgotten) => break,
+            // The first try may still be under way. The successor's claim ends it, so the successor can tell.
+            Ok(Swap::Fenced(_)) => return Err(Error::Unanswered(cause)),
+            Ok(swap) => return Ok(swap),
+            Err(error) => cause = error.to_string(),
+        }
+    }
+    Err(Error::OutcomeUnknown(cause))
+}
+
+/// Only a write that has its commit to itself has one, so no other caller's answer waits for a draft.
+async fn sequel(forecast: &mut watch::Receiver<Forecast>, writes: &[&Write]) -> Option<Arc<Write>> {
+    let &[only] = writes else { return None };
+    forecast.wait_for(|forecast| std::ptr::eq(forecast.after.as_ptr(), only)).await.ok()?.next.upgrade()
 }
 
 fn gather(first: Job, inbox: &mut mpsc::UnboundedReceiver<Job>) -> Vec<Job> {
@@ -268,23 +294,4 @@ fn bar_forgotten_tries(orders: &[&Order], head: Position, barred: &mut [Option<E
         }
         end += order.write.event_count() as u64;
     }
-}
-
-/// Brings the ledger to the true head, with the ids written since it was last current.
-async fn resume(store: &dyn LogStore, ledger: &mut Option<Ledger>) -> Result<(), StoreError> {
-    let (head, lineage) = store.head(ledger.as_ref().map(Ledger::head)).await?;
-    if lineage != Lineage::Continued {
-        *ledger = None;
-    }
-    let seen = ledger.as_ref().map_or(Position::ZERO, |ledger| ledger.head().position);
-    let scan = Scan {
-        lane: Lane::Log,
-        range: seen.next().into()..=head.position.into(),
-        direction: Direction::Backwards,
-        rows_max: RECENT_IDS_MAX as u32,
-        payloads: Payloads::Omit,
-    };
-    let rows = if seen < head.position { store.scan(&scan).await? } else { Vec::new() };
-    ledger.get_or_insert_default().resume(head, rows.iter().rev().map(|row| -> &Event { &row.event }));
-    Ok(())
 }

@@ -2,7 +2,9 @@
 //! Reading is in [`crate::feed`].
 
 mod committer;
+mod planner;
 mod relay;
+mod series;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -98,9 +100,9 @@ impl Log {
     }
 
     /// Queues a write without waiting for its commit. Writes are decided in the order they were queued.
-    pub async fn submit(&self, caller: &Caller, write: Write) -> Result<PendingWrite, Error> {
-        self.authorize(caller, Action::Write(&write))?;
-        write.validate(caller.may_touch_envelopes())?;
+    pub async fn submit(&self, caller: &Caller, write: impl Into<Arc<Write>>) -> Result<PendingWrite, Error> {
+        let write = write.into();
+        self.admit(caller, &write)?;
         self.0.watcher.check_health()?;
         let sets_acls = write.streams().any(Policy::depends_on) && self.gate().is_enforced();
         let mut pending = self.0.writer.submit(write, None).await?;
@@ -108,11 +110,16 @@ impl Log {
         Ok(pending)
     }
 
+    fn admit(&self, caller: &Caller, write: &Write) -> Result<(), Error> {
+        self.authorize(caller, Action::Write(write))?;
+        Ok(write.validate(caller.may_touch_envelopes())?)
+    }
+
     /// Stores the write only if the role is still this node's.
     pub(crate) async fn write_under(&self, tenure: &Tenure, write: Write) -> Result<Written, Error> {
         write.validate(Caller::Internal.may_touch_envelopes())?;
         self.0.watcher.check_health()?;
-        self.0.writer.submit(write, Some(tenure.fence().clone())).await?.outcome().await
+        self.0.writer.submit(write.into(), Some(tenure.fence().clone())).await?.outcome().await
     }
 
     /// Commits another node's batch, and never passes it on.

@@ -64,14 +64,14 @@ impl Writer {
         (Self { room, queue }, Task { cluster, committer, tail }.run(inbox))
     }
 
-    pub async fn submit(&self, write: Write, fence: Option<Fence>) -> Result<PendingWrite, Error> {
+    pub async fn submit(&self, write: Arc<Write>, fence: Option<Fence>) -> Result<PendingWrite, Error> {
         let timer = AppendTimer::start();
         let weight = u32::try_from(write.weight()).unwrap_or(u32::MAX).min(QUEUE_BYTES_MAX);
         let Ok(Ok(room)) = timeout(QUEUE_WAIT_MAX, self.room.clone().acquire_many_owned(weight)).await else {
             return Err(Error::Overloaded);
         };
         let (reply, outcome) = oneshot::channel();
-        let order = Order { write: Arc::new(write), fence, tried_after: None, trace: timer.trace() };
+        let order = Order { write, fence, tried_after: None, trace: timer.trace() };
         self.queue.send(Queued { order, reply, room }).map_err(|_| Error::ShuttingDown)?;
         Ok(PendingWrite { outcome, timer, enforcer: None })
     }
