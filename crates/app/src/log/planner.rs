@@ -7,15 +7,19 @@ use uuid::Uuid;
 
 use crate::ports::{Clock, Lane, Lineage, LogStore, Payloads, Scan, StoreError};
 
+/// Where other writers keep coming between, every draft would be wasted work.
+const DRAFTS_SKIPPED_AFTER_A_MISS: u8 = 4;
+
 pub(super) struct Planner {
     store: Arc<dyn LogStore>,
     clock: Arc<dyn Clock>,
     pub ledger: Ledger,
+    drafts_to_skip: u8,
 }
 
 impl Planner {
     pub fn new(store: Arc<dyn LogStore>, clock: Arc<dyn Clock>) -> Self {
-        Self { store, clock, ledger: Ledger::default() }
+        Self { store, clock, ledger: Ledger::default(), drafts_to_skip: 0 }
     }
 
     /// Brings the ledger to the true head, with the ids written since it was last current.
@@ -39,8 +43,11 @@ impl Planner {
     }
 
     pub async fn plan(&mut self, writes: &[&Write]) -> Result<Plan, StoreError> {
-        if let Some(plan) = self.ledger.take_draft(writes) {
-            return Ok(plan);
+        if self.ledger.has_draft() {
+            match self.ledger.take_draft(writes) {
+                Some(plan) => return Ok(plan),
+                None => self.drafts_to_skip = DRAFTS_SKIPPED_AFTER_A_MISS,
+            }
         }
         self.load_counters(writes).await?;
         let needed = self.ledger.evidence_needed(writes);
@@ -56,7 +63,9 @@ impl Planner {
 
     /// If this fails, the write is planned in its turn, and meets the failure then.
     pub async fn draft(&mut self, under_way: &Commit, write: Arc<Write>) {
-        if self.ledger.can_draft_after(under_way) && self.load_counters(&[&write]).await.is_ok() {
+        if self.drafts_to_skip > 0 {
+            self.drafts_to_skip -= 1;
+        } else if self.ledger.can_draft_after(under_way) && self.load_counters(&[&write]).await.is_ok() {
             self.ledger.draft(under_way, write, Uuid::new_v4(), self.clock.now());
         }
     }

@@ -171,6 +171,21 @@ async fn a_write_that_comes_before_a_drafted_one_sees_nothing_of_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn after_a_wasted_draft_the_next_few_are_skipped() {
+    let (database, log) = start().await;
+    drop(drafted(&database, &log).await);
+    let mut were_drafted = Vec::new();
+    for name in ["c", "d", "e", "f", "g"] {
+        let before = database.calls("counters");
+        database.inject("swap", [Fault::Unavailable]);
+        let writes = [appending("a", Expected::Any, 1), appending(name, Expected::Any, 1)];
+        series(&log, writes).try_next().await.unwrap();
+        were_drafted.push(database.calls("counters") > before);
+    }
+    assert_eq!(were_drafted, [false, false, false, false, true]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failed_write_ends_its_series_and_the_drafted_one_is_not_stored() {
     let (database, log) = start().await;
     let second = appending("b", Expected::Any, 2);
