@@ -13,6 +13,7 @@ on_both_transports!(
     a_read_takes_a_start_a_direction_and_a_limit,
     every_kind_of_source_can_be_read,
     batches_are_stored_in_order_until_one_fails,
+    batches_and_the_appends_between_them_are_numbered_without_a_gap,
     deleting_hides_and_a_tombstone_ends,
     metadata_is_kept_and_takes_effect,
     a_bad_request_is_refused_with_its_cause,
@@ -105,6 +106,26 @@ async fn batches_are_stored_in_order_until_one_fails(leat: &mut Leat) {
     assert!(outcomes.next().await.is_none());
     assert_eq!(leat.read(Read::new("$all").start(Start::At(10_001))).await, labels("b", 0..2));
     assert!(leat.client.append_batches(stream::empty()).next().await.is_none());
+}
+
+/// The server plans a batch early, and must take that back whenever an append comes first.
+async fn batches_and_the_appends_between_them_are_numbered_without_a_gap(leat: &mut Leat) {
+    let batch = |number: u64| {
+        let new_streams = (0..50).map(move |place| event(&format!("a-{number}-{place}")));
+        new_streams.chain([event("a-shared")]).collect::<Batch>()
+    };
+    let mut outcomes = leat.client.append_batches(stream::iter((0..60).map(batch)));
+    for _ in 0..6 {
+        for _ in 0..10 {
+            outcomes.next().await.unwrap().unwrap();
+        }
+        leat.append("a-shared", 1).await;
+    }
+    assert_eq!(leat.read("a-shared").await, labels("a-shared", 0..66));
+    for source in ["$ce-a", "$et-Tested"] {
+        let offsets = leat.client.read(source).map_ok(|entry| entry.offset);
+        assert_eq!(offsets.try_collect::<Vec<_>>().await.unwrap(), Vec::from_iter(0..3_066));
+    }
 }
 
 async fn deleting_hides_and_a_tombstone_ends(leat: &mut Leat) {
