@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join;
 use leat_domain::cluster::{Fence, Role};
-use leat_domain::{Commit, Head, Plan, Position, RECENT_IDS_MAX, Write};
+use leat_domain::{Commit, DRAFT_LIFE, Head, Plan, Position, RECENT_IDS_MAX, Write};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, interval_at, sleep};
@@ -24,8 +24,6 @@ use crate::{Error, TraceContext};
 
 /// How long a batch goes on repeating an unanswered swap, or planning again after conflicts.
 const PERSISTENCE: Duration = Duration::from_secs(3);
-/// How long a draft waits for its write. It holds memory, and its events have their time already.
-const DRAFT_LIFE: Duration = Duration::from_millis(50);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 /// Half a minute of commits at the highest rate: ample for a lost answer to be settled.
 const COMMITS_KEPT: u32 = 65_536;
@@ -126,6 +124,7 @@ impl Task {
                     self.prune(tenure, &mut pruned_at);
                     continue;
                 }
+                // A draft whose write never comes must not hold its memory.
                 () = sleep(DRAFT_LIFE), if self.planner.ledger.has_draft() => {
                     self.planner.ledger.undo_draft();
                     continue;

@@ -44,7 +44,7 @@ impl Planner {
 
     pub async fn plan(&mut self, writes: &[&Write]) -> Result<Plan, StoreError> {
         if self.ledger.has_draft() {
-            match self.ledger.take_draft(writes) {
+            match self.ledger.take_draft(writes, self.clock.now()) {
                 Some(plan) => return Ok(plan),
                 None => self.drafts_to_skip = DRAFTS_SKIPPED_AFTER_A_MISS,
             }

@@ -22,6 +22,7 @@ use uuid::Uuid;
 use self::batch::Batch;
 use self::counters::Cache;
 pub use self::counters::{CounterNames, Counters};
+pub use self::draft::DRAFT_LIFE;
 use self::draft::Draft;
 pub use self::recent::RECENT_IDS_MAX;
 use self::recent::RecentIds;

@@ -17,7 +17,7 @@ type Outcome = Result<Written, Refusal>;
 impl Bench {
     fn plan(&mut self, writes: &[Write]) -> Plan {
         let writes = &Vec::from_iter(writes);
-        self.ledger.take_draft(writes).unwrap_or_else(|| self.plan_anew(writes))
+        self.ledger.take_draft(writes, Timestamp(self.now)).unwrap_or_else(|| self.plan_anew(writes))
     }
 
     fn load(&mut self, writes: &[&Write]) {
@@ -346,7 +346,8 @@ fn drafts_change_no_outcome_whether_they_are_taken_undone_or_retracted() {
         let expected: Vec<Outcome> = writes.iter().map(|write| plain.write(Write::clone(write))).collect();
         let (mut drafting, mut outcomes) = (Bench::default(), Vec::new());
         while let Some(write) = writes.get(outcomes.len()) {
-            let drafted = drafting.ledger.take_draft(&[write]).inspect(|_| taken += 1);
+            let drafted =
+                drafting.ledger.take_draft(&[write], Timestamp(drafting.now)).inspect(|_| taken += 1);
             let plan = drafted.unwrap_or_else(|| drafting.plan_anew(&[write]));
             if let Some(commit) = &plan.commit {
                 let next = writes.get(outcomes.len() + 1).filter(|_| random.bool()).cloned();
@@ -362,6 +363,19 @@ fn drafts_change_no_outcome_whether_they_are_taken_undone_or_retracted() {
         assert_eq!((outcomes, drafting.log), (expected, plain.log), "seed {seed}");
     }
     assert!(taken > 1_000, "{taken}");
+}
+
+#[test]
+fn a_draft_that_a_slow_commit_outlasts_is_planned_again_at_the_later_time() {
+    for (waited, created) in [(50_000, 0), (50_001, 50_001)] {
+        let (mut bench, next) = (Bench::default(), Arc::new(append("s", Expected::Any, &[2])));
+        let first = bench.plan(&[append("s", Expected::Any, &[1])]);
+        bench.draft(first.commit.as_ref().unwrap(), &next);
+        bench.store(first);
+        bench.now = waited;
+        let head = bench.plan(std::slice::from_ref(&next)).commit.unwrap().head;
+        assert_eq!((head.position, head.created), (Position(2), Timestamp(created)));
+    }
 }
 
 #[test]
