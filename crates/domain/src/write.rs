@@ -267,10 +267,10 @@ pub struct Written {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Refusal {
     /// Never empty, and in the order of the checks.
-    #[error("{}; nothing was written", .0[0])]
+    #[error("{}; this write changed nothing", .0[0])]
     Conflict(Vec<Conflict>),
     #[error(
-        "sequence {sequence} of originator {originator} is not above its last, {last}; nothing was written"
+        "sequence {sequence} of originator {originator} is not above its last, {last}; this write changed nothing"
     )]
     StaleSequence { originator: u32, sequence: u64, last: u64 },
 }
