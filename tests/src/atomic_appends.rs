@@ -1,10 +1,10 @@
 //! The v2 API: appends that are atomic across streams, with consistency checks and rich errors.
 
 use futures_util::future::join_all;
-use leat_proto::kurrentdb::protocol::v2::streams::consistency_check::{self, StreamStateCheck};
-use leat_proto::kurrentdb::protocol::v2::streams::errors::*;
-use leat_proto::kurrentdb::protocol::v2::streams::streams_service_client::StreamsServiceClient;
-use leat_proto::kurrentdb::protocol::v2::streams::*;
+use leat_wire::kurrentdb::protocol::v2::streams::consistency_check::{self, StreamStateCheck};
+use leat_wire::kurrentdb::protocol::v2::streams::errors::*;
+use leat_wire::kurrentdb::protocol::v2::streams::streams_service_client::StreamsServiceClient;
+use leat_wire::kurrentdb::protocol::v2::streams::*;
 use prost::Message;
 use serde_json::{Value, json};
 use tonic::{Code, Status};

@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use leat_proto::event_store::client::streams::append_req::ProposedMessage;
-use leat_proto::event_store::client::streams::read_req::Options;
-use leat_proto::event_store::client::streams::read_req::options::all_options::AllOption;
-use leat_proto::event_store::client::streams::read_req::options::{
+use leat_wire::event_store::client::streams::append_req::ProposedMessage;
+use leat_wire::event_store::client::streams::read_req::Options;
+use leat_wire::event_store::client::streams::read_req::options::all_options::AllOption;
+use leat_wire::event_store::client::streams::read_req::options::{
     AllOptions, Position, ReadDirection, StreamOption,
 };
 use tonic::Code::InvalidArgument;

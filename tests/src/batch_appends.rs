@@ -3,12 +3,12 @@
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 use kurrentdb::StreamState;
-use leat_proto::event_store::client::streams::batch_append_req::options::ExpectedStreamPosition as Expected;
-use leat_proto::event_store::client::streams::batch_append_req::{Options, ProposedMessage};
-use leat_proto::event_store::client::streams::{BatchAppendReq, BatchAppendResp, batch_append_resp};
-use leat_proto::event_store::client::wrong_expected_version::CurrentStreamRevisionOption;
-use leat_proto::event_store::client::{BadRequest, StreamDeleted, WrongExpectedVersion};
-use leat_proto::leat::kurrent::Code;
+use leat_wire::event_store::client::streams::batch_append_req::options::ExpectedStreamPosition as Expected;
+use leat_wire::event_store::client::streams::batch_append_req::{Options, ProposedMessage};
+use leat_wire::event_store::client::streams::{BatchAppendReq, BatchAppendResp, batch_append_resp};
+use leat_wire::event_store::client::wrong_expected_version::CurrentStreamRevisionOption;
+use leat_wire::event_store::client::{BadRequest, StreamDeleted, WrongExpectedVersion};
+use leat_wire::leat::kurrent::Code;
 use prost::Message;
 use uuid::Uuid;
 

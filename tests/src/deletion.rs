@@ -3,9 +3,9 @@
 use kurrentdb::StreamPosition::{End, Start};
 use kurrentdb::StreamState::{Any, NoStream, StreamExists, StreamRevision};
 use kurrentdb::{Error, ReadStreamOptions, StreamMetadata, StreamMetadataResult, SubscribeToStreamOptions};
-use leat_proto::event_store::client::streams::DeleteReq;
-use leat_proto::event_store::client::streams::delete_req::Options;
-use leat_proto::event_store::client::streams::delete_req::options::ExpectedStreamRevision;
+use leat_wire::event_store::client::streams::DeleteReq;
+use leat_wire::event_store::client::streams::delete_req::Options;
+use leat_wire::event_store::client::streams::delete_req::options::ExpectedStreamRevision;
 use serde_json::json;
 use tonic::Code::FailedPrecondition;
 

@@ -1,10 +1,10 @@
 //! How clients and operators find out about a server, and about what it lacks.
 
 use http::uri::PathAndQuery;
-use leat_proto::event_store::client::Empty;
-use leat_proto::event_store::client::gossip::gossip_client::GossipClient;
-use leat_proto::event_store::client::gossip::member_info::VNodeState;
-use leat_proto::event_store::client::server_features::server_features_client::ServerFeaturesClient;
+use leat_wire::event_store::client::Empty;
+use leat_wire::event_store::client::gossip::gossip_client::GossipClient;
+use leat_wire::event_store::client::gossip::member_info::VNodeState;
+use leat_wire::event_store::client::server_features::server_features_client::ServerFeaturesClient;
 use tonic::{Code, Request, Status};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;

@@ -2,9 +2,9 @@
 
 use kurrentdb::StreamPosition::{End, Position as At, Start};
 use kurrentdb::{Client, Error, ReadAllOptions, ReadStreamOptions, SubscriptionFilter};
-use leat_proto::event_store::client::streams::read_req::Options;
-use leat_proto::event_store::client::streams::read_req::options::{ControlOption, CountOption};
-use leat_proto::event_store::client::streams::read_resp::Content;
+use leat_wire::event_store::client::streams::read_req::Options;
+use leat_wire::event_store::client::streams::read_req::options::{ControlOption, CountOption};
+use leat_wire::event_store::client::streams::read_resp::Content;
 use tonic::Code;
 
 use crate::harness::client::*;

@@ -3,9 +3,9 @@
 use futures_util::future::join_all;
 use kurrentdb::StreamPosition::Position as At;
 use kurrentdb::{Client, Error, ReadAllOptions, StreamState, SubscribeToAllOptions, SubscriptionFilter};
-use leat_proto::event_store::client::operations::operations_client::OperationsClient;
-use leat_proto::event_store::client::operations::scavenge_resp::ScavengeResult;
-use leat_proto::event_store::client::operations::{
+use leat_wire::event_store::client::operations::operations_client::OperationsClient;
+use leat_wire::event_store::client::operations::scavenge_resp::ScavengeResult;
+use leat_wire::event_store::client::operations::{
     ScavengeResp, StartScavengeReq, StopScavengeReq, stop_scavenge_req,
 };
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! Generates `crates/proto` from the files under `proto/`.
+//! Generates `crates/api/wire` from the files under `proto/`.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 const SOURCES: &str = "proto";
-const GENERATED: &str = "crates/proto/src/generated";
+const GENERATED: &str = "crates/api/wire/src/generated";
 
 /// Replaces the committed code.
 pub fn write() -> Result<()> {

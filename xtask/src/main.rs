@@ -60,7 +60,7 @@ enum Task {
         #[arg(long)]
         debug: bool,
     },
-    /// Generate crates/proto from the files under proto/
+    /// Generate crates/api/wire from the files under proto/
     Codegen {
         /// Change nothing, and fail if the committed code is out of date
         #[arg(long)]

@@ -1,9 +1,9 @@
 //! `leat bench`.
 
+use crate::load::{self, CONSUMERS, Delays, Probe, Workload};
 use clap::{Args, ValueEnum, value_parser};
 use futures_util::future::try_join_all;
 use leat_client::{Client, Strategy};
-use leat_load::{CONSUMERS, Delays, Probe, Workload};
 use serde_json::json;
 
 use crate::connection::{Connection, connect};
@@ -86,7 +86,7 @@ impl Bench {
         let (clients, stored) = (try_join_all(connections).await?, Workload::new(self.events, self.streams));
         if self.includes(Work::Append) || self.includes(Work::Bulk) {
             // Both end by reading a category, so a login that may not is refused before it stores anything.
-            leat_load::read(&clients[0], Workload::new(0, 1), CATEGORY).await.map_err(failure)?;
+            load::read(&clients[0], Workload::new(0, 1), CATEGORY).await.map_err(failure)?;
         }
         let interrupt = interrupt::listen()?;
         let least = events(self.chosen().map(|work| self.least_stored_by(work)).sum());
@@ -97,7 +97,7 @@ impl Bench {
             outcome = self.measure_all(&clients, stored, &mut figures, output) => outcome,
             failure = interrupt => {
                 // There is one only during a drain.
-                _ = leat_load::drained_group(&clients[0], stored, CATEGORY).delete().await;
+                _ = load::drained_group(&clients[0], stored, CATEGORY).delete().await;
                 Err(failure)
             }
         };
@@ -182,15 +182,14 @@ impl Bench {
         let (client, many, consumers) = (&clients[0], &clients[..self.clients.into()], &clients[..CONSUMERS]);
         let live_events = self.least_stored_by(work);
         let (value, unit) = match work {
-            Work::Append => (leat_load::append(many, Workload::new(self.events, self.streams)).await?, RATE),
-            Work::Bulk => (leat_load::bulk(client, stored).await?, RATE),
-            Work::Read => (leat_load::read(client, stored, CATEGORY).await?, RATE),
-            Work::Drain => (leat_load::drain(consumers, stored, CATEGORY, Strategy::RoundRobin).await?, RATE),
-            Work::Ordered => (leat_load::drain(consumers, stored, CATEGORY, Strategy::Ordered).await?, RATE),
-            Work::FanOut => (
-                leat_load::fan_out(client, many, self.subscribers.into(), live_events).await?,
-                "deliveries/s",
-            ),
+            Work::Append => (load::append(many, Workload::new(self.events, self.streams)).await?, RATE),
+            Work::Bulk => (load::bulk(client, stored).await?, RATE),
+            Work::Read => (load::read(client, stored, CATEGORY).await?, RATE),
+            Work::Drain => (load::drain(consumers, stored, CATEGORY, Strategy::RoundRobin).await?, RATE),
+            Work::Ordered => (load::drain(consumers, stored, CATEGORY, Strategy::Ordered).await?, RATE),
+            Work::FanOut => {
+                (load::fan_out(client, many, self.subscribers.into(), live_events).await?, "deliveries/s")
+            }
             Work::Latency => {
                 let mut probe = Probe::new(client, &clients[1]).await?;
                 let (idle, busy) = (probe.idle(live_events).await?, probe.beside_catch_up(stored).await?);

@@ -11,6 +11,7 @@ mod group;
 mod index;
 mod interrupt;
 mod line;
+pub mod load;
 mod output;
 mod password;
 mod read;

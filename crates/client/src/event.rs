@@ -87,7 +87,7 @@ pub(crate) fn time(time: Option<prost_types::Timestamp>) -> Result<SystemTime> {
 }
 
 pub(crate) fn duration(duration: Option<prost_types::Duration>) -> Duration {
-    duration.and_then(leat_proto::duration).unwrap_or_default()
+    duration.and_then(leat_wire::duration).unwrap_or_default()
 }
 
 /// One that is too long becomes the longest, which the server then refuses or caps.

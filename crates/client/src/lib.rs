@@ -50,7 +50,7 @@ pub use streams::{Expected, StreamMetadata, StreamState};
 pub use users::{Profile, User, UserInfo};
 pub use uuid::Uuid;
 
-use leat_proto::leat::v1 as pb;
+use leat_wire::leat::v1 as pb;
 
 /// What a call with many results returns. An error is its last item, and dropping it ends the call.
 pub type Results<T> = futures_util::stream::BoxStream<'static, Result<T>>;

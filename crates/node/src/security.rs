@@ -10,7 +10,7 @@ use clap::Args;
 use leat_app::ports::PasswordHasher;
 use leat_app::{Access, ClientLimits};
 use leat_cli::only_line;
-use leat_credentials::{Argon2Hasher, Certificate};
+use leat_crypto::{Argon2Hasher, Certificate};
 use leat_domain::access::Password;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::server::ResolvesServerCert;

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use leat_app::ports::EnvelopeStore;
 use leat_app::{Envelopes, Services};
+use leat_crypto::{Secp256k1Notary, SigningKey};
 use leat_domain::envelope::{FIRST_NODE_ORIGINATOR, ORIGINATOR_MAX, Payer};
 use leat_grpc::GrpcPeer;
-use leat_notary::{Secp256k1Notary, SigningKey};
 
 #[derive(Args)]
 #[command(next_help_heading = "XMTP")]

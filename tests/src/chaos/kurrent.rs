@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use leat_proto::event_store::client::persistent_subscriptions as groups;
-use leat_proto::event_store::client::persistent_subscriptions::persistent_subscriptions_client::PersistentSubscriptionsClient;
-use leat_proto::event_store::client::streams::append_req::options::ExpectedStreamRevision;
-use leat_proto::event_store::client::streams::read_req::options::{self, all_options::AllOption};
-use leat_proto::event_store::client::streams::streams_client::StreamsClient;
-use leat_proto::event_store::client::streams::{ReadReq, append_req, append_resp, read_req, read_resp};
-use leat_proto::event_store::client::{Empty, Uuid as WireId, uuid::Value};
+use leat_wire::event_store::client::persistent_subscriptions as groups;
+use leat_wire::event_store::client::persistent_subscriptions::persistent_subscriptions_client::PersistentSubscriptionsClient;
+use leat_wire::event_store::client::streams::append_req::options::ExpectedStreamRevision;
+use leat_wire::event_store::client::streams::read_req::options::{self, all_options::AllOption};
+use leat_wire::event_store::client::streams::streams_client::StreamsClient;
+use leat_wire::event_store::client::streams::{ReadReq, append_req, append_resp, read_req, read_resp};
+use leat_wire::event_store::client::{Empty, Uuid as WireId, uuid::Value};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_stream::wrappers::UnboundedReceiverStream;

@@ -1,7 +1,7 @@
 //! Publishers and XIP-83 sessions.
 
 use bytes::Bytes;
-use leat_proto::xmtp::xmtpv4::envelopes::client_envelope::Payload;
+use leat_wire::xmtp::xmtpv4::envelopes::client_envelope::Payload;
 use prost::Message;
 
 use super::actor::{Actor, patiently};

@@ -2,9 +2,9 @@
 
 use futures_util::future::join_all;
 use kurrentdb::{Client, StreamState};
-use leat_proto::event_store::client::Empty;
-use leat_proto::event_store::client::gossip::gossip_client::GossipClient;
-use leat_proto::event_store::client::gossip::member_info::VNodeState;
+use leat_wire::event_store::client::Empty;
+use leat_wire::event_store::client::gossip::gossip_client::GossipClient;
+use leat_wire::event_store::client::gossip::member_info::VNodeState;
 use serde_json::json;
 
 use super::*;

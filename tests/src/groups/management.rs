@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use kurrentdb::{Error, PersistentSubscriptionToAllOptions, Position, SystemConsumerStrategy};
-use leat_proto::event_store::client::persistent_subscriptions::ListReq;
+use leat_wire::event_store::client::persistent_subscriptions::ListReq;
 use sqlx::{Connection, PgConnection, SqliteConnection};
 use tonic::Code;
 

@@ -9,9 +9,9 @@ use kurrentdb::{
     Client, NakAction, PersistentSubscription, PersistentSubscriptionEvent, PersistentSubscriptionInfo,
     PersistentSubscriptionOptions, ResolvedEvent, StreamPosition, SubscribeToPersistentSubscriptionOptions,
 };
-use leat_proto::event_store::client::StreamIdentifier;
-use leat_proto::event_store::client::persistent_subscriptions::persistent_subscriptions_client::PersistentSubscriptionsClient;
-use leat_proto::event_store::client::persistent_subscriptions::{CreateReq, create_req};
+use leat_wire::event_store::client::StreamIdentifier;
+use leat_wire::event_store::client::persistent_subscriptions::persistent_subscriptions_client::PersistentSubscriptionsClient;
+use leat_wire::event_store::client::persistent_subscriptions::{CreateReq, create_req};
 use tonic::Status;
 use tonic::transport::Channel;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kurrentdb::{ReadStreamOptions, ReplayParkedMessagesOptions};
-use leat_proto::event_store::client::persistent_subscriptions::{TruncateParkedReq, truncate_parked_req};
+use leat_wire::event_store::client::persistent_subscriptions::{TruncateParkedReq, truncate_parked_req};
 
 use super::*;
 use crate::harness::client::*;

@@ -4,20 +4,20 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use leat_proto::event_store::client::streams::append_req::options::ExpectedStreamRevision;
-use leat_proto::event_store::client::streams::append_req::{self, ProposedMessage};
-use leat_proto::event_store::client::streams::read_req::options::filter_options::{
+use leat_wire::event_store::client::streams::append_req::options::ExpectedStreamRevision;
+use leat_wire::event_store::client::streams::append_req::{self, ProposedMessage};
+use leat_wire::event_store::client::streams::read_req::options::filter_options::{
     Expression, Filter, Window,
 };
-use leat_proto::event_store::client::streams::read_req::options::{
+use leat_wire::event_store::client::streams::read_req::options::{
     AllOptions, CountOption, FilterOption, FilterOptions, StreamOption, StreamOptions, SubscriptionOptions,
     UuidOption, all_options, stream_options, uuid_option,
 };
-use leat_proto::event_store::client::streams::streams_client::StreamsClient;
-use leat_proto::event_store::client::streams::{
+use leat_wire::event_store::client::streams::streams_client::StreamsClient;
+use leat_wire::event_store::client::streams::{
     AppendReq, AppendResp, ReadReq, ReadResp, read_req, read_resp,
 };
-use leat_proto::event_store::client::{Empty, StreamIdentifier, Uuid, uuid::Value};
+use leat_wire::event_store::client::{Empty, StreamIdentifier, Uuid, uuid::Value};
 use tonic::transport::Channel;
 use tonic::{Code, Status, Streaming};
 

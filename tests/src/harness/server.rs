@@ -128,7 +128,7 @@ impl Server {
         kurrentdb::Client::new(self.url().parse().unwrap()).unwrap()
     }
 
-    /// A new connection for the generated clients of `leat_proto`.
+    /// A new connection for the generated clients of `leat_wire`.
     pub fn channel(&self) -> Channel {
         Endpoint::from_shared(format!("http://{}", self.address)).unwrap().connect_lazy()
     }

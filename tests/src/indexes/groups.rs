@@ -2,7 +2,7 @@ use kurrentdb::{
     Error, NakAction, PersistentSubscription, PersistentSubscriptionOptions,
     PersistentSubscriptionToAllOptions, StreamPosition,
 };
-use leat_proto::kurrentdb::protocol::v2::indexes::{DeleteIndexRequest, GetIndexRequest};
+use leat_wire::kurrentdb::protocol::v2::indexes::{DeleteIndexRequest, GetIndexRequest};
 
 use super::*;
 use crate::harness::client::{collect, index};

@@ -1,5 +1,5 @@
-use leat_proto::kurrentdb::protocol::v2::indexes::errors::IndexNotFoundErrorDetails;
-use leat_proto::kurrentdb::protocol::v2::indexes::{
+use leat_wire::kurrentdb::protocol::v2::indexes::errors::IndexNotFoundErrorDetails;
+use leat_wire::kurrentdb::protocol::v2::indexes::{
     DeleteIndexRequest, GetIndexRequest, Index, IndexState, ListIndexesRequest, StartIndexRequest,
     StopIndexRequest,
 };

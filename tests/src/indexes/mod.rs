@@ -5,8 +5,8 @@ mod managing;
 mod reading;
 
 use kurrentdb::{Client, EventData};
-use leat_proto::kurrentdb::protocol::v2::indexes::indexes_service_client::IndexesServiceClient;
-use leat_proto::kurrentdb::protocol::v2::indexes::{CreateIndexRequest, IndexField, IndexFieldType};
+use leat_wire::kurrentdb::protocol::v2::indexes::indexes_service_client::IndexesServiceClient;
+use leat_wire::kurrentdb::protocol::v2::indexes::{CreateIndexRequest, IndexField, IndexFieldType};
 use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 use tonic::transport::Channel;

@@ -1,6 +1,6 @@
 use kurrentdb::{Error, ReadAllOptions, StreamPosition, SubscribeToAllOptions, Subscription};
-use leat_proto::event_store::client::operations::StartScavengeReq;
-use leat_proto::event_store::client::operations::operations_client::OperationsClient;
+use leat_wire::event_store::client::operations::StartScavengeReq;
+use leat_wire::event_store::client::operations::operations_client::OperationsClient;
 
 use super::*;
 use crate::harness::client::{collect, history, index, positions, revisions, set_metadata, take};

@@ -1,7 +1,7 @@
 //! What only QUIC does: frames, a stream for each wave, and a change of address.
 
 use bytes::Bytes;
-use leat_framing::{Frame, FrameError, FrameReader, FrameWriter};
+use leat_wire::framing::{Frame, FrameError, FrameReader, FrameWriter};
 use prost::Message;
 
 use super::raw::pb::ErrorCode;

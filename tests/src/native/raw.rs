@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
-use leat_framing::{Frame, FrameReader, FrameWriter};
-pub use leat_proto::leat::v1 as pb;
-use leat_proto::native::{ALPN, ERROR_TRAILER, Encoded, PATH_PREFIX};
+use leat_wire::framing::{Frame, FrameReader, FrameWriter};
+pub use leat_wire::leat::v1 as pb;
+use leat_wire::native::{ALPN, ERROR_TRAILER, Encoded, PATH_PREFIX};
 use prost::Message;
 use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{Connection, RecvStream, SendStream};

@@ -88,7 +88,7 @@ fn random_message(rng: &mut fastrand::Rng, descriptor: MessageDescriptor) -> Dyn
 
 /// The harness fails the test if the server has panicked.
 async fn random_requests_get_typed_answers_from_every_method(raw: &Raw) {
-    let pool = DescriptorPool::decode(leat_proto::FILE_DESCRIPTOR_SET).unwrap();
+    let pool = DescriptorPool::decode(leat_wire::FILE_DESCRIPTOR_SET).unwrap();
     let mut methods = Vec::from_iter(pool.get_service_by_name("leat.v1.LeatService").unwrap().methods());
     // The others should find something to work on.
     methods.sort_by_key(|method| method.name().starts_with("Delete"));

@@ -1,8 +1,8 @@
 //! One client reaches its limits, gets a clear refusal, and leaves room for the others.
 
 use futures_util::{StreamExt, future, stream};
-use leat_proto::event_store::client::streams::streams_client::StreamsClient;
-use leat_proto::event_store::client::streams::{AppendReq, BatchAppendReq, ReadReq, batch_append_req};
+use leat_wire::event_store::client::streams::streams_client::StreamsClient;
+use leat_wire::event_store::client::streams::{AppendReq, BatchAppendReq, ReadReq, batch_append_req};
 use tokio::net::TcpSocket;
 use tonic::Code;
 

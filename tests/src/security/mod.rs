@@ -171,7 +171,7 @@ impl Secured {
     /// From the loopback address that ends in `client`.
     fn dial_quic(&self, client: u8) -> quinn::Connecting {
         let mut tls = self.authority.client_config();
-        tls.alpn_protocols = vec![leat_proto::native::ALPN.to_vec()];
+        tls.alpn_protocols = vec![leat_wire::native::ALPN.to_vec()];
         let config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).unwrap()));
         let endpoint = quinn::Endpoint::client(([127, 0, 0, client], 0).into()).unwrap();
         endpoint.connect_with(config, self.server.address(), "127.0.0.1").unwrap()

@@ -5,7 +5,7 @@ use leat_client::{
     Batch, Client, Consume, ErrorKind, Expected, Follow, NewEvent, NewGroup, Profile, Read, Session, Start,
     StreamMetadata, SubscriptionId, Update,
 };
-use leat_framing::FrameWriter;
+use leat_wire::framing::FrameWriter;
 
 use super::{Secured, password};
 use crate::harness::{Server, Store, eventually, run};

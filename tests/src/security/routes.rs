@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream};
-use leat_framing::{Frame, FrameReader, FrameWriter};
-use leat_proto::leat::v1::{CallHead, ErrorCode, Header};
+use leat_wire::framing::{Frame, FrameReader, FrameWriter};
+use leat_wire::leat::v1::{CallHead, ErrorCode, Header};
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, MethodDescriptor};
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
@@ -200,7 +200,7 @@ async fn served(channel: Channel) -> Vec<MethodDescriptor> {
     else {
         panic!("no list")
     };
-    let mut pool = DescriptorPool::decode(leat_proto::FILE_DESCRIPTOR_SET).unwrap();
+    let mut pool = DescriptorPool::decode(leat_wire::FILE_DESCRIPTOR_SET).unwrap();
     pool.decode_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET).unwrap();
     let methods = |name: &str| Vec::from_iter(pool.get_service_by_name(name).expect(name).methods());
     listed.service.iter().flat_map(|service| methods(&service.name)).collect()
@@ -317,7 +317,7 @@ async fn call_quic(
         Frame::End(last_word) if last_word.is_empty() => Ok(String::new()),
         Frame::End(last_word) => {
             use ErrorCode::*;
-            let error = leat_proto::leat::v1::Error::decode(last_word).unwrap();
+            let error = leat_wire::leat::v1::Error::decode(last_word).unwrap();
             let code = match error.code() {
                 Unauthenticated => Code::Unauthenticated,
                 PermissionDenied => Code::PermissionDenied,
@@ -414,7 +414,7 @@ async fn every_http_route_admits_whom_it_should(store: &Store) {
         leat.http(&route.replace("{name}", "i"), authorization.as_deref(), r#"{"filter": "r => true"}"#).await
     };
     let mut routes = BTreeSet::new();
-    for path in http_paths(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/grpc/src")) {
+    for path in http_paths(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/api/grpc/src")) {
         let (_, answer) = send(&format!("TRACE {path}"), Admin.authorization()).await;
         let allowed = answer.lines().find_map(|line| line.strip_prefix("allow: ")).expect(&answer);
         routes.extend(

@@ -1,15 +1,15 @@
 //! A publisher and a subscriber, written from the wire format alone. Envelopes show as `originator:sequence`.
 
 use bytes::Bytes;
-use leat_proto::xmtp::xmtpv4::envelopes::client_envelope::Payload;
-pub use leat_proto::xmtp::xmtpv4::envelopes::*;
-use leat_proto::xmtp::xmtpv4::message_api::publish_api_client::PublishApiClient;
-pub use leat_proto::xmtp::xmtpv4::message_api::query_api_client::QueryApiClient;
-pub use leat_proto::xmtp::xmtpv4::message_api::replication_api_client::ReplicationApiClient;
-pub use leat_proto::xmtp::xmtpv4::message_api::subscribe_request::Mutate;
-pub use leat_proto::xmtp::xmtpv4::message_api::subscribe_request::v1::Request;
-pub use leat_proto::xmtp::xmtpv4::message_api::subscribe_response::v1::Response;
-pub use leat_proto::xmtp::xmtpv4::message_api::*;
+use leat_wire::xmtp::xmtpv4::envelopes::client_envelope::Payload;
+pub use leat_wire::xmtp::xmtpv4::envelopes::*;
+use leat_wire::xmtp::xmtpv4::message_api::publish_api_client::PublishApiClient;
+pub use leat_wire::xmtp::xmtpv4::message_api::query_api_client::QueryApiClient;
+pub use leat_wire::xmtp::xmtpv4::message_api::replication_api_client::ReplicationApiClient;
+pub use leat_wire::xmtp::xmtpv4::message_api::subscribe_request::Mutate;
+pub use leat_wire::xmtp::xmtpv4::message_api::subscribe_request::v1::Request;
+pub use leat_wire::xmtp::xmtpv4::message_api::subscribe_response::v1::Response;
+pub use leat_wire::xmtp::xmtpv4::message_api::*;
 use prost::Message;
 use secp256k1::SecretKey;
 use secp256k1::ecdsa::RecoverableSignature;

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use futures_util::{StreamExt, stream};
-use leat_proto::xmtp::xmtpv4::envelopes::originator_envelope::Proof;
+use leat_wire::xmtp::xmtpv4::envelopes::originator_envelope::Proof;
 use prost::Message;
 use tonic::Status;
 use tonic::body::Body;

@@ -1,7 +1,7 @@
 //! Envelopes are events in the same log as all others.
 
-use leat_proto::event_store::client::operations::StartScavengeReq;
-use leat_proto::event_store::client::operations::operations_client::OperationsClient;
+use leat_wire::event_store::client::operations::StartScavengeReq;
+use leat_wire::event_store::client::operations::operations_client::OperationsClient;
 use prost::Message;
 use sqlx::{Connection, PgConnection};
 

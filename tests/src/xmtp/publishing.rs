@@ -1,4 +1,4 @@
-use leat_proto::xmtp::xmtpv4::envelopes::originator_envelope::Proof;
+use leat_wire::xmtp::xmtpv4::envelopes::originator_envelope::Proof;
 use prost::Message;
 use secp256k1::ecdsa::{RecoverableSignature, RecoveryId};
 use secp256k1::{PublicKey, SecretKey};

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use leat_proto::native::{ERROR_TRAILER, Encoded, PATH_PREFIX};
+use leat_wire::native::{ERROR_TRAILER, Encoded, PATH_PREFIX};
 use tonic::client::Grpc;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, ConnectError, Request, Status};

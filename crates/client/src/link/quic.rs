@@ -9,8 +9,8 @@ use bytes::Bytes;
 use futures_util::future::select_ok;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
-use leat_framing::{Frame, FrameError, FrameReader, FrameWriter};
-use leat_proto::native::{ALPN, HEAD_BYTES_MAX};
+use leat_wire::framing::{Frame, FrameError, FrameReader, FrameWriter};
+use leat_wire::native::{ALPN, HEAD_BYTES_MAX};
 use prost::Message;
 use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{
@@ -130,7 +130,7 @@ fn socket_for(peer: SocketAddr) -> Result<UdpSocket> {
         IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
         IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
     };
-    UdpSocket::bind((ip, 0)).inspect(leat_framing::deepen_receive_buffer).map_err(unreachable)
+    UdpSocket::bind((ip, 0)).inspect(leat_wire::framing::deepen_receive_buffer).map_err(unreachable)
 }
 
 fn refusal(error: ConnectionError) -> Error {

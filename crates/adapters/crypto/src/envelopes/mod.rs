@@ -1,0 +1,119 @@
+//! The adapter that takes XMTP envelopes apart and signs them. It knows their encoding and their
+//! signatures, and nothing of what may be published.
+
+mod signature;
+#[cfg(test)]
+mod tests;
+
+use bytes::Bytes;
+use leat_app::ports::Notary;
+use leat_domain::envelope::{
+    EnvelopeError, EnvelopeTopic, ORIGINATOR_MAX, SEQUENCE_MAX, Sealed, Submission, TopicKind,
+};
+use leat_domain::{Origin, Timestamp};
+use leat_wire::xmtp::xmtpv4::envelopes::client_envelope::Payload;
+use leat_wire::xmtp::xmtpv4::envelopes::originator_envelope::Proof;
+use leat_wire::xmtp::xmtpv4::envelopes::{
+    AuthenticatedData, ClientEnvelope, OriginatorEnvelope, PayerEnvelope, Signature,
+    UnsignedOriginatorEnvelope,
+};
+use prost::Message;
+
+pub use self::signature::{KeyError, SigningKey};
+
+/// The chain orders these originators' envelopes, and they have no payer.
+const CHAIN_ORIGINATORS: [u32; 2] = [0, 1];
+const MICROS_PER_SECOND: i64 = 1_000_000;
+
+pub struct Secp256k1Notary {
+    key: SigningKey,
+}
+
+impl Secp256k1Notary {
+    pub fn new(key: SigningKey) -> Self {
+        Self { key }
+    }
+}
+
+impl Notary for Secp256k1Notary {
+    fn open(&self, payer_envelope: &Bytes) -> Result<Submission, EnvelopeError> {
+        let envelope: PayerEnvelope = decode("payer envelope", payer_envelope)?;
+        let (aad, payload) = client_parts(&envelope)?;
+        let (payload_kind, group_message) = match payload {
+            Payload::GroupMessage(input) => (TopicKind::Group, input.v1.unwrap_or_default().data),
+            Payload::WelcomeMessage(_) => (TopicKind::Welcome, Bytes::new()),
+            Payload::IdentityUpdate(_) => (TopicKind::Identity, Bytes::new()),
+            Payload::UploadKeyPackage(_) => (TopicKind::KeyPackage, Bytes::new()),
+            Payload::PayerReport(_) => (TopicKind::PayerReport, Bytes::new()),
+            Payload::PayerReportAttestation(_) => (TopicKind::PayerAttestation, Bytes::new()),
+        };
+        Ok(Submission {
+            topic: EnvelopeTopic::new(&aad.target_topic),
+            payload_kind,
+            group_message,
+            depends_on: aad.depends_on.unwrap_or_default().node_id_to_sequence_id.into_iter().collect(),
+            target_originator: envelope.target_originator,
+            retention_days: envelope.message_retention_days,
+            payer: signature::payer_of(&envelope)?,
+        })
+    }
+
+    fn seal(&self, payer_envelope: &Bytes, origin: Origin, signed: Timestamp) -> Bytes {
+        let unsigned = UnsignedOriginatorEnvelope {
+            originator_node_id: origin.originator,
+            originator_sequence_id: origin.sequence,
+            originator_ns: signed.0.saturating_mul(1_000),
+            payer_envelope_bytes: payer_envelope.clone(),
+            base_fee_picodollars: 0,
+            congestion_fee_picodollars: 0,
+            expiry_unixtime: origin.expires.map_or(0, |at| (at.0 / MICROS_PER_SECOND).unsigned_abs()),
+        }
+        .encode_to_vec();
+        let proof = Proof::OriginatorSignature(Signature { bytes: self.key.sign_as_originator(&unsigned) });
+        OriginatorEnvelope { unsigned_originator_envelope: unsigned.into(), proof: Some(proof) }
+            .encode_to_vec()
+            .into()
+    }
+
+    fn inspect(&self, originator_envelope: &Bytes) -> Result<Sealed, EnvelopeError> {
+        let outer: OriginatorEnvelope = decode("originator envelope", originator_envelope)?;
+        let unsigned: UnsignedOriginatorEnvelope =
+            decode("unsigned originator envelope", &outer.unsigned_originator_envelope)?;
+        let (originator, sequence) = (unsigned.originator_node_id, unsigned.originator_sequence_id);
+        if originator > ORIGINATOR_MAX || sequence > SEQUENCE_MAX {
+            return Err(malformed("its originator or sequence is out of range"));
+        }
+        let envelope: PayerEnvelope = decode("payer envelope", &unsigned.payer_envelope_bytes)?;
+        let (aad, _) = client_parts(&envelope)?;
+        let is_from_chain = CHAIN_ORIGINATORS.contains(&originator);
+        if !is_from_chain {
+            signature::payer_of(&envelope)?;
+        }
+        let expires = i64::try_from(unsigned.expiry_unixtime)
+            .ok()
+            .filter(|&seconds| seconds > 0 && !is_from_chain)
+            .and_then(|seconds| seconds.checked_mul(MICROS_PER_SECOND))
+            .map(Timestamp);
+        Ok(Sealed {
+            topic: EnvelopeTopic::new(&aad.target_topic),
+            origin: Origin { originator, sequence, expires },
+            bytes: originator_envelope.clone(),
+        })
+    }
+}
+
+fn client_parts(envelope: &PayerEnvelope) -> Result<(AuthenticatedData, Payload), EnvelopeError> {
+    let client: ClientEnvelope = decode("client envelope", &envelope.unsigned_client_envelope)?;
+    Ok((
+        client.aad.ok_or_else(|| malformed("its client envelope has no aad"))?,
+        client.payload.ok_or_else(|| malformed("its client envelope has no payload"))?,
+    ))
+}
+
+fn decode<M: Message + Default>(layer: &str, bytes: &Bytes) -> Result<M, EnvelopeError> {
+    M::decode(bytes.clone()).map_err(|error| malformed(&format!("its {layer} is unreadable: {error}")))
+}
+
+fn malformed(cause: &str) -> EnvelopeError {
+    EnvelopeError::Malformed(cause.to_owned())
+}

@@ -1,0 +1,133 @@
+//! What clients ask before anything else: where the leader is, and what it can do.
+
+use axum::routing::get;
+use axum::{Json, Router};
+use http::uri::Authority;
+use leat_app::{Log, Services};
+use leat_domain::cluster::NodeId;
+use leat_wire::event_store::client::Empty;
+use leat_wire::event_store::client::gossip::gossip_server::{Gossip, GossipServer};
+use leat_wire::event_store::client::gossip::member_info::VNodeState;
+use leat_wire::event_store::client::gossip::{ClusterInfo, EndPoint, MemberInfo};
+use leat_wire::event_store::client::server_features::server_features_server::{
+    ServerFeatures, ServerFeaturesServer,
+};
+use leat_wire::event_store::client::server_features::{SupportedMethod, SupportedMethods};
+use serde_json::json;
+use tonic::{Request, Response, Status};
+
+use super::convert::{self, UuidForm};
+use crate::request::{Dialled, is_loopback};
+use crate::routes::Routes;
+use crate::status::required;
+
+/// The KurrentDB release whose protocol this is. Clients switch features on by it.
+const KURRENTDB_VERSION: &str = "26.2.0";
+
+type Supported = (&'static str, &'static [&'static str], &'static [&'static str]);
+
+/// Services with their methods and the features of each. Clients call only what is listed, so all of it must work.
+const SUPPORTED: &[Supported] = &[
+    ("event_store.client.streams.streams", &["read"], &["position", "events"]),
+    ("event_store.client.streams.streams", &["append", "delete", "tombstone"], &[]),
+    ("event_store.client.streams.streams", &["batchappend"], &["deadline_duration"]),
+    ("kurrentdb.protocol.v2.streams.streamsservice", &["appendsession", "appendrecords"], &[]),
+    (
+        "event_store.client.persistent_subscriptions.persistentsubscriptions",
+        &[
+            "create",
+            "update",
+            "delete",
+            "read",
+            "getinfo",
+            "list",
+            "replayparked",
+            "truncateparked",
+            "restartsubsystem",
+        ],
+        &["stream", "all"],
+    ),
+    (
+        "kurrentdb.protocol.v2.indexes.indexesservice",
+        &["create", "start", "stop", "delete", "get", "list"],
+        &[],
+    ),
+    ("event_store.client.operations.operations", &["startscavenge", "stopscavenge"], &[]),
+    ("event_store.client.gossip.gossip", &["read"], &[]),
+    ("event_store.client.server_features.serverfeatures", &["getsupportedmethods"], &[]),
+];
+
+const USERS: Supported = (
+    "event_store.client.users.users",
+    &["create", "update", "delete", "disable", "enable", "details", "changepassword", "resetpassword"],
+    &[],
+);
+
+#[derive(Clone)]
+struct Discovery {
+    log: Log,
+    has_users: bool,
+    advertise: Option<Authority>,
+}
+
+pub fn add_routes(routes: &mut Routes, services: &Services, advertise: Option<Authority>) {
+    let has_users = services.access.needs_logins();
+    let discovery = Discovery { log: services.log.clone(), has_users, advertise };
+    routes.grpc(GossipServer::new(discovery.clone()));
+    routes.grpc(ServerFeaturesServer::new(discovery));
+    let info = json!({
+        "dbVersion": KURRENTDB_VERSION,
+        "esVersion": KURRENTDB_VERSION,
+        "leatVersion": env!("CARGO_PKG_VERSION"),
+        "state": "leader",
+        "features": { "projections": false, "userManagement": has_users, "atomPub": false },
+        "authentication": { "type": if has_users { "internal" } else { "insecure" }, "properties": {} },
+    });
+    routes.http(Router::new().route("/info", get(Json(info))));
+}
+
+#[tonic::async_trait]
+impl Gossip for Discovery {
+    async fn read(&self, request: Request<Empty>) -> Result<Response<ClusterInfo>, Status> {
+        let dialled = request.extensions().get::<Dialled>().map(|Dialled(authority)| authority);
+        let address = required(self.advertise.as_ref().or(dialled), ":authority")?;
+        let port = required(address.port_u16().or(request.local_addr().map(|local| local.port())), "port")?;
+        let member = |NodeId(id): NodeId, state: VNodeState, host: &str, port: u16| MemberInfo {
+            instance_id: Some(convert::uuid(id, UuidForm::Structured)),
+            time_stamp: convert::ticks(self.log.now()),
+            state: state.into(),
+            is_alive: true,
+            http_end_point: Some(EndPoint { address: host.to_owned(), port: port.into() }),
+        };
+        // Any node takes any call, so each calls itself the leader, and a client stays with the one it reached.
+        let cluster = self.log.cluster();
+        let mut members = vec![member(cluster.id(), VNodeState::Leader, address.host(), port)];
+        for (id, other) in cluster.others() {
+            // A client on another host would take a loopback address for one of its own.
+            if let Ok(other) = Authority::try_from(other)
+                && let Some(port) = other.port_u16()
+                && (is_loopback(address) || !is_loopback(&other))
+            {
+                members.push(member(id, VNodeState::Follower, other.host(), port));
+            }
+        }
+        Ok(Response::new(ClusterInfo { members }))
+    }
+}
+
+#[tonic::async_trait]
+impl ServerFeatures for Discovery {
+    async fn get_supported_methods(&self, _: Request<Empty>) -> Result<Response<SupportedMethods>, Status> {
+        let methods = SUPPORTED.iter().chain(self.has_users.then_some(&USERS)).flat_map(
+            |&(service, methods, features)| {
+                methods.iter().map(move |&method| SupportedMethod {
+                    service_name: service.to_owned(),
+                    method_name: method.to_owned(),
+                    features: features.iter().map(|&feature| feature.to_owned()).collect(),
+                })
+            },
+        );
+        let event_store_server_version = KURRENTDB_VERSION.to_owned();
+        Ok(Response::new(SupportedMethods { methods: methods.collect(), event_store_server_version }))
+    }
+}

@@ -1,0 +1,128 @@
+//! A consumer's call: events go down it, and acks and nacks come up.
+
+use std::pin::pin;
+
+use futures_util::StreamExt;
+use leat_app::{ConsumerOptions, Groups, Settler};
+use leat_domain::group::{Delivery, Verdict};
+use leat_domain::{Event, EventId, Resolution};
+use leat_wire::event_store::client::Uuid;
+use leat_wire::event_store::client::persistent_subscriptions::read_req::nack::Action;
+use leat_wire::event_store::client::persistent_subscriptions::read_req::options::uuid_option;
+use leat_wire::event_store::client::persistent_subscriptions::read_resp::{Content, ReadEvent, read_event};
+use leat_wire::event_store::client::persistent_subscriptions::{ReadReq, ReadResp, read_req, read_resp};
+use tokio::sync::oneshot;
+use tonic::{Request, Status, Streaming};
+
+use super::{address, group_id, named_group};
+use crate::Responses;
+use crate::kurrent::convert::{UuidForm, parse_uuid, recorded_event};
+use crate::kurrent::errors::status;
+use crate::request::{caller, next_part};
+use crate::status::required;
+
+/// Most clients ack each event in a message of its own. This many that have arrived go on as one.
+const ACKS_MERGED_MAX: usize = 64;
+
+pub async fn consume(
+    groups: &Groups,
+    request: Request<Streaming<ReadReq>>,
+) -> Result<Responses<ReadResp>, Status> {
+    let caller = caller(&request);
+    let name =
+        request.metadata().get("connection-name").and_then(|name| name.to_str().ok()).map(str::to_owned);
+    let mut requests = request.into_inner();
+    let Some(read_req::Content::Options(options)) =
+        next_part(&mut requests).await?.and_then(|first| first.content)
+    else {
+        return Err(Status::invalid_argument("the first message must hold the options"));
+    };
+    let id = named_group!(options, read_req::options::StreamOption);
+    let form = match options.uuid_option.and_then(|option| option.content) {
+        Some(uuid_option::Content::String(_)) => UuidForm::String,
+        _ => UuidForm::Structured,
+    };
+    let window = usize::try_from(options.buffer_size).unwrap_or(0);
+    let mut consumer = groups.join(&caller, &id, ConsumerOptions { window, name }).await.map_err(status)?;
+
+    // A task of its own, since acks must get through while the client is not reading.
+    let (failure, mut failed) = oneshot::channel();
+    tokio::spawn(relay_verdicts(requests, consumer.settler(), failure));
+    Ok(Box::pin(async_stream::try_stream! {
+        let confirmation = read_resp::SubscriptionConfirmation { subscription_id: id.to_string() };
+        yield ReadResp { content: Some(Content::SubscriptionConfirmation(confirmation)) };
+        loop {
+            let deliveries = tokio::select! {
+                deliveries = consumer.next() => deliveries.map_err(status),
+                Ok(status) = &mut failed, if !failed.is_terminated() => Err(status),
+            };
+            for delivery in deliveries? {
+                yield event_response(&delivery, form);
+            }
+        }
+    }))
+}
+
+/// A client that only closes its half stays a consumer. One that cancels leaves after its last ack.
+async fn relay_verdicts(
+    requests: Streaming<ReadReq>,
+    settler: Settler,
+    mut failure: oneshot::Sender<Status>,
+) {
+    let mut arrivals = pin!(requests.ready_chunks(ACKS_MERGED_MAX));
+    loop {
+        let arrived = tokio::select! {
+            biased;
+            arrived = arrivals.next() => arrived,
+            () = failure.closed() => None,
+        };
+        let Some(arrived) = arrived else { return };
+        let mut verdicts = Vec::new();
+        let read = arrived.into_iter().try_for_each(|request| add_verdict(&mut verdicts, request?));
+        for (ids, verdict) in verdicts {
+            settler.settle(ids, verdict).await;
+        }
+        if let Err(status) = read {
+            _ = failure.send(status);
+            return;
+        }
+    }
+}
+
+fn add_verdict(verdicts: &mut Vec<(Vec<EventId>, Verdict)>, request: ReadReq) -> Result<(), Status> {
+    let (ids, verdict) = match required(request.content, "ack or nack")? {
+        read_req::Content::Options(_) => {
+            return Err(Status::invalid_argument("the options came a second time"));
+        }
+        read_req::Content::Ack(ack) => (ack.ids, Verdict::Ack),
+        read_req::Content::Nack(nack) => {
+            let verdict = match nack.action() {
+                Action::Skip | Action::Stop => Verdict::Ack,
+                Action::Retry | Action::Unknown => Verdict::Retry { reason: nack.reason },
+                Action::Park => Verdict::Park { reason: nack.reason },
+            };
+            (nack.ids, verdict)
+        }
+    };
+    let parse = |id: &Uuid| parse_uuid(Some(id), "event id").map(EventId);
+    let ids = ids.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+    match verdicts.last_mut() {
+        Some((earlier, same)) if *same == verdict => earlier.extend(ids),
+        _ => verdicts.push((ids, verdict)),
+    }
+    Ok(())
+}
+
+fn event_response(Delivery { entry, retry_count }: &Delivery, form: UuidForm) -> ReadResp {
+    // Here, unlike in a read, KurrentDB gives a link's target the position of the link.
+    let position = entry.event.position.0;
+    let recorded = |event: &Event| Some(recorded_event!(read_event::RecordedEvent, event, position, form));
+    let (event, link) = match &entry.resolution {
+        Resolution::Plain => (recorded(&entry.event), None),
+        Resolution::Target(target) => (recorded(target), recorded(&entry.event)),
+        Resolution::Dangling => (None, recorded(&entry.event)),
+    };
+    let count = Some(read_event::Count::RetryCount(i32::try_from(*retry_count).unwrap_or(i32::MAX)));
+    let position = Some(read_event::Position::CommitPosition(position));
+    ReadResp { content: Some(Content::Event(ReadEvent { event, link, position, count })) }
+}

@@ -1,0 +1,139 @@
+//! Create and Update requests. They are alike, but each declares all its types for itself.
+
+use std::time::Duration;
+
+use leat_app::NewGroup;
+use leat_domain::group::{GroupError, GroupId, Settings, Strategy, Tuning, Update};
+use leat_domain::{FilterField, LOG_NAME, Offset, Source, Start};
+use leat_wire::event_store::client::persistent_subscriptions::{create_req, update_req};
+use tonic::Status;
+
+use super::{errors, group_id, refusal};
+use crate::kurrent::convert::{parse_name, pattern};
+use crate::status::required;
+
+const TICKS_PER_MILLISECOND: i64 = 10_000;
+
+/// Clients write "the end" as -1, in an unsigned field.
+fn start_at(offset: u64) -> Start {
+    if offset > Offset::MAX.0 { Start::End } else { Start::At(Offset(offset)) }
+}
+
+fn count(what: &'static str, count: i32) -> Result<u32, GroupError> {
+    u32::try_from(count).map_err(|_| GroupError::Negative(what.into()))
+}
+
+/// .NET can send `TimeSpan.MaxValue`, which info could not report.
+fn duration(what: &'static str, milliseconds: i64) -> Result<Duration, GroupError> {
+    let milliseconds = u64::try_from(milliseconds).map_err(|_| GroupError::Negative(what.into()))?;
+    Ok(Duration::from_millis(milliseconds).min(Settings::DURATION_MAX))
+}
+
+/// Declares a function that reads what both requests have: the group, its start and its settings.
+macro_rules! common_part {
+    ($function:ident, $request:ident) => {
+        fn $function(options: &$request::Options) -> Result<(GroupId, Start, Settings), Status> {
+            use $request::all_options::AllOption;
+            use $request::options::StreamOption;
+            use $request::settings::{CheckpointAfter, MessageTimeout};
+            use $request::stream_options::RevisionOption;
+
+            let wire = required(options.settings.as_ref(), "settings")?;
+            let (stream, start) = match &options.stream_option {
+                None => (Some(parse_name(options.stream_identifier.as_ref())?), start_at(wire.revision)),
+                Some(StreamOption::Stream(on)) => {
+                    let start = match required(on.revision_option.as_ref(), "start")? {
+                        RevisionOption::Revision(revision) => start_at(*revision),
+                        RevisionOption::Start(_) => Start::BEGINNING,
+                        RevisionOption::End(_) => Start::End,
+                    };
+                    (Some(parse_name(on.stream_identifier.as_ref())?), start)
+                }
+                Some(StreamOption::All(on)) => match required(on.all_option.as_ref(), "start")? {
+                    AllOption::Position(position) => (None, start_at(position.commit_position)),
+                    AllOption::Start(_) => (None, Start::BEGINNING),
+                    AllOption::End(_) => (None, Start::End),
+                },
+            };
+            let id = group_id(stream.unwrap_or(LOG_NAME), &options.group_name)?;
+            if stream == Some(LOG_NAME) {
+                return Err(errors::failed(
+                    LOG_NAME,
+                    id.name(),
+                    "$all is no stream; use the client's call for $all",
+                ));
+            }
+
+            let ack_timeout = wire.message_timeout.map_or(0, |timeout| match timeout {
+                MessageTimeout::MessageTimeoutTicks(ticks) => ticks / TICKS_PER_MILLISECOND,
+                MessageTimeout::MessageTimeoutMs(milliseconds) => milliseconds.into(),
+            });
+            let checkpoint_after = wire.checkpoint_after.map_or(0, |after| match after {
+                CheckpointAfter::CheckpointAfterTicks(ticks) => ticks / TICKS_PER_MILLISECOND,
+                CheckpointAfter::CheckpointAfterMs(milliseconds) => milliseconds.into(),
+            });
+            let settings = || {
+                Ok(Settings {
+                    strategy: match $request::ConsumerStrategy::try_from(wire.named_consumer_strategy) {
+                        Ok(known) => known.as_str_name().parse::<Strategy>()?,
+                        Err(_) => {
+                            return Err(GroupError::UnknownStrategy(
+                                wire.named_consumer_strategy.to_string(),
+                            ));
+                        }
+                    },
+                    resolve_links: wire.resolve_links,
+                    ack_timeout: duration("message timeout", ack_timeout)?,
+                    max_retries: count("maximum retry count", wire.max_retry_count)?,
+                    max_consumers: count("maximum subscriber count", wire.max_subscriber_count)?,
+                    tuning: Tuning {
+                        extra_statistics: wire.extra_statistics,
+                        checkpoint_after: duration("checkpoint interval", checkpoint_after)?,
+                        min_checkpoint_count: count("minimum checkpoint count", wire.min_checkpoint_count)?,
+                        max_checkpoint_count: count("maximum checkpoint count", wire.max_checkpoint_count)?,
+                        live_buffer_size: count("live buffer size", wire.live_buffer_size)?,
+                        history_buffer_size: count("history buffer size", wire.history_buffer_size)?,
+                        read_batch_size: count("read batch size", wire.read_batch_size)?,
+                    },
+                    ..Settings::default()
+                })
+            };
+            let settings = settings().map_err(|error| refusal(id.address(), id.name(), &error))?;
+            Ok((id, start, settings))
+        }
+    };
+}
+
+common_part!(common_to_create, create_req);
+common_part!(common_to_update, update_req);
+
+pub fn creation(options: create_req::Options) -> Result<(GroupId, NewGroup), Status> {
+    use create_req::all_options::FilterOption;
+    use create_req::all_options::filter_options::Filter;
+    use create_req::options::StreamOption;
+
+    let (id, start, mut settings) = common_to_create(&options)?;
+    if let Some(name) = options.settings.map(|wire| wire.consumer_strategy).filter(|name| !name.is_empty()) {
+        settings.strategy = name.parse().map_err(|error| refusal(id.address(), id.name(), &error))?;
+    }
+    let source = match options.stream_option {
+        Some(StreamOption::All(create_req::AllOptions {
+            filter_option: Some(FilterOption::Filter(on)),
+            ..
+        })) => {
+            let (field, expression) = match required(on.filter, "filter expression")? {
+                Filter::StreamIdentifier(expression) => (FilterField::Stream, expression),
+                Filter::EventType(expression) => (FilterField::EventType, expression),
+            };
+            Source::filtered(field, pattern(expression.regex, expression.prefix))
+        }
+        _ => Source::named(id.address()),
+    };
+    let source = source.map_err(|error| errors::of_definition(id.address(), id.name(), error))?;
+    Ok((id, NewGroup { source, start, settings }))
+}
+
+pub fn update(options: update_req::Options) -> Result<(GroupId, Start, Update), Status> {
+    let (id, start, settings) = common_to_update(&options)?;
+    Ok((id, start, Update::Basic(settings)))
+}

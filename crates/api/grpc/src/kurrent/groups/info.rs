@@ -1,0 +1,100 @@
+//! A group's info. Clients build their updates from it, so every setting must come back as it was sent.
+
+use leat_app::{ConsumerInfo, GroupInfo, GroupState};
+use leat_domain::group::{GroupError, GroupId, Settings, Strategy};
+use leat_domain::{LOG_NAME, Offset, Start};
+use leat_wire::event_store::client::persistent_subscriptions::SubscriptionInfo;
+use leat_wire::event_store::client::persistent_subscriptions::subscription_info::ConnectionInfo;
+
+fn int32(number: impl TryInto<i32>) -> i32 {
+    number.try_into().unwrap_or(i32::MAX)
+}
+
+/// Clients choose their parser by the address, so under an index's own name a position is a plain number.
+fn place(id: &GroupId, offset: i64) -> String {
+    if id.address() == LOG_NAME { format!("C:{offset}/P:{offset}") } else { offset.to_string() }
+}
+
+pub fn describe(id: &GroupId, GroupInfo { state, last_known, parked }: &GroupInfo) -> SubscriptionInfo {
+    let place_of =
+        |offset: Option<Offset>| offset.map(|offset| place(id, offset.signed())).unwrap_or_default();
+    SubscriptionInfo {
+        status: status(state, *last_known),
+        connections: state.consumers.iter().map(connection).collect(),
+        average_per_second: int32(state.throughput.per_second),
+        total_items: state.throughput.total.cast_signed(),
+        count_since_last_measurement: state.throughput.recent.cast_signed(),
+        last_checkpointed_event_position: place_of(state.checkpoint),
+        last_known_event_position: place_of(*last_known),
+        read_buffer_count: int32(state.census.waiting - state.census.retrying),
+        retry_buffer_count: int32(state.census.retrying),
+        total_in_flight_messages: int32(state.census.in_flight),
+        outstanding_messages_count: int32(state.census.in_flight),
+        parked_message_count: parked.cast_signed(),
+        ..with_settings(id, state.definition.start, &state.definition.settings)
+    }
+}
+
+/// Clients parse the settings of every group in a list, so a damaged one has the defaults.
+pub fn describe_failed(id: &GroupId, error: &GroupError) -> SubscriptionInfo {
+    SubscriptionInfo {
+        status: format!("NotReady: {error}"),
+        ..with_settings(id, Start::End, &Settings::default())
+    }
+}
+
+fn with_settings(id: &GroupId, start: Start, settings: &Settings) -> SubscriptionInfo {
+    let start = match start {
+        Start::At(offset) => offset.signed(),
+        Start::End => -1,
+    };
+    // Clients fail on a strategy that they do not know.
+    let strategy = if settings.strategy == Strategy::Ordered { Strategy::Pinned } else { settings.strategy };
+    SubscriptionInfo {
+        event_source: id.address().to_owned(),
+        group_name: id.name().to_owned(),
+        start_from: place(id, start),
+        named_consumer_strategy: strategy.to_string(),
+        resolve_link_tos: settings.resolve_links,
+        message_timeout_milliseconds: int32(settings.ack_timeout.as_millis()),
+        max_retry_count: int32(settings.max_retries),
+        max_subscriber_count: int32(settings.max_consumers),
+        extra_statistics: settings.tuning.extra_statistics,
+        live_buffer_size: int32(settings.tuning.live_buffer_size),
+        buffer_size: int32(settings.tuning.history_buffer_size),
+        read_batch_size: int32(settings.tuning.read_batch_size),
+        check_point_after_milliseconds: int32(settings.tuning.checkpoint_after.as_millis()),
+        min_check_point_count: int32(settings.tuning.min_checkpoint_count),
+        max_check_point_count: int32(settings.tuning.max_checkpoint_count),
+        ..SubscriptionInfo::default()
+    }
+}
+
+/// KurrentDB's flags, and then what holds the group up, if anything does.
+fn status(state: &GroupState, last_known: Option<Offset>) -> String {
+    let is_live = state.is_live || last_known < Some(state.progress.next());
+    let flags = [
+        (!is_live, "Behind"),
+        (state.progress.parked.is_replaying(), "ReplayingParkedMessages"),
+        (is_live, "Live"),
+    ];
+    let flags =
+        flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect::<Vec<_>>().join(", ");
+    match state.trouble.clone().or_else(|| state.census.stall.map(|stall| stall.to_string())) {
+        Some(reason) => format!("{flags}: {reason}"),
+        None => flags,
+    }
+}
+
+fn connection(ConsumerInfo { name, load, throughput }: &ConsumerInfo) -> ConnectionInfo {
+    ConnectionInfo {
+        username: "anonymous".to_owned(),
+        connection_name: name.as_deref().unwrap_or("<unknown>").to_owned(),
+        average_items_per_second: int32(throughput.per_second),
+        total_items: throughput.total.cast_signed(),
+        count_since_last_measurement: throughput.recent.cast_signed(),
+        available_slots: int32(load.window - load.in_flight),
+        in_flight_messages: int32(load.in_flight),
+        ..ConnectionInfo::default()
+    }
+}

@@ -1,0 +1,103 @@
+//! The v1 Streams service.
+
+mod append;
+mod batch_append;
+mod read;
+
+use leat_app::Log;
+use leat_domain::{Expected, Revision, Write};
+use leat_wire::event_store::client::streams::streams_server::{Streams, StreamsServer};
+use leat_wire::event_store::client::streams::*;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::convert::parse_stream;
+use super::errors::status;
+use crate::Responses;
+use crate::request::{caller, client};
+use crate::status::required;
+
+/// Well above the largest event, so that one somewhat too large gets the error that clients know.
+const MESSAGE_BYTES_MAX: usize = 2 * leat_domain::EVENT_BYTES_MAX;
+
+/// Each request declares this choice as a type of its own.
+macro_rules! expected {
+    ($choice:expr, $kind:path, $revision:ident) => {{
+        use $kind as Kind;
+        required($choice, "expected revision").map(|choice| match choice {
+            // .NET writes "no stream" as the revision -1.
+            Kind::$revision(u64::MAX) | Kind::NoStream(_) => Expected::NoStream,
+            Kind::$revision(revision) => Expected::Revision(Revision(revision)),
+            Kind::Any(_) => Expected::Any,
+            Kind::StreamExists(_) => Expected::Exists,
+        })
+    }};
+}
+use expected;
+
+pub struct Service(Log);
+
+pub fn service(log: &Log) -> StreamsServer<Service> {
+    StreamsServer::new(Service(log.clone())).max_decoding_message_size(MESSAGE_BYTES_MAX)
+}
+
+#[tonic::async_trait]
+impl Streams for Service {
+    type ReadStream = Responses<ReadResp>;
+    type BatchAppendStream = Responses<BatchAppendResp>;
+
+    async fn read(&self, request: Request<ReadReq>) -> Result<Response<Self::ReadStream>, Status> {
+        read::read(&self.0, caller(&request), request.into_inner()).await.map(Response::new)
+    }
+
+    async fn append(&self, request: Request<Streaming<AppendReq>>) -> Result<Response<AppendResp>, Status> {
+        append::append(&self.0, caller(&request), request.into_inner()).await.map(Response::new)
+    }
+
+    async fn batch_append(
+        &self,
+        request: Request<Streaming<BatchAppendReq>>,
+    ) -> Result<Response<Self::BatchAppendStream>, Status> {
+        Ok(Response::new(batch_append::batch_append(
+            self.0.clone(),
+            caller(&request),
+            client(&request),
+            request.into_inner(),
+        )))
+    }
+
+    async fn delete(&self, request: Request<DeleteReq>) -> Result<Response<DeleteResp>, Status> {
+        let caller = caller(&request);
+        let options = required(request.into_inner().options, "options")?;
+        let write = Write::Delete {
+            stream: parse_stream(options.stream_identifier.as_ref())?,
+            expected: expected!(
+                options.expected_stream_revision,
+                delete_req::options::ExpectedStreamRevision,
+                Revision
+            )?,
+        };
+        let at = self.0.write(&caller, write).await.map_err(status)?.position.0;
+        let position = delete_resp::Position { commit_position: at, prepare_position: at };
+        Ok(Response::new(DeleteResp {
+            position_option: Some(delete_resp::PositionOption::Position(position)),
+        }))
+    }
+
+    async fn tombstone(&self, request: Request<TombstoneReq>) -> Result<Response<TombstoneResp>, Status> {
+        let caller = caller(&request);
+        let options = required(request.into_inner().options, "options")?;
+        let write = Write::Tombstone {
+            stream: parse_stream(options.stream_identifier.as_ref())?,
+            expected: expected!(
+                options.expected_stream_revision,
+                tombstone_req::options::ExpectedStreamRevision,
+                Revision
+            )?,
+        };
+        let at = self.0.write(&caller, write).await.map_err(status)?.position.0;
+        let position = tombstone_resp::Position { commit_position: at, prepare_position: at };
+        Ok(Response::new(TombstoneResp {
+            position_option: Some(tombstone_resp::PositionOption::Position(position)),
+        }))
+    }
+}

@@ -1,0 +1,293 @@
+//! `Streams.Read`: reads and catch-up subscriptions.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use leat_app::{Caller, Error, Log, Page, Read, Reading, Subscription, Update};
+use leat_domain::{Direction, Entry, Event, FilterField, Offset, Resolution, Source, Start};
+use leat_wire::event_store::client::streams::read_req::Options;
+use leat_wire::event_store::client::streams::read_req::options::{
+    CountOption, FilterOption, FilterOptions, ReadDirection, StreamOption, all_options, filter_options,
+    stream_options, uuid_option,
+};
+use leat_wire::event_store::client::streams::read_resp::{self, Content, ReadEvent, read_event};
+use leat_wire::event_store::client::streams::{ReadReq, ReadResp};
+use tokio::time::timeout;
+use tonic::Status;
+use uuid::Uuid;
+
+use crate::Responses;
+use crate::kurrent::convert::{self, UuidForm, identifier, parse_filter, parse_name};
+use crate::kurrent::errors::status;
+use crate::status::required;
+
+/// The size of KurrentDB's pages, which shows in its protocol: as the default filter window, and in when
+/// `first_stream_position` is sent.
+const KURRENTDB_PAGE: u64 = 32;
+/// A filtered subscription that has passed over events reports it after this much quiet, however few they were.
+const CHECKPOINT_DELAY: Duration = Duration::from_secs(1);
+
+/// The place that a request names, before its kind of read says whether that is inclusive.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Start,
+    At(Offset),
+    End,
+}
+
+pub async fn read(log: &Log, caller: Caller, request: ReadReq) -> Result<Responses<ReadResp>, Status> {
+    let options = required(request.options, "options")?;
+    let direction = match ReadDirection::try_from(options.read_direction) {
+        Ok(ReadDirection::Forwards) => Direction::Forwards,
+        Ok(ReadDirection::Backwards) => Direction::Backwards,
+        Err(_) => return Err(Status::invalid_argument("the read direction is unknown")),
+    };
+    let form = match required(options.uuid_option, "uuid_option")?.content {
+        Some(uuid_option::Content::String(_)) => UuidForm::String,
+        _ => UuidForm::Structured,
+    };
+    let Options { resolve_links, count_option, control_option, stream_option, filter_option, .. } = options;
+    let (source, place, interval) = parse_source(stream_option, filter_option)?;
+    match required(count_option, "count or subscription")? {
+        CountOption::Count(count) => {
+            let start = read_start(&source, place, direction)?;
+            let tells_bounds =
+                !source.counts_positions() && control_option.is_some_and(|option| option.compatibility >= 1);
+            let expected_first = match (direction, start) {
+                (Direction::Forwards, Start::At(from)) if tells_bounds => {
+                    Some((from, count.min(KURRENTDB_PAGE)))
+                }
+                _ => None,
+            };
+            match log.read(&caller, Read { source, start, direction, count, resolve_links }).await {
+                Ok(reading) => Ok(read_responses(reading, form, expected_first, tells_bounds)),
+                Err(Error::StreamNotFound(stream)) => {
+                    let missing =
+                        read_resp::StreamNotFound { stream_identifier: Some(identifier(stream.as_str())) };
+                    Ok(stream::iter([Ok(response(Content::StreamNotFound(missing)))]).boxed())
+                }
+                Err(error) => Err(status(error)),
+            }
+        }
+        CountOption::Subscription(_) if direction == Direction::Backwards => {
+            Err(Status::invalid_argument("a subscription cannot run backwards"))
+        }
+        CountOption::Subscription(_) => {
+            let start = match place {
+                Place::Start => Start::BEGINNING,
+                Place::At(last_seen) => Start::At(last_seen.next()),
+                Place::End => Start::End,
+            };
+            let interval = match (&source, interval) {
+                (Source::Log(Some(_)), 0) => {
+                    return Err(Status::invalid_argument("the checkpoint interval is 0"));
+                }
+                (Source::Log(Some(_)), interval) => Some(interval),
+                _ => None,
+            };
+            let counts_positions = source.counts_positions();
+            let subscription = log.subscribe(&caller, source, start, resolve_links).await.map_err(status)?;
+            let narrator = Narrator {
+                log: log.clone(),
+                form,
+                counts_positions,
+                interval,
+                examined: 0,
+                told: subscription.offset(),
+            };
+            Ok(subscription_responses(subscription, narrator))
+        }
+    }
+}
+
+/// The source, the place in it, and how many events a filter examines between checkpoints.
+fn parse_source(
+    stream: Option<StreamOption>,
+    filter: Option<FilterOption>,
+) -> Result<(Source, Place, u64), Status> {
+    let at = |number: u64| if number == u64::MAX { Place::End } else { Place::At(Offset(number)) };
+    match (required(stream, "stream or $all")?, required(filter, "filter or no_filter")?) {
+        (StreamOption::Stream(_), FilterOption::Filter(_)) => {
+            Err(Status::invalid_argument("only $all can be filtered"))
+        }
+        (StreamOption::Stream(options), FilterOption::NoFilter(_)) => {
+            let place = match required(options.revision_option, "revision")? {
+                stream_options::RevisionOption::Start(_) => Place::Start,
+                stream_options::RevisionOption::Revision(revision) => at(revision),
+                stream_options::RevisionOption::End(_) => Place::End,
+            };
+            Ok((Source::named(parse_name(options.stream_identifier.as_ref())?).map_err(status)?, place, 0))
+        }
+        (StreamOption::All(options), filter) => {
+            let place = match required(options.all_option, "position")? {
+                all_options::AllOption::Start(_) => Place::Start,
+                all_options::AllOption::Position(position) => at(position.commit_position),
+                all_options::AllOption::End(_) => Place::End,
+            };
+            let FilterOption::Filter(FilterOptions { filter, window, checkpoint_interval_multiplier }) =
+                filter
+            else {
+                return Ok((Source::Log(None), place, 0));
+            };
+            let (field, expression) = match required(filter, "filter expression")? {
+                filter_options::Filter::StreamIdentifier(expression) => (FilterField::Stream, expression),
+                filter_options::Filter::EventType(expression) => (FilterField::EventType, expression),
+            };
+            let window = match required(window, "filter window")? {
+                filter_options::Window::Max(max) => max.into(),
+                filter_options::Window::Count(_) => KURRENTDB_PAGE,
+            };
+            let source = parse_filter(field, expression.regex, expression.prefix)?;
+            Ok((source, place, window.max(1) * u64::from(checkpoint_interval_multiplier)))
+        }
+    }
+}
+
+fn read_start(source: &Source, place: Place, direction: Direction) -> Result<Start, Status> {
+    let is_log = matches!(source, Source::Log(_));
+    match (place, direction) {
+        (Place::Start, _) => Ok(Start::BEGINNING),
+        // Only in `$all` does a position stand just before its event.
+        (Place::At(position), Direction::Backwards) if is_log => {
+            Ok(Start::At(position.previous().unwrap_or_default()))
+        }
+        (Place::At(offset), _) => Ok(Start::At(offset)),
+        (Place::End, Direction::Forwards) if !is_log => Err(Status::invalid_argument(
+            "only $all can be read forwards from its end; read backwards, or subscribe",
+        )),
+        (Place::End, _) => Ok(Start::End),
+    }
+}
+
+/// `expected_first` is a revision, and how many from it on must be absent for the true first one to be told.
+fn read_responses(
+    mut reading: Reading,
+    form: UuidForm,
+    expected_first: Option<(Offset, u64)>,
+    tells_last: bool,
+) -> Responses<ReadResp> {
+    Box::pin(async_stream::try_stream! {
+        let mut page = reading.next().await.map_err(status)?;
+        if let Some((from, window @ 1..)) = expected_first {
+            let found = page.as_ref().and_then(|entries| entries.first()).map(|entry| entry.offset);
+            let first = found.unwrap_or(reading.end());
+            if first != from && found.is_none_or(|found| found.0 - from.0 >= window) {
+                yield response(Content::FirstStreamPosition(first.0));
+            }
+        }
+        while let Some(entries) = page {
+            for entry in entries {
+                yield event_response(&entry, form);
+            }
+            page = reading.next().await.map_err(status)?;
+        }
+        if let Some(last) = reading.end().previous().filter(|_| tells_last) {
+            yield response(Content::LastStreamPosition(last.0));
+        }
+    })
+}
+
+fn subscription_responses(mut subscription: Subscription, mut narrator: Narrator) -> Responses<ReadResp> {
+    Box::pin(async_stream::try_stream! {
+        let subscription_id = Uuid::new_v4().to_string();
+        yield response(Content::Confirmation(read_resp::SubscriptionConfirmation { subscription_id }));
+        let mut last_delivered = None;
+        loop {
+            let reached = subscription.offset();
+            let mut next = pin!(subscription.next());
+            let is_ahead = narrator.examined > 0 && last_delivered != reached.previous();
+            let prompt = if is_ahead { timeout(CHECKPOINT_DELAY, &mut next).await.ok() } else { Some((&mut next).await) };
+            let update = match prompt {
+                Some(update) => update,
+                None => {
+                    if let Some(checkpoint) = narrator.checkpoint(reached) {
+                        yield checkpoint;
+                    }
+                    next.await
+                }
+            };
+            match update.map_err(status)? {
+                Update::Page(page) => {
+                    last_delivered = page.entries.last().map(|entry| entry.offset);
+                    for response in narrator.page(page) {
+                        yield response;
+                    }
+                }
+                Update::CaughtUp => {
+                    for response in narrator.checkpoint(reached).into_iter().chain([narrator.caught_up(reached)]) {
+                        yield response;
+                    }
+                }
+            }
+        }
+    })
+}
+
+/// Puts a subscription's progress into messages.
+struct Narrator {
+    log: Log,
+    form: UuidForm,
+    counts_positions: bool,
+    /// Events to examine between checkpoints. Only a filtered subscription gets any.
+    interval: Option<u64>,
+    /// Since the last checkpoint.
+    examined: u64,
+    /// Checkpoints must ascend, and everything below this has had one.
+    told: Offset,
+}
+
+impl Narrator {
+    fn page(&mut self, page: Page) -> impl Iterator<Item = ReadResp> + Send {
+        let mut examined: Vec<_> =
+            page.entries.into_iter().map(|entry| (entry.offset, Some(entry))).collect();
+        examined.extend(page.filtered_out.into_iter().map(|offset| (offset, None)));
+        examined.sort_by_key(|(offset, _)| *offset);
+        examined.into_iter().flat_map(|(offset, entry)| {
+            self.examined += u64::from(self.interval.is_some());
+            let checkpoint = (Some(self.examined) == self.interval).then(|| self.checkpoint(offset.next()));
+            entry.map(|entry| event_response(&entry, self.form)).into_iter().chain(checkpoint.flatten())
+        })
+    }
+
+    fn checkpoint(&mut self, next: Offset) -> Option<ReadResp> {
+        self.examined = 0;
+        let position = next
+            .previous()
+            .filter(|position| self.interval.is_some() && position.0 > 0 && next > self.told)?
+            .0;
+        self.told = next;
+        Some(response(Content::Checkpoint(read_resp::Checkpoint {
+            commit_position: position,
+            prepare_position: position,
+            timestamp: Some(convert::timestamp(self.log.now())),
+        })))
+    }
+
+    fn caught_up(&self, next: Offset) -> ReadResp {
+        let reached = next.previous();
+        let position = reached.filter(|position| self.counts_positions && position.0 > 0);
+        response(Content::CaughtUp(read_resp::CaughtUp {
+            timestamp: Some(convert::timestamp(self.log.now())),
+            stream_revision: reached.filter(|_| !self.counts_positions).map(Offset::signed),
+            position: position
+                .map(|at| read_resp::Position { commit_position: at.0, prepare_position: at.0 }),
+        }))
+    }
+}
+
+fn event_response(entry: &Entry, form: UuidForm) -> ReadResp {
+    let recorded =
+        |event: &Event| convert::recorded_event!(read_event::RecordedEvent, event, event.position.0, form);
+    let (event, link) = match &entry.resolution {
+        Resolution::Plain => (Some(recorded(&entry.event)), None),
+        Resolution::Target(target) => (Some(recorded(target)), Some(recorded(&entry.event))),
+        Resolution::Dangling => (None, Some(recorded(&entry.event))),
+    };
+    let position = Some(read_event::Position::CommitPosition(entry.event.position.0));
+    response(Content::Event(ReadEvent { event, link, position }))
+}
+
+fn response(content: Content) -> ReadResp {
+    ReadResp { content: Some(content) }
+}

@@ -1,0 +1,125 @@
+//! `leat.v1` on gRPC. Messages pass through still encoded.
+
+use std::convert::Infallible;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use leat_app::Services;
+use leat_native::pb::ErrorCode;
+use leat_native::{Answer, Call, Failure, Method, Wave};
+use leat_wire::leat::v1::leat_service_server::SERVICE_NAME;
+use leat_wire::native::{ERROR_TRAILER, Encoded, PATH_PREFIX};
+use prost::Message;
+use tokio::sync::mpsc;
+use tonic::body::Body;
+use tonic::metadata::MetadataValue;
+use tonic::server::{Grpc, NamedService};
+use tonic::{Code, Request, Response, Status, Streaming};
+use tower::{Service, service_fn};
+
+use crate::routes::Routes;
+use crate::status::abridged;
+use crate::{Responses, messages, request};
+
+pub fn add_routes(routes: &mut Routes, services: &Services) {
+    routes.grpc(Native(services.clone()));
+}
+
+#[derive(Clone)]
+struct Native(Services);
+
+impl NamedService for Native {
+    const NAME: &'static str = SERVICE_NAME;
+}
+
+impl Service<http::Request<Body>> for Native {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let respond = respond(self.0.clone(), request);
+        async { Ok(respond.await.unwrap_or_else(|failure| status(failure).into_http())) }.boxed()
+    }
+}
+
+/// tonic checks the call, reads its requests and makes the head of the answer. The responses go past it.
+async fn respond(services: Services, request: http::Request<Body>) -> Result<http::Response<Body>, Failure> {
+    let method = Method::named(request.uri().path().trim_start_matches(PATH_PREFIX))?;
+    let (accepted, mut call) = mpsc::unbounded_channel();
+    let accept = service_fn(move |request| {
+        _ = accepted.send(request);
+        std::future::ready(Ok(Response::new(stream::empty())))
+    });
+    let mut grpc = Grpc::new(Encoded).max_decoding_message_size(method.request_bytes_max());
+    let head = grpc.streaming(accept, request).await;
+    let Ok(request) = call.try_recv() else { return Ok(head) };
+    let body = messages::body(answer(services, method, request).await?);
+    Ok(head.map(|_| body))
+}
+
+async fn answer(
+    services: Services,
+    method: &Method,
+    request: Request<Streaming<Bytes>>,
+) -> Result<Responses<Bytes>, Failure> {
+    let call = Call { services, caller: request::caller(&request), client: request::client(&request) };
+    let requests = request.into_inner().map_err(unreadable).boxed();
+    let Answer { responses, waves } = method.call(call, requests).await?;
+    // There is one stream for everything, so waves take turns with the responses, until those end.
+    let histories = waves.flat_map_unordered(None, history).map(|message| Some(Ok(message)));
+    let merged = stream::select(responses.map(Some).chain(stream::iter([None])), histories);
+    let merged = merged.scan((), |(), message| std::future::ready(message));
+    Ok(merged.map_err(status).boxed())
+}
+
+fn history(mut wave: Wave) -> stream::BoxStream<'static, Bytes> {
+    Box::pin(async_stream::stream! {
+        while let Some(message) = wave.next().await {
+            yield message;
+        }
+        wave.delivered();
+    })
+}
+
+/// What tonic, or the meter below it, says about a request.
+fn unreadable(status: Status) -> Failure {
+    let code = match status.code() {
+        Code::OutOfRange | Code::ResourceExhausted => ErrorCode::LimitExceeded,
+        _ => ErrorCode::Malformed,
+    };
+    let mut failure = Failure::new(code, status.message());
+    failure.0.retryable = matches!(status.code(), Code::ResourceExhausted | Code::Aborted);
+    failure
+}
+
+pub fn status(Failure(mut error): Failure) -> Status {
+    let code = match error.code() {
+        ErrorCode::InvalidArgument | ErrorCode::Malformed => Code::InvalidArgument,
+        ErrorCode::LimitExceeded => Code::ResourceExhausted,
+        ErrorCode::Unsupported => Code::Unimplemented,
+        ErrorCode::Conflict => Code::Aborted,
+        ErrorCode::StreamNotFound
+        | ErrorCode::GroupNotFound
+        | ErrorCode::IndexNotFound
+        | ErrorCode::UserNotFound => Code::NotFound,
+        ErrorCode::AlreadyExists => Code::AlreadyExists,
+        ErrorCode::StreamTombstoned | ErrorCode::FailedPrecondition => Code::FailedPrecondition,
+        ErrorCode::Rewound => Code::DataLoss,
+        ErrorCode::Unavailable => Code::Unavailable,
+        ErrorCode::DeadlineExceeded => Code::DeadlineExceeded,
+        ErrorCode::Unauthenticated => Code::Unauthenticated,
+        ErrorCode::PermissionDenied => Code::PermissionDenied,
+        ErrorCode::Internal | ErrorCode::Unspecified => Code::Internal,
+    };
+    error.message = abridged(error.message);
+    let mut status = Status::new(code, &error.message);
+    status.metadata_mut().insert_bin(ERROR_TRAILER, MetadataValue::from_bytes(&error.encode_to_vec()));
+    status
+}

@@ -1,0 +1,42 @@
+//! XMTP's message API, over gRPC and gRPC-Web, and the client through which Leat follows another node.
+
+mod peer;
+mod service;
+mod subscribe;
+mod wire;
+
+use std::time::Duration;
+
+use http::{HeaderName, Method};
+use leat_app::Services;
+use leat_domain::envelope::MESSAGE_BYTES_MAX;
+use leat_wire::xmtp::xmtpv4::message_api::publish_api_server::PublishApiServer;
+use leat_wire::xmtp::xmtpv4::message_api::query_api_server::QueryApiServer;
+use leat_wire::xmtp::xmtpv4::message_api::replication_api_server::ReplicationApiServer;
+use tonic_web::GrpcWebLayer;
+use tower_http::cors::{AllowHeaders, Any, CorsLayer};
+
+pub use self::peer::GrpcPeer;
+use self::service::Xmtp;
+use crate::routes::Routes;
+
+const PREFLIGHT_LIFETIME: Duration = Duration::from_secs(86_400);
+
+/// Any web page may call these routes, which is why the layers cover them and no others.
+pub fn add_routes(routes: &mut Routes, services: &Services) {
+    let Some(envelopes) = services.envelopes.clone() else { return };
+    let xmtp = Xmtp { envelopes };
+    let cors = CorsLayer::new()
+        .allow_origin(Any)
+        .allow_methods([Method::POST])
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers(
+            ["grpc-status", "grpc-message", "grpc-status-details-bin"].map(HeaderName::from_static),
+        )
+        .max_age(PREFLIGHT_LIFETIME);
+    let mut own = Routes::default();
+    own.grpc(QueryApiServer::new(xmtp.clone()).max_decoding_message_size(MESSAGE_BYTES_MAX));
+    own.grpc(PublishApiServer::new(xmtp.clone()).max_decoding_message_size(MESSAGE_BYTES_MAX));
+    own.grpc(ReplicationApiServer::new(xmtp).max_decoding_message_size(MESSAGE_BYTES_MAX));
+    routes.layered(own, |router| router.route_layer(GrpcWebLayer::new()).route_layer(cors));
+}

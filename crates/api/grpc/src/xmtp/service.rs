@@ -1,0 +1,147 @@
+//! The calls. `ReplicationApi` repeats most of them under their older names.
+
+use std::future::ready;
+
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use leat_app::{EnvelopeQuery, Envelopes, Error};
+use leat_wire::xmtp::xmtpv4::message_api::publish_api_server::PublishApi;
+use leat_wire::xmtp::xmtpv4::message_api::query_api_server::QueryApi;
+use leat_wire::xmtp::xmtpv4::message_api::replication_api_server::ReplicationApi;
+use leat_wire::xmtp::xmtpv4::message_api::*;
+use prost::Message;
+use tonic::{Request, Response, Status, Streaming, async_trait};
+
+use super::{subscribe, wire};
+use crate::Responses;
+use crate::request::caller;
+
+type Answer<T> = Result<Response<T>, Status>;
+
+#[derive(Clone)]
+pub(super) struct Xmtp {
+    pub envelopes: Envelopes,
+}
+
+fn status(error: Error) -> Status {
+    crate::status::plain(&error)
+}
+
+fn responses<T: 'static, R: Send + 'static>(
+    opened: Result<impl Stream<Item = Result<T, Error>> + Send + 'static, Error>,
+    translate: fn(T) -> Option<R>,
+) -> Answer<Responses<R>> {
+    let items = opened.map_err(status)?.map_err(status);
+    Ok(Response::new(items.try_filter_map(move |item| ready(Ok(translate(item)))).boxed()))
+}
+
+#[async_trait]
+impl QueryApi for Xmtp {
+    type SubscribeStream = Responses<SubscribeResponse>;
+    type SubscribeTopicsStream = Responses<SubscribeTopicsResponse>;
+
+    async fn subscribe(
+        &self,
+        request: Request<Streaming<SubscribeRequest>>,
+    ) -> Answer<Self::SubscribeStream> {
+        let (caller, requests) = (caller(&request), request.into_inner().map(subscribe::request));
+        responses(self.envelopes.subscribe(&caller, requests), subscribe::response)
+    }
+
+    async fn subscribe_topics(
+        &self,
+        request: Request<SubscribeTopicsRequest>,
+    ) -> Answer<Responses<SubscribeTopicsResponse>> {
+        let (caller, filters) = (caller(&request), wire::adds(request.into_inner().filters));
+        responses(self.envelopes.subscribe_topics(&caller, filters), subscribe::topics_response)
+    }
+
+    async fn query_envelopes(
+        &self,
+        request: Request<QueryEnvelopesRequest>,
+    ) -> Answer<QueryEnvelopesResponse> {
+        let (caller, QueryEnvelopesRequest { query, limit }) = (caller(&request), request.into_inner());
+        let stored = self.envelopes.query(&caller, wire::query(query)?, limit).await.map_err(status)?;
+        Ok(Response::new(QueryEnvelopesResponse { envelopes: wire::envelopes(stored) }))
+    }
+
+    async fn get_newest_envelope(
+        &self,
+        request: Request<GetNewestEnvelopeRequest>,
+    ) -> Answer<GetNewestEnvelopeResponse> {
+        let topics = wire::topics(&request.get_ref().topics);
+        let newest = self.envelopes.newest(&caller(&request), &topics).await.map_err(status)?;
+        let results = newest.into_iter().map(|stored| get_newest_envelope_response::Response {
+            originator_envelope: stored.and_then(wire::envelope),
+        });
+        Ok(Response::new(GetNewestEnvelopeResponse { results: results.collect() }))
+    }
+}
+
+#[async_trait]
+impl PublishApi for Xmtp {
+    async fn publish_payer_envelopes(
+        &self,
+        request: Request<PublishPayerEnvelopesRequest>,
+    ) -> Answer<PublishPayerEnvelopesResponse> {
+        let (caller, envelopes) = (caller(&request), request.into_inner().payer_envelopes);
+        let encoded = envelopes.into_iter().map(|envelope| envelope.encode_to_vec().into()).collect();
+        let sealed = self.envelopes.publish(&caller, encoded).await.map_err(status)?;
+        Ok(Response::new(PublishPayerEnvelopesResponse { originator_envelopes: wire::envelopes(sealed) }))
+    }
+}
+
+#[async_trait]
+impl ReplicationApi for Xmtp {
+    type SubscribeOriginatorsStream = Responses<SubscribeOriginatorsResponse>;
+    type SubscribeEnvelopesStream = Responses<SubscribeEnvelopesResponse>;
+    type SubscribeTopicsStream = Responses<SubscribeTopicsResponse>;
+
+    async fn subscribe_originators(
+        &self,
+        request: Request<SubscribeOriginatorsRequest>,
+    ) -> Answer<Self::SubscribeOriginatorsStream> {
+        let (caller, filter) = (caller(&request), request.into_inner().filter.unwrap_or_default());
+        let last_seen = filter.last_seen.ok_or_else(|| {
+            Status::invalid_argument("the filter needs last_seen; an empty one starts at the beginning")
+        })?;
+        let (originators, last_seen) = (filter.originator_node_ids, Some(wire::cursor(last_seen)));
+        let query = EnvelopeQuery { topics: Vec::new(), originators, last_seen };
+        responses(self.envelopes.subscribe_query(&caller, query).await, subscribe::originators_response)
+    }
+
+    async fn subscribe_envelopes(
+        &self,
+        request: Request<SubscribeEnvelopesRequest>,
+    ) -> Answer<Self::SubscribeEnvelopesStream> {
+        let (caller, query) = (caller(&request), wire::query(request.into_inner().query)?);
+        responses(self.envelopes.subscribe_query(&caller, query).await, subscribe::envelopes_response)
+    }
+
+    async fn subscribe_topics(
+        &self,
+        request: Request<SubscribeTopicsRequest>,
+    ) -> Answer<Responses<SubscribeTopicsResponse>> {
+        QueryApi::subscribe_topics(self, request).await
+    }
+
+    async fn query_envelopes(
+        &self,
+        request: Request<QueryEnvelopesRequest>,
+    ) -> Answer<QueryEnvelopesResponse> {
+        QueryApi::query_envelopes(self, request).await
+    }
+
+    async fn get_newest_envelope(
+        &self,
+        request: Request<GetNewestEnvelopeRequest>,
+    ) -> Answer<GetNewestEnvelopeResponse> {
+        QueryApi::get_newest_envelope(self, request).await
+    }
+
+    async fn publish_payer_envelopes(
+        &self,
+        request: Request<PublishPayerEnvelopesRequest>,
+    ) -> Answer<PublishPayerEnvelopesResponse> {
+        PublishApi::publish_payer_envelopes(self, request).await
+    }
+}

@@ -1,0 +1,128 @@
+//! The messages that several methods share.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use leat_app::Error;
+use leat_app::mixed::Wanted;
+use leat_domain::{
+    ContentType, Entry, Event, EventId, Expected, FilterField, LOG_NAME, Offset, Pattern, Resolution,
+    Revision, Source, Start, Timestamp,
+};
+use prost::Message;
+use uuid::Uuid;
+
+use crate::Failure;
+use crate::pb::{self, ErrorCode};
+
+const MICROS_PER_SECOND: i64 = 1_000_000;
+
+pub fn decode<T: Message + Default>(request: Bytes) -> Result<T, Failure> {
+    T::decode(request).map_err(|error| Failure::new(ErrorCode::Malformed, error.to_string()))
+}
+
+pub fn invalid(cause: impl Into<String>) -> Error {
+    Error::InvalidRequest(cause.into())
+}
+
+pub fn required<T>(field: Option<T>, name: &str) -> Result<T, Error> {
+    field.ok_or_else(|| invalid(format!("the request has no {name}")))
+}
+
+pub fn event_id(bytes: &[u8]) -> Result<EventId, Error> {
+    let wrong = |_| invalid(format!("an event id is {} bytes long, and a UUID has 16", bytes.len()));
+    Uuid::from_slice(bytes).map(EventId).map_err(wrong)
+}
+
+pub fn duration(duration: prost_types::Duration, name: &str) -> Result<Duration, Error> {
+    leat_wire::duration(duration).ok_or_else(|| invalid(format!("the {name} is negative")))
+}
+
+pub fn wire_duration(duration: Duration) -> Option<prost_types::Duration> {
+    duration.try_into().ok()
+}
+
+pub fn timestamp(time: prost_types::Timestamp) -> Timestamp {
+    Timestamp(time.seconds.saturating_mul(MICROS_PER_SECOND).saturating_add(i64::from(time.nanos / 1_000)))
+}
+
+pub fn wire_timestamp(Timestamp(micros): Timestamp) -> Option<prost_types::Timestamp> {
+    let nanos = micros.rem_euclid(MICROS_PER_SECOND) as i32 * 1_000;
+    Some(prost_types::Timestamp { seconds: micros.div_euclid(MICROS_PER_SECOND), nanos })
+}
+
+pub fn start(start: Option<pb::Start>) -> Option<Start> {
+    start?.at.map(|at| match at {
+        pb::start::At::Offset(offset) => Start::At(Offset(offset).min(Offset::MAX)),
+        pb::start::At::End(()) => Start::End,
+    })
+}
+
+pub fn expected(expected: Option<pb::StreamState>) -> Expected {
+    use pb::stream_state::State;
+    match expected.and_then(|expected| expected.state) {
+        None => Expected::Any,
+        Some(State::NoStream(())) => Expected::NoStream,
+        Some(State::Exists(())) => Expected::Exists,
+        Some(State::Revision(revision)) => Expected::Revision(Revision(revision)),
+        Some(State::Deleted(())) => Expected::SoftDeleted,
+        Some(State::Tombstoned(())) => Expected::Tombstoned,
+    }
+}
+
+pub fn source(source: Option<pb::Source>) -> Result<Wanted, Error> {
+    let pb::Source { name, filter } = required(source, "source")?;
+    let Some(filter) = filter else { return Ok(Wanted::Named(Source::named(&name)?)) };
+    let field = match filter.field() {
+        _ if name != LOG_NAME => return Err(invalid("only $all takes a filter")),
+        pb::FilterField::Stream => FilterField::Stream,
+        pb::FilterField::EventType => FilterField::EventType,
+        pb::FilterField::Unspecified => return Err(invalid("the filter names no field")),
+    };
+    match (filter.prefixes.is_empty(), filter.regex) {
+        (false, None) => Ok(Wanted::Filtered(field, Pattern::Prefixes(filter.prefixes))),
+        (true, Some(regex)) => Ok(Wanted::Filtered(field, Pattern::Regex(regex))),
+        _ => Err(invalid("a filter needs either prefixes or a regex")),
+    }
+}
+
+pub fn wire_source(source: &Source) -> pb::Source {
+    let filter = match source {
+        Source::Log(Some(filter)) => Some(filter),
+        _ => None,
+    };
+    let filter = filter.map(|filter| {
+        let field = match filter.field() {
+            FilterField::Stream => pb::FilterField::Stream.into(),
+            FilterField::EventType => pb::FilterField::EventType.into(),
+        };
+        match filter.pattern().clone() {
+            Pattern::Prefixes(prefixes) => pb::Filter { field, prefixes, regex: None },
+            Pattern::Regex(regex) => pb::Filter { field, prefixes: Vec::new(), regex: Some(regex) },
+        }
+    });
+    pb::Source { name: source.to_string(), filter }
+}
+
+pub fn wire_entry(entry: &Entry) -> pb::Entry {
+    let link = matches!(entry.resolution, Resolution::Target(_)).then(|| Box::new(wire_event(&entry.event)));
+    pb::Entry { offset: entry.offset.0, event: Some(wire_event(entry.resolved())), link, retry_count: 0 }
+}
+
+pub fn wire_event(event: &Event) -> pb::Event {
+    let content_type = match event.content_type {
+        ContentType::Json => pb::ContentType::Json,
+        ContentType::Binary => pb::ContentType::Binary,
+    };
+    pb::Event {
+        position: event.position.0,
+        stream: event.stream.as_str().to_owned(),
+        revision: event.revision.0,
+        id: Bytes::copy_from_slice(event.id.0.as_bytes()),
+        r#type: event.event_type.as_str().to_owned(),
+        content_type: content_type.into(),
+        data: event.data.clone(),
+        metadata: event.metadata.clone(),
+        created: wire_timestamp(event.created),
+    }
+}

@@ -1,0 +1,207 @@
+//! `leat.v1` on QUIC: a call is a stream, and so is the history of each wave.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt};
+use leat_app::{Claim, Client, Resource, Services, TraceContext};
+use leat_native::pb::{CallHead, ErrorCode, WaveHead};
+use leat_native::{Answer, Call, Failure, Messages, Method, Wave};
+use leat_wire::framing::{Frame, FrameError, FrameReader, FrameWriter};
+use leat_wire::native::{ALPN, HEAD_BYTES_MAX, PATH_PREFIX};
+use prost::Message;
+use quinn::Connection;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+use tracing::field::Empty;
+use tracing::{Instrument, Span, debug_span};
+
+use crate::Protocol;
+use crate::calls::serve_calls;
+
+const HEAD_WAIT_MAX: Duration = Duration::from_secs(60);
+/// quinn sends from streams of a lower priority only when the others have nothing to send.
+const HISTORY_PRIORITY: i32 = -1;
+
+pub fn native(services: Services) -> Protocol {
+    Protocol::new(ALPN, move |connection, closing| {
+        let services = services.clone();
+        async move {
+            let client = services.clients.at(connection.remote_address().ip());
+            let peer = Peer { services, client, connection: connection.clone() };
+            serve_calls(connection, closing, |reader, writer| peer.clone().serve(reader, writer)).await;
+        }
+    })
+}
+
+#[derive(Clone)]
+struct Peer {
+    services: Services,
+    client: Client,
+    connection: Connection,
+}
+
+impl Peer {
+    async fn serve(self, reader: FrameReader, mut writer: FrameWriter) {
+        let failure = self.admit(reader, &mut writer).await.err();
+        _ = writer.end(failure.map(|Failure(error)| error.encode_to_vec().into()).unwrap_or_default()).await;
+    }
+
+    async fn admit(&self, mut reader: FrameReader, writer: &mut FrameWriter) -> Result<(), Failure> {
+        let _call = self.client.claim(Resource::Calls, 1)?;
+        let head = read_head(&mut reader).await?;
+        let method = Method::named(&head.method)?;
+        let span = span(method, &head);
+        let answer = self.answer(&head, method, reader, writer);
+        let allowed = head.timeout.map(|allowed| leat_wire::duration(allowed).unwrap_or_default());
+        let outcome = within(allowed, method, answer).instrument(span.clone()).await;
+        outcome.inspect_err(|Failure(error)| {
+            span.record("error.type", error.code().as_str_name());
+            // As on gRPC, the other codes count as the client's fault.
+            use ErrorCode::*;
+            if matches!(error.code(), Unavailable | DeadlineExceeded | Unsupported | Rewound | Internal) {
+                span.record("otel.status_code", "error");
+            }
+        })
+    }
+
+    async fn answer(
+        &self,
+        head: &CallHead,
+        method: &Method,
+        reader: FrameReader,
+        writer: &mut FrameWriter,
+    ) -> Result<(), Failure> {
+        let (services, client) = (self.services.clone(), self.client.clone());
+        let authorization = header(head, "authorization").map(str::as_bytes);
+        let caller = leat_native::log_in(&services.access, &client, authorization).await?;
+        let claim = Arc::new(Mutex::new(client.nothing(Resource::Bytes)));
+        let requests = requests(reader, method.request_bytes_max(), claim.clone());
+        let Answer { mut responses, waves } =
+            method.call(Call { services, caller, client }, requests).await?;
+        let call = writer.stream_id();
+        let histories = waves.map(Ok).try_for_each_concurrent(None, |wave| self.replay(call, wave));
+        let respond = async {
+            while let Some(response) = responses.try_next().await? {
+                self.send(writer, response).await?;
+            }
+            Ok(())
+        };
+        tokio::select! {
+            ended = respond => ended,
+            Err(failure) = histories => Err(failure),
+        }
+    }
+
+    async fn replay(&self, call: u64, mut wave: Wave) -> Result<(), Failure> {
+        if let Some(first) = wave.next().await {
+            let (send, receive) = self.connection.open_bi().await.map_err(broken)?;
+            send.set_priority(HISTORY_PRIORITY).map_err(broken)?;
+            let mut writer = FrameWriter::new(send);
+            writer.queue(WaveHead { call, mutate_id: wave.mutate_id() }.encode_to_vec().into());
+            self.send(&mut writer, first).await?;
+            while let Some(response) = wave.next().await {
+                self.send(&mut writer, response).await?;
+            }
+            writer.end(Bytes::new()).await.map_err(broken)?;
+            // Streams overtake each other, so only the client knows when it has had the history.
+            if let Frame::Data(_) = FrameReader::new(receive).next(0).await.map_err(unreadable)? {
+                return Err(Failure::new(ErrorCode::Malformed, "a wave's stream takes only an end frame"));
+            }
+        }
+        wave.delivered();
+        Ok(())
+    }
+
+    /// A response counts against the client until it has left. A small one is never refused, since it may be
+    /// the answer to a write, which the client must learn.
+    async fn send(&self, writer: &mut FrameWriter, response: Bytes) -> Result<(), Failure> {
+        const SMALL_BYTES: usize = 32 << 10;
+        let _claim = match response.len() {
+            bytes @ ..SMALL_BYTES => self.client.charge(Resource::Bytes, bytes),
+            bytes => self.client.claim(Resource::Bytes, bytes).map_err(|over| {
+                let mut failure = Failure::from(over);
+                failure.0.may_have_applied = true;
+                failure
+            })?,
+        };
+        writer.send(response).await.map_err(broken)
+    }
+}
+
+/// Named as on gRPC.
+fn span(method: &Method, head: &CallHead) -> Span {
+    let span = debug_span!(
+        "call",
+        otel.name = format!("{}{}", PATH_PREFIX.trim_start_matches('/'), method.name),
+        otel.kind = "server",
+        otel.status_code = Empty,
+        network.transport = "quic",
+        "error.type" = Empty,
+    );
+    if span.is_disabled() { span } else { TraceContext::from_headers(|name| header(head, name)).adopt(span) }
+}
+
+async fn within(
+    allowed: Option<Duration>,
+    method: &Method,
+    answer: impl Future<Output = Result<(), Failure>>,
+) -> Result<(), Failure> {
+    let Some(allowed) = allowed else {
+        return answer.await;
+    };
+    timeout(allowed, answer).await.unwrap_or_else(|_| {
+        let mut late =
+            Failure::new(ErrorCode::DeadlineExceeded, format!("no answer was ready in {allowed:?}"));
+        late.0.may_have_applied = method.has_effects();
+        Err(late)
+    })
+}
+
+async fn read_head(reader: &mut FrameReader) -> Result<CallHead, Failure> {
+    let late = |_| {
+        Failure::new(ErrorCode::DeadlineExceeded, format!("the call had no head after {HEAD_WAIT_MAX:?}"))
+    };
+    let malformed =
+        |cause: &str| Failure::new(ErrorCode::Malformed, format!("a call begins with a CallHead: {cause}"));
+    match timeout(HEAD_WAIT_MAX, reader.next(HEAD_BYTES_MAX)).await.map_err(late)?.map_err(unreadable)? {
+        Frame::Data(head) => CallHead::decode(head).map_err(|error| malformed(&error.to_string())),
+        Frame::End(_) => Err(malformed("this one is empty")),
+    }
+}
+
+fn header<'a>(head: &'a CallHead, name: &str) -> Option<&'a str> {
+    head.headers
+        .iter()
+        .find(|header| header.name.eq_ignore_ascii_case(name))
+        .map(|header| header.value.as_str())
+}
+
+/// A request counts against the client from its header on, until the next one's header or the call's end.
+fn requests(mut reader: FrameReader, limit: usize, claim: Arc<Mutex<Claim>>) -> Messages {
+    Box::pin(async_stream::try_stream! {
+        loop {
+            if let bytes @ 1.. = reader.announced(limit).await.map_err(unreadable)? {
+                claim.lock().await.set(bytes).map_err(Failure::from)?;
+            }
+            match reader.next(limit).await.map_err(unreadable)? {
+                Frame::Data(request) => yield request,
+                Frame::End(last_word) if last_word.is_empty() => break,
+                Frame::End(_) => Err(Failure::new(ErrorCode::Malformed, "a client's end frame must be empty"))?,
+            }
+        }
+    })
+}
+
+fn unreadable(error: FrameError) -> Failure {
+    match error {
+        FrameError::TooLarge { .. } => Failure::new(ErrorCode::LimitExceeded, error.to_string()),
+        FrameError::Broken(cause) => broken(cause),
+        _ => Failure::new(ErrorCode::Malformed, error.to_string()),
+    }
+}
+
+fn broken(cause: impl std::error::Error) -> Failure {
+    Failure::new(ErrorCode::Unavailable, format!("a stream of the call broke: {cause}"))
+}
