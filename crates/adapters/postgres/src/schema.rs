@@ -10,6 +10,20 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0003_groups.sql"),
     include_str!("../migrations/0004_indexes.sql"),
     include_str!("../migrations/0005_envelopes.sql"),
+    include_str!("../migrations/0006_routines.sql"),
+];
+
+/// The current text of every routine, trigger and view. It replaces the old whenever a migration is applied, so
+/// a change to it needs a new migration, which drops any routine whose signature changes.
+const ROUTINES: &[&str] = &[
+    include_str!("../routines/roles.sql"),
+    include_str!("../routines/commit.sql"),
+    include_str!("../routines/read.sql"),
+    include_str!("../routines/scavenge.sql"),
+    include_str!("../routines/groups.sql"),
+    include_str!("../routines/indexes.sql"),
+    include_str!("../routines/envelopes.sql"),
+    include_str!("../routines/views.sql"),
 ];
 
 const SERVER_VERSION_MIN: i32 = 15_0000;
@@ -35,10 +49,16 @@ pub async fn migrate(connection: &mut PgConnection) -> Result<(), OpenError> {
     sqlx::raw_sql(PREPARE).execute(&mut *transaction).await.map_err(failed)?;
     let applied = sqlx::query_scalar::<_, i64>("SELECT coalesce(max(version), 0) FROM leat.migrations");
     let applied = applied.fetch_one(&mut *transaction).await.map_err(failed)?;
-    for (version, sql) in pending_migrations(MIGRATIONS, usize::try_from(applied).unwrap_or(usize::MAX))? {
+    let applied = usize::try_from(applied).unwrap_or(usize::MAX);
+    for (version, sql) in pending_migrations(MIGRATIONS, applied)? {
         sqlx::raw_sql(sql).execute(&mut *transaction).await.map_err(failed)?;
         let record = sqlx::query("INSERT INTO leat.migrations (version) VALUES ($1)").bind(version as i64);
         record.execute(&mut *transaction).await.map_err(failed)?;
+    }
+    if applied < MIGRATIONS.len() {
+        for &sql in ROUTINES {
+            sqlx::raw_sql(sql).execute(&mut *transaction).await.map_err(failed)?;
+        }
     }
     transaction.commit().await.map_err(failed)
 }

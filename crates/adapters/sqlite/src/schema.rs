@@ -10,7 +10,12 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0002_groups.sql"),
     include_str!("../migrations/0003_indexes.sql"),
     include_str!("../migrations/0004_envelopes.sql"),
+    include_str!("../migrations/0005_routines.sql"),
 ];
+
+/// The current text of every trigger and view. It replaces the old whenever a migration is applied, so a change
+/// to it needs a new migration.
+const ROUTINES: &[&str] = &[include_str!("../routines/triggers.sql"), include_str!("../routines/views.sql")];
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"leat");
 
@@ -31,13 +36,19 @@ pub async fn migrate(options: &SqliteConnectOptions) -> Result<(), OpenError> {
     if owner != APPLICATION_ID && (owner, applied, objects) != (0, 0, 0) {
         return Err(unusable(&"it is another program's database"));
     }
-    let pending = pending_migrations(MIGRATIONS, usize::try_from(applied).unwrap_or(usize::MAX))?;
+    let applied = usize::try_from(applied).unwrap_or(usize::MAX);
+    let pending = pending_migrations(MIGRATIONS, applied)?;
     sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&mut connection).await.map_err(failed)?;
     let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await.map_err(failed)?;
     for (version, sql) in pending {
         let step =
             format!("{sql}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}");
         sqlx::raw_sql(AssertSqlSafe(step)).execute(&mut *transaction).await.map_err(failed)?;
+    }
+    if applied < MIGRATIONS.len() {
+        for &sql in ROUTINES {
+            sqlx::raw_sql(sql).execute(&mut *transaction).await.map_err(failed)?;
+        }
     }
     transaction.commit().await.map_err(failed)?;
     connection.close().await.map_err(failed)

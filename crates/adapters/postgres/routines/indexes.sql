@@ -1,0 +1,111 @@
+-- User-defined indexes.
+
+CREATE OR REPLACE PROCEDURE leat.create_index(
+    named text, defined_as text, first_state text, first_target bigint, most_slots bigint, OUT done boolean)
+LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_write(true);
+    INSERT INTO leat.indexes (name, definition, state, target, slots)
+    VALUES (named, defined_as, first_state, first_target, most_slots) ON CONFLICT DO NOTHING;
+    done := FOUND;
+    COMMIT;
+END $$;
+
+CREATE OR REPLACE PROCEDURE leat.change_index(of_index bigint, old_state text, new_state text, new_target bigint, OUT done boolean)
+LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_write(true);
+    UPDATE leat.indexes SET state = new_state, target = new_target WHERE id = of_index AND state = old_state;
+    done := FOUND;
+    COMMIT;
+END $$;
+
+CREATE OR REPLACE PROCEDURE leat.add_entries(
+    role text, epoch uuid,
+    of_index bigint, after_watermark bigint, new_watermark bigint, new_included bigint, new_failures bigint,
+    new_failure_position bigint, new_failure text, positions bigint[], entry_slots smallint[], keys bytea[],
+    OUT added boolean)
+LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_fenced_write(role, epoch);
+    UPDATE leat.indexes
+    SET watermark = new_watermark, included = new_included, failures = new_failures,
+        failure_position = new_failure_position, failure = new_failure
+    WHERE id = of_index AND state = 'running' AND watermark = after_watermark;
+    added := FOUND;
+    IF added THEN
+        INSERT INTO leat.index_entries SELECT of_index, unnest(positions), unnest(entry_slots), unnest(keys);
+    END IF;
+    COMMIT;
+END $$;
+
+CREATE OR REPLACE FUNCTION leat.scan_entries(
+    of_index bigint, wanted bytea, low bigint, high bigint, forwards boolean, rows_max bigint)
+RETURNS bigint[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
+SET max_parallel_workers_per_gather = 0 SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    CASE
+    WHEN wanted IS NULL AND forwards THEN
+        RETURN ARRAY(SELECT position FROM leat.index_entries
+                     WHERE index_id = of_index AND slot = 0 AND position BETWEEN low AND high
+                     ORDER BY position LIMIT rows_max);
+    WHEN wanted IS NULL THEN
+        RETURN ARRAY(SELECT position FROM leat.index_entries
+                     WHERE index_id = of_index AND slot = 0 AND position BETWEEN low AND high
+                     ORDER BY position DESC LIMIT rows_max);
+    WHEN forwards THEN
+        RETURN ARRAY(SELECT position FROM leat.index_entries
+                     WHERE index_id = of_index AND key = wanted AND position BETWEEN low AND high
+                     ORDER BY position LIMIT rows_max);
+    ELSE
+        RETURN ARRAY(SELECT position FROM leat.index_entries
+                     WHERE index_id = of_index AND key = wanted AND position BETWEEN low AND high
+                     ORDER BY position DESC LIMIT rows_max);
+    END CASE;
+END $$;
+
+-- Asking for an order, where `position = p` would do, leaves index_entries_by_key as the only way.
+CREATE OR REPLACE FUNCTION leat.probe_entries(of_index bigint, wanted bytea, positions bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT p FROM unnest(positions) p
+        WHERE p = (SELECT position FROM leat.index_entries
+                   WHERE index_id = of_index AND key = wanted AND position >= p ORDER BY position LIMIT 1));
+END $$;
+
+-- The first half of a read, for leat.load.
+CREATE OR REPLACE FUNCTION leat.locate_positions(positions bigint[]) RETURNS tid[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN ARRAY(SELECT (SELECT ctid FROM leat.log WHERE position = p) FROM unnest(positions) p);
+END $$;
+
+-- One lookup by the whole primary key for each row. The planner would rather filter a wider range.
+CREATE OR REPLACE FUNCTION leat.remove_entries(of_index bigint, positions bigint[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    DELETE FROM leat.index_entries WHERE ctid = ANY (ARRAY(
+        SELECT (SELECT ctid FROM leat.index_entries WHERE index_id = of_index AND slot = s AND position = p)
+        FROM generate_series(0, (SELECT slots - 1 FROM leat.indexes WHERE id = of_index)) s, unnest(positions) p));
+END $$;
+
+CREATE OR REPLACE PROCEDURE leat.clear_entries(role text, epoch uuid, of_index bigint, positions bigint[]) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_fenced_write(role, epoch);
+    PERFORM leat.remove_entries(of_index, positions);
+    COMMIT;
+END $$;
+
+CREATE OR REPLACE FUNCTION leat.remove_entries_of_gone() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM leat.remove_entries(id, ARRAY(SELECT position FROM gone))
+    FROM leat.indexes WHERE state IN ('running', 'stopped');
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER log_takes_entries_along AFTER DELETE ON leat.log REFERENCING OLD TABLE AS gone
+FOR EACH STATEMENT EXECUTE FUNCTION leat.remove_entries_of_gone();

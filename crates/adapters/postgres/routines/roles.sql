@@ -1,0 +1,95 @@
+-- The nodes that share this database, their roles, and how every write begins.
+--
+-- Writes are procedures that commit inside themselves. After a plain statement, a client that froze
+-- before its Sync would keep its locks, and no timeout would free them.
+
+-- Overrides the database's defaults for this transaction. A stronger synchronous_commit stays.
+CREATE OR REPLACE PROCEDURE leat.begin_write(durably boolean) LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    END IF;
+    PERFORM set_config('lock_timeout', '5s', true), set_config('synchronous_commit', CASE
+        WHEN NOT durably THEN 'off'
+        WHEN current_setting('synchronous_commit') = 'remote_apply' THEN 'remote_apply'
+        ELSE 'on' END, true);
+END $$;
+
+-- A role's writes share this lock until they commit, and a claim waits for it. Unlike a lock on the row,
+-- it writes nothing, and pg_locks tells who holds it.
+CREATE OR REPLACE FUNCTION leat.role_lock(role text) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN hashtextextended(role COLLATE "C", x'6c656174'::int);
+
+CREATE OR REPLACE FUNCTION leat.fence_stands(role text, claimed uuid) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock_shared(leat.role_lock(role));
+    RETURN EXISTS (SELECT FROM leat.roles WHERE name = role AND epoch = claimed);
+END $$;
+
+CREATE OR REPLACE PROCEDURE leat.begin_fenced_write(role text, claimed uuid) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_write(true);
+    IF NOT leat.fence_stands(role, claimed) THEN
+        RAISE 'another node has taken over a role' USING ERRCODE = 'LE001';
+    END IF;
+END $$;
+
+-- Only a claim is durable: a node finds out at its next heartbeat or write if a crash has undone the others.
+CREATE OR REPLACE PROCEDURE leat.enrol(node uuid, at_address text, with_credentials bytea, lease_ms bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_write(false);
+    INSERT INTO leat.nodes VALUES (node, at_address, with_credentials, clock_timestamp() + lease_ms * interval '1 ms')
+    ON CONFLICT (id) DO UPDATE SET lease_until = excluded.lease_until;
+    COMMIT;
+END $$;
+
+CREATE OR REPLACE PROCEDURE leat.renew(node uuid, lease_ms bigint, OUT is_listed boolean) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_write(false);
+    UPDATE leat.nodes SET lease_until = clock_timestamp() + lease_ms * interval '1 ms' WHERE id = node;
+    is_listed := FOUND;
+    COMMIT;
+END $$;
+
+CREATE OR REPLACE PROCEDURE leat.evict(node uuid, only_if_lapsed boolean) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_write(false);
+    DELETE FROM leat.nodes WHERE id = node AND (lease_until < clock_timestamp() OR NOT only_if_lapsed);
+    COMMIT;
+END $$;
+
+CREATE OR REPLACE PROCEDURE leat.claim(role text, claimed uuid, node uuid, OUT holder uuid) LANGUAGE plpgsql AS $$
+DECLARE
+    key bigint := leat.role_lock(role);
+    patience timestamptz := clock_timestamp() + interval '300 ms';
+BEGIN
+    CALL leat.begin_write(true);
+    INSERT INTO leat.roles AS held SELECT role, id, claimed FROM leat.nodes WHERE id = node FOR KEY SHARE
+    ON CONFLICT (name) DO UPDATE SET epoch = claimed WHERE held.owner = node;
+    IF FOUND THEN
+        -- Whoever has the lock writes under an earlier claim. If it does not finish soon, it is ended.
+        WHILE NOT pg_try_advisory_xact_lock(key) LOOP
+            IF clock_timestamp() > patience THEN
+                PERFORM pg_terminate_backend(pid) FROM pg_locks
+                WHERE locktype = 'advisory' AND objsubid = 1 AND granted
+                  AND (classid::bigint << 32 | objid::bigint) = key
+                  AND database = (SELECT oid FROM pg_database WHERE datname = current_database());
+                PERFORM pg_advisory_xact_lock(key);
+            ELSE
+                PERFORM pg_sleep(0.01);
+            END IF;
+        END LOOP;
+    END IF;
+    holder := (SELECT owner FROM leat.roles WHERE name = role);
+    COMMIT;
+END $$;
+
+CREATE OR REPLACE PROCEDURE leat.release(role text, claimed uuid) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_write(false);
+    DELETE FROM leat.roles WHERE name = role AND epoch = claimed;
+    COMMIT;
+END $$;

@@ -1,0 +1,19 @@
+-- What goes with an event when a scavenge removes it.
+
+-- Raises the marks that counters continue from, in the statement that removes the row.
+DROP TRIGGER IF EXISTS log_keeps_counters;
+CREATE TRIGGER log_keeps_counters AFTER DELETE ON log BEGIN
+    UPDATE streams SET scavenged = old.revision WHERE id = old.stream_id AND coalesce(scavenged, -1) < old.revision;
+    UPDATE categories SET scavenged = old.category_ordinal
+    WHERE id = old.category_id AND coalesce(scavenged, -1) < old.category_ordinal;
+    UPDATE types SET scavenged = old.type_ordinal WHERE id = old.type_id AND coalesce(scavenged, -1) < old.type_ordinal;
+    INSERT INTO originators SELECT old.originator, old.sequence WHERE old.originator IS NOT NULL
+    ON CONFLICT (id) DO UPDATE SET scavenged = max(scavenged, excluded.scavenged);
+END;
+
+DROP TRIGGER IF EXISTS log_takes_entries_along;
+CREATE TRIGGER log_takes_entries_along AFTER DELETE ON log BEGIN
+    DELETE FROM index_entries
+    WHERE index_id IN (SELECT id FROM indexes WHERE state IN ('running', 'stopped', 'deleting'))
+      AND position = old.position;
+END;
