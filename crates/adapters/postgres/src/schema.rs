@@ -11,6 +11,10 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0004_indexes.sql"),
     include_str!("../migrations/0005_envelopes.sql"),
     include_str!("../migrations/0006_routines.sql"),
+    include_str!("../migrations/0007_retries.sql"),
+    include_str!("../migrations/0008_restores.sql"),
+    include_str!("../migrations/0009_times.sql"),
+    include_str!("../migrations/0010_index_failures.sql"),
 ];
 
 /// The current text of every routine, trigger and view. It replaces the old whenever a migration is applied, so

@@ -11,6 +11,10 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0003_indexes.sql"),
     include_str!("../migrations/0004_envelopes.sql"),
     include_str!("../migrations/0005_routines.sql"),
+    include_str!("../migrations/0006_retries.sql"),
+    include_str!("../migrations/0007_restores.sql"),
+    include_str!("../migrations/0008_times.sql"),
+    include_str!("../migrations/0009_index_failures.sql"),
 ];
 
 /// The current text of every trigger and view. It replaces the old whenever a migration is applied, so a change

@@ -1,0 +1,1 @@
+-- Restored logs, and logs whose positions have gaps.

@@ -1,0 +1,1 @@
+-- Times that go back.

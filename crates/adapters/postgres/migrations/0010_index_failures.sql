@@ -1,0 +1,1 @@
+-- The failures of user-defined indexes.
