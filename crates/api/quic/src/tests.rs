@@ -9,6 +9,8 @@ use rustls::sign::SingleCertAndKey;
 use tokio_util::sync::CancellationToken;
 
 use super::*;
+use crate::calls::serve_calls;
+use crate::certificate::{crypto_provider, self_signed};
 
 /// Echoes each frame, and ends with its own name. It gives up on a request that breaks off.
 fn echo(alpn: &'static [u8]) -> Protocol {
