@@ -1,15 +1,13 @@
 //! The task that holds the writer's role. It gathers the batches of all nodes, has the ledger plan them,
 //! and commits them with one compare-and-swap.
 
-use std::pin::pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join;
 use leat_domain::cluster::{Fence, Role};
-use leat_domain::{Commit, DRAFT_LIFE, Head, Plan, Position, RECENT_IDS_MAX, Write};
+use leat_domain::{Commit, Head, Plan, Position, RECENT_IDS_MAX, Write};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, interval_at, sleep};
 
 use super::planner::Planner;
@@ -44,14 +42,6 @@ pub struct Order {
 pub(super) struct Committer {
     /// Each node has one batch under way at a time, which bounds this.
     jobs: mpsc::UnboundedSender<Job>,
-    forecast: watch::Sender<Forecast>,
-}
-
-/// The newest guess at which write will follow which.
-#[derive(Default)]
-struct Forecast {
-    after: Weak<Write>,
-    next: Weak<Write>,
 }
 
 struct Job {
@@ -68,15 +58,9 @@ impl Committer {
         cluster: Cluster,
     ) -> (Self, impl Future<Output = ()>) {
         let (jobs, inbox) = mpsc::unbounded_channel();
-        let (forecasts, forecast) = watch::channel(Forecast::default());
         let planner = Planner::new(store.clone(), clock);
-        let task = Task { store, tail, watcher, cluster, forecast, planner, is_current: false };
-        (Self { jobs, forecast: forecasts }, task.run(inbox))
-    }
-
-    /// A hint that `next`, a valid write, will be ordered as soon as `after` is stored. It binds nobody.
-    pub fn foresee(&self, after: &Arc<Write>, next: &Arc<Write>) {
-        self.forecast.send_replace(Forecast { after: Arc::downgrade(after), next: Arc::downgrade(next) });
+        let task = Task { store, tail, watcher, cluster, planner, is_current: false };
+        (Self { jobs }, task.run(inbox))
     }
 
     /// Fails with [`Error::NoOwner`] unless this node is the writer.
@@ -92,7 +76,6 @@ struct Task {
     tail: Arc<Tail>,
     watcher: Watcher,
     cluster: Cluster,
-    forecast: watch::Receiver<Forecast>,
     planner: Planner,
     /// False once the ledger is suspected of being behind the log.
     is_current: bool,
@@ -104,7 +87,6 @@ impl Task {
         while let Some(tenure) = self.cluster.stand_by(&Role::Writer, &mut inbox, refuse).await {
             self.is_current = false;
             self.serve(&tenure, &mut inbox).await;
-            self.planner.ledger.undo_draft();
             if inbox.is_closed() {
                 return;
             }
@@ -122,11 +104,6 @@ impl Task {
                 () = self.cluster.leaving() => return,
                 _ = prunes.tick() => {
                     self.prune(tenure, &mut pruned_at);
-                    continue;
-                }
-                // A draft whose write never comes must not hold its memory.
-                () = sleep(DRAFT_LIFE), if self.planner.ledger.has_draft() => {
-                    self.planner.ledger.undo_draft();
                     continue;
                 }
                 job = inbox.recv() => if let Some(job) = job { job } else { return },
@@ -159,7 +136,7 @@ impl Task {
 
             let Plan { commit, outcomes } = self.planner.plan(&writes).await?;
             let swap = match &commit {
-                Some(commit) => self.commit(&writes, commit, &fences).await?,
+                Some(commit) => self.commit(commit, &fences).await?,
                 None if self.store.head(None).await?.0 == head => Swap::Committed,
                 None => Swap::Conflict,
             };
@@ -198,25 +175,14 @@ impl Task {
         Ok(self.planner.ledger.head())
     }
 
-    /// Meanwhile it drafts the write that is foreseen to follow `writes`, so that the store need not wait for that.
-    async fn commit(&mut self, writes: &[&Write], commit: &Commit, fences: &[Fence]) -> Result<Swap, Error> {
-        let mut storing = pin!(async {
-            let began = Instant::now();
-            let settled = settle(self.store.as_ref(), &self.watcher, commit, fences).await;
-            if settled == Ok(Swap::Committed) {
-                record_commit(commit, began.elapsed());
-                self.tail.note_commit(commit.head);
-                self.tail.publish(commit.after.position, commit.head.position, &commit.events);
-            }
-            settled
-        });
-        let settled = tokio::select! {
-            biased;
-            settled = &mut storing => settled,
-            // A draft is never cut short, since that would cost the store a connection.
-            Some(next) = sequel(&mut self.forecast, writes) => join(storing, self.planner.draft(commit, next)).await.0,
-        };
-        if settled != Ok(Swap::Committed) {
+    async fn commit(&mut self, commit: &Commit, fences: &[Fence]) -> Result<Swap, Error> {
+        let began = Instant::now();
+        let settled = settle(self.store.as_ref(), &self.watcher, commit, fences).await;
+        if settled == Ok(Swap::Committed) {
+            record_commit(commit, began.elapsed());
+            self.tail.note_commit(commit.head);
+            self.tail.publish(commit.after.position, commit.head.position, &commit.events);
+        } else {
             // If an unsettled swap lands after all, the next one conflicts with it, and the ledger learns of it then.
             self.planner.ledger.retract(commit);
             self.is_current = false;
@@ -261,12 +227,6 @@ async fn settle(
         }
     }
     Err(Error::OutcomeUnknown(cause))
-}
-
-/// Only a write that has its commit to itself has one, so no other caller's answer waits for a draft.
-async fn sequel(forecast: &mut watch::Receiver<Forecast>, writes: &[&Write]) -> Option<Arc<Write>> {
-    let &[only] = writes else { return None };
-    forecast.wait_for(|forecast| std::ptr::eq(forecast.after.as_ptr(), only)).await.ok()?.next.upgrade()
 }
 
 fn gather(first: Job, inbox: &mut mpsc::UnboundedReceiver<Job>) -> Vec<Job> {

@@ -2,24 +2,20 @@
 
 use std::sync::Arc;
 
-use leat_domain::{Commit, Direction, Event, Ledger, Plan, Position, RECENT_IDS_MAX, Write};
+use leat_domain::{Direction, Event, Ledger, Plan, Position, RECENT_IDS_MAX, Write};
 use uuid::Uuid;
 
 use crate::ports::{Clock, Lane, Lineage, LogStore, Payloads, Scan, StoreError};
-
-/// Where other writers keep coming between, every draft would be wasted work.
-const DRAFTS_SKIPPED_AFTER_A_MISS: u8 = 4;
 
 pub(super) struct Planner {
     store: Arc<dyn LogStore>,
     clock: Arc<dyn Clock>,
     pub ledger: Ledger,
-    drafts_to_skip: u8,
 }
 
 impl Planner {
     pub fn new(store: Arc<dyn LogStore>, clock: Arc<dyn Clock>) -> Self {
-        Self { store, clock, ledger: Ledger::default(), drafts_to_skip: 0 }
+        Self { store, clock, ledger: Ledger::default() }
     }
 
     /// Brings the ledger to the true head, with the ids written since it was last current.
@@ -43,12 +39,6 @@ impl Planner {
     }
 
     pub async fn plan(&mut self, writes: &[&Write]) -> Result<Plan, StoreError> {
-        if self.ledger.has_draft() {
-            match self.ledger.take_draft(writes, self.clock.now()) {
-                Some(plan) => return Ok(plan),
-                None => self.drafts_to_skip = DRAFTS_SKIPPED_AFTER_A_MISS,
-            }
-        }
         self.load_counters(writes).await?;
         let needed = self.ledger.evidence_needed(writes);
         let mut evidence = Vec::new();
@@ -59,15 +49,6 @@ impl Planner {
             }
         }
         Ok(self.ledger.plan(writes, evidence, Uuid::new_v4(), self.clock.now()))
-    }
-
-    /// If this fails, the write is planned in its turn, and meets the failure then.
-    pub async fn draft(&mut self, under_way: &Commit, write: Arc<Write>) {
-        if self.drafts_to_skip > 0 {
-            self.drafts_to_skip -= 1;
-        } else if self.ledger.can_draft_after(under_way) && self.load_counters(&[&write]).await.is_ok() {
-            self.ledger.draft(under_way, write, Uuid::new_v4(), self.clock.now());
-        }
     }
 
     async fn load_counters(&mut self, writes: &[&Write]) -> Result<(), StoreError> {

@@ -1,7 +1,6 @@
 //! One caller's writes, stored one after another.
 
 use std::future::pending;
-use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use leat_domain::{Write, Written};
@@ -11,13 +10,13 @@ use crate::{Caller, Error, let_woken_task_start};
 
 impl Log {
     /// A write is queued only once the one before it is stored, so the first failure leaves no later one in the
-    /// log. While one is being stored, the next is read and the committer may plan it.
+    /// log. While one is being stored, the next is read and decoded.
     pub fn write_series<E: From<Error>>(
         self,
         caller: Caller,
         writes: impl Stream<Item = Result<Write, E>>,
     ) -> impl Stream<Item = Result<Written, E>> {
-        let writes = Box::pin(writes.map_ok(Arc::new).peekable());
+        let writes = Box::pin(writes.peekable());
         stream::try_unfold((self, caller, writes), |(log, caller, mut writes)| async move {
             let write = tokio::select! {
                 biased;
@@ -25,20 +24,16 @@ impl Log {
                 write = writes.try_next() => write,
             };
             let Some(write) = write? else { return Ok(None) };
-            let queued = log.submit(&caller, write.clone()).await?;
-            let look_ahead = async {
+            let queued = log.submit(&caller, write).await?;
+            let read_ahead = async {
                 let_woken_task_start().await;
-                if let Some(Ok(next)) = writes.as_mut().peek().await
-                    && log.admit(&caller, next).is_ok()
-                {
-                    log.0.committer.foresee(&write, next);
-                }
+                writes.as_mut().peek().await;
                 pending().await
             };
             let written = tokio::select! {
                 biased;
                 outcome = queued.outcome() => outcome?,
-                never = look_ahead => never,
+                never = read_ahead => never,
             };
             Ok(Some((written, (log, caller, writes))))
         })

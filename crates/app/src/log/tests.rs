@@ -132,90 +132,26 @@ fn series(log: &Log, writes: [Write; 2]) -> impl Stream<Item = Result<u64, Error
     Box::pin(written.map_ok(|written| written.position.0))
 }
 
-/// A series whose first write is stored, after a swap slow enough for the second to be drafted.
-async fn drafted(database: &Database, log: &Log) -> impl Stream<Item = Result<u64, Error>> + Unpin + use<> {
-    let mut series = series(log, [appending("a", Expected::Any, 1), appending("b", Expected::NoStream, 2)]);
-    database.inject("swap", [Fault::Unavailable]);
-    assert_eq!((series.next().await, database.calls("counters")), (Some(Ok(1)), 2));
-    database.disk().now = Timestamp(7);
-    series
-}
-
-fn last_created(database: &Database) -> Timestamp {
-    database.disk().head().created
-}
-
 #[tokio::test(start_paused = true)]
-async fn the_next_write_of_a_series_is_planned_while_the_one_before_is_stored() {
-    let (database, log) = start().await;
-    assert_eq!(drafted(&database, &log).await.next().await, Some(Ok(3)));
-    assert_eq!(last_created(&database), Timestamp(0));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_draft_that_waits_too_long_is_planned_again() {
-    let (database, log) = start().await;
-    let mut series = drafted(&database, &log).await;
-    tokio::time::sleep(Duration::from_secs(1)).await;
-    assert_eq!(series.next().await, Some(Ok(3)));
-    assert_eq!(last_created(&database), Timestamp(7));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_write_that_comes_before_a_drafted_one_sees_nothing_of_it() {
-    let (database, log) = start().await;
-    let mut series = drafted(&database, &log).await;
-    assert_eq!(position(&log, &appending("b", Expected::NoStream, 1)).await, Ok(2));
-    assert!(matches!(series.next().await, Some(Err(Error::Refused(Refusal::Conflict(_))))));
-    assert_eq!(database.calls("counters"), 2);
-}
-
-#[tokio::test(start_paused = true)]
-async fn after_a_wasted_draft_the_next_few_are_skipped() {
-    let (database, log) = start().await;
-    drop(drafted(&database, &log).await);
-    let mut were_drafted = Vec::new();
-    for name in ["c", "d", "e", "f", "g"] {
-        let before = database.calls("counters");
-        database.inject("swap", [Fault::Unavailable]);
-        let writes = [appending("a", Expected::Any, 1), appending(name, Expected::Any, 1)];
-        series(&log, writes).try_next().await.unwrap();
-        were_drafted.push(database.calls("counters") > before);
-    }
-    assert_eq!(were_drafted, [false, false, false, false, true]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_failed_write_ends_its_series_and_the_drafted_one_is_not_stored() {
+async fn a_failed_write_ends_its_series_and_the_next_is_not_stored() {
     let (database, log) = start().await;
     let second = appending("b", Expected::Any, 2);
     database.inject("swap", repeat_n(Fault::Unavailable, 100));
     let outcomes: Vec<_> = series(&log, [appending("a", Expected::Any, 1), second.clone()]).collect().await;
     assert!(matches!(outcomes[..], [Err(Error::OutcomeUnknown(_))]));
-    assert_eq!((database.calls("counters"), stored(&database)), (2, 0));
+    assert_eq!(stored(&database), 0);
     database.disk().faults.due.clear();
     assert_eq!((position(&log, &second).await, stored(&database)), (Ok(2), 2));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_draft_that_cannot_be_made_harms_neither_write() {
-    let (database, log) = start().await;
-    fill(&log, "a", 1).await;
-    database.inject("swap", [Fault::Unavailable]);
-    database.inject("counters", [Fault::Refused]);
-    let series = series(&log, [appending("a", Expected::Any, 1), appending("b", Expected::Any, 1)]);
-    assert_eq!(series.collect::<Vec<_>>().await, [Ok(2), Ok(3)]);
-    assert_eq!(database.calls("counters"), 3);
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_invalid_write_of_a_series_is_refused_in_its_turn_and_never_drafted() {
+async fn an_invalid_write_of_a_series_is_refused_in_its_turn() {
     let (database, log) = start().await;
     let writes = [appending("a", Expected::Any, 1), appending("$idx-all", Expected::Any, 1)];
     database.inject("swap", [Fault::Unavailable]);
     let outcomes: Vec<_> = series(&log, writes).collect().await;
     assert!(matches!(outcomes[..], [Ok(1), Err(Error::InvalidWrite(_))]));
-    assert_eq!(database.calls("counters"), 1);
+    assert_eq!(stored(&database), 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,10 +5,10 @@ use std::hash::Hash;
 
 use hashlink::LruCache;
 
-use crate::{Category, Event, EventType, Ordinal, Ordinals, StreamName, StreamState, Write};
+use crate::{Category, EventType, Ordinal, Ordinals, StreamName, StreamState, Write};
 
 /// For each kind of counter. A miss costs its batch one more round trip.
-pub(super) const CACHED_MAX: usize = 65_536;
+const CACHED_MAX: usize = 65_536;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CounterNames {
@@ -84,27 +84,6 @@ impl Cache {
         self.originators.extend(names.originators.into_iter().zip(counters.originators));
     }
 
-    /// Every counter of the write, for [`Self::learn`] to put back.
-    pub fn save(&self, write: &Write) -> (CounterNames, Counters) {
-        let names = Self::default().missing(&[write]);
-        let counters = Counters {
-            streams: values(&self.streams, &names.streams),
-            categories: values(&self.categories, &names.categories),
-            types: values(&self.types, &names.types),
-            originators: values(&self.originators, &names.originators),
-        };
-        (names, counters)
-    }
-
-    /// Whether it still has each counter that the event raised.
-    pub fn counts(&self, event: &Event) -> bool {
-        let has_ordinals = self.categories.contains_key(event.stream.category())
-            && self.types.contains_key(&event.event_type);
-        self.streams.contains_key(&event.stream.subject())
-            && (has_ordinals || event.ordinals.is_none())
-            && event.origin.is_none_or(|origin| self.originators.contains_key(&origin.originator))
-    }
-
     pub fn stream(&self, stream: &StreamName) -> StreamState {
         let subject = self.streams.peek(&stream.subject()).expect(LOADED);
         if stream.is_metadata() { subject.of_metadata_stream() } else { *subject }
@@ -136,10 +115,6 @@ impl Cache {
 
 fn absent<K: Hash + Eq, V>(cache: &LruCache<K, V>, keys: impl Iterator<Item = K>) -> Vec<K> {
     keys.filter(|key| !cache.contains_key(key)).collect::<HashSet<K>>().into_iter().collect()
-}
-
-fn values<K: Hash + Eq, V: Copy>(cache: &LruCache<K, V>, keys: &[K]) -> Vec<V> {
-    keys.iter().map(|key| *cache.peek(key).expect(LOADED)).collect()
 }
 
 fn trim<K: Hash + Eq, V>(cache: &mut LruCache<K, V>) {

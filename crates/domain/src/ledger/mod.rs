@@ -1,14 +1,12 @@
 //! Turns writes into commits, against what it remembers of the log.
 //!
-//! For each batch the writer [takes the draft](Ledger::take_draft). Without one, it asks what is
-//! [missing](Ledger::missing), loads it, asks what [evidence](Ledger::evidence_needed) is needed, loads that,
-//! and has the batch [planned](Ledger::plan).
+//! For each batch the writer asks what is [missing](Ledger::missing), loads it, asks what
+//! [evidence](Ledger::evidence_needed) is needed, loads that, and has the batch [planned](Ledger::plan).
 //! The ledger then assumes that the commit went in: if it did not, the writer must
 //! [resume](Ledger::resume) it at the true head.
 
 mod batch;
 mod counters;
-mod draft;
 mod recent;
 #[cfg(test)]
 mod tests;
@@ -22,8 +20,6 @@ use uuid::Uuid;
 use self::batch::Batch;
 use self::counters::Cache;
 pub use self::counters::{CounterNames, Counters};
-pub use self::draft::DRAFT_LIFE;
-use self::draft::Draft;
 pub use self::recent::RECENT_IDS_MAX;
 use self::recent::RecentIds;
 use crate::{Event, EventRef, Position, Refusal, Retention, Revision, StreamName, Timestamp, Write, Written};
@@ -78,8 +74,6 @@ pub struct Ledger {
     head: Head,
     cache: Cache,
     recent: RecentIds,
-    /// The cache and the ids include it, and the head does not.
-    draft: Option<Draft>,
 }
 
 impl Ledger {
@@ -89,11 +83,10 @@ impl Ledger {
 
     /// Moves to `head`, forgetting all counters. `newest` are events that the ledger has not seen, oldest first.
     pub fn resume<'a>(&mut self, head: Head, newest: impl IntoIterator<Item = &'a Event>) {
-        self.undo_draft();
         self.head = head;
         self.cache = Cache::default();
         newest.into_iter().for_each(|event| self.recent.remember(event));
-        self.recent.trim(0);
+        self.recent.trim();
     }
 
     /// Takes back the newest plan, whose commit is not known to be in the log.
@@ -147,25 +140,16 @@ impl Ledger {
         token: Uuid,
         now: Timestamp,
     ) -> Plan {
-        self.recent.trim(0);
-        let plan = self.decide(writes, evidence, token, now);
-        self.assume(plan)
-    }
-
-    fn decide(&mut self, writes: &[&Write], evidence: Vec<Arc<Event>>, token: Uuid, now: Timestamp) -> Plan {
+        self.recent.trim();
         let after = self.head;
         let created = now.max(after.created);
         let mut batch = Batch::new(self, evidence, Head { position: after.position, token, created });
         let outcomes = writes.iter().map(|write| batch.apply(write)).collect();
         let commit = batch.finish(after);
         self.cache.trim();
-        Plan { commit, outcomes }
-    }
-
-    fn assume(&mut self, plan: Plan) -> Plan {
-        if let Some(commit) = &plan.commit {
+        if let Some(commit) = &commit {
             self.head = commit.head;
         }
-        plan
+        Plan { commit, outcomes }
     }
 }

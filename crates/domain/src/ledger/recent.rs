@@ -28,9 +28,8 @@ impl RecentIds {
         self.0.insert((event.stream.clone(), event.id), event.into());
     }
 
-    /// The newest `unstored` ids do not count.
-    pub fn trim(&mut self, unstored: usize) {
-        while self.0.len() > RECENT_IDS_MAX + unstored {
+    pub fn trim(&mut self) {
+        while self.0.len() > RECENT_IDS_MAX {
             self.0.pop_front();
         }
     }

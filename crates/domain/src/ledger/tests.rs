@@ -17,23 +17,9 @@ type Outcome = Result<Written, Refusal>;
 impl Bench {
     fn plan(&mut self, writes: &[Write]) -> Plan {
         let writes = &Vec::from_iter(writes);
-        self.ledger.take_draft(writes, Timestamp(self.now)).unwrap_or_else(|| self.plan_anew(writes))
-    }
-
-    fn load(&mut self, writes: &[&Write]) {
         let names = self.ledger.missing(writes);
         let counters = self.counters(&names);
         self.ledger.learn(names, counters);
-    }
-
-    fn draft(&mut self, under_way: &Commit, write: &Arc<Write>) {
-        self.load(&[write]);
-        let token = Uuid::from_u128(under_way.head.position.0.into());
-        self.ledger.draft(under_way, write.clone(), token, Timestamp(self.now));
-    }
-
-    fn plan_anew(&mut self, writes: &[&Write]) -> Plan {
-        self.load(writes);
         let needed = self.ledger.evidence_needed(writes);
         let is_needed =
             |event: &&Arc<Event>| needed.ids.iter().chain(&needed.metadata).any(|r| *r == event.reference());
@@ -43,10 +29,6 @@ impl Bench {
 
     fn batch(&mut self, writes: &[Write]) -> Vec<Outcome> {
         let plan = self.plan(writes);
-        self.store(plan)
-    }
-
-    fn store(&mut self, plan: Plan) -> Vec<Outcome> {
         if let Some(commit) = plan.commit {
             self.log.extend(commit.events);
             self.rules.extend(commit.rules.into_iter().map(|change| (change.stream.clone(), change)));
@@ -299,10 +281,7 @@ fn a_retracted_plan_pushes_no_id_out_of_memory() {
     let (mut bench, first) = (Bench::default(), append("s", Expected::Any, &[1]));
     bench.write(first.clone()).unwrap();
     let lost = bench.plan(&[many(RECENT_IDS_MAX)]).commit.unwrap();
-    bench.draft(&lost, &Arc::new(append("next", Expected::Any, &[1])));
-    assert!(bench.ledger.has_draft());
     bench.ledger.retract(&lost);
-    assert!(!bench.ledger.has_draft());
     assert_eq!(brief(bench.write(first)), Ok((0, 1)));
 }
 
@@ -333,59 +312,6 @@ fn batching_and_restarts_change_no_outcome() {
         assert_eq!(batched.rows(), alone.rows(), "seed {seed}");
         let ordinals = batched.log.iter().filter_map(|event| event.ordinals);
         assert!((0..).zip(ordinals).all(|(count, ordinals)| ordinals.in_type.0 == count), "seed {seed}");
-    }
-}
-
-#[test]
-fn drafts_change_no_outcome_whether_they_are_taken_undone_or_retracted() {
-    let mut taken = 0;
-    for seed in 0..1_000 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let writes: Vec<Arc<Write>> = (0..40).map(|_| Arc::new(random_write(&mut random))).collect();
-        let mut plain = Bench::default();
-        let expected: Vec<Outcome> = writes.iter().map(|write| plain.write(Write::clone(write))).collect();
-        let (mut drafting, mut outcomes) = (Bench::default(), Vec::new());
-        while let Some(write) = writes.get(outcomes.len()) {
-            let drafted =
-                drafting.ledger.take_draft(&[write], Timestamp(drafting.now)).inspect(|_| taken += 1);
-            let plan = drafted.unwrap_or_else(|| drafting.plan_anew(&[write]));
-            if let Some(commit) = &plan.commit {
-                let next = writes.get(outcomes.len() + 1).filter(|_| random.bool()).cloned();
-                drafting.draft(commit, &next.unwrap_or_else(|| Arc::new(random_write(&mut random))));
-                if random.u8(..8) == 0 {
-                    drafting.ledger.retract(commit);
-                    drafting.restart();
-                    continue;
-                }
-            }
-            outcomes.extend(drafting.store(plan));
-        }
-        assert_eq!((outcomes, drafting.log), (expected, plain.log), "seed {seed}");
-    }
-    assert!(taken > 1_000, "{taken}");
-}
-
-#[test]
-fn a_draft_that_a_slow_commit_outlasts_is_planned_again_at_the_later_time() {
-    for (waited, created) in [(50_000, 0), (50_001, 50_001)] {
-        let (mut bench, next) = (Bench::default(), Arc::new(append("s", Expected::Any, &[2])));
-        let first = bench.plan(&[append("s", Expected::Any, &[1])]);
-        bench.draft(first.commit.as_ref().unwrap(), &next);
-        bench.store(first);
-        bench.now = waited;
-        let head = bench.plan(std::slice::from_ref(&next)).commit.unwrap().head;
-        assert_eq!((head.position, head.created), (Position(2), Timestamp(created)));
-    }
-}
-
-#[test]
-fn nothing_is_drafted_after_a_commit_whose_counters_have_not_all_stayed_in_the_cache() {
-    for (count, can_draft) in [(counters::CACHED_MAX, true), (counters::CACHED_MAX + 1, false)] {
-        let names = Vec::from_iter((0..count).map(|number| format!("s-{number}")));
-        let mut bench = Bench::default();
-        let write = across(&[], &Vec::from_iter(names.iter().map(|name| (name.as_str(), 1))));
-        let commit = bench.plan(&[write]).commit.unwrap();
-        assert_eq!(bench.ledger.can_draft_after(&commit), can_draft);
     }
 }
 
