@@ -20,8 +20,4 @@ impl Caller {
             Self::Internal | Self::Anonymous => None,
         }
     }
-
-    pub(crate) fn may_touch_envelopes(&self) -> bool {
-        *self == Self::Internal
-    }
 }

@@ -66,10 +66,6 @@ impl Error {
         Self::NoOwner("it has moved".into())
     }
 
-    pub(crate) fn misanswered() -> Self {
-        Self::Unanswered("another node gave an answer of the wrong kind".into())
-    }
-
     pub(crate) fn is_fenced(&self) -> bool {
         matches!(self, Self::Store(StoreError::Fenced))
     }

@@ -1,17 +1,23 @@
+//! Starts the services, hands each what it needs, and stops them in order.
+
 use std::sync::Arc;
 use std::time::Duration;
 
+use leat_domain::ReservedStreams;
 use tokio::time::timeout;
-use tracing::{Instrument, Span};
 
-use crate::cluster::respond;
-use crate::ports::{Clock, Link, PasswordHasher, ScriptEngine, Store};
+use crate::append::ReservedAppender;
+use crate::catalog::Catalog;
+use crate::gate::Gate;
+use crate::ports::{Clock, EnvelopeStore, Notary, PasswordHasher, PeerStream, ScriptEngine, Store};
 use crate::{
-    Access, Answer, ClientLimits, Clients, Cluster, Envelopes, Error, Groups, Indexes, Log, Request,
-    Scavenger, SessionSettings, Sessions,
+    Access, Appender, ClientLimits, Clients, Cluster, Envelopes, Error, Feed, Groups, Indexes, Log,
+    Scavenger, SessionSettings, Sessions, Stage,
 };
 
-/// For the writes that are queued when the server stops.
+/// For the groups' last saves when the server stops.
+const SAVE_WAIT_MAX: Duration = Duration::from_secs(4);
+/// For the writes that are still queued after that.
 const FLUSH_WAIT_MAX: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
@@ -27,7 +33,11 @@ pub struct Settings {
 /// Everything that a transport can call.
 #[derive(Clone)]
 pub struct Services {
+    pub cluster: Cluster,
     pub log: Log,
+    gate: Gate,
+    pub appender: Appender,
+    pub feed: Feed,
     pub access: Access,
     pub clients: Clients,
     pub groups: Groups,
@@ -46,60 +56,81 @@ impl Services {
         scripts: Arc<dyn ScriptEngine>,
         settings: Settings,
     ) -> Result<Self, Error> {
-        let log = Log::start(store.clone(), clock, cluster).await?;
+        let log = Log::start(store.clone(), clock.clone(), &cluster).await?;
+        let gate = Gate::new(log.clone(), settings.logins.is_some());
+        let appender = Appender::start(store.clone(), clock, &cluster, log.clone(), gate.clone());
+        let (catalog, started_indexes) = Catalog::new(log.clone(), store.clone());
+        let feed = Feed::new(log.clone(), gate.clone(), catalog.clone());
+
+        let users = ReservedAppender::new(&appender, ReservedStreams::Users);
         let access = match settings.logins {
-            Some(hasher) => Access::enforce(log.clone(), store.clone(), hasher).await?,
-            None => Access::open(log.clone()),
+            Some(hasher) => {
+                Access::enforce(store.clone(), hasher, cluster.tasks(), feed.clone(), gate.clone(), users)
+                    .await?
+            }
+            None => Access::open(gate.clone(), users),
         };
-        let clients = Clients::new(settings.clients);
-        let groups = Groups::start(log.clone(), store.clone());
-        let indexes = Indexes::start(store.clone(), scripts, log.clone(), Arc::new(groups.clone()));
-        let scavenger = Scavenger::start(store, log.clone(), settings.scavenge_every);
-        let sessions = Sessions::new(log.clone(), settings.sessions);
-        Ok(Self { log, access, clients, groups, indexes, scavenger, sessions, envelopes: None })
+        let groups = Groups::start(store.clone(), &cluster, feed.clone(), appender.clone(), gate.clone());
+        let indexes = Indexes::start(
+            store.clone(),
+            scripts,
+            &cluster,
+            feed.clone(),
+            gate.clone(),
+            (catalog, started_indexes),
+            Arc::new(groups.clone()),
+        );
+        Ok(Self {
+            clients: Clients::new(settings.clients),
+            scavenger: Scavenger::start(store, &cluster, log.clone(), gate.clone(), settings.scavenge_every),
+            sessions: Sessions::new(feed.clone(), settings.sessions),
+            envelopes: None,
+            cluster,
+            log,
+            gate,
+            appender,
+            feed,
+            access,
+            groups,
+            indexes,
+        })
+    }
+
+    pub fn start_envelopes(
+        &self,
+        originator: u32,
+        store: Arc<dyn EnvelopeStore>,
+        notary: Arc<dyn Notary>,
+    ) -> Envelopes {
+        let appender = ReservedAppender::new(&self.appender, ReservedStreams::Envelopes);
+        Envelopes::start(
+            originator,
+            store,
+            notary,
+            &self.cluster,
+            self.gate.clone(),
+            appender,
+            self.sessions.clone(),
+        )
     }
 
     /// Ends subscriptions and background work, saves what must be saved, and frees this node's roles. The
     /// writer's goes last, since the others may need it.
     pub async fn close(&self) {
-        self.log.close();
-        self.groups.close().await;
-        _ = timeout(FLUSH_WAIT_MAX, self.log.flush()).await;
-        self.log.cluster().leave().await;
+        if !self.cluster.tasks().stop(Stage::Serving, SAVE_WAIT_MAX).await {
+            tracing::warn!(
+                "some work could not be saved in time; events that were acked last may come again"
+            );
+        }
+        _ = timeout(FLUSH_WAIT_MAX, self.appender.flush()).await;
+        self.cluster.leave().await;
     }
 
-    /// Serves one call of another node. Nothing is passed on from here, so no call can go round in a loop.
-    pub async fn serve_peer(&self, mut link: Link<Answer, Request>) {
-        let (request, span) = match link.incoming.recv().await {
-            Some(Request::Traced(trace, request)) => (*request, trace.forwarded()),
-            Some(request) => (request, Span::none()),
-            None => return,
-        };
-        match request {
-            Request::Join(application) if self.log.store().is_ok() => {
-                self.groups.host(application, link).instrument(span).await
-            }
-            request => respond(link, self.answer(request)).instrument(span).await,
-        }
-    }
-
-    async fn answer(&self, request: Request) -> Answer {
-        // The asker has a database, so it will soon have this node's roles.
-        self.log.store().map_err(|_| Error::NoOwner("its node has lost the database".into()))?;
-        match (request, &self.envelopes) {
-            (Request::Write(orders), _) => self.log.commit_for_peer(orders).await,
-            (Request::Commits { after }, _) => self.log.await_commit(after).await,
-            (Request::Entries { index, after }, _) => {
-                self.log.indexes().await_entries(&self.log, index, after).await
-            }
-            (Request::Group(id, call), _) => self.groups.call_here(&id, *call).await,
-            (Request::Scavenge(command), _) => self.scavenger.ask_here(command).await,
-            (Request::Publish { originator, envelopes }, Some(service)) => {
-                service.publish_here(originator, envelopes).await
-            }
-            (Request::Publish { .. } | Request::Join(_) | Request::Signals(_) | Request::Traced(..), _) => {
-                Err(Error::moved())
-            }
-        }
+    /// Serves one call of another node.
+    pub async fn serve_peer(&self, stream: PeerStream) {
+        // The caller has a database, so it will soon have this node's roles.
+        let readiness =
+            self.log.check_health().map_err(|_| Error::NoOwner("its node has lost the database".into()));
+        self.cluster.answer_peer(stream, readiness).await;
     }
 }

@@ -39,6 +39,22 @@ pub enum Actual {
     Tombstoned,
 }
 
+/// Streams that one of Leat's own services writes, and nobody else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReservedStreams {
+    Envelopes,
+    Users,
+}
+
+impl ReservedStreams {
+    fn contains(self, stream: &StreamName) -> bool {
+        match self {
+            Self::Envelopes => stream.holds_envelopes(),
+            Self::Users => stream.holds_users(),
+        }
+    }
+}
+
 /// Applied whole or not at all.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Write {
@@ -182,14 +198,14 @@ impl Write {
         names + events.map(|event| EVENT_OVERHEAD_BYTES + event.size()).sum::<usize>()
     }
 
-    /// Checks all that needs no knowledge of the log. Only Leat's own services may touch envelope streams.
-    pub fn validate(&self, may_touch_envelopes: bool) -> Result<(), InvalidWrite> {
+    /// Checks all that needs no knowledge of the log. A write with a `grant` may name those streams, and no others.
+    pub fn validate(&self, grant: Option<ReservedStreams>) -> Result<(), InvalidWrite> {
         if self.parts().len() > APPEND_EVENTS_MAX {
             return Err(InvalidWrite::TooManyEvents);
         }
         let events = self.parts().iter().map(|part| part.events.as_slice()).chain([&[][..]]);
         for (stream, events) in self.streams().zip(events) {
-            if let Some(reason) = self.reservation(stream, events, may_touch_envelopes) {
+            if let Some(reason) = self.reservation(stream, events, grant) {
                 return Err(InvalidWrite::Reserved { stream: stream.clone(), reason: reason.into() });
             }
         }
@@ -203,10 +219,12 @@ impl Write {
         &self,
         stream: &StreamName,
         events: &[NewEvent],
-        may_touch_envelopes: bool,
+        grant: Option<ReservedStreams>,
     ) -> Option<&'static str> {
         let subject = stream.subject();
-        if subject.holds_envelopes() && !may_touch_envelopes {
+        if let Some(grant) = grant {
+            (!grant.contains(stream)).then_some("it is not among the streams that this service may write")
+        } else if subject.holds_envelopes() {
             Some("only the XMTP API writes streams named xmtp.…")
         } else if stream.is_metadata() && !matches!(self, Self::Append(_)) {
             Some("a metadata stream is deleted with its stream")
@@ -215,7 +233,7 @@ impl Write {
         } else if subject.is_metadata() {
             Some("a metadata stream has no metadata of its own")
         } else if subject.holds_users() {
-            (!may_touch_envelopes).then_some("users are changed with `leat user` or the Users service")
+            Some("users are changed with `leat user` or the Users service")
         } else if subject.is_system() {
             const VIEW: &str = "its name is reserved for a read-only view of the log";
             match Source::named(subject.as_str()) {
@@ -326,7 +344,7 @@ mod tests {
     }
 
     fn validate(name: &str, events: Vec<NewEvent>) -> Result<(), InvalidWrite> {
-        Write::append(stream(name), Expected::Any, events).validate(false)
+        Write::append(stream(name), Expected::Any, events).validate(None)
     }
 
     fn of_size(bytes: usize) -> NewEvent {
@@ -354,7 +372,18 @@ mod tests {
         for name in ["$settings", "$$$settings", "xmtp-1", "$persistentsubscription-a::b-parked"] {
             assert_eq!(validate(name, vec![]), Ok(()), "{name}");
         }
-        assert_eq!(Write::append(stream("xmtp.a"), Expected::Any, vec![]).validate(true), Ok(()));
+    }
+
+    #[test]
+    fn a_grant_opens_its_own_streams_and_no_others() {
+        let names = ["xmtp.a", "$leat-users", "$$xmtp.a", "$$$leat-users", "$settings", "order-1"];
+        for (grant, own) in [(ReservedStreams::Envelopes, "xmtp.a"), (ReservedStreams::Users, "$leat-users")]
+        {
+            for name in names {
+                let write = Write::append(stream(name), Expected::Any, vec![]);
+                assert_eq!(write.validate(Some(grant)).is_ok(), name == own, "{grant:?} {name}");
+            }
+        }
     }
 
     #[test]
@@ -369,7 +398,7 @@ mod tests {
     #[test]
     fn a_metadata_stream_is_not_deleted_alone() {
         let delete = Write::Delete { stream: stream("$$a"), expected: Expected::Any };
-        assert!(matches!(delete.validate(true), Err(InvalidWrite::Reserved { .. })));
+        assert!(matches!(delete.validate(None), Err(InvalidWrite::Reserved { .. })));
     }
 
     #[test]

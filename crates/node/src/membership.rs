@@ -48,13 +48,13 @@ impl Membership {
     }
 
     pub fn protocol(&self, services: &Services, left: &CancellationToken) -> Protocol {
-        let (services, cluster) = (services.clone(), services.log.cluster().clone());
+        let (services, cluster) = (services.clone(), services.cluster.clone());
         self.identity.protocol(
             left.clone(),
             move |id| cluster.clone().is_listed(id),
-            move |link| {
+            move |stream| {
                 let services = services.clone();
-                async move { services.serve_peer(link).await }
+                async move { services.serve_peer(stream).await }
             },
         )
     }

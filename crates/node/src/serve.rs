@@ -96,13 +96,17 @@ async fn serve(store: Arc<impl Store>, port: Port, settings: &Serve, telemetry: 
     let mut server = tokio::spawn(leat_grpc::serve(listener, services.clone(), transport));
     announce(address, settings);
 
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-        ended = &mut server => {
-            ended??;
-            bail!("the server stopped on an internal error, shown above");
-        }
+    // The server ends by itself only if it has failed, or a background task has died.
+    let ended = tokio::select! {
+        _ = terminate.recv() => None,
+        _ = interrupt.recv() => None,
+        ended = &mut server => Some(ended),
+    };
+    if let Some(ended) = ended {
+        _ = timeout(HANDOVER_GRACE, services.close()).await;
+        ended??;
+        let task = services.cluster.tasks().dead_task().unwrap_or("listener");
+        bail!("the server stopped on an internal error in its {task}, shown above");
     }
     tracing::info!("shutting down");
     let hand_over = async {

@@ -84,10 +84,9 @@ impl Xmtp {
         }
         let key = self.key(store.as_ref()).await?;
         tracing::info!(originator, signer = %key.address(), "serving XMTP");
-        let (log, sessions) = (services.log.clone(), services.sessions.clone());
-        let envelopes =
-            Envelopes::start(originator, log, sessions, store, Arc::new(Secp256k1Notary::new(key)))
-                .with_payers(&self.xmtp_payer);
+        let envelopes = services
+            .start_envelopes(originator, store, Arc::new(Secp256k1Notary::new(key)))
+            .with_payers(&self.xmtp_payer);
         for Source { originators, peer } in self.xmtp_follow.iter().cloned() {
             envelopes.follow(originators, Arc::new(peer));
         }

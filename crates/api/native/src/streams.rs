@@ -31,12 +31,12 @@ struct BatchOutline {
 }
 
 pub async fn append(call: Call, request: Bytes) -> Result<pb::AppendResponse, Failure> {
-    let written = call.services.log.write(&call.caller, parse(request)?).await?;
+    let written = call.services.appender.write(&call.caller, parse(request)?).await?;
     Ok(pb::AppendResponse { appended: Some(appended(written)) })
 }
 
 pub fn append_batches(call: Call, requests: Messages) -> Result<Answer, Failure> {
-    let stored = call.services.log.write_series(call.caller, requests.map(|request| parse(request?)));
+    let stored = call.services.appender.write_series(call.caller, requests.map(|request| parse(request?)));
     Ok(Answer::of(stored.map_ok(|written| pb::AppendBatchesResponse { appended: Some(appended(written)) })))
 }
 
@@ -94,7 +94,7 @@ pub async fn read(
         count: request.limit.unwrap_or(u64::MAX),
         resolve_links: request.resolve_links,
     };
-    let pages = call.services.log.read(&call.caller, read).await?.pages();
+    let pages = call.services.feed.read(&call.caller, read).await?.pages();
     Ok(pages.map_ok(|page| pb::ReadResponse { entries: page.iter().map(wire::wire_entry).collect() }).boxed())
 }
 
@@ -105,7 +105,9 @@ pub async fn delete(call: Call, request: pb::DeleteStreamRequest) -> Result<pb::
     } else {
         Write::Delete { stream, expected }
     };
-    Ok(pb::DeleteStreamResponse { position: call.services.log.write(&call.caller, write).await?.position.0 })
+    Ok(pb::DeleteStreamResponse {
+        position: call.services.appender.write(&call.caller, write).await?.position.0,
+    })
 }
 
 fn metadata_stream(stream: &str) -> Result<StreamName, Error> {
@@ -121,7 +123,7 @@ pub async fn metadata(
     let source = Source::Stream(metadata_stream(&request.stream)?);
     let read =
         Read { source, start: Start::End, direction: Direction::Backwards, count: 1, resolve_links: false };
-    let newest = match call.services.log.read(&call.caller, read).await {
+    let newest = match call.services.feed.read(&call.caller, read).await {
         Err(Error::StreamNotFound(_)) => None,
         reading => reading?.next().await?.and_then(|mut entries| entries.pop()).map(|entry| entry.event),
     };
@@ -163,7 +165,7 @@ pub async fn set_metadata(
     };
     let write =
         Write::append(metadata_stream(&request.stream)?, wire::expected(request.expected), vec![event]);
-    let written = call.services.log.write(&call.caller, write).await?;
+    let written = call.services.appender.write(&call.caller, write).await?;
     let revision = written.revisions.first().and_then(|&(_, revision)| revision).unwrap_or_default();
     Ok(pb::SetStreamMetadataResponse { revision: revision.0 })
 }

@@ -1,18 +1,15 @@
 //! Keeps this node's copy of the policy current.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use leat_domain::access::{Directory, Policy, SETTINGS_STREAM};
 use leat_domain::{CounterNames, EventRef, FilterField, Pattern, Source, Start, StreamName};
-use tokio::time::sleep;
 
-use super::gate::Progress;
-use crate::feed::{PAGE_PAYLOADS, PAGE_ROWS};
+use crate::gate::{Gate, Progress};
+use crate::log::{PAGE_PAYLOADS, PAGE_ROWS};
 use crate::ports::{ScavengeStore, StoreError};
-use crate::{Caller, Error, Log, Page, Subscription, Update};
-
-const RELOAD_PAUSE: Duration = Duration::from_millis(500);
+use crate::runtime::{Backoff, Stage, Tasks};
+use crate::{Caller, Error, Feed, Log, Page, Subscription, Update};
 
 /// The users' stream has a subscription of its own, since the log leaves it out.
 struct Feeds {
@@ -21,30 +18,36 @@ struct Feeds {
 }
 
 /// Returns once the policy is in force.
-pub(super) async fn start(log: Log, store: Arc<dyn ScavengeStore>) -> Result<(), Error> {
-    let mut feeds = load(&log, store.as_ref()).await?;
+pub(super) async fn start(
+    store: Arc<dyn ScavengeStore>,
+    tasks: &Tasks,
+    feed: Feed,
+    gate: Gate,
+) -> Result<(), Error> {
+    let mut feeds = load(&feed, &gate, store.as_ref()).await?;
     let task = async move {
         loop {
             let Feeds { users, acls } = feeds;
             let mut error = tokio::select! {
-                error = follow(&log, users, apply_users) => error,
-                error = follow(&log, acls, apply_acls) => error,
+                error = follow(&gate, users, apply_users) => error,
+                error = follow(&gate, acls, apply_acls) => error,
             };
+            let mut backoff = Backoff::default();
             feeds = loop {
                 if error == Error::ShuttingDown {
                     return;
                 }
                 tracing::warn!(%error, "users and ACLs must be loaded again; until then, every login is refused");
-                install(&log, Policy::default(), Progress::default());
-                match load(&log, store.as_ref()).await {
+                install(&gate, Policy::default(), Progress::default());
+                match load(&feed, &gate, store.as_ref()).await {
                     Ok(feeds) => break feeds,
                     Err(again) => error = again,
                 }
-                sleep(RELOAD_PAUSE).await;
+                backoff.pause().await;
             };
         }
     };
-    tokio::spawn(task);
+    tasks.spawn(Stage::Serving, "policy", task);
     Ok(())
 }
 
@@ -62,8 +65,7 @@ fn apply_acls(policy: &mut Policy, progress: &mut Progress, page: &Page) -> Resu
     Ok(page.entries.iter().filter(|entry| policy.apply(&entry.event)).count() > 0)
 }
 
-async fn follow(log: &Log, mut feed: Subscription, apply: Apply) -> Error {
-    let gate = log.gate();
+async fn follow(gate: &Gate, mut feed: Subscription, apply: Apply) -> Error {
     loop {
         let page = match feed.next().await {
             Ok(Update::Page(page)) => page,
@@ -71,30 +73,30 @@ async fn follow(log: &Log, mut feed: Subscription, apply: Apply) -> Error {
             Err(error) => return error,
         };
         // Both feeds run in one task, so nothing else changes the progress meanwhile.
-        let mut progress = *gate.progress.borrow();
+        let mut progress = *gate.progress().borrow();
         match apply(gate.write().get_or_insert_default(), &mut progress, &page) {
-            Ok(true) => gate.changes.send_replace(()),
+            Ok(true) => gate.changes().send_replace(()),
             Ok(false) => {}
             Err(error) => return error,
         }
-        gate.progress.send_replace(progress);
+        gate.progress().send_replace(progress);
     }
 }
 
-fn install(log: &Log, policy: Policy, progress: Progress) {
-    let gate = log.gate();
+fn install(gate: &Gate, policy: Policy, progress: Progress) {
     let _dropped_outside_the_lock = gate.write().replace(policy);
-    gate.progress.send_replace(progress);
-    gate.changes.send_replace(());
+    gate.progress().send_replace(progress);
+    gate.changes().send_replace(());
 }
 
 /// Subscribes first, so that no change can fall between the load and the feed. The feed may then repeat
 /// events older than those loaded, so the policy counts only once the feed has caught up.
-async fn load(log: &Log, store: &dyn ScavengeStore) -> Result<Feeds, Error> {
+async fn load(feed: &Feed, gate: &Gate, store: &dyn ScavengeStore) -> Result<Feeds, Error> {
+    let log = feed.log();
     let rules =
         Source::filtered(FilterField::Stream, Pattern::Prefixes(vec!["$$".into(), SETTINGS_STREAM.into()]))?;
-    let mut acls = log.subscribe(&Caller::Internal, rules, Start::End, false).await?;
-    let mut users = log
+    let mut acls = feed.subscribe(&Caller::Internal, rules, Start::End, false).await?;
+    let mut users = feed
         .subscribe(&Caller::Internal, Source::Stream(Directory::stream()), Start::BEGINNING, false)
         .await?;
     let (mut policy, mut progress) =
@@ -115,7 +117,7 @@ async fn load(log: &Log, store: &dyn ScavengeStore) -> Result<Feeds, Error> {
             apply(&mut policy, &mut progress, &page)?;
         }
     }
-    install(log, policy, progress);
+    install(gate, policy, progress);
     Ok(Feeds { users, acls })
 }
 

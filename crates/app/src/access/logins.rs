@@ -15,8 +15,9 @@ use uuid::Uuid;
 
 use super::Client;
 use super::registry::Registry;
+use crate::Error;
+use crate::gate::Gate;
 use crate::ports::PasswordHasher;
-use crate::{Error, Log};
 
 const WAIT_MAX: Duration = Duration::from_secs(10);
 /// Apart from the right passwords, so that wrong ones cannot push those out.
@@ -27,7 +28,7 @@ const CORES_PER_HASH: usize = 4;
 type Fingerprint = [u8; 32];
 
 pub(super) struct Logins {
-    log: Log,
+    gate: Gate,
     hasher: Arc<dyn PasswordHasher>,
     /// Stands in for the hash of an unknown user, so that the time taken does not tell who exists.
     decoy: PasswordHash,
@@ -52,12 +53,12 @@ struct Attempt {
 }
 
 impl Logins {
-    pub async fn new(log: Log, hasher: Arc<dyn PasswordHasher>) -> Result<Self, Error> {
+    pub async fn new(gate: Gate, hasher: Arc<dyn PasswordHasher>) -> Result<Self, Error> {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let verdicts =
             Verdicts { right: LruCache::new(USERS_MAX), wrong: LruCache::new(WRONG_REMEMBERED_MAX) };
         let mut logins = Self {
-            log,
+            gate,
             hasher,
             decoy: PasswordHash(String::new()),
             cores: Arc::new(Semaphore::new(cores.div_ceil(CORES_PER_HASH))),
@@ -98,7 +99,7 @@ impl Logins {
             return Ok(verdict);
         }
         // Another node may have made this user a moment ago.
-        self.log.await_users().await?;
+        self.gate.await_users().await?;
         let (attempt, logins, address) = (self.attempt(&name, &password)?, self.clone(), client.address());
         self.on_a_core(move || {
             let login = logins.hasher.verify(&password, &attempt.hash).then_some(attempt.login).flatten();
@@ -116,7 +117,7 @@ impl Logins {
     }
 
     fn attempt(&self, name: &LoginName, password: &Password) -> Result<Attempt, AccessError> {
-        let known = self.log.gate().read(|policy| {
+        let known = self.gate.read(|policy| {
             let account = policy.users.account(name).filter(|account| !account.disabled)?;
             Some((account.password.clone(), Login { name: name.clone(), epoch: account.epoch }))
         })?;

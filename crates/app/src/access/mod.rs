@@ -5,7 +5,6 @@
 
 mod clients;
 mod follower;
-mod gate;
 mod logins;
 mod registry;
 #[cfg(test)]
@@ -20,10 +19,12 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 pub use self::clients::{Claim, Client, ClientLimits, Clients, NARROW_WINDOW_BYTES, Resource};
-pub(crate) use self::gate::{Gate, Pass};
 use self::logins::Logins;
+use crate::append::ReservedAppender;
+use crate::gate::Gate;
 use crate::ports::{PasswordHasher, ScavengeStore};
-use crate::{Caller, Error, Log};
+use crate::runtime::Tasks;
+use crate::{Caller, Error, Feed};
 
 const FIRST_ADMIN: &str = "admin";
 /// How often a change is planned again because another came first.
@@ -32,24 +33,29 @@ const TURN_WAIT_MAX: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Access {
-    log: Log,
+    gate: Gate,
+    users: ReservedAppender,
     /// Without it there are no users, and everyone may do everything.
     logins: Option<Arc<Logins>>,
 }
 
 impl Access {
-    pub fn open(log: Log) -> Self {
-        Self { log, logins: None }
+    pub(crate) fn open(gate: Gate, users: ReservedAppender) -> Self {
+        Self { gate, users, logins: None }
     }
 
-    /// Loads the users and every ACL. From then on, each call on `log` is checked.
-    pub async fn enforce(
-        log: Log,
+    /// Loads the users and every ACL into the gate, and keeps them current.
+    pub(crate) async fn enforce(
         store: Arc<dyn ScavengeStore>,
         hasher: Arc<dyn PasswordHasher>,
+        tasks: &Tasks,
+        feed: Feed,
+        gate: Gate,
+        users: ReservedAppender,
     ) -> Result<Self, Error> {
-        follower::start(log.clone(), store).await?;
-        Ok(Self { logins: Some(Arc::new(Logins::new(log.clone(), hasher).await?)), log })
+        follower::start(store, tasks, feed, gate.clone()).await?;
+        let logins = Logins::new(gate.clone(), hasher).await?;
+        Ok(Self { gate, users, logins: Some(Arc::new(logins)) })
     }
 
     pub fn needs_logins(&self) -> bool {
@@ -57,7 +63,7 @@ impl Access {
     }
 
     pub fn has_users(&self) -> bool {
-        self.log.gate().read(|policy| !policy.users.is_empty()).unwrap_or(false)
+        self.gate.read(|policy| !policy.users.is_empty()).unwrap_or(false)
     }
 
     /// Makes `admin` an enabled admin with this password. Of nodes that start together on a new database
@@ -147,16 +153,16 @@ impl Access {
 
     pub async fn user(&self, caller: &Caller, name: &str) -> Result<User, Error> {
         let name = LoginName::new(name)?;
-        self.log.authorize(caller, Action::UseAccount(&name))?;
-        self.log.await_users().await?;
-        Ok(self.log.gate().read(|policy| policy.users.user(&name))??)
+        self.gate.authorize(caller, Action::UseAccount(&name))?;
+        self.gate.await_users().await?;
+        Ok(self.gate.read(|policy| policy.users.user(&name))??)
     }
 
     /// By name.
     pub async fn users(&self, caller: &Caller) -> Result<Vec<User>, Error> {
-        self.log.authorize(caller, Action::ManageUsers)?;
-        self.log.await_users().await?;
-        Ok(self.log.gate().read(|policy| policy.users.users())?)
+        self.gate.authorize(caller, Action::ManageUsers)?;
+        self.gate.await_users().await?;
+        Ok(self.gate.read(|policy| policy.users.users())?)
     }
 
     fn logins(&self) -> Result<&Arc<Logins>, AccessError> {
@@ -165,7 +171,7 @@ impl Access {
 
     fn managed(&self, caller: &Caller, name: &str) -> Result<LoginName, Error> {
         self.logins()?;
-        self.log.authorize(caller, Action::ManageUsers)?;
+        self.gate.authorize(caller, Action::ManageUsers)?;
         Ok(LoginName::new(name)?)
     }
 
@@ -187,15 +193,15 @@ impl Access {
         let _turn =
             timeout(TURN_WAIT_MAX, self.logins()?.changing.lock()).await.map_err(|_| Error::Overloaded)?;
         for _ in 0..=REPLANS_MAX {
-            self.log.await_users().await?;
+            self.gate.await_users().await?;
             let id = EventId(Uuid::new_v4());
-            let write = self.log.gate().read(|policy| policy.users.plan(name, change.clone(), id))??;
-            match self.log.write(&Caller::Internal, write).await {
+            let write = self.gate.read(|policy| policy.users.plan(name, change.clone(), id))??;
+            match self.users.write(None, write).await {
                 Err(Error::Refused(_)) => {}
                 Err(error) => return Err(error),
                 Ok(_) => {
                     // The change is stored, so a failure here must not pass for a refusal.
-                    _ = self.log.await_users().await;
+                    _ = self.gate.await_users().await;
                     return Ok(());
                 }
             }

@@ -10,11 +10,11 @@ use tokio::time::timeout;
 
 use super::*;
 use crate::ports::{MockPasswordHasher, MockScavengeStore};
-use crate::testing::{Database, Fault, appending, new_event, stream};
+use crate::testing::{Database, Fault, NodeOptions, TestNode, appending, new_event, stream};
 use crate::{Read, Update};
 
 struct Node {
-    log: Log,
+    log: TestNode,
     access: Access,
     clients: Clients,
     /// The passwords that were hashed or checked, in order. Holding it stops that work.
@@ -46,8 +46,17 @@ impl Node {
             count.fetch_add(1, SeqCst);
             plain(password) == *hash
         });
-        let log = database.log().await;
-        let access = Access::enforce(log.clone(), Arc::new(store), Arc::new(hasher)).await?;
+        let log = database.node_with(NodeOptions { has_logins: true, ..NodeOptions::default() }).await;
+        let users = log.reserved(leat_domain::ReservedStreams::Users);
+        let access = Access::enforce(
+            Arc::new(store),
+            Arc::new(hasher),
+            log.cluster.tasks(),
+            log.feed.clone(),
+            log.gate.clone(),
+            users,
+        )
+        .await?;
         Ok(Self { log, access, clients: Clients::new(ClientLimits::default()), worked, verified })
     }
 
@@ -240,7 +249,7 @@ async fn a_rewound_log_takes_its_users_with_it() {
     node.access.create_user(&Caller::Internal, "bob", Profile::default(), "p").await.unwrap();
     let bob = node.log_in(1, "bob", "p").await.unwrap();
     database.disk().commits.pop();
-    let ended = timeout(Duration::from_secs(60), node.log.revocation(&bob, Action::Inspect)).await;
+    let ended = timeout(Duration::from_secs(60), node.log.gate.revocation(&bob, Action::Inspect)).await;
     assert!(matches!(ended, Ok(Error::Access(AccessError::Revoked(_)))));
     assert!(node.may_write(&node.ann().await, "s").await);
 }

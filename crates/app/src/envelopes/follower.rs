@@ -8,13 +8,13 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use leat_domain::cluster::Role;
 use leat_domain::envelope::{EnvelopeError, SEAL_BYTES_MAX, Sealed};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::sequencer::ENVELOPE_BYTES_MAX;
 use super::{Envelopes, append, in_parallel};
 use crate::Error;
-use crate::cluster::Tenure;
 use crate::ports::{Peer, PeerError};
+use crate::runtime::{Backoff, RoleError, RoleGuard, RoleTask, Stage};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_MAX: Duration = Duration::from_secs(30);
@@ -35,14 +35,10 @@ enum Interruption {
 impl Envelopes {
     /// Copies the originators' envelopes from the peer, until the log closes, unless another node does.
     pub fn follow(&self, originators: Vec<u32>, peer: Arc<dyn Peer>) {
-        let log = self.log.clone();
-        let follower = Follower { envelopes: self.clone(), originators, peer, pause: FIRST_PAUSE };
-        tokio::spawn(async move {
-            tokio::select! {
-                () = log.closing() => {}
-                () = follower.run() => {}
-            }
-        });
+        let Some(&lowest) = originators.iter().min() else { return };
+        let backoff = Backoff::between(FIRST_PAUSE, PAUSE_MAX);
+        let follower = Follower { envelopes: self.clone(), originators, peer, backoff };
+        self.cluster.spawn_role(Stage::Serving, Role::Follower(lowest), follower);
     }
 }
 
@@ -50,37 +46,34 @@ struct Follower {
     envelopes: Envelopes,
     originators: Vec<u32>,
     peer: Arc<dyn Peer>,
-    pause: Duration,
+    backoff: Backoff,
+}
+
+impl RoleTask for Follower {
+    async fn run(&mut self, guard: &RoleGuard) -> Result<(), RoleError> {
+        tokio::select! {
+            biased;
+            _ = guard.ended() => {}
+            () = self.keep_copying(guard) => {}
+        }
+        Ok(())
+    }
 }
 
 impl Follower {
-    async fn run(mut self) {
-        let Some(role) = self.originators.iter().copied().min().map(Role::Follower) else { return };
-        loop {
-            let tenure = self.envelopes.log.cluster().await_role(&role).await;
-            tokio::select! {
-                _ = tenure.lost() => {}
-                () = self.keep_copying(&tenure) => {}
-            }
-        }
-    }
-
     /// Returns when the role turns out to be lost.
-    async fn keep_copying(&mut self, tenure: &Tenure) {
+    async fn keep_copying(&mut self, tenure: &RoleGuard) {
         loop {
             match self.copy(tenure).await {
                 Ok(()) => {}
                 Err(Interruption::Log(error)) if error.is_fenced() => return,
-                Err(cause) => {
-                    tracing::warn!(originators = ?self.originators, retry_in = ?self.pause, ?cause, "following stopped");
-                }
+                Err(cause) => tracing::warn!(originators = ?self.originators, ?cause, "following stopped"),
             }
-            sleep(self.pause).await;
-            self.pause = PAUSE_MAX.min(2 * self.pause);
+            self.backoff.pause().await;
         }
     }
 
-    async fn copy(&mut self, tenure: &Tenure) -> Result<(), Interruption> {
+    async fn copy(&mut self, tenure: &RoleGuard) -> Result<(), Interruption> {
         let stored = self.envelopes.store()?.frontier().await.map_err(Error::from)?.newest;
         let mut last = BTreeMap::from_iter(self.originators.iter().map(|&id| (id, stored.seen(id))));
         let mut feed = self.peer.subscribe(last.clone().into_iter().collect());
@@ -91,14 +84,14 @@ impl Follower {
             for envelopes in batch?.chunks(ENVELOPES_PER_APPEND_MAX) {
                 self.store(tenure, envelopes.to_vec(), &mut last).await?;
             }
-            self.pause = FIRST_PAUSE;
+            self.backoff.reset();
         }
         Ok(())
     }
 
     async fn store(
         &self,
-        tenure: &Tenure,
+        tenure: &RoleGuard,
         envelopes: Vec<Bytes>,
         last: &mut BTreeMap<u32, u64>,
     ) -> Result<(), Error> {
@@ -113,7 +106,7 @@ impl Follower {
         if let Some(first) = faults.first() {
             tracing::warn!(originators = ?self.originators, count = faults.len(), %first, "dropped envelopes");
         }
-        if fresh.is_empty() { Ok(()) } else { append(&self.envelopes.log, tenure, &fresh).await }
+        if fresh.is_empty() { Ok(()) } else { append(&self.envelopes.appender, tenure, &fresh).await }
     }
 }
 

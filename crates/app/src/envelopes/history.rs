@@ -9,7 +9,7 @@ use leat_domain::envelope::{EnvelopeTopic, Look, Originator, VectorCursor, Windo
 use leat_domain::session::{Add, Topic};
 
 use super::{Envelopes, stream_of};
-use crate::feed::PAGE_ROWS;
+use crate::log::PAGE_ROWS;
 use crate::ports::{EnvelopeStore, Frontier, Pick};
 use crate::{Archive, Error, Replay, Replayed};
 

@@ -21,10 +21,12 @@ use leat_domain::{EventId, StreamName, Write};
 use uuid::Uuid;
 
 pub use self::queries::EnvelopeQuery;
-use self::sequencer::Sequencer;
+use self::sequencer::{Publish, Sequencer};
 pub use self::subscriptions::{Notice, Notices};
-use crate::cluster::Tenure;
+use crate::append::ReservedAppender;
+use crate::gate::Gate;
 use crate::ports::{EnvelopeStore, Notary};
+use crate::runtime::{Cluster, RoleGuard};
 use crate::{Error, Log, Sessions};
 
 /// Fewer signatures than this are not worth another thread.
@@ -33,7 +35,10 @@ const ENVELOPES_PER_THREAD_MIN: usize = 16;
 #[derive(Clone)]
 pub struct Envelopes {
     originator: u32,
+    cluster: Cluster,
     log: Log,
+    gate: Gate,
+    appender: ReservedAppender,
     store: Arc<dyn EnvelopeStore>,
     notary: Arc<dyn Notary>,
     sessions: Sessions,
@@ -42,15 +47,31 @@ pub struct Envelopes {
 }
 
 impl Envelopes {
-    pub fn start(
+    pub(crate) fn start(
         originator: u32,
-        log: Log,
-        sessions: Sessions,
         store: Arc<dyn EnvelopeStore>,
         notary: Arc<dyn Notary>,
+        cluster: &Cluster,
+        gate: Gate,
+        appender: ReservedAppender,
+        sessions: Sessions,
     ) -> Self {
-        let sequencer = Sequencer::start(originator, log.clone(), notary.clone());
-        Self { originator, log, store, notary, sessions, sequencer, payers: Arc::default() }
+        let log = sessions.log().clone();
+        let sequencer = sequencer::start(originator, cluster, log.clone(), appender.clone(), notary.clone());
+        let envelopes = Self {
+            originator,
+            cluster: cluster.clone(),
+            log,
+            gate,
+            appender,
+            store,
+            notary,
+            sessions,
+            sequencer,
+            payers: Arc::default(),
+        };
+        cluster.serve::<Publish>(envelopes.clone());
+        envelopes
     }
 
     /// Only these may publish. With none, anyone may on a server without logins, and nobody on one with them.
@@ -61,7 +82,7 @@ impl Envelopes {
     /// A payer's signature stands in for a login, which XMTP's gateways cannot send. A batch has one payer,
     /// so a stranger is refused for the cost of its first envelope.
     async fn check_payer(&self, first: &Bytes) -> Result<(), Error> {
-        if self.payers.is_empty() && !self.log.gate().is_enforced() {
+        if self.payers.is_empty() && !self.gate.is_enforced() {
             return Ok(());
         }
         let notary = self.notary.clone();
@@ -86,10 +107,10 @@ fn stream_of(topic: &EnvelopeTopic) -> StreamName {
 }
 
 /// Appends all of the envelopes or none, in this order.
-async fn append(log: &Log, tenure: &Tenure, envelopes: &[Sealed]) -> Result<(), Error> {
+async fn append(appender: &ReservedAppender, guard: &RoleGuard, envelopes: &[Sealed]) -> Result<(), Error> {
     let event = |sealed: &Sealed| (stream_of(&sealed.topic), sealed.event(EventId(Uuid::new_v4())));
     let write = Write::append_across(Vec::new(), envelopes.iter().map(event).collect())?;
-    log.write_under(tenure, write).await.map(drop)
+    appender.write(Some(guard), write).await.map(drop)
 }
 
 /// Maps in order, on all cores and off the async threads.

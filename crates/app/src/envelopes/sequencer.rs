@@ -1,7 +1,6 @@
 //! Publishing. One task, on one node, numbers the envelopes, signs them and appends them, so sequences commit in order.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use leat_domain::cluster::Role;
@@ -9,36 +8,48 @@ use leat_domain::envelope::{
     EnvelopeError, MESSAGE_BYTES_MAX, SEAL_BYTES_MAX, Sealed, Submission, VectorCursor,
 };
 use leat_domain::{EVENT_BYTES_MAX, Origin, Refusal};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio::time::timeout;
+use serde::{Deserialize, Serialize};
 
 use super::{Envelopes, append, in_parallel};
-use crate::cluster::{Place, Tenure};
+use crate::append::ReservedAppender;
 use crate::ports::Notary;
-use crate::{Answer, Caller, Error, Log, Reply, Request};
+use crate::runtime::{
+    self, Call, Candidate, Cluster, Inbox, Job, Queue, QueueLimits, RoleError, RoleGuard, RoleTask, Stage,
+};
+use crate::{Caller, Error, Log};
 
 /// Sealed, an envelope must still be an event that the log takes.
 pub(super) const ENVELOPE_BYTES_MAX: usize = EVENT_BYTES_MAX - 1_024;
 const PUBLISH_ENVELOPES_MAX: usize = 50_000;
-/// Past this, publishers wait.
-const QUEUE_BYTES_MAX: usize = 64 << 20;
-const QUEUE_WAIT_MAX: Duration = Duration::from_secs(30);
-/// A round takes no further request once it is this heavy.
-const ROUND_BYTES_MAX: usize = 1 << 20;
-/// How often a round is numbered again because the log already has its sequences.
+const QUEUE_LIMITS: QueueLimits = QueueLimits { queue_bytes: 64 << 20, batch_bytes: 1 << 20 };
+/// How often a batch is numbered again because the log already has its sequences.
 const RENUMBERINGS_MAX: usize = 8;
 
-#[derive(Clone)]
-pub(super) struct Sequencer {
-    room: Arc<Semaphore>,
-    /// Bounded by `room`.
-    queue: mpsc::UnboundedSender<Publication>,
+/// Payer envelopes, each with what was found in it.
+type Publication = Vec<(Bytes, Submission)>;
+pub(super) type Sequencer = Queue<Publication, Vec<Bytes>>;
+
+/// A second try would be numbered anew, so one that may have gone in is never repeated.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Publish {
+    originator: u32,
+    envelopes: Vec<Bytes>,
 }
 
-struct Publication {
-    envelopes: Vec<(Bytes, Submission)>,
-    reply: oneshot::Sender<Result<Vec<Bytes>, Error>>,
-    room: OwnedSemaphorePermit,
+impl Call for Publish {
+    const NAME: &'static str = "publish";
+    type Service = Envelopes;
+    type Reply = Vec<Bytes>;
+
+    fn role(&self) -> Role {
+        Role::Sequencer(self.originator)
+    }
+
+    async fn answer(self, service: &Envelopes) -> Result<Vec<Bytes>, Error> {
+        let room = service.sequencer.reserve(check_size(&self.envelopes)?).await?;
+        let submissions = service.examine(self.envelopes.clone()).await?;
+        room.send(self.envelopes.into_iter().zip(submissions).collect())?.answer().await
+    }
 }
 
 impl Envelopes {
@@ -46,40 +57,8 @@ impl Envelopes {
     pub async fn publish(&self, _caller: &Caller, envelopes: Vec<Bytes>) -> Result<Vec<Bytes>, Error> {
         check_size(&envelopes)?;
         self.check_payer(&envelopes[0]).await?;
-        let (originator, log) = (self.originator, &self.log);
-        let mut search = log.cluster().search(Role::Sequencer(originator));
-        loop {
-            log.check_ready()?;
-            let answer = match search.next().await? {
-                Place::Here => self.publish_here(originator, envelopes.clone()).await,
-                Place::There(peer) => {
-                    peer.ask(Request::Publish { originator, envelopes: envelopes.clone() }).await
-                }
-            };
-            // A second try would be numbered anew, so one that may have gone in is never repeated.
-            if !search.has_missed(&answer) {
-                let Reply::Sealed(sealed) = answer? else { return Err(Error::misanswered()) };
-                return Ok(sealed);
-            }
-        }
-    }
-
-    pub(crate) async fn publish_here(&self, originator: u32, envelopes: Vec<Bytes>) -> Answer {
-        if originator != self.originator {
-            return Err(Error::moved());
-        }
-        let weight = check_size(&envelopes)?;
-        let room = timeout(QUEUE_WAIT_MAX, self.sequencer.room.clone().acquire_many_owned(weight)).await;
-        let Ok(Ok(room)) = room else { return Err(Error::Overloaded) };
-        let submissions = self.examine(envelopes.clone()).await?;
-        let (reply, outcome) = oneshot::channel();
-        let publication =
-            Publication { envelopes: envelopes.into_iter().zip(submissions).collect(), reply, room };
-        self.sequencer.queue.send(publication).map_err(|_| Error::ShuttingDown)?;
-        outcome
-            .await
-            .unwrap_or_else(|_| Err(Error::OutcomeUnknown("the sequencer stopped".into())))
-            .map(Reply::Sealed)
+        self.log.check_ready()?;
+        self.cluster.call(self, Publish { originator: self.originator, envelopes }).await
     }
 
     async fn examine(&self, envelopes: Vec<Bytes>) -> Result<Vec<Submission>, Error> {
@@ -101,7 +80,7 @@ impl Envelopes {
 }
 
 /// The size of the answer, at most.
-fn check_size(envelopes: &[Bytes]) -> Result<u32, Error> {
+fn check_size(envelopes: &[Bytes]) -> Result<usize, Error> {
     let count = envelopes.len();
     if !(1..=PUBLISH_ENVELOPES_MAX).contains(&count) {
         let cause = format!("the batch has {count} envelopes, and must have 1 to {PUBLISH_ENVELOPES_MAX}");
@@ -112,74 +91,70 @@ fn check_size(envelopes: &[Bytes]) -> Result<u32, Error> {
         return Err(Error::Envelope { index, cause });
     }
     match envelopes.iter().map(|envelope| envelope.len() + SEAL_BYTES_MAX).sum() {
-        bytes @ ..=MESSAGE_BYTES_MAX => Ok(bytes as u32),
+        bytes @ ..=MESSAGE_BYTES_MAX => Ok(bytes),
         _ => Err(Error::InvalidRequest(format!(
             "once signed, the batch would not fit in an answer of {MESSAGE_BYTES_MAX} bytes; split it"
         ))),
     }
 }
 
-impl Sequencer {
-    pub fn start(originator: u32, log: Log, notary: Arc<dyn Notary>) -> Self {
-        let (queue, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(Task { originator, log, notary, last: 0 }.run(inbox));
-        Self { room: Arc::new(Semaphore::new(QUEUE_BYTES_MAX)), queue }
-    }
+pub(super) fn start(
+    originator: u32,
+    cluster: &Cluster,
+    log: Log,
+    appender: ReservedAppender,
+    notary: Arc<dyn Notary>,
+) -> Sequencer {
+    let (queue, inbox) = runtime::queue(QUEUE_LIMITS);
+    let task = Task { originator, log, appender, inbox, notary, last: 0 };
+    cluster.spawn_role(Stage::Writing, Role::Sequencer(originator), task);
+    queue
 }
 
 struct Task {
     originator: u32,
     log: Log,
+    appender: ReservedAppender,
+    inbox: Inbox<Publication, Vec<Bytes>>,
     notary: Arc<dyn Notary>,
     /// A guess: the log refuses a sequence that is taken, and its refusal names the true one.
     last: u64,
 }
 
-impl Task {
-    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Publication>) {
-        let (cluster, role) = (self.log.cluster().clone(), Role::Sequencer(self.originator));
-        let refuse = |publication: Publication, error: Error| _ = publication.reply.send(Err(error));
-        while !inbox.is_closed()
-            && let Some(tenure) = cluster.stand_by(&role, &mut inbox, refuse).await
-        {
-            self.serve(&tenure, &mut inbox).await;
-        }
+impl RoleTask for Task {
+    async fn acquire(&mut self, candidate: &Candidate) -> Option<RoleGuard> {
+        Some(candidate.wait(self.inbox.send_away()).await)
     }
 
-    /// Returns when the role is lost or no longer wanted.
-    async fn serve(&mut self, tenure: &Tenure, inbox: &mut mpsc::UnboundedReceiver<Publication>) {
+    async fn run(&mut self, guard: &RoleGuard) -> Result<(), RoleError> {
         loop {
-            let first = tokio::select! {
+            let batch = tokio::select! {
                 biased;
-                _ = tenure.lost() => return,
-                () = self.log.cluster().leaving() => return,
-                next = inbox.recv() => if let Some(next) = next { next } else { return },
+                _ = guard.ended() => return Ok(()),
+                batch = self.inbox.next_batch() => batch,
             };
-            let mut bytes = first.room.num_permits();
-            let mut round = vec![first];
-            while bytes < ROUND_BYTES_MAX
-                && let Ok(next) = inbox.try_recv()
-            {
-                bytes += next.room.num_permits();
-                round.push(next);
-            }
-            let mut outcome = self.commit(tenure, &round).await.map(Vec::into_iter);
-            for Publication { envelopes, reply, .. } in round {
-                _ = reply.send(match &mut outcome {
-                    Ok(sealed) => Ok(sealed.take(envelopes.len()).map(|sealed| sealed.bytes).collect()),
-                    Err(error) => Err(error.clone()),
-                });
-            }
-            if outcome.is_err_and(|error| error.is_fenced()) {
-                return;
+            let sealed = self.commit(guard, &batch).await;
+            let is_fenced = sealed.as_ref().is_err_and(Error::is_fenced);
+            runtime::share_answers(
+                batch,
+                sealed.map(|all| all.into_iter().map(|sealed| sealed.bytes).collect()),
+            );
+            if is_fenced {
+                return Ok(());
             }
         }
     }
+}
 
-    async fn commit(&mut self, tenure: &Tenure, round: &[Publication]) -> Result<Vec<Sealed>, Error> {
+impl Task {
+    async fn commit(
+        &mut self,
+        guard: &RoleGuard,
+        batch: &[Job<Publication, Vec<Bytes>>],
+    ) -> Result<Vec<Sealed>, Error> {
         for _ in 0..=RENUMBERINGS_MAX {
-            let sealed = self.seal(round).await?;
-            match append(&self.log, tenure, &sealed).await {
+            let sealed = self.seal(batch).await?;
+            match append(&self.appender, guard, &sealed).await {
                 Ok(()) => {
                     self.last += sealed.len() as u64;
                     return Ok(sealed);
@@ -191,10 +166,9 @@ impl Task {
         Err(Error::Overloaded)
     }
 
-    async fn seal(&self, round: &[Publication]) -> Result<Vec<Sealed>, Error> {
+    async fn seal(&self, batch: &[Job<Publication, Vec<Bytes>>]) -> Result<Vec<Sealed>, Error> {
         let (originator, notary, now) = (self.originator, self.notary.clone(), self.log.now());
-        let numbered =
-            round.iter().flat_map(|publication| publication.envelopes.clone()).zip(self.last + 1..);
+        let numbered = batch.iter().flat_map(|job| job.request.clone()).zip(self.last + 1..);
         in_parallel(numbered.collect(), move |((envelope, submission), sequence)| {
             let origin = Origin { originator, sequence: *sequence, expires: submission.expiry(now) };
             Sealed { topic: submission.topic.clone(), origin, bytes: notary.seal(envelope, origin, now) }

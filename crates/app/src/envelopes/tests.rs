@@ -12,7 +12,7 @@ use super::*;
 use crate::ports::{
     Frontier, MockEnvelopeStore, MockNotary, MockPeer, PeerError, PeerFeed, Pick, StoreError,
 };
-use crate::testing::{Database, Fault};
+use crate::testing::{Database, Fault, TestNode};
 use crate::{Archive, Caller, Replayed, SessionSettings};
 
 fn topic() -> EnvelopeTopic {
@@ -48,15 +48,24 @@ fn sealed(originator: u8, sequence: u8) -> Bytes {
     vec![originator, sequence].into()
 }
 
-async fn empty_log() -> (Database, Log) {
+async fn empty_log() -> (Database, TestNode) {
     let database = Database::default();
     let log = database.log().await;
     (database, log)
 }
 
-fn start(log: &Log, store: MockEnvelopeStore) -> Envelopes {
-    let sessions = Sessions::new(log.clone(), SessionSettings::default());
-    Envelopes::start(100, log.clone(), sessions, Arc::new(store), Arc::new(notary()))
+fn start(log: &TestNode, store: MockEnvelopeStore) -> Envelopes {
+    let sessions = Sessions::new(log.feed.clone(), SessionSettings::default());
+    let appender = log.reserved(leat_domain::ReservedStreams::Envelopes);
+    Envelopes::start(
+        100,
+        Arc::new(store),
+        Arc::new(notary()),
+        &log.cluster,
+        log.gate.clone(),
+        appender,
+        sessions,
+    )
 }
 
 fn store_with_frontier(database: &Database) -> MockEnvelopeStore {
@@ -78,7 +87,7 @@ async fn a_new_sequencer_carries_on_from_the_log() {
     let (database, log) = empty_log().await;
     let first = start(&log, MockEnvelopeStore::new());
     assert_eq!(publish(&first, &[1, 1]).await, Ok(vec![sealed(100, 1), sealed(100, 2)]));
-    database.kill(&log);
+    database.kill(&log.cluster);
     let second = start(&database.log().await, MockEnvelopeStore::new());
     assert_eq!(publish(&second, &[1]).await, Ok(vec![sealed(100, 3)]));
     assert!(publish(&first, &[1]).await.unwrap_err().is_transient());

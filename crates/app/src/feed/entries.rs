@@ -7,8 +7,8 @@ use std::time::Duration;
 use leat_domain::index::{IndexKey, Lookup};
 use leat_domain::{Direction, Offset, Position, UserIndexRef};
 
-use super::{Backlog, PAGE_PAYLOADS};
-use crate::indexes::OpenIndex;
+use super::{Backlog, Feed, PAGE_PAYLOADS};
+use crate::catalog::OpenIndex;
 use crate::ports::{EntryScan, Lane, Row};
 use crate::{Error, Listener, Log, Taken};
 
@@ -33,9 +33,9 @@ struct Found {
 }
 
 impl Entries {
-    pub async fn open(log: &Log, reference: &UserIndexRef) -> Result<Self, Error> {
-        let (index, lookup) = log.indexes().open(log, reference).await?;
-        Ok(Self { log: log.clone(), reference: reference.clone(), index, lookup })
+    pub async fn open(feed: &Feed, reference: &UserIndexRef) -> Result<Self, Error> {
+        let (index, lookup) = feed.catalog.open(reference).await?;
+        Ok(Self { log: feed.log.clone(), reference: reference.clone(), index, lookup })
     }
 
     pub fn watermark(&self) -> Position {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use leat_domain::{Entry, Event, EventRef, Resolution};
 
-use super::PAGE_PAYLOADS;
+use super::{Feed, PAGE_PAYLOADS};
 use crate::ports::Row;
-use crate::{Caller, Error, Log};
+use crate::{Caller, Error};
 
-impl Log {
+impl Feed {
     /// The events among `wanted` that are visible to the caller, entry for entry. The answer is cut
     /// short, after one entry at least, where it would outgrow a page: ask again for the rest.
     pub async fn fetch(
@@ -19,15 +19,16 @@ impl Log {
     ) -> Result<Vec<Option<Arc<Event>>>, Error> {
         let mut seen = HashSet::new();
         let distinct: Vec<EventRef> = wanted.iter().filter(|&event| seen.insert(event)).cloned().collect();
-        let rows = self.store()?.fetch(&distinct, PAGE_PAYLOADS).await?;
+        let rows = self.log.store()?.fetch(&distinct, PAGE_PAYLOADS).await?;
         let cut = rows.last().filter(|_| PAGE_PAYLOADS.is_spent(&rows)).map(|row| row.event.reference());
         let answered =
             wanted.iter().position(|event| Some(event) == cut.as_ref()).map_or(wanted.len(), |last| last + 1);
-        let now = self.now();
+        let now = self.log.now();
         let visible = rows.into_iter().filter(|row| row.is_visible(now) && !row.event.is_tombstone());
         // Not even Leat's own services get users this way: a group would pass them on, as a link's target.
-        let visible = visible
-            .filter(|Row { event, .. }| !event.stream.holds_users() && self.may_read(caller, &event.stream));
+        let visible = visible.filter(|Row { event, .. }| {
+            !event.stream.holds_users() && self.gate.may_read(caller, &event.stream)
+        });
         let found: HashMap<_, _> = visible.map(|Row { event, .. }| (event.reference(), event)).collect();
         Ok(wanted[..answered].iter().map(|event| found.get(event).cloned()).collect())
     }
@@ -49,7 +50,7 @@ impl Log {
             .filter(|entry| is_open(entry))
             .for_each(|bad| bad.resolution = Resolution::Dangling);
         // The links of `$ce-` and `$et-` streams come with their targets.
-        self.withhold_targets(caller, &mut entries[..done]);
+        self.gate.withhold_targets(caller, &mut entries[..done]);
         Ok(done)
     }
 }

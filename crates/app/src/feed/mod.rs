@@ -16,10 +16,28 @@ use leat_domain::{Entry, Offset};
 pub use self::measure::Backlog;
 pub use self::reading::{Read, Reading};
 pub use self::subscription::{Subscription, Update};
-use crate::ports::Payloads;
+use crate::Log;
+use crate::catalog::Catalog;
+use crate::gate::Gate;
+use crate::log::{PAGE_PAYLOADS, PAGE_ROWS};
 
-pub(crate) const PAGE_ROWS: u32 = 1_000;
-pub(crate) const PAGE_PAYLOADS: Payloads = Payloads::UpTo(1 << 20);
+#[derive(Clone)]
+pub struct Feed {
+    log: Log,
+    gate: Gate,
+    catalog: Catalog,
+}
+
+impl Feed {
+    pub(crate) fn new(log: Log, gate: Gate, catalog: Catalog) -> Self {
+        Self { log, gate, catalog }
+    }
+
+    /// The log that it reads.
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+}
 
 /// A stretch of a source. It has no entries if all of it is filtered out or hidden.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

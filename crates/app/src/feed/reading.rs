@@ -8,9 +8,10 @@ use leat_domain::access::Action;
 use leat_domain::{Direction, Entry, Offset, Source, Start, StreamName};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::PAGE_ROWS;
 use super::view::{Stretch, View};
-use crate::{Caller, Error, Log, let_woken_task_start};
+use super::{Feed, PAGE_ROWS};
+use crate::runtime::let_woken_task_start;
+use crate::{Caller, Error};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Read {
@@ -23,6 +24,7 @@ pub struct Read {
 }
 
 pub struct Reading {
+    feed: Feed,
     view: Arc<View>,
     caller: Caller,
     direction: Direction,
@@ -39,11 +41,11 @@ pub struct Reading {
     entries: Vec<Entry>,
 }
 
-impl Log {
+impl Feed {
     /// Fails with [`Error::StreamNotFound`] for a stream that was never written, or is soft-deleted.
     pub async fn read(&self, caller: &Caller, read: Read) -> Result<Reading, Error> {
         let Read { source, start, direction, count, resolve_links } = read;
-        self.authorize(caller, Action::Read(&source))?;
+        self.gate.authorize(caller, Action::Read(&source))?;
         let view = Arc::new(View::open(self, source).await?);
         let extent = view.extent().await?;
         if !extent.exists {
@@ -58,6 +60,7 @@ impl Log {
         let rows = u32::try_from(count).unwrap_or(PAGE_ROWS).min(PAGE_ROWS);
         let (caller, end, entries) = (caller.clone(), extent.end, Vec::new());
         Ok(Reading {
+            feed: self.clone(),
             view,
             caller,
             direction,
@@ -100,7 +103,7 @@ impl Reading {
 
     /// Some more entries, or `None` when the read is complete.
     pub async fn next(&mut self) -> Result<Option<Vec<Entry>>, Error> {
-        self.view.log.authorize(&self.caller, Action::Read(&self.view.source))?;
+        self.feed.gate.authorize(&self.caller, Action::Read(&self.view.source))?;
         while self.entries.is_empty() {
             let stretch = match (self.ahead.take(), self.scan()) {
                 (Some(ahead), _) => ahead.await.map_err(|_| Error::ShuttingDown)??,
@@ -114,7 +117,7 @@ impl Reading {
             self.wanted -= self.entries.len() as u64;
         }
         let ready = match self.resolve_links {
-            true => self.view.log.resolve_links(&self.caller, &mut self.entries).await?,
+            true => self.feed.resolve_links(&self.caller, &mut self.entries).await?,
             false => self.entries.len(),
         };
         let rest = self.entries.split_off(ready);

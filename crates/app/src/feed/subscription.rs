@@ -6,14 +6,13 @@ use futures_util::future::OptionFuture;
 use leat_domain::access::Action;
 use leat_domain::{Direction, Offset, Position, Source, Start};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::sleep;
 
 use super::entries::Entries;
 use super::view::View;
-use super::{PAGE_ROWS, Page};
-use crate::log::retry_pauses;
+use super::{Feed, PAGE_ROWS, Page};
 use crate::ports::Lane;
-use crate::{Caller, Error, Listener, Log, Taken};
+use crate::runtime::Backoff;
+use crate::{Caller, Error, Listener, Taken};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Update {
@@ -23,6 +22,7 @@ pub enum Update {
 }
 
 pub struct Subscription {
+    feed: Feed,
     view: View,
     caller: Caller,
     resolve_links: bool,
@@ -45,7 +45,7 @@ enum Phase {
     Ended(Error),
 }
 
-impl Log {
+impl Feed {
     /// A stream need not exist yet, and `start` may lie beyond its end. A log position may not.
     pub async fn subscribe(
         &self,
@@ -54,10 +54,10 @@ impl Log {
         start: Start,
         resolve_links: bool,
     ) -> Result<Subscription, Error> {
-        self.authorize(caller, Action::Read(&source))?;
-        self.check_ready()?;
+        self.gate.authorize(caller, Action::Read(&source))?;
+        self.log.check_ready()?;
         let view = View::open(self, source).await?;
-        let mut listener = self.listener();
+        let mut listener = self.log.listener();
         match &view.entries {
             Some(entries) => entries.listen(&mut listener),
             None => _ = listener.watch(&view.lane),
@@ -78,6 +78,7 @@ impl Log {
         };
         let caller = caller.clone();
         Ok(Subscription {
+            feed: self.clone(),
             view,
             caller,
             resolve_links,
@@ -114,10 +115,13 @@ impl Subscription {
         &mut self,
         turns: Option<&'a Semaphore>,
     ) -> Result<(Update, Option<SemaphorePermit<'a>>), Error> {
-        let (log, caller, source) = (self.view.log.clone(), self.caller.clone(), self.view.source.clone());
+        let log = self.feed.log.clone();
+        let gate = self.feed.gate.clone();
+        let (caller, source) = (self.caller.clone(), self.view.source.clone());
         let index_ending = OptionFuture::from(self.view.entries.as_ref().map(Entries::ending));
         let advance = async {
-            let mut pauses = None;
+            // Boxed and made only when needed, to keep an idle subscription small.
+            let mut backoff: Option<Box<Backoff>> = None;
             loop {
                 if self.page.is_none() && matches!(self.phase, Phase::Live) {
                     self.listener.ready().await;
@@ -129,7 +133,7 @@ impl Subscription {
                     Ok(None) => tokio::task::consume_budget().await,
                     Err(error) if error.is_transient() => {
                         drop(turn);
-                        sleep(pauses.get_or_insert_with(retry_pauses).next().unwrap_or_default()).await;
+                        backoff.get_or_insert_default().pause().await;
                     }
                     Err(error) => return Err(error),
                 }
@@ -139,8 +143,8 @@ impl Subscription {
             biased;
             () = log.closing() => Err(Error::ShuttingDown),
             Some(error) = index_ending => Err(error),
-            error = log.revocation(&caller, Action::Read(&source)) => Err(error),
-            update = advance => update.and_then(|update| log.authorize(&caller, Action::Read(&source)).map(|()| update)),
+            error = gate.revocation(&caller, Action::Read(&source)) => Err(error),
+            update = advance => update.and_then(|update| gate.authorize(&caller, Action::Read(&source)).map(|()| update)),
         }
     }
 
@@ -228,7 +232,7 @@ impl Subscription {
         let Some(page) = self.page.as_mut().filter(|_| self.resolve_links) else {
             return Ok(self.page.take());
         };
-        let ready = self.view.log.resolve_links(&self.caller, &mut page.entries).await?;
+        let ready = self.feed.resolve_links(&self.caller, &mut page.entries).await?;
         let Some(next) = page.entries.get(ready).map(|entry| entry.offset) else {
             return Ok(self.page.take());
         };

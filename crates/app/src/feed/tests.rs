@@ -9,16 +9,16 @@ use leat_domain::*;
 use tokio::time::timeout;
 
 use super::*;
+use crate::Error;
 use crate::testing::*;
-use crate::{Error, Log};
 
-async fn start() -> (Database, Log) {
+async fn start() -> (Database, TestNode) {
     let database = Database::default();
     let log = database.log().await;
     (database, log)
 }
 
-async fn subscribe(log: &Log, source: &str, start: Start) -> Subscription {
+async fn subscribe(log: &TestNode, source: &str, start: Start) -> Subscription {
     log.subscribe(ANYONE, Source::named(source).unwrap(), start, true).await.unwrap()
 }
 
@@ -37,7 +37,7 @@ async fn offsets(subscription: &mut Subscription) -> Vec<u64> {
     arrivals(subscription).await.unwrap().iter().map(|entry| entry.offset.0).collect()
 }
 
-async fn live(log: &Log, source: &str) -> Subscription {
+async fn live(log: &TestNode, source: &str) -> Subscription {
     let mut subscription = subscribe(log, source, Start::End).await;
     assert_eq!(offsets(&mut subscription).await, [0; 0]);
     subscription
@@ -147,7 +147,7 @@ async fn subscribing_to_a_stream_looks_at_it_once_and_misses_nothing_that_came_b
 async fn a_commit_wakes_only_the_listeners_it_concerns() {
     let (_database, log) = start().await;
     let mut listeners = ["a", "b"].map(|name| {
-        let mut listener = log.listener();
+        let mut listener = log.log.listener();
         listener.watch(&crate::ports::Lane::Stream(stream(name)));
         listener
     });
@@ -272,11 +272,15 @@ async fn backlog_and_time_are_measured_in_the_sources_own_offsets() {
     for (source, at_time_7, events) in [("a-1", 7, 3), ("$ce-a", 7, 3), ("$idx-ce-a", 22, 3), ("$all", 22, 9)]
     {
         let source = Source::named(source).unwrap();
-        assert_eq!(log.offset_at(ANYONE, &source, Timestamp(7)).await, Ok(Offset(at_time_7)), "{source}");
-        let backlog = log.backlog(ANYONE, &source, Offset(at_time_7)).await;
+        assert_eq!(
+            log.feed.offset_at(ANYONE, &source, Timestamp(7)).await,
+            Ok(Offset(at_time_7)),
+            "{source}"
+        );
+        let backlog = log.feed.backlog(ANYONE, &source, Offset(at_time_7)).await;
         assert_eq!(backlog, Ok(Backlog { events, oldest: Some(Timestamp(7)) }), "{source}");
-        let end = log.end(ANYONE, &source).await.unwrap();
-        assert_eq!(log.offset_at(ANYONE, &source, Timestamp(99)).await, Ok(end));
-        assert_eq!(log.backlog(ANYONE, &source, end).await, Ok(Backlog::default()));
+        let end = log.feed.end(ANYONE, &source).await.unwrap();
+        assert_eq!(log.feed.offset_at(ANYONE, &source, Timestamp(99)).await, Ok(end));
+        assert_eq!(log.feed.backlog(ANYONE, &source, end).await, Ok(Backlog::default()));
     }
 }

@@ -9,7 +9,7 @@ use leat_domain::{
 };
 
 use super::entries::Entries;
-use super::{PAGE_PAYLOADS, Page};
+use super::{Feed, PAGE_PAYLOADS, Page};
 use crate::ports::{Lane, Row, Scan};
 use crate::{Error, Log};
 
@@ -42,7 +42,7 @@ pub(super) struct Stretch {
 }
 
 impl View {
-    pub async fn open(log: &Log, source: Source) -> Result<Self, Error> {
+    pub async fn open(feed: &Feed, source: Source) -> Result<Self, Error> {
         let lane = match &source {
             Source::Stream(stream) => Lane::Stream(stream.clone()),
             Source::Log(_) | Source::Index(IndexName::All | IndexName::User(_)) => Lane::Log,
@@ -54,10 +54,10 @@ impl View {
             }
         };
         let entries = match &source {
-            Source::Index(IndexName::User(index)) => Some(Entries::open(log, index).await?),
+            Source::Index(IndexName::User(index)) => Some(Entries::open(feed, index).await?),
             _ => None,
         };
-        Ok(Self { log: log.clone(), source, lane, entries })
+        Ok(Self { log: feed.log.clone(), source, lane, entries })
     }
 
     /// No older than this call.
@@ -193,7 +193,7 @@ impl View {
     }
 
     /// Turns events of the lane, each with whether it is visible, into the source's entries. Stored links
-    /// are left for [`Log::resolve_links`].
+    /// are left for [`Feed::resolve_links`].
     pub async fn page_of(&self, events: Vec<(bool, Arc<Event>)>, resolve_links: bool) -> Result<Page, Error> {
         let mut page = Page { entries: Vec::with_capacity(events.len()), ..Page::default() };
         for (is_visible, event) in events {
@@ -225,13 +225,5 @@ impl View {
             });
         }
         Ok(page)
-    }
-}
-
-impl Log {
-    pub(crate) async fn stream_state(&self, stream: &StreamName) -> Result<StreamState, Error> {
-        let names = CounterNames { streams: vec![stream.subject()], ..CounterNames::default() };
-        let subject = self.store()?.counters(&names).await?.streams.pop().unwrap_or_default();
-        Ok(if stream.is_metadata() { subject.of_metadata_stream() } else { subject })
     }
 }

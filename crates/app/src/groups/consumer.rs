@@ -14,7 +14,7 @@ use super::Groups;
 use super::mailbox::Signal;
 use super::seat::{Batch, Membership, Seat};
 use crate::Error;
-use crate::access::Pass;
+use crate::gate::Pass;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConsumerOptions {

@@ -7,7 +7,7 @@ use leat_domain::{Offset, Source};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::{Caller, Error, Log};
+use crate::{Caller, Error, Feed};
 
 /// What the group's task knows without asking the database.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,8 +87,8 @@ impl Meter {
     }
 }
 
-pub(super) async fn complete(log: &Log, id: &GroupId, mut state: GroupState) -> Result<GroupInfo, Error> {
-    let last_known = match log.newest(&Caller::Internal, &state.definition.source).await {
+pub(super) async fn complete(feed: &Feed, id: &GroupId, mut state: GroupState) -> Result<GroupInfo, Error> {
+    let last_known = match feed.newest(&Caller::Internal, &state.definition.source).await {
         Ok(last) => last,
         Err(error) if error.is_transient() => return Err(error),
         // A group on a stopped index or a deleted stream can still be inspected.
@@ -97,20 +97,20 @@ pub(super) async fn complete(log: &Log, id: &GroupId, mut state: GroupState) -> 
             None
         }
     };
-    let parked = parked(log, id, &state).await?;
+    let parked = parked(feed, id, &state).await?;
     // The floor also passes over events of other sources, which would put the checkpoint after the last event.
     state.checkpoint =
         state.checkpoint.map(|checkpoint| last_known.map_or(checkpoint, |last| checkpoint.min(last)));
     Ok(GroupInfo { state, last_known, parked })
 }
 
-pub(super) async fn parked(log: &Log, id: &GroupId, state: &GroupState) -> Result<u64, Error> {
+pub(super) async fn parked(feed: &Feed, id: &GroupId, state: &GroupState) -> Result<u64, Error> {
     let account = &state.progress.parked;
     let mut parked = account.outbox().len() as u64;
     if account.floor() < account.end() {
         // The stream is asked, since users clear it by deleting it.
         let stream = Source::Stream(id.parked_stream().clone());
-        let shown = match log.backlog(&Caller::Internal, &stream, account.floor()).await {
+        let shown = match feed.backlog(&Caller::Internal, &stream, account.floor()).await {
             Err(Error::StreamTombstoned(_)) => 0,
             backlog => backlog?.events,
         };
@@ -119,15 +119,15 @@ pub(super) async fn parked(log: &Log, id: &GroupId, state: &GroupState) -> Resul
     Ok(parked)
 }
 
-pub(super) async fn lag(log: &Log, state: &GroupState) -> Result<Lag, Error> {
+pub(super) async fn lag(feed: &Feed, state: &GroupState) -> Result<Lag, Error> {
     let (source, progress) = (&state.definition.source, &state.progress);
-    let unread = log.backlog(&Caller::Internal, source, progress.next()).await?;
+    let unread = feed.backlog(&Caller::Internal, source, progress.next()).await?;
     let oldest = match progress.floor() {
-        floor if floor < progress.next() => log.backlog(&Caller::Internal, source, floor).await?.oldest,
+        floor if floor < progress.next() => feed.backlog(&Caller::Internal, source, floor).await?.oldest,
         _ => unread.oldest,
     };
     Ok(Lag {
         events: progress.outstanding() + unread.events,
-        age: oldest.map(|oldest| log.now().since(oldest)),
+        age: oldest.map(|oldest| feed.log().now().since(oldest)),
     })
 }

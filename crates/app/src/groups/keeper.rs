@@ -11,8 +11,8 @@ use uuid::Uuid;
 
 use super::{Shared, reading, within_step};
 use crate::Error;
-use crate::cluster::Tenure;
 use crate::ports::{GroupRow, StoreError};
+use crate::runtime::RoleGuard;
 
 /// Links written in one append.
 const LINKS_MAX: usize = 1_000;
@@ -22,7 +22,7 @@ const LINKS_MAX: usize = 1_000;
 pub(super) struct Keeper {
     shared: Arc<Shared>,
     id: GroupId,
-    pub tenure: Tenure,
+    pub tenure: RoleGuard,
     /// The last that was sent.
     version: i64,
     /// Of the progress last saved.
@@ -38,7 +38,7 @@ pub(super) struct Round {
 }
 
 impl Keeper {
-    pub fn new(shared: Arc<Shared>, tenure: Tenure, row: &GroupRow, checkpoint: Option<Offset>) -> Self {
+    pub fn new(shared: Arc<Shared>, tenure: RoleGuard, row: &GroupRow, checkpoint: Option<Offset>) -> Self {
         Self { shared, id: row.id.clone(), tenure, version: row.version, checkpoint }
     }
 
@@ -86,7 +86,7 @@ impl Keeper {
         let mut from = parked.end();
         while from < Offset::MAX {
             let span = reading::stretch(
-                self.shared.log.clone(),
+                self.shared.feed.clone(),
                 Source::Stream(stream.clone()),
                 from..Offset::MAX,
                 false,
@@ -100,7 +100,7 @@ impl Keeper {
         let new: Vec<NewEvent> = links.iter().filter(|link| revisions[&link.id].is_none()).cloned().collect();
         if !new.is_empty() {
             let write = Write::append(stream.clone(), Expected::Any, new.clone());
-            let last = self.shared.log.write_under(&self.tenure, write).await?.revisions[0].1;
+            let last = self.shared.appender.write_under(&self.tenure, write).await?.revisions[0].1;
             let last = last.expect("an append of events ends at a revision");
             revisions.extend(
                 new.iter().rev().zip((0..=last.0).rev()).map(|(link, at)| (link.id, Some(Offset(at)))),
@@ -110,12 +110,15 @@ impl Keeper {
     }
 
     async fn truncate(&self, before: Offset) -> Result<(), Error> {
-        let log = &self.shared.log;
         let stream =
             self.id.parked_stream().metadata_stream().expect("a parked stream is no metadata stream");
-        let current =
-            reading::stretch(log.clone(), Source::Stream(stream.clone()), Offset::ZERO..Offset::MAX, false)
-                .await?;
+        let current = reading::stretch(
+            self.shared.feed.clone(),
+            Source::Stream(stream.clone()),
+            Offset::ZERO..Offset::MAX,
+            false,
+        )
+        .await?;
         let current = current.entries.last().map(|entry| &*entry.event);
         let Some(data) = truncating(current, before) else { return Ok(()) };
         let metadata = NewEvent {
@@ -127,14 +130,18 @@ impl Keeper {
             origin: None,
         };
         let expected = current.map_or(Expected::NoStream, |event| Expected::Revision(event.revision));
-        log.write_under(&self.tenure, Write::append(stream, expected, vec![metadata])).await.map(drop)
+        self.shared
+            .appender
+            .write_under(&self.tenure, Write::append(stream, expected, vec![metadata]))
+            .await
+            .map(drop)
     }
 }
 
 /// Removes what is left of a group whose row is marked deleted.
-pub(super) async fn purge(shared: &Shared, tenure: &Tenure, id: &GroupId) -> Result<(), Error> {
+pub(super) async fn purge(shared: &Shared, tenure: &RoleGuard, id: &GroupId) -> Result<(), Error> {
     let delete = Write::Delete { stream: id.parked_stream().clone(), expected: Expected::Any };
-    match within_step(shared.log.write_under(tenure, delete)).await {
+    match within_step(shared.appender.write_under(tenure, delete)).await {
         // A stream that was never written cannot be deleted.
         Ok(_) | Err(Error::Refused(_)) => within_step(shared.store.purge_group(tenure.fence(), id)).await,
         Err(error) => Err(error),

@@ -11,13 +11,14 @@ use uuid::Uuid;
 
 use super::consumer::Application;
 use super::seat::Seat;
-use super::{Seek, Selection};
-use crate::{Error, Reply};
+use super::{GroupState, Seek, Selection};
+use crate::Error;
 
 pub(super) type Receipt<T> = oneshot::Sender<Result<T, Error>>;
 
 pub(super) enum Message {
-    Call(Call, Receipt<Reply>),
+    Command(Command, Receipt<()>),
+    Inspect(Receipt<GroupState>),
     Join(Application, Receipt<(Seat, Uuid)>),
     From(ConsumerId, Signal, Option<OwnedSemaphorePermit>),
 }
@@ -30,7 +31,7 @@ pub enum Signal {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Call {
+pub enum Command {
     Create(Definition),
     Change(Change),
     /// With `only_on`, a group counts as not found unless it is on that user index, and the index is gone.
@@ -38,8 +39,8 @@ pub enum Call {
         only_on: Option<String>,
     },
     Restart,
-    /// Like every call that finds the group, it loads it, which resumes what a kill interrupted.
-    Inspect,
+    /// Only loads the group, which resumes what a kill interrupted.
+    Load,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,14 +56,33 @@ impl Message {
     pub fn into_signal(self) -> Option<(Signal, Option<OwnedSemaphorePermit>)> {
         match self {
             Self::From(_, signal, permit) => Some((signal, permit)),
-            Self::Call(..) | Self::Join(..) => None,
+            Self::Command(..) | Self::Inspect(_) | Self::Join(..) => None,
+        }
+    }
+
+    /// Whether a caller is waiting for its answer.
+    pub fn is_awaited(&self) -> bool {
+        match self {
+            Self::Command(_, reply) => !reply.is_closed(),
+            Self::Inspect(reply) => !reply.is_closed(),
+            Self::Join(_, reply) => !reply.is_closed(),
+            Self::From(..) => false,
+        }
+    }
+
+    pub fn refuse(self, error: Error) {
+        match self {
+            Self::Command(_, reply) => _ = reply.send(Err(error)),
+            Self::Inspect(reply) => _ = reply.send(Err(error)),
+            Self::Join(_, reply) => _ = reply.send(Err(error)),
+            Self::From(..) => {}
         }
     }
 }
 
-impl Call {
+impl Command {
     /// Whether making it twice has the effect and the answer of making it once.
     pub(super) fn is_repeatable(&self) -> bool {
-        matches!(self, Self::Create(_) | Self::Restart | Self::Inspect | Self::Delete { only_on: Some(_) })
+        matches!(self, Self::Create(_) | Self::Restart | Self::Load | Self::Delete { only_on: Some(_) })
     }
 }

@@ -35,26 +35,23 @@ use leat_domain::group::{Definition, GroupError, GroupId, Progress, Settings, Up
 use leat_domain::{IndexName, Offset, Source, Start, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use uuid::Uuid;
 
-pub(crate) use self::consumer::Application;
+use self::consumer::Application;
 pub use self::consumer::{Consumer, ConsumerOptions, Settler};
 pub use self::info::{ConsumerInfo, GroupInfo, GroupState, Lag, Throughput};
-pub(crate) use self::mailbox::{Call, Signal};
-use self::mailbox::{Change, Message};
+use self::mailbox::{Change, Command, Message};
+use self::routing::{Inspect, RunCommand};
 pub use self::vitals::GroupVitals;
-use crate::log::retry_pauses;
+use crate::gate::Gate;
 use crate::ports::{GroupRow, GroupStore, StoreError};
-use crate::{Caller, Error, Log, Reply};
+use crate::runtime::{Backoff, Cluster, Stage};
+use crate::{Appender, Caller, Error, Feed, Log};
 
 /// For one step against the store or the log.
 const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a call, which may have several steps and wait behind others.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// For the last saves at shutdown.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(4);
 /// How many groups a call on all of them works on at once.
 const FAN_OUT: usize = 4;
 
@@ -84,31 +81,45 @@ pub enum Selection {
 pub struct Groups(Arc<Shared>);
 
 struct Shared {
-    log: Log,
     store: Arc<dyn GroupStore>,
+    cluster: Cluster,
+    log: Log,
+    feed: Feed,
+    appender: Appender,
+    gate: Gate,
     tasks: Mutex<HashMap<GroupId, mpsc::UnboundedSender<Message>>>,
-    stopping: CancellationToken,
-    tracker: TaskTracker,
 }
 
 impl Groups {
-    pub fn start(log: Log, store: Arc<dyn GroupStore>) -> Self {
-        let (stopping, tracker) = (CancellationToken::new(), TaskTracker::new());
-        let groups = Self(Arc::new(Shared { log, store, tasks: Mutex::default(), stopping, tracker }));
-        tokio::spawn(groups.0.stopping.clone().run_until_cancelled_owned(groups.clone().keep_resuming()));
+    /// When the node stops serving, every consumer is dropped and every group's progress is saved.
+    pub(crate) fn start(
+        store: Arc<dyn GroupStore>,
+        cluster: &Cluster,
+        feed: Feed,
+        appender: Appender,
+        gate: Gate,
+    ) -> Self {
+        let log = feed.log().clone();
+        let shared =
+            Shared { store, cluster: cluster.clone(), log, feed, appender, gate, tasks: Mutex::default() };
+        let groups = Self(Arc::new(shared));
+        cluster.serve::<RunCommand>(groups.clone());
+        cluster.serve::<Inspect>(groups.clone());
+        cluster.serve_stream::<Application>(groups.clone());
+        cluster.tasks().spawn(Stage::Serving, "group recovery", groups.clone().keep_resuming());
         groups
     }
 
     /// A node that has gone, like this one's last run, may have left deletions and parked events half written.
     async fn keep_resuming(self) {
-        let mut roster_changes = self.0.log.cluster().roster_changes();
+        let mut member_changes = self.0.cluster.member_changes();
         loop {
             let resumed =
-                (|| self.resume_interrupted()).retry(retry_pauses()).when(Error::is_transient).await;
+                (|| self.resume_interrupted()).retry(Backoff::default()).when(Error::is_transient).await;
             if let Some(error) = resumed.err().filter(|error| *error != Error::ShuttingDown) {
                 tracing::warn!(%error, "a group's interrupted work waits for its next use");
             }
-            _ = roster_changes.changed().await;
+            _ = member_changes.changed().await;
         }
     }
 
@@ -117,27 +128,16 @@ impl Groups {
             |row: &GroupRow| Progress::decode(&row.progress).is_ok_and(|saved| saved.parked.has_writes_due());
         let mut rows = self.rows(None).await?;
         rows.retain(|row| row.deleted || has_writes_due(row));
-        self.call_each(rows, &Call::Inspect).await
-    }
-
-    /// Drops every consumer and saves every group's progress. Later calls fail as unavailable.
-    pub async fn close(&self) {
-        self.0.stopping.cancel();
-        self.0.tracker.close();
-        if tokio::time::timeout(CLOSE_TIMEOUT, self.0.tracker.wait()).await.is_err() {
-            tracing::warn!(
-                "some groups could not be saved in time, and their last acked events will come again"
-            );
-        }
+        self.call_each(rows, &Command::Load).await
     }
 
     /// The id's address is the source's name, or `$all` for an index that was named by a filter.
     pub async fn create(&self, caller: &Caller, id: &GroupId, group: NewGroup) -> Result<(), Error> {
-        self.0.log.authorize(caller, Action::Operate)?;
+        self.0.gate.authorize(caller, Action::Operate)?;
         let NewGroup { source, start, settings } = group;
         settings.check().map_err(|error| refused(id, error))?;
         let definition = Definition { incarnation: Uuid::new_v4(), source, start, settings, paused: false };
-        self.call(id, Call::Create(definition)).await.map(drop)
+        self.call(id, Command::Create(definition)).await
     }
 
     /// Drops the consumers. A new `start` moves the group only if it has finished nothing yet.
@@ -148,18 +148,18 @@ impl Groups {
         start: Start,
         update: Update,
     ) -> Result<(), Error> {
-        self.0.log.authorize(caller, Action::Operate)?;
+        self.0.gate.authorize(caller, Action::Operate)?;
         self.change(id, Change::Update(start, update)).await
     }
 
     pub async fn set_paused(&self, caller: &Caller, id: &GroupId, paused: bool) -> Result<(), Error> {
-        self.0.log.authorize(caller, Action::Operate)?;
+        self.0.gate.authorize(caller, Action::Operate)?;
         self.change(id, Change::Pause(paused)).await
     }
 
     /// Drops the consumers and forgets all progress. Parked events stay parked.
     pub async fn seek(&self, caller: &Caller, id: &GroupId, to: Seek) -> Result<(), Error> {
-        self.0.log.authorize(caller, Action::Operate)?;
+        self.0.gate.authorize(caller, Action::Operate)?;
         self.change(id, Change::Seek(to)).await
     }
 
@@ -170,7 +170,7 @@ impl Groups {
         id: &GroupId,
         entries: Selection,
     ) -> Result<(), Error> {
-        self.0.log.authorize(caller, Action::Operate)?;
+        self.0.gate.authorize(caller, Action::Operate)?;
         self.change(id, Change::Replay(entries)).await
     }
 
@@ -180,28 +180,28 @@ impl Groups {
         id: &GroupId,
         entries: Selection,
     ) -> Result<(), Error> {
-        self.0.log.authorize(caller, Action::Operate)?;
+        self.0.gate.authorize(caller, Action::Operate)?;
         self.change(id, Change::Discard(entries)).await
     }
 
     /// Drops the consumers, and removes the group with its progress and parked events.
     pub async fn delete(&self, caller: &Caller, id: &GroupId) -> Result<(), Error> {
-        self.0.log.authorize(caller, Action::Operate)?;
-        self.call(id, Call::Delete { only_on: None }).await.map(drop)
+        self.0.gate.authorize(caller, Action::Operate)?;
+        self.call(id, Command::Delete { only_on: None }).await
     }
 
     /// Deletes every group on the user index of exactly this name, which must already be unknown to the log.
     pub async fn delete_on_index(&self, caller: &Caller, index: &str) -> Result<(), Error> {
-        self.0.log.authorize(caller, Action::Operate)?;
+        self.0.gate.authorize(caller, Action::Operate)?;
         let mut doomed = self.rows(None).await?;
         doomed.retain(|row| is_on_index(row, index));
-        self.call_each(doomed, &Call::Delete { only_on: Some(index.into()) }).await
+        self.call_each(doomed, &Command::Delete { only_on: Some(index.into()) }).await
     }
 
     /// Drops every consumer, and has each group start again from its row, after saving it.
     pub async fn restart(&self, caller: &Caller) -> Result<(), Error> {
-        self.0.log.authorize(caller, Action::Operate)?;
-        self.call_each(self.rows(None).await?, &Call::Restart).await
+        self.0.gate.authorize(caller, Action::Operate)?;
+        self.call_each(self.rows(None).await?, &Command::Restart).await
     }
 
     pub async fn join(
@@ -221,15 +221,15 @@ impl Groups {
     }
 
     pub async fn info(&self, caller: &Caller, id: &GroupId) -> Result<GroupInfo, Error> {
-        self.0.log.authorize(caller, Action::Inspect)?;
+        self.0.gate.authorize(caller, Action::Inspect)?;
         let state = self.inspect(id).await?;
-        within_step(info::complete(&self.0.log, id, state)).await
+        within_step(info::complete(&self.0.feed, id, state)).await
     }
 
     pub async fn lag(&self, caller: &Caller, id: &GroupId) -> Result<Lag, Error> {
-        self.0.log.authorize(caller, Action::Inspect)?;
+        self.0.gate.authorize(caller, Action::Inspect)?;
         let state = self.inspect(id).await?;
-        within_step(info::lag(&self.0.log, &state)).await
+        within_step(info::lag(&self.0.feed, &state)).await
     }
 
     /// The groups at an address, or all, by name. A damaged one is listed with its error.
@@ -238,7 +238,7 @@ impl Groups {
         caller: &Caller,
         address: Option<&str>,
     ) -> Result<Vec<(GroupId, Result<GroupInfo, GroupError>)>, Error> {
-        self.0.log.authorize(caller, Action::Inspect)?;
+        self.0.gate.authorize(caller, Action::Inspect)?;
         let mut ids: Vec<GroupId> = self.rows(address).await?.into_iter().map(|row| row.id).collect();
         ids.sort();
         let describe = |id: GroupId| async move {
@@ -259,21 +259,24 @@ impl Groups {
     }
 
     async fn change(&self, id: &GroupId, change: Change) -> Result<(), Error> {
-        self.call(id, Call::Change(change)).await.map(drop)
+        self.call(id, Command::Change(change)).await
     }
 
     async fn inspect(&self, id: &GroupId) -> Result<GroupState, Error> {
-        match self.call(id, Call::Inspect).await? {
-            Reply::Group(state) => Ok(*state),
-            _ => Err(Error::misanswered()),
-        }
+        self.check_running()?;
+        self.0.cluster.call(self, Inspect(id.clone())).await
+    }
+
+    async fn call(&self, id: &GroupId, command: Command) -> Result<(), Error> {
+        self.check_running()?;
+        self.0.cluster.call(self, RunCommand(id.clone(), command)).await
     }
 
     /// Passes over those that are gone by their turn, or too damaged to load.
-    async fn call_each(&self, rows: Vec<GroupRow>, call: &Call) -> Result<(), Error> {
+    async fn call_each(&self, rows: Vec<GroupRow>, call: &Command) -> Result<(), Error> {
         let call = |row: GroupRow| async move {
             match self.call(&row.id, call.clone()).await {
-                Ok(_)
+                Ok(())
                 | Err(Error::Group { error: GroupError::NotFound | GroupError::Damaged { .. }, .. }) => {
                     Ok(())
                 }
@@ -284,7 +287,7 @@ impl Groups {
     }
 
     fn check_running(&self) -> Result<(), Error> {
-        if self.0.stopping.is_cancelled() { Err(Error::ShuttingDown) } else { Ok(()) }
+        if self.0.cluster.tasks().is_stopping(Stage::Serving) { Err(Error::ShuttingDown) } else { Ok(()) }
     }
 }
 

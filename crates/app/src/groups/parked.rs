@@ -26,7 +26,7 @@ impl Groups {
             count: u64::MAX,
             resolve_links: true,
         };
-        let reading = match self.0.log.read(&Caller::Internal, read).await {
+        let reading = match self.0.feed.read(&Caller::Internal, read).await {
             Err(Error::StreamNotFound(_) | Error::StreamTombstoned(_)) => return Ok(stream::empty().boxed()),
             reading => reading?,
         };

@@ -5,7 +5,7 @@ use leat_domain::group::{Definition, GroupError, GroupId};
 use leat_domain::{LOG_NAME, Source};
 
 use super::{Groups, refused, within_step};
-use crate::access::Pass;
+use crate::gate::Pass;
 use crate::{Caller, Error};
 
 impl Groups {
@@ -16,19 +16,19 @@ impl Groups {
         id: &GroupId,
         call: impl Future<Output = Result<T, Error>>,
     ) -> Result<(T, Option<Pass>), Error> {
-        let log = &self.0.log;
-        if !log.gate().is_enforced() {
+        let gate = &self.0.gate;
+        if !gate.is_enforced() {
             return Ok((call.await?, None));
         }
-        let denial = match Pass::new(log, caller, Source::named(id.address())?) {
+        let denial = match Pass::new(gate, caller, Source::named(id.address())?) {
             Ok(pass) => return Ok((call.await?, Some(pass))),
             Err(denial) if id.address() == LOG_NAME => denial,
             Err(denial) => return Err(denial),
         };
         // A group at this address can be on an index, which is granted apart from the log.
-        log.authorize(caller, Action::Inspect)?;
+        gate.authorize(caller, Action::Inspect)?;
         let checked = self.stored_definition(id).await?;
-        let pass = Pass::new(log, caller, checked.source)?;
+        let pass = Pass::new(gate, caller, checked.source)?;
         let answer = call.await?;
         // Meanwhile, a group on something else may have taken its name.
         match self.stored_definition(id).await?.incarnation == checked.incarnation {

@@ -9,14 +9,15 @@ use leat_domain::{Direction, Offset, Source, Start, StreamName};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{refused, within_step};
-use crate::feed::PAGE_ROWS;
-use crate::log::pause_after;
-use crate::{Caller, Error, Log, Read, Subscription, Update, let_woken_task_start};
+use crate::log::PAGE_ROWS;
+use crate::runtime::Backoff;
+use crate::runtime::let_woken_task_start;
+use crate::{Caller, Error, Feed, Read, Subscription, Update};
 
 /// One kind of read, of which one is under way at most.
 struct Reader<T> {
     under_way: Option<AbortOnDropHandle<Result<T, Error>>>,
-    failures: u32,
+    backoff: Backoff,
     error: Option<Error>,
 }
 
@@ -38,7 +39,7 @@ pub(super) struct Readers {
 
 impl<T> Default for Reader<T> {
     fn default() -> Self {
-        Self { under_way: None, failures: 0, error: None }
+        Self { under_way: None, backoff: Backoff::default(), error: None }
     }
 }
 
@@ -53,10 +54,10 @@ impl<T: Send + 'static> Reader<T> {
     }
 
     fn start(&mut self, read: impl Future<Output = Result<T, Error>> + Send + 'static) {
-        let delay = pause_after(self.failures);
+        let pause = self.error.is_some().then(|| self.backoff.fail());
         self.under_way = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            if !delay.is_zero() {
-                tokio::time::sleep(delay).await;
+            if let Some(pause) = pause {
+                tokio::time::sleep(pause).await;
             }
             read.await
         })));
@@ -67,13 +68,14 @@ impl<T: Send + 'static> Reader<T> {
         let Some(read) = &mut self.under_way else { return std::future::pending().await };
         let outcome = read.await.expect("a read is aborted only with its reader, and does not panic");
         self.under_way = None;
-        self.failures = if outcome.is_ok() { 0 } else { self.failures.saturating_add(1) };
-        self.error = outcome.as_ref().err().cloned();
-        if let Some(error) =
-            self.error.as_ref().filter(|&error| self.failures == 1 && *error != Error::ShuttingDown)
-        {
-            tracing::warn!(group = %id, %error, "a group cannot read");
+        match &outcome {
+            Ok(_) => self.backoff.reset(),
+            Err(error) if self.error.is_none() && *error != Error::ShuttingDown => {
+                tracing::warn!(group = %id, %error, "a group cannot read");
+            }
+            Err(_) => {}
         }
+        self.error = outcome.as_ref().err().cloned();
         outcome.ok()
     }
 }
@@ -91,18 +93,18 @@ impl Readers {
             .map(Error::to_string)
     }
 
-    pub fn start(&mut self, log: &Log, id: &GroupId, definition: &Definition, reads: Reads) {
+    pub fn start(&mut self, feed: &Feed, id: &GroupId, definition: &Definition, reads: Reads) {
         let resolve_links = definition.settings.resolve_links;
         if let Some(from) = reads.ahead.filter(|_| self.ahead.is_ready()) {
             let open = self.subscription.take().filter(|subscription| subscription.offset() == from);
-            self.ahead.start(read_ahead(log.clone(), definition.source.clone(), from, resolve_links, open));
+            self.ahead.start(read_ahead(feed.clone(), definition.source.clone(), from, resolve_links, open));
         }
         if let Some(offsets) = reads.again.filter(|_| self.again.is_ready()) {
-            self.again.start(stretch(log.clone(), definition.source.clone(), offsets, resolve_links));
+            self.again.start(stretch(feed.clone(), definition.source.clone(), offsets, resolve_links));
         }
         if let Some(offsets) = reads.parked.filter(|_| self.parked.is_ready()) {
             self.parked.start(stretch(
-                log.clone(),
+                feed.clone(),
                 Source::Stream(id.parked_stream().clone()),
                 offsets,
                 true,
@@ -110,9 +112,9 @@ impl Readers {
         }
     }
 
-    pub fn watch_parked(&mut self, log: &Log, id: &GroupId) {
+    pub fn watch_parked(&mut self, feed: &Feed, id: &GroupId) {
         if self.cut.is_ready() {
-            self.cut.start(first_kept_beyond(log.clone(), id.parked_stream().clone(), self.parked_from));
+            self.cut.start(first_kept_beyond(feed.clone(), id.parked_stream().clone(), self.parked_from));
         }
     }
 
@@ -151,7 +153,7 @@ impl Readers {
 }
 
 async fn read_ahead(
-    log: Log,
+    feed: Feed,
     source: Source,
     from: Offset,
     resolve_links: bool,
@@ -159,7 +161,7 @@ async fn read_ahead(
 ) -> Result<(Subscription, Option<Span>), Error> {
     let subscription = match open {
         Some(subscription) => subscription,
-        None => log.subscribe(&Caller::Internal, source, Start::At(from), resolve_links).await?,
+        None => feed.subscribe(&Caller::Internal, source, Start::At(from), resolve_links).await?,
     };
     read_on(subscription, from).await
 }
@@ -177,11 +179,11 @@ async fn read_on(
 }
 
 /// The revision of the stream's first kept event, once that is above `known`.
-async fn first_kept_beyond(log: Log, stream: StreamName, known: Offset) -> Result<Offset, Error> {
+async fn first_kept_beyond(feed: Feed, stream: StreamName, known: Offset) -> Result<Offset, Error> {
     let metadata = stream.metadata_stream().expect("a parked stream is no metadata stream");
-    let mut changes = log.subscribe(&Caller::Internal, Source::Stream(metadata), Start::End, false).await?;
+    let mut changes = feed.subscribe(&Caller::Internal, Source::Stream(metadata), Start::End, false).await?;
     loop {
-        let state = log.stream_state(&stream).await?;
+        let state = feed.log().stream_state(&stream).await?;
         match state.retention.truncate_before.min(state.next_revision()).into() {
             first if first > known => return Ok(first),
             _ => changes.next().await?,
@@ -191,14 +193,14 @@ async fn first_kept_beyond(log: Log, stream: StreamName, known: Offset) -> Resul
 
 /// The first page of `offsets`. A deleted stream has nothing in it.
 pub(super) async fn stretch(
-    log: Log,
+    feed: Feed,
     source: Source,
     offsets: Range<Offset>,
     resolve_links: bool,
 ) -> Result<Span, Error> {
     let (start, count) = (Start::At(offsets.start), offsets.end.0 - offsets.start.0);
     let read = Read { source, start, direction: Direction::Forwards, count, resolve_links };
-    let mut entries = match log.read(&Caller::Internal, read).await {
+    let mut entries = match feed.read(&Caller::Internal, read).await {
         Ok(mut reading) => reading.next().await?.unwrap_or_default(),
         Err(Error::StreamNotFound(_) | Error::StreamTombstoned(_)) => Vec::new(),
         Err(error) => return Err(error),
@@ -209,8 +211,13 @@ pub(super) async fn stretch(
 }
 
 /// Fixes where a start is. Asking the log also shows that the source exists.
-pub(super) async fn locate(log: &Log, id: &GroupId, source: &Source, start: Start) -> Result<Offset, Error> {
-    let end = within_step(log.end(&Caller::Internal, source)).await?;
+pub(super) async fn locate(
+    feed: &Feed,
+    id: &GroupId,
+    source: &Source,
+    start: Start,
+) -> Result<Offset, Error> {
+    let end = within_step(feed.end(&Caller::Internal, source)).await?;
     match start {
         Start::At(start) if start > end && source.counts_positions() => {
             Err(refused(id, GroupError::PastTheEnd { start, head: end.previous().unwrap_or_default() }))

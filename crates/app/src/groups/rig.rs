@@ -7,7 +7,7 @@ use leat_domain::group::Verdict;
 
 use super::*;
 use crate::ports::MockGroupStore;
-use crate::testing::{ANYONE, Database, fill};
+use crate::testing::{ANYONE, Database, TestNode, fill};
 
 pub const SOURCE: &str = "order-1";
 
@@ -76,17 +76,20 @@ pub fn new_group(source: &str) -> NewGroup {
     }
 }
 
+pub fn start_groups(node: &TestNode, store: impl GroupStore) -> Groups {
+    Groups::start(Arc::new(store), &node.cluster, node.feed.clone(), node.appender.clone(), node.gate.clone())
+}
+
 pub struct Rig {
     pub storage: Storage,
-    pub log: Log,
+    pub log: TestNode,
     pub groups: Groups,
 }
 
 impl Rig {
     pub async fn on(storage: &Storage) -> Self {
         let log = storage.database.log().await;
-        let groups = Groups::start(log.clone(), Arc::new(storage.group_store()));
-        storage.database.disk().nodes.host(&log, Some(&groups));
+        let groups = start_groups(&log, storage.group_store());
         Self { storage: storage.clone(), log, groups }
     }
 

@@ -21,9 +21,9 @@ use super::mailbox::{Change, Signal};
 use super::reading::{self, Readers};
 use super::seat::Outlet;
 use super::{ConsumerInfo, GroupState, Seek, Selection, Shared, refused, within_step};
-use crate::cluster::Tenure;
-use crate::log::pause_after;
 use crate::ports::GroupRow;
+use crate::runtime::Backoff;
+use crate::runtime::RoleGuard;
 use crate::{Caller, Error};
 
 /// How long a group that belongs on another node delivers nothing, so that it can move with nothing in flight.
@@ -51,17 +51,17 @@ pub(super) struct Running {
     /// The round of writes under way. Deliveries and acks go on beside it.
     storing: Option<JoinHandle<Round>>,
     save_due: Option<Instant>,
-    store_failures: u32,
+    store_backoff: Backoff,
     store_trouble: Option<String>,
 
-    roster_changes: watch::Receiver<()>,
+    member_changes: watch::Receiver<()>,
     draining_until: Option<Instant>,
     /// The role was taken from this node, or given up.
     has_moved: bool,
 }
 
 impl Running {
-    pub fn load(shared: Arc<Shared>, tenure: Tenure, row: GroupRow) -> Result<Self, GroupError> {
+    pub fn load(shared: Arc<Shared>, tenure: RoleGuard, row: GroupRow) -> Result<Self, GroupError> {
         let (definition, progress) = (Definition::decode(&row.definition)?, Progress::decode(&row.progress)?);
         let keeper = Keeper::new(shared.clone(), tenure, &row, progress.checkpoint());
         Ok(Self {
@@ -74,9 +74,9 @@ impl Running {
             wake: None,
             keeper,
             storing: None,
-            store_failures: 0,
+            store_backoff: Backoff::default(),
             store_trouble: None,
-            roster_changes: shared.log.cluster().roster_changes(),
+            member_changes: shared.cluster.member_changes(),
             draining_until: None,
             has_moved: false,
             definition,
@@ -85,7 +85,7 @@ impl Running {
         })
     }
 
-    pub fn tenure(&self) -> &Tenure {
+    pub fn tenure(&self) -> &RoleGuard {
         &self.keeper.tenure
     }
 
@@ -99,9 +99,9 @@ impl Running {
         let save_due = self.save_due.filter(|_| self.storing.is_none());
         let alarm = [self.wake, save_due, self.draining_until].into_iter().flatten().min();
         tokio::select! {
-            _ = self.keeper.tenure.lost() => {}
-            _ = self.roster_changes.changed() => {
-                let is_away = self.shared.log.cluster().is_away_from_home(&self.tenure().fence().role);
+            _ = self.keeper.tenure.ended() => {}
+            _ = self.member_changes.changed() => {
+                let is_away = self.shared.cluster.is_away_from_home(&self.tenure().fence().role);
                 self.draining_until = is_away.then(|| Instant::now() + DRAIN_MAX);
             }
             () = self.readers.feed(&self.id, &mut self.machine) => {}
@@ -129,11 +129,12 @@ impl Running {
             // If the consumer is gone, word of that is on its way.
             _ = member.outlet.send(Ok((batch.deliveries, batch.cost)));
         }
-        self.readers.start(&self.shared.log, &self.id, &self.definition, work.reads);
+        self.readers.start(&self.shared.feed, &self.id, &self.definition, work.reads);
         let renewal = may_be_ousted.then(|| now + HEARTBEAT_INTERVAL);
         self.wake = work.wake.map(Instant::from_std).into_iter().chain(renewal).min();
         // After a failure, the backoff alone sets the pace.
-        if let Some(within) = work.save_within.filter(|_| self.store_failures == 0 || self.save_due.is_none())
+        if let Some(within) =
+            work.save_within.filter(|_| self.store_backoff.failures() == 0 || self.save_due.is_none())
         {
             self.save_by(now + within);
         }
@@ -149,7 +150,7 @@ impl Running {
             self.machine.discard(hidden);
         }
         if self.machine.parked().hold_count() > 0 && !self.members.is_empty() {
-            self.readers.watch_parked(&self.shared.log, &self.id);
+            self.readers.watch_parked(&self.shared.feed, &self.id);
         }
     }
 
@@ -192,14 +193,13 @@ impl Running {
     fn note_storing(&mut self, outcome: Result<(), Error>) -> Result<(), Error> {
         self.store_trouble = outcome.as_ref().err().map(|error| format!("saving fails: {error}"));
         match &outcome {
-            Ok(()) => self.store_failures = 0,
+            Ok(()) => self.store_backoff.reset(),
             Err(error) if error.is_fenced() => self.has_moved = true,
             Err(error) => {
-                if self.store_failures == 0 {
+                if self.store_backoff.failures() == 0 {
                     tracing::warn!(group = %self.id, %error, "saving a group failed");
                 }
-                self.store_failures = self.store_failures.saturating_add(1);
-                self.save_due = Some(Instant::now() + pause_after(self.store_failures));
+                self.save_due = Some(Instant::now() + self.store_backoff.fail());
             }
         }
         outcome
@@ -293,7 +293,7 @@ impl Running {
                 let mut progress = self.machine.progress();
                 progress.adapt(&old.settings, &settings);
                 if start != old.start {
-                    let origin = reading::locate(&self.shared.log, &self.id, &old.source, start).await?;
+                    let origin = reading::locate(&self.shared.feed, &self.id, &old.source, start).await?;
                     progress.start_over_if_untouched(origin);
                 }
                 self.replace(Definition { start, settings, ..old.clone() }, progress).await
@@ -328,8 +328,10 @@ impl Running {
 
     async fn locate(&self, source: &Source, to: Seek) -> Result<Offset, Error> {
         match to {
-            Seek::To(start) => reading::locate(&self.shared.log, &self.id, source, start).await,
-            Seek::Time(time) => within_step(self.shared.log.offset_at(&Caller::Internal, source, time)).await,
+            Seek::To(start) => reading::locate(&self.shared.feed, &self.id, source, start).await,
+            Seek::Time(time) => {
+                within_step(self.shared.feed.offset_at(&Caller::Internal, source, time)).await
+            }
         }
     }
 

@@ -18,9 +18,9 @@ pub(super) type Batch = (Vec<Delivery>, usize);
 pub(super) type Outlet = mpsc::UnboundedSender<Result<Batch, Error>>;
 
 #[derive(Debug)]
-pub(super) struct Seat {
+pub(crate) struct Seat {
     batches: mpsc::UnboundedReceiver<Result<Batch, Error>>,
-    pub membership: Arc<Membership>,
+    pub(super) membership: Arc<Membership>,
 }
 
 /// The consumer leaves when this is dropped.
@@ -32,7 +32,7 @@ pub(super) struct Membership {
 }
 
 impl Seat {
-    pub fn new(id: ConsumerId, mailbox: mpsc::UnboundedSender<Message>) -> (Self, Outlet) {
+    pub(super) fn new(id: ConsumerId, mailbox: mpsc::UnboundedSender<Message>) -> (Self, Outlet) {
         let (outlet, batches) = mpsc::unbounded_channel();
         let allowance = Arc::new(Semaphore::new(VERDICT_BYTES_MAX as usize));
         (Self { batches, membership: Arc::new(Membership { id, mailbox, allowance }) }, outlet)

@@ -1,5 +1,6 @@
 //! A group's task: loads, creates and deletes the group, and runs it in between.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use leat_domain::cluster::Role;
@@ -10,13 +11,13 @@ use uuid::Uuid;
 
 use super::consumer::Application;
 use super::keeper;
-use super::mailbox::{Call, Message};
+use super::mailbox::{Command, Message};
 use super::running::Running;
 use super::seat::Seat;
 use super::{Shared, is_on_index, reading, refused, within_step};
-use crate::cluster::Tenure;
 use crate::ports::GroupRow;
-use crate::{Answer, Caller, Error, Reply};
+use crate::runtime::{Candidate, RoleError, RoleGuard, RoleTask, Stage};
+use crate::{Caller, Error};
 
 /// Messages taken before the machine is polled, so that single acks still lead to batches of events.
 const MESSAGES_PER_TURN: usize = 1_024;
@@ -25,6 +26,9 @@ struct Task {
     shared: Arc<Shared>,
     id: GroupId,
     address: mpsc::UnboundedSender<Message>,
+    mailbox: mpsc::UnboundedReceiver<Message>,
+    /// Taken from the mailbox, and not yet handled.
+    taken: VecDeque<Message>,
     running: Option<Running>,
     /// Ids are not reused, so that a dropped consumer's late signals are recognised.
     consumers_ever: u64,
@@ -32,47 +36,91 @@ struct Task {
 
 pub(super) fn spawn(shared: Arc<Shared>, id: GroupId) -> mpsc::UnboundedSender<Message> {
     let (address, mailbox) = mpsc::unbounded_channel();
-    let task =
-        Task { shared: shared.clone(), id, address: address.clone(), running: None, consumers_ever: 0 };
-    shared.tracker.spawn(task.run(mailbox));
+    let cluster = shared.cluster.clone();
+    let role = Role::Group(id.clone());
+    let task = Task {
+        shared,
+        id,
+        address: address.clone(),
+        mailbox,
+        taken: VecDeque::new(),
+        running: None,
+        consumers_ever: 0,
+    };
+    cluster.spawn_role(Stage::Serving, role, task);
     address
 }
 
-impl Task {
-    async fn run(mut self, mut mailbox: mpsc::UnboundedReceiver<Message>) {
-        let stopped = self.shared.stopping.clone();
+/// The role is claimed when a call needs it, and is kept for as long as the group stays loaded. So each load is a
+/// new claim, which shuts out any save from before that is still under way.
+impl RoleTask for Task {
+    async fn acquire(&mut self, candidate: &Candidate) -> Option<RoleGuard> {
+        loop {
+            match self.next_or_retire()? {
+                message if !message.is_awaited() => {}
+                // A group that is not loaded has nothing to restart.
+                Message::Command(Command::Restart, reply) => _ = reply.send(Ok(())),
+                message => match self.claim_for(&message, candidate).await {
+                    Ok(guard) => {
+                        self.taken.push_front(message);
+                        return Some(guard);
+                    }
+                    Err(error) => message.refuse(error),
+                },
+            }
+        }
+    }
+
+    async fn run(&mut self, guard: &RoleGuard) -> Result<(), RoleError> {
+        let log = self.shared.log.clone();
         let mut messages = Vec::new();
         loop {
-            let work = async {
-                match &mut self.running {
-                    Some(running) => running.work().await,
-                    None => std::future::pending().await,
-                }
-            };
-            tokio::select! {
-                () = stopped.cancelled() => return self.stop(mailbox).await,
-                _ = mailbox.recv_many(&mut messages, MESSAGES_PER_TURN) => {}
-                () = work => {}
-            }
-            for message in messages.drain(..) {
+            while let Some(message) = self.taken.pop_front() {
+                self.handle(guard, message).await;
                 self.unload_if_ousted();
-                self.handle(message).await;
+                if self.running.is_none() {
+                    return Ok(());
+                }
             }
             if let Some(running) = &mut self.running {
                 running.advance();
                 running.go_home_if_ready().await;
             }
             self.unload_if_ousted();
-            if self.running.is_none() && self.retire(&mailbox) {
-                return;
+            let Some(running) = &mut self.running else { return Ok(()) };
+            tokio::select! {
+                () = log.closing() => {
+                    self.stop().await;
+                    return Ok(());
+                }
+                _ = self.mailbox.recv_many(&mut messages, MESSAGES_PER_TURN) => self.taken.extend(messages.drain(..)),
+                () = running.work() => {}
+            }
+            self.unload_if_ousted();
+            if self.running.is_none() {
+                return Ok(());
             }
         }
     }
+}
 
+impl Task {
     /// Calls are sent under the same lock, so none can be left in the mailbox.
-    fn retire(&self, mailbox: &mpsc::UnboundedReceiver<Message>) -> bool {
+    fn next_or_retire(&mut self) -> Option<Message> {
         let mut tasks = self.shared.tasks();
-        mailbox.is_empty() && tasks.remove(&self.id).is_some()
+        let message = self.taken.pop_front().or_else(|| self.mailbox.try_recv().ok());
+        if message.is_none() {
+            tasks.remove(&self.id);
+        }
+        message
+    }
+
+    async fn claim_for(&self, message: &Message, candidate: &Candidate) -> Result<RoleGuard, Error> {
+        // Asking for a group that does not exist must not cost a write.
+        if !matches!(message, Message::Command(Command::Create(_), _)) && self.stored_row().await?.is_none() {
+            return Err(refused(&self.id, GroupError::NotFound));
+        }
+        within_step(candidate.try_claim()).await
     }
 
     fn unload_if_ousted(&mut self) {
@@ -88,10 +136,10 @@ impl Task {
         }
     }
 
-    async fn stop(self, mut mailbox: mpsc::UnboundedReceiver<Message>) {
-        let Some(mut running) = self.running else { return };
-        mailbox.close();
-        while let Ok(message) = mailbox.try_recv() {
+    async fn stop(&mut self) {
+        let Some(mut running) = self.running.take() else { return };
+        self.mailbox.close();
+        while let Ok(message) = self.mailbox.try_recv() {
             if let Message::From(consumer, signal, _) = message {
                 running.signal(consumer, signal);
             }
@@ -103,61 +151,48 @@ impl Task {
     }
 
     /// A reply that cannot be sent has no one waiting for it.
-    async fn handle(&mut self, message: Message) {
+    async fn handle(&mut self, guard: &RoleGuard, message: Message) {
         match message {
             Message::From(consumer, signal, _permit) => {
                 if let Some(running) = &mut self.running {
                     running.signal(consumer, signal);
                 }
             }
-            Message::Call(call, reply) if !reply.is_closed() => _ = reply.send(self.answer(call).await),
-            Message::Join(application, reply) if !reply.is_closed() => {
-                _ = reply.send(self.seat(application).await)
-            }
-            Message::Call(..) | Message::Join(..) => {}
+            message if !message.is_awaited() => {}
+            Message::Command(command, reply) => _ = reply.send(self.obey(guard, command).await),
+            Message::Inspect(reply) => _ = reply.send(self.load(guard).await.map(Running::inspect)),
+            Message::Join(application, reply) => _ = reply.send(self.seat(guard, application).await),
         }
     }
 
-    async fn answer(&mut self, call: Call) -> Answer {
-        match call {
-            Call::Create(definition) => self.create(definition).await?,
-            Call::Change(change) => self.load().await?.change(change).await?,
-            Call::Delete { only_on } => self.delete(only_on).await?,
-            Call::Restart => self.restart().await?,
-            Call::Inspect => return Ok(Reply::Group(Box::new(self.load().await?.inspect()))),
+    async fn obey(&mut self, guard: &RoleGuard, command: Command) -> Result<(), Error> {
+        match command {
+            Command::Create(definition) => self.create(guard, definition).await,
+            Command::Change(change) => self.load(guard).await?.change(change).await,
+            Command::Delete { only_on } => self.delete(guard, only_on).await,
+            Command::Restart => self.restart(guard).await,
+            Command::Load => self.load(guard).await.map(drop),
         }
-        Ok(Reply::Done)
     }
 
-    async fn seat(&mut self, application: Application) -> Result<(Seat, Uuid), Error> {
+    async fn seat(&mut self, guard: &RoleGuard, application: Application) -> Result<(Seat, Uuid), Error> {
         self.consumers_ever += 1;
         let id = ConsumerId(self.consumers_ever);
         let (seat, outlet) = Seat::new(id, self.address.clone());
-        Ok((seat, self.load().await?.join(id, application, outlet)?))
+        Ok((seat, self.load(guard).await?.join(id, application, outlet)?))
     }
 
-    /// Each load is a new claim, which shuts out any save of the last that is still under way.
     /// A damaged group is never kept, so that repairing its row needs no restart.
-    async fn load(&mut self) -> Result<&mut Running, Error> {
+    async fn load(&mut self, guard: &RoleGuard) -> Result<&mut Running, Error> {
         let running = match self.running.take() {
             Some(running) => running,
             None => {
-                let missing = || refused(&self.id, GroupError::NotFound);
-                // Asking for a group that does not exist must not cost a write.
-                self.stored_row().await?.ok_or_else(missing)?;
-                let tenure = self.tenure().await?;
-                let row = self.row(&tenure).await?.ok_or_else(missing)?;
-                Running::load(self.shared.clone(), tenure, row).map_err(|error| refused(&self.id, error))?
+                let row = self.row(guard).await?.ok_or_else(|| refused(&self.id, GroupError::NotFound))?;
+                Running::load(self.shared.clone(), guard.clone(), row)
+                    .map_err(|error| refused(&self.id, error))?
             }
         };
         Ok(self.running.insert(running))
-    }
-
-    async fn tenure(&self) -> Result<Tenure, Error> {
-        match &self.running {
-            Some(running) => Ok(running.tenure().clone()),
-            None => within_step(self.shared.log.cluster().claim(Role::Group(self.id.clone()))).await,
-        }
     }
 
     async fn stored_row(&self) -> Result<Option<GroupRow>, Error> {
@@ -165,26 +200,26 @@ impl Task {
     }
 
     /// Finishes a deletion that it finds begun.
-    async fn row(&self, tenure: &Tenure) -> Result<Option<GroupRow>, Error> {
+    async fn row(&self, guard: &RoleGuard) -> Result<Option<GroupRow>, Error> {
         match self.stored_row().await? {
-            Some(row) if row.deleted => keeper::purge(&self.shared, tenure, &self.id).await.map(|()| None),
+            Some(row) if row.deleted => keeper::purge(&self.shared, guard, &self.id).await.map(|()| None),
             row => Ok(row),
         }
     }
 
-    async fn create(&mut self, definition: Definition) -> Result<(), Error> {
-        let (shared, tenure) = (self.shared.clone(), self.tenure().await?);
-        let is_created = match self.row(&tenure).await? {
+    async fn create(&mut self, guard: &RoleGuard, definition: Definition) -> Result<(), Error> {
+        let shared = self.shared.clone();
+        let is_created = match self.row(guard).await? {
             // Only this very call has that incarnation, so its first try has gone in.
             Some(row) => {
                 Definition::decode(&row.definition).is_ok_and(|old| old.incarnation == definition.incarnation)
             }
             None => {
                 let origin =
-                    reading::locate(&shared.log, &self.id, &definition.source, definition.start).await?;
+                    reading::locate(&shared.feed, &self.id, &definition.source, definition.start).await?;
                 let (definition, progress) = (definition.encode(), Progress::starting_at(origin).encode());
                 let row = GroupRow { id: self.id.clone(), version: 1, definition, progress, deleted: false };
-                within_step(shared.store.create_group(tenure.fence(), &row)).await?
+                within_step(shared.store.create_group(guard.fence(), &row)).await?
             }
         };
         if !is_created {
@@ -194,7 +229,7 @@ impl Task {
         if let Source::Index(IndexName::User(index)) = &definition.source
             && self.is_gone(&index.index).await?
         {
-            self.delete(None).await?;
+            self.delete(guard, None).await?;
             return Err(SourceError::UnknownIndex(index.to_string()).into());
         }
         Ok(())
@@ -202,7 +237,7 @@ impl Task {
 
     async fn is_gone(&self, index: &str) -> Result<bool, Error> {
         let index = Source::Index(IndexName::User(UserIndexRef { index: index.into(), constraints: None }));
-        match within_step(self.shared.log.end(&Caller::Internal, &index)).await {
+        match within_step(self.shared.feed.end(&Caller::Internal, &index)).await {
             Ok(_) | Err(Error::IndexStopped(_)) => Ok(false),
             Err(Error::Source(SourceError::UnknownIndex(_))) => Ok(true),
             Err(error) => Err(error),
@@ -210,11 +245,11 @@ impl Task {
     }
 
     /// The row is marked first and removed last, so a kill in between leaves a deletion to finish.
-    async fn delete(&mut self, only_on: Option<String>) -> Result<(), Error> {
+    async fn delete(&mut self, guard: &RoleGuard, only_on: Option<String>) -> Result<(), Error> {
         if let Some(running) = &mut self.running {
             running.await_storing().await;
         }
-        let (tenure, missing) = (self.tenure().await?, refused(&self.id, GroupError::NotFound));
+        let missing = refused(&self.id, GroupError::NotFound);
         let Some(row) = self.stored_row().await? else { return Err(missing) };
         // A node that is behind may ask for this when a new index has the name.
         if let Some(index) = only_on
@@ -224,18 +259,18 @@ impl Task {
         }
         // No save that is still under way can land on top of this version.
         let mark = GroupRow { version: i64::MAX, deleted: true, ..row };
-        let marked = within_step(self.shared.store.save_group(tenure.fence(), &mark)).await;
+        let marked = within_step(self.shared.store.save_group(guard.fence(), &mark)).await;
         // After an error the mark may be stored all the same, so the row must be read again.
         self.unload(refused(&self.id, GroupError::Dropped));
         marked?;
-        keeper::purge(&self.shared, &tenure, &self.id).await
+        keeper::purge(&self.shared, guard, &self.id).await
     }
 
-    async fn restart(&mut self) -> Result<(), Error> {
+    async fn restart(&mut self, guard: &RoleGuard) -> Result<(), Error> {
         let Some(running) = &mut self.running else { return Ok(()) };
         running.save_now().await?;
         self.unload(refused(&self.id, GroupError::Dropped));
         // Links may be waiting to be written.
-        self.load().await.map(drop)
+        self.load(guard).await.map(drop)
     }
 }

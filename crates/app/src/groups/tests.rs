@@ -27,7 +27,7 @@ async fn an_ack_is_saved_within_a_second_and_at_shutdown() {
     assert_eq!(rig.storage.saved().floor(), Offset(2));
     rig.append(1).await;
     ack_next(&mut consumer).await;
-    rig.groups.close().await;
+    rig.log.stop_serving().await;
     assert_eq!(rig.storage.saved().floor(), Offset(3));
     assert_eq!(consumer.next().await, Err(Error::ShuttingDown));
     assert_eq!(rig.groups.info(ANYONE, &group()).await.err(), Some(Error::ShuttingDown));
@@ -100,14 +100,14 @@ impl GroupStore for Silent {
 #[tokio::test(start_paused = true)]
 async fn nobody_hangs_on_a_silent_database() {
     let rig = Rig::with(1).await;
-    let groups = Groups::start(rig.log, Arc::new(Silent(rig.storage.group_store())));
+    let groups = start_groups(&rig.log, Silent(rig.storage.group_store()));
     let (start, other) = (Instant::now(), GroupId::new(SOURCE, "other").unwrap());
     assert_eq!(groups.create(ANYONE, &other, new_group(SOURCE)).await, Err(timed_out()));
     assert_eq!(groups.delete(ANYONE, &group()).await, Err(timed_out()));
     assert_eq!(groups.set_paused(ANYONE, &group(), true).await, Err(timed_out()));
     assert_eq!(start.elapsed(), 3 * STEP_TIMEOUT);
-    groups.close().await;
-    assert!(start.elapsed() <= 3 * STEP_TIMEOUT + CLOSE_TIMEOUT);
+    rig.log.cluster.tasks().stop(Stage::Serving, SECOND).await;
+    assert!(start.elapsed() <= 3 * STEP_TIMEOUT + SECOND);
 }
 
 #[tokio::test(start_paused = true)]
@@ -142,8 +142,8 @@ async fn pause_and_seek_are_stored_and_lag_counts_all_that_is_unfinished() {
     rig.groups.seek(ANYONE, &group(), Seek::Time(Timestamp(0).plus(SECOND))).await.unwrap();
     rig.groups.set_paused(ANYONE, &group(), true).await.unwrap();
     assert_eq!(rig.groups.lag(ANYONE, &group()).await, Ok(Lag { events: 20, age: Some(SECOND) }));
-    rig.groups.close().await;
-    rig.log.cluster().leave().await;
+    rig.log.stop_serving().await;
+    rig.log.cluster.leave().await;
 
     let rig = Rig::on(&rig.storage).await;
     let mut consumer = rig.join().await;

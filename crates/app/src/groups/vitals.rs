@@ -27,7 +27,7 @@ impl Groups {
     /// Each group has one home, so between them the nodes report each once.
     pub(crate) async fn at_home(&self) -> Result<Vec<GroupId>, Error> {
         let ids = self.rows(None).await?.into_iter().filter(|row| !row.deleted).map(|row| row.id);
-        Ok(ids.filter(|id| !self.0.log.cluster().is_away_from_home(&Role::Group(id.clone()))).collect())
+        Ok(ids.filter(|id| !self.0.cluster.is_away_from_home(&Role::Group(id.clone()))).collect())
     }
 
     pub(crate) async fn vitals(&self, id: &GroupId) -> Result<GroupVitals, Error> {
@@ -37,7 +37,7 @@ impl Groups {
             }
             state => state?,
         };
-        let lag = match within_step(info::lag(&self.0.log, &state)).await {
+        let lag = match within_step(info::lag(&self.0.feed, &state)).await {
             Err(error) if error.is_transient() => return Err(error),
             lag => lag.ok(),
         };
@@ -50,7 +50,7 @@ impl Groups {
             retries: state.retries,
             floor: Some(state.progress.floor()),
             lag,
-            parked: Some(within_step(info::parked(&self.0.log, id, &state)).await?),
+            parked: Some(within_step(info::parked(&self.0.feed, id, &state)).await?),
         })
     }
 }

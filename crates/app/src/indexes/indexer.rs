@@ -4,28 +4,25 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leat_domain::cluster::Role;
 use leat_domain::index::{IndexEntry, IndexProgress, IndexState};
 use leat_domain::{Position, Source, Start};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
-use super::catalog::OpenIndex;
-use crate::cluster::{Place, Tenure};
-use crate::log::retry_pauses;
+use super::mirror::mirror;
+use crate::catalog::OpenIndex;
 use crate::ports::{IndexScript, ScriptEngine, ScriptError};
-use crate::{Caller, Error, Log, Reply, Request, Update};
+use crate::runtime::{Backoff, Candidate, Cluster, RoleError, RoleGuard, RoleTask};
+use crate::{Caller, Error, Feed, Log, Update};
 
 /// How long progress that brought no entry may stay unsaved. Saving it at once would cost every
 /// index a write for every commit to the log; losing it costs only judging those events again.
 const SAVE_DELAY: Duration = Duration::from_secs(1);
-/// The pause after a failure that is not likely to pass by itself.
-const FAULT_PAUSE: Duration = Duration::from_secs(5);
-/// How long entries from another node wait for their events to reach the tail, where live readers get them.
-const TAIL_WAIT_MAX: Duration = Duration::from_millis(200);
 
 pub(super) struct Indexer {
+    pub cluster: Cluster,
     pub log: Log,
+    pub feed: Feed,
     pub engine: Arc<dyn ScriptEngine>,
     pub index: Arc<OpenIndex>,
 }
@@ -47,89 +44,69 @@ enum Setback {
     Other(#[from] Error),
 }
 
-impl Indexer {
-    pub fn start(self) {
-        tokio::spawn(self.run());
+impl From<Setback> for RoleError {
+    fn from(setback: Setback) -> Self {
+        match setback {
+            Setback::Overtaken => Self::Transient(setback.to_string()),
+            Setback::Script(_) => Self::Fault(setback.to_string()),
+            Setback::Other(error) => error.into(),
+        }
     }
+}
 
-    async fn run(self) {
-        let keep_building = async {
-            let mut pauses = retry_pauses();
-            loop {
-                let before = self.index.watermark();
-                let Err(setback) = self.keep_up().await;
-                if self.index.watermark() > before {
-                    pauses = retry_pauses();
-                }
-                let is_passing = match &setback {
-                    Setback::Overtaken | Setback::Other(Error::Rewound | Error::ShuttingDown) => true,
-                    Setback::Other(error) => error.is_transient(),
-                    Setback::Script(_) => false,
-                };
-                if is_passing {
-                    tracing::debug!(index = %self.index.name, %setback, "indexing starts again");
-                    sleep(pauses.next().unwrap_or_default()).await;
-                } else {
-                    tracing::error!(index = %self.index.name, %setback, "indexing failed, and will be tried again");
-                    sleep(FAULT_PAUSE).await;
-                }
-            }
-        };
-        // Any step can be cut short: entries and their watermark are stored together or not at all.
+impl RoleTask for Indexer {
+    async fn acquire(&mut self, candidate: &Candidate) -> Option<RoleGuard> {
         tokio::select! {
             biased;
-            () = self.log.closing() => {}
-            () = self.index.ended() => {}
-            () = keep_building => {}
+            () = self.index.ended() => None,
+            guard = candidate.wait(self.keep_mirroring()) => Some(guard),
         }
     }
 
-    async fn keep_up(&self) -> Result<Infallible, Setback> {
+    /// Any step can be cut short: entries and their watermark are stored together or not at all.
+    async fn run(&mut self, guard: &RoleGuard) -> Result<(), RoleError> {
+        let building = async { self.build(guard, self.resume().await?).await };
+        tokio::select! {
+            biased;
+            () = self.index.ended() => Ok(()),
+            _ = guard.ended() => Ok(()),
+            Err(setback) = building => Err(setback.into()),
+        }
+    }
+}
+
+impl Indexer {
+    /// Brings this node's readers to the stored progress, and returns that.
+    async fn resume(&self) -> Result<IndexProgress, Setback> {
         self.log.check_ready()?;
-        let (term, role) = (self.log.cluster().term(), Role::Indexer(self.index.id));
-        let tenure = self.log.cluster().claim_if_free(&role).await?;
         let stored = self.index.store.index(&self.index.name).await.map_err(Error::from)?;
         let stored =
             stored.filter(|stored| stored.id == self.index.id && stored.state == IndexState::Running);
         let progress = stored.ok_or(Setback::Overtaken)?.progress;
         self.index.resume_at(&self.log, progress.watermark);
-        let work = async {
-            match &tenure {
-                Some(tenure) => self.build(tenure, progress).await,
-                None => Ok(self.mirror(role).await?),
-            }
-        };
-        tokio::select! {
-            biased;
-            cause = term.ended() => Err(cause.into()),
-            setback = work => setback,
-        }
+        Ok(progress)
     }
 
-    /// Passes the owner's entries on to this node's readers. While that fails, each new start finds those
-    /// that are stored.
-    async fn mirror(&self, role: Role) -> Result<Infallible, Error> {
-        let mut search = self.log.cluster().search(role);
-        let Some(Place::There(peer)) = search.look().await? else { return Err(Error::moved()) };
+    /// While the owner cannot be reached, each new try finds the entries that it has stored.
+    async fn keep_mirroring(&self) -> Infallible {
+        let mut backoff = Backoff::default();
         loop {
-            let after = self.index.watermark();
-            let answer = peer.ask(Request::Entries { index: self.index.id, after }).await;
-            search.should_repeat(&answer);
-            let Reply::Built { watermark, entries } = answer? else { return Err(Error::misanswered()) };
-            match entries {
-                _ if watermark <= after => {}
-                Some(entries) => {
-                    if let Some(last) = entries.last().filter(|_| self.log.tail().is_watched()) {
-                        _ = timeout(TAIL_WAIT_MAX, self.log.tail().reached(last.position)).await;
-                    }
-                    self.index.advance(&self.log, watermark, entries);
-                }
-                None => self.index.resume_at(&self.log, watermark),
-            }
+            let generation = self.cluster.generation();
+            let mirroring = async {
+                self.resume().await?;
+                Ok::<_, Setback>(mirror(&self.cluster, &self.log, &self.index).await?)
+            };
+            let setback = tokio::select! {
+                biased;
+                cause = generation.ended() => cause.into(),
+                Err(setback) = mirroring => setback,
+            };
+            tracing::debug!(index = %self.index.name, %setback, "following an index starts again");
+            backoff.pause().await;
         }
     }
 
-    async fn build(&self, tenure: &Tenure, progress: IndexProgress) -> Result<Infallible, Setback> {
+    async fn build(&self, tenure: &RoleGuard, progress: IndexProgress) -> Result<Infallible, Setback> {
         let script = self.engine.compile(self.index.definition.clone()).await?;
         // One batch is judged while the last is being saved.
         let (judged, unsaved) = mpsc::channel(1);
@@ -147,7 +124,7 @@ impl Indexer {
         judged: mpsc::Sender<Batch>,
     ) -> Result<Infallible, Setback> {
         let start = Start::At(progress.watermark.next().into());
-        let mut feed = self.log.subscribe(&Caller::Internal, Source::Log(None), start, false).await?;
+        let mut feed = self.feed.subscribe(&Caller::Internal, Source::Log(None), start, false).await?;
         loop {
             let Update::Page(page) = feed.next().await? else { continue };
             let events = page.entries.into_iter().map(|entry| entry.event);
@@ -175,7 +152,7 @@ impl Indexer {
 
     async fn save(
         &self,
-        tenure: &Tenure,
+        tenure: &RoleGuard,
         mut saved: IndexProgress,
         mut judged: mpsc::Receiver<Batch>,
     ) -> Result<Infallible, Setback> {

@@ -2,8 +2,8 @@
 //! indexers and the clean-up after a deletion all follow the rows. So a restart, a lost answer and a
 //! caller who leaves midway are mended in one way.
 
-mod catalog;
 mod indexer;
+mod mirror;
 #[cfg(test)]
 mod tests;
 
@@ -20,10 +20,13 @@ use leat_domain::{Direction, Position};
 use tokio::sync::{Mutex, MutexGuard, Notify, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
-pub(crate) use self::catalog::{Catalog, OpenIndex};
-use crate::cluster::Tenure;
+use self::indexer::Indexer;
+use self::mirror::AwaitEntries;
+use crate::catalog::{Catalog, StartedIndexes};
+use crate::gate::Gate;
 use crate::ports::{EntryScan, IndexStore, ScriptEngine, ScriptError};
-use crate::{Caller, Error, Groups, Log};
+use crate::runtime::{Cluster, RoleGuard, Stage};
+use crate::{Caller, Error, Feed, Groups, Log};
 
 /// How soon a change that no call has followed through is noticed.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
@@ -54,7 +57,10 @@ impl IndexDependents for Groups {
 pub struct Indexes(Arc<Shared>);
 
 struct Shared {
-    log: Log,
+    cluster: Cluster,
+    feed: Feed,
+    gate: Gate,
+    catalog: Catalog,
     store: Arc<dyn IndexStore>,
     engine: Arc<dyn ScriptEngine>,
     dependents: Arc<dyn IndexDependents>,
@@ -66,23 +72,46 @@ struct Shared {
 
 impl Indexes {
     /// Deletions that were under way when the server last stopped carry on.
-    pub fn start(
+    pub(crate) fn start(
         store: Arc<dyn IndexStore>,
         engine: Arc<dyn ScriptEngine>,
-        log: Log,
+        cluster: &Cluster,
+        feed: Feed,
+        gate: Gate,
+        (catalog, started): (Catalog, StartedIndexes),
         dependents: Arc<dyn IndexDependents>,
     ) -> Self {
-        log.indexes().connect(store.clone(), engine.clone());
-        let (turn, checks, deleted) = (Mutex::new(()), Semaphore::new(CHECKS_MAX), Notify::new());
-        let indexes = Self(Arc::new(Shared { log, store, engine, dependents, turn, checks, deleted }));
-        let reviewer = indexes.clone();
-        tokio::spawn(async move {
-            tokio::select! {
-                () = reviewer.log().closing() => {}
-                () = reviewer.keep_reviewing() => {}
-            }
-        });
+        cluster.serve::<AwaitEntries>(catalog.clone());
+        let indexes = Self(Arc::new(Shared {
+            cluster: cluster.clone(),
+            feed,
+            gate,
+            catalog,
+            store,
+            engine,
+            dependents,
+            turn: Mutex::new(()),
+            checks: Semaphore::new(CHECKS_MAX),
+            deleted: Notify::new(),
+        }));
+        cluster.tasks().spawn(Stage::Serving, "index starter", indexes.clone().start_indexers(started));
+        cluster.tasks().spawn(Stage::Serving, "index review", indexes.clone().keep_reviewing());
         indexes
+    }
+
+    async fn start_indexers(self, mut started: StartedIndexes) {
+        let Shared { cluster, feed, engine, .. } = &*self.0;
+        while let Some(index) = started.recv().await {
+            let role = Role::Indexer(index.id);
+            let indexer = Indexer {
+                cluster: cluster.clone(),
+                log: self.log().clone(),
+                feed: feed.clone(),
+                engine: engine.clone(),
+                index,
+            };
+            cluster.spawn_role(Stage::Serving, role, indexer);
+        }
     }
 
     /// Repeating it succeeds while the definition and the state still match.
@@ -93,7 +122,7 @@ impl Indexes {
         definition: IndexDefinition,
         start: bool,
     ) -> Result<(), Error> {
-        self.log().authorize(caller, Action::Operate)?;
+        self.0.gate.authorize(caller, Action::Operate)?;
         let definition = Arc::new(definition);
         let state = if start { IndexState::Running } else { IndexState::Stopped };
         self.check_scripts(definition.clone()).await?;
@@ -121,21 +150,21 @@ impl Indexes {
 
     /// Goes on from where the index was stopped.
     pub async fn resume(&self, caller: &Caller, name: &UserIndexName) -> Result<(), Error> {
-        self.log().authorize(caller, Action::Operate)?;
+        self.0.gate.authorize(caller, Action::Operate)?;
         let _turn = self.turn().await?;
         self.command(name, IndexInput::Start).await.map(drop)
     }
 
     /// Ends the index's readers and pauses its groups. Its entries and their progress are kept.
     pub async fn stop(&self, caller: &Caller, name: &UserIndexName) -> Result<(), Error> {
-        self.log().authorize(caller, Action::Operate)?;
+        self.0.gate.authorize(caller, Action::Operate)?;
         let _turn = self.turn().await?;
         self.command(name, IndexInput::Stop).await.map(drop)
     }
 
     /// Returns once the index's groups are gone. Its entries are removed in the background.
     pub async fn delete(&self, caller: &Caller, name: &UserIndexName) -> Result<(), Error> {
-        self.log().authorize(caller, Action::Operate)?;
+        self.0.gate.authorize(caller, Action::Operate)?;
         let _turn = self.turn().await?;
         let index = self.command(name, IndexInput::Delete).await?;
         if index.state == IndexState::Deleting {
@@ -146,7 +175,7 @@ impl Indexes {
 
     /// With the progress last saved, which is at most a second old.
     pub async fn get(&self, caller: &Caller, name: &UserIndexName) -> Result<UserIndex, Error> {
-        self.log().authorize(caller, Action::Inspect)?;
+        self.0.gate.authorize(caller, Action::Inspect)?;
         self.log().check_ready()?;
         let index = self.store().index(name).await?.filter(|index| index.state.exists());
         Ok(index.ok_or_else(|| IndexError::NotFound(name.clone()))?)
@@ -154,7 +183,7 @@ impl Indexes {
 
     /// In the order of their names.
     pub async fn list(&self, caller: &Caller) -> Result<Vec<UserIndex>, Error> {
-        self.log().authorize(caller, Action::Inspect)?;
+        self.0.gate.authorize(caller, Action::Inspect)?;
         self.log().check_ready()?;
         Ok(self.store().indexes().await?.into_iter().filter(|index| index.state.exists()).collect())
     }
@@ -206,7 +235,7 @@ impl Indexes {
         Ok(())
     }
 
-    async fn keep_reviewing(&self) {
+    async fn keep_reviewing(self) {
         loop {
             match self.review().await {
                 Ok(true) => continue,
@@ -228,15 +257,17 @@ impl Indexes {
         drop(turn);
 
         for index in stored.iter().filter(|index| index.state == IndexState::Clearing) {
-            if let Some(tenure) = self.log().cluster().claim_if_free(&Role::Indexer(index.id)).await? {
-                return self.clear(&tenure, index).await.map(|()| true);
+            match self.0.cluster.try_claim(Stage::Serving, &Role::Indexer(index.id)).await {
+                Ok(guard) => return self.clear(&guard, index).await.map(|()| true),
+                Err(Error::NoOwner(_)) => {}
+                Err(error) => return Err(error),
             }
         }
         Ok(false)
     }
 
     /// Removes a deleted index's entries, until the next review is due.
-    async fn clear(&self, tenure: &Tenure, index: &UserIndex) -> Result<(), Error> {
+    async fn clear(&self, tenure: &RoleGuard, index: &UserIndex) -> Result<(), Error> {
         let limit = CLEAR_STEP_KEYS / index.definition.fields().len().max(1) as u32;
         let (began, mut from) = (Instant::now(), Position::ZERO);
         while began.elapsed() < REVIEW_INTERVAL {
@@ -256,7 +287,7 @@ impl Indexes {
     }
 
     async fn follow_rows(&self) -> Result<Vec<UserIndex>, Error> {
-        self.log().indexes().follow_rows(self.log()).await
+        self.0.catalog.follow_rows().await
     }
 
     async fn turn(&self) -> Result<MutexGuard<'_, ()>, Error> {
@@ -265,7 +296,7 @@ impl Indexes {
     }
 
     fn log(&self) -> &Log {
-        &self.0.log
+        self.0.feed.log()
     }
 
     fn store(&self) -> &dyn IndexStore {

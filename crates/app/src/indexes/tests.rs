@@ -8,7 +8,7 @@ use leat_domain::*;
 
 use super::*;
 use crate::ports::{MockIndexScript, MockIndexStore, MockScriptEngine, Row, StoreError};
-use crate::testing::{ANYONE, Database};
+use crate::testing::{ANYONE, Database, NodeOptions, TestNode};
 use crate::{Backlog, Read, Subscription, Update};
 
 /// What the mocks hold, which of their calls are to fail, and how often each was made.
@@ -74,16 +74,25 @@ impl Rig {
         disk.commits.push(Commit { after, head, events, rules: Vec::new() });
     }
 
-    async fn start(&self) -> (Log, Indexes) {
+    async fn start(&self) -> (TestNode, Indexes) {
         let database = self.world().database.clone();
-        let log = database.log().await;
+        let store = Arc::new(self.index_store());
+        let log = database.node_with(NodeOptions { indexes: store.clone(), has_logins: false }).await;
         let (mut dependents, rig) = (MockIndexDependents::new(), self.clone());
         dependents.expect_remove().returning(move |_| Ok(rig.world().call("remove groups")?));
-        let (store, engine) = (Arc::new(self.index_store()), Arc::new(self.engine()));
-        (log.clone(), Indexes::start(store, engine, log, Arc::new(dependents)))
+        let indexes = Indexes::start(
+            store,
+            Arc::new(self.engine()),
+            &log.cluster,
+            log.feed.clone(),
+            log.gate.clone(),
+            log.take_catalog(),
+            Arc::new(dependents),
+        );
+        (log, indexes)
     }
 
-    async fn start_with_index(&self) -> (Log, Indexes) {
+    async fn start_with_index(&self) -> (TestNode, Indexes) {
         let (log, indexes) = self.start().await;
         create(&indexes).await.unwrap();
         (log, indexes)
@@ -177,7 +186,7 @@ async fn create(indexes: &Indexes) -> Result<(), Error> {
     indexes.create(ANYONE, &foo(), IndexDefinition::new("", fields.into()).unwrap(), true).await
 }
 
-async fn read(log: &Log, constraints: &str, direction: Direction) -> Result<Vec<u64>, Error> {
+async fn read(log: &TestNode, constraints: &str, direction: Direction) -> Result<Vec<u64>, Error> {
     let start = if direction == Direction::Forwards { Start::BEGINNING } else { Start::End };
     let read = Read { source: source(constraints), start, direction, count: u64::MAX, resolve_links: false };
     let (mut reading, mut offsets) = (log.read(ANYONE, read).await?, Vec::new());
@@ -187,7 +196,7 @@ async fn read(log: &Log, constraints: &str, direction: Direction) -> Result<Vec<
     Ok(offsets)
 }
 
-async fn subscribe(log: &Log, constraints: &str) -> Subscription {
+async fn subscribe(log: &TestNode, constraints: &str) -> Subscription {
     log.subscribe(ANYONE, source(constraints), Start::BEGINNING, false).await.unwrap()
 }
 
@@ -232,8 +241,8 @@ async fn another_node_follows_the_indexer_without_a_query_and_then_succeeds_it()
     for position in 1..=6 {
         if position == 4 {
             assert_eq!((rig.calls("judge"), rig.calls("scan") + rig.calls("rows")), (3, 0));
-            owner.close();
-            rig.world().database.kill(&owner);
+            owner.stop_serving().await;
+            rig.world().database.kill(&owner.cluster);
         }
         rig.append(&["x,1"]);
         assert_eq!(delivered(&mut subscription).await, [position]);
@@ -319,14 +328,14 @@ async fn the_backlog_counts_matches_and_what_is_not_built_yet() {
     let (log, _indexes) = rig.start_with_index().await;
     read(&log, ":a=z", Direction::Backwards).await.unwrap();
     let backlog = async |constraints: &str, from: u64| {
-        log.backlog(ANYONE, &source(constraints), Offset(from)).await.unwrap()
+        log.feed.backlog(ANYONE, &source(constraints), Offset(from)).await.unwrap()
     };
     assert_eq!(backlog(":a=x", 29_996).await, Backlog { events: 2, oldest: Some(Timestamp(299_970)) });
     assert_eq!(backlog(":a=x", 30_000).await, Backlog::default());
     assert!((15_000..15_010).contains(&backlog(":a=x", 0).await.events));
-    assert_eq!(log.newest(ANYONE, &source(":a=y;b=1")).await, Ok(Some(Offset(30_000))));
-    assert_eq!(log.end(ANYONE, &source("")).await, Ok(Offset(30_003)));
-    assert_eq!(log.offset_at(ANYONE, &source(":a=x"), Timestamp(45)).await, Ok(Offset(5)));
+    assert_eq!(log.feed.newest(ANYONE, &source(":a=y;b=1")).await, Ok(Some(Offset(30_000))));
+    assert_eq!(log.feed.end(ANYONE, &source("")).await, Ok(Offset(30_003)));
+    assert_eq!(log.feed.offset_at(ANYONE, &source(":a=x"), Timestamp(45)).await, Ok(Offset(5)));
 
     rig.fail(&["judge"]);
     rig.append(&["other"; 3]);
@@ -346,7 +355,7 @@ async fn nobody_is_told_done_for_what_was_not_stored() {
     assert!(indexes.delete(ANYONE, &foo()).await.unwrap_err().is_transient());
     assert_eq!((read(&log, "", Direction::Forwards).await, rig.calls("remove groups")), (Ok(vec![]), 0));
 
-    log.close();
+    log.stop_serving().await;
     assert_eq!(indexes.stop(ANYONE, &foo()).await, Err(Error::ShuttingDown));
     assert_eq!(indexes.list(ANYONE).await, Err(Error::ShuttingDown));
 }
@@ -379,7 +388,7 @@ async fn a_deletion_holds_the_name_until_its_groups_are_gone_and_ends_after_a_re
     indexes.delete(ANYONE, &foo()).await.unwrap_err();
     assert!(is_unknown(halfway.next().await) && is_unknown(read(&log, "", direction).await));
     create(&indexes).await.unwrap_err();
-    log.close();
+    log.stop_serving().await;
     assert_eq!(
         rig.world().indexes.iter().map(|index| index.state).collect::<Vec<_>>(),
         [IndexState::Deleting]

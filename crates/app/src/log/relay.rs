@@ -1,44 +1,49 @@
 //! Tells the other nodes of the writer's commits. A node that is not told finds them by its poll, so
 //! nothing but latency rests on this.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use leat_domain::Position;
 use leat_domain::cluster::Role;
+use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
-use super::tail::Tail;
-use super::watcher::{POLL_INTERVAL, Watcher};
-use crate::cluster::{Cluster, Place};
-use crate::{Answer, Error, Log, Reply, Request};
+use super::Log;
+use super::watcher::POLL_INTERVAL;
+use crate::Error;
+use crate::runtime::{Call, Cluster, LONG_POLL, Stage};
 
-/// A question about a role's progress is answered by this time, so that its asker finds out if the role has moved.
-pub(crate) const LONG_POLL: Duration = Duration::from_secs(1);
+/// Answered once the writer's log goes beyond this position, or after a while.
+#[derive(Clone, Serialize, Deserialize)]
+struct AwaitCommit {
+    after: Position,
+}
 
-impl Log {
-    pub(crate) async fn await_commit(&self, after: Position) -> Answer {
-        if !self.cluster().holds(&Role::Writer) {
-            return Err(Error::moved());
-        }
-        _ = timeout(LONG_POLL, self.tail().reached(after.next())).await;
-        Ok(Reply::Done)
+impl Call for AwaitCommit {
+    const NAME: &'static str = "await commit";
+    type Service = Log;
+    type Reply = ();
+
+    fn role(&self) -> Role {
+        Role::Writer
+    }
+
+    async fn answer(self, log: &Log) -> Result<(), Error> {
+        _ = timeout(LONG_POLL, log.tail().reached(self.after.next())).await;
+        Ok(())
     }
 }
 
+pub(super) fn start(cluster: &Cluster, log: &Log) {
+    cluster.serve::<AwaitCommit>(log.clone());
+    cluster.tasks().spawn(Stage::Writing, "relay", listen(cluster.clone(), log.clone()));
+}
+
 /// Asks only while this node has live readers.
-pub(super) async fn listen(cluster: Cluster, tail: Arc<Tail>, watcher: Watcher) {
+async fn listen(cluster: Cluster, log: Log) {
     loop {
-        let mut search = cluster.search(Role::Writer);
-        tail.interested().await;
-        let is_told = match search.next().await {
-            Ok(Place::There(peer)) => {
-                let answer = peer.ask(Request::Commits { after: tail.commit().position }).await;
-                !search.should_repeat(&answer) && watcher.true_head().await.is_ok()
-            }
-            Ok(Place::Here) | Err(_) => false,
-        };
-        if !is_told {
+        log.tail().interested().await;
+        let answer = cluster.poll_owner(AwaitCommit { after: log.tail().commit().position }).await;
+        // Asking for the head brings the new commits into the tail.
+        if answer.is_err() || log.head().await.is_err() {
             sleep(POLL_INTERVAL).await;
         }
     }

@@ -8,12 +8,11 @@ use leat_domain::{Direction, Position};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::Health;
 use super::tail::Tail;
+use super::{Health, PAGE_PAYLOADS, PAGE_ROWS};
 use crate::Error;
-use crate::cluster::Cluster;
-use crate::feed::{PAGE_PAYLOADS, PAGE_ROWS};
 use crate::ports::{Lane, Lineage, LogStore, Scan, StoreError};
+use crate::runtime::Cluster;
 
 /// The longest that an event which this node did not announce waits for its live readers.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -89,7 +88,7 @@ impl Task {
         let (head, lineage) = self.store.head(Some(known)).await?;
         if lineage == Lineage::Rewound {
             tracing::error!(was = %known.position, now = %head.position, "the log was rewound: acknowledged events are gone");
-            self.cluster.end_term(Error::Rewound);
+            self.cluster.lose_roles(Error::Rewound);
             self.tail.rewind(head);
         }
         self.tail.note_commit(head);

@@ -11,98 +11,109 @@ use leat_domain::access::Action;
 use leat_domain::cluster::Role;
 use leat_domain::{Offset, Revision, StreamName};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
-use crate::cluster::{Place, Tenure};
-use crate::log::retry_pauses;
+use crate::gate::Gate;
 use crate::ports::{Hidden, Lane, Scavenge, ScavengeStore};
-use crate::{Answer, Caller, Error, Log, Reply, Request};
+use crate::runtime::{
+    self, Backoff, Call, Candidate, Cluster, Inbox, Queue, QueueLimits, RoleError, RoleGuard, RoleTask, Stage,
+};
+use crate::{Caller, Error, Log};
 
 const STEP_ROWS: u32 = 500;
 const STEP_STREAMS: u32 = 100;
-const FAULT_PAUSE: Duration = Duration::from_secs(1);
+/// The task takes one command at a time.
+const QUEUE_LIMITS: QueueLimits = QueueLimits { queue_bytes: 64 << 10, batch_bytes: 1 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScavengeStart {
     Started(Uuid),
     AlreadyRunning(Uuid),
 }
 
+/// The answer is the id of a scavenge that was running: the one that kept another from beginning, or the one
+/// that was stopped.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum ScavengeCommand {
-    Begin,
+enum Command {
+    Begin(Uuid),
     Stop(Option<Uuid>),
 }
 
-type Errand = (ScavengeCommand, oneshot::Sender<Answer>);
+impl Call for Command {
+    const NAME: &'static str = "scavenge";
+    type Service = Queue<Self, Option<Uuid>>;
+    type Reply = Option<Uuid>;
+
+    fn role(&self) -> Role {
+        Role::Scavenger
+    }
+
+    async fn answer(self, commands: &Self::Service) -> Result<Option<Uuid>, Error> {
+        commands.ask(self, size_of::<Self>()).await
+    }
+}
 
 #[derive(Clone)]
 pub struct Scavenger {
+    cluster: Cluster,
     log: Log,
-    /// Each has a call waiting for it, and calls are limited.
-    errands: mpsc::UnboundedSender<Errand>,
+    gate: Gate,
+    commands: Queue<Command, Option<Uuid>>,
 }
 
 impl Scavenger {
     /// A scavenge that was running when its node stopped carries on.
-    pub fn start(store: Arc<dyn ScavengeStore>, log: Log, every: Option<Duration>) -> Self {
-        let (errands, mut inbox) = mpsc::unbounded_channel();
-        let scavenger = Self { log: log.clone(), errands };
-        tokio::spawn(async move {
-            let keep_serving = async {
-                let refuse = |(_, reply): Errand, error: Error| _ = reply.send(Err(error));
-                while let Some(tenure) = log.cluster().stand_by(&Role::Scavenger, &mut inbox, refuse).await {
-                    let sweeper = Sweeper { store: store.clone(), log: log.clone(), tenure };
-                    if let Err(error) = Task::serve(sweeper, every, &mut inbox).await {
-                        tracing::warn!(%error, "the scavenger starts again");
-                        sleep(FAULT_PAUSE).await;
-                    }
-                }
-            };
-            tokio::select! {
-                () = log.closing() => {}
-                () = keep_serving => {}
-            }
-        });
-        scavenger
+    pub(crate) fn start(
+        store: Arc<dyn ScavengeStore>,
+        cluster: &Cluster,
+        log: Log,
+        gate: Gate,
+        every: Option<Duration>,
+    ) -> Self {
+        let (commands, inbox) = runtime::queue(QUEUE_LIMITS);
+        cluster.spawn_role(
+            Stage::Serving,
+            Role::Scavenger,
+            ScavengerRole { store, log: log.clone(), every, inbox },
+        );
+        cluster.serve::<Command>(commands.clone());
+        Self { cluster: cluster.clone(), log, gate, commands }
     }
 
     pub async fn begin(&self, caller: &Caller) -> Result<ScavengeStart, Error> {
-        match self.ask(caller, ScavengeCommand::Begin).await? {
-            Reply::ScavengeBegun(start) => Ok(start),
-            _ => Err(Error::misanswered()),
-        }
+        let id = Uuid::new_v4();
+        let running = self.ask(caller, Command::Begin(id)).await?;
+        Ok(running.map_or(ScavengeStart::Started(id), ScavengeStart::AlreadyRunning))
     }
 
     /// Stops the scavenge with this id, or without one whichever is running. `None` if there is no such scavenge.
     pub async fn stop(&self, caller: &Caller, id: Option<Uuid>) -> Result<Option<Uuid>, Error> {
-        match self.ask(caller, ScavengeCommand::Stop(id)).await? {
-            Reply::ScavengeStopped(id) => Ok(id),
-            _ => Err(Error::misanswered()),
-        }
+        self.ask(caller, Command::Stop(id)).await
     }
 
-    async fn ask(&self, caller: &Caller, command: ScavengeCommand) -> Answer {
-        self.log.authorize(caller, Action::Operate)?;
-        let mut search = self.log.cluster().search(Role::Scavenger);
-        loop {
-            self.log.check_ready()?;
-            let answer = match search.next().await? {
-                Place::Here => self.ask_here(command).await,
-                Place::There(peer) => peer.ask(Request::Scavenge(command)).await,
-            };
-            if !search.has_missed(&answer) {
-                return answer;
-            }
-        }
+    async fn ask(&self, caller: &Caller, command: Command) -> Result<Option<Uuid>, Error> {
+        self.gate.authorize(caller, Action::Operate)?;
+        self.log.check_ready()?;
+        self.cluster.call(&self.commands, command).await
+    }
+}
+
+struct ScavengerRole {
+    store: Arc<dyn ScavengeStore>,
+    log: Log,
+    every: Option<Duration>,
+    inbox: Inbox<Command, Option<Uuid>>,
+}
+
+impl RoleTask for ScavengerRole {
+    async fn acquire(&mut self, candidate: &Candidate) -> Option<RoleGuard> {
+        Some(candidate.wait(self.inbox.send_away()).await)
     }
 
-    pub(crate) async fn ask_here(&self, command: ScavengeCommand) -> Answer {
-        let (reply, answer) = oneshot::channel();
-        self.errands.send((command, reply)).map_err(|_| Error::ShuttingDown)?;
-        answer.await.map_err(|_| Error::ShuttingDown)?
+    async fn run(&mut self, guard: &RoleGuard) -> Result<(), RoleError> {
+        let sweeper = Sweeper { store: self.store.clone(), log: self.log.clone(), tenure: guard.clone() };
+        Ok(Task::serve(sweeper, self.every, &mut self.inbox).await?)
     }
 }
 
@@ -113,11 +124,11 @@ struct Task {
 }
 
 impl Task {
-    /// Returns when the role is lost, or no more commands can come.
+    /// Returns when the role ends.
     async fn serve(
         sweeper: Sweeper,
         every: Option<Duration>,
-        inbox: &mut mpsc::UnboundedReceiver<Errand>,
+        inbox: &mut Inbox<Command, Option<Uuid>>,
     ) -> Result<(), Error> {
         let mut task = Self { latest: sweeper.store.load_scavenge().await?, sweeper, every };
         loop {
@@ -127,30 +138,33 @@ impl Task {
             let step = async {
                 let Some(running) = &running else { return None };
                 let may_pass = |error: &Error| error.is_transient() && !error.is_fenced();
-                Some((|| sweeper.step(running.clone())).retry(retry_pauses()).when(may_pass).await)
+                Some((|| sweeper.step(running.clone())).retry(Backoff::default()).when(may_pass).await)
             };
             let pause = task.pause();
             tokio::select! {
-                _ = sweeper.tenure.lost() => return Ok(()),
-                errand = inbox.recv() => {
-                    let Some((command, reply)) = errand else { return Ok(()) };
-                    let answer = task.obey(command).await;
-                    let is_fenced = answer.as_ref().is_err_and(Error::is_fenced);
-                    _ = reply.send(answer);
-                    if is_fenced {
-                        return Ok(());
+                _ = sweeper.tenure.ended() => return Ok(()),
+                jobs = inbox.next_batch() => {
+                    for job in jobs {
+                        let answer = task.obey(job.request).await;
+                        let is_fenced = answer.as_ref().is_err_and(Error::is_fenced);
+                        job.answer(answer);
+                        if is_fenced {
+                            return Ok(());
+                        }
                     }
                 }
                 Some(outcome) = step => task.record(outcome)?,
-                () = sleep(pause.unwrap_or_default()), if pause.is_some() => task.begin().await.map(drop)?,
+                () = sleep(pause.unwrap_or_default()), if pause.is_some() => {
+                    task.begin(Uuid::new_v4()).await?;
+                }
             }
         }
     }
 
-    async fn obey(&mut self, command: ScavengeCommand) -> Answer {
+    async fn obey(&mut self, command: Command) -> Result<Option<Uuid>, Error> {
         match command {
-            ScavengeCommand::Begin => self.begin().await.map(Reply::ScavengeBegun),
-            ScavengeCommand::Stop(id) => self.stop(id).await.map(Reply::ScavengeStopped),
+            Command::Begin(id) => self.begin(id).await,
+            Command::Stop(id) => self.stop(id).await,
         }
     }
 
@@ -165,14 +179,13 @@ impl Task {
         Some(every.saturating_sub(self.sweeper.log.now().since(latest.ended?)))
     }
 
-    async fn begin(&mut self) -> Result<ScavengeStart, Error> {
+    async fn begin(&mut self, id: Uuid) -> Result<Option<Uuid>, Error> {
         if let Some(running) = self.running() {
-            return Ok(ScavengeStart::AlreadyRunning(running.id));
+            return Ok(Some(running.id));
         }
-        let id = Uuid::new_v4();
         self.save(Scavenge { id, done_through: None, removed: 0, ended: None }).await?;
         tracing::info!(%id, "scavenge started");
-        Ok(ScavengeStart::Started(id))
+        Ok(None)
     }
 
     async fn stop(&mut self, id: Option<Uuid>) -> Result<Option<Uuid>, Error> {
@@ -215,7 +228,7 @@ impl Task {
 struct Sweeper {
     store: Arc<dyn ScavengeStore>,
     log: Log,
-    tenure: Tenure,
+    tenure: RoleGuard,
 }
 
 impl Sweeper {

@@ -42,7 +42,8 @@ impl Rig {
             d.database.fenced("remove", fence, || d.swept.lock().unwrap().push(what)).map(|()| 2)
         });
         store.expect_remove_expired().returning(move |fence, _, _| e.database.fenced("expire", fence, || 1));
-        Scavenger::start(Arc::new(store), self.database.log().await, every)
+        let node = self.database.log().await;
+        Scavenger::start(Arc::new(store), &node.cluster, node.log, node.gate, every)
     }
 
     fn saved(&self) -> Option<Scavenge> {
@@ -86,7 +87,7 @@ async fn a_start_that_was_not_stored_is_an_error_and_a_stop_lasts() {
     let Ok(ScavengeStart::Started(id)) = scavenger.begin(ANYONE).await else { panic!("not started") };
     assert_eq!(scavenger.stop(ANYONE, Some(Uuid::new_v4())).await, Ok(None));
     assert_eq!(scavenger.stop(ANYONE, Some(id)).await, Ok(Some(id)));
-    rig.database.kill(&scavenger.log);
+    rig.database.kill(&scavenger.cluster);
     let _restarted = rig.start(None).await;
     assert_eq!(rig.swept().await, [""; 0]);
 }
@@ -96,8 +97,8 @@ async fn the_schedule_counts_from_the_last_scavenge_across_restarts() {
     let (rig, day) = (Rig::new().await, Duration::from_secs(86_400));
     let first = rig.start(Some(day)).await;
     assert_eq!(rig.swept().await.len(), 2);
-    rig.database.kill(&first.log);
-    drop(first);
+    rig.database.kill(&first.cluster);
+    first.cluster.tasks().stop(Stage::Process, Duration::ZERO).await;
     rig.database.disk().now = Timestamp(0).plus(day - Duration::from_secs(15));
     let _second = rig.start(Some(day)).await;
     assert_eq!(rig.swept().await.len(), 2);

@@ -10,14 +10,14 @@ use futures_util::{FutureExt, StreamExt};
 use leat_domain::session::{Frame, Keepalive, Lane, Read, Request, Session, Span, WaveKey};
 use leat_domain::{Direction, Event, Position};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::census::Share;
 use super::pacing::paced;
 use super::{Archive, Replay, Replayed, Sessions, Watchable};
-use crate::feed::{PAGE_PAYLOADS, PAGE_ROWS};
-use crate::log::retry_pauses;
+use crate::log::{PAGE_PAYLOADS, PAGE_ROWS};
 use crate::ports::{self, Scan};
+use crate::runtime::Backoff;
 use crate::{Error, Listener, Log};
 
 /// A Mutate that names more topics is applied off the async threads, where it delays no other stream.
@@ -173,14 +173,14 @@ async fn read_history<C>(
     key: WaveKey,
     mut replay: Box<dyn Replay<C>>,
 ) -> Result<Answer<C>, Error> {
-    let mut pauses = retry_pauses();
+    let mut backoff = Backoff::default();
     loop {
         let turn = sessions.history_reads.acquire().await;
         match replay.next().await {
             Err(error) if error.is_transient() => drop(turn),
             outcome => return outcome.map(|replayed| Answer::History(key, replay, replayed)),
         }
-        sleep(pauses.next().unwrap_or_default()).await;
+        backoff.pause().await;
     }
 }
 
@@ -193,7 +193,7 @@ async fn read_log<C>(log: Log, lane: Lane, span: Span) -> Result<Answer<C>, Erro
         payloads: PAGE_PAYLOADS,
     };
     let read = || async { Ok::<_, Error>(log.store()?.scan(&scan).await?) };
-    let rows = backon::Retryable::retry(read, retry_pauses()).when(Error::is_transient).await?;
+    let rows = backon::Retryable::retry(read, Backoff::default()).when(Error::is_transient).await?;
     let through =
         rows.last().filter(|_| scan.is_cut_short(&rows)).map_or(span.last, |row| row.event.position);
     Ok(Answer::Log(lane, rows.into_iter().map(|row| row.event).collect(), through))

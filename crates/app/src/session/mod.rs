@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::census::Census;
 use self::driver::Driver;
 use crate::ports::Lane;
-use crate::{Error, Log};
+use crate::{Error, Feed, Log};
 
 /// Replays share this many reads of the database, so that they leave connections for everything else.
 const HISTORY_READS_MAX: usize = 4;
@@ -81,15 +81,26 @@ impl Default for SessionSettings {
 #[derive(Clone)]
 pub struct Sessions {
     log: Log,
+    feed: Feed,
     settings: SessionSettings,
     census: Arc<Census>,
     history_reads: Arc<Semaphore>,
 }
 
 impl Sessions {
-    pub fn new(log: Log, settings: SessionSettings) -> Self {
+    pub fn new(feed: Feed, settings: SessionSettings) -> Self {
         let census = Arc::new(Census::new(settings.sessions_max, settings.load_max));
-        Self { log, settings, census, history_reads: Arc::new(Semaphore::new(HISTORY_READS_MAX)) }
+        Self {
+            log: feed.log().clone(),
+            feed,
+            settings,
+            census,
+            history_reads: Arc::new(Semaphore::new(HISTORY_READS_MAX)),
+        }
+    }
+
+    pub(crate) fn log(&self) -> &Log {
+        &self.log
     }
 
     pub fn keepalive(&self) -> Duration {

@@ -6,9 +6,8 @@ use tokio::time::{Instant, sleep};
 
 use super::census::Totals;
 use super::*;
-use crate::Caller;
 use crate::ports::StoreError;
-use crate::testing::{Database, Fault};
+use crate::testing::{Database, Fault, TestNode};
 
 const K: Duration = Duration::from_secs(30);
 
@@ -92,17 +91,18 @@ impl Client {
     }
 }
 
-async fn start(settings: SessionSettings) -> Sessions {
-    Sessions::new(Database::default().log().await, settings)
+async fn start(settings: SessionSettings) -> (Sessions, TestNode) {
+    let node = Database::default().log().await;
+    (Sessions::new(node.feed.clone(), settings), node)
 }
 
-async fn commit(log: &Log, number: u32, bytes: usize) {
-    let sequence = log.head().await.unwrap().0 + 1;
+async fn commit(node: &TestNode, number: u32, bytes: usize) {
+    let sequence = node.log.head().await.unwrap().0 + 1;
     let origin = Origin { originator: 100, sequence, expires: None };
     let event = Sealed { topic: topic(number), origin, bytes: vec![0; bytes].into() }
         .event(EventId(uuid::Uuid::new_v4()));
     let write = Write::append(topic(number).stream().unwrap(), Expected::Any, vec![event]);
-    log.write(&Caller::Internal, write).await.unwrap();
+    node.reserved(leat_domain::ReservedStreams::Envelopes).write(None, write).await.unwrap();
 }
 
 /// The clock is paused, so this returns once every task has done all it can.
@@ -112,7 +112,7 @@ async fn settle() {
 
 #[tokio::test(start_paused = true)]
 async fn a_slow_database_delays_no_ping_pong_or_live_event_and_reaps_nobody() {
-    let sessions = start(SessionSettings::default()).await;
+    let (sessions, node) = start(SessionSettings::default()).await;
     let mut client = Client::open(&sessions).await.unwrap();
     client.subscribe(1, [1]).await;
     client.add(2, [2]);
@@ -125,8 +125,8 @@ async fn a_slow_database_delays_no_ping_pong_or_live_event_and_reaps_nobody() {
         assert_eq!(client.next().await, Ok(Frame::Pong(70)));
         assert_eq!(quiet_since.elapsed(), K);
     }
-    commit(&sessions.log, 2, 1).await;
-    commit(&sessions.log, 1, 1).await;
+    commit(&node, 2, 1).await;
+    commit(&node, 1, 1).await;
     assert_eq!(client.positions(1).await, [2]);
     client.subscribe(3, [3]).await;
     stuck.send(end()).unwrap();
@@ -137,7 +137,7 @@ async fn a_slow_database_delays_no_ping_pong_or_live_event_and_reaps_nobody() {
 /// Has one wave running, which is all that its limit allows, and has sent two large Mutates and a Ping.
 async fn saturated_client(keepalive: Duration) -> Client {
     let each = Limits { replaying_topics: 1, ..Limits::default() };
-    let sessions = start(SessionSettings { each, keepalive, ..SessionSettings::default() }).await;
+    let (sessions, _) = start(SessionSettings { each, keepalive, ..SessionSettings::default() }).await;
     let client = Client::open(&sessions).await.unwrap();
     client.add(1, [0]);
     client.add(2, 1..1_002);
@@ -173,7 +173,7 @@ async fn a_stuck_wave_holds_requests_back_once_and_never_while_a_pong_is_due() {
 
 #[tokio::test(start_paused = true)]
 async fn a_wave_rides_out_an_outage_and_ends_the_session_on_a_lasting_failure() {
-    let sessions = start(SessionSettings::default()).await;
+    let (sessions, _) = start(SessionSettings::default()).await;
     let mut client = Client::open(&sessions).await.unwrap();
     client.add(1, [1]);
     let wave = client.waves.recv().await.unwrap();
@@ -190,11 +190,12 @@ async fn a_wave_rides_out_an_outage_and_ends_the_session_on_a_lasting_failure() 
 #[tokio::test(start_paused = true)]
 async fn a_reader_that_falls_behind_the_tail_gets_everything_from_the_log() {
     let database = Database::default();
-    let sessions = Sessions::new(database.log().await, SessionSettings::default());
+    let node = database.log().await;
+    let sessions = Sessions::new(node.feed.clone(), SessionSettings::default());
     let mut client = Client::open(&sessions).await.unwrap();
     client.subscribe(1, [1]).await;
     for _ in 0..40 {
-        commit(&sessions.log, 1, 1 << 20).await;
+        commit(&node, 1, 1 << 20).await;
     }
     database.inject("scan", [Fault::Unavailable; 3]);
     assert_eq!(client.positions(40).await, Vec::from_iter(1..=40));
@@ -203,13 +204,13 @@ async fn a_reader_that_falls_behind_the_tail_gets_everything_from_the_log() {
 
 #[tokio::test(start_paused = true)]
 async fn a_peer_that_stops_reading_is_reaped_and_frees_everything() {
-    let sessions = start(SessionSettings::default()).await;
+    let (sessions, node) = start(SessionSettings::default()).await;
     let mut client = Client::open(&sessions).await.unwrap();
     client.subscribe(1, 0..1_000).await;
     client.add(2, [1_000]);
     let wave = client.waves.recv().await.unwrap();
     for _ in 0..3 {
-        commit(&sessions.log, 1, 1 << 20).await;
+        commit(&node, 1, 1 << 20).await;
     }
     sleep(2 * K + K / 10).await;
     assert_eq!(*sessions.census.totals(), Totals::default());
@@ -220,7 +221,7 @@ async fn a_peer_that_stops_reading_is_reaped_and_frees_everything() {
 
 #[tokio::test(start_paused = true)]
 async fn ending_a_stream_stops_its_history_reads_at_once() {
-    let sessions = start(SessionSettings::default()).await;
+    let (sessions, _) = start(SessionSettings::default()).await;
     let mut client = Client::open(&sessions).await.unwrap();
     client.add(1, [1]);
     let wave = client.waves.recv().await.unwrap();
@@ -232,7 +233,7 @@ async fn ending_a_stream_stops_its_history_reads_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_mutate_that_races_teardown_leaves_nothing_behind() {
-    let sessions = start(SessionSettings::default()).await;
+    let (sessions, _) = start(SessionSettings::default()).await;
     for round in 0..20 {
         let client = Client::open(&sessions).await.unwrap();
         client.add(1, 0..if round % 2 == 0 { 5 } else { 5_000 });
@@ -249,7 +250,7 @@ async fn a_mutate_that_races_teardown_leaves_nothing_behind() {
 fn dropping_a_huge_set_of_topics_stalls_no_other_stream() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().max_blocking_threads(1).build();
     runtime.unwrap().block_on(async {
-        let sessions = start(SessionSettings::default()).await;
+        let (sessions, _) = start(SessionSettings::default()).await;
         let mut gateway = Client::open(&sessions).await.unwrap();
         gateway.subscribe(1, 0..5_000).await;
         let (release, held) = std::sync::mpsc::channel::<()>();
@@ -267,14 +268,14 @@ fn dropping_a_huge_set_of_topics_stalls_no_other_stream() {
 
 #[tokio::test(start_paused = true)]
 async fn sending_frames_and_ending_leaves_no_task_or_timer_behind() {
-    let sessions = start(SessionSettings::default()).await;
+    let (sessions, node) = start(SessionSettings::default()).await;
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let before = tasks();
     let mut client = Client::open(&sessions).await.unwrap();
     client.subscribe(1, [1]).await;
     for position in 1..=50 {
         sleep(K / 10).await;
-        commit(&sessions.log, 1, 1).await;
+        commit(&node, 1, 1).await;
         assert_eq!(client.positions(1).await, [position]);
     }
     assert_eq!(tasks(), before + 1);
@@ -288,7 +289,7 @@ async fn sending_frames_and_ending_leaves_no_task_or_timer_behind() {
 #[tokio::test(start_paused = true)]
 async fn streams_topics_and_waves_are_capped_for_the_whole_server() {
     let load_max = Load { topics: 4, cursor_entries: 0, waves: 1 };
-    let sessions = start(SessionSettings { sessions_max: 2, load_max, ..Default::default() }).await;
+    let (sessions, _) = start(SessionSettings { sessions_max: 2, load_max, ..Default::default() }).await;
     let too_many = |what: &'static str, limit: usize| Some(Error::from(Ending::TooMany { what, limit }));
     let mut first = Client::open(&sessions).await.unwrap();
     first.subscribe(1, 0..2).await;
@@ -310,11 +311,11 @@ async fn streams_topics_and_waves_are_capped_for_the_whole_server() {
 
 #[tokio::test(start_paused = true)]
 async fn a_half_close_delivers_what_was_committed_before_it_and_then_ends_well() {
-    let sessions = start(SessionSettings::default()).await;
+    let (sessions, node) = start(SessionSettings::default()).await;
     let mut client = Client::open(&sessions).await.unwrap();
     client.subscribe(1, [1]).await;
     for _ in 0..5 {
-        commit(&sessions.log, 1, 1 << 20).await;
+        commit(&node, 1, 1 << 20).await;
     }
     client.requests = mpsc::unbounded_channel().0;
     assert_eq!(client.positions(5).await, [1, 2, 3, 4, 5]);
@@ -323,8 +324,8 @@ async fn a_half_close_delivers_what_was_committed_before_it_and_then_ends_well()
 
 #[tokio::test(start_paused = true)]
 async fn shutdown_ends_a_session_with_an_error() {
-    let sessions = start(SessionSettings::default()).await;
+    let (sessions, node) = start(SessionSettings::default()).await;
     let mut client = Client::open(&sessions).await.unwrap();
-    sessions.log.close();
+    node.stop_serving().await;
     assert_eq!(client.next().await, Err(Error::ShuttingDown));
 }

@@ -1,4 +1,4 @@
-//! A real [`Log`] on a mock store, which keeps what it is given and fails when a test says so.
+//! A real node on a mock store, which keeps what it is given and fails when a test says so.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -8,11 +8,13 @@ use leat_domain::*;
 use uuid::Uuid;
 
 use crate::ports::{Frontier, Lane, Lineage, MockClock, MockLogStore, Payloads, Row, Scan, StoreError, Swap};
-use crate::{Caller, Error, Log};
+use crate::{Caller, Error};
 
-mod nodes;
+mod cluster;
+mod node;
 
-pub use self::nodes::*;
+pub use self::cluster::*;
+pub use self::node::*;
 
 pub const ANYONE: &Caller = &Caller::Anonymous;
 
@@ -195,7 +197,11 @@ impl Database {
     }
 
     /// One more node on this database.
-    pub async fn log(&self) -> Log {
+    pub async fn log(&self) -> TestNode {
+        self.node_with(NodeOptions::default()).await
+    }
+
+    pub async fn node_with(&self, options: NodeOptions) -> TestNode {
         let (mut store, mut clock) = (MockLogStore::new(), MockClock::new());
         let [a, b, c, d, e, f, g] = std::array::from_fn(|_| self.clone());
         let lineage = |holds: bool| if holds { Lineage::Continued } else { Lineage::Rewound };
@@ -210,11 +216,10 @@ impl Database {
             .expect_fetch()
             .returning(move |wanted, payloads| f.call("fetch", |disk| disk.fetch(wanted, payloads)));
         store.expect_prune_commits().returning(move |fence, _| g.fenced("prune_commits", fence, || ()));
-        let log = Log::start(Arc::new(store), Arc::new(clock), self.cluster().await).await.unwrap();
-        self.disk().nodes.host(&log, None);
+        let node = TestNode::start(Arc::new(store), Arc::new(clock), self.cluster().await, options).await;
         // Its tasks get their turn, so that the first node is the writer.
         tokio::task::yield_now().await;
-        log
+        node
     }
 }
 
@@ -237,14 +242,14 @@ pub fn appending(name: &str, expected: Expected, count: usize) -> Write {
     Write::append(stream(name), expected, (0..count).map(|_| new_event("{}")).collect())
 }
 
-pub async fn append(log: &Log, name: &str, events: Vec<NewEvent>) -> Result<Written, Error> {
+pub async fn append(log: &TestNode, name: &str, events: Vec<NewEvent>) -> Result<Written, Error> {
     log.write(ANYONE, Write::append(stream(name), Expected::Any, events)).await
 }
 
-pub async fn fill(log: &Log, name: &str, count: usize) {
+pub async fn fill(log: &TestNode, name: &str, count: usize) {
     log.write(ANYONE, appending(name, Expected::Any, count)).await.unwrap();
 }
 
-pub async fn set_metadata(log: &Log, name: &str, json: &str) {
+pub async fn set_metadata(log: &TestNode, name: &str, json: &str) {
     append(log, &format!("$${name}"), vec![new_event(json.to_owned())]).await.unwrap();
 }

@@ -3,7 +3,7 @@
 use axum::routing::get;
 use axum::{Json, Router};
 use http::uri::Authority;
-use leat_app::{Log, Services};
+use leat_app::{Cluster, Log, Services};
 use leat_domain::cluster::NodeId;
 use leat_wire::event_store::client::Empty;
 use leat_wire::event_store::client::gossip::gossip_server::{Gossip, GossipServer};
@@ -66,13 +66,15 @@ const USERS: Supported = (
 #[derive(Clone)]
 struct Discovery {
     log: Log,
+    cluster: Cluster,
     has_users: bool,
     advertise: Option<Authority>,
 }
 
 pub fn add_routes(routes: &mut Routes, services: &Services, advertise: Option<Authority>) {
     let has_users = services.access.needs_logins();
-    let discovery = Discovery { log: services.log.clone(), has_users, advertise };
+    let discovery =
+        Discovery { log: services.log.clone(), cluster: services.cluster.clone(), has_users, advertise };
     routes.grpc(GossipServer::new(discovery.clone()));
     routes.grpc(ServerFeaturesServer::new(discovery));
     let info = json!({
@@ -100,7 +102,7 @@ impl Gossip for Discovery {
             http_end_point: Some(EndPoint { address: host.to_owned(), port: port.into() }),
         };
         // Any node takes any call, so each calls itself the leader, and a client stays with the one it reached.
-        let cluster = self.log.cluster();
+        let cluster = &self.cluster;
         let mut members = vec![member(cluster.id(), VNodeState::Leader, address.host(), port)];
         for (id, other) in cluster.others() {
             // A client on another host would take a loopback address for one of its own.

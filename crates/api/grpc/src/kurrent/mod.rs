@@ -19,8 +19,8 @@ use crate::Settings;
 use crate::routes::Routes;
 
 pub fn add_routes(routes: &mut Routes, services: &Services, settings: &Settings) {
-    routes.grpc(streams::service(&services.log));
-    routes.grpc(v2::streams::service(&services.log));
+    routes.grpc(streams::service(services));
+    routes.grpc(v2::streams::service(&services.appender));
     routes.grpc(groups::service(&services.groups));
     routes.grpc(operations::service(&services.scavenger));
     if services.access.needs_logins() {

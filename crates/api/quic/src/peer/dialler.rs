@@ -8,8 +8,7 @@ use std::time::Duration;
 use crate::certificate::crypto_provider;
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
-use leat_app::ports::{Link, Member, Peers, Unreachable};
-use leat_app::{Answer, Request};
+use leat_app::ports::{Member, PeerStream, Peers, Unreachable};
 use leat_domain::cluster::{HEARTBEAT_INTERVAL, LEASE, NodeId};
 use leat_wire::framing::{Frame, FrameReader, FrameWriter};
 use quinn::crypto::rustls::QuicClientConfig;
@@ -35,12 +34,12 @@ pub struct Dialler {
 
 #[async_trait]
 impl Peers for Dialler {
-    async fn call(&self, node: &Member) -> Result<Link<Request, Answer>, Unreachable> {
+    async fn open(&self, node: &Member) -> Result<PeerStream, Unreachable> {
         let opening = async { anyhow::Ok(self.connection(node).await?.open_bi().await?) };
         let opened =
             timeout(CALL_WAIT_MAX, opening).await.unwrap_or_else(|_| bail!("no answer in {CALL_WAIT_MAX:?}"));
         let (send, receive) = opened.map_err(|error| Unreachable(format!("{error:#}")))?;
-        let (calling, pumped) = Link::pair();
+        let (calling, pumped) = PeerStream::pair();
         tokio::spawn(pump(pumped, FrameReader::new(receive), FrameWriter::new(send)));
         Ok(calling)
     }

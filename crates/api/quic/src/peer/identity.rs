@@ -8,8 +8,7 @@ use crate::Protocol;
 use crate::calls::serve_calls;
 use crate::certificate::self_signed;
 use bytes::Bytes;
-use leat_app::ports::Link;
-use leat_app::{Answer, Request};
+use leat_app::ports::PeerStream;
 use leat_domain::cluster::NodeId;
 use leat_wire::framing::{Frame, FrameReader, FrameWriter};
 use quinn::Connection;
@@ -57,7 +56,7 @@ impl Identity {
         &self,
         left: CancellationToken,
         is_listed: impl Fn(NodeId) -> L + Clone + Send + Sync + 'static,
-        serve: impl Fn(Link<Answer, Request>) -> F + Clone + Send + Sync + 'static,
+        serve: impl Fn(PeerStream) -> F + Clone + Send + Sync + 'static,
     ) -> Protocol {
         let secret = self.secret;
         Protocol::new(ALPN, move |connection, _| {
@@ -68,7 +67,7 @@ impl Identity {
                 }
                 connection.set_max_concurrent_bi_streams(CALLS_MAX.into());
                 let call = |reader: FrameReader, writer: FrameWriter| {
-                    let (served, pumped) = Link::pair();
+                    let (served, pumped) = PeerStream::pair();
                     let serving = serve(served);
                     async move { _ = tokio::join!(serving, pump(pumped, reader, writer)) }
                 };

@@ -1,8 +1,7 @@
 use std::net::UdpSocket;
 
 use crate::{Endpoint, throwaway_certificate};
-use leat_app::ports::{Link, Member, Peers};
-use leat_app::{Answer, Reply, Request};
+use leat_app::ports::{Member, PeerStream, Peers};
 use leat_domain::cluster::NodeId;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
@@ -11,16 +10,16 @@ use super::*;
 
 const LISTED: NodeId = NodeId(Uuid::max());
 
-/// A node that answers each publication with its envelopes.
+/// A node that answers each message with that message.
 fn echoing_node() -> Member {
     let (identity, socket) = (Identity::generate().unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
     let address = socket.local_addr().unwrap().to_string();
     let protocol = identity.protocol(
         CancellationToken::new(),
         async |id| id == LISTED,
-        async |mut link: Link<Answer, Request>| {
-            while let Some(Request::Publish { envelopes, .. }) = link.incoming.recv().await {
-                link.outgoing.send(Ok(Reply::Sealed(envelopes))).await.unwrap();
+        async |mut stream: PeerStream| {
+            while let Some(message) = stream.incoming.recv().await {
+                stream.outgoing.send(message).await.unwrap();
             }
         },
     );
@@ -31,19 +30,16 @@ fn echoing_node() -> Member {
 
 #[tokio::test]
 async fn messages_arrive_in_order_also_those_sent_just_before_the_end() {
-    let Link { outgoing, mut incoming } = Dialler::new(LISTED).call(&echoing_node()).await.unwrap();
+    let PeerStream { outgoing, mut incoming } = Dialler::new(LISTED).open(&echoing_node()).await.unwrap();
     let sizes = [1, 3 << 20, 0, 7];
     tokio::spawn(async move {
         for size in sizes {
-            outgoing
-                .send(Request::Publish { originator: 0, envelopes: vec![vec![1; size].into()] })
-                .await
-                .unwrap();
+            outgoing.send(vec![1; size].into()).await.unwrap();
         }
     });
     let mut echoed = Vec::new();
-    while let Some(Ok(Reply::Sealed(envelopes))) = incoming.recv().await {
-        echoed.push(envelopes[0].len());
+    while let Some(message) = incoming.recv().await {
+        echoed.push(message.len());
     }
     assert_eq!(echoed, sizes);
 }
@@ -52,19 +48,19 @@ async fn messages_arrive_in_order_also_those_sent_just_before_the_end() {
 async fn the_certificate_alone_lets_nobody_in() {
     let node = echoing_node();
     let credentials = [&[0; SECRET_BYTES], &node.credentials[SECRET_BYTES..]].concat().into();
-    let refusal = Dialler::new(LISTED).call(&Member { credentials, ..node }).await.unwrap_err();
+    let refusal = Dialler::new(LISTED).open(&Member { credentials, ..node }).await.unwrap_err();
     assert_eq!(refusal.0, "it did not let this node in");
 }
 
 #[tokio::test]
 async fn whoever_else_has_the_address_is_not_shown_the_secret() {
     let impostor = Member { address: echoing_node().address, ..echoing_node() };
-    let refusal = Dialler::new(LISTED).call(&impostor).await.unwrap_err();
+    let refusal = Dialler::new(LISTED).open(&impostor).await.unwrap_err();
     assert!(refusal.0.contains("--advertise") && refusal.0.contains("certificate"), "{refusal}");
 }
 
 #[tokio::test]
 async fn a_node_of_a_copy_of_the_database_is_not_let_in() {
-    let refusal = Dialler::new(NodeId(Uuid::new_v4())).call(&echoing_node()).await.unwrap_err();
+    let refusal = Dialler::new(NodeId(Uuid::new_v4())).open(&echoing_node()).await.unwrap_err();
     assert_eq!(refusal.0, "it did not let this node in");
 }

@@ -111,7 +111,7 @@ impl Driver {
         mut requests: BoxStream<'static, Result<Request, E>>,
         control: mpsc::Sender<Control>,
     ) -> Result<(), E> {
-        let log = self.context.log.clone();
+        let log = self.context.feed.log().clone();
         let mut closing = std::pin::pin!(log.closing());
         while !self.machine.is_finished() {
             self.share.resize(self.machine.load()).map_err(Error::from)?;

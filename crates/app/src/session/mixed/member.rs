@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Notice, Wish};
-use crate::feed::PAGE_ROWS;
-use crate::{Caller, Client, ConsumerOptions, Error, Groups, Log, Page, Resource, Settler, Update};
+use crate::log::PAGE_ROWS;
+use crate::{Caller, Client, ConsumerOptions, Error, Feed, Groups, Page, Resource, Settler, Update};
 
 /// How many subscriptions of one lane may read, or hold a page, at once.
 const TURNS: usize = 4;
@@ -46,7 +46,7 @@ impl Lane {
 
 /// What the subscriptions of a session share.
 pub(super) struct Context {
-    pub log: Log,
+    pub feed: Feed,
     groups: Groups,
     caller: Caller,
     client: Client,
@@ -55,14 +55,14 @@ pub(super) struct Context {
 
 impl Context {
     pub fn new(
-        log: &Log,
+        feed: &Feed,
         groups: &Groups,
         caller: &Caller,
         client: &Client,
         live: mpsc::Sender<Notice>,
     ) -> Self {
-        let (log, groups, caller, client) = (log.clone(), groups.clone(), caller.clone(), client.clone());
-        Self { log, groups, caller, client, live: Lane::new(live, PAGE_ROWS) }
+        let (feed, groups, caller, client) = (feed.clone(), groups.clone(), caller.clone(), client.clone());
+        Self { feed, groups, caller, client, live: Lane::new(live, PAGE_ROWS) }
     }
 }
 
@@ -138,10 +138,10 @@ impl Task {
         start: Start,
         resolve_links: bool,
     ) -> Result<Never, Error> {
-        let (subscription, Context { log, caller, client, .. }) = (self.subscription, &*self.context);
+        let (subscription, Context { feed, caller, client, .. }) = (self.subscription, &*self.context);
         let turn = self.lane.turns.acquire().await;
         // Boxed, or every idle subscription would keep the room that this needs.
-        let mut feed = Box::pin(log.subscribe(caller, source()?, start, resolve_links)).await?;
+        let mut feed = Box::pin(feed.subscribe(caller, source()?, start, resolve_links)).await?;
         drop(turn);
         if start == Start::End {
             self.lane.send(Notice::Page { subscription, entries: Vec::new(), next: feed.offset() }).await;

@@ -115,7 +115,7 @@ impl Sessions {
         let (live_sender, mut live) = mpsc::channel(1);
         // The machine bounds the waves.
         let (wave_sender, mut waves) = mpsc::unbounded_channel();
-        let context = Context::new(&self.log, groups, caller, client, live_sender);
+        let context = Context::new(&self.feed, groups, caller, client, live_sender);
         let driver = Driver::new(self, context, wave_sender)?;
         let task = AbortOnDropHandle::new(tokio::spawn(driver.run(requests.boxed(), control_sender)));
 

@@ -18,7 +18,7 @@ impl Peer {
         let (client, _) = Clients::new(ClientLimits::default()).connect([127, 0, 0, 1].into()).unwrap();
         let (requests, mut inbox) = mpsc::unbounded_channel();
         let inbox = stream::poll_fn(move |context| inbox.poll_recv(context)).map(Ok);
-        let sessions = Sessions::new(rig.log.clone(), SessionSettings::default());
+        let sessions = Sessions::new(rig.log.feed.clone(), SessionSettings::default());
         let mut peer =
             Self { requests, session: sessions.open_mixed(&rig.groups, ANYONE, &client, inbox).unwrap() };
         assert!(matches!(peer.notice().await, Some(Notice::Started { .. })));

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use fastrand::Rng;
-use leat_app::ports::{Clock, Link, Member, Peers, Store, Unreachable};
-use leat_app::{Answer, Caller, Cluster, Error, Log, Read, Request, Scavenger, Update};
+use leat_app::ports::{Clock, Member, PeerStream, Peers, Store, Unreachable};
+use leat_app::{Caller, Cluster, Error, Feed, Read, Scavenger, Services, Settings, Stage, Update};
 use leat_domain::*;
 use serde_json::json;
 use uuid::Uuid;
@@ -51,37 +51,38 @@ struct Alone;
 
 #[async_trait::async_trait]
 impl Peers for Alone {
-    async fn call(&self, node: &Member) -> Result<Link<Request, Answer>, Unreachable> {
+    async fn open(&self, node: &Member) -> Result<PeerStream, Unreachable> {
         panic!("there is no other node, such as {node:?}")
     }
 }
 
-async fn start(store: &Arc<impl Store>, clock: &Arc<Seconds>) -> (Log, Scavenger) {
+async fn start(store: &Arc<impl Store>, clock: &Arc<Seconds>) -> Services {
     let cluster = Cluster::join(fixtures::member(), store.clone(), Arc::new(Alone)).await.unwrap();
-    let log = Log::start(store.clone(), clock.clone(), cluster).await.unwrap();
-    (log.clone(), Scavenger::start(store.clone(), log, None))
+    let scripts = Arc::new(leat_script::QuickJs::default());
+    Services::start(store.clone(), cluster, clock.clone(), scripts, Settings::default()).await.unwrap()
 }
 
 async fn run(store: Arc<impl Store>, seed: u64) {
     let (mut random, mut model, clock) =
         (Rng::with_seed(seed), Reference::default(), Arc::<Seconds>::default());
-    let (mut log, mut scavenger) = start(&store, &clock).await;
+    let mut services = start(&store, &clock).await;
     for step in 0..STEPS {
         let at = format!("seed {seed}, step {step}");
         match random.u8(..40) {
             0 => {
-                log.close();
-                log.cluster().leave().await;
-                (log, scavenger) = start(&store, &clock).await;
+                services.close().await;
+                assert!(services.cluster.tasks().stop(Stage::Process, Duration::from_secs(60)).await);
+                services = start(&store, &clock).await;
             }
             1 | 2 => {
-                scavenge(&store, &scavenger).await;
+                scavenge(&store, &services.scavenger).await;
                 model.scavenge();
             }
             3..6 => model.second = clock.0.fetch_add(1, Ordering::Relaxed) + 1,
             6..22 => {
                 let (write, expected) = random_write(&mut random, &mut model);
-                let actual = log.write(ANYONE, write.clone()).await.map(|written| written.position.0);
+                let actual =
+                    services.appender.write(ANYONE, write.clone()).await.map(|written| written.position.0);
                 assert_eq!(actual.map_err(failure), expected, "{at}: {write:?}");
             }
             kind => {
@@ -93,7 +94,7 @@ async fn run(store: Arc<impl Store>, seed: u64) {
                     let expected = model.read(source, from, Direction::Forwards, usize::MAX);
                     let expected = if expected == Err(Failure::NotFound) { Ok(Vec::new()) } else { expected };
                     assert_eq!(
-                        catch_up(&log, source, from).await.map_err(failure),
+                        catch_up(&services.feed, source, from).await.map_err(failure),
                         expected,
                         "{at}: {source} from {from}"
                     );
@@ -108,7 +109,7 @@ async fn run(store: Arc<impl Store>, seed: u64) {
                         count: count as u64,
                         resolve_links: true,
                     };
-                    let actual = read(&log, request.clone()).await.map_err(failure);
+                    let actual = read(&services.feed, request.clone()).await.map_err(failure);
                     assert_eq!(actual, model.read(source, from, direction, count), "{at}: {request:?}");
                 }
             }
@@ -189,17 +190,17 @@ fn seen(entry: Entry) -> Seen {
     (entry.offset.0, (entry.resolution != Resolution::Dangling).then(|| entry.resolved().position.0))
 }
 
-async fn read(log: &Log, request: Read) -> Result<Vec<Seen>, Error> {
-    let (mut reading, mut entries) = (log.read(ANYONE, request).await?, Vec::new());
+async fn read(feed: &Feed, request: Read) -> Result<Vec<Seen>, Error> {
+    let (mut reading, mut entries) = (feed.read(ANYONE, request).await?, Vec::new());
     while let Some(page) = reading.next().await? {
         entries.extend(page.into_iter().map(seen));
     }
     Ok(entries)
 }
 
-async fn catch_up(log: &Log, source: &str, from: u64) -> Result<Vec<Seen>, Error> {
+async fn catch_up(feed: &Feed, source: &str, from: u64) -> Result<Vec<Seen>, Error> {
     let mut subscription =
-        log.subscribe(ANYONE, Source::named(source)?, Start::At(Offset(from)), true).await?;
+        feed.subscribe(ANYONE, Source::named(source)?, Start::At(Offset(from)), true).await?;
     let mut entries = Vec::new();
     while let Update::Page(page) = subscription.next().await? {
         entries.extend(page.entries.into_iter().map(seen));

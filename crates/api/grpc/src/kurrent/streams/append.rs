@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use leat_app::{Caller, Error, Log};
+use leat_app::{Appender, Caller, Error};
 use leat_domain::{
     AppendBudget, Conflict, ContentType, EventId, EventType, Expected, NewEvent, Refusal, Revision, Write,
     Written,
@@ -21,7 +21,7 @@ use crate::request::next_part;
 use crate::status::required;
 
 pub async fn append(
-    log: &Log,
+    appender: &Appender,
     caller: Caller,
     mut parts: Streaming<AppendReq>,
 ) -> Result<AppendResp, Status> {
@@ -41,7 +41,7 @@ pub async fn append(
         budget.spend(&stream, &event).map_err(status)?;
         events.push(event);
     }
-    let result = match log.write(&caller, Write::append(stream, expected, events)).await {
+    let result = match appender.write(&caller, Write::append(stream, expected, events)).await {
         Ok(written) => append_resp::Result::Success(succeeded(&written)),
         Err(Error::Refused(Refusal::Conflict(conflicts))) if !is_deletion(&conflicts[0]) => {
             append_resp::Result::WrongExpectedVersion(conflicted(&conflicts[0]))

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
-use leat_app::{Caller, Client, Error, Log, Resource};
+use leat_app::{Appender, Caller, Client, Error, Log, Resource};
 use leat_domain::access::AccessError;
 use leat_domain::{
     APPEND_BYTES_MAX, AppendBudget, EVENT_OVERHEAD_BYTES, Expected, InvalidWrite, NewEvent, Refusal,
@@ -42,6 +42,7 @@ const UNANSWERED_MAX: usize = 4_096;
 type Answer = BoxFuture<'static, Result<BatchAppendResp, Status>>;
 
 pub fn batch_append(
+    appender: Appender,
     log: Log,
     caller: Caller,
     client: Client,
@@ -69,7 +70,7 @@ pub fn batch_append(
                     match part.and_then(|part| part.map(|part| open.add(part)).transpose()) {
                         Ok(Some(Step::Waiting)) => {}
                         Ok(Some(Step::Refused(answer))) => yield Ok(answer),
-                        Ok(Some(Step::Complete(reply, write))) => answers.push_back(submit(&log, &caller, reply, write).await),
+                        Ok(Some(Step::Complete(reply, write))) => answers.push_back(submit(&appender, &caller, reply, write).await),
                         Ok(None) => break,
                         Err(error) => {
                             ending = Some(error);
@@ -97,8 +98,8 @@ pub fn batch_append(
 }
 
 /// Queues the write now, so that the appends of one call keep their order.
-async fn submit(log: &Log, caller: &Caller, reply: BatchAppendResp, write: Write) -> Answer {
-    let pending = match log.submit(caller, write).await {
+async fn submit(appender: &Appender, caller: &Caller, reply: BatchAppendResp, write: Write) -> Answer {
+    let pending = match appender.submit(caller, write).await {
         Ok(pending) => pending.outcome().left_future(),
         Err(error) => ready(Err(error)).right_future(),
     };

@@ -4,7 +4,7 @@ mod append;
 mod batch_append;
 mod read;
 
-use leat_app::Log;
+use leat_app::Services;
 use leat_domain::{Expected, Revision, Write};
 use leat_wire::event_store::client::streams::streams_server::{Streams, StreamsServer};
 use leat_wire::event_store::client::streams::*;
@@ -34,10 +34,10 @@ macro_rules! expected {
 }
 use expected;
 
-pub struct Service(Log);
+pub struct Service(Services);
 
-pub fn service(log: &Log) -> StreamsServer<Service> {
-    StreamsServer::new(Service(log.clone())).max_decoding_message_size(MESSAGE_BYTES_MAX)
+pub fn service(services: &Services) -> StreamsServer<Service> {
+    StreamsServer::new(Service(services.clone())).max_decoding_message_size(MESSAGE_BYTES_MAX)
 }
 
 #[tonic::async_trait]
@@ -46,11 +46,11 @@ impl Streams for Service {
     type BatchAppendStream = Responses<BatchAppendResp>;
 
     async fn read(&self, request: Request<ReadReq>) -> Result<Response<Self::ReadStream>, Status> {
-        read::read(&self.0, caller(&request), request.into_inner()).await.map(Response::new)
+        read::read(&self.0.feed, caller(&request), request.into_inner()).await.map(Response::new)
     }
 
     async fn append(&self, request: Request<Streaming<AppendReq>>) -> Result<Response<AppendResp>, Status> {
-        append::append(&self.0, caller(&request), request.into_inner()).await.map(Response::new)
+        append::append(&self.0.appender, caller(&request), request.into_inner()).await.map(Response::new)
     }
 
     async fn batch_append(
@@ -58,7 +58,8 @@ impl Streams for Service {
         request: Request<Streaming<BatchAppendReq>>,
     ) -> Result<Response<Self::BatchAppendStream>, Status> {
         Ok(Response::new(batch_append::batch_append(
-            self.0.clone(),
+            self.0.appender.clone(),
+            self.0.log.clone(),
             caller(&request),
             client(&request),
             request.into_inner(),
@@ -76,7 +77,7 @@ impl Streams for Service {
                 Revision
             )?,
         };
-        let at = self.0.write(&caller, write).await.map_err(status)?.position.0;
+        let at = self.0.appender.write(&caller, write).await.map_err(status)?.position.0;
         let position = delete_resp::Position { commit_position: at, prepare_position: at };
         Ok(Response::new(DeleteResp {
             position_option: Some(delete_resp::PositionOption::Position(position)),
@@ -94,7 +95,7 @@ impl Streams for Service {
                 Revision
             )?,
         };
-        let at = self.0.write(&caller, write).await.map_err(status)?.position.0;
+        let at = self.0.appender.write(&caller, write).await.map_err(status)?.position.0;
         let position = tombstone_resp::Position { commit_position: at, prepare_position: at };
         Ok(Response::new(TombstoneResp {
             position_option: Some(tombstone_resp::PositionOption::Position(position)),

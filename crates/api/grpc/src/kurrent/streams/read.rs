@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use leat_app::{Caller, Error, Log, Page, Read, Reading, Subscription, Update};
+use leat_app::{Caller, Error, Feed, Log, Page, Read, Reading, Subscription, Update};
 use leat_domain::{Direction, Entry, Event, FilterField, Offset, Resolution, Source, Start};
 use leat_wire::event_store::client::streams::read_req::Options;
 use leat_wire::event_store::client::streams::read_req::options::{
@@ -36,7 +36,7 @@ enum Place {
     End,
 }
 
-pub async fn read(log: &Log, caller: Caller, request: ReadReq) -> Result<Responses<ReadResp>, Status> {
+pub async fn read(feed: &Feed, caller: Caller, request: ReadReq) -> Result<Responses<ReadResp>, Status> {
     let options = required(request.options, "options")?;
     let direction = match ReadDirection::try_from(options.read_direction) {
         Ok(ReadDirection::Forwards) => Direction::Forwards,
@@ -60,7 +60,7 @@ pub async fn read(log: &Log, caller: Caller, request: ReadReq) -> Result<Respons
                 }
                 _ => None,
             };
-            match log.read(&caller, Read { source, start, direction, count, resolve_links }).await {
+            match feed.read(&caller, Read { source, start, direction, count, resolve_links }).await {
                 Ok(reading) => Ok(read_responses(reading, form, expected_first, tells_bounds)),
                 Err(Error::StreamNotFound(stream)) => {
                     let missing =
@@ -87,9 +87,9 @@ pub async fn read(log: &Log, caller: Caller, request: ReadReq) -> Result<Respons
                 _ => None,
             };
             let counts_positions = source.counts_positions();
-            let subscription = log.subscribe(&caller, source, start, resolve_links).await.map_err(status)?;
+            let subscription = feed.subscribe(&caller, source, start, resolve_links).await.map_err(status)?;
             let narrator = Narrator {
-                log: log.clone(),
+                log: feed.log().clone(),
                 form,
                 counts_positions,
                 interval,

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use leat_app::{Error, Log};
+use leat_app::{Appender, Error};
 use leat_domain::{
     APPEND_BYTES_MAX, Actual, AppendBudget, Conflict, Expected, InvalidWrite, NewEvent, Refusal, Revision,
     StreamName, Write, Written,
@@ -23,10 +23,10 @@ use crate::request::{caller, next_part};
 /// One message may hold a whole append, and its framing.
 const MESSAGE_BYTES_MAX: usize = APPEND_BYTES_MAX + (32 << 20);
 
-pub struct Service(Log);
+pub struct Service(Appender);
 
-pub fn service(log: &Log) -> StreamsServiceServer<Service> {
-    StreamsServiceServer::new(Service(log.clone())).max_decoding_message_size(MESSAGE_BYTES_MAX)
+pub fn service(appender: &Appender) -> StreamsServiceServer<Service> {
+    StreamsServiceServer::new(Service(appender.clone())).max_decoding_message_size(MESSAGE_BYTES_MAX)
 }
 
 #[tonic::async_trait]

@@ -56,7 +56,7 @@ impl Surveyor {
             self.groups.set_subjects([]);
         }
         survey.is_ready = self.services.log.check_ready().is_ok();
-        let held = self.services.log.cluster().roles();
+        let held = self.services.cluster.roles();
         let count = |kind| (kind, held.iter().filter(|role| role.kind() == kind).count());
         survey.roles = Role::KINDS.map(count).into();
         survey.groups = self.groups.figures();

@@ -1,54 +1,59 @@
 //! What readers see of the indexes: which there are, and how far each is built.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::time::Duration;
 
-use leat_domain::cluster::Role;
 use leat_domain::index::{
     IndexDefinition, IndexEntry, IndexError, IndexId, IndexState, Lookup, UserIndex, UserIndexName,
 };
 use leat_domain::{Position, SourceError, UserIndexRef};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-use super::indexer::Indexer;
-use crate::log::LONG_POLL;
-use crate::ports::{IndexStore, ScriptEngine};
-use crate::{Answer, Error, Log, Reply};
+use crate::ports::IndexStore;
+use crate::{Error, Log};
 
 /// At under 100 bytes a key. A live reader that needs older entries goes back to storage.
 const RECENT_KEYS_MAX: usize = 8_192;
 
 /// The indexes that are running or stopped.
-#[derive(Default)]
-pub(crate) struct Catalog {
+#[derive(Clone)]
+pub(crate) struct Catalog(Arc<Shared>);
+
+struct Shared {
+    log: Log,
+    store: Arc<dyn IndexStore>,
     open: RwLock<HashMap<UserIndexName, Arc<OpenIndex>>>,
-    /// Until they are given, there are no indexes.
-    ports: OnceLock<(Arc<dyn IndexStore>, Arc<dyn ScriptEngine>)>,
     /// Held to follow the rows, so that an older reading of them never undoes a newer one.
     following: tokio::sync::Mutex<()>,
+    started: mpsc::UnboundedSender<Arc<OpenIndex>>,
 }
 
+/// Each index as it begins to run, for whoever starts its indexer. The number of indexes bounds it.
+pub(crate) type StartedIndexes = mpsc::UnboundedReceiver<Arc<OpenIndex>>;
+
 impl Catalog {
-    pub(super) fn connect(&self, store: Arc<dyn IndexStore>, engine: Arc<dyn ScriptEngine>) {
-        assert!(self.ports.set((store, engine)).is_ok(), "a log has one set of indexes");
+    pub fn new(log: Log, store: Arc<dyn IndexStore>) -> (Self, StartedIndexes) {
+        let (started, receiver) = mpsc::unbounded_channel();
+        let shared =
+            Shared { log, store, open: RwLock::default(), following: tokio::sync::Mutex::default(), started };
+        (Self(Arc::new(shared)), receiver)
     }
 
     /// The running index that `reference` names, and what its constraints ask for. It asks the store,
     /// since another node may have changed the index a moment ago.
-    pub async fn open(&self, log: &Log, reference: &UserIndexRef) -> Result<(Arc<OpenIndex>, Lookup), Error> {
+    pub async fn open(&self, reference: &UserIndexRef) -> Result<(Arc<OpenIndex>, Lookup), Error> {
         let unknown = || SourceError::UnknownIndex(reference.to_string());
-        let (name, (store, _)) =
-            UserIndexName::new(&reference.index).ok().zip(self.ports.get()).ok_or_else(unknown)?;
-        log.store()?;
-        let stored = store.index(&name).await?.filter(|stored| stored.state.exists());
+        let name = UserIndexName::new(&reference.index).map_err(|_| unknown())?;
+        self.0.log.check_health()?;
+        let stored = self.0.store.index(&name).await?.filter(|stored| stored.state.exists());
         let is_current = match (self.get(&name), stored) {
             (Some(open), Some(stored)) => open.stands_for(&stored),
             (open, stored) => open.is_none() && stored.is_none(),
         };
         if !is_current {
-            self.follow_rows(log).await?;
+            self.follow_rows().await?;
         }
         let index = self.get(&name).ok_or_else(unknown)?;
         let lookup = Lookup::parse(&index.definition, reference.constraints.as_deref())
@@ -57,32 +62,24 @@ impl Catalog {
         Ok((index, lookup))
     }
 
-    /// Starts and ends indexers and their readers as the rows say, and returns the rows.
-    pub(super) async fn follow_rows(&self, log: &Log) -> Result<Vec<UserIndex>, Error> {
-        let Some((store, engine)) = self.ports.get() else { return Ok(Vec::new()) };
-        let _turn = self.following.lock().await;
-        let stored = store.indexes().await?;
-        for index in self.update(&stored, store) {
-            Indexer { log: log.clone(), engine: engine.clone(), index }.start();
+    /// Starts and ends indexes and their readers as the stored rows say, and returns the rows.
+    pub async fn follow_rows(&self) -> Result<Vec<UserIndex>, Error> {
+        let _turn = self.0.following.lock().await;
+        let stored = self.0.store.indexes().await?;
+        for index in self.update(&stored, &self.0.store) {
+            // This fails only once the node has stopped its indexers.
+            _ = self.0.started.send(index);
         }
         Ok(stored)
     }
 
-    /// Tells another node what this one has built beyond `after`.
-    pub async fn await_entries(&self, log: &Log, id: IndexId, after: Position) -> Answer {
-        let index = self.read().values().find(|index| index.id == id).cloned();
-        let index = index.filter(|_| log.cluster().holds(&Role::Indexer(id)));
-        let index = index.ok_or_else(Error::moved)?;
-        _ = index.reach(after.next(), LONG_POLL).await;
-        let recent = index.recent();
-        let fresh = recent.entries.range(recent.entries.partition_point(|entry| entry.position <= after)..);
-        let entries = (after >= recent.evicted).then(|| fresh.cloned().collect());
-        Ok(Reply::Built { watermark: recent.watermark, entries })
+    pub fn by_id(&self, id: IndexId) -> Option<Arc<OpenIndex>> {
+        self.read().values().find(|index| index.id == id).cloned()
     }
 
     /// Brings the catalog into line with `stored`, and returns the indexes that now need an indexer.
     fn update(&self, stored: &[UserIndex], store: &Arc<dyn IndexStore>) -> Vec<Arc<OpenIndex>> {
-        let mut catalog = self.open.write().expect("nothing panics while it holds the catalog");
+        let mut catalog = self.0.open.write().expect("nothing panics while it holds the catalog");
         let mut before = std::mem::take(&mut *catalog);
         let mut started = Vec::new();
         for index in stored.iter().filter(|index| index.state.exists()) {
@@ -112,7 +109,7 @@ impl Catalog {
     }
 
     fn read(&self) -> std::sync::RwLockReadGuard<'_, HashMap<UserIndexName, Arc<OpenIndex>>> {
-        self.open.read().expect("nothing panics while it holds the catalog")
+        self.0.open.read().expect("nothing panics while it holds the catalog")
     }
 }
 
@@ -147,6 +144,12 @@ impl Recent {
     pub fn matches(&self, lookup: &Lookup, position: Position) -> Option<bool> {
         let found = self.entries.binary_search_by_key(&position, |entry| entry.position);
         (position > self.evicted).then(|| found.is_ok_and(|at| lookup.matches(&self.entries[at])))
+    }
+
+    /// The entries above `position`, or `None` if only storage has them all.
+    pub fn entries_after(&self, position: Position) -> Option<Vec<IndexEntry>> {
+        let first = self.entries.partition_point(|entry| entry.position <= position);
+        (position >= self.evicted).then(|| self.entries.range(first..).cloned().collect())
     }
 
     fn hold(&mut self, entry: IndexEntry) {
@@ -191,7 +194,7 @@ impl OpenIndex {
     }
 
     /// Shows readers `entries`, which are stored, and are all that there are up to `watermark`.
-    pub(super) fn advance(&self, log: &Log, watermark: Position, entries: Vec<IndexEntry>) {
+    pub fn advance(&self, log: &Log, watermark: Position, entries: Vec<IndexEntry>) {
         let mut recent = self.recent();
         log.tail().announce_entries(self.id, &entries);
         entries.into_iter().for_each(|entry| recent.hold(entry));
@@ -201,7 +204,7 @@ impl OpenIndex {
 
     /// Goes on from the stored watermark. Entries up to it may have been stored and never announced:
     /// by another node, or by a write whose answer was lost.
-    pub(super) fn resume_at(&self, log: &Log, watermark: Position) {
+    pub fn resume_at(&self, log: &Log, watermark: Position) {
         let mut recent = self.recent();
         if watermark > recent.watermark {
             log.tail().announce_unseen_entries(self.id, recent.watermark.next(), watermark);

@@ -1,24 +1,24 @@
 //! The task that holds the writer's role. It gathers the batches of all nodes, has the ledger plan them,
 //! and commits them with one compare-and-swap.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use leat_domain::cluster::{Fence, Role};
 use leat_domain::{Commit, Head, Plan, Position, RECENT_IDS_MAX, Write};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, interval_at, sleep};
+use tracing::Span;
 
 use super::planner::Planner;
-use super::retry_pauses;
-use super::tail::Tail;
-use super::watcher::Watcher;
-use super::writer::{BATCH_BYTES_MAX, Outcome};
-use crate::cluster::{Cluster, Tenure};
+use super::{Outcome, QUEUE_LIMITS};
 use crate::ports::{Clock, LogStore, StoreError, Swap};
+use crate::runtime::{
+    self, Backoff, Call, Candidate, Cluster, Inbox, Queue, RoleError, RoleGuard, RoleTask, Stage, Tasks,
+};
 use crate::telemetry::instruments::record_commit;
-use crate::{Error, TraceContext};
+use crate::{Error, Log, TraceContext};
 
 /// How long a batch goes on repeating an unanswered swap, or planning again after conflicts.
 const PERSISTENCE: Duration = Duration::from_secs(3);
@@ -40,90 +40,90 @@ pub struct Order {
 
 #[derive(Clone)]
 pub(super) struct Committer {
-    /// Each node has one batch under way at a time, which bounds this.
-    jobs: mpsc::UnboundedSender<Job>,
+    batches: Queue<Vec<Order>, Vec<Outcome>>,
 }
 
-struct Job {
-    orders: Vec<Order>,
-    reply: oneshot::Sender<Result<Vec<Outcome>, Error>>,
+/// One node's batch. The answer has an outcome for each write.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct CommitBatch(pub Vec<Order>);
+
+impl Call for CommitBatch {
+    const NAME: &'static str = "commit batch";
+    type Service = Committer;
+    type Reply = Vec<Outcome>;
+
+    fn role(&self) -> Role {
+        Role::Writer
+    }
+
+    async fn answer(self, committer: &Committer) -> Result<Vec<Outcome>, Error> {
+        let bytes = self.0.iter().map(|order| order.write.weight()).sum();
+        committer.batches.ask(self.0, bytes).await
+    }
+
+    fn forwarded_spans(&self) -> Vec<Span> {
+        self.0.iter().map(|order| order.trace.forwarded()).collect()
+    }
 }
 
 impl Committer {
-    pub fn new(
-        store: Arc<dyn LogStore>,
-        clock: Arc<dyn Clock>,
-        tail: Arc<Tail>,
-        watcher: Watcher,
-        cluster: Cluster,
-    ) -> (Self, impl Future<Output = ()>) {
-        let (jobs, inbox) = mpsc::unbounded_channel();
+    pub fn start(store: Arc<dyn LogStore>, clock: Arc<dyn Clock>, cluster: &Cluster, log: Log) -> Self {
+        let (batches, inbox) = runtime::queue(QUEUE_LIMITS);
         let planner = Planner::new(store.clone(), clock);
-        let task = Task { store, tail, watcher, cluster, planner, is_current: false };
-        (Self { jobs }, task.run(inbox))
-    }
-
-    /// Fails with [`Error::NoOwner`] unless this node is the writer.
-    pub async fn commit(&self, orders: Vec<Order>) -> Result<Vec<Outcome>, Error> {
-        let (reply, outcomes) = oneshot::channel();
-        self.jobs.send(Job { orders, reply }).map_err(|_| Error::ShuttingDown)?;
-        outcomes.await.unwrap_or_else(|_| Err(Error::OutcomeUnknown("the writer stopped".into())))
+        let tasks = cluster.tasks().clone();
+        let task = Task { store, log, tasks, inbox, planner, is_current: false };
+        cluster.spawn_role(Stage::Writing, Role::Writer, task);
+        let committer = Self { batches };
+        cluster.serve::<CommitBatch>(committer.clone());
+        committer
     }
 }
 
 struct Task {
     store: Arc<dyn LogStore>,
-    tail: Arc<Tail>,
-    watcher: Watcher,
-    cluster: Cluster,
+    log: Log,
+    tasks: Tasks,
+    inbox: Inbox<Vec<Order>, Vec<Outcome>>,
     planner: Planner,
     /// False once the ledger is suspected of being behind the log.
     is_current: bool,
 }
 
-impl Task {
-    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Job>) {
-        let refuse = |job: Job, error: Error| _ = job.reply.send(Err(error));
-        while let Some(tenure) = self.cluster.stand_by(&Role::Writer, &mut inbox, refuse).await {
-            self.is_current = false;
-            self.serve(&tenure, &mut inbox).await;
-            if inbox.is_closed() {
-                return;
-            }
-        }
+impl RoleTask for Task {
+    async fn acquire(&mut self, candidate: &Candidate) -> Option<RoleGuard> {
+        Some(candidate.wait(self.inbox.send_away()).await)
     }
 
-    /// Returns when the role is lost or no longer wanted.
-    async fn serve(&mut self, tenure: &Tenure, inbox: &mut mpsc::UnboundedReceiver<Job>) {
+    async fn run(&mut self, guard: &RoleGuard) -> Result<(), RoleError> {
+        self.is_current = false;
         let mut prunes = interval_at(Instant::now() + PRUNE_INTERVAL, PRUNE_INTERVAL);
         let mut pruned_at = Position::ZERO;
+        let mut ended = pin!(guard.ended());
         loop {
-            let first = tokio::select! {
+            let jobs = tokio::select! {
                 biased;
-                _ = tenure.lost() => return,
-                () = self.cluster.leaving() => return,
+                _ = &mut ended => return Ok(()),
                 _ = prunes.tick() => {
-                    self.prune(tenure, &mut pruned_at);
+                    self.prune(guard, &mut pruned_at);
                     continue;
                 }
-                job = inbox.recv() => if let Some(job) = job { job } else { return },
+                jobs = self.inbox.next_batch() => jobs,
             };
-            let jobs = gather(first, inbox);
-            let orders: Vec<&Order> = jobs.iter().flat_map(|job| &job.orders).collect();
-            let mut outcomes = self.decide(tenure, &orders).await.map(Vec::into_iter);
-            for Job { orders, reply } in jobs {
-                let share = outcomes.as_mut().map(|outcomes| outcomes.take(orders.len()).collect());
-                _ = reply.send(share.map_err(|error| error.clone()));
-            }
-            if matches!(outcomes, Err(Error::NoOwner(_))) {
-                return;
+            let orders: Vec<&Order> = jobs.iter().flat_map(|job| &job.request).collect();
+            let outcomes = self.decide(guard, &orders).await;
+            let has_lost_role = matches!(outcomes, Err(Error::NoOwner(_)));
+            runtime::share_answers(jobs, outcomes);
+            if has_lost_role {
+                return Ok(());
             }
         }
     }
+}
 
+impl Task {
     /// No outcome leaves here, not even a refusal, until the store has confirmed what it was planned on.
-    async fn decide(&mut self, tenure: &Tenure, orders: &[&Order]) -> Result<Vec<Outcome>, Error> {
-        self.watcher.check_health()?;
+    async fn decide(&mut self, tenure: &RoleGuard, orders: &[&Order]) -> Result<Vec<Outcome>, Error> {
+        self.log.check_health()?;
         let mut barred: Vec<Option<Error>> = vec![None; orders.len()];
         let mut deadline = None;
         loop {
@@ -165,10 +165,10 @@ impl Task {
         }
     }
 
-    async fn planned_head(&mut self, tenure: &Tenure) -> Result<Head, Error> {
+    async fn planned_head(&mut self, tenure: &RoleGuard) -> Result<Head, Error> {
         if !self.is_current {
             // If the log was rewound, readers must learn of it before its positions are given out again.
-            self.watcher.true_head().await?;
+            self.log.head().await?;
             tenure.check().map_err(|_| Error::moved())?;
             self.planner.resume().await?;
         }
@@ -177,11 +177,11 @@ impl Task {
 
     async fn commit(&mut self, commit: &Commit, fences: &[Fence]) -> Result<Swap, Error> {
         let began = Instant::now();
-        let settled = settle(self.store.as_ref(), &self.watcher, commit, fences).await;
+        let settled = settle(self.store.as_ref(), &self.log, commit, fences).await;
         if settled == Ok(Swap::Committed) {
             record_commit(commit, began.elapsed());
-            self.tail.note_commit(commit.head);
-            self.tail.publish(commit.after.position, commit.head.position, &commit.events);
+            self.log.tail().note_commit(commit.head);
+            self.log.tail().publish(commit.after.position, commit.head.position, &commit.events);
         } else {
             // If an unsettled swap lands after all, the next one conflicts with it, and the ledger learns of it then.
             self.planner.ledger.retract(commit);
@@ -190,11 +190,11 @@ impl Task {
         settled
     }
 
-    fn prune(&self, tenure: &Tenure, pruned_at: &mut Position) {
-        let head = self.tail.commit().position;
+    fn prune(&self, tenure: &RoleGuard, pruned_at: &mut Position) {
+        let head = self.log.tail().commit().position;
         if std::mem::replace(pruned_at, head) != head {
             let (store, fence) = (self.store.clone(), tenure.fence().clone());
-            tokio::spawn(async move {
+            self.tasks.spawn(Stage::Writing, "prune", async move {
                 if let Err(error) = store.prune_commits(&fence, COMMITS_KEPT).await {
                     tracing::warn!(%error, "could not prune old commits");
                 }
@@ -205,18 +205,13 @@ impl Task {
 
 /// A swap that got no answer may have gone in, so its writes must not be planned again. Only the
 /// same swap, repeated, can tell.
-async fn settle(
-    store: &dyn LogStore,
-    watcher: &Watcher,
-    commit: &Commit,
-    fences: &[Fence],
-) -> Result<Swap, Error> {
+async fn settle(store: &dyn LogStore, log: &Log, commit: &Commit, fences: &[Fence]) -> Result<Swap, Error> {
     let mut cause = match store.swap(commit, fences).await {
         Err(StoreError::Unavailable(cause)) => cause,
         answer => return Ok(answer?),
     };
     let deadline = Instant::now() + PERSISTENCE;
-    for pause in retry_pauses().take_while(|_| Instant::now() < deadline && watcher.check_health().is_ok()) {
+    for pause in Backoff::default().take_while(|_| Instant::now() < deadline && log.check_health().is_ok()) {
         sleep(pause).await;
         match store.swap(commit, fences).await {
             Ok(Swap::Forgotten) => break,
@@ -227,19 +222,6 @@ async fn settle(
         }
     }
     Err(Error::OutcomeUnknown(cause))
-}
-
-fn gather(first: Job, inbox: &mut mpsc::UnboundedReceiver<Job>) -> Vec<Job> {
-    let (mut jobs, mut bytes) = (Vec::new(), 0);
-    let mut next = Some(first);
-    while let Some(job) = next {
-        if !job.reply.is_closed() {
-            bytes += job.orders.iter().map(|order| order.write.weight()).sum::<usize>();
-            jobs.push(job);
-        }
-        next = if bytes < BATCH_BYTES_MAX { inbox.try_recv().ok() } else { None };
-    }
-    jobs
 }
 
 /// Bars each second try whose first the ledger may no longer recognise, by the time that it comes to it.

@@ -9,19 +9,18 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{Database, outage};
-use crate::cluster::respond;
-use crate::ports::{Eviction, Link, Member, MockPeers, MockRoleStore, StoreError, Unreachable};
-use crate::{Answer, Cluster, Groups, Log, Request};
+use crate::Cluster;
+use crate::ports::{Eviction, Member, MockPeers, MockRoleStore, PeerStream, StoreError, Unreachable};
 
 #[derive(Default)]
 pub struct Nodes {
     listed: HashMap<NodeId, (Member, Instant)>,
     claims: HashMap<Role, (Uuid, NodeId)>,
-    hosts: HashMap<NodeId, (Log, Option<Groups>)>,
+    hosts: HashMap<NodeId, Cluster>,
     /// These reach neither the list of nodes nor are reached by others. Their other calls to the database
     /// still go through, as those of a node that wakes from a freeze do.
     pub cut_off: HashSet<NodeId>,
-    /// This many forwarded batches are committed, and their answers lost.
+    /// This many calls between nodes are served, and their answers lost.
     pub answers_to_lose: usize,
     /// How long a call waits before its node takes it up.
     pub delay: Duration,
@@ -40,25 +39,22 @@ impl Nodes {
         self.listed.remove(&node);
         self.claims.retain(|_, (_, owner)| *owner != node);
     }
-
-    /// Lets other nodes call these services.
-    pub fn host(&mut self, log: &Log, groups: Option<&Groups>) {
-        self.hosts.insert(log.cluster().id(), (log.clone(), groups.cloned()));
-    }
 }
 
 impl Database {
     /// The node is gone for good, and the others need not wait for its lease.
-    pub fn kill(&self, log: &Log) {
+    pub fn kill(&self, node: &Cluster) {
         let nodes = &mut self.disk().nodes;
-        nodes.cut_off.insert(log.cluster().id());
-        nodes.evict(log.cluster().id());
+        nodes.cut_off.insert(node.id());
+        nodes.evict(node.id());
     }
 
     pub(super) async fn cluster(&self) -> Cluster {
         let id = NodeId(Uuid::new_v4());
         let me = Member { id, address: id.0.to_string(), credentials: Default::default() };
-        Cluster::join(me, Arc::new(self.role_store(id)), Arc::new(self.peers())).await.unwrap()
+        let cluster = Cluster::join(me, Arc::new(self.role_store(id)), Arc::new(self.peers())).await.unwrap();
+        self.disk().nodes.hosts.insert(id, cluster.clone());
+        cluster
     }
 
     fn on_nodes<T>(&self, caller: NodeId, effect: impl FnOnce(&mut Nodes) -> T) -> Result<T, StoreError> {
@@ -103,36 +99,29 @@ impl Database {
 
     fn peers(&self) -> MockPeers {
         let (mut peers, database) = (MockPeers::new(), self.clone());
-        peers.expect_call().returning(move |node| {
+        peers.expect_open().returning(move |node| {
             let nodes = &database.disk().nodes;
             let host = nodes.hosts.get(&node.id).filter(|_| !nodes.cut_off.contains(&node.id));
-            let (log, groups) = host.cloned().ok_or_else(|| Unreachable("it is cut off".into()))?;
-            let (calling, served) = Link::pair();
-            tokio::spawn(database.clone().serve(log, groups, served));
+            let host = host.cloned().ok_or_else(|| Unreachable("it is cut off".into()))?;
+            let (calling, served) = PeerStream::pair();
+            tokio::spawn(database.clone().serve(host, served));
             Ok(calling)
         });
         peers
     }
 
-    async fn serve(self, log: Log, groups: Option<Groups>, mut link: Link<Answer, Request>) {
-        let Some(request) = link.incoming.recv().await else { return };
+    async fn serve(self, host: Cluster, mut stream: PeerStream) {
         let delay = self.disk().nodes.delay;
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }
-        match request {
-            Request::Write(orders) if self.disk().nodes.answers_to_lose > 0 => {
-                self.disk().nodes.answers_to_lose -= 1;
-                log.commit_for_peer(orders).await.unwrap();
-            }
-            Request::Write(orders) => respond(link, log.commit_for_peer(orders)).await,
-            Request::Commits { after } => respond(link, log.await_commit(after)).await,
-            Request::Entries { index, after } => {
-                respond(link, log.indexes().await_entries(&log, index, after)).await
-            }
-            Request::Group(id, call) => respond(link, groups.unwrap().call_here(&id, *call)).await,
-            Request::Join(application) => groups.unwrap().host(application, link).await,
-            request => panic!("no mock node serves {request:?}"),
+        let answers_to_lose = self.disk().nodes.answers_to_lose;
+        if answers_to_lose == 0 {
+            return host.answer_peer(stream, Ok(())).await;
         }
+        self.disk().nodes.answers_to_lose -= 1;
+        let (nowhere, _lost) = tokio::sync::mpsc::channel(1);
+        let _ends_with_the_call = std::mem::replace(&mut stream.outgoing, nowhere);
+        host.answer_peer(stream, Ok(())).await;
     }
 }

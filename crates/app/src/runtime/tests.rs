@@ -1,19 +1,21 @@
 //! Several nodes on the mock database, with a paused clock.
 
-use leat_domain::cluster::{HEARTBEAT_INTERVAL, LEASE};
+use std::time::Duration;
+
+use leat_domain::cluster::{HEARTBEAT_INTERVAL, LEASE, NodeId, Role};
 use leat_domain::{Expected, Position, RECENT_IDS_MAX, Source, Start, Write};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::*;
 use crate::ports::StoreError;
 use crate::testing::*;
-use crate::{Log, Subscription, Update};
+use crate::{Error, Subscription, Update};
 
 /// The first is the writer.
-async fn nodes() -> (Database, Log, Log) {
+async fn nodes() -> (Database, TestNode, TestNode) {
     let database = Database::default();
     let (first, second) = (database.log().await, database.log().await);
-    assert_eq!(writer(&database), Some(first.cluster().id()));
+    assert_eq!(writer(&database), Some(first.cluster.id()));
     (database, first, second)
 }
 
@@ -25,7 +27,7 @@ fn stored(database: &Database) -> usize {
     database.disk().events().count()
 }
 
-async fn live(log: &Log) -> Subscription {
+async fn live(log: &TestNode) -> Subscription {
     let mut subscription = log.subscribe(ANYONE, Source::Log(None), Start::End, false).await.unwrap();
     while subscription.next().await != Ok(Update::CaughtUp) {}
     subscription
@@ -91,20 +93,20 @@ async fn a_silent_writer_is_replaced_within_its_lease_and_can_then_damage_nothin
     let (database, first, second) = nodes().await;
     fill(&first, "s", 1).await;
     let silent_since = Instant::now();
-    database.disk().nodes.cut_off.insert(first.cluster().id());
+    database.disk().nodes.cut_off.insert(first.cluster.id());
     fill(&second, "s", 1).await;
     assert!((LEASE..=LEASE + 2 * HEARTBEAT_INTERVAL).contains(&silent_since.elapsed()));
 
     // It still takes itself for the writer.
-    assert!(first.cluster().holds(&Role::Writer) && first.cluster().roles().is_empty());
+    assert!(first.cluster.holds(&Role::Writer) && first.cluster.roles().is_empty());
     assert!(first.write(ANYONE, appending("s", Expected::Any, 1)).await.unwrap_err().is_transient());
     assert_eq!(stored(&database), 2);
 
     database.disk().nodes.cut_off.clear();
     fill(&first, "s", 1).await;
     sleep(LEASE).await;
-    assert_eq!((stored(&database), writer(&database)), (3, Some(second.cluster().id())));
-    assert_eq!(second.cluster().others().len(), 1);
+    assert_eq!((stored(&database), writer(&database)), (3, Some(second.cluster.id())));
+    assert_eq!(second.cluster.others().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -112,7 +114,7 @@ async fn a_node_that_leaves_is_replaced_at_once() {
     let (_database, first, second) = nodes().await;
     fill(&second, "s", 1).await;
     let left = Instant::now();
-    first.cluster().leave().await;
+    first.cluster.leave().await;
     fill(&second, "s", 1).await;
     assert!(left.elapsed() < HEARTBEAT_INTERVAL / 5, "{:?}", left.elapsed());
     assert_eq!(first.write(ANYONE, appending("s", Expected::Any, 1)).await, Err(Error::ShuttingDown));
@@ -124,23 +126,23 @@ async fn an_outage_of_the_database_moves_no_role() {
     database.disk().faults.is_down = true;
     sleep(10 * LEASE).await;
     // One comes back well before the other.
-    database.disk().nodes.cut_off.insert(first.cluster().id());
+    database.disk().nodes.cut_off.insert(first.cluster.id());
     database.disk().faults.is_down = false;
     sleep(LEASE / 2).await;
     database.disk().nodes.cut_off.clear();
     sleep(10 * LEASE).await;
     fill(&second, "s", 1).await;
-    assert_eq!(writer(&database), Some(first.cluster().id()));
+    assert_eq!(writer(&database), Some(first.cluster.id()));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_write_under_a_lost_role_fails_alone() {
     let (database, first, second) = nodes().await;
-    let tenure = second.cluster().claim(Role::Follower(7)).await.unwrap();
-    second.write_under(&tenure, appending("s", Expected::Any, 1)).await.unwrap();
+    let tenure = second.cluster.try_claim(Stage::Serving, &Role::Follower(7)).await.unwrap();
+    second.appender.write_under(&tenure, appending("s", Expected::Any, 1)).await.unwrap();
     tenure.release().await.unwrap();
     let (fenced, plain) = tokio::join!(
-        first.write_under(&tenure, appending("s", Expected::Any, 1)),
+        first.appender.write_under(&tenure, appending("s", Expected::Any, 1)),
         first.write(ANYONE, appending("s", Expected::Any, 2)),
     );
     assert_eq!((fenced, plain.unwrap().position), (Err(StoreError::Fenced.into()), Position(3)));
@@ -158,4 +160,57 @@ async fn after_a_rewind_every_nodes_readers_are_told_before_a_position_is_used_a
     for mut subscription in subscriptions {
         assert_eq!(subscription.next().await, Err(Error::Rewound));
     }
+}
+
+/// A role that reports each time that it is run, and then ends as told.
+struct Scripted {
+    runs: tokio::sync::mpsc::UnboundedSender<Instant>,
+    endings: std::vec::IntoIter<RoleError>,
+}
+
+impl RoleTask for Scripted {
+    async fn run(&mut self, guard: &RoleGuard) -> Result<(), RoleError> {
+        self.runs.send(Instant::now()).unwrap();
+        match self.endings.next() {
+            Some(error) => Err(error),
+            None => {
+                guard.ended().await;
+                Ok(())
+            }
+        }
+    }
+}
+
+fn spawn_scripted(node: &TestNode, endings: Vec<RoleError>) -> tokio::sync::mpsc::UnboundedReceiver<Instant> {
+    let (runs, started) = tokio::sync::mpsc::unbounded_channel();
+    node.cluster.spawn_role(
+        Stage::Serving,
+        Role::Follower(7),
+        Scripted { runs, endings: endings.into_iter() },
+    );
+    started
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_role_that_fails_is_run_again_after_a_pause_that_fits_the_failure() {
+    let (_database, first, _second) = nodes().await;
+    let mut runs = spawn_scripted(&first, vec![Error::moved().into(), RoleError::Fault("broken".into())]);
+    let began = runs.recv().await.unwrap();
+    let after_a_passing_failure = runs.recv().await.unwrap();
+    let after_a_fault = runs.recv().await.unwrap();
+    assert!((50..=100).contains(&(after_a_passing_failure - began).as_millis()));
+    assert_eq!(after_a_fault - after_a_passing_failure, Duration::from_secs(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_role_runs_on_one_node_and_moves_when_that_stops_serving() {
+    let (_database, first, second) = nodes().await;
+    let mut on_first = spawn_scripted(&first, Vec::new());
+    on_first.recv().await.unwrap();
+    let mut on_second = spawn_scripted(&second, Vec::new());
+    sleep(10 * LEASE).await;
+    assert!(on_second.is_empty());
+    assert!(first.stop_serving().await);
+    assert!(on_second.recv().await.is_some());
+    assert_eq!(on_first.recv().await, None);
 }

@@ -1,6 +1,6 @@
 //! The checks that services make, on this node's copy of the policy.
 
-use std::sync::{RwLock, RwLockWriteGuard};
+use std::sync::{Arc, RwLock, RwLockWriteGuard};
 use std::time::Duration;
 
 use leat_domain::access::{AccessError, Action, Directory, Policy};
@@ -16,28 +16,51 @@ const RECHECK_PAUSE: Duration = Duration::from_millis(250);
 const CATCH_UP_WAIT_MAX: Duration = Duration::from_secs(5);
 const UNPOISONED: &str = "nothing panics while it holds the policy";
 
-#[derive(Default)]
-pub(crate) struct Gate {
+/// It is handed to each service that takes a [`Caller`].
+#[derive(Clone)]
+pub(crate) struct Gate(Arc<Shared>);
+
+struct Shared {
+    log: Log,
     /// `None` on a server without logins.
     policy: RwLock<Option<Policy>>,
-    pub(super) changes: watch::Sender<()>,
-    pub(super) progress: watch::Sender<Progress>,
+    changes: watch::Sender<()>,
+    progress: watch::Sender<Progress>,
 }
 
 /// The policy holds everything below these offsets.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Progress {
+pub(crate) struct Progress {
     pub log: Offset,
     pub users: Offset,
 }
 
 impl Gate {
-    pub(super) fn read<T>(&self, look: impl FnOnce(&Policy) -> T) -> Result<T, AccessError> {
-        self.policy.read().expect(UNPOISONED).as_ref().map(look).ok_or(AccessError::NoLogins)
+    /// With logins it starts with an empty policy, which admits nobody until the stored one is loaded.
+    pub fn new(log: Log, has_logins: bool) -> Self {
+        Self(Arc::new(Shared {
+            log,
+            policy: RwLock::new(has_logins.then(Policy::default)),
+            changes: watch::Sender::default(),
+            progress: watch::Sender::default(),
+        }))
     }
 
-    pub(super) fn write(&self) -> RwLockWriteGuard<'_, Option<Policy>> {
-        self.policy.write().expect(UNPOISONED)
+    /// To be signalled after each change to the policy.
+    pub fn changes(&self) -> &watch::Sender<()> {
+        &self.0.changes
+    }
+
+    pub fn progress(&self) -> &watch::Sender<Progress> {
+        &self.0.progress
+    }
+
+    pub fn read<T>(&self, look: impl FnOnce(&Policy) -> T) -> Result<T, AccessError> {
+        self.0.policy.read().expect(UNPOISONED).as_ref().map(look).ok_or(AccessError::NoLogins)
+    }
+
+    pub fn write(&self) -> RwLockWriteGuard<'_, Option<Policy>> {
+        self.0.policy.write().expect(UNPOISONED)
     }
 
     pub fn is_enforced(&self) -> bool {
@@ -50,35 +73,29 @@ impl Gate {
 
     async fn reached(&self, condition: impl FnMut(&Progress) -> bool) -> Result<(), Error> {
         let late = |_| StoreError::Unavailable("this node is behind on users and ACLs".into()).into();
-        timeout(CATCH_UP_WAIT_MAX, self.progress.subscribe().wait_for(condition))
+        timeout(CATCH_UP_WAIT_MAX, self.0.progress.subscribe().wait_for(condition))
             .await
             .map(drop)
             .map_err(late)
     }
-}
 
-impl Log {
-    pub(crate) fn authorize(&self, caller: &Caller, action: Action<'_>) -> Result<(), Error> {
+    pub fn authorize(&self, caller: &Caller, action: Action<'_>) -> Result<(), Error> {
         match (caller, action) {
             (Caller::Internal, _) => Ok(()),
             (_, Action::Read(Source::Stream(stream))) if stream.holds_users() => {
                 Err(Error::StreamNotFound(stream.clone()))
             }
-            _ => Ok(self.gate().read(|policy| policy.check(caller.login(), action)).unwrap_or(Ok(()))?),
+            _ => Ok(self.read(|policy| policy.check(caller.login(), action)).unwrap_or(Ok(()))?),
         }
     }
 
-    pub(crate) fn may_read(&self, caller: &Caller, stream: &StreamName) -> bool {
+    pub fn may_read(&self, caller: &Caller, stream: &StreamName) -> bool {
         self.authorize(caller, Action::Read(&Source::Stream(stream.clone()))).is_ok()
     }
 
     /// Leaves a link without its target if the caller may not read that.
-    pub(crate) fn withhold_targets<'a>(
-        &self,
-        caller: &Caller,
-        entries: impl IntoIterator<Item = &'a mut Entry>,
-    ) {
-        if !self.gate().checks(caller) {
+    pub fn withhold_targets<'a>(&self, caller: &Caller, entries: impl IntoIterator<Item = &'a mut Entry>) {
+        if !self.checks(caller) {
             return;
         }
         for entry in entries {
@@ -91,11 +108,11 @@ impl Log {
 
     /// Resolves, with the cause, once the caller may no longer do this. It can be a moment late, so whoever
     /// hands out events checks again then.
-    pub(crate) async fn revocation(&self, caller: &Caller, action: Action<'_>) -> Error {
-        if !self.gate().checks(caller) {
+    pub async fn revocation(&self, caller: &Caller, action: Action<'_>) -> Error {
+        if !self.checks(caller) {
             return std::future::pending().await;
         }
-        let (mut changes, mut pause) = (self.gate().changes.subscribe(), None);
+        let (mut changes, mut pause) = (self.0.changes.subscribe(), None);
         loop {
             if let Err(error) = self.authorize(caller, action) {
                 return error;
@@ -108,51 +125,51 @@ impl Log {
     }
 
     /// Waits until this node acts on the ACLs that were written up to `position`.
-    pub(crate) async fn await_acls(&self, position: Position) -> Result<(), Error> {
+    pub async fn await_acls(&self, position: Position) -> Result<(), Error> {
         let is_reached = |progress: &Progress| progress.log > position.into();
-        if !is_reached(&self.gate().progress.borrow().clone()) {
+        if !is_reached(&self.0.progress.borrow().clone()) {
             // Asking for the head brings in another node's commits at once.
-            self.head().await?;
+            self.0.log.head().await?;
         }
-        self.gate().reached(is_reached).await
+        self.reached(is_reached).await
     }
 
     /// Waits until this node knows of every change to a user that was made before this call.
-    pub(super) async fn await_users(&self) -> Result<(), Error> {
-        self.gate().read(|_| ())?;
-        let end = self.end(&Caller::Internal, &Source::Stream(Directory::stream())).await?;
-        if self.gate().progress.borrow().users < end {
-            self.head().await?;
+    pub async fn await_users(&self) -> Result<(), Error> {
+        self.read(|_| ())?;
+        let end = Offset::from(self.0.log.stream_state(&Directory::stream()).await?.next_revision());
+        if self.0.progress.borrow().users < end {
+            self.0.log.head().await?;
         }
-        self.gate().reached(|progress| progress.users >= end).await
+        self.reached(|progress| progress.users >= end).await
     }
 }
 
 /// A caller's leave to read one source, for readers that do not get their events straight from the feed.
 #[derive(Clone)]
 pub(crate) struct Pass {
-    log: Log,
+    gate: Gate,
     caller: Caller,
     source: Source,
 }
 
 impl Pass {
-    pub fn new(log: &Log, caller: &Caller, source: Source) -> Result<Self, Error> {
-        let pass = Self { log: log.clone(), caller: caller.clone(), source };
+    pub fn new(gate: &Gate, caller: &Caller, source: Source) -> Result<Self, Error> {
+        let pass = Self { gate: gate.clone(), caller: caller.clone(), source };
         pass.check().map(|()| pass)
     }
 
     pub fn check(&self) -> Result<(), Error> {
-        self.log.authorize(&self.caller, Action::Read(&self.source))
+        self.gate.authorize(&self.caller, Action::Read(&self.source))
     }
 
     pub async fn revocation(&self) -> Error {
-        self.log.revocation(&self.caller, Action::Read(&self.source)).await
+        self.gate.revocation(&self.caller, Action::Read(&self.source)).await
     }
 
     /// Checks once more, and takes out the targets of links that the caller may not read.
     pub fn screen<'a>(&self, entries: impl IntoIterator<Item = &'a mut Entry>) -> Result<(), Error> {
-        self.check().map(|()| self.log.withhold_targets(&self.caller, entries))
+        self.check().map(|()| self.gate.withhold_targets(&self.caller, entries))
     }
 }
 

@@ -1,0 +1,87 @@
+//! Takes this node's waiting writes, as one batch, to the writer, on whichever node that is. The next batch waits
+//! for the answer, so writes are decided in the order they were queued.
+
+use leat_domain::cluster::Role;
+use leat_domain::{Position, Written};
+use tokio::sync::Mutex;
+
+use super::committer::{CommitBatch, Committer, Order};
+use super::{Outcome, QUEUE_LIMITS};
+use crate::runtime::{self, Cluster, Inbox, Job, Owner, Queue, Repeat, Stage};
+use crate::{Error, Log};
+
+type Queued = Job<Order, Written>;
+
+struct Forwarder {
+    cluster: Cluster,
+    log: Log,
+    committer: Committer,
+}
+
+pub(super) fn start(cluster: &Cluster, log: Log, committer: Committer) -> Queue<Order, Written> {
+    let (queue, inbox) = runtime::queue(QUEUE_LIMITS);
+    let forwarder = Forwarder { cluster: cluster.clone(), log, committer };
+    cluster.tasks().spawn(Stage::Process, "forwarder", forwarder.run(inbox));
+    queue
+}
+
+impl Forwarder {
+    async fn run(self, mut inbox: Inbox<Order, Written>) {
+        loop {
+            // The tries follow one another, so this lock is never contended. It lets each of them change the batch.
+            let batch = Mutex::new(inbox.next_batch().await);
+            let attempt = |writer: Owner| async { self.try_batch(writer, &mut *batch.lock().await).await };
+            let outcomes = self.cluster.with_owner(&Role::Writer, Repeat::IfUnanswered, attempt).await;
+            let batch = batch.into_inner().into_iter();
+            match outcomes {
+                Ok(outcomes) => batch.zip(outcomes).for_each(|(queued, outcome)| answer(queued, outcome)),
+                Err(error) => batch.for_each(|queued| answer(queued, Err(error.clone()))),
+            }
+        }
+    }
+
+    /// The outcomes of the writes that it leaves in the batch.
+    async fn try_batch(&self, writer: Owner, batch: &mut Vec<Queued>) -> Result<Vec<Outcome>, Error> {
+        batch.retain(|queued| !queued.is_abandoned());
+        if batch.is_empty() {
+            return Ok(Vec::new());
+        }
+        let head = self.log.tail().commit().position;
+        let orders = batch.iter().map(|queued| queued.request.clone()).collect();
+        let outcomes = tokio::select! {
+            biased;
+            outcomes = writer.call(&self.committer, CommitBatch(orders)) => outcomes,
+            () = abandoned(batch) => return Ok(Vec::new()),
+        };
+        if let Err(Error::Unanswered(cause)) = &outcomes {
+            prepare_second_tries(batch, head, cause);
+        }
+        outcomes
+    }
+}
+
+/// Completes once every caller has given up.
+async fn abandoned(batch: &mut [Queued]) {
+    for queued in batch {
+        queued.abandoned().await;
+    }
+}
+
+/// Only an append's ids can show whether it went in, so any other write ends here.
+fn prepare_second_tries(batch: &mut Vec<Queued>, head: Position, cause: &str) {
+    for queued in batch.extract_if(.., |queued| !queued.request.write.is_repeatable()) {
+        answer(queued, Err(Error::OutcomeUnknown(cause.to_owned())));
+    }
+    batch.iter_mut().for_each(|queued| _ = queued.request.tried_after.get_or_insert(head));
+}
+
+/// A failed retry does not prove that the first try failed.
+fn answer(queued: Queued, outcome: Outcome) {
+    let is_first_try = queued.request.tried_after.is_none();
+    queued.answer(outcome.map_err(|error| match error {
+        Error::Refused(refusal) if refusal.rules_out_earlier_tries() => refusal.into(),
+        Error::OutcomeUnknown(_) => error,
+        _ if is_first_try => error,
+        _ => Error::OutcomeUnknown("the node that was writing it failed".into()),
+    }));
+}

@@ -1,0 +1,6 @@
+//! The state of the services, which is looked at only when somebody asks for it.
+
+mod rota;
+mod survey;
+
+pub use self::survey::{IndexVitals, Survey, Surveyor};

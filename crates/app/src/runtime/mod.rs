@@ -1,0 +1,36 @@
+//! What all background work is built from. A single server is a cluster of one, and runs the same code.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Run a task until the node stops | [`Tasks`] |
+//! | Do a job on one node at a time | [`RoleTask`] |
+//! | Call the node that does it | [`Call`] |
+//! | Hand work to a task, in batches | [`queue`] |
+//! | Pause between tries | [`Backoff`] |
+
+mod backoff;
+mod calls;
+mod cluster;
+mod heartbeat;
+mod owner;
+mod queue;
+mod remote;
+mod roles;
+mod tasks;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use self::backoff::Backoff;
+pub(crate) use self::calls::{Call, LONG_POLL, StreamCall};
+pub use self::cluster::Cluster;
+pub(crate) use self::owner::{Owner, Repeat};
+pub(crate) use self::queue::{Inbox, Job, Pending, Queue, QueueLimits, queue, share_answers};
+pub(crate) use self::remote::{Receiver, RemoteNode, Sender};
+pub(crate) use self::roles::{Candidate, RoleError, RoleGuard, RoleTask};
+pub use self::tasks::{Stage, Tasks};
+
+/// Call this after spawning or waking a task that is to run beside the caller. Tokio keeps such a task for the
+/// current thread, so it would otherwise begin only when the caller next waits.
+pub(crate) async fn let_woken_task_start() {
+    tokio::task::yield_now().await;
+}
