@@ -112,6 +112,9 @@ async fn a_malformed_read_is_refused(store: &Store) {
         (raw::stream(""), "empty"),
         (raw::stream("a\0b"), "NUL"),
         (raw::stream(&"x".repeat(5_000)), "2000"),
+        (raw::filtered("", &[]), "neither a prefix nor a regex"),
+        (raw::filtered("", &["$ce-order"]), "read it by its name"),
+        (raw::filtered("-1", &["$idx-ce-order"]), "an index cannot be filtered"),
         (raw::filtered("(unclosed", &[]), "regex"),
         (raw::subscription(raw::filtered("(unclosed", &[])), "regex"),
         (raw::filtered(&"(".repeat(20_000), &[]), "regex"),
@@ -141,7 +144,7 @@ async fn a_subscription_from_beyond_the_head_is_refused(store: &Store) {
         let options = Options { stream_option: Some(StreamOption::All(AllOptions { all_option })), ..source };
         assert_refused(
             raw::read(&server, raw::subscription(options)).await,
-            InvalidArgument,
+            tonic::Code::FailedPrecondition,
             "another database",
         );
     }

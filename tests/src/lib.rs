@@ -28,4 +28,5 @@ mod scavenge;
 mod security;
 mod subscriptions;
 mod telemetry;
+mod whole_requests;
 mod xmtp;

@@ -1,12 +1,15 @@
+//! How a service call fails, and the one classification of those failures that every transport maps.
+
 use leat_domain::access::AccessError;
 use leat_domain::group::{GroupError, GroupId};
 use leat_domain::index::IndexError;
-use leat_domain::{FilterError, InvalidWrite, NameError, Position, Refusal, SourceError, StreamName};
+use leat_domain::session::Ending;
+use leat_domain::{Actual, FilterError, InvalidWrite, NameError, Position, Refusal, SourceError, StreamName};
 use serde::{Deserialize, Serialize};
 
 use crate::ports::StoreError;
 
-/// Every way in which a service call can fail. Only `OutcomeUnknown` and `Unanswered` may have changed something.
+/// Every way in which a service call can fail.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Error {
     #[error(transparent)]
@@ -20,7 +23,7 @@ pub enum Error {
     /// A session runs where its client is, so this never passes between nodes.
     #[serde(skip)]
     #[error(transparent)]
-    Session(#[from] leat_domain::session::Ending),
+    Session(#[from] Ending),
     #[error("envelope {index} is refused: {cause}; nothing was stored")]
     Envelope { index: usize, cause: leat_domain::envelope::EnvelopeError },
     #[error("{0}")]
@@ -55,10 +58,77 @@ pub enum Error {
     Store(#[from] StoreError),
 }
 
+/// What went wrong, in the terms that a client acts on. Each transport has one code for each kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The request is wrong, whatever the server holds.
+    InvalidArgument,
+    /// The request could not be decoded.
+    Malformed,
+    LimitExceeded,
+    Unsupported,
+    /// A stream was not as a write expected.
+    Conflict,
+    StreamNotFound,
+    StreamTombstoned,
+    GroupNotFound,
+    IndexNotFound,
+    UserNotFound,
+    AlreadyExists,
+    /// The present state rules the request out.
+    FailedPrecondition,
+    Rewound,
+    Unavailable,
+    DeadlineExceeded,
+    Unauthenticated,
+    PermissionDenied,
+    /// A fault of the server or its database.
+    Internal,
+}
+
+/// Whether to repeat a call that has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Retry {
+    /// It would fail again.
+    Never,
+    /// It may succeed at another node, on a new call, or once other calls have ended. Only the client can
+    /// arrange that, so the server's own work does not wait for it.
+    ByClient,
+    /// The cause passes by itself.
+    Later,
+    /// As `Later`, but the call may have taken effect.
+    InDoubt,
+}
+
 impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        classify(self).0
+    }
+
+    /// Whether a client's same request may well succeed later, or at another node.
+    pub fn is_retryable(&self) -> bool {
+        classify(self).1 != Retry::Never
+    }
+
+    /// Whether the cause passes by itself, so that the server's own work should wait and try again.
+    pub fn is_transient(&self) -> bool {
+        matches!(classify(self).1, Retry::Later | Retry::InDoubt)
+    }
+
     /// Whether the call may have taken effect all the same.
     pub fn may_have_applied(&self) -> bool {
-        matches!(self, Self::OutcomeUnknown(_) | Self::Unanswered(_))
+        classify(self).1 == Retry::InDoubt
+    }
+
+    /// This error as the outcome of a change to a group or an index. Unlike a write to the log, such a change
+    /// does not find out what became of a statement that got no answer.
+    pub fn of_change(self) -> Self {
+        match self {
+            Self::Store(StoreError::Unavailable(_)) | Self::ShuttingDown => {
+                Self::Unanswered(self.to_string())
+            }
+            _ => self,
+        }
     }
 
     /// For a call that came to a node which does not have the role.
@@ -69,19 +139,95 @@ impl Error {
     pub(crate) fn is_fenced(&self) -> bool {
         matches!(self, Self::Store(StoreError::Fenced))
     }
+}
 
-    /// Whether the same call may well succeed later.
-    pub fn is_transient(&self) -> bool {
-        matches!(
-            self,
-            Self::Overloaded
-                | Self::Access(AccessError::Busy)
-                | Self::Index(IndexError::Behind { .. })
-                | Self::OutcomeUnknown(_)
-                | Self::NoOwner(_)
-                | Self::Unanswered(_)
-                | Self::Store(StoreError::Unavailable(_) | StoreError::Fenced)
-        )
+/// No arm has a wildcard, so a new error does not compile until it is classified.
+#[deny(clippy::wildcard_enum_match_arm)]
+fn classify(error: &Error) -> (ErrorKind, Retry) {
+    use ErrorKind::*;
+    use Retry::*;
+    match error {
+        Error::Access(error) => match error {
+            AccessError::LoginNeeded | AccessError::BadLogin | AccessError::Revoked(_) => {
+                (Unauthenticated, Never)
+            }
+            AccessError::Denied { .. } | AccessError::UnknownPayer(_) | AccessError::WrongPassword => {
+                (PermissionDenied, Never)
+            }
+            // Not `Unavailable`, which makes clients reconnect and so adds to the load.
+            AccessError::Busy | AccessError::OverLimit(_) => (LimitExceeded, ByClient),
+            AccessError::NoLogins => (Unsupported, Never),
+            AccessError::UserNotFound(_) => (UserNotFound, Never),
+            AccessError::UserExists(_) => (AlreadyExists, Never),
+            AccessError::LastAdmin(_) => (FailedPrecondition, Never),
+            AccessError::Invalid(_) => (InvalidArgument, Never),
+        },
+        Error::Source(error) => match error {
+            SourceError::Name(_) | SourceError::Filter(_) | SourceError::NotInLog(_) => {
+                (InvalidArgument, Never)
+            }
+            SourceError::UnknownIndex(_) => (IndexNotFound, Never),
+            SourceError::Unsupported { .. } => (Unsupported, Never),
+        },
+        Error::InvalidWrite(error) => match error {
+            InvalidWrite::EventTooLarge { .. }
+            | InvalidWrite::AppendTooLarge { .. }
+            | InvalidWrite::TooManyEvents => (LimitExceeded, Never),
+            InvalidWrite::NilId
+            | InvalidWrite::NoEvents
+            | InvalidWrite::RepeatedStream(_)
+            | InvalidWrite::Reserved { .. } => (InvalidArgument, Never),
+        },
+        Error::Refused(refusal) => match refusal {
+            Refusal::Conflict(conflicts) => {
+                let is_tombstoned = conflicts.first().is_some_and(|first| first.actual == Actual::Tombstoned);
+                (if is_tombstoned { StreamTombstoned } else { Conflict }, Never)
+            }
+            Refusal::StaleSequence { .. } => (FailedPrecondition, Never),
+        },
+        Error::Session(ending) => match ending {
+            Ending::Invalid(_) => (InvalidArgument, Never),
+            Ending::Unreadable(_) => (Malformed, Never),
+            Ending::TooMany { .. } | Ending::TooFast { .. } => (LimitExceeded, Never),
+            Ending::PongLate(_) | Ending::Stalled(_) => (DeadlineExceeded, ByClient),
+        },
+        Error::Group { error, .. } => match error {
+            GroupError::Exists => (AlreadyExists, Never),
+            GroupError::NotFound => (GroupNotFound, Never),
+            GroupError::Dropped => (Unavailable, ByClient),
+            GroupError::Full { .. } => (LimitExceeded, ByClient),
+            GroupError::Fragmented => (LimitExceeded, Never),
+            GroupError::PastTheEnd { .. } | GroupError::NotParked(_) => (FailedPrecondition, Never),
+            GroupError::Damaged { .. } => (Internal, Never),
+            GroupError::Name(_)
+            | GroupError::NamesTooLong
+            | GroupError::UnknownStrategy(_)
+            | GroupError::WouldLoseOrder(_)
+            | GroupError::Invalid(_)
+            | GroupError::Negative(_)
+            | GroupError::TooLong(_) => (InvalidArgument, Never),
+        },
+        Error::Index(error) => match error {
+            IndexError::Definition(_) | IndexError::Script { .. } | IndexError::Constraints { .. } => {
+                (InvalidArgument, Never)
+            }
+            IndexError::NotFound(_) => (IndexNotFound, Never),
+            IndexError::Exists(_) => (AlreadyExists, Never),
+            IndexError::TooMany => (LimitExceeded, Never),
+            IndexError::Behind { .. } => (Unavailable, Later),
+        },
+        Error::Store(error) => match error {
+            StoreError::Unavailable(_) | StoreError::Fenced => (Unavailable, Later),
+            StoreError::Failed(_) | StoreError::Damaged(_) => (Internal, Never),
+        },
+        Error::Envelope { .. } | Error::InvalidRequest(_) => (InvalidArgument, Never),
+        Error::StreamNotFound(_) => (StreamNotFound, Never),
+        Error::StreamTombstoned(_) => (StreamTombstoned, Never),
+        Error::IndexStopped(_) | Error::BeyondHead { .. } => (FailedPrecondition, Never),
+        Error::Rewound => (Rewound, Never),
+        Error::ShuttingDown => (Unavailable, ByClient),
+        Error::Overloaded | Error::NoOwner(_) => (Unavailable, Later),
+        Error::OutcomeUnknown(_) | Error::Unanswered(_) => (Unavailable, InDoubt),
     }
 }
 
@@ -94,5 +240,38 @@ impl From<NameError> for Error {
 impl From<FilterError> for Error {
     fn from(error: FilterError) -> Self {
         Self::Source(error.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether it is retryable, is transient, and may have applied.
+    fn flags(error: &Error) -> [bool; 3] {
+        [error.is_retryable(), error.is_transient(), error.may_have_applied()]
+    }
+
+    #[test]
+    fn the_servers_own_work_does_not_wait_for_a_shutdown_or_a_limit_to_pass() {
+        for error in
+            [Error::ShuttingDown, AccessError::Busy.into(), AccessError::OverLimit("full".into()).into()]
+        {
+            assert_eq!(flags(&error), [true, false, false], "{error}");
+        }
+        assert_eq!(flags(&Error::Overloaded), [true, true, false]);
+        assert_eq!(flags(&IndexError::TooMany.into()), [false, false, false]);
+    }
+
+    #[test]
+    fn a_change_that_got_no_answer_may_have_applied() {
+        for error in [Error::ShuttingDown, StoreError::Unavailable("it is down".into()).into()] {
+            assert!(!error.may_have_applied());
+            let of_change = error.clone().of_change();
+            assert_eq!((of_change.kind(), flags(&of_change)), (ErrorKind::Unavailable, [true, true, true]));
+            assert!(of_change.to_string().contains(&error.to_string()));
+        }
+        let refused = Error::from(StoreError::Fenced);
+        assert_eq!(refused.clone().of_change(), refused);
     }
 }

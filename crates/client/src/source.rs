@@ -40,6 +40,8 @@ pub enum Pattern {
     Prefixes(Vec<String>),
     /// Unanchored, with look-around.
     Regex(String),
+    /// The name starts with any of the prefixes, and the regex finds a match in it.
+    PrefixesAndRegex(Vec<String>, String),
 }
 
 /// Where to begin in a source.
@@ -86,7 +88,11 @@ impl Source {
                 pb::FilterField::EventType => FilterField::EventType,
                 pb::FilterField::Stream | pb::FilterField::Unspecified => FilterField::Stream,
             },
-            pattern: filter.regex.map_or(Pattern::Prefixes(filter.prefixes), Pattern::Regex),
+            pattern: match filter.regex {
+                None => Pattern::Prefixes(filter.prefixes),
+                Some(regex) if filter.prefixes.is_empty() => Pattern::Regex(regex),
+                Some(regex) => Pattern::PrefixesAndRegex(filter.prefixes, regex),
+            },
         });
         Self { name: source.name, filter }
     }
@@ -129,6 +135,7 @@ impl Filter {
         match self.pattern {
             Pattern::Prefixes(prefixes) => pb::Filter { field, prefixes, regex: None },
             Pattern::Regex(regex) => pb::Filter { field, prefixes: Vec::new(), regex: Some(regex) },
+            Pattern::PrefixesAndRegex(prefixes, regex) => pb::Filter { field, prefixes, regex: Some(regex) },
         }
     }
 }

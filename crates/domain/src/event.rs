@@ -125,7 +125,7 @@ impl Event {
 
     /// What this event links to, if it is a well-formed link.
     pub fn link_target(&self) -> Option<EventRef> {
-        let text = self.is_link().then(|| str::from_utf8(&self.data).ok())??;
+        let text = self.is_link().then(|| str::from_utf8(crate::json::without_bom(&self.data)).ok())??;
         let (revision, stream) = text.split_once('@')?;
         let revision = Revision::try_from(revision.parse::<i64>().ok()?).ok()?;
         Some(EventRef { stream: StreamName::new(stream).ok()?, revision })

@@ -7,14 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::Event;
 
-/// The limit on a regex, and on all the prefixes of a filter together.
+/// The limit on a filter's prefixes and regex together.
 pub const FILTER_BYTES_MAX: usize = 64 << 10;
-/// An honest look-ahead takes a few steps for each character of a name; a runaway one takes billions.
+/// An ordinary look-ahead takes a few steps for each character of a name; a runaway one takes billions.
 const BACKTRACKS_MAX: usize = 20_000;
 const COMPILED_BYTES_MAX: usize = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum FilterError {
+    #[error("the filter has neither a prefix nor a regex, so it would match nothing")]
+    Empty,
     #[error("the filter is {bytes} bytes long, and the limit is {FILTER_BYTES_MAX}")]
     TooLong { bytes: usize },
     #[error("the filter's regex is invalid: {0}")]
@@ -37,6 +39,34 @@ pub enum Pattern {
     Prefixes(Vec<String>),
     /// Unanchored, with look-around.
     Regex(String),
+    /// Matches a name that matches both.
+    PrefixesAndRegex(Vec<String>, String),
+}
+
+impl Pattern {
+    /// Fails if there is neither, since such a filter would match nothing.
+    pub fn new(prefixes: Vec<String>, regex: Option<String>) -> Result<Self, FilterError> {
+        match (prefixes.is_empty(), regex) {
+            (true, None) => Err(FilterError::Empty),
+            (false, None) => Ok(Self::Prefixes(prefixes)),
+            (true, Some(regex)) => Ok(Self::Regex(regex)),
+            (false, Some(regex)) => Ok(Self::PrefixesAndRegex(prefixes, regex)),
+        }
+    }
+
+    pub fn prefixes(&self) -> &[String] {
+        match self {
+            Self::Prefixes(prefixes) | Self::PrefixesAndRegex(prefixes, _) => prefixes,
+            Self::Regex(_) => &[],
+        }
+    }
+
+    pub fn regex(&self) -> Option<&str> {
+        match self {
+            Self::Regex(regex) | Self::PrefixesAndRegex(_, regex) => Some(regex),
+            Self::Prefixes(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -51,17 +81,12 @@ struct Compiled {
 
 impl Filter {
     pub fn new(field: FilterField, pattern: Pattern) -> Result<Self, FilterError> {
-        let bytes = match &pattern {
-            Pattern::Prefixes(prefixes) => prefixes.iter().map(|prefix| prefix.len().max(1)).sum(),
-            Pattern::Regex(regex) => regex.len(),
-        };
+        let prefix_bytes: usize = pattern.prefixes().iter().map(|prefix| prefix.len().max(1)).sum();
+        let bytes = prefix_bytes + pattern.regex().map_or(0, str::len);
         if bytes > FILTER_BYTES_MAX {
             return Err(FilterError::TooLong { bytes });
         }
-        let regex = match &pattern {
-            Pattern::Prefixes(_) => None,
-            Pattern::Regex(regex) => Some(compile(regex)?),
-        };
+        let regex = pattern.regex().map(compile).transpose()?;
         Ok(Self(Arc::new(Compiled { field, pattern, regex })))
     }
 
@@ -79,10 +104,14 @@ impl Filter {
             FilterField::Stream => event.stream.as_str(),
             FilterField::EventType => event.event_type.as_str(),
         };
-        match (&self.0.regex, &self.0.pattern) {
-            (Some(regex), _) => regex.is_match(name).map_err(|_| FilterError::TooCostly),
-            (None, Pattern::Prefixes(prefixes)) => Ok(prefixes.iter().any(|prefix| name.starts_with(prefix))),
-            (None, Pattern::Regex(_)) => unreachable!("a regex is compiled on construction"),
+        if let Pattern::Prefixes(prefixes) | Pattern::PrefixesAndRegex(prefixes, _) = &self.0.pattern
+            && !prefixes.iter().any(|prefix| name.starts_with(prefix))
+        {
+            return Ok(false);
+        }
+        match &self.0.regex {
+            Some(regex) => regex.is_match(name).map_err(|_| FilterError::TooCostly),
+            None => Ok(true),
         }
     }
 }
@@ -135,6 +164,20 @@ mod tests {
         assert_eq!(prefixes(&["cart", "ord"]), Ok(true));
         assert_eq!(prefixes(&["Order"]), Ok(false));
         assert_eq!(prefixes(&[]), Ok(false));
+    }
+
+    #[test]
+    fn a_name_must_match_both_the_prefixes_and_the_regex() {
+        let pattern = Pattern::new(vec!["order".into(), "cart".into()], Some("-1$".into())).unwrap();
+        let filter = Filter::new(FilterField::Stream, pattern).unwrap();
+        for (name, admitted) in [("order-1", true), ("cart-1", true), ("order-2", false), ("user-1", false)] {
+            assert_eq!(admits(&filter, name), Ok(admitted), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_needs_a_prefix_or_a_regex() {
+        assert_eq!(Pattern::new(Vec::new(), None), Err(FilterError::Empty));
     }
 
     #[test]

@@ -10,6 +10,7 @@ mod filter;
 pub mod group;
 pub mod index;
 mod index_name;
+pub mod json;
 mod ledger;
 mod link_stream;
 mod names;

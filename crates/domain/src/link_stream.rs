@@ -59,7 +59,7 @@ impl LinkStream {
             prepare: target.position.0,
             stream: matches!(self, Self::Category(_)).then(|| target.stream.as_str()),
             caused_by: target.id.to_string(),
-            correlation: serde_json::from_slice(&target.metadata).unwrap_or_default(),
+            correlation: crate::json::parse(&target.metadata).unwrap_or_default(),
         };
         Some(Event {
             position: target.position,
@@ -104,5 +104,17 @@ mod tests {
             serde_json::from_slice::<Value>(&link.metadata).unwrap(),
             json!({"$v": "1:-1:1:4", "$c": 7, "$p": 7, "$o": "order-1", "$causedBy": target.id.to_string(), "$correlationId": "c"})
         );
+    }
+
+    #[test]
+    fn a_byte_order_mark_hides_neither_a_correlation_id_nor_the_target_of_a_link() {
+        let orders = LinkStream::Category(Category::new("order").unwrap());
+        let target =
+            |metadata: &'static str| Event { metadata: metadata.into(), ..Event::sample("order-1", 3, 7) };
+        let link = orders.link_to(&target("{\"$correlationId\":\"c\"}")).unwrap();
+        assert_eq!(orders.link_to(&target("\u{feff}{\"$correlationId\":\"c\"}")).unwrap(), link);
+
+        let marked = Event { data: "\u{feff}3@order-1".into(), ..link };
+        assert_eq!(marked.link_target(), Some(target("").reference()));
     }
 }

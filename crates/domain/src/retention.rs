@@ -58,7 +58,7 @@ impl Retention {
     /// The reverse of [`Retention::split_from`].
     pub fn joined_with(&self, custom: &str) -> Result<Bytes, String> {
         let mut document: Map<String, Value> =
-            serde_json::from_str(if custom.is_empty() { "{}" } else { custom })
+            crate::json::parse(if custom.is_empty() { b"{}" } else { custom.as_bytes() })
                 .map_err(|error| format!("the custom metadata is no JSON object: {error}"))?;
         let truncate_before = Some(self.truncate_before.signed()).filter(|&revision| revision > 0);
         for (key, rule) in
@@ -90,9 +90,7 @@ impl Retention {
 }
 
 pub(crate) fn document(content_type: ContentType, data: &[u8]) -> Option<Map<String, Value>> {
-    // .NET's text writers put a byte-order mark first.
-    let data = data.strip_prefix("\u{feff}".as_bytes()).unwrap_or(data);
-    (content_type == ContentType::Json).then(|| serde_json::from_slice(data).ok())?
+    (content_type == ContentType::Json).then(|| crate::json::parse(data).ok())?
 }
 
 /// The metadata `current` with `$tb` set, and everything else in it kept. If `current` is no valid

@@ -17,12 +17,12 @@ pub enum SourceError {
     Name(#[from] NameError),
     #[error(transparent)]
     Filter(#[from] FilterError),
-    #[error("Index '{0}' not found.")]
+    #[error("index '{0}' does not exist")]
     UnknownIndex(String),
     #[error(
-        "Index reads only work with one index name and cannot be combined with stream prefixes or other indexes"
+        "the stream prefix '{0}' would match nothing, since indexes and link streams are not part of $all; read it by its name"
     )]
-    IndexAmongPrefixes,
+    NotInLog(String),
     #[error("Leat has no {name}: {alternative}")]
     Unsupported { name: String, alternative: Cow<'static, str> },
 }
@@ -75,25 +75,15 @@ impl Source {
         }
     }
 
-    /// The filtered log, or the index that the filter names: as its one stream prefix, or as the
-    /// stream regex `^name$`, which could match no stream.
+    /// The events of the log that a filter admits.
     pub fn filtered(field: FilterField, pattern: Pattern) -> Result<Self, SourceError> {
-        let is_index = |name: &str| name.starts_with(INDEX_PREFIX);
-        let index = match (field, &pattern) {
-            (FilterField::EventType, _) => None,
-            (FilterField::Stream, Pattern::Prefixes(prefixes)) => match prefixes.as_slice() {
-                [only] => Some(only.as_str()).filter(|name| is_index(name)),
-                several if several.iter().any(|name| is_index(name)) => {
-                    return Err(SourceError::IndexAmongPrefixes);
-                }
-                _ => None,
-            },
-            (FilterField::Stream, Pattern::Regex(regex)) => index_in_regex(regex)?,
-        };
-        match index {
-            Some(name) => IndexName::parse(name).map(Self::Index),
-            None => Ok(Self::Log(Some(Filter::new(field, pattern)?))),
+        let filter = Filter::new(field, pattern)?;
+        if field == FilterField::Stream
+            && let Some(prefix) = filter.pattern().prefixes().iter().find(|prefix| names_a_view(prefix))
+        {
+            return Err(SourceError::NotInLog(prefix.clone()));
         }
+        Ok(Self::Log(Some(filter)))
     }
 
     /// Whether offsets are log positions rather than revisions.
@@ -102,25 +92,12 @@ impl Source {
     }
 }
 
-/// The Python client writes a list of names as `^a|b$`, unescaped. An index among several would
-/// silently match nothing, so that is refused like a second prefix. A quoted field value may hold a bar.
-fn index_in_regex(regex: &str) -> Result<Option<&str>, SourceError> {
-    let Some(names) = regex.strip_prefix('^').and_then(|rest| rest.strip_suffix('$')) else {
-        return Ok(None);
-    };
-    // Escaped as a regex should be, the name would match no stream either.
-    let names = names.strip_prefix('\\').filter(|name| name.starts_with(INDEX_PREFIX)).unwrap_or(names);
-    let names_index = names.split('|').any(|name| name.starts_with(INDEX_PREFIX));
-    let is_one_name =
-        names.starts_with(INDEX_PREFIX) && !names.split('"').step_by(2).any(|bare| bare.contains('|'));
-    match (names_index, is_one_name) {
-        (false, _) => Ok(None),
-        (true, true) => Ok(Some(names)),
-        (true, false) => Err(SourceError::IndexAmongPrefixes),
-    }
+/// Indexes and link streams are made when they are read, so no event in the log has such a stream name.
+fn names_a_view(name: &str) -> bool {
+    [INDEX_PREFIX, CATEGORY_LINKS_PREFIX, TYPE_LINKS_PREFIX].iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// Streams that KurrentDB fills by itself and Leat does not. Reading them as empty would mislead.
+/// Names that are reserved for streams which Leat does not serve. Reading them as empty would mislead, on any API.
 fn alternative_to(name: &str) -> Option<&'static str> {
     if name == "$streams" {
         Some("read $idx-all and keep the events of revision 0, or query the events view with SQL")
@@ -129,7 +106,7 @@ fn alternative_to(name: &str) -> Option<&'static str> {
     } else if name.starts_with("$bc-") {
         Some("define an index with a field for the correlation id")
     } else if name.starts_with("$persistentsubscription-") && name.ends_with("-checkpoint") {
-        Some("a group's checkpoint is in its info (PersistentSubscriptions.GetInfo)")
+        Some("a group's checkpoint is in its info")
     } else if name == crate::access::USERS_STREAM {
         Some("use `leat user` or the Users service")
     } else {
@@ -153,40 +130,20 @@ impl fmt::Display for Source {
 mod tests {
     use super::*;
 
-    fn by_regex(regex: &str) -> Result<Source, SourceError> {
-        Source::filtered(FilterField::Stream, Pattern::Regex(regex.into()))
-    }
-
-    fn by_prefixes(prefixes: &[&str]) -> Result<Source, SourceError> {
-        Source::filtered(FilterField::Stream, Pattern::Prefixes(prefixes.iter().map(|&p| p.into()).collect()))
+    fn by_prefixes(field: FilterField, prefixes: &[&str]) -> Result<Source, SourceError> {
+        Source::filtered(field, Pattern::Prefixes(prefixes.iter().map(|&prefix| prefix.into()).collect()))
     }
 
     #[test]
-    fn an_index_is_reachable_in_three_ways() {
-        let orders = Ok(Source::Index(IndexName::Category(Category::new("order").unwrap())));
-        assert_eq!(by_prefixes(&["$idx-ce-order"]), orders);
-        assert_eq!(by_regex("^$idx-ce-order$"), orders);
-        assert_eq!(by_regex(r"^\$idx-ce-order$"), orders);
-        assert_eq!(Source::named("$idx-ce-order"), orders);
-    }
-
-    #[test]
-    fn an_index_beside_another_name_is_refused() {
-        assert_eq!(by_prefixes(&["cart", "$idx-all"]), Err(SourceError::IndexAmongPrefixes));
-        assert_eq!(by_regex("^$idx-ce-order|cart-1$"), Err(SourceError::IndexAmongPrefixes));
-        assert_eq!(by_regex("^cart-1|$idx-ce-order$"), Err(SourceError::IndexAmongPrefixes));
-    }
-
-    #[test]
-    fn a_quoted_bar_is_part_of_the_index_name() {
-        assert_eq!(by_regex("^$idx-user-a:x=\"b|c\"$"), Source::named("$idx-user-a:x=\"b|c\""));
-    }
-
-    #[test]
-    fn other_filters_stay_filters() {
-        assert!(matches!(by_regex(r"^\$idx-all"), Ok(Source::Log(Some(_)))));
-        assert!(matches!(by_regex(r"^\$settings$"), Ok(Source::Log(Some(_)))));
-        assert!(matches!(by_prefixes(&["order", "cart"]), Ok(Source::Log(Some(_)))));
+    fn a_prefix_that_no_stream_of_the_log_can_have_is_refused() {
+        for view in ["$idx-ce-order", "$ce-order", "$et-"] {
+            assert_eq!(
+                by_prefixes(FilterField::Stream, &["cart", view]),
+                Err(SourceError::NotInLog(view.into()))
+            );
+            assert!(by_prefixes(FilterField::EventType, &[view]).is_ok());
+        }
+        assert!(by_prefixes(FilterField::Stream, &["$", "$$$ce-order"]).is_ok());
     }
 
     #[test]

@@ -20,7 +20,7 @@ use tonic::{Code, Request, Response, Status, Streaming};
 use tower::{Service, service_fn};
 
 use crate::routes::Routes;
-use crate::status::abridged;
+use crate::status::{abridged, grpc_code};
 use crate::{Responses, messages, request};
 
 pub fn add_routes(routes: &mut Routes, services: &Services) {
@@ -100,26 +100,8 @@ fn unreadable(status: Status) -> Failure {
 }
 
 pub fn status(Failure(mut error): Failure) -> Status {
-    let code = match error.code() {
-        ErrorCode::InvalidArgument | ErrorCode::Malformed => Code::InvalidArgument,
-        ErrorCode::LimitExceeded => Code::ResourceExhausted,
-        ErrorCode::Unsupported => Code::Unimplemented,
-        ErrorCode::Conflict => Code::Aborted,
-        ErrorCode::StreamNotFound
-        | ErrorCode::GroupNotFound
-        | ErrorCode::IndexNotFound
-        | ErrorCode::UserNotFound => Code::NotFound,
-        ErrorCode::AlreadyExists => Code::AlreadyExists,
-        ErrorCode::StreamTombstoned | ErrorCode::FailedPrecondition => Code::FailedPrecondition,
-        ErrorCode::Rewound => Code::DataLoss,
-        ErrorCode::Unavailable => Code::Unavailable,
-        ErrorCode::DeadlineExceeded => Code::DeadlineExceeded,
-        ErrorCode::Unauthenticated => Code::Unauthenticated,
-        ErrorCode::PermissionDenied => Code::PermissionDenied,
-        ErrorCode::Internal | ErrorCode::Unspecified => Code::Internal,
-    };
     error.message = abridged(error.message);
-    let mut status = Status::new(code, &error.message);
+    let mut status = Status::new(grpc_code(error.code()), &error.message);
     status.metadata_mut().insert_bin(ERROR_TRAILER, MetadataValue::from_bytes(&error.encode_to_vec()));
     status
 }

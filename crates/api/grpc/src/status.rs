@@ -4,55 +4,43 @@ use axum::Json;
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use leat_app::Error;
-use leat_app::ports::StoreError;
-use leat_domain::SourceError;
-use leat_domain::access::AccessError;
-use leat_domain::session::Ending;
+use leat_native::Failure;
+use leat_native::pb::ErrorCode;
 use serde_json::json;
 use tonic::{Code, Status};
 
+/// The code and the text, with no trailers or details.
 pub fn plain(error: &Error) -> Status {
-    let code = match error {
-        _ if error.is_transient() => Code::Unavailable,
-        Error::ShuttingDown => Code::Unavailable,
-        Error::Source(SourceError::UnknownIndex(_)) | Error::StreamNotFound(_) => Code::NotFound,
-        Error::Source(SourceError::Unsupported { .. }) => Code::Unimplemented,
-        Error::Source(_) | Error::InvalidWrite(_) | Error::BeyondHead { .. } | Error::Index(_) => {
-            Code::InvalidArgument
-        }
-        Error::Envelope { .. } | Error::InvalidRequest(_) => Code::InvalidArgument,
-        Error::Access(error) => match error {
-            AccessError::BadLogin | AccessError::Revoked(_) => Code::Unauthenticated,
-            AccessError::LoginNeeded
-            | AccessError::Denied { .. }
-            | AccessError::UnknownPayer(_)
-            | AccessError::WrongPassword => Code::PermissionDenied,
-            AccessError::Busy | AccessError::OverLimit(_) => Code::ResourceExhausted,
-            AccessError::NoLogins => Code::Unimplemented,
-            AccessError::UserNotFound(_) => Code::NotFound,
-            AccessError::UserExists(_) | AccessError::LastAdmin(_) => Code::FailedPrecondition,
-            AccessError::Invalid(_) => Code::InvalidArgument,
-        },
-        Error::Session(ending) => match ending {
-            Ending::Invalid(_) => Code::InvalidArgument,
-            Ending::TooMany { .. } | Ending::TooFast { .. } => Code::ResourceExhausted,
-            Ending::PongLate(_) | Ending::Stalled(_) => Code::DeadlineExceeded,
-            Ending::Unreadable(_) => Code::Unavailable,
-        },
-        Error::Rewound | Error::Store(StoreError::Damaged(_)) => Code::DataLoss,
-        Error::Store(_) => Code::Internal,
-        _ => Code::FailedPrecondition,
-    };
-    if matches!(error, Error::Store(StoreError::Failed(_) | StoreError::Damaged(_))) {
-        tracing::error!(%error, "a call failed");
+    let Failure(error) = error.into();
+    Status::new(grpc_code(error.code()), abridged(error.message))
+}
+
+pub fn grpc_code(code: ErrorCode) -> Code {
+    match code {
+        ErrorCode::InvalidArgument | ErrorCode::Malformed => Code::InvalidArgument,
+        ErrorCode::LimitExceeded => Code::ResourceExhausted,
+        ErrorCode::Unsupported => Code::Unimplemented,
+        ErrorCode::Conflict => Code::Aborted,
+        ErrorCode::StreamNotFound
+        | ErrorCode::GroupNotFound
+        | ErrorCode::IndexNotFound
+        | ErrorCode::UserNotFound => Code::NotFound,
+        ErrorCode::AlreadyExists => Code::AlreadyExists,
+        ErrorCode::StreamTombstoned | ErrorCode::FailedPrecondition => Code::FailedPrecondition,
+        ErrorCode::Rewound => Code::DataLoss,
+        ErrorCode::Unavailable => Code::Unavailable,
+        ErrorCode::DeadlineExceeded => Code::DeadlineExceeded,
+        ErrorCode::Unauthenticated => Code::Unauthenticated,
+        ErrorCode::PermissionDenied => Code::PermissionDenied,
+        ErrorCode::Internal | ErrorCode::Unspecified => Code::Internal,
     }
-    Status::new(code, abridged(error.to_string()))
 }
 
 /// The same error on an HTTP route.
 pub fn json(status: &Status) -> Response {
     let code = match status.code() {
         Code::InvalidArgument | Code::FailedPrecondition => StatusCode::BAD_REQUEST,
+        Code::Unimplemented => StatusCode::NOT_IMPLEMENTED,
         Code::Unauthenticated => StatusCode::UNAUTHORIZED,
         Code::PermissionDenied => StatusCode::FORBIDDEN,
         Code::NotFound => StatusCode::NOT_FOUND,

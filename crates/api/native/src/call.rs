@@ -166,7 +166,8 @@ async fn change<Q: Message + Default, F: Future<Output = Result<(), Error>>>(
     requests: Messages,
     handler: impl FnOnce(Call, Q) -> F,
 ) -> Result<Answer, Failure> {
-    let handler = |call, request| async { handler(call, decode(request)?).await.map_err(Failure::of_change) };
+    let handler =
+        |call, request| async { Ok(handler(call, decode(request)?).await.map_err(Error::of_change)?) };
     whole(call, requests, handler).await
 }
 

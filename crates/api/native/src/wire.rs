@@ -79,11 +79,7 @@ pub fn source(source: Option<pb::Source>) -> Result<Wanted, Error> {
         pb::FilterField::EventType => FilterField::EventType,
         pb::FilterField::Unspecified => return Err(invalid("the filter names no field")),
     };
-    match (filter.prefixes.is_empty(), filter.regex) {
-        (false, None) => Ok(Wanted::Filtered(field, Pattern::Prefixes(filter.prefixes))),
-        (true, Some(regex)) => Ok(Wanted::Filtered(field, Pattern::Regex(regex))),
-        _ => Err(invalid("a filter needs either prefixes or a regex")),
-    }
+    Ok(Wanted::Filtered(field, Pattern::new(filter.prefixes, filter.regex)?))
 }
 
 pub fn wire_source(source: &Source) -> pb::Source {
@@ -96,10 +92,8 @@ pub fn wire_source(source: &Source) -> pb::Source {
             FilterField::Stream => pb::FilterField::Stream.into(),
             FilterField::EventType => pb::FilterField::EventType.into(),
         };
-        match filter.pattern().clone() {
-            Pattern::Prefixes(prefixes) => pb::Filter { field, prefixes, regex: None },
-            Pattern::Regex(regex) => pb::Filter { field, prefixes: Vec::new(), regex: Some(regex) },
-        }
+        let pattern = filter.pattern();
+        pb::Filter { field, prefixes: pattern.prefixes().to_vec(), regex: pattern.regex().map(str::to_owned) }
     });
     pb::Source { name: source.to_string(), filter }
 }

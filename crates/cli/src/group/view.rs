@@ -1,5 +1,7 @@
 //! Groups and their parked events, as tables and as JSON.
 
+use std::slice;
+
 use leat_client::{Filter, FilterField, GroupInfo, GroupSettings, ParkedEvent, Pattern};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -56,10 +58,7 @@ pub fn details(group: &GroupInfo) -> String {
     let facts = table::facts([
         ("Source", Some(group.source.clone())),
         ("Group", Some(group.name.clone())),
-        (
-            "Filter",
-            group.filter.as_ref().map(filter).map(|(flag, texts)| format!("{flag} {}", texts.join(", "))),
-        ),
+        ("Filter", group.filter.as_ref().map(filter_text)),
         ("State", Some(state(group).into())),
         ("Trouble", group.trouble.clone()),
         ("Stall", group.stall.clone()),
@@ -108,15 +107,34 @@ fn backoff(settings: GroupSettings) -> String {
     }
 }
 
-/// Named as its flag is, with its prefixes or its one regex.
-fn filter(filter: &Filter) -> (String, &[String]) {
+/// Its prefixes and its regex, as far as it has them, each named as its flag is.
+fn filter_parts(filter: &Filter) -> Vec<(String, &[String])> {
     let field = if filter.field == FilterField::EventType { "type" } else { "stream" };
-    let (kind, texts) = match &filter.pattern {
-        Pattern::Prefixes(prefixes) => ("prefix", &prefixes[..]),
-        Pattern::Regex(regex) => ("regex", std::slice::from_ref(regex)),
-        _ => ("unknown", &[][..]),
+    let parts = match &filter.pattern {
+        Pattern::Prefixes(prefixes) => vec![("prefix", &prefixes[..])],
+        Pattern::Regex(regex) => vec![("regex", slice::from_ref(regex))],
+        Pattern::PrefixesAndRegex(prefixes, regex) => {
+            vec![("prefix", &prefixes[..]), ("regex", slice::from_ref(regex))]
+        }
+        _ => vec![("unknown", &[][..])],
     };
-    (format!("{field}-{kind}"), texts)
+    parts.into_iter().map(|(kind, texts)| (format!("{field}-{kind}"), texts)).collect()
+}
+
+fn filter_text(filter: &Filter) -> String {
+    let parts = filter_parts(filter).into_iter().map(|(flag, texts)| format!("{flag} {}", texts.join(", ")));
+    parts.collect::<Vec<_>>().join(" and ")
+}
+
+/// A second part goes under the key `and`.
+fn filter_json(filter: &Filter) -> Value {
+    let mut parts =
+        filter_parts(filter).into_iter().map(|(kind, values)| json!({ "kind": kind, "values": values }));
+    let mut first = parts.next().unwrap_or_default();
+    if let Some(second) = parts.next() {
+        first["and"] = second;
+    }
+    first
 }
 
 pub fn json(group: &GroupInfo) -> Value {
@@ -144,7 +162,7 @@ pub fn json(group: &GroupInfo) -> Value {
     json!({
         "source": group.source,
         "name": group.name,
-        "filter": group.filter.as_ref().map(filter).map(|(kind, values)| json!({ "kind": kind, "values": values })),
+        "filter": group.filter.as_ref().map(filter_json),
         "state": state(group),
         "paused": group.paused,
         "replaying": group.replaying,

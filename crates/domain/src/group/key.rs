@@ -50,7 +50,7 @@ fn correlation_id(entry: &Entry) -> Option<String> {
         #[serde(rename = "$correlationId")]
         id: String,
     }
-    serde_json::from_slice(&entry.resolved().metadata).ok().map(|metadata: Metadata| metadata.id)
+    crate::json::parse(&entry.resolved().metadata).ok().map(|metadata: Metadata| metadata.id)
 }
 
 /// FNV-1a, then SplitMix64's finaliser to spread similar names. Its results are stored, so it can never change.

@@ -62,7 +62,7 @@ pub struct ParkingNote {
 impl ParkingNote {
     /// Users can write to a parked stream too, and their links may say nothing.
     pub fn of(link: &Event) -> Self {
-        serde_json::from_slice(&link.metadata).unwrap_or_default()
+        crate::json::parse(&link.metadata).unwrap_or_default()
     }
 }
 

@@ -239,7 +239,10 @@ fn a_pinned_stream_moves_only_when_nothing_of_it_is_in_flight() {
 #[test]
 fn events_of_one_correlation_go_to_one_consumer() {
     let mut world = world(Strategy::PinnedByCorrelation, "");
-    (0..16).for_each(|n| world.append(&format!("s{n}")).metadata = r#"{"$correlationId":"c"}"#.into());
+    for (n, byte_order_mark) in (0..16).zip(["", "\u{feff}"].into_iter().cycle()) {
+        world.append(&format!("s{n}")).metadata =
+            format!(r#"{byte_order_mark}{{"$correlationId":"c"}}"#).into();
+    }
     (0..4).for_each(|_| _ = world.join(20));
     let got = world.run();
     assert_eq!(got.iter().filter(|(consumer, ..)| *consumer == got[0].0).count(), 16);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use leat_domain::{Event, FilterField, Pattern, Source, StreamName, Timestamp};
+use leat_domain::{Event, StreamName, Timestamp};
 use leat_wire::event_store::client as wire;
 use tonic::Status;
 use uuid::Uuid;
@@ -55,15 +55,6 @@ pub fn parse_stream(identifier: Option<&wire::StreamIdentifier>) -> Result<Strea
 
 pub fn identifier(name: &str) -> wire::StreamIdentifier {
     wire::StreamIdentifier { stream_name: Bytes::copy_from_slice(name.as_bytes()) }
-}
-
-/// A regex wins over prefixes.
-pub fn pattern(regex: String, prefixes: Vec<String>) -> Pattern {
-    if regex.is_empty() { Pattern::Prefixes(prefixes) } else { Pattern::Regex(regex) }
-}
-
-pub fn parse_filter(field: FilterField, regex: String, prefixes: Vec<String>) -> Result<Source, Status> {
-    Source::filtered(field, pattern(regex, prefixes)).map_err(status)
 }
 
 /// Reads and groups each declare this message as a type of their own.

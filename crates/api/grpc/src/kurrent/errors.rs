@@ -1,6 +1,6 @@
 //! Errors of the v1 services. Most clients match the `exception` trailer, and Python matches the text.
 
-use leat_app::Error;
+use leat_app::{Error, ErrorKind};
 use leat_domain::access::AccessError;
 use leat_domain::{Actual, Conflict, Expected, InvalidWrite, Refusal, Revision, SourceError, StreamName};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
@@ -23,10 +23,9 @@ pub fn status(error: impl Into<Error>) -> Status {
             "index-not-found",
             [("index-name", name.clone())],
         ),
-        Error::Refused(Refusal::Conflict(conflicts)) => match conflicts.as_slice() {
-            [conflict] if is_deletion(conflict) => stream_deleted(&conflict.stream),
-            [conflict] => delete_conflict(conflict),
-            _ => crate::status::plain(&error),
+        Error::Refused(Refusal::Conflict(conflicts)) => match &conflicts[0] {
+            conflict if is_deletion(conflict) => stream_deleted(&conflict.stream),
+            conflict => delete_conflict(conflict),
         },
         Error::InvalidWrite(InvalidWrite::EventTooLarge { id, bytes, limit }) => exception(
             Code::InvalidArgument,
@@ -55,13 +54,18 @@ pub fn status(error: impl Into<Error>) -> Status {
             "user-conflict",
             [("login-name", name.to_string())],
         ),
-        _ => match crate::status::plain(&error) {
-            denied if denied.code() == Code::PermissionDenied => {
-                exception(denied.code(), format!("Access Denied: {error}"), "access-denied", [])
-            }
-            plain => plain,
-        },
+        // KurrentDB has one code for every append that is too large.
+        Error::InvalidWrite(_) => Status::invalid_argument(abridged(error.to_string())),
+        _ if is_access_denied(&error) => {
+            exception(Code::PermissionDenied, format!("Access Denied: {error}"), "access-denied", [])
+        }
+        _ => crate::status::plain(&error),
     }
+}
+
+/// KurrentDB keeps UNAUTHENTICATED for a wrong login, and denies access to a caller who gave none.
+pub fn is_access_denied(error: &Error) -> bool {
+    error.kind() == ErrorKind::PermissionDenied || *error == Error::Access(AccessError::LoginNeeded)
 }
 
 /// Trailers take only printable ASCII, so the rest of a value is percent-encoded.

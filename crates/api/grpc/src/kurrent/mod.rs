@@ -3,6 +3,7 @@
 mod convert;
 mod discovery;
 mod errors;
+mod filter;
 mod groups;
 mod indexes;
 mod operations;

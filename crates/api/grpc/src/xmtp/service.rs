@@ -4,6 +4,7 @@ use std::future::ready;
 
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use leat_app::{EnvelopeQuery, Envelopes, Error};
+use leat_domain::session::Ending;
 use leat_wire::xmtp::xmtpv4::message_api::publish_api_server::PublishApi;
 use leat_wire::xmtp::xmtpv4::message_api::query_api_server::QueryApi;
 use leat_wire::xmtp::xmtpv4::message_api::replication_api_server::ReplicationApi;
@@ -22,8 +23,14 @@ pub(super) struct Xmtp {
     pub envelopes: Envelopes,
 }
 
+/// xmtpd has codes of its own for these two, and its clients act on the code alone.
 fn status(error: Error) -> Status {
-    crate::status::plain(&error)
+    let plain = crate::status::plain(&error);
+    match error {
+        Error::Session(Ending::Unreadable(_)) => Status::unavailable(plain.message()),
+        Error::InvalidWrite(_) => Status::invalid_argument(plain.message()),
+        _ => plain,
+    }
 }
 
 fn responses<T: 'static, R: Send + 'static>(

@@ -9,7 +9,8 @@ use leat_wire::event_store::client::persistent_subscriptions::{create_req, updat
 use tonic::Status;
 
 use super::{errors, group_id, refusal};
-use crate::kurrent::convert::{parse_name, pattern};
+use crate::kurrent::convert::parse_name;
+use crate::kurrent::filter::parse_filter;
 use crate::status::required;
 
 const TICKS_PER_MILLISECOND: i64 = 10_000;
@@ -116,6 +117,7 @@ pub fn creation(options: create_req::Options) -> Result<(GroupId, NewGroup), Sta
     if let Some(name) = options.settings.map(|wire| wire.consumer_strategy).filter(|name| !name.is_empty()) {
         settings.strategy = name.parse().map_err(|error| refusal(id.address(), id.name(), &error))?;
     }
+    let refuse = |error| errors::of_definition(id.address(), id.name(), error);
     let source = match options.stream_option {
         Some(StreamOption::All(create_req::AllOptions {
             filter_option: Some(FilterOption::Filter(on)),
@@ -125,11 +127,10 @@ pub fn creation(options: create_req::Options) -> Result<(GroupId, NewGroup), Sta
                 Filter::StreamIdentifier(expression) => (FilterField::Stream, expression),
                 Filter::EventType(expression) => (FilterField::EventType, expression),
             };
-            Source::filtered(field, pattern(expression.regex, expression.prefix))
+            parse_filter(field, expression.regex, expression.prefix, refuse)?
         }
-        _ => Source::named(id.address()),
+        _ => Source::named(id.address()).map_err(refuse)?,
     };
-    let source = source.map_err(|error| errors::of_definition(id.address(), id.name(), error))?;
     Ok((id, NewGroup { source, start, settings }))
 }
 

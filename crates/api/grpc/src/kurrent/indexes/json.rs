@@ -91,7 +91,7 @@ async fn create(
 ) -> Answer {
     let body = body.map_err(|rejection| Status::invalid_argument(rejection.body_text()))?;
     // The body is often a file, which an editor may have begun with a byte-order mark.
-    let body = body.slice_ref(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body));
+    let body = body.slice_ref(leat_domain::json::without_bom(&body));
     let body =
         Json::<Definition>::from_request(http::Request::from_parts(parts.clone(), body.into()), &()).await;
     let Json(body) = body.map_err(|rejection| Status::invalid_argument(rejection.body_text()))?;

@@ -130,7 +130,6 @@ fn status(error: Error) -> Status {
             let detail = pack(&format!("{PACKAGE}.IndexAlreadyExistsErrorDetails"), &detail);
             (Code::AlreadyExists, "INDEX_ALREADY_EXISTS", detail)
         }
-        Error::Index(IndexError::TooMany) => return Status::failed_precondition(error.to_string()),
         _ => return super::v2::status(&error),
     };
     rich_error(code, error.to_string(), "indexes", reason, Some(detail))

@@ -18,8 +18,9 @@ use tonic::Status;
 use uuid::Uuid;
 
 use crate::Responses;
-use crate::kurrent::convert::{self, UuidForm, identifier, parse_filter, parse_name};
+use crate::kurrent::convert::{self, UuidForm, identifier, parse_name};
 use crate::kurrent::errors::status;
+use crate::kurrent::filter::parse_filter;
 use crate::status::required;
 
 /// The size of KurrentDB's pages, which shows in its protocol: as the default filter window, and in when
@@ -138,7 +139,7 @@ fn parse_source(
                 filter_options::Window::Max(max) => max.into(),
                 filter_options::Window::Count(_) => KURRENTDB_PAGE,
             };
-            let source = parse_filter(field, expression.regex, expression.prefix)?;
+            let source = parse_filter(field, expression.regex, expression.prefix, status)?;
             Ok((source, place, window.max(1) * u64::from(checkpoint_interval_multiplier)))
         }
     }

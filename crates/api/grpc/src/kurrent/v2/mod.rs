@@ -11,6 +11,7 @@ use prost_types::Any;
 use tonic::{Code, Status};
 use tonic_types::pb;
 
+use super::errors::is_access_denied;
 use crate::status::abridged;
 
 /// Clients drop a response whose trailers pass about 8 KiB, and details grow by a third on the way.
@@ -28,9 +29,8 @@ pub fn rich_error(code: Code, message: String, domain: &str, reason: &str, detai
 
 /// For errors that any v2 call can meet.
 pub fn status(error: &Error) -> Status {
-    let plain = crate::status::plain(error);
-    if plain.code() != Code::PermissionDenied {
-        return plain;
+    if !is_access_denied(error) {
+        return crate::status::plain(error);
     }
     let (operation, username) = match error {
         Error::Access(AccessError::Denied { user, action }) => {
@@ -40,7 +40,7 @@ pub fn status(error: &Error) -> Status {
     };
     let detail = AccessDeniedErrorDetails { operation, username, permission: None };
     let detail = pack("kurrent.rpc.AccessDeniedErrorDetails", &detail);
-    rich_error(plain.code(), error.to_string(), "server", "ACCESS_DENIED", Some(detail))
+    rich_error(Code::PermissionDenied, error.to_string(), "server", "ACCESS_DENIED", Some(detail))
 }
 
 pub fn bad_request(field: &str, description: String) -> Status {
