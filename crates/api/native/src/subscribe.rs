@@ -2,21 +2,20 @@
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use leat_app::mixed::{self, ADDS_PER_MUTATE_MAX, Mutate, Notice, Request, Wish};
-use leat_app::{ConsumerOptions, Error};
+use leat_app::v1::{self, ADDS_PER_MUTATE_MAX, Add, Response, Settle, SubscriptionId, SubscriptionSpec};
+use leat_app::{ConsumerOptions, Error, Input};
 use leat_domain::Start;
 use leat_domain::group::Verdict;
-use leat_domain::session::Ending;
+use leat_domain::session::{Ending, Mutate, Request};
 use prost::Message;
 
-use crate::pb::subscribe_response::Response;
 use crate::wire::{self, decode, required};
 use crate::{Answer, Call, Failure, Messages, groups, pb};
 
 const DEFAULT_WINDOW: usize = 100;
 
 /// The history of one Mutate's adds, as encoded responses.
-pub struct Wave(mixed::Wave);
+pub struct Wave(v1::Wave);
 
 impl Wave {
     pub fn mutate_id(&self) -> u64 {
@@ -24,7 +23,7 @@ impl Wave {
     }
 
     pub async fn next(&mut self) -> Option<Bytes> {
-        self.0.next().await.map(|notice| response(notice).encode_to_vec().into())
+        self.0.next().await.map(|response| wire_response(response).encode_to_vec().into())
     }
 
     /// Says that nothing sent from now on can overtake the history.
@@ -35,8 +34,11 @@ impl Wave {
 
 pub fn open(Call { services, caller, client }: Call, requests: Messages) -> Result<Answer, Failure> {
     let requests = requests.map(|bytes| parse(bytes?));
-    let session = services.sessions.open_mixed(&services.groups, &caller, &client, requests)?;
-    Ok(Answer { waves: session.waves.map(Wave).boxed(), ..Answer::of(session.notices.map_ok(response)) })
+    let session = services.sessions.open_v1(&services.groups, &caller, &client, requests)?;
+    Ok(Answer {
+        waves: session.waves.map(Wave).boxed(),
+        ..Answer::of(session.responses.map_ok(wire_response))
+    })
 }
 
 /// A request without the contents of its adds, which are counted before they are decoded.
@@ -52,7 +54,7 @@ struct MutateOutline {
     adds: Vec<()>,
 }
 
-fn parse(bytes: Bytes) -> Result<Request, Failure> {
+fn parse(bytes: Bytes) -> Result<v1::Request, Failure> {
     if decode::<Outline>(bytes.clone())?.mutate.is_some_and(|mutate| mutate.adds.len() > ADDS_PER_MUTATE_MAX)
     {
         let ending = Ending::TooMany { what: "adds in one Mutate", limit: ADDS_PER_MUTATE_MAX };
@@ -61,26 +63,30 @@ fn parse(bytes: Bytes) -> Result<Request, Failure> {
     Ok(request(decode(bytes)?)?)
 }
 
-fn request(request: pb::SubscribeRequest) -> Result<Request, Error> {
+fn request(request: pb::SubscribeRequest) -> Result<v1::Request, Error> {
     use pb::subscribe_request::Request as Kind;
-    Ok(match request.request {
+    let request = match request.request {
         Some(Kind::Mutate(pb::Mutate { id, adds, removes })) => {
-            let adds = adds.into_iter().map(|add| (add.subscription, wish(add.kind))).collect();
-            Request::Mutate(Mutate { id, adds, removes })
+            let add = |add: pb::Add| Add { id: SubscriptionId(add.subscription), spec: spec(add.kind) };
+            let adds = adds.into_iter().map(add).collect();
+            let removes = removes.into_iter().map(SubscriptionId).collect();
+            Request::Mutate(Mutate { id, adds, removes, history_only: false })
         }
         Some(Kind::Settle(pb::Settle { subscription, ids, verdict: Some(kind) })) => {
             let ids = ids.iter().map(|id| wire::event_id(id)).collect::<Result<_, _>>()?;
-            Request::Settle { subscription, ids, verdict: verdict(kind)? }
+            let settle = Settle { subscription: SubscriptionId(subscription), ids, verdict: verdict(kind)? };
+            return Ok(Input::Delivery(settle));
         }
         Some(Kind::Ping(ping)) => Request::Ping(ping.nonce),
         Some(Kind::Pong(pong)) => Request::Pong(pong.nonce),
         Some(Kind::Settle(_)) | None => Request::Unknown,
-    })
+    };
+    Ok(Input::Control(request))
 }
 
-fn wish(kind: Option<pb::add::Kind>) -> Result<Wish, Error> {
+fn spec(kind: Option<pb::add::Kind>) -> Result<SubscriptionSpec, Error> {
     Ok(match required(kind, "follow or consume")? {
-        pb::add::Kind::Follow(follow) => Wish::Follow {
+        pb::add::Kind::Follow(follow) => SubscriptionSpec::Follow {
             source: wire::source(follow.source)?,
             start: wire::start(follow.start).unwrap_or(Start::BEGINNING),
             resolve_links: follow.resolve_links,
@@ -89,7 +95,7 @@ fn wish(kind: Option<pb::add::Kind>) -> Result<Wish, Error> {
             let name = Some(consumer_name).filter(|name| !name.is_empty());
             name.as_deref().map_or(Ok(()), |name| leat_domain::check_name("consumer name", name))?;
             let window = if window == 0 { DEFAULT_WINDOW } else { window as usize };
-            Wish::Consume { group: groups::id(group)?, options: ConsumerOptions { window, name } }
+            SubscriptionSpec::Consume { group: groups::id(group)?, options: ConsumerOptions { window, name } }
         }
     })
 }
@@ -103,28 +109,29 @@ fn verdict(verdict: pb::settle::Verdict) -> Result<Verdict, Error> {
     })
 }
 
-fn response(notice: Notice) -> pb::SubscribeResponse {
-    let response = match notice {
-        Notice::Started { keepalive } => {
-            Response::Started(pb::Started { keepalive: wire::wire_duration(keepalive) })
+fn wire_response(response: Response) -> pb::SubscribeResponse {
+    use pb::subscribe_response::Response as Kind;
+    let kind = match response {
+        Response::Started { keepalive } => {
+            Kind::Started(pb::Started { keepalive: wire::wire_duration(keepalive) })
         }
-        Notice::Page { subscription, entries, next } => {
+        Response::Page { subscription, entries, next } => {
             let entries = entries.iter().map(wire::wire_entry).collect();
-            Response::Events(pb::Events { subscription, entries, next: next.0 })
+            Kind::Events(pb::Events { subscription, entries, next: next.0 })
         }
-        Notice::Deliveries { subscription, deliveries } => {
+        Response::Deliveries { subscription, deliveries } => {
             let entries = deliveries.iter().map(|delivery| pb::Entry {
                 retry_count: delivery.retry_count,
                 ..wire::wire_entry(&delivery.entry)
             });
-            Response::Events(pb::Events { subscription, entries: entries.collect(), next: 0 })
+            Kind::Events(pb::Events { subscription, entries: entries.collect(), next: 0 })
         }
-        Notice::CaughtUp { mutate_id } => Response::CaughtUp(pb::CaughtUp { mutate_id }),
-        Notice::Ended { subscription, error } => {
-            Response::Ended(pb::Ended { subscription, error: Some(Failure::from(error).0) })
+        Response::CaughtUp { mutate_id } => Kind::CaughtUp(pb::CaughtUp { mutate_id }),
+        Response::Ended { subscription, error } => {
+            Kind::Ended(pb::Ended { subscription, error: Some(Failure::from(error).0) })
         }
-        Notice::Ping(nonce) => Response::Ping(pb::Ping { nonce }),
-        Notice::Pong(nonce) => Response::Pong(pb::Pong { nonce }),
+        Response::Ping(nonce) => Kind::Ping(pb::Ping { nonce }),
+        Response::Pong(nonce) => Kind::Pong(pb::Pong { nonce }),
     };
-    pb::SubscribeResponse { response: Some(response) }
+    pb::SubscribeResponse { response: Some(kind) }
 }

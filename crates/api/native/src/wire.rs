@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use leat_app::Error;
-use leat_app::mixed::Wanted;
+use leat_app::v1::SourceSpec;
 use leat_domain::{
     ContentType, Entry, Event, EventId, Expected, FilterField, LOG_NAME, Offset, Pattern, Resolution,
     Revision, Source, Start, Timestamp,
@@ -70,16 +70,16 @@ pub fn expected(expected: Option<pb::StreamState>) -> Expected {
     }
 }
 
-pub fn source(source: Option<pb::Source>) -> Result<Wanted, Error> {
+pub fn source(source: Option<pb::Source>) -> Result<SourceSpec, Error> {
     let pb::Source { name, filter } = required(source, "source")?;
-    let Some(filter) = filter else { return Ok(Wanted::Named(Source::named(&name)?)) };
+    let Some(filter) = filter else { return Ok(SourceSpec::Named(Source::named(&name)?)) };
     let field = match filter.field() {
         _ if name != LOG_NAME => return Err(invalid("only $all takes a filter")),
         pb::FilterField::Stream => FilterField::Stream,
         pb::FilterField::EventType => FilterField::EventType,
         pb::FilterField::Unspecified => return Err(invalid("the filter names no field")),
     };
-    Ok(Wanted::Filtered(field, Pattern::new(filter.prefixes, filter.regex)?))
+    Ok(SourceSpec::Filtered(field, Pattern::new(filter.prefixes, filter.regex)?))
 }
 
 pub fn wire_source(source: &Source) -> pb::Source {

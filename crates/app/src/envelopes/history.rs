@@ -11,7 +11,7 @@ use leat_domain::session::{Add, Topic};
 use super::{Envelopes, stream_of};
 use crate::log::PAGE_ROWS;
 use crate::ports::{EnvelopeStore, Frontier, Pick};
-use crate::{Archive, Error, Replay, Replayed};
+use crate::{Error, HistorySource, Replay, Replayed};
 
 pub(super) const PAGE_BYTES: u32 = 1 << 20;
 pub(super) const TOPICS_PER_QUERY_MAX: usize = 2_000;
@@ -47,13 +47,13 @@ struct Merge {
     found: VecDeque<u64>,
 }
 
-impl Archive<EnvelopeTopic> for Envelopes {
+impl HistorySource<EnvelopeTopic> for Envelopes {
     fn replay(&self, adds: Arc<[Add<EnvelopeTopic>]>) -> Box<dyn Replay<VectorCursor>> {
         Box::new(History::new(self.clone(), Wanted::Topics(adds), PAGE_ROWS))
     }
 }
 
-impl Archive<Originator> for Envelopes {
+impl HistorySource<Originator> for Envelopes {
     fn replay(&self, adds: Arc<[Add<Originator>]>) -> Box<dyn Replay<VectorCursor>> {
         Box::new(History::new(self.clone(), Wanted::Originators(adds), PAGE_ROWS))
     }
@@ -100,8 +100,8 @@ impl Replay<VectorCursor> for History {
             }
             let Some((originator, through)) = self.originators.pop_front() else {
                 let Frontier { head, newest } = frontier.clone();
-                let is_spent = Box::new(move |cursor: &VectorCursor| cursor.is_within(&newest));
-                return Ok(Replayed::End { ceiling: head, is_spent });
+                let is_passed = Box::new(move |cursor: &VectorCursor| cursor.is_within(&newest));
+                return Ok(Replayed::End { ceiling: head, is_passed });
             };
             self.pass = Some((originator, self.begin(originator, through)));
         }

@@ -5,13 +5,13 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use leat_domain::EventType;
 use leat_domain::envelope::{ENVELOPE_EVENT_TYPE, EnvelopeTopic, Originator};
-use leat_domain::session::{Add, Frame, Keepalive, Mutate, Request};
+use leat_domain::session::{Add, Frame, Keepalive, Mutate, Request, TopicData};
 
 use super::history::Wanted;
 use super::queries::topic_filters;
 use super::{EnvelopeQuery, Envelopes, stream_of};
 use crate::ports::Lane;
-use crate::{Archive, Caller, Error, Frames, Watchable};
+use crate::{Caller, Error, Frames, HistorySource, Watchable};
 
 /// What a subscription with a fixed filter tells its caller.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,7 +43,7 @@ impl Envelopes {
         _caller: &Caller,
         requests: impl Stream<Item = Result<Request<EnvelopeTopic>, Error>> + Send + 'static,
     ) -> Result<Frames<EnvelopeTopic>, Error> {
-        self.sessions.open(self.clone(), Keepalive::PingPong, requests)
+        self.sessions.open_topics(self.clone(), Keepalive::PingPong, requests)
     }
 
     /// Each topic from its own cursor, or from its beginning.
@@ -78,25 +78,25 @@ impl Envelopes {
 
     fn subscribe_once<T: Watchable>(&self, adds: &[Add<T>]) -> Result<Notices, Error>
     where
-        Self: Archive<T>,
+        Self: HistorySource<T>,
     {
         let adds =
             adds.iter().map(|add| Add { topic: add.topic.clone(), cursor: add.cursor.clone() }).collect();
         let mutate = Request::Mutate(Mutate { id: 1, adds, removes: Vec::new(), history_only: false });
         let requests = stream::iter([Ok(mutate)]).chain(stream::pending());
-        let frames = self.sessions.open(self.clone(), Keepalive::Heartbeat, requests)?;
+        let frames = self.sessions.open_topics(self.clone(), Keepalive::Heartbeat, requests)?;
         Ok(frames.try_filter_map(|frame| std::future::ready(Ok(notice_of(frame)))).boxed())
     }
 }
 
-fn notice_of<T>(frame: Frame<T>) -> Option<Notice> {
+fn notice_of<T>(frame: Frame<TopicData<T>>) -> Option<Notice> {
     match frame {
         Frame::Started { .. } => Some(Notice::Started),
-        Frame::Events { deliveries, .. } => {
-            Some(Notice::Envelopes(deliveries.iter().map(|delivery| delivery.event.data.clone()).collect()))
+        Frame::Data(TopicData::Events { events, .. }) => {
+            Some(Notice::Envelopes(events.iter().map(|event| event.data.clone()).collect()))
         }
         Frame::CatchupComplete { .. } => Some(Notice::CaughtUp),
         Frame::Heartbeat => Some(Notice::Idle),
-        Frame::TopicsLive(_) | Frame::Ping(_) | Frame::Pong(_) => None,
+        Frame::Data(TopicData::TopicsLive(_)) | Frame::Ping(_) | Frame::Pong(_) => None,
     }
 }

@@ -13,7 +13,7 @@ use crate::ports::{
     Frontier, MockEnvelopeStore, MockNotary, MockPeer, PeerError, PeerFeed, Pick, StoreError,
 };
 use crate::testing::{Database, Fault, TestNode};
-use crate::{Archive, Caller, Replayed, SessionSettings};
+use crate::{Caller, HistorySource, Replayed, SessionSettings};
 
 fn topic() -> EnvelopeTopic {
     EnvelopeTopic::new(&[1, 7])

@@ -1,200 +1,197 @@
-//! One session's task. It performs the reads that the machine asks for, and never waits for one of
-//! them alone, so a slow database delays no Ping and no Pong.
+//! The task that runs one session. It never waits for a read alone, so a slow database delays no Ping or Pong.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::future::ready;
 
 use futures_util::future::{BoxFuture, OptionFuture};
-use futures_util::stream::{BoxStream, FuturesUnordered};
+use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
-use leat_domain::session::{Frame, Keepalive, Lane, Read, Request, Session, Span, WaveKey};
-use leat_domain::{Direction, Event, Position};
+use leat_domain::session::{Control, Frame, Keepalive, Limits, Mutate, Request, SubscriptionKey};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::census::Share;
+use super::Sessions;
 use super::pacing::paced;
-use super::{Archive, Replay, Replayed, Sessions, Watchable};
-use crate::log::{PAGE_PAYLOADS, PAGE_ROWS};
-use crate::ports::{self, Scan};
-use crate::runtime::Backoff;
-use crate::{Error, Listener, Log};
+use super::quota::QuotaShare;
+use crate::{Error, Log};
 
-/// A Mutate that names more topics is applied off the async threads, where it delays no other stream.
-const INLINE_TOPICS_MAX: usize = 500;
+/// A Mutate with more adds and removes is applied off the async threads, where it delays no other session.
+const INLINE_CHANGES_MAX: usize = 500;
 
-enum Answer<C> {
-    History(WaveKey, Box<dyn Replay<C>>, Replayed<C>),
-    Log(Lane, Vec<Arc<Event>>, Position),
-}
+/// How a session gets events to its subscriptions. The driver does everything else.
+pub(super) trait Delivery: Send + 'static {
+    type Key: SubscriptionKey;
+    /// A request that only this delivery understands.
+    type Request: Send + 'static;
 
-pub(super) struct Driver<T: Watchable> {
-    sessions: Sessions,
-    machine: Session<T>,
-    share: Share,
-    listener: Listener,
-    archive: Box<dyn Archive<T>>,
-    /// Those that are between two reads.
-    replays: HashMap<WaveKey, Box<dyn Replay<T::Cursor>>>,
-    reads: FuturesUnordered<BoxFuture<'static, Result<Answer<T::Cursor>, Error>>>,
-    is_half_closed: bool,
-}
+    /// Applies a Mutate that `control` has checked.
+    fn apply(
+        &mut self,
+        control: &mut Control<Self::Key>,
+        mutate: Mutate<Self::Key>,
+    ) -> impl Future<Output = ()> + Send;
 
-pub(super) fn now() -> std::time::Instant {
-    Instant::now().into_std()
-}
-
-impl<T: Watchable> Driver<T> {
-    pub fn new(sessions: Sessions, share: Share, archive: Box<dyn Archive<T>>, keepalive: Keepalive) -> Self {
-        Self {
-            machine: Session::new(sessions.settings.each, keepalive, sessions.settings.keepalive, now()),
-            listener: sessions.log.listener(),
-            sessions,
-            share,
-            archive,
-            replays: HashMap::new(),
-            reads: FuturesUnordered::new(),
-            is_half_closed: false,
-        }
+    fn handle(
+        &mut self,
+        _control: &mut Control<Self::Key>,
+        _request: Self::Request,
+    ) -> impl Future<Output = ()> + Send {
+        ready(())
     }
 
-    pub async fn run(
+    /// Starts the work that has become possible. The driver calls it before each wait.
+    fn start_work(&mut self, _control: &mut Control<Self::Key>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Waits until some work is done, and tells `control` the result. It must be cancel-safe.
+    fn finish_work(
+        &mut self,
+        control: &mut Control<Self::Key>,
+    ) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// The client has half-closed. The session ends once its waves are complete and [`Self::is_drained`].
+    fn start_draining(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn is_drained(&self) -> bool {
+        true
+    }
+}
+
+/// A request from the client, by the part of the session that it is for.
+pub enum Input<K: SubscriptionKey, R> {
+    Control(Request<K>),
+    Delivery(R),
+}
+
+type InputOf<D> = Input<<D as Delivery>::Key, <D as Delivery>::Request>;
+type FrameOf<D> = Frame<<<D as Delivery>::Key as SubscriptionKey>::Data>;
+
+impl Sessions {
+    /// Starts a session in a task of its own, so that its deadlines pass even while nobody asks for a frame.
+    ///
+    /// The end of `inputs` is the half-close, and an error among them ends the session. The frames end without
+    /// an error only after a half-close. Dropping them ends the session.
+    pub(super) fn start<D: Delivery, E: From<Error> + Send + 'static>(
+        &self,
+        delivery: D,
+        limits: Limits,
+        keepalive: Keepalive,
+        inputs: BoxStream<'static, Result<InputOf<D>, E>>,
+    ) -> Result<BoxStream<'static, Result<FrameOf<D>, E>>, Error> {
+        self.log().check_ready()?;
+        let mut control = Control::new(limits, keepalive, self.settings.keepalive, now());
+        // `Started` does not go through the task, so nothing that a delivery sends by itself can overtake it.
+        let started = stream::iter(control.take_frame(now()));
+        let driver = Driver { delivery, control, share: self.quota.enter()? };
+        let (sender, mut receiver) = mpsc::channel(1);
+        let task = AbortOnDropHandle::new(tokio::spawn(driver.run(self.log().clone(), inputs, sender)));
+
+        let frames = started.chain(stream::poll_fn(move |context| receiver.poll_recv(context))).map(Ok);
+        let error = async { task.await.unwrap_or_else(|_| Err(Error::ShuttingDown.into())).err().map(Err) };
+        Ok(frames.chain(stream::once(error).flat_map(stream::iter)).boxed())
+    }
+}
+
+struct Driver<D: Delivery> {
+    /// Declared before `control`, and so dropped before the subscriptions. [`super::v1::Wave`] relies on that.
+    delivery: D,
+    control: Control<D::Key>,
+    share: QuotaShare,
+}
+
+impl<D: Delivery> Driver<D> {
+    async fn run<E: From<Error> + Send + 'static>(
         mut self,
-        requests: BoxStream<'static, Result<Request<T>, Error>>,
-        frames: mpsc::Sender<Frame<T>>,
-    ) -> Result<(), Error> {
-        let log = self.sessions.log.clone();
+        log: Log,
+        inputs: BoxStream<'static, Result<InputOf<D>, E>>,
+        frames: mpsc::Sender<FrameOf<D>>,
+    ) -> Result<(), E> {
         let mut closing = std::pin::pin!(log.closing());
-        let is_saturated = watch::Sender::new(false);
-        let mut requests = paced(requests, is_saturated.subscribe());
+        let saturation = watch::Sender::new(false);
+        let mut inputs = paced(inputs, saturation.subscribe());
         loop {
-            self.start_reads()?;
-            let is_now = self.machine.is_saturated();
-            is_saturated.send_if_modified(|was| std::mem::replace(was, is_now) != is_now);
-            self.share.resize(self.machine.load())?;
-            if self.machine.is_finished() {
+            self.delivery.start_work(&mut self.control)?;
+            let is_saturated = self.control.is_saturated();
+            saturation.send_if_modified(|was| std::mem::replace(was, is_saturated) != is_saturated);
+            self.share.resize(self.control.load()).map_err(Error::from)?;
+            if self.control.is_finished() && self.delivery.is_drained() {
                 return Ok(());
             }
-            let deadline = OptionFuture::from(self.machine.next_deadline().map(|at| sleep_until(at.into())));
-            tokio::select! {
-                () = &mut closing => return Err(Error::ShuttingDown),
-                request = requests.next(), if !self.is_half_closed => self = self.handle(request).await?,
-                () = self.listener.ready() => self.hear_commits()?,
-                Some(answer) = self.reads.next() => self.accept(answer?)?,
-                Ok(room) = frames.reserve(), if self.machine.has_frame() => {
-                    if let Some(frame) = self.machine.take_frame(now()) {
-                        room.send(frame);
+            let is_open = !self.control.is_half_closed();
+            let has_frame = self.control.has_frame();
+            let deadline = OptionFuture::from(self.control.next_deadline().map(|at| sleep_until(at.into())));
+            let input = tokio::select! {
+                () = &mut closing => return Err(Error::ShuttingDown.into()),
+                input = inputs.next(), if is_open => input,
+                outcome = self.delivery.finish_work(&mut self.control) => {
+                    outcome?;
+                    continue;
+                }
+                Ok(permit) = frames.reserve(), if has_frame => {
+                    if let Some(frame) = self.control.take_frame(now()) {
+                        permit.send(frame);
                     }
+                    continue;
                 }
                 Some(()) = deadline => {
-                    while !self.is_half_closed && let Some(request) = requests.next().now_or_never() {
-                        self = self.handle(request).await?;
+                    // A request that has already arrived may be the awaited Pong.
+                    if is_open && let Some(input) = inputs.next().now_or_never() {
+                        input
+                    } else {
+                        self.control.tick(now()).map_err(Error::from)?;
+                        continue;
                     }
-                    self.machine.tick(now())?;
+                }
+            };
+            let input = input.transpose()?;
+            self = if is_large(input.as_ref()) {
+                start_off_thread(self.handle(input).boxed()).await?
+            } else {
+                self.handle(input).await?
+            };
+        }
+    }
+
+    /// `None` is the half-close. It takes `self` by value so that it can run on another thread.
+    async fn handle(mut self, input: Option<InputOf<D>>) -> Result<Self, Error> {
+        match input {
+            Some(Input::Control(request)) => {
+                if let Some(mutate) = self.control.request(request, now(), |load| self.share.resize(load))? {
+                    self.delivery.apply(&mut self.control, mutate).await;
                 }
             }
-        }
-    }
-
-    async fn handle(mut self, request: Option<Result<Request<T>, Error>>) -> Result<Self, Error> {
-        match request.transpose()? {
-            Some(Request::Mutate(mutate)) if mutate.adds.len() + mutate.removes.len() > INLINE_TOPICS_MAX => {
-                let applied = tokio::task::spawn_blocking(move || self.apply(Request::Mutate(mutate)));
-                applied.await.unwrap_or(Err(Error::ShuttingDown))
+            Some(Input::Delivery(request)) => {
+                self.delivery.handle(&mut self.control, request).await;
+                self.control.heard(now());
             }
-            Some(request) => self.apply(request),
             None => {
-                self.hear_commits()?;
-                self.machine.half_close(now());
-                self.is_half_closed = true;
-                Ok(self)
+                self.delivery.start_draining()?;
+                self.control.half_close(now());
             }
-        }
-    }
-
-    fn apply(mut self, request: Request<T>) -> Result<Self, Error> {
-        let change = self.machine.request(request, now(), |load| self.share.resize(load))?;
-        change.unsubscribed.iter().for_each(|topic| self.listener.unwatch(&topic.lane()));
-        change.abandoned.iter().for_each(|key| drop(self.replays.remove(key)));
-        if let Some(wave) = change.wave {
-            // Listen first: an event committed between the ceiling and a later watch would reach no lane.
-            if wave.subscribes {
-                wave.adds.iter().for_each(|add| _ = self.listener.watch(&add.topic.lane()));
-            }
-            self.replays.insert(wave.key, self.archive.replay(wave.adds));
         }
         Ok(self)
     }
+}
 
-    fn hear_commits(&mut self) -> Result<(), Error> {
-        if let Some((first, last)) = self.listener.claim()? {
-            self.machine.announce(Span { first, last });
-        }
-        Ok(())
-    }
+fn is_large<K: SubscriptionKey, R>(input: Option<&Input<K, R>>) -> bool {
+    let Some(Input::Control(Request::Mutate(mutate))) = input else { return false };
+    mutate.adds.len() + mutate.removes.len() > INLINE_CHANGES_MAX
+}
 
-    fn start_reads(&mut self) -> Result<(), Error> {
-        while let Some(read) = self.machine.next_read() {
-            match read {
-                Read::History(key) => {
-                    let replay = self.replays.remove(&key).expect("a wave has one read at a time");
-                    self.reads.push(read_history(self.sessions.clone(), key, replay).boxed());
-                }
-                Read::Log(lane, span) => match self.listener.held(span.first, span.last)? {
-                    Some((events, through)) => self.machine.scanned(lane, &events, through),
-                    None => self.reads.push(read_log(self.sessions.log.clone(), lane, span).boxed()),
-                },
-            }
-        }
-        Ok(())
-    }
-
-    fn accept(&mut self, answer: Answer<T::Cursor>) -> Result<(), Error> {
-        // This fails after a rewind, when the positions that were read may mean other events.
-        self.hear_commits()?;
-        match answer {
-            Answer::History(key, replay, Replayed::Page(events)) => {
-                self.machine.replayed(key, &events);
-                if self.machine.is_running(key) {
-                    self.replays.insert(key, replay);
-                }
-            }
-            Answer::History(key, _, Replayed::End { ceiling, is_spent }) => {
-                self.machine.replay_ended(key, ceiling, is_spent);
-            }
-            Answer::Log(lane, events, through) => self.machine.scanned(lane, &events, through),
-        }
-        Ok(())
+/// Runs `work` on a blocking thread until it first has to wait, and the rest of it in this task.
+async fn start_off_thread<T: Send + 'static>(
+    mut work: BoxFuture<'static, Result<T, Error>>,
+) -> Result<T, Error> {
+    let first_poll = tokio::task::spawn_blocking(move || (work.as_mut().now_or_never(), work));
+    match first_poll.await.map_err(|_| Error::ShuttingDown)? {
+        (Some(outcome), _) => outcome,
+        (None, rest) => rest.await,
     }
 }
 
-async fn read_history<C>(
-    sessions: Sessions,
-    key: WaveKey,
-    mut replay: Box<dyn Replay<C>>,
-) -> Result<Answer<C>, Error> {
-    let mut backoff = Backoff::default();
-    loop {
-        let turn = sessions.history_reads.acquire().await;
-        match replay.next().await {
-            Err(error) if error.is_transient() => drop(turn),
-            outcome => return outcome.map(|replayed| Answer::History(key, replay, replayed)),
-        }
-        backoff.pause().await;
-    }
-}
-
-async fn read_log<C>(log: Log, lane: Lane, span: Span) -> Result<Answer<C>, Error> {
-    let scan = Scan {
-        lane: ports::Lane::Log,
-        range: span.first.into()..=span.last.into(),
-        direction: Direction::Forwards,
-        rows_max: PAGE_ROWS,
-        payloads: PAGE_PAYLOADS,
-    };
-    let read = || async { Ok::<_, Error>(log.store()?.scan(&scan).await?) };
-    let rows = backon::Retryable::retry(read, Backoff::default()).when(Error::is_transient).await?;
-    let through =
-        rows.last().filter(|_| scan.is_cut_short(&rows)).map_or(span.last, |row| row.event.position);
-    Ok(Answer::Log(lane, rows.into_iter().map(|row| row.event).collect(), through))
+fn now() -> std::time::Instant {
+    Instant::now().into_std()
 }

@@ -1,11 +1,14 @@
-use futures_util::FutureExt;
+use async_trait::async_trait;
+use futures_util::{FutureExt, StreamExt, stream};
 use leat_domain::envelope::{EnvelopeTopic, Sealed, VectorCursor};
-use leat_domain::session::{Ending, Mutate};
-use leat_domain::{EventId, Expected, Origin, Write};
+use leat_domain::session::{Add, Ending, Frame, Keepalive, Mutate, Request, TopicData};
+use leat_domain::{EventId, Expected, Origin, Position, Write};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use super::census::Totals;
+use super::quota::Totals;
 use super::*;
+use crate::Error;
 use crate::ports::StoreError;
 use crate::testing::{Database, Fault, TestNode};
 
@@ -16,7 +19,7 @@ type Step = Result<Replayed<VectorCursor>, Error>;
 /// Each wave's history is whatever the test sends, when it sends it.
 struct Scripted(mpsc::UnboundedSender<mpsc::UnboundedSender<Step>>);
 
-impl Archive<EnvelopeTopic> for Scripted {
+impl HistorySource<EnvelopeTopic> for Scripted {
     fn replay(&self, _: Arc<[Add<EnvelopeTopic>]>) -> Box<dyn Replay<VectorCursor>> {
         let (script, steps) = mpsc::unbounded_channel();
         _ = self.0.send(script);
@@ -35,7 +38,7 @@ impl Replay<VectorCursor> for mpsc::UnboundedReceiver<Step> {
 }
 
 fn end() -> Step {
-    Ok(Replayed::End { ceiling: Position::ZERO, is_spent: Box::new(|_| true) })
+    Ok(Replayed::End { ceiling: Position::ZERO, is_passed: Box::new(|_| true) })
 }
 
 fn topic(number: u32) -> EnvelopeTopic {
@@ -50,11 +53,14 @@ struct Client {
 
 impl Client {
     async fn open(sessions: &Sessions) -> Result<Self, Error> {
-        let ((requests, mut inbox), (archive, waves)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let (requests, mut inbox) = mpsc::unbounded_channel();
+        let (history, waves) = mpsc::unbounded_channel();
         let inbox = stream::poll_fn(move |context| inbox.poll_recv(context)).map(Ok);
-        let mut client =
-            Self { requests, frames: sessions.open(Scripted(archive), Keepalive::PingPong, inbox)?, waves };
+        let mut client = Self {
+            requests,
+            frames: sessions.open_topics(Scripted(history), Keepalive::PingPong, inbox)?,
+            waves,
+        };
         assert_eq!(client.next().await, Ok(Frame::Started { keepalive: sessions.keepalive() }));
         Ok(client)
     }
@@ -73,19 +79,21 @@ impl Client {
     }
 
     async fn completes(&mut self, mutate_id: u64) {
-        assert!(matches!(self.next().await, Ok(Frame::TopicsLive(_))));
+        assert!(matches!(self.next().await, Ok(Frame::Data(TopicData::TopicsLive(_)))));
         assert_eq!(self.next().await, Ok(Frame::CatchupComplete { mutate_id }));
     }
 
-    async fn next(&mut self) -> Result<Frame<EnvelopeTopic>, Error> {
+    async fn next(&mut self) -> Result<Frame<TopicData<EnvelopeTopic>>, Error> {
         self.frames.next().await.expect("the session ended well")
     }
 
     async fn positions(&mut self, count: usize) -> Vec<u64> {
         let mut positions = Vec::new();
         while positions.len() < count {
-            let Ok(Frame::Events { deliveries, .. }) = self.next().await else { panic!("expected events") };
-            positions.extend(deliveries.iter().map(|delivery| delivery.event.position.0));
+            let Ok(Frame::Data(TopicData::Events { events, .. })) = self.next().await else {
+                panic!("expected events")
+            };
+            positions.extend(events.iter().map(|event| event.position.0));
         }
         positions
     }
@@ -111,7 +119,7 @@ async fn settle() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_slow_database_delays_no_ping_pong_or_live_event_and_reaps_nobody() {
+async fn a_slow_database_delays_no_ping_pong_or_live_event_and_drops_nobody() {
     let (sessions, node) = start(SessionSettings::default()).await;
     let mut client = Client::open(&sessions).await.unwrap();
     client.subscribe(1, [1]).await;
@@ -136,7 +144,7 @@ async fn a_slow_database_delays_no_ping_pong_or_live_event_and_reaps_nobody() {
 
 /// Has one wave running, which is all that its limit allows, and has sent two large Mutates and a Ping.
 async fn saturated_client(keepalive: Duration) -> Client {
-    let each = Limits { replaying_topics: 1, ..Limits::default() };
+    let each = Limits { replaying_subscriptions: 1, ..Limits::default() };
     let (sessions, _) = start(SessionSettings { each, keepalive, ..SessionSettings::default() }).await;
     let client = Client::open(&sessions).await.unwrap();
     client.add(1, [0]);
@@ -152,7 +160,7 @@ async fn large_waves_run_one_after_the_other() {
     for id in 1..=2 {
         let wave = client.waves.recv().await.unwrap();
         settle().await;
-        assert!(client.waves.is_empty(), "wave {id} has company");
+        assert!(client.waves.is_empty(), "wave {id} does not run alone");
         wave.send(end()).unwrap();
         client.completes(id).await;
     }
@@ -203,7 +211,7 @@ async fn a_reader_that_falls_behind_the_tail_gets_everything_from_the_log() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_peer_that_stops_reading_is_reaped_and_frees_everything() {
+async fn a_client_that_stops_reading_is_dropped_and_frees_everything() {
     let (sessions, node) = start(SessionSettings::default()).await;
     let mut client = Client::open(&sessions).await.unwrap();
     client.subscribe(1, 0..1_000).await;
@@ -213,7 +221,7 @@ async fn a_peer_that_stops_reading_is_reaped_and_frees_everything() {
         commit(&node, 1, 1 << 20).await;
     }
     sleep(2 * K + K / 10).await;
-    assert_eq!(*sessions.census.totals(), Totals::default());
+    assert_eq!(*sessions.quota.totals(), Totals::default());
     assert!(wave.is_closed());
     assert_eq!(client.positions(1).await, [1]);
     assert_eq!(client.next().await, Err(Ending::PongLate(K).into()));
@@ -242,7 +250,7 @@ async fn a_mutate_that_races_teardown_leaves_nothing_behind() {
         }
     }
     settle().await;
-    assert_eq!(*sessions.census.totals(), Totals::default());
+    assert_eq!(*sessions.quota.totals(), Totals::default());
 }
 
 /// With the only blocking thread held, work that was put there visibly waits, and the rest goes on.
@@ -288,7 +296,7 @@ async fn sending_frames_and_ending_leaves_no_task_or_timer_behind() {
 
 #[tokio::test(start_paused = true)]
 async fn streams_topics_and_waves_are_capped_for_the_whole_server() {
-    let load_max = Load { topics: 4, cursor_entries: 0, waves: 1 };
+    let load_max = Load { subscriptions: 4, cursor_entries: 0, waves: 1 };
     let (sessions, _) = start(SessionSettings { sessions_max: 2, load_max, ..Default::default() }).await;
     let too_many = |what: &'static str, limit: usize| Some(Error::from(Ending::TooMany { what, limit }));
     let mut first = Client::open(&sessions).await.unwrap();

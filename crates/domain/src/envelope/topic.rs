@@ -129,7 +129,7 @@ impl fmt::Debug for EnvelopeTopic {
 impl session::Topic for EnvelopeTopic {
     type Cursor = VectorCursor;
 
-    fn of(event: &Event) -> impl IntoIterator<Item = Self> {
+    fn of(event: &Event) -> Option<Self> {
         event.origin.and_then(|_| Self::from_stream(&event.stream))
     }
 
@@ -145,7 +145,7 @@ pub struct Originator(pub u32);
 impl session::Topic for Originator {
     type Cursor = VectorCursor;
 
-    fn of(event: &Event) -> impl IntoIterator<Item = Self> {
+    fn of(event: &Event) -> Option<Self> {
         event.origin.map(|origin| Self(origin.originator))
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+/// Why the server ends a session.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Ending {
     #[error("{0}")]
@@ -28,17 +29,17 @@ pub struct Rate {
 pub struct Limits {
     pub adds_per_mutate: usize,
     pub cursor_entries_per_mutate: usize,
-    pub topics: usize,
+    pub subscriptions: usize,
     pub waves: usize,
-    /// Refuses nothing: with this many topics in running waves, further large Mutates had better wait.
-    pub replaying_topics: usize,
-    /// Events stop being read when the peer is behind, but answers to its requests would pile up.
+    /// With this many subscriptions in running waves, further large Mutates wait. None is refused.
+    pub replaying_subscriptions: usize,
+    /// No events are read for a client that is behind, but the answers to its requests could still pile up.
     pub unread_frames: usize,
     pub mutates: Rate,
-    /// Every add may cost a read of the database, also when it follows a remove.
+    /// Every add may cost a read of the database, even one that only restarts a subscription.
     pub adds: Rate,
     /// Pings, Pongs that answer nothing, and unknown requests.
-    pub chatter: Rate,
+    pub pings: Rate,
 }
 
 impl Default for Limits {
@@ -46,59 +47,59 @@ impl Default for Limits {
         Self {
             adds_per_mutate: 100_000,
             cursor_entries_per_mutate: 1_000_000,
-            topics: 1_000_000,
+            subscriptions: 1_000_000,
             waves: 256,
-            replaying_topics: 100_000,
+            replaying_subscriptions: 100_000,
             unread_frames: 100_000,
             mutates: Rate { burst: 50_000, per_second: 5_000 },
             adds: Rate { burst: 4_000_000, per_second: 50_000 },
-            chatter: Rate { burst: 1_000, per_second: 100 },
+            pings: Rate { burst: 1_000, per_second: 100 },
         }
     }
 }
 
-/// What a session holds of the things that the whole server rations.
+/// What a session holds that also counts against limits for the whole server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Load {
-    pub topics: usize,
+    pub subscriptions: usize,
     pub cursor_entries: usize,
     pub waves: usize,
 }
 
 #[derive(Debug)]
-pub(super) struct Meters {
-    pub mutates: Meter,
-    pub adds: Meter,
-    pub chatter: Meter,
+pub(super) struct RateLimiters {
+    pub mutates: RateLimiter,
+    pub adds: RateLimiter,
+    pub pings: RateLimiter,
 }
 
-impl Meters {
+impl RateLimiters {
     pub fn new(limits: &Limits, now: Instant) -> Self {
-        let meter = |what: &'static str, rate: Rate| Meter { what, rate, repaid: now };
+        let limiter = |what: &'static str, rate: Rate| RateLimiter { what, rate, full_at: now };
         Self {
-            mutates: meter("Mutates", limits.mutates),
-            adds: meter("added topics", limits.adds),
-            chatter: meter("Pings, stray Pongs and unknown requests", limits.chatter),
+            mutates: limiter("Mutates", limits.mutates),
+            adds: limiter("added topics", limits.adds),
+            pings: limiter("Pings, stray Pongs and unknown requests", limits.pings),
         }
     }
 }
 
 /// A token bucket, kept as the time at which it will be full again.
 #[derive(Debug)]
-pub(super) struct Meter {
+pub(super) struct RateLimiter {
     what: &'static str,
     rate: Rate,
-    repaid: Instant,
+    full_at: Instant,
 }
 
-impl Meter {
+impl RateLimiter {
     pub fn spend(&mut self, tokens: usize, now: Instant) -> Result<(), Ending> {
         let token = Duration::from_secs(1) / self.rate.per_second;
-        let repaid = self.repaid.max(now) + token * u32::try_from(tokens).unwrap_or(u32::MAX);
-        if repaid > now + token * self.rate.burst {
+        let full_at = self.full_at.max(now) + token * u32::try_from(tokens).unwrap_or(u32::MAX);
+        if full_at > now + token * self.rate.burst {
             return Err(Ending::TooFast { what: self.what, rate: self.rate });
         }
-        self.repaid = repaid;
+        self.full_at = full_at;
         Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! Telling a quiet peer from a dead one, inside the stream, where no proxy can answer for it.
+//! Telling a quiet client from a dead one. The pings travel inside the call, since a proxy could answer the
+//! transport's own pings on the client's behalf.
 
 use std::time::{Duration, Instant};
 
@@ -9,10 +10,10 @@ use super::Ending;
 pub enum Keepalive {
     /// It sends a Ping, and ends unless the Pong comes within another interval.
     PingPong,
-    /// As `PingPong`, but it is the peer's silence that counts, and any request ends it. So a peer that is
-    /// too busy to read can still show that it is there.
+    /// As `PingPong`, but the interval runs from the client's last request, and any request counts as the
+    /// answer. So a client that is too busy to read can still show that it is alive.
     Presence,
-    /// It sends a heartbeat. For calls on which the peer cannot answer.
+    /// It sends a heartbeat. For calls on which the client cannot answer.
     Heartbeat,
 }
 
@@ -23,13 +24,14 @@ pub(super) enum Due {
 
 #[derive(Debug)]
 enum State {
-    Trusting,
-    Asking {
+    /// A Ping is due after the next quiet interval.
+    Idle,
+    AwaitingPong {
         deadline: Instant,
-        has_left: bool,
+        is_ping_sent: bool,
     },
-    Announcing,
-    /// No Pong can come, so only frames that nobody takes show that the peer is gone.
+    SendingHeartbeats,
+    /// No Pong can come. The only sign that the client is gone is that it takes no frames.
     HalfClosed,
 }
 
@@ -45,19 +47,20 @@ pub(super) struct Liveness {
 impl Liveness {
     pub fn new(keepalive: Keepalive, interval: Duration, now: Instant) -> Self {
         let state = match keepalive {
-            Keepalive::PingPong | Keepalive::Presence => State::Trusting,
-            Keepalive::Heartbeat => State::Announcing,
+            Keepalive::PingPong | Keepalive::Presence => State::Idle,
+            Keepalive::Heartbeat => State::SendingHeartbeats,
         };
         Self { keepalive, interval, state, quiet_since: now, nonce: 0 }
     }
 
     fn watches_presence(&self) -> bool {
-        self.keepalive == Keepalive::Presence && !matches!(self.state, State::HalfClosed)
+        self.keepalive == Keepalive::Presence && !self.is_half_closed()
     }
 
     pub fn heard(&mut self, now: Instant) {
         if self.watches_presence() {
-            (self.state, self.quiet_since) = (State::Trusting, now);
+            self.state = State::Idle;
+            self.quiet_since = now;
         }
     }
 
@@ -65,22 +68,23 @@ impl Liveness {
         if !self.watches_presence() {
             self.quiet_since = now;
         }
-        if let State::Asking { has_left, .. } = &mut self.state {
-            *has_left |= is_ping;
+        if let State::AwaitingPong { is_ping_sent, .. } = &mut self.state {
+            *is_ping_sent |= is_ping;
         }
     }
 
     /// Nonces are easy to guess, so a Pong proves nothing while its Ping is still in the outbox.
     pub fn accept_pong(&mut self, nonce: u64) -> bool {
-        let is_answer = nonce == self.nonce && matches!(self.state, State::Asking { has_left: true, .. });
+        let is_answer =
+            nonce == self.nonce && matches!(self.state, State::AwaitingPong { is_ping_sent: true, .. });
         if is_answer {
-            self.state = State::Trusting;
+            self.state = State::Idle;
         }
         is_answer
     }
 
     pub fn awaits_pong(&self) -> bool {
-        matches!(self.state, State::Asking { .. })
+        matches!(self.state, State::AwaitingPong { .. })
     }
 
     pub fn half_close(&mut self, now: Instant) {
@@ -88,12 +92,18 @@ impl Liveness {
         self.quiet_since = now;
     }
 
+    pub fn is_half_closed(&self) -> bool {
+        matches!(self.state, State::HalfClosed)
+    }
+
     pub fn deadline(&self, has_frame: bool) -> Option<Instant> {
         match self.state {
-            State::Asking { deadline, .. } => Some(deadline),
-            State::Announcing if has_frame => None,
+            State::AwaitingPong { deadline, .. } => Some(deadline),
+            State::SendingHeartbeats if has_frame => None,
             State::HalfClosed if has_frame => Some(self.quiet_since + 2 * self.interval),
-            State::Trusting | State::Announcing | State::HalfClosed => Some(self.quiet_since + self.interval),
+            State::Idle | State::SendingHeartbeats | State::HalfClosed => {
+                Some(self.quiet_since + self.interval)
+            }
         }
     }
 
@@ -102,16 +112,16 @@ impl Liveness {
             return Ok(None);
         }
         match self.state {
-            State::Trusting => {
+            State::Idle => {
                 self.nonce += 1;
-                self.state = State::Asking { deadline: now + self.interval, has_left: false };
+                self.state = State::AwaitingPong { deadline: now + self.interval, is_ping_sent: false };
                 Ok(Some(Due::Ping(self.nonce)))
             }
-            State::Asking { .. } => Err(Ending::PongLate(self.interval)),
-            State::Announcing => Ok(Some(Due::Heartbeat)),
+            State::AwaitingPong { .. } => Err(Ending::PongLate(self.interval)),
+            State::SendingHeartbeats => Ok(Some(Due::Heartbeat)),
             State::HalfClosed if has_frame => Err(Ending::Stalled(2 * self.interval)),
             State::HalfClosed => {
-                // The wait is for the database, and must not count against the peer.
+                // With no frame to send, the session is waiting for the database, and not for the client.
                 self.quiet_since = now;
                 Ok(None)
             }

@@ -1,36 +1,22 @@
-//! Frames on their way to the peer.
+//! Frames on their way to the client.
 
 use std::collections::VecDeque;
-use std::mem;
-use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Event;
-
-/// A larger event goes alone. Small frames let a slow reader show progress before its Pong is due.
+/// A larger event gets a frame to itself. Small frames let a slow client show progress before its Pong is due.
 pub const FRAME_BYTES_MAX: usize = 256 * 1024;
 
-/// With this much waiting for the peer, no further read starts.
+/// With this much waiting for the client, no further read starts.
 const OUTBOX_BYTES_MAX: usize = FRAME_BYTES_MAX;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Delivery<T> {
-    pub topic: T,
-    pub event: Arc<Event>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Frame<T> {
+pub enum Frame<D> {
     Started {
         keepalive: Duration,
     },
-    /// Never empty. `mutate_id` is the wave's, or 0 for live events.
-    Events {
-        mutate_id: u64,
-        deliveries: Vec<Delivery<T>>,
-    },
-    /// The topics that a wave still had at its end, in the order they were added.
-    TopicsLive(Vec<T>),
+    /// From the session's delivery.
+    Data(D),
+    /// Every Mutate gets one, at the end of its wave if it started one.
     CatchupComplete {
         mutate_id: u64,
     },
@@ -39,31 +25,20 @@ pub enum Frame<T> {
     Heartbeat,
 }
 
-impl<T> Frame<T> {
-    fn weight(&self) -> usize {
-        match self {
-            Self::Events { deliveries, .. } => {
-                deliveries.iter().map(|delivery| delivery.event.weight()).sum()
-            }
-            Self::TopicsLive(topics) => size_of_val(topics.as_slice()),
-            _ => 0,
-        }
-    }
-}
-
 #[derive(Debug)]
-pub(super) struct Outbox<T> {
-    frames: VecDeque<Frame<T>>,
+pub(super) struct Outbox<D> {
+    /// Each with its size in bytes.
+    frames: VecDeque<(Frame<D>, usize)>,
     bytes: usize,
 }
 
-impl<T> Default for Outbox<T> {
+impl<D> Default for Outbox<D> {
     fn default() -> Self {
         Self { frames: VecDeque::new(), bytes: 0 }
     }
 }
 
-impl<T> Outbox<T> {
+impl<D> Outbox<D> {
     pub fn len(&self) -> usize {
         self.frames.len()
     }
@@ -72,39 +47,28 @@ impl<T> Outbox<T> {
         self.bytes < OUTBOX_BYTES_MAX
     }
 
-    pub fn push(&mut self, frame: Frame<T>) {
-        self.bytes += frame.weight();
-        self.frames.push_back(frame);
+    /// For control frames, which are limited by their number and not by their size.
+    pub fn push(&mut self, frame: Frame<D>) {
+        self.frames.push_back((frame, 0));
     }
 
-    pub fn push_events(&mut self, mutate_id: u64, all: Vec<Delivery<T>>) {
-        let (mut deliveries, mut bytes) = (Vec::new(), 0);
-        for delivery in all {
-            let weight = delivery.event.weight();
-            if bytes > 0 && bytes + weight > FRAME_BYTES_MAX {
-                self.push(Frame::Events { mutate_id, deliveries: mem::take(&mut deliveries) });
-                bytes = 0;
-            }
-            deliveries.push(delivery);
-            bytes += weight;
-        }
-        if bytes > 0 {
-            self.push(Frame::Events { mutate_id, deliveries });
-        }
+    pub fn push_data(&mut self, data: D, bytes: usize) {
+        self.bytes += bytes;
+        self.frames.push_back((Frame::Data(data), bytes));
     }
 
-    pub fn pop(&mut self) -> Option<Frame<T>> {
-        let frame = self.frames.pop_front()?;
-        self.bytes -= frame.weight();
+    pub fn pop(&mut self) -> Option<Frame<D>> {
+        let (frame, bytes) = self.frames.pop_front()?;
+        self.bytes -= bytes;
         Some(frame)
     }
 
     #[cfg(test)]
-    pub fn frames(&self) -> impl Iterator<Item = &Frame<T>> {
-        self.frames.iter()
+    pub fn frames(&self) -> impl Iterator<Item = &Frame<D>> {
+        self.frames.iter().map(|(frame, _)| frame)
     }
 
     pub fn withdraw_ping(&mut self) {
-        self.frames.retain(|frame| !matches!(frame, Frame::Ping(_)));
+        self.frames.retain(|(frame, _)| !matches!(frame, Frame::Ping(_)));
     }
 }

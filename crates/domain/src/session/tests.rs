@@ -1,6 +1,10 @@
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::topics::TopicState;
 use super::*;
 use crate::envelope::{EnvelopeTopic, VectorCursor};
-use crate::{Origin, StreamName};
+use crate::{Event, Origin, Position, StreamName};
 
 pub(super) const K: Duration = Duration::from_secs(30);
 
@@ -33,7 +37,8 @@ fn history_only(mutate: Mutate<EnvelopeTopic>) -> Mutate<EnvelopeTopic> {
 }
 
 struct Rig {
-    session: Session<EnvelopeTopic>,
+    control: Control<EnvelopeTopic>,
+    delivery: TopicDelivery,
     now: Instant,
 }
 
@@ -44,30 +49,50 @@ impl Rig {
 
     fn with(limits: Limits, keepalive: Keepalive) -> Self {
         let now = Instant::now();
-        let mut session = Session::new(limits, keepalive, K, now);
-        assert_eq!(session.take_frame(now), Some(Frame::Started { keepalive: K }));
-        Self { session, now }
+        let mut control = Control::new(limits, keepalive, K, now);
+        assert_eq!(control.take_frame(now), Some(Frame::Started { keepalive: K }));
+        Self { control, delivery: TopicDelivery::default(), now }
     }
 
-    fn request(&mut self, request: Request<EnvelopeTopic>) -> Result<Change<EnvelopeTopic>, Ending> {
-        self.session.request(request, self.now, |_| Ok(()))
+    fn request(&mut self, request: Request<EnvelopeTopic>) -> Result<Option<WaveKey>, Ending> {
+        let mutate = self.control.request(request, self.now, |_| Ok(()))?;
+        let wave = mutate.and_then(|mutate| self.delivery.apply(&mut self.control, mutate));
+        Ok(wave.map(|wave| wave.key))
     }
 
-    fn apply(&mut self, mutate: Mutate<EnvelopeTopic>) -> Change<EnvelopeTopic> {
+    fn next_read(&mut self) -> Option<Read> {
+        self.delivery.next_read(&self.control)
+    }
+
+    fn replayed(&mut self, key: WaveKey, events: &[Arc<Event>]) {
+        self.delivery.replayed(&mut self.control, key, events);
+    }
+
+    fn half_close(&mut self) {
+        self.control.half_close(self.now);
+        self.delivery.start_draining();
+    }
+
+    fn is_finished(&self) -> bool {
+        self.control.is_finished() && self.delivery.is_drained()
+    }
+
+    fn apply(&mut self, mutate: Mutate<EnvelopeTopic>) -> Option<WaveKey> {
         self.request(Request::Mutate(mutate)).unwrap()
     }
 
     /// The refusal, which must have left the session as it was.
     fn refusal(&mut self, mutate: Mutate<EnvelopeTopic>) -> Ending {
-        let state = |session: &Session<EnvelopeTopic>| format!("{:?}", (&session.topics, &session.outbox));
-        let before = state(&self.session);
+        let state =
+            |control: &Control<EnvelopeTopic>| format!("{:?}", (&control.subscriptions, &control.outbox));
+        let before = state(&self.control);
         let ending = self.request(Request::Mutate(mutate)).unwrap_err();
-        assert_eq!(state(&self.session), before);
+        assert_eq!(state(&self.control), before);
         ending
     }
 
     fn history_read(&mut self) -> WaveKey {
-        match self.session.next_read() {
+        match self.next_read() {
             Some(Read::History(key)) => key,
             other => panic!("expected a read of history, got {other:?}"),
         }
@@ -76,9 +101,9 @@ impl Rig {
     /// Runs the only wave's replay to its end.
     fn replay(&mut self, events: &[Arc<Event>], ceiling: u64) {
         let key = self.history_read();
-        self.session.replayed(key, events);
+        self.replayed(key, events);
         let key = self.history_read();
-        self.session.replay_ended(key, Position(ceiling), |_| false);
+        self.delivery.replay_ended(&mut self.control, key, Position(ceiling), |_| false);
     }
 
     fn subscribe(&mut self, number: u8) {
@@ -88,48 +113,53 @@ impl Rig {
     }
 
     fn announce(&mut self, first: u64, last: u64) {
-        self.session.announce(Span { first: Position(first), last: Position(last) });
+        self.delivery.announce(Span { first: Position(first), last: Position(last) });
     }
 
     fn commit(&mut self, events: &[Arc<Event>]) {
         let (first, last) = (events[0].position, events[events.len() - 1].position);
         self.announce(first.0, last.0);
-        assert_eq!(self.session.next_read(), Some(Read::Log(Lane::Live, Span { first, last })));
-        self.session.scanned(Lane::Live, events, last);
+        assert_eq!(self.next_read(), Some(Read::Log(Reader::Live, Span { first, last })));
+        self.delivery.scanned(&mut self.control, Reader::Live, events, last);
     }
 
     fn wait(&mut self, duration: Duration) -> Result<(), Ending> {
         self.now += duration;
-        self.session.tick(self.now)
+        self.control.tick(self.now)
     }
 
     fn frames(&mut self) -> Vec<String> {
-        let describe = |frame: Frame<EnvelopeTopic>| match frame {
-            Frame::Events { mutate_id, deliveries } => {
-                format!("{mutate_id}: {:?}", Vec::from_iter(deliveries.iter().map(|d| d.event.position.0)))
+        let describe = |frame: Frame<TopicData<EnvelopeTopic>>| match frame {
+            Frame::Data(TopicData::Events { mutate_id, events }) => {
+                format!("{mutate_id}: {:?}", Vec::from_iter(events.iter().map(|event| event.position.0)))
             }
-            Frame::TopicsLive(topics) => {
+            Frame::Data(TopicData::TopicsLive(topics)) => {
                 format!("live {:?}", Vec::from_iter(topics.iter().map(|t| t.as_bytes()[1])))
             }
             Frame::CatchupComplete { mutate_id } => format!("complete {mutate_id}"),
             other => format!("{other:?}"),
         };
-        std::iter::from_fn(|| self.session.take_frame(self.now)).map(describe).collect()
+        std::iter::from_fn(|| self.control.take_frame(self.now)).map(describe).collect()
     }
 }
 
 #[test]
-fn a_wave_covers_what_the_live_lane_passed_before_it_completes() {
+fn a_wave_covers_what_the_live_reader_passed_before_it_completes() {
     let mut rig = Rig::new();
     rig.subscribe(1);
     rig.apply(mutate(7, &[(2, 1)], &[]));
     let key = rig.history_read();
     rig.commit(&[event(2, 3), event(1, 4)]);
-    rig.session.replayed(key, &[event(2, 1), event(2, 2)]);
+    rig.replayed(key, &[event(2, 1), event(2, 2)]);
     rig.replay(&[], 2);
     let missed = Span { first: Position(3), last: Position(4) };
-    assert_eq!(rig.session.next_read(), Some(Read::Log(Lane::Wave(key), missed)));
-    rig.session.scanned(Lane::Wave(key), &[event(2, 3), event(1, 4), event(2, 5)], Position(5));
+    assert_eq!(rig.next_read(), Some(Read::Log(Reader::Wave(key), missed)));
+    rig.delivery.scanned(
+        &mut rig.control,
+        Reader::Wave(key),
+        &[event(2, 3), event(1, 4), event(2, 5)],
+        Position(5),
+    );
     rig.commit(&[event(2, 5), event(2, 6)]);
     assert_eq!(rig.frames(), ["0: [4]", "7: [2]", "7: [3, 5]", "live [2]", "complete 7", "0: [6]"]);
 }
@@ -147,7 +177,7 @@ fn adding_a_subscribed_topic_replays_nothing() {
     let mut rig = Rig::new();
     rig.subscribe(1);
     rig.apply(mutate(1, &[(2, 5)], &[]));
-    assert!(rig.apply(mutate(2, &[(1, 0), (2, 0)], &[])).wave.is_none());
+    assert!(rig.apply(mutate(2, &[(1, 0), (2, 0)], &[])).is_none());
     assert_eq!(rig.frames(), ["complete 2"]);
 }
 
@@ -156,8 +186,8 @@ fn a_cursor_ahead_of_the_log_still_holds_when_live() {
     let mut rig = Rig::new();
     rig.apply(mutate(1, &[(1, 2), (2, 1)], &[]));
     let key = rig.history_read();
-    rig.session.replay_ended(key, Position(1), |cursor| cursor.seen(100) <= 1);
-    assert_eq!(rig.session.load(), Load { topics: 2, cursor_entries: 1, waves: 0 });
+    rig.delivery.replay_ended(&mut rig.control, key, Position(1), |cursor| cursor.seen(100) <= 1);
+    assert_eq!(rig.control.load(), Load { subscriptions: 2, cursor_entries: 1, waves: 0 });
     rig.commit(&[event(1, 2), event(1, 3)]);
     assert_eq!(rig.frames(), ["live [1, 2]", "complete 1", "0: [3]"]);
 }
@@ -169,9 +199,9 @@ fn a_topic_restarted_mid_wave_is_replayed_by_the_new_wave_alone() {
     let old = rig.history_read();
     rig.apply(mutate(2, &[(1, 0)], &[1]));
     let new = rig.history_read();
-    rig.session.replayed(old, &[event(1, 1), event(2, 2)]);
+    rig.replayed(old, &[event(1, 1), event(2, 2)]);
     rig.replay(&[], 2);
-    rig.session.replayed(new, &[event(1, 1)]);
+    rig.replayed(new, &[event(1, 1)]);
     rig.replay(&[], 2);
     assert_eq!(rig.frames(), ["1: [2]", "live [2]", "complete 1", "2: [1]", "live [1]", "complete 2"]);
 }
@@ -179,24 +209,45 @@ fn a_topic_restarted_mid_wave_is_replayed_by_the_new_wave_alone() {
 #[test]
 fn a_wave_that_loses_every_topic_completes_without_reading_on() {
     let mut rig = Rig::new();
-    let key = rig.apply(mutate(1, &[(1, 0)], &[])).wave.unwrap().key;
-    assert_eq!(rig.apply(mutate(0, &[], &[1, 1, 9])).abandoned, [key]);
-    assert_eq!(rig.session.next_read(), None);
+    let key = rig.apply(mutate(1, &[(1, 0)], &[])).unwrap();
+    rig.apply(mutate(0, &[], &[1, 1, 9]));
+    assert!(rig.control.wave(key).is_none());
+    assert_eq!(rig.next_read(), None);
     assert_eq!(rig.frames(), ["complete 1", "complete 0"]);
-    assert_eq!(rig.session.load(), Load::default());
+    assert_eq!(rig.control.load(), Load::default());
 }
 
 #[test]
 fn history_only_lists_its_topics_ignores_removes_and_subscribes_nothing() {
     let mut rig = Rig::new();
     rig.subscribe(1);
-    let change = rig.apply(history_only(mutate(1, &[(1, 0)], &[1])));
-    assert_eq!(change.unsubscribed, [topic(1)]);
+    rig.apply(history_only(mutate(1, &[(1, 0)], &[1])));
     rig.apply(mutate(2, &[], &[1]));
     rig.replay(&[event(1, 1)], 1);
     rig.commit(&[event(1, 2)]);
     assert_eq!(rig.frames(), ["complete 2", "1: [1]", "live [1]", "complete 1"]);
-    assert_eq!(rig.session.load(), Load::default());
+    assert_eq!(rig.control.load(), Load::default());
+}
+
+#[test]
+fn a_checked_mutate_holds_only_what_changes_the_set() {
+    let mut rig = Rig::new();
+    rig.subscribe(1);
+    rig.subscribe(2);
+    rig.apply(history_only(mutate(1, &[(3, 0)], &[])));
+    let request = Request::Mutate(mutate(2, &[(2, 0), (1, 0), (4, 0), (4, 0)], &[9, 1, 1, 3]));
+    let checked = rig.control.request(request, rig.now, |_| Ok(())).unwrap().unwrap();
+    assert_eq!(checked.removes, [topic(1)]);
+    assert_eq!(Vec::from_iter(checked.adds.into_iter().map(|add| add.topic)), [topic(1), topic(4)]);
+}
+
+#[test]
+fn removing_most_topics_gives_their_memory_back() {
+    let mut rig = Rig::new();
+    rig.apply(mutate(1, &Vec::from_iter((0..=200).map(|number| (number, 0))), &[]));
+    rig.replay(&[], 0);
+    rig.apply(mutate(2, &[], &Vec::from_iter(1..=200)));
+    assert!(rig.control.subscriptions.capacity() < 10);
 }
 
 #[test]
@@ -225,8 +276,13 @@ fn an_invalid_mutate_applies_none_of_its_parts() {
 
 #[test]
 fn each_cap_admits_its_limit_and_refuses_one_more() {
-    let limits =
-        Limits { adds_per_mutate: 3, cursor_entries_per_mutate: 2, topics: 2, waves: 3, ..Limits::default() };
+    let limits = Limits {
+        adds_per_mutate: 3,
+        cursor_entries_per_mutate: 2,
+        subscriptions: 2,
+        waves: 3,
+        ..Limits::default()
+    };
     let mut rig = Rig::with(limits, Keepalive::PingPong);
     let too_many = |what: &'static str, limit: usize| Ending::TooMany { what, limit };
     assert_eq!(rig.refusal(mutate(1, &[(1, u64::MAX); 4], &[])), too_many("adds in one Mutate", 3));
@@ -243,7 +299,9 @@ fn each_cap_admits_its_limit_and_refuses_one_more() {
 fn repeated_restarts_of_a_topic_are_metered() {
     let limits = Limits { adds: Rate { burst: 3, per_second: 1 }, ..Limits::default() };
     let mut rig = Rig::with(limits, Keepalive::PingPong);
-    (1..=3).for_each(|id| drop(rig.apply(mutate(id, &[(1, 0)], &[1]))));
+    for id in 1..=3 {
+        rig.apply(mutate(id, &[(1, 0)], &[1]));
+    }
     assert!(matches!(rig.refusal(mutate(4, &[(1, 0)], &[1])), Ending::TooFast { what: "added topics", .. }));
     rig.now += Duration::from_secs(1);
     rig.apply(mutate(4, &[(1, 0)], &[1]));
@@ -254,20 +312,22 @@ fn floods_of_any_request_are_refused() {
     let limits = Limits::default();
     type Flood = fn() -> Request<EnvelopeTopic>;
     let floods: [(Flood, Rate); 4] = [
-        (|| Request::Ping(1), limits.chatter),
-        (|| Request::Pong(1), limits.chatter),
-        (|| Request::Unknown, limits.chatter),
+        (|| Request::Ping(1), limits.pings),
+        (|| Request::Pong(1), limits.pings),
+        (|| Request::Unknown, limits.pings),
         (|| Request::Mutate(mutate(0, &[], &[])), limits.mutates),
     ];
     for (request, rate) in floods {
         let mut rig = Rig::new();
-        (0..rate.burst).for_each(|_| drop(rig.request(request()).unwrap()));
+        for _ in 0..rate.burst {
+            rig.request(request()).unwrap();
+        }
         assert!(matches!(rig.request(request()), Err(Ending::TooFast { .. })));
     }
 }
 
 #[test]
-fn answers_cannot_pile_up_for_a_peer_that_does_not_read() {
+fn answers_cannot_pile_up_for_a_client_that_does_not_read() {
     let mut rig = Rig::with(Limits { unread_frames: 2, ..Limits::default() }, Keepalive::PingPong);
     let answers = Vec::from_iter((0..3).map(|nonce| rig.request(Request::Ping(nonce)).err()));
     assert_eq!(answers, [None, None, Some(Ending::TooMany { what: "unread frames", limit: 2 })]);
@@ -284,16 +344,16 @@ fn frames_are_bounded_in_bytes_and_reading_stops_until_they_are_taken() {
     rig.commit(&[sized(1, third), sized(2, third), sized(3, third), sized(4, 4 * third), sized(5, 1)]);
     rig.announce(6, 1_000_000);
     rig.apply(mutate(1, &[(2, 0)], &[]));
-    assert_eq!(rig.session.next_read(), None);
+    assert_eq!(rig.next_read(), None);
     assert_eq!(rig.frames(), ["0: [1, 2]", "0: [3]", "0: [4]", "0: [5]"]);
-    assert!(matches!(rig.session.next_read(), Some(Read::Log(Lane::Live, Span { first: Position(6), .. }))));
+    assert!(matches!(rig.next_read(), Some(Read::Log(Reader::Live, Span { first: Position(6), .. }))));
 }
 
 #[test]
 fn a_quiet_stream_is_pinged_and_only_the_matching_pong_counts() {
     let mut rig = Rig::new();
     for nonce in 1..=2 {
-        assert_eq!(rig.session.next_deadline(), Some(rig.now + K));
+        assert_eq!(rig.control.next_deadline(), Some(rig.now + K));
         rig.wait(K).unwrap();
         assert_eq!(rig.frames(), [format!("Ping({nonce})")]);
         rig.request(Request::Pong(1)).unwrap();
@@ -326,7 +386,7 @@ fn any_request_shows_presence_and_no_outgoing_frame_does() {
     rig.subscribe(1);
     for _ in 0..5 {
         rig.wait(K / 2).unwrap();
-        rig.session.heard(rig.now);
+        rig.control.heard(rig.now);
     }
     rig.wait(K / 2).unwrap();
     rig.commit(&[event(1, 1)]);
@@ -344,13 +404,13 @@ fn a_half_closed_stream_is_neither_pinged_nor_timed_out_while_its_wave_runs() {
     let mut rig = Rig::new();
     rig.apply(mutate(1, &[(1, 0)], &[]));
     rig.wait(K).unwrap();
-    rig.session.half_close(rig.now);
+    rig.half_close();
     (0..10).for_each(|_| rig.wait(K).unwrap());
     rig.replay(&[], 0);
     rig.wait(K).unwrap();
-    assert!(!rig.session.is_finished());
+    assert!(!rig.is_finished());
     assert_eq!(rig.frames(), ["live [1]", "complete 1"]);
-    assert!(rig.session.is_finished());
+    assert!(rig.is_finished());
 }
 
 #[test]
@@ -358,21 +418,21 @@ fn live_events_announced_before_a_half_close_precede_the_end() {
     let mut rig = Rig::new();
     rig.subscribe(1);
     rig.announce(1, 1);
-    rig.session.half_close(rig.now);
-    assert!(!rig.session.is_finished());
+    rig.half_close();
+    assert!(!rig.is_finished());
     rig.commit(&[event(1, 1)]);
     rig.announce(2, 2);
     assert_eq!(rig.frames(), ["0: [1]"]);
-    assert!(rig.session.is_finished());
+    assert!(rig.is_finished());
 }
 
 #[test]
 fn a_stream_whose_last_frames_are_not_taken_never_ends_well() {
     let mut rig = Rig::new();
     rig.apply(mutate(0, &[], &[]));
-    rig.session.half_close(rig.now);
+    rig.half_close();
     assert_eq!(rig.wait(2 * K), Err(Ending::Stalled(2 * K)));
-    assert!(!rig.session.is_finished());
+    assert!(!rig.is_finished());
 }
 
 #[test]
@@ -384,5 +444,5 @@ fn heartbeats_need_no_answer_and_do_not_pile_up() {
 
 #[test]
 fn a_subscription_to_a_group_topic_takes_48_bytes_of_the_table() {
-    assert_eq!(size_of::<(EnvelopeTopic, Slot<VectorCursor>)>(), 48);
+    assert_eq!(size_of::<(EnvelopeTopic, Subscription<TopicState<VectorCursor>>)>(), 48);
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use leat_app::{Error, Notice};
 use leat_domain::envelope::EnvelopeTopic;
-use leat_domain::session::{Ending, Frame, Mutate, Request};
+use leat_domain::session::{Ending, Frame, Mutate, Request, TopicData};
 use leat_wire::xmtp::xmtpv4::message_api::subscribe_topics_response::{StatusUpdate, SubscriptionStatus};
 use leat_wire::xmtp::xmtpv4::message_api::{
     EnvelopeBatch, Ping, Pong, SubscribeEnvelopesResponse, SubscribeOriginatorsResponse, SubscribeRequest,
@@ -36,7 +36,7 @@ pub(super) fn request(received: Result<SubscribeRequest, Status>) -> Result<Requ
     })
 }
 
-pub(super) fn response(frame: Frame<EnvelopeTopic>) -> Option<SubscribeResponse> {
+pub(super) fn response(frame: Frame<TopicData<EnvelopeTopic>>) -> Option<SubscribeResponse> {
     use subscribe_response::v1::Response as Arm;
     use subscribe_response::{CatchupComplete, Envelopes, Started, TopicsLive, V1, Version};
 
@@ -45,12 +45,11 @@ pub(super) fn response(frame: Frame<EnvelopeTopic>) -> Option<SubscribeResponse>
             keepalive_interval_ms: u32::try_from(keepalive.as_millis()).unwrap_or(u32::MAX),
             capabilities: Vec::new(),
         }),
-        Frame::Events { mutate_id, deliveries } => {
-            let envelopes =
-                wire::some_envelopes(deliveries.iter().map(|delivery| delivery.event.data.clone()))?;
+        Frame::Data(TopicData::Events { mutate_id, events }) => {
+            let envelopes = wire::some_envelopes(events.iter().map(|event| event.data.clone()))?;
             Arm::Envelopes(Envelopes { envelopes, mutate_id })
         }
-        Frame::TopicsLive(topics) => Arm::TopicsLive(TopicsLive {
+        Frame::Data(TopicData::TopicsLive(topics)) => Arm::TopicsLive(TopicsLive {
             topics: topics.iter().map(|topic| Bytes::copy_from_slice(topic.as_bytes())).collect(),
         }),
         Frame::CatchupComplete { mutate_id } => Arm::CatchupComplete(CatchupComplete { mutate_id }),

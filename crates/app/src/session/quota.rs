@@ -1,10 +1,10 @@
-//! What all sessions of the server hold together, and the caps on it.
+//! What all sessions of the server hold together, and the limits on it.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use leat_domain::session::{Ending, Load};
 
-pub(super) struct Census {
+pub(super) struct SessionQuota {
     sessions_max: usize,
     load_max: Load,
     totals: Mutex<Totals>,
@@ -17,23 +17,23 @@ pub(super) struct Totals {
 }
 
 /// One session's part of the totals, given back when it is dropped.
-pub(super) struct Share {
-    census: Arc<Census>,
+pub(super) struct QuotaShare {
+    quota: Arc<SessionQuota>,
     load: Load,
 }
 
-impl Census {
+impl SessionQuota {
     pub fn new(sessions_max: usize, load_max: Load) -> Self {
         Self { sessions_max, load_max, totals: Mutex::default() }
     }
 
-    pub fn enter(self: &Arc<Self>) -> Result<Share, Ending> {
+    pub fn enter(self: &Arc<Self>) -> Result<QuotaShare, Ending> {
         let mut totals = self.totals();
         if totals.sessions >= self.sessions_max {
             return Err(Ending::TooMany { what: "streams on this server", limit: self.sessions_max });
         }
         totals.sessions += 1;
-        Ok(Share { census: self.clone(), load: Load::default() })
+        Ok(QuotaShare { quota: self.clone(), load: Load::default() })
     }
 
     pub fn totals(&self) -> MutexGuard<'_, Totals> {
@@ -41,20 +41,20 @@ impl Census {
     }
 }
 
-impl Share {
+impl QuotaShare {
     /// Shrinking cannot fail.
     pub fn resize(&mut self, load: Load) -> Result<(), Ending> {
         if load == self.load {
             return Ok(());
         }
-        let mut totals = self.census.totals();
+        let mut totals = self.quota.totals();
         let total = |what: &'static str, part: fn(&Load) -> usize| {
-            let (total, limit) =
-                (part(&totals.load) - part(&self.load) + part(&load), part(&self.census.load_max));
+            let total = part(&totals.load) - part(&self.load) + part(&load);
+            let limit = part(&self.quota.load_max);
             if total > limit { Err(Ending::TooMany { what, limit }) } else { Ok(total) }
         };
         totals.load = Load {
-            topics: total("topics on this server", |load| load.topics)?,
+            subscriptions: total("topics on this server", |load| load.subscriptions)?,
             cursor_entries: total("cursor entries on this server", |load| load.cursor_entries)?,
             waves: total("waves at once on this server", |load| load.waves)?,
         };
@@ -63,9 +63,9 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for QuotaShare {
     fn drop(&mut self) {
         _ = self.resize(Load::default());
-        self.census.totals().sessions -= 1;
+        self.quota.totals().sessions -= 1;
     }
 }

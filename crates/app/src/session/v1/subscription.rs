@@ -1,0 +1,153 @@
+//! One subscription of a `leat.v1` session: first in its wave, then live.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use leat_domain::group::{GroupId, Verdict};
+use leat_domain::{Entry, EventId, Start};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::delivery::GoLive;
+use super::{Add, Response, SourceSpec, SubscriptionSpec};
+use crate::{Caller, Client, ConsumerOptions, Error, Feed, Groups, Page, Resource, Settler, Update};
+
+/// How many subscriptions of one output may read, or hold a page, at once.
+const TURNS: usize = 4;
+/// A filter that admits nothing reports how far it has come no more often than this.
+const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
+const UNPOISONED: &str = "nothing panics while it holds the settler";
+
+/// Where subscriptions send their responses. Each wave has one for its history, and live events share another.
+#[derive(Clone)]
+pub(super) struct Output {
+    responses: mpsc::Sender<Response>,
+    turns: Arc<Semaphore>,
+    page_rows: u32,
+}
+
+impl Output {
+    pub fn new(page_rows: u32) -> (Self, mpsc::Receiver<Response>) {
+        let (responses, receiver) = mpsc::channel(1);
+        (Self { responses, turns: Arc::new(Semaphore::new(TURNS)), page_rows }, receiver)
+    }
+
+    /// If the receiver is gone, the session is ending, so this waits for the task to be aborted.
+    async fn send(&self, response: Response) {
+        if self.responses.send(response).await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+/// What the subscriptions of a session share.
+pub(super) struct Shared {
+    pub feed: Feed,
+    pub groups: Groups,
+    pub caller: Caller,
+    pub client: Client,
+    pub live: Output,
+}
+
+/// Dropping it ends the subscription.
+pub struct SubscriptionHandle {
+    settler: Arc<Mutex<Option<Settler>>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl SubscriptionHandle {
+    pub(super) fn start(shared: Arc<Shared>, add: Add, output: Output, go_live: GoLive) -> Self {
+        let settler = Arc::<Mutex<_>>::default();
+        let task = Task { shared, subscription: add.id.0, output, go_live, settler: settler.clone() };
+        Self { settler, _task: AbortOnDropHandle::new(tokio::spawn(task.run(add.spec))) }
+    }
+
+    /// Does nothing unless the subscription is a consumer that has joined its group.
+    pub(super) async fn settle(&self, ids: Vec<EventId>, verdict: Verdict) {
+        let settler = self.settler.lock().expect(UNPOISONED).clone();
+        if let Some(settler) = settler {
+            settler.settle(ids, verdict).await;
+        }
+    }
+}
+
+struct Task {
+    shared: Arc<Shared>,
+    subscription: u64,
+    /// Its wave's at first, then the live one.
+    output: Output,
+    go_live: GoLive,
+    settler: Arc<Mutex<Option<Settler>>>,
+}
+
+impl Task {
+    async fn run(mut self, spec: Result<SubscriptionSpec, Error>) {
+        let Err(error) = self.serve(spec).await;
+        // A consumer stays in its group for as long as it has a settler.
+        self.settler.lock().expect(UNPOISONED).take();
+        self.output.send(Response::Ended { subscription: self.subscription, error }).await;
+    }
+
+    async fn serve(&mut self, spec: Result<SubscriptionSpec, Error>) -> Result<Infallible, Error> {
+        let _call = self.shared.client.claim(Resource::Calls, 1)?;
+        match spec? {
+            SubscriptionSpec::Follow { source, start, resolve_links } => {
+                self.follow(source, start, resolve_links).await
+            }
+            SubscriptionSpec::Consume { group, options } => self.consume(group, options).await,
+        }
+    }
+
+    async fn follow(
+        &mut self,
+        source: SourceSpec,
+        start: Start,
+        resolve_links: bool,
+    ) -> Result<Infallible, Error> {
+        let subscription = self.subscription;
+        let Shared { feed, caller, client, live, .. } = &*self.shared;
+        let turn = self.output.turns.acquire().await;
+        // Boxed, because this large future would otherwise be a part of every idle subscription's task.
+        let mut reader = Box::pin(feed.subscribe(caller, source.compile()?, start, resolve_links)).await?;
+        drop(turn);
+        if start == Start::End {
+            self.output
+                .send(Response::Page { subscription, entries: Vec::new(), next: reader.offset() })
+                .await;
+        }
+        let mut sent_at = Instant::now();
+        loop {
+            let turns = self.output.turns.clone();
+            reader.set_page_rows(self.output.page_rows);
+            match reader.next_in_turn(Some(&turns)).await? {
+                (Update::Page(page), _) if page.entries.is_empty() && sent_at.elapsed() < PROGRESS_PAUSE => {}
+                (Update::Page(Page { entries, next, .. }), _turn) => {
+                    // Pages that wait here count against the client too. The transport counts only what it sends.
+                    let _page = client.claim(Resource::Bytes, entries.iter().map(Entry::weight).sum())?;
+                    self.output.send(Response::Page { subscription, entries, next }).await;
+                    sent_at = Instant::now();
+                }
+                (Update::CaughtUp, turn) => {
+                    drop(turn);
+                    self.output = live.clone();
+                    self.go_live.signalled().await;
+                }
+            }
+        }
+    }
+
+    async fn consume(&mut self, group: GroupId, options: ConsumerOptions) -> Result<Infallible, Error> {
+        let Shared { groups, caller, live, .. } = &*self.shared;
+        let turn = self.output.turns.acquire().await;
+        let mut consumer = Box::pin(groups.join(caller, &group, options)).await?;
+        drop(turn);
+        *self.settler.lock().expect(UNPOISONED) = Some(consumer.settler());
+        self.output = live.clone();
+        loop {
+            let deliveries = consumer.next().await?;
+            self.output.send(Response::Deliveries { subscription: self.subscription, deliveries }).await;
+        }
+    }
+}
