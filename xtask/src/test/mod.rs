@@ -1,20 +1,47 @@
 //! Runs the Rust tests, and provides what every kind of test needs.
 
+mod names;
+mod selection;
+
 use std::env;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::Result;
 use leat_testkit::{Cluster, POSTGRES_URL_VARIABLE, Pooler, Programs};
 
+use self::selection::{Filters, Package};
 use crate::tools::{self, cargo};
 
-pub fn run(filters: &[String]) -> Result<()> {
+/// `arguments` go to the test harness. With filters among them, only what their tests need is built and started.
+pub fn run(arguments: &[String]) -> Result<()> {
+    let filters = Filters::among(arguments);
+    let mut scope = vec!["--workspace".to_owned()];
+    let mut needs_rig = true;
+    if !filters.is_empty() {
+        let packages = Package::all(&tools::metadata()?)?;
+        let selected = filters.select(&packages)?;
+        let names = Vec::from_iter(selected.iter().map(|package| package.name.as_str()));
+        eprintln!("Only these packages can have a matching test: {}", names.join(", "));
+        needs_rig = selected.iter().any(|package| package.needs_rig);
+        // The rig builds the workspace anyway. A part of it has other features, and would be compiled again.
+        if !needs_rig {
+            scope = names.iter().map(|name| format!("--package={name}")).collect();
+        }
+        let mut list = cargo(&["test"]);
+        list.args(&scope).args(["--", "--list"]).stderr(Stdio::inherit());
+        filters.check_listing(&tools::output(&mut list)?)?;
+    }
+    let mut tests = cargo(&["test", "--no-fail-fast"]);
+    tests.args(scope).arg("--").args(arguments);
+    if !needs_rig {
+        return tools::run(&mut tests);
+    }
     // Some tests start servers of their own. Side by side, they could not each install the programs.
     Programs::find_or_install()?;
     Pooler::find_or_install()?;
-    Rig::prepare()?.run(cargo(&["test", "--workspace", "--no-fail-fast", "--"]).args(filters))
+    Rig::prepare()?.run(&mut tests)
 }
 
 /// The same test that every run has, for longer.
