@@ -11,8 +11,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::roster::{ADD_BYTES_MAX, Roster};
-use super::{Delivery, Parcel, Subscription, SubscriptionId, Subscriptions, Update};
+use super::set::{ADD_BYTES_MAX, SubscriptionSet};
+use super::{Delivery, Subscription, SubscriptionId, Subscriptions, Update, UpdateBatch};
 use crate::builder::WAIT_MAX;
 use crate::error::required;
 use crate::event::duration;
@@ -22,8 +22,8 @@ use crate::pb::subscribe_response::Response;
 use crate::retry::{Attempts, Pauses};
 use crate::{Client, Entry, Error, ErrorKind, Result, Results, pb};
 
-/// Keeps signs of life well under the rate that the server allows.
-const SIGN_PAUSE_MIN: Duration = Duration::from_millis(25);
+/// Keeps Pings and Pongs well under the rate that the server allows.
+const HEARTBEAT_INTERVAL_MIN: Duration = Duration::from_millis(25);
 
 #[derive(Debug)]
 pub(super) enum Command {
@@ -33,23 +33,23 @@ pub(super) enum Command {
     Close(oneshot::Sender<Result<()>>),
 }
 
-/// Why the session ends. Without a reply to send, it was dropped.
-struct Leaving(Option<oneshot::Sender<Result<()>>>);
+/// The user has ended the session: by `close`, which awaits this reply, or else by dropping it.
+struct Closing(Option<oneshot::Sender<Result<()>>>);
 
 pub(super) struct Driver {
     client: Client,
     handle: Subscriptions,
     /// Unbounded, so that a verdict need not wait. Each is taken at once, and the groups' windows bound them.
     commands: mpsc::UnboundedReceiver<Command>,
-    parcels: mpsc::Sender<Result<Parcel>>,
+    batches: mpsc::Sender<Result<UpdateBatch>>,
     /// No response is read while any waits here.
-    waiting: VecDeque<Parcel>,
-    roster: Roster,
+    waiting: VecDeque<UpdateBatch>,
+    set: SubscriptionSet,
     pauses: Pauses,
-    /// When to add the resting subscriptions again.
-    wake: Option<Instant>,
+    /// When to add the suspended subscriptions again.
+    resume_at: Option<Instant>,
     is_interrupted: bool,
-    /// Whether the newest verdict is on a call that still stands. If not, the server may not have it.
+    /// Whether the newest verdict went to the call that is still open. If not, the server may not have it.
     verdicts: Verdicts,
 }
 
@@ -64,13 +64,20 @@ struct Call {
     requests: mpsc::Sender<Bytes>,
     responses: Results<pb::SubscribeResponse>,
     /// A Ping or a Pong that is to go next.
-    sign: Option<Request>,
+    heartbeat: Option<Request>,
     /// The server must hear something this often.
-    sign_pause: Duration,
+    heartbeat_interval: Duration,
     sent_at: Instant,
     /// Time in which the responses were not being read does not count as silence.
     heard_at: Instant,
     has_pinged: bool,
+}
+
+impl Call {
+    fn restart_silence(&mut self) {
+        self.heard_at = Instant::now();
+        self.has_pinged = false;
+    }
 }
 
 impl Driver {
@@ -78,39 +85,37 @@ impl Driver {
         client: Client,
         handle: Subscriptions,
         commands: mpsc::UnboundedReceiver<Command>,
-        parcels: mpsc::Sender<Result<Parcel>>,
+        batches: mpsc::Sender<Result<UpdateBatch>>,
     ) -> Self {
-        let (waiting, roster, pauses) = (VecDeque::new(), Roster::default(), Pauses::new());
-        let verdicts = Verdicts::None;
         Self {
             client,
             handle,
             commands,
-            parcels,
-            waiting,
-            roster,
-            pauses,
-            wake: None,
+            batches,
+            waiting: VecDeque::new(),
+            set: SubscriptionSet::default(),
+            pauses: Pauses::new(),
+            resume_at: None,
             is_interrupted: false,
-            verdicts,
+            verdicts: Verdicts::None,
         }
     }
 
     pub async fn run(mut self) {
         let mut pause = Duration::ZERO;
-        let (Leaving(reply), call) = loop {
+        let (Closing(reply), call) = loop {
             let links = self.client.links.clone();
             let connecting = async move {
                 tokio::time::sleep(pause).await;
                 links.get().await
             };
-            let error = match self.meanwhile(connecting).await {
-                Err(leaving) => break (leaving, None),
+            let error = match self.while_connecting(connecting).await {
+                Err(closing) => break (closing, None),
                 Ok(Err(error)) => error,
                 Ok(Ok(link)) => {
                     let mut call = self.open();
-                    match self.converse(&mut call).await {
-                        Ok(leaving) => break (leaving, Some(call)),
+                    match self.run_call(&mut call).await {
+                        Ok(closing) => break (closing, Some(call)),
                         Err(error) => {
                             link.spend();
                             error
@@ -124,21 +129,24 @@ impl Driver {
             self.interrupt(error);
             pause = self.pauses.next();
         };
-        let outcome = self.leave(call, reply.is_some()).await;
-        reply.map(|reply| reply.send(outcome));
+        let outcome = self.close(call, reply.is_some()).await;
+        if let Some(reply) = reply {
+            _ = reply.send(outcome);
+        }
     }
 
-    /// Serves the user until `step` is done.
-    async fn meanwhile<T>(&mut self, step: impl Future<Output = T>) -> Result<T, Leaving> {
-        let (mut step, parcels) = (std::pin::pin!(step), self.parcels.clone());
+    /// Takes the user's commands and hands over updates until `step` is done.
+    async fn while_connecting<T>(&mut self, step: impl Future<Output = T>) -> Result<T, Closing> {
+        let mut step = std::pin::pin!(step);
+        let batches = self.batches.clone();
         loop {
             tokio::select! {
                 done = &mut step => return Ok(done),
-                Some(command) = self.commands.recv() => self.obey(command)?,
-                Ok(room) = parcels.reserve(), if !self.waiting.is_empty() => {
+                Some(command) = self.commands.recv() => self.handle_command(command)?,
+                Ok(room) = batches.reserve(), if !self.waiting.is_empty() => {
                     room.send(Ok(self.waiting.pop_front().unwrap_or_default()));
                 }
-                () = parcels.closed() => return Err(Leaving(None)),
+                () = batches.closed() => return Err(Closing(None)),
             }
         }
     }
@@ -146,62 +154,72 @@ impl Driver {
     fn open(&self) -> Call {
         let (requests, outgoing) = mpsc::channel(1);
         let responses = self.client.open("Subscribe", None, ReceiverStream::new(outgoing).boxed());
-        let (now, sign_pause) = (Instant::now(), self.client.links.keepalive());
-        Call { requests, responses, sign: None, sign_pause, sent_at: now, heard_at: now, has_pinged: false }
+        let now = Instant::now();
+        let heartbeat_interval = self.client.links.keepalive();
+        Call {
+            requests,
+            responses,
+            heartbeat: None,
+            heartbeat_interval,
+            sent_at: now,
+            heard_at: now,
+            has_pinged: false,
+        }
     }
 
-    async fn converse(&mut self, call: &mut Call) -> Result<Leaving> {
-        let (keepalive, parcels, requests) =
-            (self.client.links.keepalive(), self.parcels.clone(), call.requests.clone());
+    async fn run_call(&mut self, call: &mut Call) -> Result<Closing> {
+        let keepalive = self.client.links.keepalive();
+        let batches = self.batches.clone();
+        let requests = call.requests.clone();
         loop {
             let is_reading = self.waiting.is_empty();
-            let patience = call.heard_at + keepalive * if call.has_pinged { 2 } else { 1 };
-            let has_request = call.sign.is_some() || self.roster.has_request();
+            let silence_deadline = call.heard_at + keepalive * if call.has_pinged { 2 } else { 1 };
+            let has_request = call.heartbeat.is_some() || self.set.has_request();
             tokio::select! {
                 biased;
                 Some(command) = self.commands.recv() => {
-                    if let Err(leaving) = self.obey(command) {
-                        return Ok(leaving);
+                    if let Err(closing) = self.handle_command(command) {
+                        return Ok(closing);
                     }
                 }
-                () = parcels.closed() => return Ok(Leaving(None)),
-                // A request is made up only when it can go, so all that came meanwhile goes in it.
+                () = batches.closed() => return Ok(Closing(None)),
+                // A request is built only when it can be sent, so that it holds all the changes until then.
                 Ok(room) = requests.reserve(), if has_request => {
-                    if let Some(request) = call.sign.take().or_else(|| self.roster.take_request()) {
+                    if let Some(request) = call.heartbeat.take().or_else(|| self.set.take_request()) {
                         room.send(encode(request));
                         call.sent_at = Instant::now();
                     }
                 }
-                () = sleep_until(call.sent_at + call.sign_pause), if !has_request => {
-                    call.sign = Some(Request::Pong(pb::Pong::default()));
+                () = sleep_until(call.sent_at + call.heartbeat_interval), if !has_request => {
+                    call.heartbeat = Some(Request::Pong(pb::Pong::default()));
                 }
-                Some(()) = OptionFuture::from(self.wake.map(sleep_until)) => {
-                    self.wake = None;
-                    self.roster.wake();
+                Some(()) = OptionFuture::from(self.resume_at.map(sleep_until)) => {
+                    self.resume_at = None;
+                    self.set.resume();
                 }
-                Ok(room) = parcels.reserve(), if !is_reading => {
+                Ok(room) = batches.reserve(), if !is_reading => {
                     room.send(Ok(self.waiting.pop_front().unwrap_or_default()));
-                    (call.heard_at, call.has_pinged) = (Instant::now(), false);
+                    call.restart_silence();
                 }
                 response = call.responses.try_next(), if is_reading => {
                     let ended = || Error::unanswered(ErrorKind::Unavailable, "the server ended the session");
-                    (call.heard_at, call.has_pinged) = (Instant::now(), false);
-                    self.hear(response?.ok_or_else(ended)?, call)?;
+                    call.restart_silence();
+                    self.handle_response(response?.ok_or_else(ended)?, call)?;
                 }
-                () = sleep_until(patience), if is_reading => {
+                () = sleep_until(silence_deadline), if is_reading => {
                     if std::mem::replace(&mut call.has_pinged, true) {
                         let cause = format!("the server has been silent for {:?}", 2 * keepalive);
                         return Err(Error::unanswered(ErrorKind::Unavailable, cause));
                     }
                     // After a pause of the whole process, the Ping still gets its full time.
                     call.heard_at = Instant::now() - keepalive;
-                    call.sign = Some(Request::Ping(pb::Ping::default()));
+                    call.heartbeat = Some(Request::Ping(pb::Ping::default()));
                 }
             }
         }
     }
 
-    fn obey(&mut self, command: Command) -> Result<(), Leaving> {
+    fn handle_command(&mut self, command: Command) -> Result<(), Closing> {
         match command {
             Command::Add(wave) => {
                 let wave = wave.into_iter().map(|(id, Subscription(kind))| (id, kind));
@@ -210,56 +228,61 @@ impl Driver {
                 let refusal = || {
                     Error::new(ErrorKind::LimitExceeded, "the subscription's names or filter are too long")
                 };
-                self.tell(0, huge.into_iter().map(|(id, _)| Update::Ended(id, refusal())).collect());
-                self.roster.add(fitting);
+                self.queue_updates(0, huge.into_iter().map(|(id, _)| Update::Ended(id, refusal())).collect());
+                self.set.add(fitting);
             }
-            Command::Remove(id) => self.roster.remove(id),
+            Command::Remove(id) => self.set.remove(id),
             Command::Settle(id, event, verdict) => {
-                let is_queued = self.roster.settle(id, event, verdict);
+                let is_queued = self.set.settle(id, event, verdict);
                 self.verdicts = if is_queued { Verdicts::Sent } else { Verdicts::Lost };
             }
-            Command::Close(reply) => return Err(Leaving(Some(reply))),
+            Command::Close(reply) => return Err(Closing(Some(reply))),
         }
         Ok(())
     }
 
-    fn hear(&mut self, response: pb::SubscribeResponse, call: &mut Call) -> Result<()> {
+    fn handle_response(&mut self, response: pb::SubscribeResponse, call: &mut Call) -> Result<()> {
         match response.response {
             Some(Response::Started(started)) => {
-                call.sign_pause = (duration(started.keepalive) / 2).clamp(SIGN_PAUSE_MIN, WAIT_MAX);
+                call.heartbeat_interval =
+                    (duration(started.keepalive) / 2).clamp(HEARTBEAT_INTERVAL_MIN, WAIT_MAX);
             }
-            Some(Response::Events(events)) => self.hear_events(events)?,
+            Some(Response::Events(events)) => self.handle_events(events)?,
             Some(Response::CaughtUp(caught_up)) => {
-                let ids = self.roster.caught_up(caught_up.mutate_id);
+                let ids = self.set.caught_up(caught_up.mutate_id);
                 if !ids.is_empty() {
-                    (self.pauses, self.is_interrupted) = (Pauses::new(), false);
+                    self.pauses = Pauses::new();
+                    self.is_interrupted = false;
                 }
-                self.tell(0, ids.into_iter().map(Update::CaughtUp).collect());
+                self.queue_updates(0, ids.into_iter().map(Update::CaughtUp).collect());
             }
             Some(Response::Ended(ended)) => {
                 let error = Error::from_wire(required(ended.error, "error")?);
-                let Some(id) = self.roster.id_of(ended.subscription) else { return Ok(()) };
+                let Some(id) = self.set.id_of(ended.subscription) else { return Ok(()) };
                 if error.is_retryable() {
-                    self.roster.rest(id);
-                    self.end_rounds([id]);
-                    self.wake = self.wake.or_else(|| Some(Instant::now() + self.pauses.next()));
-                    self.tell(0, vec![Update::Suspended(id, error)]);
+                    self.set.suspend(id);
+                    self.end_generations([id]);
+                    self.resume_at = self.resume_at.or_else(|| Some(Instant::now() + self.pauses.next()));
+                    self.queue_updates(0, vec![Update::Suspended(id, error)]);
                 } else {
-                    self.roster.remove(id);
-                    self.tell(0, vec![Update::Ended(id, error)]);
+                    self.set.remove(id);
+                    self.queue_updates(0, vec![Update::Ended(id, error)]);
                 }
             }
-            Some(Response::Ping(pb::Ping { nonce })) => call.sign = Some(Request::Pong(pb::Pong { nonce })),
+            Some(Response::Ping(pb::Ping { nonce })) => {
+                call.heartbeat = Some(Request::Pong(pb::Pong { nonce }))
+            }
             Some(Response::Pong(_)) | None => {}
         }
         Ok(())
     }
 
-    fn hear_events(&mut self, events: pb::Events) -> Result<()> {
-        let Some(subscription) = self.roster.id_of(events.subscription) else { return Ok(()) };
-        let is_follower = self.roster.advance(subscription, events.next);
+    fn handle_events(&mut self, events: pb::Events) -> Result<()> {
+        let Some(subscription) = self.set.id_of(events.subscription) else { return Ok(()) };
+        let is_follower = self.set.advance(subscription, events.next);
         let update = |entry: pb::Entry| {
-            let (retry_count, entry) = (entry.retry_count, Entry::from_wire(entry)?);
+            let retry_count = entry.retry_count;
+            let entry = Entry::from_wire(entry)?;
             if is_follower {
                 return Ok(Update::Entry(subscription, entry));
             }
@@ -268,52 +291,57 @@ impl Driver {
             Ok(Update::Delivery(subscription, Delivery { entry, retry_count, subscription, id, commands }))
         };
         let updates = events.entries.into_iter().map(update).collect::<Result<_>>()?;
-        let round = self.handle.wanted.lock().current.get(&subscription).copied().unwrap_or_default();
-        self.tell(round, updates);
+        let generation = self.handle.active.lock().current.get(&subscription).copied().unwrap_or_default();
+        self.queue_updates(generation, updates);
         Ok(())
     }
 
-    fn tell(&mut self, round: u64, updates: Vec<Update>) {
-        self.waiting.extend((!updates.is_empty()).then(|| Parcel { round, updates: updates.into_iter() }));
+    fn queue_updates(&mut self, generation: u64, updates: Vec<Update>) {
+        if !updates.is_empty() {
+            self.waiting.push_back(UpdateBatch { generation, updates: updates.into_iter() });
+        }
     }
 
-    fn end_rounds(&self, ids: impl IntoIterator<Item = SubscriptionId>) {
-        let mut wanted = self.handle.wanted.lock();
-        ids.into_iter().for_each(|id| _ = wanted.current.entry(id).and_modify(|round| *round += 1));
+    fn end_generations(&self, ids: impl IntoIterator<Item = SubscriptionId>) {
+        let mut active = self.handle.active.lock();
+        for id in ids {
+            active.current.entry(id).and_modify(|generation| *generation += 1);
+        }
     }
 
     fn interrupt(&mut self, error: Error) {
-        self.end_rounds(self.roster.consumers());
-        self.roster.start_over();
-        self.wake = None;
+        self.end_generations(self.set.consumers());
+        self.set.reset();
+        self.resume_at = None;
         if self.verdicts == Verdicts::Sent {
             self.verdicts = Verdicts::Lost;
         }
         if !std::mem::replace(&mut self.is_interrupted, true) {
-            self.tell(0, vec![Update::Interrupted(error)]);
+            self.queue_updates(0, vec![Update::Interrupted(error)]);
         }
     }
 
     /// Hands over what has arrived, and then the error.
     async fn fail(self, error: Error) {
-        let Self { commands, waiting, parcels, .. } = self;
+        let Self { commands, waiting, batches, .. } = self;
         drop(commands);
-        for parcel in waiting.into_iter().map(Ok).chain([Err(error)]) {
-            _ = parcels.send(parcel).await;
+        for batch in waiting.into_iter().map(Ok).chain([Err(error)]) {
+            _ = batches.send(batch).await;
         }
     }
 
-    /// A dropped session's consumers do not resign: it may be one of their events that made the program fail.
-    async fn leave(mut self, call: Option<Call>, resign: bool) -> Result<()> {
+    /// The consumers of a dropped session do not `resign`, so their unsettled events count a retry. One of those
+    /// events may be what made the program fail.
+    async fn close(mut self, call: Option<Call>, resign: bool) -> Result<()> {
         while let Ok(command) = self.commands.try_recv() {
-            _ = self.obey(command);
+            _ = self.handle_command(command);
         }
         let outcome = match call {
             Some(Call { requests, responses, .. }) => {
-                self.roster.wind_up(resign);
-                let roster = &mut self.roster;
+                self.set.remove_for_close(resign);
+                let set = &mut self.set;
                 let send = async move {
-                    while let Some(request) = roster.take_request() {
+                    while let Some(request) = set.take_request() {
                         _ = requests.send(encode(request)).await;
                     }
                     Ok(())

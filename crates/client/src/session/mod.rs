@@ -1,8 +1,8 @@
-//! Subscriptions: a set that changes in place, and the two cases of a set of one.
+//! Sessions, whose set of subscriptions can change, and `follow` and `consume`, which are sessions with just one.
 
 mod delivery;
 mod driver;
-mod roster;
+mod set;
 mod subscription;
 
 use std::collections::HashMap;
@@ -45,39 +45,40 @@ pub enum Update {
 /// It can be read as slowly as you like. Dropping it sends the verdicts given so far, if the runtime lives on.
 pub struct Session {
     subscriptions: Subscriptions,
-    parcels: mpsc::Receiver<Result<Parcel>>,
-    parcel: Parcel,
+    batches: mpsc::Receiver<Result<UpdateBatch>>,
+    batch: UpdateBatch,
 }
 
 /// Changes a [`Session`]'s set of subscriptions, from any task.
 #[derive(Clone)]
 pub struct Subscriptions {
     commands: mpsc::UnboundedSender<Command>,
-    wanted: Wanted,
+    active: ActiveSubscriptions,
 }
 
-/// The subscriptions whose updates are still wanted, each with its round.
+/// The subscriptions whose updates are still wanted, each with its generation.
 ///
-/// A consumer's round ends when it leaves its group, since what it was sent then belongs to others.
+/// A consumer's generation goes up whenever it loses its place in its group. The deliveries of an earlier
+/// generation are dropped, since the group has given them to other consumers.
 #[derive(Clone, Default)]
-struct Wanted(Arc<Mutex<Rounds>>);
+struct ActiveSubscriptions(Arc<Mutex<Generations>>);
 
 #[derive(Default)]
-struct Rounds {
+struct Generations {
     added: u64,
     current: HashMap<SubscriptionId, u64>,
 }
 
-impl Wanted {
-    fn lock(&self) -> MutexGuard<'_, Rounds> {
+impl ActiveSubscriptions {
+    fn lock(&self) -> MutexGuard<'_, Generations> {
         self.0.lock().expect("nothing panics under this lock")
     }
 }
 
-/// Updates from one response. Deliveries are of `round`.
+/// The updates from one response. Its deliveries belong to `generation`.
 #[derive(Default)]
-struct Parcel {
-    round: u64,
+struct UpdateBatch {
+    generation: u64,
     updates: vec::IntoIter<Update>,
 }
 
@@ -85,10 +86,10 @@ impl Client {
     /// A session with no subscriptions yet. It must be called within a Tokio runtime.
     pub fn session(&self) -> Session {
         let (commands, inbox) = mpsc::unbounded_channel();
-        let (outbox, parcels) = mpsc::channel(1);
-        let subscriptions = Subscriptions { commands, wanted: Wanted::default() };
+        let (outbox, batches) = mpsc::channel(1);
+        let subscriptions = Subscriptions { commands, active: ActiveSubscriptions::default() };
         tokio::spawn(Driver::new(self.clone(), subscriptions.clone(), inbox, outbox).run());
-        Session { subscriptions, parcels, parcel: Parcel::default() }
+        Session { subscriptions, batches, batch: UpdateBatch::default() }
     }
 
     /// Every event of one source, once and in order, through its history and on as events are stored.
@@ -146,17 +147,17 @@ impl Stream for Session {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
-            let Some(update) = self.parcel.updates.next() else {
-                let Some(parcel) = ready!(self.parcels.poll_recv(context)) else { return Poll::Ready(None) };
-                self.parcel = parcel?;
+            let Some(update) = self.batch.updates.next() else {
+                let Some(batch) = ready!(self.batches.poll_recv(context)) else { return Poll::Ready(None) };
+                self.batch = batch?;
                 continue;
             };
-            let current = &mut self.subscriptions.wanted.lock().current;
+            let current = &mut self.subscriptions.active.lock().current;
             let is_wanted = match &update {
                 Update::Entry(id, _) | Update::CaughtUp(id) | Update::Suspended(id, _) => {
                     current.contains_key(id)
                 }
-                Update::Delivery(id, _) => current.get(id) == Some(&self.parcel.round),
+                Update::Delivery(id, _) => current.get(id) == Some(&self.batch.generation),
                 Update::Ended(id, _) => current.remove(id).is_some(),
                 Update::Interrupted(_) => true,
             };
@@ -173,23 +174,24 @@ impl Subscriptions {
         self.add_all([subscription])[0]
     }
 
-    /// Adds many at once, which costs less. Each waits for the history of the others before it goes live.
+    /// Adds many at once, which costs less. Subscriptions that are added together are called a *wave*: each
+    /// waits for the history of the others before it goes live.
     pub fn add_all(
         &self,
         subscriptions: impl IntoIterator<Item = impl Into<Subscription>>,
     ) -> Vec<SubscriptionId> {
         let subscriptions: Vec<Subscription> = subscriptions.into_iter().map(Into::into).collect();
-        let mut wanted = self.wanted.lock();
-        let ids: Vec<_> = (wanted.added..).take(subscriptions.len()).map(SubscriptionId).collect();
-        wanted.added += ids.len() as u64;
-        wanted.current.extend(ids.iter().map(|&id| (id, 0)));
+        let mut active = self.active.lock();
+        let ids: Vec<_> = (active.added..).take(subscriptions.len()).map(SubscriptionId).collect();
+        active.added += ids.len() as u64;
+        active.current.extend(ids.iter().map(|&id| (id, 0)));
         _ = self.commands.send(Command::Add(ids.iter().copied().zip(subscriptions).collect()));
         ids
     }
 
     /// The session yields nothing more for it. A consumer leaves in good order, so later verdicts are void.
     pub fn remove(&self, id: SubscriptionId) {
-        self.wanted.lock().current.remove(&id);
+        self.active.lock().current.remove(&id);
         _ = self.commands.send(Command::Remove(id));
     }
 }
@@ -235,6 +237,6 @@ impl fmt::Debug for Session {
 
 impl fmt::Debug for Subscriptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Subscriptions").field("count", &self.wanted.lock().current.len()).finish()
+        f.debug_struct("Subscriptions").field("count", &self.active.lock().current.len()).finish()
     }
 }

@@ -59,13 +59,13 @@ pub enum TopicError {
     Kind(u8),
 }
 
-/// A topic as a client spelled it. Queries may name any bytes, but only a valid topic has a stream.
+/// A topic as a client sent it. Queries may name any bytes, but only a valid topic has a stream.
 #[derive(Clone, PartialEq, Eq)]
-pub struct EnvelopeTopic(Spelling);
+pub struct EnvelopeTopic(TopicBytes);
 
 /// A gateway holds a million group topics, and an allocation for each would double their cost.
 #[derive(Clone, PartialEq, Eq)]
-enum Spelling {
+enum TopicBytes {
     Inline { length: u8, bytes: [u8; INLINE_BYTES] },
     Boxed(Box<[u8]>),
 }
@@ -74,16 +74,16 @@ impl EnvelopeTopic {
     pub fn new(topic: &[u8]) -> Self {
         let mut bytes = [0; INLINE_BYTES];
         let Some(used) = bytes.get_mut(..topic.len()) else {
-            return Self(Spelling::Boxed(topic.into()));
+            return Self(TopicBytes::Boxed(topic.into()));
         };
         used.copy_from_slice(topic);
-        Self(Spelling::Inline { length: topic.len() as u8, bytes })
+        Self(TopicBytes::Inline { length: topic.len() as u8, bytes })
     }
 
     pub fn as_bytes(&self) -> &[u8] {
         match &self.0 {
-            Spelling::Inline { length, bytes } => &bytes[..usize::from(*length)],
-            Spelling::Boxed(bytes) => bytes,
+            TopicBytes::Inline { length, bytes } => &bytes[..usize::from(*length)],
+            TopicBytes::Boxed(bytes) => bytes,
         }
     }
 

@@ -1,7 +1,8 @@
 //! Merging one originator's envelopes of many topics into sequence order, in linear time and bounded memory.
 //!
-//! Sequences are collected a window at a time. A look at a topic also finds its first sequence beyond the
-//! window, so the topic is left alone until a window reaches that: every look but its first finds something.
+//! Sequences are collected one *window*, a range of sequences, at a time. A lookup of a topic also finds its first
+//! sequence beyond the window, and the topic is not looked up again until a window reaches that sequence. So every
+//! lookup of a topic but the first finds something.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -12,7 +13,7 @@ const FIRST_WIDTH: u64 = 1 << 10;
 /// A window holds at most one sequence for each number in it, so this many take 2 MiB.
 const WIDTH_MAX: u64 = 1 << 18;
 
-/// A topic, by its place in the caller's list, that has nothing of interest up to `after`.
+/// A search for the sequences above `after` in one topic, given by its index in the caller's list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Look {
     pub after: u64,
@@ -42,7 +43,7 @@ impl Windows {
         Some(self.through)
     }
 
-    /// Up to `count` of the topics that the open window still has to look at.
+    /// Up to `count` of the lookups that the open window still needs.
     pub fn next_looks(&mut self, count: usize) -> Vec<Look> {
         let mut looks = Vec::new();
         while looks.len() < count && self.waiting.peek().is_some_and(|look| look.0.after < self.through) {

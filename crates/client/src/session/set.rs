@@ -1,6 +1,7 @@
 //! A session's subscriptions and their cursors, and the requests that bring the server in line with them.
 //!
-//! Each add gets a new number on the wire, so nothing from an earlier add can pass for the present one.
+//! Each add gets a new number on the wire, so nothing from an earlier add can be taken for the present one.
+//! The adds of one Mutate are a *wave*: the server sends their history, and then one `CaughtUp` for all of them.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::mem;
@@ -20,7 +21,7 @@ const WAVES_MAX: usize = 32;
 const ITEMS_PER_REQUEST_MAX: usize = 10_000;
 pub(super) const ADD_BYTES_MAX: usize = 256 << 10;
 
-struct Member {
+struct Tracked {
     /// A follower's start is its cursor.
     kind: Kind,
     /// Present while the server has it.
@@ -29,80 +30,92 @@ struct Member {
 }
 
 #[derive(Default)]
-pub(super) struct Roster {
-    members: BTreeMap<SubscriptionId, Member>,
+pub(super) struct SubscriptionSet {
+    subscriptions: BTreeMap<SubscriptionId, Tracked>,
     numbered: HashMap<u64, SubscriptionId>,
     last_number: u64,
     verdicts: VecDeque<pb::Settle>,
     removes: Vec<u64>,
-    /// Each would be a wave of its own.
+    /// Those still to be sent, in the groups in which they were added. Each group becomes a wave.
     adds: VecDeque<VecDeque<SubscriptionId>>,
     /// The numbers in each wave under way.
     waves: HashMap<u64, Vec<u64>>,
-    /// Those that the server ended for a passing reason.
-    resting: VecDeque<SubscriptionId>,
+    /// Those that the server ended with a retryable error.
+    suspended: VecDeque<SubscriptionId>,
 }
 
-impl Roster {
+impl SubscriptionSet {
     pub fn add(&mut self, wave: Vec<(SubscriptionId, Kind)>) {
         self.queue(wave.iter().map(|(id, _)| *id).collect());
-        self.members.extend(
-            wave.into_iter().map(|(id, kind)| (id, Member { kind, number: None, has_caught_up: false })),
+        self.subscriptions.extend(
+            wave.into_iter().map(|(id, kind)| (id, Tracked { kind, number: None, has_caught_up: false })),
         );
     }
 
     fn queue(&mut self, wave: VecDeque<SubscriptionId>) {
-        self.adds.extend((!wave.is_empty()).then_some(wave));
+        if !wave.is_empty() {
+            self.adds.push_back(wave);
+        }
     }
 
     pub fn remove(&mut self, id: SubscriptionId) {
-        self.withdraw(id);
-        self.members.remove(&id);
+        self.remove_from_server(id);
+        self.subscriptions.remove(&id);
     }
 
-    /// Has it added again at the next [`Roster::wake`].
-    pub fn rest(&mut self, id: SubscriptionId) {
-        self.withdraw(id);
-        self.resting.push_back(id);
+    /// Has it added again at the next [`SubscriptionSet::resume`].
+    pub fn suspend(&mut self, id: SubscriptionId) {
+        self.remove_from_server(id);
+        self.suspended.push_back(id);
     }
 
-    pub fn wake(&mut self) {
-        let resting = mem::take(&mut self.resting);
-        self.queue(resting);
+    pub fn resume(&mut self) {
+        let suspended = mem::take(&mut self.suspended);
+        self.queue(suspended);
     }
 
-    fn withdraw(&mut self, id: SubscriptionId) {
-        if let Some(number) = self.members.get_mut(&id).and_then(|member| member.number.take()) {
+    fn remove_from_server(&mut self, id: SubscriptionId) {
+        if let Some(number) = self.subscriptions.get_mut(&id).and_then(|tracked| tracked.number.take()) {
             self.numbered.remove(&number);
             self.removes.push(number);
         }
     }
 
     /// Removes the followers, and the consumers too if they are to `resign`.
-    pub fn wind_up(&mut self, resign: bool) {
-        let leaving =
-            self.members.iter().filter(|(_, member)| resign || matches!(member.kind, Kind::Follow(_)));
-        Vec::from_iter(leaving.map(|(&id, _)| id)).into_iter().for_each(|id| self.remove(id));
+    pub fn remove_for_close(&mut self, resign: bool) {
+        let leaving = self
+            .subscriptions
+            .iter()
+            .filter(|(_, tracked)| resign || matches!(tracked.kind, Kind::Follow(_)));
+        for id in Vec::from_iter(leaving.map(|(&id, _)| id)) {
+            self.remove(id);
+        }
         self.adds.clear();
     }
 
-    /// The server has forgotten everything. Those that were live come back apart, so as to wait for no replay.
-    pub fn start_over(&mut self) {
-        let mut members = mem::take(&mut self.members);
-        members.values_mut().for_each(|member| member.number = None);
-        let (live, behind) = members.keys().partition(|id| members[id].has_caught_up);
-        *self = Self { members, ..Self::default() };
+    /// For a new call, on which everything must be added again. Those that were live get a wave of their own, so
+    /// that they do not wait for the history of the others.
+    pub fn reset(&mut self) {
+        let mut subscriptions = mem::take(&mut self.subscriptions);
+        subscriptions.values_mut().for_each(|tracked| tracked.number = None);
+        let (live, behind) = subscriptions.keys().partition(|id| subscriptions[id].has_caught_up);
+        *self = Self { subscriptions, ..Self::default() };
         self.queue(live);
         self.queue(behind);
     }
 
     pub fn consumers(&self) -> impl Iterator<Item = SubscriptionId> {
-        self.members.iter().filter(|(_, member)| matches!(member.kind, Kind::Consume(_))).map(|(&id, _)| id)
+        self.subscriptions
+            .iter()
+            .filter(|(_, tracked)| matches!(tracked.kind, Kind::Consume(_)))
+            .map(|(&id, _)| id)
     }
 
     /// False if it cannot be sent, since the consumer is not in its group at present.
     pub fn settle(&mut self, id: SubscriptionId, event: Bytes, verdict: Verdict) -> bool {
-        let Some(subscription) = self.members.get(&id).and_then(|member| member.number) else { return false };
+        let Some(subscription) = self.subscriptions.get(&id).and_then(|tracked| tracked.number) else {
+            return false;
+        };
         let verdict = Some(verdict);
         match self.verdicts.back_mut() {
             Some(last)
@@ -132,7 +145,9 @@ impl Roster {
         let removes = self.removes.split_off(self.removes.len().saturating_sub(ITEMS_PER_REQUEST_MAX));
         let adds = if self.can_add() && self.removes.is_empty() { self.take_adds() } else { Vec::new() };
         let id = adds.first().map_or(0, |first| first.subscription);
-        self.waves.extend((id != 0).then(|| (id, adds.iter().map(|add| add.subscription).collect())));
+        if !adds.is_empty() {
+            self.waves.insert(id, adds.iter().map(|add| add.subscription).collect());
+        }
         (id != 0 || !removes.is_empty()).then_some(Request::Mutate(pb::Mutate { id, adds, removes }))
     }
 
@@ -145,12 +160,12 @@ impl Roster {
             && let Some(wave) = self.adds.front_mut()
         {
             if let Some(id) = wave.pop_front()
-                && let Some(member) = self.members.get_mut(&id)
+                && let Some(tracked) = self.subscriptions.get_mut(&id)
             {
                 self.last_number += 1;
-                member.number = Some(self.last_number);
+                tracked.number = Some(self.last_number);
                 self.numbered.insert(self.last_number, id);
-                let add = pb::Add { subscription: self.last_number, kind: Some(member.kind.clone()) };
+                let add = pb::Add { subscription: self.last_number, kind: Some(tracked.kind.clone()) };
                 bytes += add.encoded_len();
                 adds.push(add);
             }
@@ -167,17 +182,19 @@ impl Roster {
 
     /// Moves a follower's cursor. False for a consumer.
     pub fn advance(&mut self, id: SubscriptionId, next: u64) -> bool {
-        let Some(Member { kind: Kind::Follow(follow), .. }) = self.members.get_mut(&id) else { return false };
+        let Some(Tracked { kind: Kind::Follow(follow), .. }) = self.subscriptions.get_mut(&id) else {
+            return false;
+        };
         follow.start = Some(Start::At(next).into_wire());
         true
     }
 
-    /// Those of the wave that are still there.
+    /// Returns those of the wave that have not been removed.
     pub fn caught_up(&mut self, mutate_id: u64) -> Vec<SubscriptionId> {
         let numbers = self.waves.remove(&mutate_id).unwrap_or_default();
         let ids: Vec<_> = numbers.into_iter().filter_map(|number| self.id_of(number)).collect();
         for id in &ids {
-            self.members.entry(*id).and_modify(|member| member.has_caught_up = true);
+            self.subscriptions.entry(*id).and_modify(|tracked| tracked.has_caught_up = true);
         }
         ids
     }
@@ -202,8 +219,8 @@ mod tests {
     }
 
     impl Server {
-        fn take(&mut self, roster: &mut Roster) {
-            let Some(Request::Mutate(mutate)) = roster.take_request() else { return };
+        fn take(&mut self, set: &mut SubscriptionSet) {
+            let Some(Request::Mutate(mutate)) = set.take_request() else { return };
             assert!(mutate.encoded_len() < 1 << 20 && mutate.adds.len() <= 10_000);
             mutate.removes.iter().for_each(|number| assert!(self.subscriptions.remove(number).is_some()));
             self.waves.extend((!mutate.adds.is_empty()).then_some(mutate.id));
@@ -219,8 +236,8 @@ mod tests {
     fn whatever_happens_the_server_ends_up_with_the_wanted_set_at_its_cursors() {
         for seed in 0..60 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let (mut roster, mut server, mut wanted) =
-                (Roster::default(), Server::default(), BTreeMap::new());
+            let (mut set, mut server, mut wanted) =
+                (SubscriptionSet::default(), Server::default(), BTreeMap::new());
             let mut ids = (0..).map(SubscriptionId);
             for _ in 0..400 {
                 let any = rng.choice(wanted.keys().copied());
@@ -232,33 +249,33 @@ mod tests {
                             ids.by_ref().take(count).map(|id| (id, follow("a".repeat(name_bytes)))),
                         );
                         wanted.extend(wave.iter().map(|(id, _)| (*id, None)));
-                        roster.add(wave);
+                        set.add(wave);
                     }
                     (12..16, Some(id)) => {
                         wanted.remove(&id);
-                        roster.remove(id);
+                        set.remove(id);
                     }
-                    (16..20, Some(id)) if roster.members[&id].number.is_some() => {
+                    (16..20, Some(id)) if set.subscriptions[&id].number.is_some() => {
                         let next = rng.u64(..);
                         wanted.insert(id, Some(Start::At(next).into_wire()));
-                        roster.advance(id, next);
-                        roster.rest(id);
+                        set.advance(id, next);
+                        set.suspend(id);
                     }
                     (20, _) if rng.u8(..4) == 0 => {
                         server = Server::default();
-                        roster.start_over();
+                        set.reset();
                     }
-                    (21, _) => roster.wake(),
-                    (22, _) => _ = server.waves.pop().map(|wave| roster.caught_up(wave)),
-                    _ => server.take(&mut roster),
+                    (21, _) => set.resume(),
+                    (22, _) => _ = server.waves.pop().map(|wave| set.caught_up(wave)),
+                    _ => server.take(&mut set),
                 }
             }
-            roster.wake();
-            while server.waves.pop().map(|wave| roster.caught_up(wave)).is_some() || roster.has_request() {
-                server.take(&mut roster);
+            set.resume();
+            while server.waves.pop().map(|wave| set.caught_up(wave)).is_some() || set.has_request() {
+                server.take(&mut set);
             }
             let held = server.subscriptions.iter().map(|(&number, kind)| match kind {
-                Kind::Follow(follow) => (roster.id_of(number).unwrap(), follow.start),
+                Kind::Follow(follow) => (set.id_of(number).unwrap(), follow.start),
                 Kind::Consume(_) => unreachable!(),
             });
             assert_eq!(BTreeMap::from_iter(held), wanted, "seed {seed}");
@@ -267,17 +284,17 @@ mod tests {
 
     #[test]
     fn verdicts_share_a_request_keep_their_order_and_precede_the_removal() {
-        let (mut roster, id) = (Roster::default(), SubscriptionId(0));
-        roster.add(vec![(id, Kind::Consume(pb::Consume::default()))]);
-        assert!(!roster.settle(id, "early".into(), Verdict::Ack(())));
-        roster.take_request();
+        let (mut set, id) = (SubscriptionSet::default(), SubscriptionId(0));
+        set.add(vec![(id, Kind::Consume(pb::Consume::default()))]);
+        assert!(!set.settle(id, "early".into(), Verdict::Ack(())));
+        set.take_request();
         for (event, verdict) in
             [("a", Verdict::Ack(())), ("b", Verdict::Ack(())), ("c", Verdict::Park("no".into()))]
         {
-            assert!(roster.settle(id, event.into(), verdict));
+            assert!(set.settle(id, event.into(), verdict));
         }
-        roster.wind_up(true);
-        let requests = std::iter::from_fn(|| roster.take_request()).map(|request| match request {
+        set.remove_for_close(true);
+        let requests = std::iter::from_fn(|| set.take_request()).map(|request| match request {
             Request::Settle(settle) => format!("{:?}", settle.ids),
             Request::Mutate(mutate) => format!("remove {:?}", mutate.removes),
             other => panic!("{other:?}"),
