@@ -17,6 +17,7 @@ mod cluster;
 mod deletion;
 mod deployment;
 mod discovery;
+mod formats;
 mod groups;
 mod indexes;
 mod links;

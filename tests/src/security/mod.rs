@@ -136,7 +136,7 @@ impl Secured {
             .timeout(std::time::Duration::from_secs(90))
     }
 
-    fn native(&self, scheme: &str, user: &str) -> leat_client::Client {
+    pub fn native(&self, scheme: &str, user: &str) -> leat_client::Client {
         self.native_builder(scheme).credentials(user, password(user)).build().unwrap()
     }
 

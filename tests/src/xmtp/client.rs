@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use leat_wire::xmtp::xmtpv4::envelopes::client_envelope::Payload;
+use leat_wire::xmtp::xmtpv4::envelopes::originator_envelope::Proof;
 pub use leat_wire::xmtp::xmtpv4::envelopes::*;
 use leat_wire::xmtp::xmtpv4::message_api::publish_api_client::PublishApiClient;
 pub use leat_wire::xmtp::xmtpv4::message_api::query_api_client::QueryApiClient;
@@ -11,8 +12,8 @@ pub use leat_wire::xmtp::xmtpv4::message_api::subscribe_request::v1::Request;
 pub use leat_wire::xmtp::xmtpv4::message_api::subscribe_response::v1::Response;
 pub use leat_wire::xmtp::xmtpv4::message_api::*;
 use prost::Message;
-use secp256k1::SecretKey;
-use secp256k1::ecdsa::RecoverableSignature;
+use secp256k1::ecdsa::{RecoverableSignature, RecoveryId};
+use secp256k1::{PublicKey, SecretKey};
 use sha3::{Digest, Keccak256};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -86,6 +87,13 @@ pub async fn publish(channel: Channel, originator: u32, topics: &[u32]) -> Vec<O
 
 pub fn unsigned(envelope: &OriginatorEnvelope) -> UnsignedOriginatorEnvelope {
     Message::decode(envelope.unsigned_originator_envelope.clone()).unwrap()
+}
+
+pub fn signer(envelope: &OriginatorEnvelope) -> PublicKey {
+    let Some(Proof::OriginatorSignature(Signature { bytes })) = &envelope.proof else { panic!("not signed") };
+    let id = RecoveryId::try_from(i32::from(bytes[64])).unwrap();
+    let digest = digest(&[b"originator|", &envelope.unsigned_originator_envelope]);
+    RecoverableSignature::from_compact(&bytes[..64], id).unwrap().recover_ecdsa(digest).unwrap()
 }
 
 pub fn sequences(envelopes: &[OriginatorEnvelope]) -> Vec<u64> {

@@ -1,7 +1,5 @@
-use leat_wire::xmtp::xmtpv4::envelopes::originator_envelope::Proof;
 use prost::Message;
-use secp256k1::ecdsa::{RecoverableSignature, RecoveryId};
-use secp256k1::{PublicKey, SecretKey};
+use secp256k1::SecretKey;
 use tonic::Code;
 
 use super::client::*;
@@ -13,13 +11,6 @@ on_both_stores!(
     the_largest_envelopes_are_delivered_and_larger_ones_refused,
     the_api_is_off_without_an_originator,
 );
-
-fn signer(envelope: &OriginatorEnvelope) -> PublicKey {
-    let Some(Proof::OriginatorSignature(Signature { bytes })) = &envelope.proof else { panic!("not signed") };
-    let id = RecoveryId::try_from(i32::from(bytes[64])).unwrap();
-    let digest = digest(&[b"originator|", &envelope.unsigned_originator_envelope]);
-    RecoverableSignature::from_compact(&bytes[..64], id).unwrap().recover_ecdsa(digest).unwrap()
-}
 
 async fn envelopes_are_signed_once_with_a_key_that_outlives_the_process(store: &Store) {
     let mut server = node(store, 100, &[]).await;
