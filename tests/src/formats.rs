@@ -172,10 +172,15 @@ async fn users_log_in_and_acls_still_hold(store: &Store) {
     let (secured, admin) = open(store).await;
     let users = admin.users().await.unwrap();
     let users = users.iter().map(|user| (&*user.name, user.groups.join(","), user.disabled));
-    let expected = [("admin", "$admins", false), ("ann", "billing", false), ("bob", "", true), ("olga", "$ops", false)];
-    assert_eq!(Vec::from_iter(users), expected.map(|(name, groups, disabled)| (name, groups.into(), disabled)));
+    let expected =
+        [("admin", "$admins", false), ("ann", "billing", false), ("bob", "", true), ("olga", "$ops", false)];
+    assert_eq!(
+        Vec::from_iter(users),
+        expected.map(|(name, groups, disabled)| (name, groups.into(), disabled))
+    );
 
-    let [ann, olga, disabled, deleted] = ["ann", "olga", "bob", "carl"].map(|user| secured.native("https", user));
+    let [ann, olga, disabled, deleted] =
+        ["ann", "olga", "bob", "carl"].map(|user| secured.native("https", user));
     assert_eq!(ann.user("ann").info().await.unwrap().full_name, "Ann Müller");
     for refused in [disabled, deleted] {
         assert_eq!(read_error(&refused, "order-1").await, ErrorKind::Unauthenticated);
@@ -244,7 +249,8 @@ async fn groups_keep_their_settings_and_resume(store: &Store) {
     let named = |name: &str| groups.iter().find(|group| group.name == name).unwrap();
     assert_eq!(named("by-regex").filter, Some(Filter::regex(FilterField::EventType, "^Up")));
     assert_eq!(named("correlated").filter, Some(Filter::prefixes(FilterField::Stream, ["order-"])));
-    let [ordered, holding, single] = ["ordered", "holding", "single"].map(|name| named(name).settings.unwrap());
+    let [ordered, holding, single] =
+        ["ordered", "holding", "single"].map(|name| named(name).settings.unwrap());
     assert_eq!((ordered.ack_timeout, ordered.max_retries), (Duration::from_secs(120), 3));
     assert_eq!((ordered.first_backoff.as_millis(), ordered.longest_backoff.as_millis()), (100, 2_000));
     assert_eq!((ordered.hold_on_park, holding.hold_on_park), (false, true));

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use crate::append::ReservedAppender;
 use crate::catalog::Catalog;
 use crate::gate::Gate;
-use crate::ports::{Clock, EnvelopeStore, Notary, PasswordHasher, PeerStream, ScriptEngine, Store};
+use crate::ports::{Clock, EnvelopeSigner, EnvelopeStore, PasswordHasher, PeerStream, ScriptEngine, Store};
 use crate::{
     Access, Appender, ClientLimits, Clients, Cluster, Envelopes, Error, Feed, Groups, Indexes, Log,
     Scavenger, SessionSettings, Sessions, Stage,
@@ -100,13 +100,13 @@ impl Services {
         &self,
         originator: u32,
         store: Arc<dyn EnvelopeStore>,
-        notary: Arc<dyn Notary>,
+        signer: Arc<dyn EnvelopeSigner>,
     ) -> Envelopes {
         let appender = ReservedAppender::new(&self.appender, ReservedStreams::Envelopes);
         Envelopes::start(
             originator,
             store,
-            notary,
+            signer,
             &self.cluster,
             self.gate.clone(),
             appender,

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use leat_app::ports::EnvelopeStore;
 use leat_app::{Envelopes, Services};
-use leat_crypto::{Secp256k1Notary, SigningKey};
+use leat_crypto::{Secp256k1Signer, SigningKey};
 use leat_domain::envelope::{FIRST_NODE_ORIGINATOR, ORIGINATOR_MAX, Payer};
-use leat_grpc::GrpcPeer;
+use leat_grpc::GrpcUpstream;
 
 #[derive(Args)]
 #[command(next_help_heading = "XMTP")]
@@ -53,7 +53,7 @@ pub struct Xmtp {
 #[derive(Clone)]
 struct Source {
     originators: Vec<u32>,
-    peer: GrpcPeer,
+    upstream: GrpcUpstream,
 }
 
 fn source(text: &str) -> Result<Source> {
@@ -64,7 +64,7 @@ fn source(text: &str) -> Result<Source> {
     };
     Ok(Source {
         originators: ids.split(',').map(originator).collect::<Result<_>>()?,
-        peer: GrpcPeer::new(url)?,
+        upstream: GrpcUpstream::new(url)?,
     })
 }
 
@@ -85,10 +85,10 @@ impl Xmtp {
         let key = self.key(store.as_ref()).await?;
         tracing::info!(originator, signer = %key.address(), "serving XMTP");
         let envelopes = services
-            .start_envelopes(originator, store, Arc::new(Secp256k1Notary::new(key)))
+            .start_envelopes(originator, store, Arc::new(Secp256k1Signer::new(key)))
             .with_payers(&self.xmtp_payer);
-        for Source { originators, peer } in self.xmtp_follow.iter().cloned() {
-            envelopes.follow(originators, Arc::new(peer));
+        for Source { originators, upstream } in self.xmtp_follow.iter().cloned() {
+            envelopes.follow(originators, Arc::new(upstream));
         }
         Ok(Some(envelopes))
     }

@@ -8,5 +8,5 @@ mod envelopes;
 mod passwords;
 
 pub use certificate::{Certificate, CertificateError};
-pub use envelopes::{KeyError, Secp256k1Notary, SigningKey};
+pub use envelopes::{KeyError, Secp256k1Signer, SigningKey};
 pub use passwords::Argon2Hasher;

@@ -17,7 +17,7 @@ mod telemetry;
 mod xmtp;
 
 pub use server::{Settings, serve};
-pub use xmtp::GrpcPeer;
+pub use xmtp::GrpcUpstream;
 
 /// The responses of a streaming call.
 type Responses<T> = futures_util::stream::BoxStream<'static, Result<T, tonic::Status>>;

@@ -1,43 +1,41 @@
-//! Copies other originators' envelopes into the log. The log is its only memory of how far it got.
+//! Copies other originators' envelopes into the log. It resumes from the last sequences stored there.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use leat_domain::cluster::Role;
-use leat_domain::envelope::{EnvelopeError, SEAL_BYTES_MAX, Sealed};
+use leat_domain::envelope::FollowedOriginators;
 use tokio::time::timeout;
 
-use super::sequencer::ENVELOPE_BYTES_MAX;
 use super::{Envelopes, append, in_parallel};
 use crate::Error;
-use crate::ports::{Peer, PeerError};
+use crate::ports::{Upstream, UpstreamError};
 use crate::runtime::{Backoff, RoleError, RoleGuard, RoleTask, Stage};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_MAX: Duration = Duration::from_secs(30);
-/// A peer that has sent nothing for this many keepalive intervals is taken for dead.
+/// An upstream node that has sent nothing for this many keepalive intervals is taken for dead.
 const SILENT_INTERVALS_MAX: u32 = 3;
 const ENVELOPES_PER_APPEND_MAX: usize = 1_000;
 
 #[derive(Debug, thiserror::Error)]
 enum Interruption {
     #[error(transparent)]
-    Peer(#[from] PeerError),
-    #[error("the peer was silent for {0:?}")]
+    Upstream(#[from] UpstreamError),
+    #[error("the other node was silent for {0:?}")]
     Silence(Duration),
     #[error(transparent)]
     Log(#[from] Error),
 }
 
 impl Envelopes {
-    /// Copies the originators' envelopes from the peer, until the log closes, unless another node does.
-    pub fn follow(&self, originators: Vec<u32>, peer: Arc<dyn Peer>) {
+    /// Copies the originators' envelopes from `upstream`. One node of the cluster does so at a time.
+    pub fn follow(&self, originators: Vec<u32>, upstream: Arc<dyn Upstream>) {
         let Some(&lowest) = originators.iter().min() else { return };
         let backoff = Backoff::between(FIRST_PAUSE, PAUSE_MAX);
-        let follower = Follower { envelopes: self.clone(), originators, peer, backoff };
+        let follower = Follower { envelopes: self.clone(), originators, upstream, backoff };
         self.cluster.spawn_role(Stage::Serving, Role::Follower(lowest), follower);
     }
 }
@@ -45,7 +43,7 @@ impl Envelopes {
 struct Follower {
     envelopes: Envelopes,
     originators: Vec<u32>,
-    peer: Arc<dyn Peer>,
+    upstream: Arc<dyn Upstream>,
     backoff: Backoff,
 }
 
@@ -62,9 +60,9 @@ impl RoleTask for Follower {
 
 impl Follower {
     /// Returns when the role turns out to be lost.
-    async fn keep_copying(&mut self, tenure: &RoleGuard) {
+    async fn keep_copying(&mut self, guard: &RoleGuard) {
         loop {
-            match self.copy(tenure).await {
+            match self.copy(guard).await {
                 Ok(()) => {}
                 Err(Interruption::Log(error)) if error.is_fenced() => return,
                 Err(cause) => tracing::warn!(originators = ?self.originators, ?cause, "following stopped"),
@@ -73,16 +71,16 @@ impl Follower {
         }
     }
 
-    async fn copy(&mut self, tenure: &RoleGuard) -> Result<(), Interruption> {
+    async fn copy(&mut self, guard: &RoleGuard) -> Result<(), Interruption> {
         let stored = self.envelopes.store()?.frontier().await.map_err(Error::from)?.newest;
-        let mut last = BTreeMap::from_iter(self.originators.iter().map(|&id| (id, stored.seen(id))));
-        let mut feed = self.peer.subscribe(last.clone().into_iter().collect());
-        let patience = SILENT_INTERVALS_MAX * self.envelopes.sessions.keepalive();
+        let mut followed = FollowedOriginators::new(&self.originators, &stored);
+        let mut feed = self.upstream.subscribe(followed.cursor());
+        let silence_max = SILENT_INTERVALS_MAX * self.envelopes.sessions.keepalive();
         while let Some(batch) =
-            timeout(patience, feed.next()).await.or(Err(Interruption::Silence(patience)))?
+            timeout(silence_max, feed.next()).await.or(Err(Interruption::Silence(silence_max)))?
         {
             for envelopes in batch?.chunks(ENVELOPES_PER_APPEND_MAX) {
-                self.store(tenure, envelopes.to_vec(), &mut last).await?;
+                self.store(guard, envelopes.to_vec(), &mut followed).await?;
             }
             self.backoff.reset();
         }
@@ -91,14 +89,15 @@ impl Follower {
 
     async fn store(
         &self,
-        tenure: &RoleGuard,
+        guard: &RoleGuard,
         envelopes: Vec<Bytes>,
-        last: &mut BTreeMap<u32, u64>,
+        followed: &mut FollowedOriginators,
     ) -> Result<(), Error> {
-        let notary = self.envelopes.notary.clone();
-        let (mut fresh, mut faults) = (Vec::new(), Vec::new());
-        for inspected in in_parallel(envelopes, move |envelope| notary.inspect(envelope)).await? {
-            match inspected.and_then(|sealed| admit(sealed, last)) {
+        let signer = self.envelopes.signer.clone();
+        let mut fresh = Vec::new();
+        let mut faults = Vec::new();
+        for inspected in in_parallel(envelopes, move |envelope| signer.inspect(envelope)).await? {
+            match inspected.and_then(|sealed| followed.admit(sealed)) {
                 Ok(sealed) => fresh.extend(sealed),
                 Err(fault) => faults.push(fault),
             }
@@ -106,21 +105,6 @@ impl Follower {
         if let Some(first) = faults.first() {
             tracing::warn!(originators = ?self.originators, count = faults.len(), %first, "dropped envelopes");
         }
-        if fresh.is_empty() { Ok(()) } else { append(&self.envelopes.appender, tenure, &fresh).await }
+        if fresh.is_empty() { Ok(()) } else { append(&self.envelopes.appender, guard, &fresh).await }
     }
-}
-
-/// Nothing for a repeat, or for one that comes late: subscribers' cursors may be past it already.
-fn admit(sealed: Sealed, last: &mut BTreeMap<u32, u64>) -> Result<Option<Sealed>, EnvelopeError> {
-    sealed.topic.kind()?;
-    let originator = sealed.origin.originator;
-    let Some(last) = last.get_mut(&originator) else {
-        return Err(EnvelopeError::Malformed(format!("its originator, {originator}, was not asked for")));
-    };
-    if sealed.bytes.len() > ENVELOPE_BYTES_MAX + SEAL_BYTES_MAX {
-        return Err(EnvelopeError::Malformed("it is too large for the log".into()));
-    }
-    let is_fresh = sealed.origin.sequence > *last;
-    *last = sealed.origin.sequence.max(*last);
-    Ok(is_fresh.then_some(sealed))
 }

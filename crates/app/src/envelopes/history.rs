@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use leat_domain::Event;
-use leat_domain::envelope::{EnvelopeTopic, Look, Originator, VectorCursor, Windows};
+use leat_domain::envelope::{EnvelopeTopic, Lookup, Originator, VectorCursor, Windows};
 use leat_domain::session::{Add, Topic};
 
 use super::{Envelopes, stream_of};
@@ -16,23 +16,24 @@ use crate::{Error, HistorySource, Replay, Replayed};
 pub(super) const PAGE_BYTES: u32 = 1 << 20;
 pub(super) const TOPICS_PER_QUERY_MAX: usize = 2_000;
 
-pub(super) enum Wanted {
+/// Which envelopes to read.
+pub(super) enum Scope {
     Topics(Arc<[Add<EnvelopeTopic>]>),
     Originators(Arc<[Add<Originator>]>),
 }
 
 pub(super) struct History {
     envelopes: Envelopes,
-    wanted: Wanted,
+    scope: Scope,
     page_rows: u32,
     frontier: Option<Frontier>,
     /// Those not yet begun, each with its last sequence at the frontier.
     originators: VecDeque<(u32, u64)>,
-    pass: Option<(u32, Pass)>,
+    current: Option<(u32, OriginatorRead)>,
 }
 
-/// The way through one originator's envelopes.
-enum Pass {
+/// How far the read of one originator's envelopes has come.
+enum OriginatorRead {
     All { after: u64, through: u64 },
     Merge(Merge),
 }
@@ -40,41 +41,49 @@ enum Pass {
 struct Merge {
     adds: Arc<[Add<EnvelopeTopic>]>,
     windows: Windows,
-    /// The end of the open window, and the topics to look at next. With none, no window is open.
+    /// The end of the open window, and its next lookups. With none, no window is open.
     through: u64,
-    looks: Vec<Look>,
+    lookups: Vec<Lookup>,
     /// What the last window found, and is still to be fetched.
     found: VecDeque<u64>,
 }
 
 impl HistorySource<EnvelopeTopic> for Envelopes {
     fn replay(&self, adds: Arc<[Add<EnvelopeTopic>]>) -> Box<dyn Replay<VectorCursor>> {
-        Box::new(History::new(self.clone(), Wanted::Topics(adds), PAGE_ROWS))
+        Box::new(History::new(self.clone(), Scope::Topics(adds), PAGE_ROWS))
     }
 }
 
 impl HistorySource<Originator> for Envelopes {
     fn replay(&self, adds: Arc<[Add<Originator>]>) -> Box<dyn Replay<VectorCursor>> {
-        Box::new(History::new(self.clone(), Wanted::Originators(adds), PAGE_ROWS))
+        Box::new(History::new(self.clone(), Scope::Originators(adds), PAGE_ROWS))
     }
 }
 
 impl History {
-    pub fn new(envelopes: Envelopes, wanted: Wanted, page_rows: u32) -> Self {
-        Self { envelopes, wanted, page_rows, frontier: None, originators: VecDeque::new(), pass: None }
+    pub fn new(envelopes: Envelopes, scope: Scope, page_rows: u32) -> Self {
+        Self { envelopes, scope, page_rows, frontier: None, originators: VecDeque::new(), current: None }
     }
 
-    fn begin(&self, originator: u32, through: u64) -> Pass {
-        match &self.wanted {
-            Wanted::Originators(adds) => {
+    fn begin(&self, originator: u32, through: u64) -> OriginatorRead {
+        match &self.scope {
+            Scope::Originators(adds) => {
                 let add = adds.iter().find(|add| add.topic.0 == originator);
-                Pass::All { after: add.map_or(through, |add| seen(add, originator)), through }
+                OriginatorRead::All { after: add.map_or(through, |add| seen(add, originator)), through }
             }
-            Wanted::Topics(adds) => {
-                let starts =
-                    adds.iter().enumerate().map(|(topic, add)| Look { after: seen(add, originator), topic });
+            Scope::Topics(adds) => {
+                let starts = adds
+                    .iter()
+                    .enumerate()
+                    .map(|(topic, add)| Lookup { after: seen(add, originator), topic });
                 let (adds, windows) = (adds.clone(), Windows::new(starts, through));
-                Pass::Merge(Merge { adds, windows, through: 0, looks: Vec::new(), found: VecDeque::new() })
+                OriginatorRead::Merge(Merge {
+                    adds,
+                    windows,
+                    through: 0,
+                    lookups: Vec::new(),
+                    found: VecDeque::new(),
+                })
             }
         }
     }
@@ -91,8 +100,8 @@ impl Replay<VectorCursor> for History {
             return Ok(Replayed::Page(Vec::new()));
         };
         loop {
-            let page = match &mut self.pass {
-                Some((originator, pass)) => pass.step(store, *originator, self.page_rows).await?,
+            let page = match &mut self.current {
+                Some((originator, current)) => current.step(store, *originator, self.page_rows).await?,
                 None => None,
             };
             if let Some(page) = page {
@@ -103,13 +112,13 @@ impl Replay<VectorCursor> for History {
                 let is_passed = Box::new(move |cursor: &VectorCursor| cursor.is_within(&newest));
                 return Ok(Replayed::End { ceiling: head, is_passed });
             };
-            self.pass = Some((originator, self.begin(originator, through)));
+            self.current = Some((originator, self.begin(originator, through)));
         }
     }
 }
 
-impl Pass {
-    /// Makes one call to the store, or none if the pass is over.
+impl OriginatorRead {
+    /// Makes one call to the store, or none if the read is over.
     async fn step(
         &mut self,
         store: &dyn EnvelopeStore,
@@ -125,7 +134,7 @@ impl Pass {
                 Ok(Some(page))
             }
             Self::Merge(merge) if merge.found.is_empty() => {
-                Ok(merge.look(store, originator).await?.then(Vec::new))
+                Ok(merge.look_up(store, originator).await?.then(Vec::new))
             }
             Self::Merge(Merge { found, .. }) => {
                 let asked = found.len().min(rows as usize);
@@ -142,18 +151,20 @@ impl Pass {
 }
 
 impl Merge {
-    /// Whether there was anything left to look at.
-    async fn look(&mut self, store: &dyn EnvelopeStore, originator: u32) -> Result<bool, Error> {
-        if self.looks.is_empty() {
+    /// Makes the next lookups. Returns false if none were left.
+    async fn look_up(&mut self, store: &dyn EnvelopeStore, originator: u32) -> Result<bool, Error> {
+        if self.lookups.is_empty() {
             let Some(through) = self.windows.open() else { return Ok(false) };
-            (self.through, self.looks) = (through, self.windows.next_looks(TOPICS_PER_QUERY_MAX));
+            self.through = through;
+            self.lookups = self.windows.next_lookups(TOPICS_PER_QUERY_MAX);
         }
-        let streams = self.looks.iter().map(|look| (stream_of(&self.adds[look.topic].topic), look.after));
+        let streams =
+            self.lookups.iter().map(|lookup| (stream_of(&self.adds[lookup.topic].topic), lookup.after));
         for (index, sequence) in store.sequences(originator, &Vec::from_iter(streams), self.through).await? {
-            self.windows.found(self.looks[index].topic, sequence);
+            self.windows.found(self.lookups[index].topic, sequence);
         }
-        self.looks = self.windows.next_looks(TOPICS_PER_QUERY_MAX);
-        if self.looks.is_empty() {
+        self.lookups = self.windows.next_lookups(TOPICS_PER_QUERY_MAX);
+        if self.lookups.is_empty() {
             self.found = self.windows.close().into();
         }
         Ok(true)

@@ -25,7 +25,7 @@ use self::sequencer::{Publish, Sequencer};
 pub use self::subscriptions::{Notice, Notices};
 use crate::append::ReservedAppender;
 use crate::gate::Gate;
-use crate::ports::{EnvelopeStore, Notary};
+use crate::ports::{EnvelopeSigner, EnvelopeStore};
 use crate::runtime::{Cluster, RoleGuard};
 use crate::{Error, Log, Sessions};
 
@@ -40,7 +40,7 @@ pub struct Envelopes {
     gate: Gate,
     appender: ReservedAppender,
     store: Arc<dyn EnvelopeStore>,
-    notary: Arc<dyn Notary>,
+    signer: Arc<dyn EnvelopeSigner>,
     sessions: Sessions,
     sequencer: Sequencer,
     payers: Arc<[Payer]>,
@@ -50,14 +50,14 @@ impl Envelopes {
     pub(crate) fn start(
         originator: u32,
         store: Arc<dyn EnvelopeStore>,
-        notary: Arc<dyn Notary>,
+        signer: Arc<dyn EnvelopeSigner>,
         cluster: &Cluster,
         gate: Gate,
         appender: ReservedAppender,
         sessions: Sessions,
     ) -> Self {
         let log = sessions.log().clone();
-        let sequencer = sequencer::start(originator, cluster, log.clone(), appender.clone(), notary.clone());
+        let sequencer = sequencer::start(originator, cluster, log.clone(), appender.clone(), signer.clone());
         let envelopes = Self {
             originator,
             cluster: cluster.clone(),
@@ -65,7 +65,7 @@ impl Envelopes {
             gate,
             appender,
             store,
-            notary,
+            signer,
             sessions,
             sequencer,
             payers: Arc::default(),
@@ -85,8 +85,8 @@ impl Envelopes {
         if self.payers.is_empty() && !self.gate.is_enforced() {
             return Ok(());
         }
-        let notary = self.notary.clone();
-        let opened = in_parallel(vec![first.clone()], move |envelope| notary.open(envelope)).await?.remove(0);
+        let signer = self.signer.clone();
+        let opened = in_parallel(vec![first.clone()], move |envelope| signer.open(envelope)).await?.remove(0);
         let payer = opened.map_err(|cause| Error::Envelope { index: 0, cause })?.payer;
         if self.payers.contains(&payer) {
             Ok(())
@@ -124,7 +124,8 @@ where
 {
     static CORES: LazyLock<usize> =
         LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
-    let (count, shared) = (items.len(), Arc::new((items, work)));
+    let count = items.len();
+    let shared = Arc::new((items, work));
     let share = count.div_ceil(*CORES).max(ENVELOPES_PER_THREAD_MIN);
     let parts = (0..count).step_by(share).map(|first| {
         let shared = shared.clone();

@@ -9,7 +9,7 @@ use leat_domain::envelope::{
 };
 use leat_domain::session::{Add, Cursor, Topic};
 
-use super::history::{History, TOPICS_PER_QUERY_MAX, Wanted};
+use super::history::{History, Scope, TOPICS_PER_QUERY_MAX};
 use super::{Envelopes, stream_of};
 use crate::ports::Pick;
 use crate::{Caller, Error, Replay, Replayed};
@@ -29,7 +29,7 @@ pub struct EnvelopeQuery {
 }
 
 impl EnvelopeQuery {
-    pub(super) fn wanted(self) -> Result<Wanted, Error> {
+    pub(super) fn scope(self) -> Result<Scope, Error> {
         let cursor = self.last_seen.map(Arc::new);
         cursor.as_deref().map_or(Ok(()), check_cursor)?;
         match (self.topics.is_empty(), self.originators.is_empty()) {
@@ -38,14 +38,14 @@ impl EnvelopeQuery {
             }
             (false, true) => {
                 let adds = self.topics.into_iter().map(|topic| Add { topic, cursor: cursor.clone() });
-                Ok(Wanted::Topics(topic_filters(adds.collect())?.into()))
+                Ok(Scope::Topics(topic_filters(adds.collect())?.into()))
             }
             (true, _) => {
                 let adds = self
                     .originators
                     .into_iter()
                     .map(|id| Add { topic: Originator(id), cursor: cursor.clone() });
-                Ok(Wanted::Originators(filters(adds.collect())?.into()))
+                Ok(Scope::Originators(filters(adds.collect())?.into()))
             }
         }
     }
@@ -60,7 +60,7 @@ pub(super) fn topic_filters(adds: Vec<Add<EnvelopeTopic>>) -> Result<Vec<Add<Env
     filters(adds)
 }
 
-/// Without repeats, and without what no envelope can have: a query may name that, and finds nothing.
+/// Drops repeats, and invalid topics and originators. A query may name those, and finds nothing for them.
 fn filters<T: Topic>(mut adds: Vec<Add<T>>) -> Result<Vec<Add<T>>, Error> {
     at_most(QUERY_ITEMS_MAX, adds.len(), "topics or originators")?;
     let mut named = HashSet::new();
@@ -91,7 +91,7 @@ impl Envelopes {
         limit: u32,
     ) -> Result<Vec<Bytes>, Error> {
         let limit = if limit == 0 { QUERY_ROWS_MAX } else { limit.min(QUERY_ROWS_MAX) };
-        let mut history = History::new(self.clone(), query.wanted()?, limit);
+        let mut history = History::new(self.clone(), query.scope()?, limit);
         let (mut answer, mut bytes) = (Vec::new(), 0);
         while answer.len() < limit as usize
             && let Replayed::Page(page) = history.next().await?

@@ -5,21 +5,19 @@ use std::sync::Arc;
 use bytes::Bytes;
 use leat_domain::cluster::Role;
 use leat_domain::envelope::{
-    EnvelopeError, MESSAGE_BYTES_MAX, SEAL_BYTES_MAX, Sealed, Submission, VectorCursor,
+    ENVELOPE_BYTES_MAX, EnvelopeError, MESSAGE_BYTES_MAX, SEAL_BYTES_MAX, Sealed, Submission, VectorCursor,
 };
-use leat_domain::{EVENT_BYTES_MAX, Origin, Refusal};
+use leat_domain::{Origin, Refusal};
 use serde::{Deserialize, Serialize};
 
 use super::{Envelopes, append, in_parallel};
 use crate::append::ReservedAppender;
-use crate::ports::Notary;
+use crate::ports::EnvelopeSigner;
 use crate::runtime::{
     self, Call, Candidate, Cluster, Inbox, Job, Queue, QueueLimits, RoleError, RoleGuard, RoleTask, Stage,
 };
 use crate::{Caller, Error, Log};
 
-/// Sealed, an envelope must still be an event that the log takes.
-pub(super) const ENVELOPE_BYTES_MAX: usize = EVENT_BYTES_MAX - 1_024;
 const PUBLISH_ENVELOPES_MAX: usize = 50_000;
 const QUEUE_LIMITS: QueueLimits = QueueLimits { queue_bytes: 64 << 20, batch_bytes: 1 << 20 };
 /// How often a batch is numbered again because the log already has its sequences.
@@ -62,8 +60,8 @@ impl Envelopes {
     }
 
     async fn examine(&self, envelopes: Vec<Bytes>) -> Result<Vec<Submission>, Error> {
-        let notary = self.notary.clone();
-        let opened = in_parallel(envelopes, move |envelope| notary.open(envelope)).await?;
+        let signer = self.signer.clone();
+        let opened = in_parallel(envelopes, move |envelope| signer.open(envelope)).await?;
         let depends = |submission: &Submission| submission.depends_on != VectorCursor::default();
         let stored = match opened.iter().flatten().any(depends) {
             true => self.store()?.frontier().await?.newest,
@@ -103,10 +101,10 @@ pub(super) fn start(
     cluster: &Cluster,
     log: Log,
     appender: ReservedAppender,
-    notary: Arc<dyn Notary>,
+    signer: Arc<dyn EnvelopeSigner>,
 ) -> Sequencer {
     let (queue, inbox) = runtime::queue(QUEUE_LIMITS);
-    let task = Task { originator, log, appender, inbox, notary, last: 0 };
+    let task = Task { originator, log, appender, inbox, signer, last: 0 };
     cluster.spawn_role(Stage::Writing, Role::Sequencer(originator), task);
     queue
 }
@@ -116,7 +114,7 @@ struct Task {
     log: Log,
     appender: ReservedAppender,
     inbox: Inbox<Publication, Vec<Bytes>>,
-    notary: Arc<dyn Notary>,
+    signer: Arc<dyn EnvelopeSigner>,
     /// A guess: the log refuses a sequence that is taken, and its refusal names the true one.
     last: u64,
 }
@@ -167,11 +165,11 @@ impl Task {
     }
 
     async fn seal(&self, batch: &[Job<Publication, Vec<Bytes>>]) -> Result<Vec<Sealed>, Error> {
-        let (originator, notary, now) = (self.originator, self.notary.clone(), self.log.now());
+        let (originator, signer, now) = (self.originator, self.signer.clone(), self.log.now());
         let numbered = batch.iter().flat_map(|job| job.request.clone()).zip(self.last + 1..);
         in_parallel(numbered.collect(), move |((envelope, submission), sequence)| {
             let origin = Origin { originator, sequence: *sequence, expires: submission.expiry(now) };
-            Sealed { topic: submission.topic.clone(), origin, bytes: notary.seal(envelope, origin, now) }
+            Sealed { topic: submission.topic.clone(), origin, bytes: signer.seal(envelope, origin, now) }
         })
         .await
     }

@@ -7,7 +7,7 @@ use leat_domain::EventType;
 use leat_domain::envelope::{ENVELOPE_EVENT_TYPE, EnvelopeTopic, Originator};
 use leat_domain::session::{Add, Frame, Keepalive, Mutate, Request, TopicData};
 
-use super::history::Wanted;
+use super::history::Scope;
 use super::queries::topic_filters;
 use super::{EnvelopeQuery, Envelopes, stream_of};
 use crate::ports::Lane;
@@ -70,9 +70,9 @@ impl Envelopes {
         if query.last_seen.is_none() {
             query.last_seen = Some(self.store()?.frontier().await?.newest);
         }
-        match query.wanted()? {
-            Wanted::Topics(adds) => self.subscribe_once(&adds),
-            Wanted::Originators(adds) => self.subscribe_once(&adds),
+        match query.scope()? {
+            Scope::Topics(adds) => self.subscribe_once(&adds),
+            Scope::Originators(adds) => self.subscribe_once(&adds),
         }
     }
 

@@ -10,7 +10,8 @@ use tokio::time::Instant;
 
 use super::*;
 use crate::ports::{
-    Frontier, MockEnvelopeStore, MockNotary, MockPeer, PeerError, PeerFeed, Pick, StoreError,
+    Frontier, MockEnvelopeSigner, MockEnvelopeStore, MockUpstream, Pick, StoreError, UpstreamError,
+    UpstreamFeed,
 };
 use crate::testing::{Database, Fault, TestNode};
 use crate::{Caller, HistorySource, Replayed, SessionSettings};
@@ -20,9 +21,9 @@ fn topic() -> EnvelopeTopic {
 }
 
 /// A payer envelope is one byte, its payer. A sealed one is two, its originator and its sequence.
-fn notary() -> MockNotary {
-    let mut notary = MockNotary::new();
-    notary.expect_open().returning(|envelope| {
+fn signer() -> MockEnvelopeSigner {
+    let mut signer = MockEnvelopeSigner::new();
+    signer.expect_open().returning(|envelope| {
         Ok(Submission {
             topic: topic(),
             payload_kind: TopicKind::Welcome,
@@ -33,15 +34,15 @@ fn notary() -> MockNotary {
             payer: Payer([envelope[0]; 20]),
         })
     });
-    notary.expect_seal().returning(|_, origin, _| sealed(origin.originator as u8, origin.sequence as u8));
-    notary.expect_inspect().returning(|bytes| match bytes[..] {
+    signer.expect_seal().returning(|_, origin, _| sealed(origin.originator as u8, origin.sequence as u8));
+    signer.expect_inspect().returning(|bytes| match bytes[..] {
         [originator, sequence] => {
             let origin = Origin { originator: originator.into(), sequence: sequence.into(), expires: None };
             Ok(Sealed { topic: topic(), origin, bytes: bytes.clone() })
         }
         _ => Err(EnvelopeError::Malformed("it is unreadable".into())),
     });
-    notary
+    signer
 }
 
 fn sealed(originator: u8, sequence: u8) -> Bytes {
@@ -60,7 +61,7 @@ fn start(log: &TestNode, store: MockEnvelopeStore) -> Envelopes {
     Envelopes::start(
         100,
         Arc::new(store),
-        Arc::new(notary()),
+        Arc::new(signer()),
         &log.cluster,
         log.gate.clone(),
         appender,
@@ -162,21 +163,21 @@ async fn a_follower_stores_in_order_and_resumes_after_any_failure() {
     let batch = |envelopes: &[Bytes]| Ok(envelopes.to_vec());
     let noise =
         [sealed(200, 2), "unreadable".into(), sealed(9, 1), sealed(200, 2), sealed(200, 1), sealed(0, 5)];
-    let mut feeds: Vec<PeerFeed> = vec![
+    let mut feeds: Vec<UpstreamFeed> = vec![
         stream::iter([batch(&[sealed(200, 2)])]).boxed(),
-        stream::iter([Err(PeerError("refused".into()))]).boxed(),
-        stream::iter([batch(&[]), batch(&noise), Err(PeerError("reset".into()))]).boxed(),
+        stream::iter([Err(UpstreamError("refused".into()))]).boxed(),
+        stream::iter([batch(&[]), batch(&noise), Err(UpstreamError("reset".into()))]).boxed(),
         stream::iter([batch(&[sealed(200, 7)])]).chain(stream::pending()).boxed(),
         stream::empty().boxed(),
     ];
-    let (mut peer, (called, mut calls), started) =
-        (MockPeer::new(), mpsc::unbounded_channel(), Instant::now());
-    peer.expect_subscribe().returning(move |last_seen| {
+    let (mut upstream, (called, mut calls), started) =
+        (MockUpstream::new(), mpsc::unbounded_channel(), Instant::now());
+    upstream.expect_subscribe().returning(move |last_seen| {
         called.send((started.elapsed(), Vec::from_iter(last_seen.iter()))).unwrap();
         feeds.remove(0)
     });
     database.inject("swap", [Fault::Refused]);
-    start(&log, store_with_frontier(&database)).follow(vec![0, 200], Arc::new(peer));
+    start(&log, store_with_frontier(&database)).follow(vec![0, 200], Arc::new(upstream));
 
     for (second, chain, node) in [(0, 0, 0), (1, 0, 0), (3, 0, 0), (4, 5, 2), (95, 5, 7)] {
         assert_eq!(calls.recv().await, Some((Duration::from_secs(second), vec![(0, chain), (200, node)])));

@@ -61,7 +61,7 @@ pub enum Pick {
 
 /// The encoding and the signatures of envelopes. Calls take processor time, and do not wait.
 #[cfg_attr(test, mockall::automock)]
-pub trait Notary: Send + Sync + 'static {
+pub trait EnvelopeSigner: Send + Sync + 'static {
     /// Takes a payer envelope apart, and recovers its payer.
     fn open(&self, payer_envelope: &Bytes) -> Result<Submission, EnvelopeError>;
 
@@ -74,14 +74,14 @@ pub trait Notary: Send + Sync + 'static {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct PeerError(pub String);
+pub struct UpstreamError(pub String);
 
 /// Batches of originator envelopes. An empty one is a sign of life.
-pub type PeerFeed = BoxStream<'static, Result<Vec<Bytes>, PeerError>>;
+pub type UpstreamFeed = BoxStream<'static, Result<Vec<Bytes>, UpstreamError>>;
 
-/// Another XMTP node. Nothing that it sends is trusted, and the caller bounds every wait.
+/// Another XMTP node, from which envelopes are copied. Nothing that it sends is trusted, and the caller bounds every wait.
 #[cfg_attr(test, mockall::automock)]
-pub trait Peer: Send + Sync + 'static {
+pub trait Upstream: Send + Sync + 'static {
     /// Asks for the envelopes above `last_seen`, of exactly the originators that it lists.
-    fn subscribe(&self, last_seen: VectorCursor) -> PeerFeed;
+    fn subscribe(&self, last_seen: VectorCursor) -> UpstreamFeed;
 }

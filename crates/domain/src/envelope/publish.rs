@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mls::{self, Content};
 use super::{EnvelopeTopic, MlsError, QUERY_TOPIC_BYTES_MAX, TopicError, TopicKind, VectorCursor};
-use crate::{ContentType, EventId, EventType, NewEvent, Origin, Timestamp};
+use crate::{ContentType, EVENT_BYTES_MAX, EventId, EventType, NewEvent, Origin, Timestamp};
 
 pub const ENVELOPE_EVENT_TYPE: &str = "xmtp.envelope";
 
@@ -17,7 +17,10 @@ pub const FIRST_NODE_ORIGINATOR: u32 = 100;
 /// The largest message of the XMTP API, in either direction.
 pub const MESSAGE_BYTES_MAX: usize = 25 * 1024 * 1024;
 
-/// More than signing and framing add to a payer envelope.
+/// The largest payer envelope. Once it is signed, it must still fit in an event.
+pub const ENVELOPE_BYTES_MAX: usize = EVENT_BYTES_MAX - 1_024;
+
+/// An upper bound on what signing and framing add to a payer envelope.
 pub const SEAL_BYTES_MAX: usize = 192;
 
 const RETENTION_FOREVER: u32 = u32::MAX;
@@ -42,7 +45,7 @@ impl std::fmt::Display for Payer {
     }
 }
 
-/// A payer envelope, taken apart.
+/// A decoded payer envelope.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Submission {
     pub topic: EnvelopeTopic,

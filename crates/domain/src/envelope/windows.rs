@@ -15,14 +15,14 @@ const WIDTH_MAX: u64 = 1 << 18;
 
 /// A search for the sequences above `after` in one topic, given by its index in the caller's list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Look {
+pub struct Lookup {
     pub after: u64,
     pub topic: usize,
 }
 
 #[derive(Debug)]
 pub struct Windows {
-    waiting: BinaryHeap<Reverse<Look>>,
+    waiting: BinaryHeap<Reverse<Lookup>>,
     ceiling: u64,
     width: u64,
     through: u64,
@@ -30,8 +30,8 @@ pub struct Windows {
 }
 
 impl Windows {
-    pub fn new(topics: impl IntoIterator<Item = Look>, ceiling: u64) -> Self {
-        let waiting = topics.into_iter().filter(|look| look.after < ceiling).map(Reverse).collect();
+    pub fn new(topics: impl IntoIterator<Item = Lookup>, ceiling: u64) -> Self {
+        let waiting = topics.into_iter().filter(|lookup| lookup.after < ceiling).map(Reverse).collect();
         Self { waiting, ceiling, width: FIRST_WIDTH, through: 0, found: Vec::new() }
     }
 
@@ -44,12 +44,13 @@ impl Windows {
     }
 
     /// Up to `count` of the lookups that the open window still needs.
-    pub fn next_looks(&mut self, count: usize) -> Vec<Look> {
-        let mut looks = Vec::new();
-        while looks.len() < count && self.waiting.peek().is_some_and(|look| look.0.after < self.through) {
-            looks.extend(self.waiting.pop().map(|Reverse(look)| look));
+    pub fn next_lookups(&mut self, count: usize) -> Vec<Lookup> {
+        let mut lookups = Vec::new();
+        while lookups.len() < count && self.waiting.peek().is_some_and(|lookup| lookup.0.after < self.through)
+        {
+            lookups.extend(self.waiting.pop().map(|Reverse(lookup)| lookup));
         }
-        looks
+        lookups
     }
 
     /// Takes a sequence of the topic that is in the window, or its first one beyond.
@@ -57,7 +58,7 @@ impl Windows {
         if sequence <= self.through {
             self.found.push(sequence);
         } else if sequence <= self.ceiling {
-            self.waiting.push(Reverse(Look { after: sequence - 1, topic }));
+            self.waiting.push(Reverse(Lookup { after: sequence - 1, topic }));
         }
     }
 
@@ -85,25 +86,26 @@ mod tests {
             }
             let ceiling = rng.u64(sequence / 2..sequence);
             let starts =
-                Vec::from_iter((0..topics.len()).map(|topic| Look { after: rng.u64(..sequence), topic }));
-            let above = |look: Look| topics[look.topic].iter().copied().filter(move |&s| s > look.after);
+                Vec::from_iter((0..topics.len()).map(|topic| Lookup { after: rng.u64(..sequence), topic }));
+            let above =
+                |lookup: Lookup| topics[lookup.topic].iter().copied().filter(move |&s| s > lookup.after);
             let mut expected =
                 Vec::from_iter(starts.iter().copied().flat_map(above).filter(|&s| s <= ceiling));
             expected.sort_unstable();
 
-            let (mut windows, mut merged, mut looks) = (Windows::new(starts, ceiling), Vec::new(), 0);
+            let (mut windows, mut merged, mut lookups) = (Windows::new(starts, ceiling), Vec::new(), 0);
             while let Some(through) = windows.open() {
-                while let [look] = windows.next_looks(1)[..] {
-                    looks += 1;
-                    let within = above(look).filter(|&s| s <= through);
+                while let [lookup] = windows.next_lookups(1)[..] {
+                    lookups += 1;
+                    let within = above(lookup).filter(|&s| s <= through);
                     within
-                        .chain(above(look).find(|&s| s > through))
-                        .for_each(|s| windows.found(look.topic, s));
+                        .chain(above(lookup).find(|&s| s > through))
+                        .for_each(|s| windows.found(lookup.topic, s));
                 }
                 merged.extend(windows.close());
             }
             assert_eq!(merged, expected, "seed {seed}");
-            assert!(looks <= topics.len() + expected.len(), "seed {seed}: {looks} looks");
+            assert!(lookups <= topics.len() + expected.len(), "seed {seed}: {lookups} lookups");
         }
     }
 }

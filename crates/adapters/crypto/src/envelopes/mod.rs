@@ -1,4 +1,4 @@
-//! The adapter that takes XMTP envelopes apart and signs them. It knows their encoding and their
+//! The adapter that decodes and signs XMTP envelopes. It knows their encoding and their
 //! signatures, and nothing of what may be published.
 
 mod signature;
@@ -6,7 +6,7 @@ mod signature;
 mod tests;
 
 use bytes::Bytes;
-use leat_app::ports::Notary;
+use leat_app::ports::EnvelopeSigner;
 use leat_domain::envelope::{
     EnvelopeError, EnvelopeTopic, ORIGINATOR_MAX, SEQUENCE_MAX, Sealed, Submission, TopicKind,
 };
@@ -25,17 +25,17 @@ pub use self::signature::{KeyError, SigningKey};
 const CHAIN_ORIGINATORS: [u32; 2] = [0, 1];
 const MICROS_PER_SECOND: i64 = 1_000_000;
 
-pub struct Secp256k1Notary {
+pub struct Secp256k1Signer {
     key: SigningKey,
 }
 
-impl Secp256k1Notary {
+impl Secp256k1Signer {
     pub fn new(key: SigningKey) -> Self {
         Self { key }
     }
 }
 
-impl Notary for Secp256k1Notary {
+impl EnvelopeSigner for Secp256k1Signer {
     fn open(&self, payer_envelope: &Bytes) -> Result<Submission, EnvelopeError> {
         let envelope: PayerEnvelope = decode("payer envelope", payer_envelope)?;
         let (aad, payload) = client_parts(&envelope)?;

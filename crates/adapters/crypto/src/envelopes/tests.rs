@@ -9,8 +9,8 @@ fn key_one() -> SigningKey {
     format!("0x{:064x}\n", 1).parse().unwrap()
 }
 
-fn notary() -> Secp256k1Notary {
-    Secp256k1Notary::new(SigningKey::generate().unwrap())
+fn signer() -> Secp256k1Signer {
+    Secp256k1Signer::new(SigningKey::generate().unwrap())
 }
 
 fn welcome() -> ClientEnvelope {
@@ -33,7 +33,7 @@ fn paid(client: &ClientEnvelope, alter: fn(&mut Vec<u8>)) -> Bytes {
 
 #[test]
 fn the_payer_is_the_ethereum_address_of_the_signer() {
-    let submission = notary().open(&paid(&welcome(), |_| {})).unwrap();
+    let submission = signer().open(&paid(&welcome(), |_| {})).unwrap();
     assert_eq!(format!("0x{}", hex::encode(submission.payer.0)), ADDRESS_OF_ONE);
     assert_eq!(key_one().address(), ADDRESS_OF_ONE);
     assert_eq!((submission.topic.as_bytes(), submission.payload_kind), (&[1, 7][..], TopicKind::Welcome));
@@ -50,7 +50,7 @@ fn a_broken_envelope_is_refused_with_its_cause() {
         (paid(&welcome(), |signature| signature.fill(0)), "payer signature"),
     ];
     for (envelope, cause) in cases {
-        let refusal = notary().open(&envelope).unwrap_err().to_string();
+        let refusal = signer().open(&envelope).unwrap_err().to_string();
         assert!(refusal.contains(cause), "{refusal}, not {cause}");
     }
 }
@@ -60,10 +60,10 @@ fn a_sealed_envelope_reads_back_and_grows_by_a_bounded_amount() {
     let envelope = paid(&welcome(), |_| {});
     for expires in [None, Some(Timestamp(4_000_000_000 * MICROS_PER_SECOND))] {
         let origin = Origin { originator: ORIGINATOR_MAX, sequence: SEQUENCE_MAX, expires };
-        let bytes = notary().seal(&envelope, origin, Timestamp(i64::MAX));
+        let bytes = signer().seal(&envelope, origin, Timestamp(i64::MAX));
         assert!(bytes.len() + 32 < envelope.len() + SEAL_BYTES_MAX);
         assert_eq!(
-            notary().inspect(&bytes),
+            signer().inspect(&bytes),
             Ok(Sealed { topic: EnvelopeTopic::new(&[1, 7]), origin, bytes })
         );
     }
@@ -73,8 +73,8 @@ fn a_sealed_envelope_reads_back_and_grows_by_a_bounded_amount() {
 fn only_the_chain_needs_no_payer_and_its_envelopes_never_expire() {
     let expiry_from = |originator: u32| {
         let origin = Origin { originator, sequence: 1, expires: Some(Timestamp(MICROS_PER_SECOND)) };
-        let bytes = notary().seal(&paid(&welcome(), Vec::clear), origin, Timestamp(0));
-        notary().inspect(&bytes).ok().map(|sealed| sealed.origin.expires)
+        let bytes = signer().seal(&paid(&welcome(), Vec::clear), origin, Timestamp(0));
+        signer().inspect(&bytes).ok().map(|sealed| sealed.origin.expires)
     };
     assert_eq!([0, 1, 100].map(expiry_from), [Some(None), Some(None), None]);
 }

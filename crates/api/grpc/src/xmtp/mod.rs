@@ -1,8 +1,8 @@
 //! XMTP's message API, over gRPC and gRPC-Web, and the client through which Leat follows another node.
 
-mod peer;
 mod service;
 mod subscribe;
+mod upstream;
 mod wire;
 
 use std::time::Duration;
@@ -16,8 +16,8 @@ use leat_wire::xmtp::xmtpv4::message_api::replication_api_server::ReplicationApi
 use tonic_web::GrpcWebLayer;
 use tower_http::cors::{AllowHeaders, Any, CorsLayer};
 
-pub use self::peer::GrpcPeer;
 use self::service::Xmtp;
+pub use self::upstream::GrpcUpstream;
 use crate::routes::Routes;
 
 const PREFLIGHT_LIFETIME: Duration = Duration::from_secs(86_400);

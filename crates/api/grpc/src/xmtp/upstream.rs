@@ -4,7 +4,7 @@ use std::error::Error;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use leat_app::ports::{Peer, PeerError, PeerFeed};
+use leat_app::ports::{Upstream, UpstreamError, UpstreamFeed};
 use leat_domain::envelope::{MESSAGE_BYTES_MAX, VectorCursor};
 use leat_wire::xmtp::xmtpv4::envelopes::{Cursor, OriginatorEnvelope};
 use leat_wire::xmtp::xmtpv4::message_api::replication_api_client::ReplicationApiClient;
@@ -17,21 +17,21 @@ use tonic::transport::Endpoint;
 use tonic::{Code, Status};
 
 #[derive(Clone, Debug)]
-pub struct GrpcPeer(Endpoint);
+pub struct GrpcUpstream(Endpoint);
 
-impl GrpcPeer {
-    /// An `https` peer is checked against the system's certificate authorities.
-    pub fn new(url: &str) -> Result<Self, PeerError> {
+impl GrpcUpstream {
+    /// An `https` node is checked against the system's certificate authorities.
+    pub fn new(url: &str) -> Result<Self, UpstreamError> {
         if !url.starts_with("http://") && !url.starts_with("https://") {
-            return Err(PeerError("the URL must begin with http:// or https://".into()));
+            return Err(UpstreamError("the URL must begin with http:// or https://".into()));
         }
         Endpoint::new(url.to_owned()).map(Self).map_err(|error| explain(&error))
     }
 }
 
-impl Peer for GrpcPeer {
-    /// Each subscription has a new connection, since the last one may have died in silence.
-    fn subscribe(&self, last_seen: VectorCursor) -> PeerFeed {
+impl Upstream for GrpcUpstream {
+    /// Each subscription has a new connection, since the last one may have broken without an error.
+    fn subscribe(&self, last_seen: VectorCursor) -> UpstreamFeed {
         let mut client =
             ReplicationApiClient::new(self.0.connect_lazy()).max_decoding_message_size(MESSAGE_BYTES_MAX);
         let originator_node_ids = Vec::from_iter(last_seen.iter().map(|(originator, _)| originator));
@@ -72,7 +72,7 @@ fn encode(envelopes: &[OriginatorEnvelope]) -> Vec<Bytes> {
 }
 
 /// tonic's own text, such as "transport error", leaves the cause to its sources.
-fn explain(error: &dyn Error) -> PeerError {
+fn explain(error: &dyn Error) -> UpstreamError {
     let causes = std::iter::successors(Some(error), |&error| error.source());
-    PeerError(Vec::from_iter(causes.map(ToString::to_string)).join(": "))
+    UpstreamError(Vec::from_iter(causes.map(ToString::to_string)).join(": "))
 }
