@@ -848,6 +848,7 @@ pub struct Header {
     pub value: ::prost::alloc::string::String,
 }
 /// On QUIC, the first frame of a stream that the server opens for the history of one wave, if it has any.
+/// A wave is the subscriptions that one Mutate adds.
 ///
 /// SubscribeResponses follow, Events and Ended only, and then an end frame. The client ends its own side
 /// once it has taken them all. Only then does the server send the wave's CaughtUp on the call's stream.
@@ -1033,9 +1034,10 @@ pub struct SetStreamMetadataResponse {
     #[prost(uint64, tag = "1")]
     pub revision: u64,
 }
-/// A session holds subscriptions, each with an id that the client chooses. The adds of one Mutate form
-/// a wave. The client gets the wave's history, then its CaughtUp, then its live events. Each subscription
-/// delivers its source once and in order. There is no order between subscriptions.
+/// A session holds subscriptions, each with an id that the client chooses. The subscriptions that one
+/// Mutate adds are called a wave. The client gets the history of the whole wave, then one CaughtUp, then
+/// their live events. Each subscription delivers its source once and in order. There is no order between
+/// subscriptions.
 ///
 /// Requests take effect in the order sent. When the client ends its side, the server finishes the waves
 /// under way and ends the call. A consumer that is not removed first counts as lost. A kind of
