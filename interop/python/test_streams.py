@@ -114,6 +114,11 @@ def test_deletion_and_metadata(client: KurrentDBClient) -> None:
     client.set_stream_metadata("order-1", metadata={"$maxCount": 1})
     assert client.get_stream_metadata("order-1") == ({"$maxCount": 1}, 0)
     assert labels(client.get_stream("order-1")) == ["2@order-1"]
+    # A float, as timedelta.total_seconds() gives.
+    client.set_stream_metadata("order-1", metadata={"$tb": 1, "$maxAge": 3600.0})
+    with pytest.raises(errors.KurrentDBClientError, match="whole seconds"):
+        client.set_stream_metadata("order-1", metadata={"$maxAge": 0.5})
+    assert labels(client.get_stream("order-1")) == ["1@order-1", "2@order-1"]
 
     with pytest.raises(errors.WrongCurrentVersionError):
         client.delete_stream("order-1", current_version=0)

@@ -49,7 +49,7 @@ pub fn session_request(stream: &str, expected_revision: Option<i64>, count: usiz
     }
 }
 
-async fn session(server: &Server, requests: Vec<AppendRequest>) -> Result<AppendSessionResponse, Status> {
+pub async fn session(server: &Server, requests: Vec<AppendRequest>) -> Result<AppendSessionResponse, Status> {
     Ok(StreamsServiceClient::new(server.channel())
         .append_session(tokio_stream::iter(requests))
         .await?

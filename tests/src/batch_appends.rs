@@ -5,7 +5,9 @@ use futures_util::future::join_all;
 use kurrentdb::StreamState;
 use leat_wire::event_store::client::streams::batch_append_req::options::ExpectedStreamPosition as Expected;
 use leat_wire::event_store::client::streams::batch_append_req::{Options, ProposedMessage};
-use leat_wire::event_store::client::streams::{BatchAppendReq, BatchAppendResp, batch_append_resp};
+use leat_wire::event_store::client::streams::{
+    BatchAppendReq, BatchAppendResp, append_req, batch_append_resp,
+};
 use leat_wire::event_store::client::wrong_expected_version::CurrentStreamRevisionOption;
 use leat_wire::event_store::client::{BadRequest, StreamDeleted, WrongExpectedVersion};
 use leat_wire::leat::kurrent::Code;
@@ -56,6 +58,15 @@ fn reason<M: Message + Default>(answer: &BatchAppendResp, code: Code, name: &str
     assert!(status.code() == code && status.message.starts_with(name), "{status:?}");
     assert_eq!(details.type_url, format!("type.googleapis.com/event_store.client.{name}"));
     M::decode(&details.value[..]).unwrap()
+}
+
+/// Why a batch of this one event is refused as a bad request.
+pub async fn refusal_of(server: &Server, stream: &str, event: append_req::ProposedMessage) -> String {
+    let event =
+        ProposedMessage { id: event.id, metadata: event.metadata, data: event.data, ..Default::default() };
+    let batch = BatchAppendReq { proposed_messages: vec![event], ..part(1, &[], true) };
+    let answers = exchange(server, vec![first_part(stream, Expected::Any(()), batch)]).await;
+    reason::<BadRequest>(answer(&answers, 1), Code::InvalidArgument, "BadRequest").message
 }
 
 async fn the_official_client_shares_one_call(store: &Store) {

@@ -7,7 +7,7 @@ use leat_wire::event_store::client::streams::DeleteReq;
 use leat_wire::event_store::client::streams::delete_req::Options;
 use leat_wire::event_store::client::streams::delete_req::options::ExpectedStreamRevision;
 use serde_json::json;
-use tonic::Code::FailedPrecondition;
+use tonic::Code::{FailedPrecondition, InvalidArgument};
 
 use crate::harness::client::*;
 use crate::harness::raw::{self, assert_refused, trailer};
@@ -19,6 +19,7 @@ on_both_stores!(
     a_tombstone_is_final,
     a_tombstone_ends_a_live_subscription,
     retention_applies_when_reading,
+    metadata_that_cannot_be_honoured_is_refused_on_every_api,
     events_expire,
     only_the_newest_metadata_counts,
     indexes_hide_at_once_what_the_log_still_shows,
@@ -124,9 +125,9 @@ async fn retention_applies_when_reading(store: &Store) {
         (json!({ "$tb": 4, "$maxCount": 3 }), &[4]),
         (json!({ "$tb": 1, "$maxCount": 3, "$maxAge": 3_600 }), &[2, 3, 4]),
         (json!({ "$tb": 5 }), &[]),
-        (json!({ "$maxCount": 0, "$maxAge": -1 }), &[0, 1, 2, 3, 4]),
-        (json!({ "$maxCount": "two" }), &[0, 1, 2, 3, 4]),
-        (json!([1]), &[0, 1, 2, 3, 4]),
+        (json!({ "$tb": 3, "$maxAge": 3_600.0 }), &[3, 4]),
+        (json!({ "$tb": 1.0, "$maxCount": null }), &[1, 2, 3, 4]),
+        (json!({ "$tb": 0 }), &[0, 1, 2, 3, 4]),
     ];
     for (metadata, visible) in cases {
         set_metadata(&client, "order-1", metadata.clone()).await;
@@ -145,6 +146,46 @@ async fn retention_applies_when_reading(store: &Store) {
             assert_eq!(revisions(&events), visible, "{metadata}");
         }
     }
+}
+
+async fn metadata_that_cannot_be_honoured_is_refused_on_every_api(store: &Store) {
+    let server = Server::start(store).await;
+    let client = server.client();
+    let native = leat_client::Client::builder(&format!("http://{}", server.address())).build().unwrap();
+    append(&client, "order-1", 2).await;
+    set_metadata(&client, "order-1", json!({ "$tb": 1 })).await;
+
+    for (json, cause) in [
+        (r#"{"$maxCount":"two"}"#, "$maxCount in stream metadata must be a whole number"),
+        (r#"{"$tb":0,"$maxAge":1.5}"#, "not 1.5"),
+        (r#"{"$maxAge":-1}"#, "not -1"),
+        (r#"{"$maxCount":0}"#, "not 0"),
+        ("[1]", "must be a JSON object"),
+        ("{", "must be a JSON object"),
+    ] {
+        let mut proposed = raw::proposed("$metadata", json);
+        proposed.metadata.insert("content-type".into(), "application/json".into());
+        assert_refused(
+            raw::append(&server, "$$order-1", vec![proposed.clone()]).await,
+            InvalidArgument,
+            cause,
+        );
+
+        let batch = crate::batch_appends::refusal_of(&server, "$$order-1", proposed).await;
+        assert!(batch.contains(cause), "{batch}");
+
+        let mut request = crate::atomic_appends::session_request("$$order-1", None, 1);
+        request.records[0].data = json.into();
+        assert_refused(crate::atomic_appends::session(&server, vec![request]).await, InvalidArgument, cause);
+
+        let event = leat_client::NewEvent::json("$$order-1", "$metadata", json);
+        let refusal = native.append(leat_client::Batch::new().event(event)).await.unwrap_err();
+        assert_eq!(refusal.kind(), leat_client::ErrorKind::InvalidArgument);
+        assert!(refusal.to_string().contains(cause), "{refusal}");
+    }
+    let binary = raw::append(&server, "$$order-1", vec![raw::proposed("$metadata", "{}")]).await;
+    assert_refused(binary, InvalidArgument, "content type application/json");
+    assert_eq!(revisions(&read_stream(&client, "order-1").await), [1]);
 }
 
 async fn events_expire(store: &Store) {

@@ -26,6 +26,14 @@ async fn start(server: &Server) -> ScavengeResp {
     OperationsClient::new(server.channel()).start_scavenge(request).await.unwrap().into_inner()
 }
 
+/// Runs a scavenge to its end.
+pub async fn scavenge(server: &Server) {
+    let completed = || server.log().matches("scavenge complete").count();
+    let before = completed();
+    assert_eq!(start(server).await.scavenge_result(), ScavengeResult::Started);
+    eventually("the scavenge is complete", async || completed() > before).await;
+}
+
 async fn stop(server: &Server, id: &str) -> Result<ScavengeResult, Status> {
     let request =
         StopScavengeReq { options: Some(stop_scavenge_req::Options { scavenge_id: id.to_owned() }) };

@@ -176,6 +176,7 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
             InvalidWrite::NilId
             | InvalidWrite::NoEvents
             | InvalidWrite::RepeatedStream(_)
+            | InvalidWrite::Metadata(_)
             | InvalidWrite::Reserved { .. } => (InvalidArgument, Never),
         },
         Error::Refused(refusal) => match refusal {

@@ -38,7 +38,7 @@ pub struct Event {
     pub data: Bytes,
     /// It may be empty.
     pub metadata: Bytes,
-    /// By the server's clock. It never decreases along the log.
+    /// By the database's clock, which can be set back: order events by position, not by this.
     pub created: SystemTime,
 }
 

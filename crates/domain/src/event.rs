@@ -92,7 +92,7 @@ pub struct Event {
     pub position: Position,
     pub stream: StreamName,
     pub revision: Revision,
-    /// Never decreases along the log.
+    /// By the database's clock. It goes back along the log where that clock was set back.
     pub created: Timestamp,
     /// Present for exactly those events that indexes cover: neither stream nor type starts with `$`.
     pub ordinals: Option<Ordinals>,

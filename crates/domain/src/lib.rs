@@ -18,6 +18,8 @@ mod numbers;
 mod retention;
 pub mod session;
 mod source;
+mod time;
+mod visibility;
 mod write;
 
 pub use event::*;
@@ -29,4 +31,6 @@ pub use names::*;
 pub use numbers::*;
 pub use retention::*;
 pub use source::*;
+pub use time::*;
+pub use visibility::*;
 pub use write::*;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::access::ACL_KEY;
@@ -11,6 +12,25 @@ use crate::{ContentType, Event, Revision, Timestamp};
 const TRUNCATE_BEFORE: &str = "$tb";
 const MAX_COUNT: &str = "$maxCount";
 const MAX_AGE: &str = "$maxAge";
+const RULE_KEYS: [&str; 3] = [TRUNCATE_BEFORE, MAX_COUNT, MAX_AGE];
+
+/// Above this, a number written with a point or an exponent may have been rounded.
+const EXACT_FLOAT_MAX: f64 = (1_u64 << 53) as f64;
+/// The `$tb` of a deleted stream, as it comes back from a client that holds numbers as floats.
+const ROUNDED_REVISION_MAX: u64 = 9_223_372_036_854_776_000;
+
+/// Why stream metadata is refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+pub enum MetadataError {
+    #[error("stream metadata must have the content type application/json")]
+    NotLabelledJson,
+    #[error("stream metadata must be a JSON object: {0}")]
+    NoObject(String),
+    #[error("{key} in stream metadata must be {wanted}, not {found}; leave it out to set no such rule")]
+    BadRule { key: String, wanted: String, found: String },
+    #[error("the custom metadata holds {0}, which has a field of its own")]
+    RuleAmongCustomKeys(String),
+}
 
 /// The rules in a stream's newest metadata. They apply when reading, so relaxing them brings back
 /// whatever has not been scavenged.
@@ -30,46 +50,24 @@ impl Retention {
     pub const NEWEST_ONLY: Self =
         Self { truncate_before: Revision::ZERO, max_count: Some(1), max_age_seconds: None };
 
-    /// As in KurrentDB, a document that is malformed, or has a rule of the wrong type, sets no rule.
-    pub fn from_metadata(content_type: ContentType, data: &[u8]) -> Self {
-        let parse = || {
-            let document = document(content_type, data)?;
-            let rule = |key| match document.get(key) {
-                None => Some(None),
-                Some(value) => value.as_i64().map(|number| (number > 0).then_some(number)),
-            };
-            Some(Self {
-                truncate_before: Revision(rule(TRUNCATE_BEFORE)?.map_or(0, i64::unsigned_abs)),
-                max_count: rule(MAX_COUNT)?,
-                max_age_seconds: rule(MAX_AGE)?,
-            })
-        };
-        parse().unwrap_or_default()
-    }
-
-    /// The rules in a stream's metadata, and its other keys as a JSON object, or as nothing if there are none.
-    pub fn split_from(metadata: &Event) -> (Self, String) {
-        let mut custom = document(metadata.content_type, &metadata.data).unwrap_or_default();
-        custom.retain(|key, _| ![TRUNCATE_BEFORE, MAX_COUNT, MAX_AGE].contains(&key.as_str()));
-        let custom = if custom.is_empty() { String::new() } else { Value::Object(custom).to_string() };
-        (Self::from_metadata(metadata.content_type, &metadata.data), custom)
-    }
-
-    /// The reverse of [`Retention::split_from`].
-    pub fn joined_with(&self, custom: &str) -> Result<Bytes, String> {
-        let mut document: Map<String, Value> =
-            crate::json::parse(if custom.is_empty() { b"{}" } else { custom.as_bytes() })
-                .map_err(|error| format!("the custom metadata is no JSON object: {error}"))?;
-        let truncate_before = Some(self.truncate_before.signed()).filter(|&revision| revision > 0);
-        for (key, rule) in
-            [(TRUNCATE_BEFORE, truncate_before), (MAX_COUNT, self.max_count), (MAX_AGE, self.max_age_seconds)]
-        {
-            if document.contains_key(key) {
-                return Err(format!("the custom metadata holds {key}, which has a field of its own"));
-            }
-            document.extend(rule.map(|number| (key.to_owned(), number.into())));
+    /// Refuses new metadata unless all of its rules can be honoured.
+    pub fn check_metadata(content_type: ContentType, data: &[u8]) -> Result<(), MetadataError> {
+        let document = parse_document(content_type, data)?;
+        for key in RULE_KEYS {
+            rule(&document, key)?;
         }
-        Ok(Value::Object(document).to_string().into())
+        Ok(())
+    }
+
+    /// The rules of stored metadata. That may never have been checked, and a bad rule does not void the others.
+    pub fn from_metadata(content_type: ContentType, data: &[u8]) -> Self {
+        let document = document(content_type, data).unwrap_or_default();
+        let honoured = |key| rule(&document, key).unwrap_or_default();
+        Self {
+            truncate_before: Revision(honoured(TRUNCATE_BEFORE).map_or(0, i64::unsigned_abs)),
+            max_count: honoured(MAX_COUNT),
+            max_age_seconds: honoured(MAX_AGE),
+        }
     }
 
     /// The lowest revision that truncation and the count allow, in a stream that ends at `last`.
@@ -89,18 +87,113 @@ impl Retention {
     }
 }
 
-pub(crate) fn document(content_type: ContentType, data: &[u8]) -> Option<Map<String, Value>> {
-    (content_type == ContentType::Json).then(|| crate::json::parse(data).ok())?
+/// Stream metadata with its rules apart from its other keys. A value may be one that no rule can have.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MetadataFields {
+    pub truncate_before: u64,
+    pub max_count: Option<u64>,
+    pub max_age: Option<Duration>,
+    /// A JSON object, or empty if there are no other keys.
+    pub custom: String,
 }
 
-/// The metadata `current` with `$tb` set, and everything else in it kept. If `current` is no valid
-/// metadata only its ACL is kept, since `$tb` would have no effect beside the rest.
+impl MetadataFields {
+    pub fn of(metadata: &Event) -> Self {
+        let rules = Retention::from_metadata(metadata.content_type, &metadata.data);
+        let mut custom = document(metadata.content_type, &metadata.data).unwrap_or_default();
+        custom.retain(|key, _| !RULE_KEYS.contains(&key.as_str()));
+        Self {
+            truncate_before: rules.truncate_before.0,
+            max_count: rules.max_count.map(i64::unsigned_abs),
+            max_age: rules.max_age_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs())),
+            custom: if custom.is_empty() { String::new() } else { Value::Object(custom).to_string() },
+        }
+    }
+
+    /// The data of the metadata event. Its rules are checked when it is appended, like those of any other.
+    pub fn to_json(&self) -> Result<Bytes, MetadataError> {
+        let custom = if self.custom.is_empty() { "{}" } else { &self.custom };
+        let mut document = parse_document(ContentType::Json, custom.as_bytes())?;
+        if let Some(key) = RULE_KEYS.into_iter().find(|&key| document.contains_key(key)) {
+            return Err(MetadataError::RuleAmongCustomKeys(key.into()));
+        }
+        if self.truncate_before > 0 {
+            document.insert(TRUNCATE_BEFORE.into(), self.truncate_before.into());
+        }
+        if let Some(count) = self.max_count {
+            document.insert(MAX_COUNT.into(), count.into());
+        }
+        if let Some(age) = self.max_age {
+            let seconds =
+                if age.subsec_nanos() == 0 { age.as_secs().into() } else { age.as_secs_f64().into() };
+            document.insert(MAX_AGE.into(), seconds);
+        }
+        Ok(Value::Object(document).to_string().into())
+    }
+}
+
+/// The value of one rule, if the document sets it. `3600.0` is as good as `3600`, and `null` sets nothing.
+fn rule(document: &Map<String, Value>, key: &str) -> Result<Option<i64>, MetadataError> {
+    let value = match document.get(key) {
+        None | Some(Value::Null) => return Ok(None),
+        Some(value) => value,
+    };
+    // No stream can be longer or older than `i64::MAX`, so a higher limit has the same effect.
+    let (allowed, wanted) = match key {
+        TRUNCATE_BEFORE => (0..=ROUNDED_REVISION_MAX, "a whole number from 0 to 2^63 - 1"),
+        MAX_COUNT => (1..=u64::MAX, "a whole number from 1 to 2^64 - 1"),
+        _ => (1..=u64::MAX, "whole seconds from 1 to 2^64 - 1"),
+    };
+    match whole_number(value) {
+        Some(number) if allowed.contains(&number) => Ok(Some(i64::try_from(number).unwrap_or(i64::MAX))),
+        _ => Err(MetadataError::BadRule { key: key.into(), wanted: wanted.into(), found: describe(value) }),
+    }
+}
+
+fn whole_number(value: &Value) -> Option<u64> {
+    if let Some(number) = value.as_u64() {
+        return Some(number);
+    }
+    let float = value.as_f64()?;
+    let is_whole = float.fract() == 0.0 && (0.0..=EXACT_FLOAT_MAX).contains(&float);
+    is_whole.then_some(float as u64)
+}
+
+/// Short whatever the value, since an error travels in a header.
+fn describe(value: &Value) -> String {
+    match value {
+        Value::String(_) => "a string".into(),
+        Value::Array(_) => "a list".into(),
+        Value::Object(_) => "an object".into(),
+        Value::Null | Value::Bool(_) | Value::Number(_) => value.to_string(),
+    }
+}
+
+fn parse_document(content_type: ContentType, data: &[u8]) -> Result<Map<String, Value>, MetadataError> {
+    if content_type != ContentType::Json {
+        return Err(MetadataError::NotLabelledJson);
+    }
+    match crate::json::parse(data) {
+        Ok(Value::Object(document)) => Ok(document),
+        Ok(other) => Err(MetadataError::NoObject(format!("this is {}", describe(&other)))),
+        Err(error) => Err(MetadataError::NoObject(error.to_string())),
+    }
+}
+
+pub(crate) fn document(content_type: ContentType, data: &[u8]) -> Option<Map<String, Value>> {
+    parse_document(content_type, data).ok()
+}
+
+/// The metadata `current` with `$tb` set. All else in it is kept, except rules that would have it refused.
 pub(crate) fn metadata_truncated(current: Option<&Event>, before: Revision) -> Bytes {
-    current
-        .and_then(|event| document(event.content_type, &event.data))
-        .map(|document| with_truncation(document, before))
-        .filter(|data| Retention::from_metadata(ContentType::Json, data).truncate_before == before)
-        .unwrap_or_else(|| with_truncation(only_acl(current), before))
+    let valid = current.and_then(|event| document(event.content_type, &event.data));
+    let mut document = valid.unwrap_or_else(|| only_acl(current));
+    for key in RULE_KEYS {
+        if rule(&document, key).is_err() {
+            document.remove(key);
+        }
+    }
+    with_truncation(document, before)
 }
 
 /// The ACL outlives a deletion. Anyone could otherwise relax `$tb`, and read what it had kept from them.
@@ -142,11 +235,27 @@ impl StreamState {
         self.last.map_or(Revision::ZERO, Revision::next)
     }
 
+    /// `now` must be a time that has certainly come: see [`ScavengeClock`](crate::ScavengeClock).
+    pub fn removable(&self, now: Timestamp) -> Removable {
+        let last = self.last.unwrap_or_default();
+        // A `$tb` beyond the end must not take the events that are appended while the scavenge runs.
+        let before = self.retention.first_kept(last).min(self.next_revision());
+        Removable { before, created_before: self.retention.oldest_kept(now) }
+    }
+
     /// The state of this stream's metadata stream, which a tombstone ends too.
     pub fn of_metadata_stream(&self) -> Self {
         let last = if self.is_tombstoned() { self.last } else { self.last_metadata };
         Self { last, last_metadata: None, retention: Retention::NEWEST_ONLY }
     }
+}
+
+/// What a scavenge may delete of a stream: the events that meet either condition. A tombstone never does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Removable {
+    pub before: Revision,
+    /// Since `created` can go back, such events can lie anywhere in the stream.
+    pub created_before: Option<Timestamp>,
 }
 
 #[cfg(test)]
@@ -177,13 +286,94 @@ mod tests {
     }
 
     #[test]
-    fn bad_metadata_sets_no_rule() {
-        for json in
-            ["", "[]", "{", r#"{"$tb":"3"}"#, r#"{"$tb":3,"$maxAge":1.5}"#, r#"{"$maxCount":0,"$tb":-1}"#]
-        {
-            assert_eq!(rules(json), Retention::default(), "{json}");
+    fn each_rule_is_honoured_however_a_client_writes_its_number() {
+        let hour = Retention { truncate_before: Revision(3), max_count: None, max_age_seconds: Some(3_600) };
+        for (json, wanted) in [
+            (r#"{"$tb":3,"$maxAge":3600.0}"#, hour),
+            (r#"{"$tb":3.0,"$maxAge":3.6e3,"$maxCount":null,"$cacheControl":1.5}"#, hour),
+            (r#"{"$tb":0}"#, Retention::default()),
+            (r#"{"$tb":9223372036854775807}"#, Retention::DELETED),
+            (r#"{"$tb":9223372036854776000}"#, Retention::DELETED),
+        ] {
+            assert_eq!(Retention::check_metadata(ContentType::Json, json.as_bytes()), Ok(()), "{json}");
+            assert_eq!(rules(json), wanted, "{json}");
         }
-        assert_eq!(Retention::from_metadata(ContentType::Binary, br#"{"$tb":3}"#), Retention::default());
+    }
+
+    #[test]
+    fn metadata_that_cannot_be_honoured_is_refused_with_the_cause() {
+        for (json, cause) in [
+            ("", "must be a JSON object: EOF"),
+            ("{", "must be a JSON object: EOF"),
+            ("[]", "must be a JSON object: this is a list"),
+            (
+                r#"{"$tb":"3"}"#,
+                "$tb in stream metadata must be a whole number from 0 to 2^63 - 1, not a string",
+            ),
+            (r#"{"$tb":-1}"#, "not -1"),
+            (r#"{"$tb":18446744073709551615}"#, "not 18446744073709551615"),
+            (r#"{"$tb":3,"$maxAge":1.5}"#, "$maxAge in stream metadata must be whole seconds"),
+            (r#"{"$maxAge":1e30}"#, "$maxAge"),
+            (r#"{"$maxAge":0}"#, "not 0"),
+            (r#"{"$maxCount":0}"#, "$maxCount"),
+            (r#"{"$maxCount":true}"#, "not true"),
+        ] {
+            let refusal = Retention::check_metadata(ContentType::Json, json.as_bytes()).unwrap_err();
+            assert!(refusal.to_string().contains(cause), "{json}: {refusal}");
+        }
+        assert_eq!(
+            Retention::check_metadata(ContentType::Binary, b"{}"),
+            Err(MetadataError::NotLabelledJson)
+        );
+    }
+
+    #[test]
+    fn a_bad_rule_in_stored_metadata_leaves_the_others_in_force() {
+        assert_eq!(rules(r#"{"$tb":3,"$maxAge":1.5,"$maxCount":"2"}"#), rules(r#"{"$tb":3}"#));
+        assert_eq!(rules("{"), Retention::default());
+    }
+
+    #[test]
+    fn fields_become_json_that_the_same_check_applies_to() {
+        let fields = MetadataFields {
+            truncate_before: 3,
+            max_count: Some(2),
+            max_age: Some(Duration::from_secs(9)),
+            custom: r#"{"owner":"a"}"#.into(),
+        };
+        let event = Event { data: fields.to_json().unwrap(), ..Event::sample("$$s", 0, 1) };
+        assert_eq!(MetadataFields::of(&event), fields);
+        for bad in [
+            MetadataFields { truncate_before: u64::MAX, ..fields.clone() },
+            MetadataFields { max_count: Some(0), ..fields.clone() },
+            MetadataFields { max_age: Some(Duration::from_millis(1_500)), ..fields.clone() },
+        ] {
+            assert!(
+                Retention::check_metadata(ContentType::Json, &bad.to_json().unwrap()).is_err(),
+                "{bad:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_scavenge_may_delete_exactly_what_reads_hide() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..10_000 {
+            let retention = Retention {
+                truncate_before: Revision(random.u64(..9)),
+                max_count: random.bool().then(|| random.i64(1..9)),
+                max_age_seconds: random.bool().then(|| random.i64(1..9)),
+            };
+            let last = Revision(random.u64(..6));
+            let now = Timestamp(random.i64(0..9) * 1_000_000);
+            let removable = StreamState { last: Some(last), last_metadata: None, retention }.removable(now);
+            let created = Timestamp(random.i64(0..9) * 1_000_000);
+            let event = Event { created, ..Event::sample("s", random.u64(..=last.0), 1) };
+            let is_removable = event.revision < removable.before
+                || removable.created_before.is_some_and(|time| created < time);
+            assert_eq!(is_removable, !retention.shows(&event, last, now), "{retention:?} {event:?}");
+            assert!(removable.before <= last.next());
+        }
     }
 
     #[test]
@@ -192,12 +382,12 @@ mod tests {
     }
 
     #[test]
-    fn truncating_keeps_other_metadata_unless_it_is_invalid() {
+    fn truncating_keeps_all_other_metadata_but_bad_rules() {
         let truncated = |json: &'static str| {
             metadata_truncated(Some(&Event { data: json.into(), ..Event::sample("$$s", 0, 1) }), Revision(4))
         };
         assert_eq!(truncated(r#"{"$tb":9,"owner":"a"}"#), r#"{"$tb":4,"owner":"a"}"#);
-        assert_eq!(truncated(r#"{"$maxAge":"long"}"#), r#"{"$tb":4}"#);
+        assert_eq!(truncated(r#"{"$maxAge":"long","$maxCount":2}"#), r#"{"$maxCount":2,"$tb":4}"#);
         assert_eq!(truncated(r#"{"$acl":{},"$maxAge":"long"}"#), r#"{"$acl":{},"$tb":4}"#);
         assert_eq!(truncated("not json"), r#"{"$tb":4}"#);
     }

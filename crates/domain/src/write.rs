@@ -7,7 +7,8 @@ use foldhash::{HashMap, HashMapExt};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    EVENT_OVERHEAD_BYTES, EventId, IndexName, NewEvent, Position, Retention, Revision, Source, StreamName,
+    EVENT_OVERHEAD_BYTES, EventId, IndexName, MetadataError, NewEvent, Position, Retention, Revision, Source,
+    StreamName,
 };
 
 pub const EVENT_BYTES_MAX: usize = 16 << 20;
@@ -102,6 +103,8 @@ pub enum InvalidWrite {
     RepeatedStream(StreamName),
     #[error("stream '{stream}' cannot be changed: {reason}")]
     Reserved { stream: StreamName, reason: Cow<'static, str> },
+    #[error(transparent)]
+    Metadata(#[from] MetadataError),
 }
 
 /// Checks events one by one, so that a transport can refuse an append before it has all of it.
@@ -210,9 +213,15 @@ impl Write {
             }
         }
         let mut budget = AppendBudget::default();
-        self.parts()
-            .iter()
-            .try_for_each(|part| part.events.iter().try_for_each(|new| budget.spend(&part.stream, new)))
+        for part in self.parts() {
+            for event in &part.events {
+                budget.spend(&part.stream, event)?;
+                if part.stream.is_metadata() {
+                    Retention::check_metadata(event.content_type, &event.data)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn reservation(

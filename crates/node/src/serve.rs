@@ -3,12 +3,11 @@
 use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use leat_app::ports::{Clock, Store};
 use leat_app::{Services, SessionSettings};
-use leat_domain::Timestamp;
 use leat_postgres::PostgresStore;
 use leat_script::QuickJs;
 use leat_sqlite::SqliteStore;
@@ -53,13 +52,18 @@ async fn open_and_serve(settings: &Serve, telemetry: &Telemetry) -> Result<()> {
     }
 }
 
-async fn serve(store: Arc<impl Store>, port: Port, settings: &Serve, telemetry: &Telemetry) -> Result<()> {
+async fn serve(
+    store: Arc<impl Store + Clock>,
+    port: Port,
+    settings: &Serve,
+    telemetry: &Telemetry,
+) -> Result<()> {
     let sessions = SessionSettings { keepalive: settings.keepalive, ..SessionSettings::default() };
     let certificate = settings.security.certificate()?;
     let (clients, logins) = (settings.security.client_limits(), settings.security.hasher());
     let service_settings =
         leat_app::Settings { scavenge_every: settings.scavenge_every, sessions, clients, logins };
-    let (clock, scripts) = (Arc::new(SystemClock), Arc::new(QuickJs::default()));
+    let (clock, scripts) = (store.clone(), Arc::new(QuickJs::default()));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     let address = port.address();
@@ -136,12 +140,4 @@ fn announce(address: SocketAddr, settings: &Serve) {
         std::io::stdout(),
         "Leat is listening on {address}\nConnect with kurrentdb://{login}{reachable}{options}"
     );
-}
-
-struct SystemClock;
-
-impl Clock for SystemClock {
-    fn now(&self) -> Timestamp {
-        Timestamp(0).plus(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
-    }
 }

@@ -156,7 +156,8 @@ async fn metadata_is_kept_and_takes_effect(leat: &mut Leat) {
     assert_eq!(leat.read("a").await, ["3@a", "4@a"]);
     assert_eq!(kind(set(&metadata, Expected::NoStream).await), ErrorKind::Conflict);
 
-    let spoilers: [fn(&mut StreamMetadata); 4] = [
+    let spoilers: [fn(&mut StreamMetadata); 5] = [
+        |bad| bad.truncate_before = u64::MAX,
         |bad| bad.max_count = Some(0),
         |bad| bad.max_age = Some(Duration::from_millis(1_500)),
         |bad| bad.custom_json = "[]".into(),

@@ -34,7 +34,8 @@ CREATE TYPE leat.batch AS (
     categories integer[], category_ordinals bigint[], type_ordinals bigint[],
     originators bigint[], sequences bigint[], expiries bigint[],
     ids uuid[], are_json boolean[], datas bytea[], metadatas bytea[],
-    ruled_streams integer[], last_metadatas bigint[], truncate_befores bigint[], max_counts bigint[], max_ages bigint[]
+    ruled_streams integer[], last_metadatas bigint[], truncate_befores bigint[], max_counts bigint[], max_ages bigint[],
+    step_positions bigint[], step_from_times bigint[], step_to_times bigint[]
 );
 
 -- If any name was looked up, `name_ids` has the numbers of all: streams, then categories, then types.
@@ -95,10 +96,15 @@ BEGIN
          e(position, stream, revision, created, type, category, category_ordinal, type_ordinal,
            originator, sequence, expires, id, is_json, data, metadata);
 
+    IF cardinality(batch.step_positions) > 0 THEN
+        INSERT INTO leat.steps_back
+        SELECT * FROM unnest(batch.step_positions, batch.step_from_times, batch.step_to_times);
+    END IF;
+
     FOR i IN 1..cardinality(batch.ruled_streams) LOOP
         UPDATE leat.streams
         SET last_metadata = batch.last_metadatas[i], truncate_before = batch.truncate_befores[i],
-            max_count = batch.max_counts[i], max_age = batch.max_ages[i]
+            max_count = batch.max_counts[i], max_age = batch.max_ages[i], has_unconfirmed_rules = false
         WHERE id = stream_ids[batch.ruled_streams[i]];
     END LOOP;
     outcome := 'committed';

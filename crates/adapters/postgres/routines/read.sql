@@ -4,6 +4,12 @@
 -- A plan is cached, and one made while a table was tiny would go on scanning it once it is large. For the
 -- same reason, joins are written as LATERAL with OFFSET 0, which leaves the planner only a lookup by key.
 
+-- The time of day, in microseconds since the Unix epoch.
+CREATE OR REPLACE FUNCTION leat.clock() RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN extract(epoch FROM clock_timestamp()) * 1000000;
+END $$;
+
 -- A read has two halves: leat.scan or leat.locate picks rows, and leat.load fetches them. Both halves
 -- must be in one statement, so that they share a snapshot in which the row addresses hold.
 CREATE OR REPLACE FUNCTION leat.scan(lane text, lane_name text, low bigint, high bigint, forwards boolean, rows_max bigint)
@@ -99,8 +105,8 @@ BEGIN
     SELECT e.position, e.stream, e.revision, e.created, e.category_ordinal, e.type_ordinal, e.id, e.type, e.is_json,
            CASE WHEN budget IS NULL THEN '' ELSE e.data END, CASE WHEN budget IS NULL THEN '' ELSE e.metadata END,
            e.originator, e.sequence, e.expires, s.truncate_before, s.max_count, s.max_age,
-           CASE WHEN s.max_count IS NOT NULL THEN
-               (SELECT l.revision FROM leat.log l WHERE l.stream_id = s.id ORDER BY l.revision DESC LIMIT 1) END
+           CASE WHEN s.max_count IS NOT NULL THEN greatest(s.scavenged,
+               (SELECT l.revision FROM leat.log l WHERE l.stream_id = s.id ORDER BY l.revision DESC LIMIT 1)) END
     FROM leat.log e
     -- As above, but here it takes a range to keep the order in the plan.
     LEFT JOIN LATERAL (SELECT * FROM leat.streams r WHERE is_any_ruled AND r.id BETWEEN e.stream_id AND e.stream_id

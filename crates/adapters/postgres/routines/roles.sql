@@ -51,6 +51,10 @@ BEGIN
     CALL leat.begin_write(false);
     UPDATE leat.nodes SET lease_until = clock_timestamp() + lease_ms * interval '1 ms' WHERE id = node;
     is_listed := FOUND;
+    -- After the clock is set back, a dead node's lease would otherwise keep its roles for as long again.
+    UPDATE leat.nodes SET lease_until = clock_timestamp() + lease_ms * interval '1 ms'
+    WHERE id IN (SELECT id FROM leat.nodes WHERE lease_until > clock_timestamp() + 2 * lease_ms * interval '1 ms'
+                 FOR NO KEY UPDATE SKIP LOCKED);
     COMMIT;
 END $$;
 

@@ -1,6 +1,7 @@
 -- Removing events that are hidden or expired.
 
--- Removes rows, and in the same statement raises the marks that their counters continue from.
+-- Removes rows. The same statement records the highest revision, ordinals and sequence among them, so that those
+-- numbers are not given out again.
 CREATE OR REPLACE FUNCTION leat.remove(positions bigint[]) RETURNS bigint
 LANGUAGE sql SET enable_seqscan = off SET jit = off AS $$
     WITH gone AS (
@@ -22,30 +23,32 @@ LANGUAGE sql SET enable_seqscan = off SET jit = off AS $$
     SELECT count(*) FROM gone;
 $$;
 
-CREATE OR REPLACE FUNCTION leat.try_remove_hidden(stream_name text, before bigint, hiding_metadata bigint, rows_max bigint)
+CREATE OR REPLACE FUNCTION leat.try_remove_hidden(
+    stream_name text, low bigint, before bigint, hiding_metadata bigint, rows_max bigint)
 RETURNS bigint
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    doomed bigint[] := ARRAY(
+    positions bigint[] := ARRAY(
         SELECT position FROM leat.log
-        WHERE stream_id = (SELECT id FROM leat.streams WHERE name = stream_name) AND revision < before
+        WHERE stream_id = (SELECT id FROM leat.streams WHERE name = stream_name) AND revision >= low AND revision < before
         ORDER BY revision LIMIT rows_max);
 BEGIN
-    IF cardinality(doomed) = 0 THEN
+    IF cardinality(positions) = 0 THEN
         RETURN 0;
     END IF;
-    -- The writer changes the rules in this row, so the lock holds them still.
+    -- The writer changes the rules in this row, so they cannot change until the removal has committed.
     PERFORM FROM leat.streams WHERE name = stream_name AND last_metadata IS NOT DISTINCT FROM hiding_metadata FOR UPDATE;
-    RETURN CASE WHEN FOUND THEN leat.remove(doomed) ELSE 0 END;
+    RETURN CASE WHEN FOUND THEN leat.remove(positions) ELSE 0 END;
 END $$;
 
 CREATE OR REPLACE PROCEDURE leat.remove_hidden(
-    role text, epoch uuid, stream_name text, before bigint, hiding_metadata bigint, rows_max bigint, OUT removed bigint)
+    role text, epoch uuid, stream_name text, low bigint, before bigint, hiding_metadata bigint, rows_max bigint,
+    OUT removed bigint)
 LANGUAGE plpgsql AS $$
 BEGIN
     CALL leat.begin_fenced_write(role, epoch);
-    removed := leat.try_remove_hidden(stream_name, before, hiding_metadata, rows_max);
+    removed := leat.try_remove_hidden(stream_name, low, before, hiding_metadata, rows_max);
     COMMIT;
 END $$;
 

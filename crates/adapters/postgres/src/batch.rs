@@ -9,8 +9,8 @@ use sqlx::query::Query;
 use crate::names::{ByKind, KnownIds, Names};
 
 const CALL: &str = "CALL leat.swap($1, $2, ROW($3, $4, $5, $6), ROW($7, $8, $9, $10, $11, $12, $13, $14, $15, $16, \
-                    $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32), $33, $34, \
-                    NULL, NULL, NULL)";
+                    $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33, $34, $35), \
+                    $36, $37, NULL, NULL, NULL)";
 
 /// The call, and the names that it lists.
 pub fn swap_call<'a>(
@@ -28,6 +28,7 @@ pub fn swap_call<'a>(
     let ruled_streams = column(rules, |change| streams.place(change.stream.as_str()));
     let [stream_ids, category_ids, type_ids] = known.offer(commit, &names);
     let [streams, categories, types] = &names;
+    let steps = commit.steps_back();
     let call = sqlx::query(CALL)
         .bind(after.position.signed())
         .bind(after.token)
@@ -61,6 +62,9 @@ pub fn swap_call<'a>(
         .bind(column(rules, |change| change.retention.truncate_before.signed()))
         .bind(column(rules, |change| change.retention.max_count))
         .bind(column(rules, |change| change.retention.max_age_seconds))
+        .bind(column(&steps, |step| step.position.signed()))
+        .bind(column(&steps, |step| step.from.0))
+        .bind(column(&steps, |step| step.to.0))
         .bind(column(fences, |fence| fence.role.to_string()))
         .bind(column(fences, |fence| fence.epoch));
     (call, names)

@@ -3,6 +3,7 @@
 //! It stores and fetches, and decides nothing. No call relies on the state of a connection.
 
 mod batch;
+mod clock;
 mod envelopes;
 mod groups;
 mod indexes;
@@ -21,11 +22,13 @@ use leat_app::ports::PoolUse;
 use leat_sql::OpenError;
 use sqlx::{ConnectOptions, Connection};
 
+use self::clock::DatabaseClock;
 use self::names::KnownIds;
 use self::pool::Pool;
 
 pub struct PostgresStore {
     pool: Pool,
+    clock: DatabaseClock,
     known_ids: Mutex<KnownIds>,
 }
 
@@ -43,8 +46,9 @@ impl PostgresStore {
             advice: "check that it is running, and the host, port, database, user, password and sslmode in --db",
         })?;
         schema::migrate(&mut connection).await?;
+        let clock = DatabaseClock::start(&mut connection).await.map_err(schema::failed)?;
         _ = connection.close().await;
-        Ok(Self { pool, known_ids: Mutex::default() })
+        Ok(Self { pool, clock, known_ids: Mutex::default() })
     }
 
     pub fn pool_use(&self) -> Vec<PoolUse> {

@@ -1,7 +1,9 @@
+use std::time::Instant;
+
 use async_trait::async_trait;
 use leat_app::ports::{Lane, Lineage, LogStore, Payloads, Row, Scan, StoreError, Swap};
 use leat_domain::cluster::Fence;
-use leat_domain::{Commit, CounterNames, Counters, Direction, Event, EventRef, Head};
+use leat_domain::{Commit, CounterNames, Counters, Direction, Event, EventRef, Head, Position, Timestamp};
 use leat_sql::{Columns, counter_rows, damaged, head_row};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
@@ -33,10 +35,13 @@ impl PostgresStore {
 #[async_trait]
 impl LogStore for PostgresStore {
     async fn head(&self, known: Option<Head>) -> Result<(Head, Lineage), StoreError> {
-        let query = sqlx::query("SELECT * FROM leat.head($1, $2)")
+        let query = sqlx::query("SELECT *, leat.clock() FROM leat.head($1, $2)")
             .bind(known.map(|head| head.position.signed()))
             .bind(known.map(|head| head.token));
-        head_row(&self.one(Work::Probe, query).await?, known)
+        let asked = Instant::now();
+        let row = self.one(Work::Probe, query).await?;
+        self.clock.follow(Timestamp(row.try_get("clock").map_err(damaged)?), asked);
+        head_row(&row, known)
     }
 
     async fn swap(&self, commit: &Commit, fences: &[Fence]) -> Result<Swap, StoreError> {
@@ -92,5 +97,10 @@ impl LogStore for PostgresStore {
             .bind(column(events, |event| event.revision.signed()));
         let name = |event: &Event| EventRef { stream: event.stream.clone(), revision: event.revision };
         self.load_listed(query, events, name, payloads).await
+    }
+
+    async fn next_step_back(&self, after: Position, time: Timestamp) -> Result<Option<Position>, StoreError> {
+        let step = "SELECT min(position) FROM leat.steps_back WHERE position > $1 AND to_time < $2 AND $2 <= from_time";
+        self.one(Work::Lookup, sqlx::query(step).bind(after.signed()).bind(time.0)).await?.optional_number(0)
     }
 }

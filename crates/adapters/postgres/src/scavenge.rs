@@ -17,6 +17,7 @@ impl ScavengeStore for PostgresStore {
     ) -> Result<Vec<StreamName>, StoreError> {
         let ruled = "SELECT name FROM leat.streams
                      WHERE name > $1 AND (truncate_before > 0 OR max_count IS NOT NULL OR max_age IS NOT NULL)
+                       AND NOT has_unconfirmed_rules
                      ORDER BY name LIMIT $2";
         let query =
             sqlx::query(ruled).bind(after.as_ref().map_or("", StreamName::as_str)).bind(i64::from(limit));
@@ -24,9 +25,10 @@ impl ScavengeStore for PostgresStore {
     }
 
     async fn remove_hidden(&self, fence: &Fence, hidden: &Hidden, limit: u32) -> Result<u64, StoreError> {
-        let query = fenced("CALL leat.remove_hidden($1, $2, $3, $4, $5, $6, NULL)", fence)
+        let query = fenced("CALL leat.remove_hidden($1, $2, $3, $4, $5, $6, $7, NULL)", fence)
             .bind(hidden.stream.as_str())
-            .bind(hidden.before.signed())
+            .bind(hidden.revisions.start.signed())
+            .bind(hidden.revisions.end.signed())
             .bind(hidden.last_metadata.map(Revision::signed))
             .bind(i64::from(limit));
         self.one(Work::Bulk, query).await?.number(0)

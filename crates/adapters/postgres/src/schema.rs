@@ -1,7 +1,7 @@
 //! Migrations. sqlx's own migrator holds a session lock, which a transaction pooler breaks.
 
-use leat_sql::{OpenError, pending_migrations};
-use sqlx::{Connection, PgConnection};
+use leat_sql::{OpenError, pending_migrations, restore_voided_rules};
+use sqlx::{Connection, PgConnection, Postgres};
 
 /// A released migration is never changed.
 const MIGRATIONS: &[&str] = &[
@@ -29,6 +29,9 @@ const ROUTINES: &[&str] = &[
     include_str!("../routines/envelopes.sql"),
     include_str!("../routines/views.sql"),
 ];
+
+/// The version that the migration named `times` leads to.
+const TIMES_VERSION: usize = 9;
 
 const SERVER_VERSION_MIN: i32 = 15_0000;
 
@@ -58,6 +61,9 @@ pub async fn migrate(connection: &mut PgConnection) -> Result<(), OpenError> {
         sqlx::raw_sql(sql).execute(&mut *transaction).await.map_err(failed)?;
         let record = sqlx::query("INSERT INTO leat.migrations (version) VALUES ($1)").bind(version as i64);
         record.execute(&mut *transaction).await.map_err(failed)?;
+    }
+    if applied < TIMES_VERSION {
+        restore_voided_rules::<Postgres>(&mut transaction, "leat.").await.map_err(failed)?;
     }
     if applied < MIGRATIONS.len() {
         for &sql in ROUTINES {
@@ -89,7 +95,7 @@ async fn check_server(connection: &mut PgConnection) -> Result<(), OpenError> {
     Ok(())
 }
 
-fn failed(error: sqlx::Error) -> OpenError {
+pub fn failed(error: sqlx::Error) -> OpenError {
     OpenError::Unusable {
         problem: format!("cannot set up the schema leat ({error})"),
         advice: "connect to the primary, as a user who owns that schema or may create it",

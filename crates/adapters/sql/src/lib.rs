@@ -6,12 +6,16 @@ mod envelopes;
 mod groups;
 mod indexes;
 mod rows;
+mod upgrade;
+
+use std::time::SystemTime;
 
 pub use columns::{Columns, damaged};
 pub use envelopes::*;
 pub use groups::*;
 pub use indexes::*;
 pub use rows::*;
+pub use upgrade::restore_voided_rules;
 
 /// Why a store could not be opened. Each message is one line, and says what to do.
 #[derive(Debug, thiserror::Error)]
@@ -31,4 +35,9 @@ pub fn pending_migrations(
 ) -> Result<impl Iterator<Item = (usize, &'static str)>, OpenError> {
     let pending = all.get(applied..).ok_or(OpenError::NewerSchema { found: applied, known: all.len() })?;
     Ok((applied + 1..).zip(pending.iter().copied()))
+}
+
+/// The time of day by this host's own clock.
+pub fn host_time() -> leat_domain::Timestamp {
+    leat_domain::Timestamp(0).plus(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
 }

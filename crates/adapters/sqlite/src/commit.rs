@@ -35,6 +35,10 @@ pub async fn swap(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::R
             rest = later;
         }
     }
+    for step in commit.steps_back() {
+        let insert = sqlx::query("INSERT INTO steps_back VALUES (?, ?, ?)").bind(step.position.signed());
+        insert.bind(step.from.0).bind(step.to.0).execute(&mut *connection).await?;
+    }
     for change in &commit.rules {
         change_rules(connection, change).await?;
     }
@@ -94,13 +98,16 @@ async fn add_events(connection: &mut SqliteConnection, events: &[Arc<Event>]) ->
 }
 
 async fn change_rules(connection: &mut SqliteConnection, change: &RuleChange) -> sqlx::Result<()> {
-    sqlx::query("UPDATE streams SET last_metadata = ?, truncate_before = ?, max_count = ?, max_age = ? WHERE name = ?")
-        .bind(change.last_metadata.map(Revision::signed))
-        .bind(change.retention.truncate_before.signed())
-        .bind(change.retention.max_count)
-        .bind(change.retention.max_age_seconds)
-        .bind(change.stream.as_str())
-        .execute(connection)
-        .await
-        .map(drop)
+    sqlx::query(
+        "UPDATE streams SET last_metadata = ?, truncate_before = ?, max_count = ?, max_age = ?,
+                 has_unconfirmed_rules = false WHERE name = ?",
+    )
+    .bind(change.last_metadata.map(Revision::signed))
+    .bind(change.retention.truncate_before.signed())
+    .bind(change.retention.max_count)
+    .bind(change.retention.max_age_seconds)
+    .bind(change.stream.as_str())
+    .execute(connection)
+    .await
+    .map(drop)
 }

@@ -16,8 +16,9 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use leat_app::ports::StoreError;
-use leat_sql::OpenError;
+use leat_app::ports::{Clock, StoreError};
+use leat_domain::Timestamp;
+use leat_sql::{OpenError, host_time};
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Sqlite, SqlitePool, Transaction};
 
@@ -74,6 +75,17 @@ impl SqliteStore {
 
     async fn begin_write(&self) -> Result<Transaction<'static, Sqlite>, StoreError> {
         self.writer.begin_with("BEGIN IMMEDIATE").await.map_err(classify)
+    }
+}
+
+/// SQLite runs in this process, so its clock is the host's.
+impl Clock for SqliteStore {
+    fn now(&self) -> Timestamp {
+        host_time()
+    }
+
+    fn host_now(&self) -> Timestamp {
+        host_time()
     }
 }
 

@@ -1,8 +1,8 @@
 use async_trait::async_trait;
 use leat_app::ports::{Lane, Lineage, LogStore, Payloads, Row, Scan, StoreError, Swap};
 use leat_domain::cluster::Fence;
-use leat_domain::{Commit, CounterNames, Counters, Direction, EventRef, Head};
-use leat_sql::{counter_rows, event_row, head_row, payload_budget};
+use leat_domain::{Commit, CounterNames, Counters, Direction, EventRef, Head, Position, Timestamp};
+use leat_sql::{Columns, counter_rows, event_row, head_row, payload_budget};
 use serde_json::json;
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
@@ -46,7 +46,8 @@ pub(crate) fn loading(picks: &str, payloads: Payloads) -> Query<'static, Sqlite,
         "SELECT e.position, s.name, e.revision, e.created, e.category_ordinal, e.type_ordinal, e.id, t.name, e.is_json,
                 iif(?1 IS NULL, x'', e.data), iif(?1 IS NULL, x'', e.metadata), e.originator, e.sequence, e.expires,
                 s.truncate_before, s.max_count, s.max_age,
-                iif(s.max_count IS NULL, NULL, (SELECT max(revision) FROM log WHERE stream_id = s.id))
+                iif(s.max_count IS NULL, NULL,
+                    max(coalesce(s.scavenged, 0), (SELECT max(revision) FROM log WHERE stream_id = s.id)))
          FROM (SELECT position, rank, sum(bytes) OVER (ORDER BY rank ROWS UNBOUNDED PRECEDING) - bytes AS spent
                FROM (SELECT position, rank, length(data) + length(metadata) AS bytes
                      FROM ({picks}) CROSS JOIN log USING (position))) picked
@@ -141,5 +142,12 @@ impl LogStore for SqliteStore {
         let wanted =
             json_list(events.iter().map(|event| json!([event.stream.as_str(), event.revision.signed()])));
         self.load(loading(picks, payloads).bind(wanted)).await
+    }
+
+    async fn next_step_back(&self, after: Position, time: Timestamp) -> Result<Option<Position>, StoreError> {
+        let step =
+            "SELECT min(position) FROM steps_back WHERE position > ?1 AND to_time < ?2 AND ?2 <= from_time";
+        let query = sqlx::query(step).bind(after.signed()).bind(time.0);
+        query.fetch_one(&self.readers).await.map_err(classify)?.optional_number(0)
     }
 }

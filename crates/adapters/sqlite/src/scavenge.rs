@@ -15,6 +15,7 @@ impl ScavengeStore for SqliteStore {
     ) -> Result<Vec<StreamName>, StoreError> {
         let ruled = "SELECT name FROM streams INDEXED BY streams_ruled
                      WHERE name > ? AND (truncate_before > 0 OR max_count IS NOT NULL OR max_age IS NOT NULL)
+                       AND NOT has_unconfirmed_rules
                      ORDER BY name LIMIT ?";
         let query = sqlx::query(ruled).bind(after.as_ref().map_or("", StreamName::as_str)).bind(limit);
         let rows = query.fetch_all(&self.readers).await.map_err(classify)?;
@@ -24,12 +25,14 @@ impl ScavengeStore for SqliteStore {
     async fn remove_hidden(&self, fence: &Fence, hidden: &Hidden, limit: u32) -> Result<u64, StoreError> {
         let remove = "DELETE FROM log WHERE position IN (
                           SELECT position FROM log INDEXED BY log_by_stream
-                          WHERE stream_id = (SELECT id FROM streams WHERE name = ? AND last_metadata IS ?) AND revision < ?
+                          WHERE stream_id = (SELECT id FROM streams WHERE name = ? AND last_metadata IS ?)
+                            AND revision >= ? AND revision < ?
                           ORDER BY revision LIMIT ?)";
         let query = sqlx::query(remove)
             .bind(hidden.stream.as_str())
             .bind(hidden.last_metadata.map(Revision::signed))
-            .bind(hidden.before.signed())
+            .bind(hidden.revisions.start.signed())
+            .bind(hidden.revisions.end.signed())
             .bind(limit);
         self.write_fenced(fence, query).await
     }

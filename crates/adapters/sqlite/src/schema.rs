@@ -1,8 +1,8 @@
 //! Migrations. The file's `user_version` counts those that are applied.
 
-use leat_sql::{OpenError, pending_migrations};
+use leat_sql::{OpenError, pending_migrations, restore_voided_rules};
 use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Sqlite};
 
 /// A released migration is never changed.
 const MIGRATIONS: &[&str] = &[
@@ -20,6 +20,9 @@ const MIGRATIONS: &[&str] = &[
 /// The current text of every trigger and view. It replaces the old whenever a migration is applied, so a change
 /// to it needs a new migration.
 const ROUTINES: &[&str] = &[include_str!("../routines/triggers.sql"), include_str!("../routines/views.sql")];
+
+/// The version that the migration named `times` leads to.
+const TIMES_VERSION: usize = 8;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"leat");
 
@@ -48,6 +51,9 @@ pub async fn migrate(options: &SqliteConnectOptions) -> Result<(), OpenError> {
         let step =
             format!("{sql}; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}");
         sqlx::raw_sql(AssertSqlSafe(step)).execute(&mut *transaction).await.map_err(failed)?;
+    }
+    if applied < TIMES_VERSION {
+        restore_voided_rules::<Sqlite>(&mut transaction, "").await.map_err(failed)?;
     }
     if applied < MIGRATIONS.len() {
         for &sql in ROUTINES {

@@ -1,12 +1,14 @@
 //! Appending, reading, deleting, and stream metadata.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use leat_app::{Error, Read};
 use leat_domain::{
-    APPEND_EVENTS_MAX, ContentType, Direction, EventId, EventType, InvalidWrite, NewEvent, Retention,
-    Revision, Source, Start, StreamName, Write, Written,
+    APPEND_EVENTS_MAX, ContentType, Direction, EventId, EventType, InvalidWrite, MetadataFields, NewEvent,
+    Source, Start, StreamName, Write, Written,
 };
 use prost::Message;
 use uuid::Uuid;
@@ -127,12 +129,12 @@ pub async fn metadata(
         Err(Error::StreamNotFound(_)) => None,
         reading => reading?.next().await?.and_then(|mut entries| entries.pop()).map(|entry| entry.event),
     };
-    let (retention, custom_json) = newest.as_deref().map(Retention::split_from).unwrap_or_default();
+    let fields = newest.as_deref().map(MetadataFields::of).unwrap_or_default();
     let metadata = pb::StreamMetadata {
-        max_count: retention.max_count.map(i64::unsigned_abs),
-        max_age: retention.max_age_seconds.map(|seconds| prost_types::Duration { seconds, nanos: 0 }),
-        truncate_before: retention.truncate_before.0,
-        custom_json,
+        max_count: fields.max_count,
+        max_age: fields.max_age.and_then(|age| age.try_into().ok()),
+        truncate_before: fields.truncate_before,
+        custom_json: fields.custom,
     };
     Ok(pb::GetStreamMetadataResponse {
         metadata: Some(metadata),
@@ -145,21 +147,18 @@ pub async fn set_metadata(
     request: pb::SetStreamMetadataRequest,
 ) -> Result<pb::SetStreamMetadataResponse, Error> {
     let metadata = required(request.metadata, "metadata")?;
-    if metadata.max_count == Some(0) {
-        return Err(invalid("the max count must be at least 1"));
-    } else if metadata.max_age.is_some_and(|age| age.seconds < 1 || age.nanos != 0) {
-        return Err(invalid("the max age must be whole seconds, and at least 1"));
-    }
-    let retention = Retention {
-        truncate_before: Revision(metadata.truncate_before),
-        max_count: metadata.max_count.map(|count| count.try_into().unwrap_or(i64::MAX)),
-        max_age_seconds: metadata.max_age.map(|age| age.seconds),
+    let max_age = metadata.max_age.map(Duration::try_from).transpose();
+    let fields = MetadataFields {
+        truncate_before: metadata.truncate_before,
+        max_count: metadata.max_count,
+        max_age: max_age.map_err(|error| invalid(format!("the max age is no duration: {error}")))?,
+        custom: metadata.custom_json,
     };
     let event = NewEvent {
         id: id_or_new(&request.id)?,
         event_type: EventType::metadata(),
         content_type: ContentType::Json,
-        data: retention.joined_with(&metadata.custom_json).map_err(invalid)?,
+        data: fields.to_json().map_err(InvalidWrite::from)?,
         metadata: Bytes::new(),
         origin: None,
     };

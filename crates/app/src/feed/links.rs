@@ -24,11 +24,8 @@ impl Feed {
         let answered =
             wanted.iter().position(|event| Some(event) == cut.as_ref()).map_or(wanted.len(), |last| last + 1);
         let now = self.log.now();
-        let visible = rows.into_iter().filter(|row| row.is_visible(now) && !row.event.is_tombstone());
-        // Not even Leat's own services get users this way: a group would pass them on, as a link's target.
-        let visible = visible.filter(|Row { event, .. }| {
-            !event.stream.holds_users() && self.gate.may_read(caller, &event.stream)
-        });
+        let visible = rows.into_iter().filter(|row| row.event.is_shown_through_links(row.is_visible(now)));
+        let visible = visible.filter(|Row { event, .. }| self.gate.may_read(caller, &event.stream));
         let found: HashMap<_, _> = visible.map(|Row { event, .. }| (event.reference(), event)).collect();
         Ok(wanted[..answered].iter().map(|event| found.get(event).cloned()).collect())
     }

@@ -65,7 +65,7 @@ impl Feed {
         self.gate.authorize(caller, Action::Read(source))?;
         let view = View::open(self, source.clone()).await?;
         let extent = view.extent().await?;
-        let place = self.log.seek(&view.lane, extent.places.clone(), |event| event.created >= time).await?;
+        let place = self.log.seek_time(&view.lane, extent.places.clone(), time).await?;
         let first = self.log.peek(&view.lane, place..=*extent.places.end(), Direction::Forwards).await?;
         Ok(first.map_or(extent.end, |event| view.offset_of(&event)))
     }

@@ -284,3 +284,59 @@ async fn backlog_and_time_are_measured_in_the_sources_own_offsets() {
         assert_eq!(log.feed.backlog(ANYONE, &source, end).await, Ok(Backlog::default()));
     }
 }
+
+const SECOND: Duration = Duration::from_secs(1);
+
+#[tokio::test(start_paused = true)]
+async fn a_seek_finds_the_first_event_at_or_after_a_time_however_times_go_back() {
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (database, log) = start().await;
+        let mut second = 100;
+        for _ in 0..40 {
+            second = if random.u8(..5) == 0 { random.u32(90..130) } else { second + random.u32(..3) };
+            database.disk().now = Timestamp(0).plus(SECOND * second);
+            fill(&log, ["a-1", "a-2", "b"][random.usize(..3)], random.usize(1..3)).await;
+        }
+        for (name, prefix) in [("a-1", "a-1"), ("$ce-a", "a-"), ("$idx-ce-b", "b"), ("$all", "")] {
+            let source = Source::named(name).unwrap();
+            let end = log.feed.end(ANYONE, &source).await.unwrap();
+            for time in (85..150).map(|second| Timestamp(0).plus(SECOND * second)) {
+                let is_wanted = |event: &&std::sync::Arc<Event>| {
+                    event.stream.as_str().starts_with(prefix) && event.created >= time
+                };
+                let wanted =
+                    database.disk().events().find(is_wanted).map_or(end, |event| source.offset_of(event));
+                assert_eq!(
+                    log.feed.offset_at(ANYONE, &source, time).await,
+                    Ok(wanted),
+                    "seed {seed}: {name} {time:?}"
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn fresh_events_are_found_among_expired_ones_without_reading_them_all() {
+    let (database, log) = start().await;
+    set_metadata(&log, "s", r#"{"$maxAge":10}"#).await;
+    for (second, count) in [(0, 5_000), (1_000, 1), (50, 60_000), (100, 1)] {
+        database.disk().now = Timestamp(0).plus(SECOND * second);
+        fill(&log, "s", count).await;
+    }
+    for (direction, start, wanted) in [
+        (Direction::Forwards, Start::BEGINNING, [5_000, 65_001]),
+        (Direction::Backwards, Start::End, [65_001, 5_000]),
+    ] {
+        let scans = database.calls("scan");
+        let read = Read { direction, start, ..read_all_of("s") };
+        let mut reading = log.read(ANYONE, read).await.unwrap();
+        let mut offsets = Vec::new();
+        while let Some(page) = reading.next().await.unwrap() {
+            offsets.extend(page.iter().map(|entry| entry.offset.0));
+        }
+        assert_eq!(offsets, wanted);
+        assert!(database.calls("scan") - scans < 50, "{direction:?}: {}", database.calls("scan") - scans);
+    }
+}

@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use leat_domain::{
-    CounterNames, Direction, Entry, Event, IndexName, LinkStream, Offset, Position, Resolution, Revision,
-    Source, StreamName, StreamState,
+    CounterNames, Direction, Event, IndexName, LinkStream, Offset, Position, Revision, Shown, Source,
+    StreamName, StreamState,
 };
 
 use super::entries::Entries;
@@ -109,7 +109,7 @@ impl View {
         Ok(last.map_or(Offset::ZERO, |last| last.next().into()))
     }
 
-    /// The places of the visible events from the offset `from` on.
+    /// The places from the first visible event at or after the offset `from` on.
     pub async fn places_from(&self, extent: &Extent, from: Offset) -> Result<RangeInclusive<Offset>, Error> {
         let (first, last) = extent.places.clone().into_inner();
         let first = match (&self.source, extent.stream.retention.oldest_kept(self.log.now())) {
@@ -117,9 +117,7 @@ impl View {
             (Source::Links(_), _) => {
                 self.log.seek(&self.lane, first..=last, |e| self.offset_of(e) >= from).await?
             }
-            (_, Some(oldest)) => {
-                self.log.seek(&self.lane, first.max(from)..=last, |e| e.created >= oldest).await?
-            }
+            (_, Some(oldest)) => self.log.seek_time(&self.lane, first.max(from)..=last, oldest).await?,
             (_, None) => first.max(from),
         };
         Ok(first..=last)
@@ -141,10 +139,7 @@ impl View {
     }
 
     pub fn offset_of(&self, event: &Event) -> Offset {
-        match &self.source {
-            Source::Links(links) => links.ordinal_of(event).unwrap_or_default().into(),
-            _ => self.lane.offset_of(event),
-        }
+        self.source.offset_of(event)
     }
 
     /// `page.next` is one past the offset of the last row seen, and zero if there was none.
@@ -164,13 +159,17 @@ impl View {
             None => self.scan_lane(places, direction, rows_max).await?,
         };
         let now = self.log.now();
-        // Going back through a stream, all that lies beyond a hidden event is hidden too.
-        let is_final =
-            matches!(self.lane, Lane::Stream(_)) && rows.last().is_some_and(|row| !row.is_visible(now));
-        let rest = cut_at.and_then(|place| match direction {
+        let mut rest = cut_at.and_then(|place| match direction {
             Direction::Forwards => Some(place.next()..=last),
-            Direction::Backwards => place.previous().filter(|_| !is_final).map(|place| first..=place),
+            Direction::Backwards => Some(first..=place.previous()?),
         });
+        // A page of a stream that ends among expired events is likely to be followed by many more.
+        if let (Lane::Stream(_), Some(places), Some(row)) = (&self.lane, &rest, rows.last())
+            && let Some(oldest) = row.retention.oldest_kept(now)
+            && row.event.created < oldest
+        {
+            rest = self.log.skip_older(&self.lane, places.clone(), direction, oldest).await?;
+        }
         let events: Vec<_> = rows.into_iter().map(|row| (row.is_visible(now), row.event)).collect();
         Ok(Stretch {
             page: self.page_of(events, resolve_links).await?,
@@ -199,30 +198,15 @@ impl View {
         for (is_visible, event) in events {
             let offset = self.offset_of(&event);
             page.next = offset.next();
-            let is_member = match &self.source {
-                Source::Stream(_) => is_visible,
-                Source::Index(_) => is_visible && event.ordinals.is_some(),
-                Source::Log(_) if !event.stream.is_shown_in_log() => false,
-                Source::Log(None) | Source::Links(_) => true,
-                Source::Log(Some(filter)) => {
-                    // A page of costly matches must not keep other tasks off this thread.
-                    tokio::task::consume_budget().await;
-                    let is_admitted = filter.admits(&event)?;
-                    page.filtered_out.extend((!is_admitted).then_some(offset));
-                    is_admitted
-                }
-            };
-            page.entries.extend(match &self.source {
-                Source::Links(links) => links.link_to(&event).map(|link| {
-                    let resolution = match (resolve_links, is_visible) {
-                        (false, _) => Resolution::Plain,
-                        (true, true) => Resolution::Target(event),
-                        (true, false) => Resolution::Dangling,
-                    };
-                    Entry { offset, event: Arc::new(link), resolution }
-                }),
-                _ => is_member.then_some(Entry { offset, event, resolution: Resolution::Plain }),
-            });
+            if matches!(self.source, Source::Log(Some(_))) {
+                // A page of costly matches must not keep other tasks off this thread.
+                tokio::task::consume_budget().await;
+            }
+            match self.source.show(event, is_visible, resolve_links)? {
+                Shown::Entry(entry) => page.entries.push(entry),
+                Shown::FilteredOut => page.filtered_out.push(offset),
+                Shown::Nothing => {}
+            }
         }
         Ok(page)
     }

@@ -7,6 +7,7 @@ mod relay;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod times;
 mod waking;
 mod watcher;
 
@@ -76,8 +77,13 @@ impl Log {
         Listener::new(self.0.tail.clone())
     }
 
+    /// By the database's clock.
     pub fn now(&self) -> Timestamp {
         self.0.clock.now()
+    }
+
+    pub(crate) fn host_now(&self) -> Timestamp {
+        self.0.clock.host_now()
     }
 
     pub fn health(&self) -> watch::Receiver<Health> {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use leat_domain::cluster::Fence;
 use leat_domain::{
-    Category, Commit, CounterNames, Counters, Direction, Event, EventRef, EventType, Head, Offset, Retention,
-    Revision, StreamName, Timestamp,
+    Category, Commit, CounterNames, Counters, Direction, Event, EventRef, EventType, Head, Offset, Position,
+    Retention, Revision, StreamName, Timestamp,
 };
 
 use super::StoreError;
@@ -34,6 +34,10 @@ pub trait LogStore: Send + Sync + 'static {
 
     /// The rows that exist, in the order asked for.
     async fn fetch(&self, events: &[EventRef], payloads: Payloads) -> Result<Vec<Row>, StoreError>;
+
+    /// The position of the first [step back](Commit::steps_back) above `after` that
+    /// [crosses](leat_domain::StepBack::crosses) `time`. Steps outlast their events.
+    async fn next_step_back(&self, after: Position, time: Timestamp) -> Result<Option<Position>, StoreError>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -62,8 +62,13 @@ impl From<TryFromIntError> for StoreError {
     }
 }
 
-/// The time of day. Waits and deadlines use tokio's clock instead.
+/// The time of day. Waits and deadlines use tokio's clock instead. Neither call waits for the database.
 #[cfg_attr(test, mockall::automock)]
 pub trait Clock: Send + Sync + 'static {
+    /// By the database's clock, which all nodes share. After that clock is set, forwards or back, this follows
+    /// by the end of the next [`LogStore::head`].
     fn now(&self) -> Timestamp;
+
+    /// By this host's own clock. It serves only as a second opinion.
+    fn host_now(&self) -> Timestamp;
 }

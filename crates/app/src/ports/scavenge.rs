@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use async_trait::async_trait;
 use leat_domain::cluster::Fence;
 use leat_domain::{Revision, StreamName, Timestamp};
@@ -9,7 +11,8 @@ use super::StoreError;
 #[cfg_attr(test, mockall::automock)]
 #[async_trait]
 pub trait ScavengeStore: Send + Sync + 'static {
-    /// Streams after `after`, in the order of their names, that have a retention rule.
+    /// Streams after `after`, in the order of their names, that have a retention rule. Left out is a stream
+    /// whose rules an upgrade brought into force, until its rules are next written: nobody has seen their effect.
     async fn ruled_streams(
         &self,
         after: Option<StreamName>,
@@ -28,11 +31,11 @@ pub trait ScavengeStore: Send + Sync + 'static {
     async fn save_scavenge(&self, fence: &Fence, scavenge: &Scavenge) -> Result<(), StoreError>;
 }
 
-/// The rows of a stream below a revision.
+/// Rows of a stream that its rules hide.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hidden {
     pub stream: StreamName,
-    pub before: Revision,
+    pub revisions: Range<Revision>,
     /// The metadata that hides them. Once there is newer, they may be visible again, and nothing is removed.
     pub last_metadata: Option<Revision>,
 }

@@ -1,5 +1,6 @@
 //! Removes hidden and expired events, in steps small enough to run beside live traffic.
 
+mod sweeper;
 #[cfg(test)]
 mod tests;
 
@@ -9,20 +10,18 @@ use std::time::Duration;
 use backon::Retryable;
 use leat_domain::access::Action;
 use leat_domain::cluster::Role;
-use leat_domain::{Offset, Revision, StreamName};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 use uuid::Uuid;
 
+use self::sweeper::Sweeper;
 use crate::gate::Gate;
-use crate::ports::{Hidden, Lane, Scavenge, ScavengeStore};
+use crate::ports::{Scavenge, ScavengeStore};
 use crate::runtime::{
     self, Backoff, Call, Candidate, Cluster, Inbox, Queue, QueueLimits, RoleError, RoleGuard, RoleTask, Stage,
 };
 use crate::{Caller, Error, Log};
 
-const STEP_ROWS: u32 = 500;
-const STEP_STREAMS: u32 = 100;
 /// The task takes one command at a time.
 const QUEUE_LIMITS: QueueLimits = QueueLimits { queue_bytes: 64 << 10, batch_bytes: 1 };
 
@@ -75,7 +74,7 @@ impl Scavenger {
         cluster.spawn_role(
             Stage::Serving,
             Role::Scavenger,
-            ScavengerRole { store, log: log.clone(), every, inbox },
+            ScavengerRole { sweeper: Sweeper::new(store, log.clone()), every, inbox },
         );
         cluster.serve::<Command>(commands.clone());
         Self { cluster: cluster.clone(), log, gate, commands }
@@ -100,8 +99,7 @@ impl Scavenger {
 }
 
 struct ScavengerRole {
-    store: Arc<dyn ScavengeStore>,
-    log: Log,
+    sweeper: Sweeper,
     every: Option<Duration>,
     inbox: Inbox<Command, Option<Uuid>>,
 }
@@ -112,13 +110,13 @@ impl RoleTask for ScavengerRole {
     }
 
     async fn run(&mut self, guard: &RoleGuard) -> Result<(), RoleError> {
-        let sweeper = Sweeper { store: self.store.clone(), log: self.log.clone(), tenure: guard.clone() };
-        Ok(Task::serve(sweeper, self.every, &mut self.inbox).await?)
+        Ok(Task::serve(self.sweeper.clone(), guard.clone(), self.every, &mut self.inbox).await?)
     }
 }
 
 struct Task {
     sweeper: Sweeper,
+    guard: RoleGuard,
     every: Option<Duration>,
     latest: Option<Scavenge>,
 }
@@ -127,10 +125,11 @@ impl Task {
     /// Returns when the role ends.
     async fn serve(
         sweeper: Sweeper,
+        guard: RoleGuard,
         every: Option<Duration>,
         inbox: &mut Inbox<Command, Option<Uuid>>,
     ) -> Result<(), Error> {
-        let mut task = Self { latest: sweeper.store.load_scavenge().await?, sweeper, every };
+        let mut task = Self { latest: sweeper.store.load_scavenge().await?, sweeper, guard, every };
         loop {
             let running = task.running().cloned();
             let sweeper = &task.sweeper;
@@ -138,11 +137,12 @@ impl Task {
             let step = async {
                 let Some(running) = &running else { return None };
                 let may_pass = |error: &Error| error.is_transient() && !error.is_fenced();
-                Some((|| sweeper.step(running.clone())).retry(Backoff::default()).when(may_pass).await)
+                let attempt = || sweeper.step(task.guard.fence(), running.clone());
+                Some(attempt.retry(Backoff::default()).when(may_pass).await)
             };
             let pause = task.pause();
             tokio::select! {
-                _ = sweeper.tenure.ended() => return Ok(()),
+                _ = task.guard.ended() => return Ok(()),
                 jobs = inbox.next_batch() => {
                     for job in jobs {
                         let answer = task.obey(job.request).await;
@@ -176,7 +176,13 @@ impl Task {
     fn pause(&self) -> Option<Duration> {
         let every = self.every?;
         let Some(latest) = &self.latest else { return Some(Duration::ZERO) };
-        Some(every.saturating_sub(self.sweeper.log.now().since(latest.ended?)))
+        let ended = latest.ended?;
+        let now = self.sweeper.log.now();
+        // An end that is far in the future was timed by a fast clock, and would put scavenges off until then.
+        if ended.since(now) > every {
+            return Some(Duration::ZERO);
+        }
+        Some(every.saturating_sub(now.since(ended)))
     }
 
     async fn begin(&mut self, id: Uuid) -> Result<Option<Uuid>, Error> {
@@ -201,7 +207,7 @@ impl Task {
 
     async fn save(&mut self, scavenge: Scavenge) -> Result<(), Error> {
         self.sweeper.log.check_ready()?;
-        self.sweeper.store.save_scavenge(self.sweeper.tenure.fence(), &scavenge).await?;
+        self.sweeper.store.save_scavenge(self.guard.fence(), &scavenge).await?;
         self.latest = Some(scavenge);
         Ok(())
     }
@@ -222,61 +228,5 @@ impl Task {
             (Err(_), None) => unreachable!("only a running scavenge takes steps"),
         }
         Ok(())
-    }
-}
-
-struct Sweeper {
-    store: Arc<dyn ScavengeStore>,
-    log: Log,
-    tenure: RoleGuard,
-}
-
-impl Sweeper {
-    /// Sweeps the next few streams or, after the last, the expired envelopes, and saves the progress.
-    async fn step(&self, mut scavenge: Scavenge) -> Result<Scavenge, Error> {
-        let fence = self.tenure.fence();
-        let streams = self.store.ruled_streams(scavenge.done_through.clone(), STEP_STREAMS).await?;
-        for stream in &streams {
-            let hidden = self.hidden(stream).await?;
-            scavenge.removed += drain(|| self.store.remove_hidden(fence, &hidden, STEP_ROWS)).await?;
-        }
-        if let Some(last) = streams.last() {
-            scavenge.done_through = Some(last.clone());
-        } else {
-            let now = self.log.now();
-            scavenge.removed += drain(|| self.store.remove_expired(fence, now, STEP_ROWS)).await?;
-            scavenge.ended = Some(self.log.now());
-        }
-        self.store.save_scavenge(fence, &scavenge).await?;
-        Ok(scavenge)
-    }
-
-    async fn hidden(&self, stream: &StreamName) -> Result<Hidden, Error> {
-        let state = self.log.stream_state(stream).await?;
-        let last = state.last.unwrap_or_default();
-        // Never past the end: what is appended from now on has not been judged.
-        let mut before = Offset::from(state.retention.first_kept(last).min(state.next_revision()));
-        if let Some(oldest) = state.retention.oldest_kept(self.log.now()) {
-            let lane = Lane::Stream(stream.clone());
-            before = self.log.seek(&lane, before..=last.into(), |event| event.created >= oldest).await?;
-        }
-        Ok(Hidden { stream: stream.clone(), before: Revision(before.0), last_metadata: state.last_metadata })
-    }
-}
-
-/// Repeats a removal until it runs dry, resting as long as it works so that live traffic keeps half the database.
-async fn drain<F, E>(remove: impl Fn() -> F) -> Result<u64, E>
-where
-    F: Future<Output = Result<u64, E>>,
-{
-    let mut total = 0;
-    loop {
-        let began = Instant::now();
-        let removed = remove().await?;
-        total += removed;
-        if removed < STEP_ROWS.into() {
-            return Ok(total);
-        }
-        sleep_until(Instant::now() + began.elapsed()).await;
     }
 }

@@ -12,6 +12,7 @@ struct Rig {
     database: Database,
     saved: Arc<Mutex<Option<Scavenge>>>,
     swept: Arc<Mutex<Vec<String>>>,
+    envelopes_expired_before: Arc<Mutex<Timestamp>>,
 }
 
 impl Rig {
@@ -38,10 +39,13 @@ impl Rig {
             })
         });
         store.expect_remove_hidden().returning(move |fence, hidden, _| {
-            let what = format!("{} before {}", hidden.stream, hidden.before);
+            let what = format!("{} {}..{}", hidden.stream, hidden.revisions.start, hidden.revisions.end);
             d.database.fenced("remove", fence, || d.swept.lock().unwrap().push(what)).map(|()| 2)
         });
-        store.expect_remove_expired().returning(move |fence, _, _| e.database.fenced("expire", fence, || 1));
+        store.expect_remove_expired().returning(move |fence, now, _| {
+            *e.envelopes_expired_before.lock().unwrap() = now;
+            e.database.fenced("expire", fence, || 1)
+        });
         let node = self.database.log().await;
         Scavenger::start(Arc::new(store), &node.cluster, node.log, node.gate, every)
     }
@@ -64,7 +68,7 @@ async fn a_scavenge_outlasts_an_outage() {
     rig.database.inject("remove", [Fault::Unavailable; 3]);
     let Ok(ScavengeStart::Started(id)) = scavenger.begin(ANYONE).await else { panic!("not started") };
     assert_eq!(scavenger.begin(ANYONE).await, Ok(ScavengeStart::AlreadyRunning(id)));
-    assert_eq!(rig.swept().await, ["a before 2", "b before 2"]);
+    assert_eq!(rig.swept().await, ["a 0..2", "b 0..2"]);
     assert_eq!(rig.saved().map(|saved| (saved.removed, saved.ended.is_some())), Some((5, true)));
 }
 
@@ -74,7 +78,7 @@ async fn an_unfinished_scavenge_resumes_where_it_was() {
     *rig.saved.lock().unwrap() =
         Some(Scavenge { id: Uuid::new_v4(), done_through: Some(stream("a")), removed: 0, ended: None });
     let _scavenger = rig.start(None).await;
-    assert_eq!(rig.swept().await, ["b before 2"]);
+    assert_eq!(rig.swept().await, ["b 0..2"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -103,4 +107,55 @@ async fn the_schedule_counts_from_the_last_scavenge_across_restarts() {
     let _second = rig.start(Some(day)).await;
     assert_eq!(rig.swept().await.len(), 2);
     assert_eq!(rig.swept().await.len(), 4);
+}
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+fn day(number: u32) -> Timestamp {
+    Timestamp(0).plus(DAY * number)
+}
+
+/// Gives `a` an age of 30 days, and one more event for each of these days.
+async fn age_a(rig: &Rig, days: &[u32]) {
+    let log = rig.database.log().await;
+    set_metadata(&log, "a", r#"{"$maxAge":2592000}"#).await;
+    for &number in days {
+        rig.database.disk().now = day(number);
+        fill(&log, "a", 1).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn expired_events_go_wherever_they_lie_and_fresh_ones_stay() {
+    let rig = Rig::new().await;
+    age_a(&rig, &[365, 1, 2, 80, 75, 3, 100]).await;
+    let _scavenger = rig.start(Some(DAY)).await;
+    assert_eq!(rig.swept().await, ["a 0..3", "a 4..6", "a 8..9", "b 0..2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_that_jumps_ahead_during_a_scavenge_expires_nothing_for_a_day() {
+    let rig = Rig::new().await;
+    age_a(&rig, &[]).await;
+    let scavenger = rig.start(None).await;
+    rig.database.inject("list", [Fault::Unavailable]);
+    scavenger.begin(ANYONE).await.unwrap();
+    rig.database.disk().now = day(40);
+    assert_eq!(rig.swept().await, ["b 0..2"]);
+    assert!(*rig.envelopes_expired_before.lock().unwrap() < day(1));
+
+    tokio::time::advance(DAY).await;
+    rig.database.disk().now = day(41);
+    scavenger.begin(ANYONE).await.unwrap();
+    assert_eq!(rig.swept().await, ["b 0..2", "a 0..3", "b 0..2"]);
+    assert_eq!(*rig.envelopes_expired_before.lock().unwrap(), day(41));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scavenge_that_ended_under_a_fast_clock_does_not_put_off_the_next() {
+    let rig = Rig::new().await;
+    *rig.saved.lock().unwrap() =
+        Some(Scavenge { id: Uuid::new_v4(), done_through: None, removed: 0, ended: Some(day(365)) });
+    let _scavenger = rig.start(Some(DAY)).await;
+    assert_eq!(rig.swept().await.len(), 2);
 }

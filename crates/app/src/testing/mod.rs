@@ -127,6 +127,11 @@ impl Disk {
         self.rows(events.into_iter().take(scan.rows_max as usize), scan.payloads)
     }
 
+    fn next_step_back(&self, after: Position, time: Timestamp) -> Option<Position> {
+        let mut steps = self.commits.iter().flat_map(Commit::steps_back);
+        steps.find(|step| step.position > after && step.crosses(time)).map(|step| step.position)
+    }
+
     fn fetch(&self, wanted: &[EventRef], payloads: Payloads) -> Vec<Row> {
         self.rows(
             wanted.iter().filter_map(|at| self.events().find(|event| event.reference() == *at)),
@@ -206,6 +211,12 @@ impl Database {
         let [a, b, c, d, e, f, g] = std::array::from_fn(|_| self.clone());
         let lineage = |holds: bool| if holds { Lineage::Continued } else { Lineage::Rewound };
         clock.expect_now().returning(move || a.disk().now);
+        let database = self.clone();
+        clock.expect_host_now().returning(move || database.disk().now);
+        let database = self.clone();
+        store.expect_next_step_back().returning(move |after, time| {
+            database.call("next_step_back", |disk| disk.next_step_back(after, time))
+        });
         store.expect_head().returning(move |known| {
             b.call("head", |disk| (disk.head(), lineage(known.is_none_or(|known| disk.holds(known)))))
         });

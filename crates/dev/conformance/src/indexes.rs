@@ -149,7 +149,7 @@ async fn entries_go_on_request_and_with_their_events(store: Arc<impl Store>) {
     let (running, stopped) = (create(&*store, "a", &entries).await, create(&*store, "b", &entries).await);
     assert_eq!(store.change_index(stopped, Running, Stopped, Position(4)).await, Ok(true));
 
-    let hidden = Hidden { stream: stream("s"), before: Revision(2), last_metadata: None };
+    let hidden = Hidden { stream: stream("s"), revisions: Revision::ZERO..Revision(2), last_metadata: None };
     let fence = any_fence(&*store).await;
     assert_eq!(store.remove_hidden(&fence, &hidden, 1).await, Ok(1));
     store.remove_entries(&fence, running, &[Position(3), Position(9)]).await.unwrap();

@@ -10,6 +10,7 @@ mod model;
 mod opening;
 mod roles;
 mod scavenge;
+mod times;
 
 /// Runs each case, an `async fn(store: Arc<impl Store>)`, on a fresh store of every kind. A case that is
 /// not listed is dead code, which the lints refuse.

@@ -9,6 +9,7 @@ use crate::fixtures::*;
 crate::on_every_store!(
     ruled_streams_are_listed_in_pages,
     hidden_rows_go_oldest_first_and_only_under_the_same_metadata,
+    the_newest_rows_of_a_stream_can_go_before_older_ones,
     counters_outlive_their_newest_rows,
     the_newest_scavenge_is_kept,
 );
@@ -36,7 +37,7 @@ async fn hidden_rows_go_oldest_first_and_only_under_the_same_metadata(store: Arc
     put_with_rules(&*store, events, vec![ruled("s", Retention::DELETED)]).await;
     let hidden = |metadata: Option<u64>| Hidden {
         stream: stream("s"),
-        before: Revision(3),
+        revisions: Revision::ZERO..Revision(3),
         last_metadata: metadata.map(Revision),
     };
     assert_eq!(store.remove_hidden(&fence, &hidden(Some(2)), 9).await, Ok(0));
@@ -45,6 +46,17 @@ async fn hidden_rows_go_oldest_first_and_only_under_the_same_metadata(store: Arc
     assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, [3, 4, 5]);
     assert_eq!(store.remove_hidden(&fence, &hidden(Some(3)), 2).await, Ok(1));
     assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, [4, 5]);
+}
+
+async fn the_newest_rows_of_a_stream_can_go_before_older_ones(store: Arc<impl Store>) {
+    let events = (0..4).map(|n| event("s", n, n + 1)).collect();
+    put_with_rules(&*store, events, vec![ruled("s", Retention::NEWEST_ONLY)]).await;
+    let newest =
+        Hidden { stream: stream("s"), revisions: Revision(2)..Revision(4), last_metadata: Some(Revision(3)) };
+    assert_eq!(store.remove_hidden(&any_fence(&*store).await, &newest, 9).await, Ok(2));
+    let rows = store.scan(&scan_of(Lane::Log)).await.unwrap();
+    assert_eq!(positions(&rows), [1, 2]);
+    assert_eq!(rows[1].stream_last, Some(Revision(3)));
 }
 
 async fn counters_outlive_their_newest_rows(store: Arc<impl Store>) {
@@ -66,7 +78,7 @@ async fn counters_outlive_their_newest_rows(store: Arc<impl Store>) {
         assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, left);
         assert_eq!(store.counters(&names).await.unwrap(), before);
     }
-    let all = Hidden { stream: stream("x-1"), before: Revision(3), last_metadata: None };
+    let all = Hidden { stream: stream("x-1"), revisions: Revision::ZERO..Revision(3), last_metadata: None };
     assert_eq!(store.remove_hidden(&fence, &all, 9).await, Ok(1));
     assert_eq!(store.counters(&names).await.unwrap(), before);
     assert_eq!(head(&*store).await, commit.head);

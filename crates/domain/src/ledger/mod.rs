@@ -142,7 +142,7 @@ impl Ledger {
     ) -> Plan {
         self.recent.trim();
         let after = self.head;
-        let created = now.max(after.created);
+        let created = now.smoothed_after(after.created);
         let mut batch = Batch::new(self, evidence, Head { position: after.position, token, created });
         let outcomes = writes.iter().map(|write| batch.apply(write)).collect();
         let commit = batch.finish(after);

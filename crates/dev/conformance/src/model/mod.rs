@@ -45,6 +45,10 @@ impl Clock for Seconds {
     fn now(&self) -> Timestamp {
         Timestamp(self.0.load(Ordering::Relaxed) * 1_000_000)
     }
+
+    fn host_now(&self) -> Timestamp {
+        self.now()
+    }
 }
 
 struct Alone;
@@ -78,7 +82,10 @@ async fn run(store: Arc<impl Store>, seed: u64) {
                 scavenge(&store, &services.scavenger).await;
                 model.scavenge();
             }
-            3..6 => model.second = clock.0.fetch_add(1, Ordering::Relaxed) + 1,
+            3..6 => {
+                model.second += pick(&mut random, &[1, 1, 1, 1, 4, -1, -4]);
+                clock.0.store(model.second, Ordering::Relaxed);
+            }
             6..22 => {
                 let (write, expected) = random_write(&mut random, &mut model);
                 let actual =
@@ -139,11 +146,9 @@ fn random_write(random: &mut Rng, model: &mut Reference) -> (Write, Result<u64, 
                 max_count: pick(random, &[None, None, Some(1), Some(4)]),
                 max_age: pick(random, &[None, None, Some(1), Some(3)]),
             };
-            let (count, age) = (rules.max_count.unwrap_or(0), rules.max_age.unwrap_or(0));
-            let event = new_event(
-                "$metadata",
-                json!({"$tb": rules.truncate_before, "$maxCount": count, "$maxAge": age}).to_string(),
-            );
+            let metadata =
+                json!({"$tb": rules.truncate_before, "$maxCount": rules.max_count, "$maxAge": rules.max_age});
+            let event = new_event("$metadata", metadata.to_string());
             (
                 Write::append(stream(&format!("$${name}")), Expected::Any, vec![event]),
                 model.set_rules(name, rules),

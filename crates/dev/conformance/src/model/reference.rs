@@ -68,15 +68,12 @@ impl Reference {
     fn push(&mut self, stream: &str, event_type: &str, target: Option<(String, u64)>) -> u64 {
         let (position, revision) = (self.log.len() as u64 + 1, self.last(stream).map_or(0, |last| last + 1));
         let (stream, event_type) = (stream.into(), event_type.into());
-        self.log.push(Record {
-            position,
-            stream,
-            revision,
-            event_type,
-            second: self.second,
-            target,
-            is_scavenged: false,
-        });
+        // A clock that is set back by no more than a second does not show in the log.
+        let second = match self.log.last() {
+            Some(last) if last.second == self.second + 1 => last.second,
+            _ => self.second,
+        };
+        self.log.push(Record { position, stream, revision, event_type, second, target, is_scavenged: false });
         position
     }
 
