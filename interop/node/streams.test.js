@@ -26,6 +26,15 @@ onBothStores("an event reads back as it was sent", async ({ client }) => {
   await assert.rejects(take(client.readStream("missing")), kurrent.StreamNotFoundError);
 });
 
+onBothStores("an append whose deadline has passed stores nothing", async ({ client }) => {
+  await client.appendToStream("order-1", event());
+  await assert.rejects(
+    client.appendToStream("order-1", event(), { deadline: -10_000 }),
+    kurrent.DeadlineExceededError,
+  );
+  assert.deepEqual(await labels(client.readStream("order-1")), ["0@order-1"]);
+});
+
 onBothStores("appends that share one call succeed and fail apart", async ({ client }) => {
   const first = event();
   const written = await client.appendToStream("order-1", first, { streamState: NO_STREAM });

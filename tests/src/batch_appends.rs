@@ -1,26 +1,33 @@
 //! BatchAppend: many appends on one call, as the .NET, Node.js and Python clients send them.
 
+use std::time::{Duration, SystemTime};
+
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 use kurrentdb::StreamState;
-use leat_wire::event_store::client::streams::batch_append_req::options::ExpectedStreamPosition as Expected;
+use leat_wire::event_store::client::streams::batch_append_req::options::{
+    DeadlineOption, ExpectedStreamPosition as Expected,
+};
 use leat_wire::event_store::client::streams::batch_append_req::{Options, ProposedMessage};
 use leat_wire::event_store::client::streams::{
     BatchAppendReq, BatchAppendResp, append_req, batch_append_resp,
 };
 use leat_wire::event_store::client::wrong_expected_version::CurrentStreamRevisionOption;
-use leat_wire::event_store::client::{BadRequest, StreamDeleted, WrongExpectedVersion};
+use leat_wire::event_store::client::{BadRequest, StreamDeleted, Timeout, WrongExpectedVersion};
 use leat_wire::leat::kurrent::Code;
 use prost::Message;
+use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
 use crate::harness::client::*;
-use crate::harness::{Server, Store, on_both_stores, raw};
+use crate::harness::{Server, Store, on_both_stores, raw, run};
 
 on_both_stores!(
     the_official_client_shares_one_call,
     parts_of_batches_may_interleave,
     a_refused_batch_leaves_the_call_open,
+    a_batch_past_its_deadline_stores_nothing,
+    options_in_a_later_part_end_the_call,
 );
 
 fn part(batch: u128, types: &[&str], is_final: bool) -> BatchAppendReq {
@@ -131,4 +138,79 @@ async fn a_refused_batch_leaves_the_call_open(store: &Store) {
     let bad: BadRequest = reason(answer(&answers, 3), Code::InvalidArgument, "BadRequest");
     assert!(bad.message.contains("empty"), "{bad:?}");
     assert_eq!(labels(&read_index(&client, "$idx-all").await), ["0@order-1", "1@order-1", "2@order-1"]);
+}
+
+/// A whole batch of one event.
+fn due(batch: u128, stream: &str, deadline: DeadlineOption) -> BatchAppendReq {
+    let mut request = first_part(stream, Expected::Any(()), part(batch, &["A"], true));
+    request.options.as_mut().unwrap().deadline_option = Some(deadline);
+    request
+}
+
+fn timeout_message(answer: &BatchAppendResp) -> &str {
+    let Timeout {} = reason(answer, Code::DeadlineExceeded, "Timeout");
+    let Some(batch_append_resp::Result::Error(status)) = &answer.result else { panic!("{answer:?}") };
+    &status.message
+}
+
+async fn a_batch_past_its_deadline_stores_nothing(store: &Store) {
+    let server = Server::start(store).await;
+    let at = |time: SystemTime| DeadlineOption::Deadline21100(time.into());
+    let within = |seconds| DeadlineOption::Deadline(prost_types::Duration { seconds, nanos: 0 });
+    let parts = vec![
+        due(1, "late-1", at(SystemTime::now() - Duration::from_secs(10))),
+        due(2, "late-2", within(-10)),
+        due(3, "order-1", at(SystemTime::now() + Duration::from_secs(600))),
+        due(4, "order-2", within(i64::MAX)),
+        due(
+            5,
+            "order-3",
+            DeadlineOption::Deadline21100(prost_types::Timestamp { seconds: i64::MAX, nanos: 0 }),
+        ),
+    ];
+    let answers = exchange(&server, parts).await;
+
+    for batch in [1, 2] {
+        assert!(timeout_message(answer(&answers, batch)).contains("nothing was written"));
+    }
+    assert_eq!(labels(&read_all(&server.client()).await), ["0@order-1", "0@order-2", "0@order-3"]);
+}
+
+#[test]
+fn a_batch_is_answered_at_its_deadline_while_the_database_holds_it_up() {
+    run(async {
+        let store = Store::postgres().await;
+        let server = Server::start(&store).await;
+        let mut database = PgConnection::connect(&store.url()).await.unwrap();
+        sqlx::raw_sql("BEGIN; LOCK TABLE leat.log IN SHARE MODE").execute(&mut database).await.unwrap();
+        let parts = vec![
+            first_part("patient", Expected::Any(()), part(1, &["A"], true)),
+            due(2, "hasty", DeadlineOption::Deadline(Duration::from_millis(500).try_into().unwrap())),
+        ];
+        let mut answers =
+            raw::streams(&server).batch_append(tokio_stream::iter(parts)).await.unwrap().into_inner();
+
+        let first = answers.message().await.unwrap().unwrap();
+        assert_eq!(first.stream_identifier, raw::identifier("hasty"));
+        assert!(timeout_message(&first).contains("may or may not be stored"), "{first:?}");
+        database.close().await.unwrap();
+        let second = answers.message().await.unwrap().unwrap();
+        assert!(matches!(second.result, Some(batch_append_resp::Result::Success(_))), "{second:?}");
+    });
+}
+
+async fn options_in_a_later_part_end_the_call(store: &Store) {
+    let server = Server::start(store).await;
+    let parts = vec![
+        first_part("order-1", Expected::Any(()), part(1, &["A"], true)),
+        first_part("order-2", Expected::Any(()), part(2, &["B"], false)),
+        first_part("order-3", Expected::Any(()), part(2, &["C"], true)),
+    ];
+    let mut answers =
+        raw::streams(&server).batch_append(tokio_stream::iter(parts)).await.unwrap().into_inner();
+
+    let stored = answers.message().await.unwrap().unwrap();
+    assert!(matches!(stored.result, Some(batch_append_resp::Result::Success(_))), "{stored:?}");
+    raw::assert_refused(answers.message().await, tonic::Code::InvalidArgument, "only the first part");
+    assert_eq!(labels(&read_all(&server.client()).await), ["0@order-1"]);
 }

@@ -108,7 +108,7 @@ async fn serve(
     };
     if let Some(ended) = ended {
         _ = timeout(HANDOVER_GRACE, services.close()).await;
-        ended??;
+        ended?;
         let task = services.cluster.tasks().dead_task().unwrap_or("listener");
         bail!("the server stopped on an internal error in its {task}, shown above");
     }

@@ -50,6 +50,16 @@ async fn a_web_page_can_call_the_xmtp_routes_and_no_others(store: &Store) {
         assert!(contains(&answer, part), "{part}: {}", String::from_utf8_lossy(&answer));
     }
 
+    let subscribe = framed(&SubscribeEnvelopesRequest { query: Some(by_topics(&[1], &[])) });
+    let headers = "content-type: application/grpc-web+proto\r\ngrpc-timeout: 100m";
+    let late = from_a_page(&server, "POST", &QUERY.replace("Query", "Subscribe"), headers, &subscribe).await;
+    assert!(contains(&late, "allow-origin: *"), "{}", String::from_utf8_lossy(&late));
+    assert!(
+        contains(&late, "grpc-status:4") || contains(&late, "grpc-status: 4"),
+        "{}",
+        String::from_utf8_lossy(&late)
+    );
+
     for path in ["/event_store.client.streams.Streams/Read", "/health/ready", "/nothing"] {
         assert!(
             !contains(&from_a_page(&server, "OPTIONS", path, PREFLIGHT, &[]).await, "access-control"),

@@ -6,31 +6,30 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use leat_app::{Claim, Client, Clients, Resource};
+use leat_app::{Claim, Client, Clients, NARROW_WINDOW_BYTES, Resource};
 use rustls::crypto::ring;
 use rustls::server::ResolvesServerCert;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
-/// Many calls' worth, so that one call which is held back does not stall its neighbours.
-pub const WIDE_WINDOW_BYTES: u32 = 16 << 20;
+/// Enough for many calls, so that one which is not being read does not stall the others on its connection.
+const WIDE_WINDOW_BYTES: u32 = 16 << 20;
 /// For the TLS handshake, and again for the first bytes after it.
 const GREETING_WAIT_MAX: Duration = Duration::from_secs(30);
 /// HTTP/2's preface. Until hyper has that much, none of its own timeouts runs.
 const GREETING_BYTES: usize = 24;
 /// Accepting fails while the process is out of files, and trying again at once would spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-const COMPLAINT_PAUSE: Duration = Duration::from_secs(10);
+const WARNING_PAUSE: Duration = Duration::from_secs(10);
 
-/// Who is at the other end. Every request has one among its extensions.
+/// The other end of a connection.
 #[derive(Clone)]
-pub struct Peer {
+pub struct Remote {
     pub client: Client,
     pub addresses: TcpConnectInfo,
 }
@@ -53,17 +52,18 @@ impl Io for TlsStream<TcpStream> {
 
 pub struct Connection {
     io: Pin<Box<dyn Io>>,
-    peer: Peer,
-    /// How many more bytes are due, and by when.
+    pub remote: Remote,
+    /// How many bytes of the greeting are missing, and when the wait for them ends.
     greeting: Option<(usize, Pin<Box<Sleep>>)>,
     _claims: [Claim; 2],
     wide_window: Option<Claim>,
 }
 
-/// Where connections go, by the window that their client has room for.
-pub struct Servers {
-    pub wide: mpsc::Sender<io::Result<Connection>>,
-    pub narrow: mpsc::Sender<io::Result<Connection>>,
+impl Connection {
+    /// The size of its flow-control window: wide while its client has room for that.
+    pub fn window_bytes(&self) -> u32 {
+        if self.wide_window.is_some() { WIDE_WINDOW_BYTES } else { NARROW_WINDOW_BYTES }
+    }
 }
 
 #[allow(deprecated, reason = "ring is Leat's one provider, although it has no post-quantum key exchange")]
@@ -77,12 +77,17 @@ pub fn acceptor(certificate: Arc<dyn ResolvesServerCert>) -> TlsAcceptor {
     Arc::new(tls).into()
 }
 
-/// Handshakes run apart, so that a slow one holds up no other.
-pub async fn accept(listener: TcpListener, clients: Clients, tls: Option<TlsAcceptor>, servers: Servers) {
+/// Each handshake has a task of its own, so that a slow one holds up no other.
+pub async fn accept(
+    listener: TcpListener,
+    clients: Clients,
+    tls: Option<TlsAcceptor>,
+    serve: impl Fn(Connection),
+) {
     let mut quiet_until = Instant::now();
-    let mut complain = move |error: &dyn std::fmt::Display| {
+    let mut warn = move |error: &dyn std::fmt::Display| {
         if Instant::now() >= quiet_until {
-            quiet_until = Instant::now() + COMPLAINT_PAUSE;
+            quiet_until = Instant::now() + WARNING_PAUSE;
             tracing::warn!(%error, "connections are being turned away");
         }
     };
@@ -92,18 +97,15 @@ pub async fn accept(listener: TcpListener, clients: Clients, tls: Option<TlsAcce
             accepted = listener.accept() => match accepted {
                 Ok((tcp, address)) => match clients.connect(address.ip()) {
                     Ok((client, claims)) => _ = handshakes.spawn(open(tcp, tls.clone(), client, claims)),
-                    Err(error) => complain(&error),
+                    Err(error) => warn(&error),
                 },
                 Err(error) => {
-                    complain(&error);
+                    warn(&error);
                     sleep(ACCEPT_PAUSE).await;
                 }
             },
             Some(opened) = handshakes.join_next() => match opened.unwrap_or_else(|panic| Err(panic.into())) {
-                Ok(connection) => {
-                    let server = if connection.wide_window.is_some() { &servers.wide } else { &servers.narrow };
-                    _ = server.send(Ok(connection)).await;
-                }
+                Ok(connection) => serve(connection),
                 Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
             },
         }
@@ -117,22 +119,14 @@ async fn open(
     claims: [Claim; 2],
 ) -> io::Result<Connection> {
     tcp.set_nodelay(true)?;
-    let peer = Peer { client, addresses: tcp.connect_info() };
+    let remote = Remote { client, addresses: tcp.connect_info() };
     let io: Pin<Box<dyn Io>> = match tls {
         Some(tls) => Box::pin(timeout(GREETING_WAIT_MAX, tls.accept(tcp)).await??),
         None => Box::pin(tcp),
     };
     let greeting = Some((GREETING_BYTES, Box::pin(sleep(GREETING_WAIT_MAX))));
-    let wide_window = peer.client.claim(Resource::Windows, WIDE_WINDOW_BYTES as usize).ok();
-    Ok(Connection { io, peer, greeting, _claims: claims, wide_window })
-}
-
-impl Connected for Connection {
-    type ConnectInfo = Peer;
-
-    fn connect_info(&self) -> Peer {
-        self.peer.clone()
-    }
+    let wide_window = remote.client.claim(Resource::Windows, WIDE_WINDOW_BYTES as usize).ok();
+    Ok(Connection { io, remote, greeting, _claims: claims, wide_window })
 }
 
 impl AsyncRead for Connection {

@@ -3,7 +3,8 @@
 //! It translates requests into service calls and their results into responses, and decides nothing.
 
 mod connection;
-mod door;
+mod deadline;
+mod guard;
 mod health;
 mod kurrent;
 mod messages;
@@ -16,9 +17,9 @@ mod status;
 mod telemetry;
 mod xmtp;
 
+pub use request::is_loopback;
 pub use server::{Settings, serve};
 pub use xmtp::GrpcUpstream;
 
 /// The responses of a streaming call.
 type Responses<T> = futures_util::stream::BoxStream<'static, Result<T, tonic::Status>>;
-pub use self::request::is_loopback;

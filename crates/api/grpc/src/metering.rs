@@ -15,57 +15,57 @@ use tonic::body::Body;
 use crate::messages::PREFIX_BYTES;
 use crate::status::plain;
 
-/// tonic cuts an answer into frames at this size, so a frame as large has more waiting behind it.
+/// tonic ends a frame once it has this size, so a frame this large means that more data is waiting.
 const FULL_FRAME_BYTES: usize = 32 << 10;
-/// What the rest of a page that waits behind a full frame can hold.
+/// What is counted for that waiting data: one page of events.
 const WAITING_PAGE_BYTES: usize = 1 << 20;
 
-/// A request counts whole until its answer begins. A call that goes on reading after that is a
-/// conversation, of which only the message on its way counts.
+/// All of a request counts until its answer begins. If the call goes on reading after that, as a
+/// bidirectional one does, only the message that is arriving counts.
 #[derive(Clone)]
-pub struct Intake(Arc<Mutex<Reading>>);
+pub struct RequestMeter(Arc<Mutex<Count>>);
 
-struct Reading {
+struct Count {
     claim: Claim,
     is_grpc: bool,
     is_answered: bool,
     prefix: Vec<u8>,
-    /// What is still to come of the current message.
+    /// The bytes of the current message that have not arrived yet.
     due: usize,
 }
 
-impl Intake {
-    pub fn meter(client: &Client, is_grpc: bool, body: Body) -> (Self, Body) {
+impl RequestMeter {
+    pub fn attach(client: &Client, is_grpc: bool, body: Body) -> (Self, Body) {
         let claim = client.nothing(Resource::Bytes);
-        let intake = Self(Arc::new(Mutex::new(Reading {
+        let meter = Self(Arc::new(Mutex::new(Count {
             claim,
             is_grpc,
             is_answered: false,
             prefix: Vec::new(),
             due: 0,
         })));
-        let counting = intake.clone();
-        let count = move |frame: Frame<Bytes>| {
-            let counted = frame.data_ref().map_or(Ok(()), |data| counting.lock().count(data));
+        let counting = meter.clone();
+        let count_frame = move |frame: Frame<Bytes>| {
+            let counted = frame.data_ref().map_or(Ok(()), |data| counting.lock().add(data));
             std::future::ready(counted.map(|()| frame).map_err(|error| plain(&error)))
         };
-        (intake, Body::new(StreamBody::new(BodyStream::new(body).and_then(count))))
+        (meter, Body::new(StreamBody::new(BodyStream::new(body).and_then(count_frame))))
     }
 
     pub fn answered(self) {
-        let mut reading = self.lock();
-        reading.is_answered = true;
-        reading.release_whole_messages();
+        let mut count = self.lock();
+        count.is_answered = true;
+        count.release_whole_messages();
     }
 
-    fn lock(&self) -> MutexGuard<'_, Reading> {
+    fn lock(&self) -> MutexGuard<'_, Count> {
         self.0.lock().expect("nothing panics under this lock")
     }
 }
 
-impl Reading {
+impl Count {
     /// A message counts from its prefix on, since tonic then sets aside room for all of it.
-    fn count(&mut self, mut data: &[u8]) -> Result<(), Error> {
+    fn add(&mut self, mut data: &[u8]) -> Result<(), Error> {
         if !self.is_grpc {
             return self.claim.set(self.claim.amount() + data.len());
         }
@@ -95,8 +95,8 @@ impl Reading {
     }
 }
 
-/// An answer. It ends early if its client has too much of its answers untaken.
-pub struct Metered {
+/// It ends early if too many bytes are waiting for its client to read them.
+pub struct MeteredResponse {
     body: Body,
     client: Client,
     is_grpc: bool,
@@ -106,34 +106,34 @@ pub struct Metered {
 }
 
 /// Counts until the connection has written it.
-struct Sending {
+struct UnsentData {
     data: Bytes,
     _claim: Claim,
 }
 
-impl AsRef<[u8]> for Sending {
+impl AsRef<[u8]> for UnsentData {
     fn as_ref(&self) -> &[u8] {
         &self.data
     }
 }
 
-impl Metered {
+impl MeteredResponse {
     pub fn new(body: Body, client: Client, call: Claim, is_grpc: bool) -> Self {
         let waiting_page = client.nothing(Resource::Bytes);
         Self { body, client, is_grpc, has_begun: false, waiting_page, _call: call }
     }
 
     fn count(&mut self, data: Bytes) -> Result<Bytes, Error> {
-        let (is_first, is_full) =
-            (!std::mem::replace(&mut self.has_begun, true), data.len() >= FULL_FRAME_BYTES);
+        let is_first = !std::mem::replace(&mut self.has_begun, true);
+        let is_full = data.len() >= FULL_FRAME_BYTES;
         self.waiting_page.set(if is_full { WAITING_PAGE_BYTES } else { 0 })?;
         let claim = if is_first && !is_full {
-            // It may be all of the answer to a write, which its caller must learn.
+            // Never refused: it may be the whole answer to a write, which its caller must learn.
             self.client.charge(Resource::Bytes, data.len())
         } else {
             self.client.claim(Resource::Bytes, data.len())?
         };
-        Ok(Bytes::from_owner(Sending { data, _claim: claim }))
+        Ok(Bytes::from_owner(UnsentData { data, _claim: claim }))
     }
 
     fn cut_off(&mut self, cause: &Error) -> Result<Frame<Bytes>, Status> {
@@ -148,7 +148,7 @@ impl Metered {
     }
 }
 
-impl http_body::Body for Metered {
+impl http_body::Body for MeteredResponse {
     type Data = Bytes;
     type Error = Status;
 
@@ -185,11 +185,11 @@ mod tests {
         let two_and_a_half = b"\0\0\0\0\x03abc\0\0\0\0\0\0\0\0\0\x09part";
         for size in 1..two_and_a_half.len() {
             for (is_answered, held) in [(false, 8 + 5 + 14), (true, 14)] {
-                let (intake, _) = Intake::meter(&client, true, Body::empty());
-                let mut reading = intake.lock();
-                reading.is_answered = is_answered;
-                two_and_a_half.chunks(size).for_each(|frame| reading.count(frame).unwrap());
-                assert_eq!(reading.claim.amount(), held, "in frames of {size}");
+                let (meter, _) = RequestMeter::attach(&client, true, Body::empty());
+                let mut count = meter.lock();
+                count.is_answered = is_answered;
+                two_and_a_half.chunks(size).for_each(|frame| count.add(frame).unwrap());
+                assert_eq!(count.claim.amount(), held, "in frames of {size}");
             }
         }
     }

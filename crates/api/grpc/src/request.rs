@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::HeaderMap;
 use http::uri::Authority;
 use http_body_util::BodyExt;
 use leat_app::{Caller, Client};
@@ -25,13 +26,13 @@ pub fn prepare(mut request: http::Request<Body>) -> http::Request<Body> {
     })
 }
 
-/// Whoever logged in at the door.
+/// The user that the guard logged in.
 pub fn caller<T>(request: &tonic::Request<T>) -> Caller {
     request.extensions().get().cloned().unwrap_or(Caller::Anonymous)
 }
 
 pub fn client<T>(request: &tonic::Request<T>) -> Client {
-    request.extensions().get().cloned().expect("every request came through the door")
+    request.extensions().get().cloned().expect("every request has passed the guard")
 }
 
 /// The next message of a request that is answered only once it is whole, and holds memory until then.
@@ -40,6 +41,12 @@ pub async fn next_part<T>(parts: &mut Streaming<T>) -> Result<Option<T>, Status>
         Status::deadline_exceeded(format!("the request paused for {PART_WAIT_MAX:?}; nothing was written"))
     };
     tokio::time::timeout(PART_WAIT_MAX, parts.message()).await.map_err(silence)?
+}
+
+/// gRPC-Web is left out, since it has other framing and no trailers.
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    let kind = headers.get(http::header::CONTENT_TYPE).map(http::HeaderValue::as_bytes);
+    matches!(kind.and_then(|kind| kind.strip_prefix(b"application/grpc")), Some([] | [b'+', ..]))
 }
 
 pub fn is_loopback(address: &Authority) -> bool {
@@ -70,8 +77,7 @@ mod tests {
         next_part(&mut parts).await.map_err(|status| status.code())
     }
 
-    /// From outside this is a race that the writer almost always loses, since a cancelled call also
-    /// withdraws its write.
+    /// A black-box test rarely hits this case, since cancelling a call also takes its write out of the queue.
     #[tokio::test]
     async fn a_cancelled_request_does_not_read_as_complete() {
         assert_eq!(first_part(cancelled()).await, Ok(None), "tonic no longer needs `prepare` for this");

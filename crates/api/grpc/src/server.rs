@@ -1,29 +1,33 @@
 //! The listener, and the limits of its connections.
 
+use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::uri::Authority;
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use leat_app::Services;
 use leat_app::ports::MetricsPage;
-use leat_app::{NARROW_WINDOW_BYTES, Services};
 use rustls::server::ResolvesServerCert;
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::Server;
-use tower::layer::layer_fn;
-use tower::service_fn;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tonic::body::Body;
 
-use crate::connection::{Servers, WIDE_WINDOW_BYTES};
-use crate::door::Door;
+use crate::connection::Connection;
+use crate::guard::RequestGuard;
 use crate::routes::Routes;
-use crate::{connection, health, kurrent, native, telemetry, xmtp};
+use crate::{connection, deadline, health, kurrent, native, telemetry, xmtp};
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(20);
 /// Long, since a client that is merely busy must not lose its subscriptions.
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(60);
 const CALLS_PER_CONNECTION_MAX: u32 = 20_000;
-/// h2 closes a whole connection after a few resets, which honest clients that cancel often do reach.
+/// h2 closes a whole connection after a few resets, which ordinary clients that cancel often do reach.
 const RESETS_PENDING_MAX: usize = 10_000;
 const RESETS_IN_LIFETIME_MAX: usize = 1_000_000;
 const CALL_WINDOW_BYTES_MAX: u32 = 1 << 20;
@@ -40,48 +44,64 @@ pub struct Settings {
 }
 
 /// Serves until the services close, and then until the calls under way have ended.
-pub async fn serve(
-    listener: TcpListener,
-    services: Services,
-    settings: Settings,
-) -> Result<(), tonic::transport::Error> {
+pub async fn serve(listener: TcpListener, services: Services, settings: Settings) {
     let mut routes = Routes::default();
     kurrent::add_routes(&mut routes, &services, &settings);
     native::add_routes(&mut routes, &services);
     xmtp::add_routes(&mut routes, &services);
     health::add_routes(&mut routes, &services.log);
     telemetry::add_routes(&mut routes, settings.metrics);
-    let door = Arc::new(Door { access: services.access, hosts: settings.hosts });
-    let behind_the_door = layer_fn(move |routes: tonic::service::Routes| {
-        let door = door.clone();
-        service_fn(move |request| door.clone().serve(routes.clone(), request))
-    });
-    let routes = routes.finish();
-    // tonic gives all connections of a server the same window.
-    let server_with = |window: u32| {
-        let (sender, connections) = mpsc::channel(1);
-        let server = Server::builder()
-            .accept_http1(true)
-            .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
-            .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
-            .max_concurrent_streams(CALLS_PER_CONNECTION_MAX)
-            .http2_max_pending_accept_reset_streams(Some(RESETS_PENDING_MAX))
-            .http2_max_local_error_reset_streams(Some(RESETS_IN_LIFETIME_MAX))
-            .initial_connection_window_size(window)
-            .initial_stream_window_size(CALL_WINDOW_BYTES_MAX.min(window / 2))
-            .layer(behind_the_door.clone())
-            .add_routes(routes.clone())
-            .serve_with_incoming_shutdown(ReceiverStream::new(connections), services.log.closing());
-        (sender, server)
-    };
-    let ((wide, wide_server), (narrow, narrow_server)) =
-        (server_with(WIDE_WINDOW_BYTES), server_with(NARROW_WINDOW_BYTES));
+    let routes = routes.finish().prepare();
+    let guard = Arc::new(RequestGuard { routes, access: services.access, hosts: settings.hosts });
     let tls = settings.certificate.map(connection::acceptor);
-    let listen = async {
-        tokio::select! {
-            () = connection::accept(listener, services.clients, tls, Servers { wide, narrow }) => Ok(()),
-            () = services.log.closing() => Ok(()),
+    let connections = TaskTracker::new();
+    let closing = CancellationToken::new();
+    let spawn =
+        |connection| _ = connections.spawn(serve_connection(connection, guard.clone(), closing.clone()));
+    tokio::select! {
+        () = connection::accept(listener, services.clients, tls, spawn) => {}
+        () = services.log.closing() => {}
+    }
+    closing.cancel();
+    connections.close();
+    connections.wait().await;
+}
+
+/// This uses hyper directly. tonic's server gives every connection the same window, and reports a deadline
+/// as CANCELLED before any layer of ours sees it.
+async fn serve_connection(connection: Connection, guard: Arc<RequestGuard>, closing: CancellationToken) {
+    let mut builder = Builder::new(TokioExecutor::new());
+    // Without a timer, hyper waits for the head of an HTTP/1 request for ever.
+    builder.http1().timer(TokioTimer::new());
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(KEEPALIVE_INTERVAL)
+        .keep_alive_timeout(KEEPALIVE_TIMEOUT)
+        .max_concurrent_streams(CALLS_PER_CONNECTION_MAX)
+        .max_pending_accept_reset_streams(RESETS_PENDING_MAX)
+        .max_local_error_reset_streams(RESETS_IN_LIFETIME_MAX)
+        .initial_connection_window_size(connection.window_bytes())
+        .initial_stream_window_size(CALL_WINDOW_BYTES_MAX.min(connection.window_bytes() / 2));
+    let remote = connection.remote.clone();
+    let service = service_fn(move |request: http::Request<Incoming>| {
+        let guard = guard.clone();
+        let remote = remote.clone();
+        // Boxed, since hyper moves this large future several times for each call.
+        Box::pin(async move {
+            let response = deadline::enforce(request.map(Body::new), |request| guard.serve(remote, request));
+            Ok::<_, Infallible>(response.await)
+        })
+    });
+    let mut serving = pin!(builder.serve_connection(TokioIo::new(connection), service));
+    let outcome = match closing.run_until_cancelled(serving.as_mut()).await {
+        Some(outcome) => outcome,
+        None => {
+            serving.as_mut().graceful_shutdown();
+            serving.await
         }
     };
-    tokio::try_join!(listen, wide_server, narrow_server).map(drop)
+    if let Err(error) = outcome {
+        tracing::debug!(%error, "a connection failed");
+    }
 }

@@ -107,9 +107,12 @@ impl Method {
         if self.effect == Effect::Appends { APPEND_BYTES_MAX } else { REQUEST_BYTES_MAX }
     }
 
-    /// Whether a call that is given up midway may have changed something.
-    pub fn has_effects(&self) -> bool {
-        self.effect != Effect::Reads
+    /// How a call ends that is dropped when its timeout passes.
+    pub fn timed_out(&self, timeout: Duration) -> Failure {
+        let mut failure =
+            Failure::new(ErrorCode::DeadlineExceeded, format!("the call did not end in {timeout:?}"));
+        failure.0.may_have_applied = self.effect != Effect::Reads;
+        failure
     }
 
     /// A call with one response is over when this returns.

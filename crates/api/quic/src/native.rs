@@ -151,12 +151,7 @@ async fn within(
     let Some(allowed) = allowed else {
         return answer.await;
     };
-    timeout(allowed, answer).await.unwrap_or_else(|_| {
-        let mut late =
-            Failure::new(ErrorCode::DeadlineExceeded, format!("no answer was ready in {allowed:?}"));
-        late.0.may_have_applied = method.has_effects();
-        Err(late)
-    })
+    timeout(allowed, answer).await.unwrap_or_else(|_| Err(method.timed_out(allowed)))
 }
 
 async fn read_head(reader: &mut FrameReader) -> Result<CallHead, Failure> {

@@ -94,6 +94,7 @@ fn failure(status: Status) -> Error {
         Code::Cancelled if causes(&status).any(|cause| cause.is::<tonic::TimeoutExpired>()) => {
             Error::unanswered(ErrorKind::DeadlineExceeded, "no answer came in time")
         }
+        Code::DeadlineExceeded => Error::unanswered(ErrorKind::DeadlineExceeded, status.message()),
         Code::Unimplemented => Error::new(ErrorKind::Unsupported, "the server does not speak leat.v1"),
         Code::Unauthenticated => refused(ErrorKind::Unauthenticated),
         Code::PermissionDenied => refused(ErrorKind::PermissionDenied),

@@ -1,16 +1,15 @@
 //! `Streams.BatchAppend`: many appends on one call, each in parts, and each answered on its own.
 
 use std::collections::HashMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::future::{BoxFuture, ready};
-use futures_util::stream::FuturesOrdered;
+use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use leat_app::{Appender, Caller, Client, Error, Log, Resource};
-use leat_domain::access::AccessError;
+use leat_app::{Appender, Caller, Client, Error, ErrorKind, Log, Resource};
 use leat_domain::{
     APPEND_BYTES_MAX, AppendBudget, EVENT_OVERHEAD_BYTES, Expected, InvalidWrite, NewEvent, Refusal,
-    Revision, StreamName, Write, Written,
+    Revision, StreamName, Timestamp, Write, Written,
 };
 use leat_wire::event_store::client as shared;
 use leat_wire::event_store::client::streams::batch_append_req::options::{
@@ -20,16 +19,16 @@ use leat_wire::event_store::client::streams::batch_append_req::{Options, Propose
 use leat_wire::event_store::client::streams::batch_append_resp::{self as resp, success};
 use leat_wire::event_store::client::streams::{BatchAppendReq, BatchAppendResp};
 use leat_wire::leat::kurrent::{Code, Status as BatchError};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tonic::{Status, Streaming};
 use uuid::Uuid;
 
 use super::append::{parse_event, revision_reached};
 use super::expected;
-use crate::Responses;
 use crate::kurrent::convert::{identifier, parse_stream, parse_uuid};
 use crate::kurrent::errors::{current_revision, is_deletion, status};
 use crate::status::required;
+use crate::{Responses, deadline};
 
 /// How long an unfinished batch waits for its next part.
 const PART_WAIT_MAX: Duration = Duration::from_secs(2);
@@ -39,7 +38,8 @@ const OPEN_BYTES_MAX: usize = 2 * APPEND_BYTES_MAX;
 /// With this many answers owed, the call reads no further.
 const UNANSWERED_MAX: usize = 4_096;
 
-type Answer = BoxFuture<'static, Result<BatchAppendResp, Status>>;
+/// An error ends the call.
+type Answer = BoxFuture<'static, Result<BatchAppendResp, Error>>;
 
 pub fn batch_append(
     appender: Appender,
@@ -50,46 +50,51 @@ pub fn batch_append(
 ) -> Responses<BatchAppendResp> {
     Box::pin(async_stream::stream! {
         let mut open = OpenBatches::default();
-        let mut answers = FuturesOrdered::<Answer>::new();
-        let mut ending = None;
+        // At most one batch waits for room in the write queue, so the appends of a call keep their order.
+        let mut queueing = FuturesUnordered::new();
+        let mut answers = FuturesUnordered::<Answer>::new();
         let mut held = client.nothing(Resource::Bytes);
+        let mut has_more_parts = true;
+        // It is sent last, so that it concerns only the batches which have had no answer of their own.
+        let mut ending: Option<Status> = None;
         loop {
             if let Err(error) = held.set(open.bytes()) {
-                ending = Some(status(error));
+                ending.get_or_insert_with(|| status(error));
+            }
+            let is_open = has_more_parts && ending.is_none();
+            if !is_open && queueing.is_empty() && answers.is_empty() {
                 break;
             }
             let expiry = open.first_expiry();
             tokio::select! {
                 biased;
-                Some(answer) = answers.next() => yield answer,
-                () = log.closing() => {
-                    ending = Some(status(Error::ShuttingDown));
-                    break;
-                }
-                part = parts.message(), if answers.len() < UNANSWERED_MAX => {
-                    match part.and_then(|part| part.map(|part| open.add(part)).transpose()) {
+                Some(answer) = answers.next() => match answer {
+                    Ok(response) => yield Ok(response),
+                    // Another batch's "nothing was written" must not stand for one that may be stored.
+                    Err(error) if error.may_have_applied() => ending = Some(status(error)),
+                    Err(error) => _ = ending.get_or_insert_with(|| status(error)),
+                },
+                Some(answer) = queueing.next() => answers.push(answer),
+                () = log.closing(), if is_open => ending = Some(status(Error::ShuttingDown)),
+                part = parts.message(), if is_open && queueing.is_empty() && answers.len() < UNANSWERED_MAX => {
+                    match part.and_then(|part| part.map(|part| open.add(part, log.now())).transpose()) {
                         Ok(Some(Step::Waiting)) => {}
-                        Ok(Some(Step::Refused(answer))) => yield Ok(answer),
-                        Ok(Some(Step::Complete(reply, write))) => answers.push_back(submit(&appender, &caller, reply, write).await),
-                        Ok(None) => break,
-                        Err(error) => {
-                            ending = Some(error);
-                            break;
-                        }
+                        Ok(Some(Step::Refused(response))) => yield Ok(response),
+                        Ok(Some(Step::Complete(batch))) => queueing.push(submit(&appender, &caller, batch)),
+                        Ok(None) => has_more_parts = false,
+                        Err(error) => ending = Some(error),
                     }
                 }
-                () = sleep_until(expiry.unwrap_or_else(Instant::now)), if expiry.is_some() => {
-                    for answer in open.expire(|batch| Some(batch.expiry) <= expiry) {
-                        yield Ok(answer);
+                // While a batch is queueing, the parts that others wait for may have come and be unread.
+                () = sleep_until(expiry.unwrap_or_else(Instant::now)), if expiry.is_some() && queueing.is_empty() => {
+                    for response in open.expire(|batch| Some(batch.expiry) <= expiry) {
+                        yield Ok(response);
                     }
                 }
             }
         }
-        while let Some(answer) = answers.next().await {
-            yield answer;
-        }
-        for answer in open.expire(|_| true) {
-            yield Ok(answer);
+        for response in open.expire(|_| true) {
+            yield Ok(response);
         }
         if let Some(error) = ending {
             yield Err(error);
@@ -97,22 +102,43 @@ pub fn batch_append(
     })
 }
 
-/// Queues the write now, so that the appends of one call keep their order.
-async fn submit(appender: &Appender, caller: &Caller, reply: BatchAppendResp, write: Write) -> Answer {
-    let pending = match appender.submit(caller, write).await {
-        Ok(pending) => pending.outcome().left_future(),
-        Err(error) => ready(Err(error)).right_future(),
+/// Returns once the batch is in the write queue, or has failed.
+async fn submit(appender: &Appender, caller: &Caller, batch: Batch) -> Answer {
+    let Batch { reply, stream, expected, events, deadline, .. } = batch;
+    if deadline <= Instant::now() {
+        let cause =
+            "the deadline had passed, by the server's clock, when the batch arrived; nothing was written";
+        return ready(Ok(timed_out(reply, cause))).boxed();
+    }
+    let pending = match timeout_at(deadline, appender.submit(caller, Write::append(stream, expected, events)))
+        .await
+    {
+        Ok(Ok(pending)) => pending,
+        Ok(Err(error)) => return ready(respond(reply, Err(error))).boxed(),
+        Err(_) => {
+            let cause = "the deadline passed while too many other writes were waiting; nothing was written";
+            return ready(Ok(timed_out(reply, cause))).boxed();
+        }
     };
-    Box::pin(pending.map(|outcome| match outcome {
+    Box::pin(async move {
+        match timeout_at(deadline, pending.outcome()).await {
+            Ok(outcome) => respond(reply, outcome),
+            Err(_) => Ok(timed_out(reply, &Error::OutcomeUnknown("its deadline passed".into()).to_string())),
+        }
+    })
+}
+
+fn respond(reply: BatchAppendResp, outcome: Result<Written, Error>) -> Result<BatchAppendResp, Error> {
+    match outcome {
         Ok(written) => {
             Ok(BatchAppendResp { result: Some(resp::Result::Success(succeeded(&written))), ..reply })
         }
         // Clients know an unavailable server or an ended login only by the status of the call.
-        Err(error) if error.is_transient() || matches!(error, Error::Access(AccessError::Revoked(_))) => {
-            Err(status(error))
+        Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unauthenticated) => {
+            Err(error)
         }
         Err(error) => Ok(failed(reply, describe(&error))),
-    }))
+    }
 }
 
 #[derive(Default)]
@@ -128,25 +154,29 @@ struct Batch {
     events: Vec<NewEvent>,
     budget: AppendBudget,
     bytes: usize,
-    deadline: Option<Instant>,
+    deadline: Instant,
+    /// When it is given up if no further part has come.
     expiry: Instant,
 }
 
 enum Step {
     Waiting,
-    Complete(BatchAppendResp, Write),
+    Complete(Batch),
     Refused(BatchAppendResp),
 }
 
 impl OpenBatches {
     /// An error ends the call: without a correlation id, no answer could reach the right caller.
-    fn add(&mut self, part: BatchAppendReq) -> Result<Step, Status> {
+    fn add(&mut self, part: BatchAppendReq, now: Timestamp) -> Result<Step, Status> {
         let correlation = parse_uuid(part.correlation_id.as_ref(), "correlation id")?;
         let mut batch = match (self.by_correlation.remove(&correlation), part.options) {
-            (Some(batch), _) => batch,
+            (Some(batch), None) => batch,
+            (Some(_), Some(_)) => {
+                return Err(Status::invalid_argument("only the first part of a batch may have options"));
+            }
             (None, Some(options)) => {
                 let reply = reply_to(part.correlation_id, &options);
-                match Batch::new(reply.clone(), options) {
+                match Batch::new(reply.clone(), options, now) {
                     Ok(batch) => batch,
                     Err(error) => return Ok(Step::Refused(failed(reply, bad_request(error.message())))),
                 }
@@ -158,10 +188,7 @@ impl OpenBatches {
             return Ok(Step::Refused(failed(batch.reply, error)));
         }
         if part.is_final {
-            return Ok(Step::Complete(
-                batch.reply,
-                Write::append(batch.stream, batch.expected, batch.events),
-            ));
+            return Ok(Step::Complete(batch));
         }
         if self.by_correlation.len() >= OPEN_BATCHES_MAX || self.bytes() + batch.bytes > OPEN_BYTES_MAX {
             let limits = format!(
@@ -169,8 +196,7 @@ impl OpenBatches {
             );
             return Ok(Step::Refused(failed(batch.reply, bad_request(&limits))));
         }
-        let patience = Instant::now() + PART_WAIT_MAX;
-        batch.expiry = batch.deadline.map_or(patience, |deadline| deadline.min(patience));
+        batch.expiry = batch.deadline.min(Instant::now() + PART_WAIT_MAX);
         self.by_correlation.insert(correlation, batch);
         Ok(Step::Waiting)
     }
@@ -186,21 +212,15 @@ impl OpenBatches {
     fn expire(&mut self, is_due: impl Fn(&Batch) -> bool) -> Vec<BatchAppendResp> {
         let due = self.by_correlation.extract_if(|_, batch| is_due(batch));
         due.map(|(_, batch)| {
-            failed(batch.reply, detailed(Code::DeadlineExceeded, "Timeout", &shared::Timeout {}))
+            timed_out(batch.reply, "the batch was not complete in time; nothing was written")
         })
         .collect()
     }
 }
 
 impl Batch {
-    fn new(reply: BatchAppendResp, options: Options) -> Result<Self, Status> {
-        let time_left = options.deadline_option.map(|deadline| match deadline {
-            DeadlineOption::Deadline(duration) => leat_wire::duration(duration),
-            DeadlineOption::Deadline21100(time) => {
-                SystemTime::try_from(time).ok()?.duration_since(SystemTime::now()).ok()
-            }
-        });
-        let now = Instant::now();
+    fn new(reply: BatchAppendResp, options: Options, now: Timestamp) -> Result<Self, Status> {
+        let deadline = deadline::after(time_left(options.deadline_option, now));
         Ok(Self {
             reply,
             stream: parse_stream(options.stream_identifier.as_ref())?,
@@ -208,8 +228,8 @@ impl Batch {
             events: Vec::new(),
             budget: AppendBudget::default(),
             bytes: 0,
-            deadline: time_left.and_then(|left| now.checked_add(left.unwrap_or_default())),
-            expiry: now,
+            deadline,
+            expiry: deadline,
         })
     }
 
@@ -221,6 +241,18 @@ impl Batch {
         self.bytes += EVENT_OVERHEAD_BYTES + event.size();
         self.events.push(event);
         Ok(())
+    }
+}
+
+/// Zero if the deadline has passed.
+fn time_left(deadline: Option<DeadlineOption>, now: Timestamp) -> Duration {
+    match deadline {
+        None => Duration::MAX,
+        Some(DeadlineOption::Deadline(duration)) => leat_wire::duration(duration).unwrap_or_default(),
+        Some(DeadlineOption::Deadline21100(time)) => {
+            let micros = time.seconds.saturating_mul(1_000_000).saturating_add((time.nanos / 1_000).into());
+            Duration::from_micros(micros.saturating_sub(now.0).try_into().unwrap_or(0))
+        }
     }
 }
 
@@ -251,6 +283,10 @@ fn succeeded(written: &Written) -> resp::Success {
 
 fn failed(reply: BatchAppendResp, error: BatchError) -> BatchAppendResp {
     BatchAppendResp { result: Some(resp::Result::Error(error)), ..reply }
+}
+
+fn timed_out(reply: BatchAppendResp, cause: &str) -> BatchAppendResp {
+    failed(reply, explained(Code::DeadlineExceeded, "Timeout", &shared::Timeout {}, cause))
 }
 
 fn describe(error: &Error) -> BatchError {
@@ -284,16 +320,18 @@ fn describe(error: &Error) -> BatchError {
                 proposed_event_size: size(*bytes),
                 max_append_event_size: size(*limit),
             };
-            explained("MaximumAppendEventSizeExceeded", &detail, &error.to_string())
+            explained(Code::InvalidArgument, "MaximumAppendEventSizeExceeded", &detail, &error.to_string())
         }
         Error::InvalidWrite(InvalidWrite::AppendTooLarge { .. }) => {
             let detail = shared::MaximumAppendSizeExceeded { max_append_size: size(APPEND_BYTES_MAX) };
             detailed(Code::InvalidArgument, "MaximumAppendSizeExceeded", &detail)
         }
-        Error::Access(AccessError::Denied { .. }) => {
+        _ if error.kind() == ErrorKind::PermissionDenied => {
             detailed(Code::PermissionDenied, "AccessDenied", &shared::AccessDenied {})
         }
-        Error::InvalidWrite(_) | Error::Access(AccessError::Invalid(_)) => bad_request(&error.to_string()),
+        _ if matches!(error.kind(), ErrorKind::InvalidArgument | ErrorKind::LimitExceeded) => {
+            bad_request(&error.to_string())
+        }
         _ => BatchError {
             message: crate::status::plain(error).message().to_owned(),
             ..detailed(Code::Internal, "Unknown", &shared::Unknown {})
@@ -302,12 +340,17 @@ fn describe(error: &Error) -> BatchError {
 }
 
 fn bad_request(message: &str) -> BatchError {
-    explained("BadRequest", &shared::BadRequest { message: message.to_owned() }, message)
+    explained(
+        Code::InvalidArgument,
+        "BadRequest",
+        &shared::BadRequest { message: message.to_owned() },
+        message,
+    )
 }
 
-/// For the details that the Node client does not know. It shows only the message, so the cause goes there too.
-fn explained(name: &str, detail: &impl prost::Message, cause: &str) -> BatchError {
-    BatchError { message: format!("{name}: {cause}"), ..detailed(Code::InvalidArgument, name, detail) }
+/// Puts the cause in the message, for a detail that has no room for it or that the Node client does not know.
+fn explained(code: Code, name: &str, detail: &impl prost::Message, cause: &str) -> BatchError {
+    BatchError { message: format!("{name}: {cause}"), ..detailed(code, name, detail) }
 }
 
 fn detailed(code: Code, name: &str, detail: &impl prost::Message) -> BatchError {
