@@ -198,7 +198,9 @@ async fn bad_records_are_refused(store: &Store) {
         let schema = Some(SchemaInfo { format: format.into(), name: name.to_owned(), id: None });
         AppendRecord { schema, ..record("a") }
     };
-    let cases: [(_, &[(&str, i64)], _); 9] = [
+    let other_name = [("$schema.name".to_owned(), "Other".to_owned().into())].into();
+    let cases: [(_, &[(&str, i64)], _); 10] = [
+        (vec![AppendRecord { properties: other_name, ..record("a") }], &[], "$schema.name"),
         (vec![], &[], "no events"),
         (vec![record("")], &[], "empty"),
         (vec![record("$ce-a")], &[], "$ce-a"),
@@ -215,6 +217,10 @@ async fn bad_records_are_refused(store: &Store) {
         assert_eq!(status.get_details_error_info().unwrap().reason, "BAD_REQUEST");
         assert!(status.get_details_bad_request().is_some());
     }
+
+    let misplaced =
+        AppendRequest { records: vec![record("a"), record("b")], ..session_request("a", None, 0) };
+    assert_refused(session(&server, vec![misplaced]).await, Code::InvalidArgument, "names another stream");
 
     let huge = AppendRecord { data: vec![0; 16 * MIB].into(), ..record("b") };
     let id = huge.record_id.clone().unwrap();

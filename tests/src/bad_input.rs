@@ -29,6 +29,8 @@ async fn a_bad_append_is_refused_whole_and_spares_its_neighbours(store: &Store) 
     let server = Server::start(store).await;
     let client = server.client();
     let (good, overlong) = (|| proposed("Happened", ""), "x".repeat(2_001));
+    let mut with_another_key = good();
+    with_another_key.metadata.insert("tenant".into(), "7".into());
     let cases = [
         ("", good(), "empty"),
         (&overlong, good(), "2000"),
@@ -39,6 +41,7 @@ async fn a_bad_append_is_refused_whole_and_spares_its_neighbours(store: &Store) 
         ("bad", ProposedMessage { id: raw::id(Uuid::nil()), ..good() }, "nil"),
         ("bad", ProposedMessage { id: raw::id("not a uuid"), ..good() }, "UUID"),
         ("bad", ProposedMessage { id: None, ..good() }, "id"),
+        ("bad", with_another_key, "'tenant' cannot be stored"),
         ("$$", good(), "$$"),
         ("xmtp.group-00", good(), "xmtp.group-00"),
         ("$idx-ce-order", good(), "$idx-ce-order"),

@@ -29,8 +29,16 @@ pub enum ContentType {
 }
 
 impl ContentType {
+    /// Every spelling of JSON counts, such as `Application/JSON; charset=utf-8` or `application/ld+json`.
     pub fn from_media_type(media_type: &str) -> Self {
-        if media_type == Self::Json.media_type() { Self::Json } else { Self::Binary }
+        let name = media_type.split(';').next().unwrap_or_default().trim();
+        let has_json_suffix =
+            name.rsplit_once('+').is_some_and(|(_, suffix)| suffix.eq_ignore_ascii_case("json"));
+        if name.eq_ignore_ascii_case(Self::Json.media_type()) || has_json_suffix {
+            Self::Json
+        } else {
+            Self::Binary
+        }
     }
 
     pub fn media_type(self) -> &'static str {

@@ -29,7 +29,7 @@ async fn a_restart_redelivers_only_the_unacked_and_keeps_retry_counts(store: &St
     let mut consumer = join(&client, "order-1", 10).await;
     let events = receive(&mut consumer, 6).await;
     for (at, action) in
-        [(1, NakAction::Retry), (2, NakAction::Skip), (3, NakAction::Unknown), (4, NakAction::Stop)]
+        [(1, NakAction::Retry), (2, NakAction::Skip), (3, NakAction::Unknown), (4, NakAction::Skip)]
     {
         consumer.nack(&events[at], action, "failed").await.unwrap();
     }

@@ -134,6 +134,8 @@ async fn the_http_routes_speak_protobuf_json(store: &Store) {
             Code::InvalidArgument,
             "needs a type",
         ),
+        ("POST", "/other", r#"{"name":"a","filter":"r => true"}"#, 400, Code::InvalidArgument, "in the path"),
+        ("POST", "/other?start=false", r#"{"filter":"r => true"}"#, 400, Code::InvalidArgument, "no query"),
         ("POST", "/other", "{", 400, Code::InvalidArgument, "EOF"),
         ("GET", "/other", "", 404, Code::NotFound, "does not exist"),
     ] {

@@ -37,7 +37,9 @@ async fn users_are_managed_and_outlive_the_process(store: &Store) {
     assert!(
         admin.disable_user("admin", options).await.unwrap_err().to_string().contains("only enabled member")
     );
-    admin.update_user("ann", "ignored", "Ann Lee", vec!["sales".into()], options).await.unwrap();
+    let with_password = admin.update_user("ann", "other", "", vec![], options).await;
+    assert!(with_password.unwrap_err().to_string().contains("changes no password"));
+    admin.update_user("ann", "", "Ann Lee", vec!["sales".into()], options).await.unwrap();
     admin.disable_user("bob", options).await.unwrap();
     admin.delete_user("gone", options).await.unwrap();
 

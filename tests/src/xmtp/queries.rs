@@ -41,7 +41,7 @@ async fn the_newest_envelope_of_each_topic_comes_in_request_order(store: &Store)
     let answer = ReplicationApiClient::new(server.channel()).get_newest_envelope(request).await.unwrap();
     let newest =
         answer.into_inner().results.into_iter().map(|result| show(result.originator_envelope.as_slice()));
-    assert_eq!(Vec::from_iter(newest), ["", "100:2", "", "", "100:3"]);
+    assert_eq!(Vec::from_iter(newest), ["100:3", "100:2", "", "", "100:3"]);
 }
 
 async fn next<T>(responses: &mut Streaming<T>) -> T {

@@ -67,9 +67,10 @@ fn write_of(batch: pb::Batch) -> Result<Write, Error> {
 }
 
 fn new_event(event: pb::NewEvent) -> Result<(StreamName, NewEvent), Error> {
-    let content_type = match event.content_type() {
-        pb::ContentType::Json => ContentType::Json,
-        pb::ContentType::Binary | pb::ContentType::Unspecified => ContentType::Binary,
+    let content_type = match pb::ContentType::try_from(event.content_type) {
+        Ok(pb::ContentType::Json) => ContentType::Json,
+        Ok(pb::ContentType::Binary | pb::ContentType::Unspecified) => ContentType::Binary,
+        Err(_) => return Err(invalid(format!("this server has no content type {}", event.content_type))),
     };
     let (id, event_type) = (id_or_new(&event.id)?, EventType::new(&event.r#type)?);
     let new =

@@ -107,34 +107,38 @@ impl Envelopes {
         Ok(answer)
     }
 
-    /// For each topic, the envelope that this node stored last. A repeated topic gets it in its last place.
+    /// For each topic, the envelope that this node stored last.
     pub async fn newest(
         &self,
         _caller: &Caller,
         topics: &[EnvelopeTopic],
     ) -> Result<Vec<Option<Bytes>>, Error> {
         at_most(NEWEST_TOPICS_MAX, topics.len(), "topics")?;
-        let places: HashMap<&EnvelopeTopic, usize> = topics.iter().zip(0..).collect();
-        let places = Vec::from_iter(places.into_iter().filter(|(topic, _)| topic.kind().is_ok()));
+        let mut places: HashMap<&EnvelopeTopic, Vec<usize>> = HashMap::new();
+        for (place, topic) in topics.iter().enumerate().filter(|(_, topic)| topic.kind().is_ok()) {
+            places.entry(topic).or_default().push(place);
+        }
+        let places = Vec::from_iter(places);
         let (mut answer, mut room) =
             (vec![None; topics.len()], MESSAGE_BYTES_MAX - FRAMING_BYTES * topics.len());
         for places in places.chunks(TOPICS_PER_QUERY_MAX) {
             let streams = Vec::from_iter(places.iter().map(|(topic, _)| stream_of(topic)));
-            let mut by_originator: BTreeMap<u32, BTreeMap<u64, usize>> = BTreeMap::new();
-            for (newest, &(_, place)) in self.store()?.newest(&streams).await?.into_iter().zip(places) {
+            let mut by_originator: BTreeMap<u32, BTreeMap<u64, &[usize]>> = BTreeMap::new();
+            for (newest, (_, of_topic)) in self.store()?.newest(&streams).await?.into_iter().zip(places) {
                 if let Some((originator, sequence)) = newest {
-                    by_originator.entry(originator).or_default().insert(sequence, place);
+                    by_originator.entry(originator).or_default().insert(sequence, of_topic);
                 }
             }
             for (originator, places) in by_originator {
                 let pick = Pick::Listed(places.keys().copied().collect());
                 for event in self.store()?.envelopes(originator, &pick, room as u32 + 1).await? {
-                    room = room.checked_sub(event.data.len()).ok_or_else(|| {
-                        Error::InvalidRequest(
-                            "the envelopes do not fit in one answer; name fewer topics".into(),
-                        )
-                    })?;
-                    if let Some(&place) = event.origin.and_then(|origin| places.get(&origin.sequence)) {
+                    let of_topic = event.origin.and_then(|origin| places.get(&origin.sequence).copied());
+                    for &place in of_topic.unwrap_or_default() {
+                        room = room.checked_sub(event.data.len()).ok_or_else(|| {
+                            Error::InvalidRequest(
+                                "the envelopes do not fit in one answer; name fewer topics".into(),
+                            )
+                        })?;
                         answer[place] = Some(event.data.clone());
                     }
                 }

@@ -3,10 +3,10 @@
 mod convert;
 mod discovery;
 mod errors;
-mod filter;
 mod groups;
 mod indexes;
 mod operations;
+mod source;
 mod streams;
 mod unsupported;
 mod users;

@@ -38,6 +38,11 @@ impl Users for Service {
 
     async fn update(&self, request: Request<UpdateReq>) -> Answer<UpdateResp> {
         let (caller, user) = (caller(&request), required(request.into_inner().options, "options")?);
+        if !user.password.is_empty() {
+            return Err(Status::invalid_argument(
+                "an update changes no password: leave it empty, and use ResetPassword",
+            ));
+        }
         done(self.0.update_user(&caller, &user.login_name, Some(user.full_name), Some(user.groups)).await)
     }
 

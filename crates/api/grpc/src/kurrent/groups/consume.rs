@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use futures_util::StreamExt;
 use leat_app::{ConsumerOptions, Groups, Settler};
-use leat_domain::group::{Delivery, Verdict};
+use leat_domain::group::{Delivery, GroupError, GroupId, Verdict};
 use leat_domain::{Event, EventId, Resolution};
 use leat_wire::event_store::client::Uuid;
 use leat_wire::event_store::client::persistent_subscriptions::read_req::nack::Action;
@@ -14,7 +14,7 @@ use leat_wire::event_store::client::persistent_subscriptions::{ReadReq, ReadResp
 use tokio::sync::oneshot;
 use tonic::{Request, Status, Streaming};
 
-use super::{address, group_id, named_group};
+use super::{address, group_id, named_group, refusal};
 use crate::Responses;
 use crate::kurrent::convert::{UuidForm, parse_uuid, recorded_event};
 use crate::kurrent::errors::status;
@@ -47,7 +47,7 @@ pub async fn consume(
 
     // A task of its own, since acks must get through while the client is not reading.
     let (failure, mut failed) = oneshot::channel();
-    tokio::spawn(relay_verdicts(requests, consumer.settler(), failure));
+    tokio::spawn(relay_verdicts(id.clone(), requests, consumer.settler(), failure));
     Ok(Box::pin(async_stream::try_stream! {
         let confirmation = read_resp::SubscriptionConfirmation { subscription_id: id.to_string() };
         yield ReadResp { content: Some(Content::SubscriptionConfirmation(confirmation)) };
@@ -65,6 +65,7 @@ pub async fn consume(
 
 /// A client that only closes its half stays a consumer. One that cancels leaves after its last ack.
 async fn relay_verdicts(
+    group: GroupId,
     requests: Streaming<ReadReq>,
     settler: Settler,
     mut failure: oneshot::Sender<Status>,
@@ -78,7 +79,7 @@ async fn relay_verdicts(
         };
         let Some(arrived) = arrived else { return };
         let mut verdicts = Vec::new();
-        let read = arrived.into_iter().try_for_each(|request| add_verdict(&mut verdicts, request?));
+        let read = arrived.into_iter().try_for_each(|request| add_verdict(&group, &mut verdicts, request?));
         for (ids, verdict) in verdicts {
             settler.settle(ids, verdict).await;
         }
@@ -89,7 +90,14 @@ async fn relay_verdicts(
     }
 }
 
-fn add_verdict(verdicts: &mut Vec<(Vec<EventId>, Verdict)>, request: ReadReq) -> Result<(), Status> {
+/// An error ends the call, once the verdicts so far are passed on.
+fn add_verdict(
+    group: &GroupId,
+    verdicts: &mut Vec<(Vec<EventId>, Verdict)>,
+    request: ReadReq,
+) -> Result<(), Status> {
+    let stops =
+        matches!(&request.content, Some(read_req::Content::Nack(nack)) if nack.action() == Action::Stop);
     let (ids, verdict) = match required(request.content, "ack or nack")? {
         read_req::Content::Options(_) => {
             return Err(Status::invalid_argument("the options came a second time"));
@@ -97,8 +105,8 @@ fn add_verdict(verdicts: &mut Vec<(Vec<EventId>, Verdict)>, request: ReadReq) ->
         read_req::Content::Ack(ack) => (ack.ids, Verdict::Ack),
         read_req::Content::Nack(nack) => {
             let verdict = match nack.action() {
-                Action::Skip | Action::Stop => Verdict::Ack,
-                Action::Retry | Action::Unknown => Verdict::Retry { reason: nack.reason },
+                Action::Skip => Verdict::Ack,
+                Action::Retry | Action::Unknown | Action::Stop => Verdict::Retry { reason: nack.reason },
                 Action::Park => Verdict::Park { reason: nack.reason },
             };
             (nack.ids, verdict)
@@ -110,7 +118,7 @@ fn add_verdict(verdicts: &mut Vec<(Vec<EventId>, Verdict)>, request: ReadReq) ->
         Some((earlier, same)) if *same == verdict => earlier.extend(ids),
         _ => verdicts.push((ids, verdict)),
     }
-    Ok(())
+    if stops { Err(refusal(group.address(), group.name(), &GroupError::Dropped)) } else { Ok(()) }
 }
 
 fn event_response(Delivery { entry, retry_count }: &Delivery, form: UuidForm) -> ReadResp {

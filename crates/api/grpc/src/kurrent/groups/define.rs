@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use leat_app::NewGroup;
 use leat_domain::group::{GroupError, GroupId, Settings, Strategy, Tuning, Update};
-use leat_domain::{FilterField, LOG_NAME, Offset, Source, Start};
+use leat_domain::{FilterField, LOG_NAME, Offset, Start};
 use leat_wire::event_store::client::persistent_subscriptions::{create_req, update_req};
 use tonic::Status;
 
 use super::{errors, group_id, refusal};
 use crate::kurrent::convert::parse_name;
-use crate::kurrent::filter::parse_filter;
+use crate::kurrent::source::{parse_filter, parse_named};
 use crate::status::required;
 
 const TICKS_PER_MILLISECOND: i64 = 10_000;
@@ -129,7 +129,7 @@ pub fn creation(options: create_req::Options) -> Result<(GroupId, NewGroup), Sta
             };
             parse_filter(field, expression.regex, expression.prefix, refuse)?
         }
-        _ => Source::named(id.address()).map_err(refuse)?,
+        _ => parse_named(id.address()).map_err(refuse)?,
     };
     Ok((id, NewGroup { source, start, settings }))
 }

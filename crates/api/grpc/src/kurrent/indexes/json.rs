@@ -28,9 +28,8 @@ pub fn router(service: Service) -> Router {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Definition {
-    /// The name in the path wins.
-    #[serde(rename = "name")]
-    _name: Option<String>,
+    /// If given, it must be the name in the path.
+    name: Option<String>,
     filter: Option<String>,
     fields: Option<Vec<Field>>,
     start: Option<bool>,
@@ -95,6 +94,14 @@ async fn create(
     let body =
         Json::<Definition>::from_request(http::Request::from_parts(parts.clone(), body.into()), &()).await;
     let Json(body) = body.map_err(|rejection| Status::invalid_argument(rejection.body_text()))?;
+    if body.name.is_some_and(|in_body| !in_body.is_empty() && in_body != name) {
+        return Err(Status::invalid_argument("the name in the body is not the one in the path").into());
+    }
+    if parts.uri.query().is_some_and(|query| !query.is_empty()) {
+        return Err(
+            Status::invalid_argument("this route takes no query: put the definition in the body").into()
+        );
+    }
     let fields = body.fields.into_iter().flatten().map(Into::into).collect();
     let create =
         wire::CreateIndexRequest { name, filter: body.filter.unwrap_or_default(), fields, start: body.start };

@@ -59,6 +59,11 @@ pub fn parse_event(
 ) -> Result<NewEvent, Status> {
     let (event_type, content_type) =
         keys.get(TYPE_KEY).zip(keys.get(CONTENT_TYPE_KEY)).ok_or_else(missing_metadata)?;
+    if let Some(other) = keys.keys().find(|&key| key != TYPE_KEY && key != CONTENT_TYPE_KEY) {
+        return Err(Status::invalid_argument(format!(
+            "the metadata key '{other:.100}' cannot be stored; put it in the event's custom metadata"
+        )));
+    }
     Ok(NewEvent {
         id: EventId(parse_uuid(id, "event id")?),
         event_type: EventType::new(event_type).map_err(status)?,
@@ -84,7 +89,7 @@ fn succeeded(written: &Written) -> append_resp::Success {
     }
 }
 
-/// Says it twice, since clients of release 20.6 read other fields.
+/// Each revision is set in two fields, since clients of release 20.6 read the older one.
 fn conflicted(conflict: &Conflict) -> append_resp::WrongExpectedVersion {
     use wrong::{CurrentRevisionOption as Current, CurrentRevisionOption2060 as OldCurrent};
     use wrong::{ExpectedRevisionOption as Wanted, ExpectedRevisionOption2060 as OldWanted};

@@ -20,7 +20,7 @@ use uuid::Uuid;
 use crate::Responses;
 use crate::kurrent::convert::{self, UuidForm, identifier, parse_name};
 use crate::kurrent::errors::status;
-use crate::kurrent::filter::parse_filter;
+use crate::kurrent::source::{parse_filter, parse_named};
 use crate::status::required;
 
 /// The size of KurrentDB's pages, which shows in its protocol: as the default filter window, and in when
@@ -118,7 +118,7 @@ fn parse_source(
                 stream_options::RevisionOption::Revision(revision) => at(revision),
                 stream_options::RevisionOption::End(_) => Place::End,
             };
-            Ok((Source::named(parse_name(options.stream_identifier.as_ref())?).map_err(status)?, place, 0))
+            Ok((parse_named(parse_name(options.stream_identifier.as_ref())?).map_err(status)?, place, 0))
         }
         (StreamOption::All(options), filter) => {
             let place = match required(options.all_option, "position")? {

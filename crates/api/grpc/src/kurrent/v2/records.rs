@@ -38,9 +38,21 @@ pub fn parse_record(record: AppendRecord) -> Result<NewEvent, Status> {
     let content_type =
         if schema.format() == SchemaFormat::Json { ContentType::Json } else { ContentType::Binary };
     let mut properties = object(record.properties);
-    properties.insert("$schema.name".into(), schema.name.into());
-    properties.insert("$schema.format".into(), format.into());
-    properties.extend(schema.id.map(|id| ("$schema.id".into(), id.into())));
+    let schema_properties = [
+        ("$schema.name", Some(schema.name)),
+        ("$schema.format", Some(format.into())),
+        ("$schema.id", schema.id),
+    ];
+    for (key, value) in schema_properties {
+        let Some(value) = value.map(Value::String) else { continue };
+        if properties.get(key).is_some_and(|given| *given != value) {
+            return Err(bad_request(
+                "properties",
+                format!("the property {key} contradicts the record's schema"),
+            ));
+        }
+        properties.insert(key.into(), value);
+    }
     let metadata = Value::Object(properties).to_string().into();
     Ok(NewEvent {
         id: EventId(id),

@@ -36,7 +36,8 @@ impl StreamsService for Service {
         request: Request<Streaming<AppendRequest>>,
     ) -> Result<Response<AppendSessionResponse>, Status> {
         let (caller, mut parts) = (caller(&request), request.into_inner());
-        let (mut draft, mut streams) = (Draft::default(), HashSet::new());
+        let mut append = AppendBuilder::default();
+        let mut streams = HashSet::new();
         while let Some(part) = next_part(&mut parts).await? {
             let stream = parse_stream(&part.stream)?;
             if !streams.insert(stream.clone()) {
@@ -56,11 +57,15 @@ impl StreamsService for Service {
                     format!("the request for stream '{stream}' has no records"),
                 ));
             }
+            if part.records.iter().any(|record| !record.stream.is_empty() && record.stream != part.stream) {
+                let cause = format!("a record in the request for stream '{stream}' names another stream");
+                return Err(bad_request("records.stream", cause));
+            }
             let expected = part.expected_revision.map_or(Ok(Expected::Any), |number| {
                 parse_state(number, "expected_revision", &[Expected::SoftDeleted, Expected::Tombstoned])
             })?;
-            part.records.into_iter().try_for_each(|record| draft.add(&stream, record))?;
-            draft.checks.push((stream, expected));
+            part.records.into_iter().try_for_each(|record| append.add(&stream, record))?;
+            append.checks.push((stream, expected));
         }
         if streams.is_empty() {
             let message = "the session ended without a request".into();
@@ -73,7 +78,7 @@ impl StreamsService for Service {
             ));
         }
         let written =
-            self.0.write(&caller, draft.finish()?).await.map_err(|error| refusal(error, first_conflict))?;
+            self.0.write(&caller, append.finish()?).await.map_err(|error| refusal(error, first_conflict))?;
         let output = revisions(&written).map(|(stream, stream_revision)| AppendResponse {
             stream,
             stream_revision,
@@ -90,18 +95,18 @@ impl StreamsService for Service {
         request: Request<AppendRecordsRequest>,
     ) -> Result<Response<AppendRecordsResponse>, Status> {
         let (caller, request) = (caller(&request), request.into_inner());
-        let mut draft = Draft::default();
+        let mut append = AppendBuilder::default();
         for check in request.checks {
             let Some(consistency_check::Type::StreamState(check)) = check.r#type else {
                 return Err(bad_request("checks", "a check has no type".into()));
             };
             let expected = parse_state(check.expected_state, "expected_state", &[Expected::Any])?;
-            draft.checks.push((parse_stream(&check.stream)?, expected));
+            append.checks.push((parse_stream(&check.stream)?, expected));
         }
         for record in request.records {
-            draft.add(&parse_stream(&record.stream)?, record)?;
+            append.add(&parse_stream(&record.stream)?, record)?;
         }
-        let written = self.0.write(&caller, draft.finish()?).await;
+        let written = self.0.write(&caller, append.finish()?).await;
         let written = written.map_err(|error| refusal(error, all_conflicts))?;
         let revisions =
             revisions(&written).map(|(stream, revision)| StreamRevision { stream, revision }).collect();
@@ -110,13 +115,13 @@ impl StreamsService for Service {
 }
 
 #[derive(Default)]
-struct Draft {
+struct AppendBuilder {
     checks: Vec<(StreamName, Expected)>,
     events: Vec<(StreamName, NewEvent)>,
     budget: AppendBudget,
 }
 
-impl Draft {
+impl AppendBuilder {
     fn add(&mut self, stream: &StreamName, record: AppendRecord) -> Result<(), Status> {
         let event = parse_record(record)?;
         let size = |bytes: usize| i32::try_from(bytes).unwrap_or(i32::MAX);
@@ -166,9 +171,9 @@ fn parse_stream(name: &str) -> Result<StreamName, Status> {
     StreamName::new(name).map_err(|error| bad_request("stream", error.to_string()))
 }
 
-fn parse_state(number: i64, field: &str, not_here: &[Expected]) -> Result<Expected, Status> {
+fn parse_state(number: i64, field: &str, forbidden: &[Expected]) -> Result<Expected, Status> {
     let numbered =
-        NUMBERED_STATES.iter().find(|(known, state)| *known == number && !not_here.contains(state));
+        NUMBERED_STATES.iter().find(|(known, state)| *known == number && !forbidden.contains(state));
     (Revision::try_from(number).ok().map(Expected::Revision))
         .or(numbered.map(|(_, state)| *state))
         .ok_or_else(|| bad_request(field, format!("{number} is not a valid {field} in this call")))

@@ -1,4 +1,4 @@
-//! Filters on `$all`, which are also how KurrentDB's clients name an index.
+//! How KurrentDB's clients name a source: as a stream, or as a filter on `$all`, which may stand for an index.
 
 use leat_domain::{FilterField, INDEX_PREFIX, Pattern, Source, SourceError};
 use tonic::Status;
@@ -6,6 +6,22 @@ use tonic::Status;
 /// KurrentDB's words.
 const INDEX_IS_NOT_ALONE: &str =
     "Index reads only work with one index name and cannot be combined with stream prefixes or other indexes";
+
+/// Streams that KurrentDB fills by itself, and what to use instead. In Leat they would stay empty, and a
+/// subscriber would wait for ever.
+const NEVER_FILLED: [(&str, &str); 2] = [
+    ("$et-$deleted", "filter $all for the event types $streamDeleted and $metadata"),
+    ("$scavenges", "the server logs each scavenge to stderr"),
+];
+
+pub fn parse_named(name: &str) -> Result<Source, SourceError> {
+    match NEVER_FILLED.iter().find(|(known, _)| *known == name) {
+        Some(&(_, alternative)) => {
+            Err(SourceError::Unsupported { name: name.into(), alternative: alternative.into() })
+        }
+        None => Source::named(name),
+    }
+}
 
 /// The filtered log, or the index that the filter names. An empty regex is an absent one.
 ///
