@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::Args;
 use leat_client::{Client, ClientBuilder};
 
@@ -68,7 +68,10 @@ impl Connection {
             let unreadable = || format!("cannot read --tls-ca (LEAT_TLS_CA) {}", path.display());
             builder = builder.root_certificates(fs::read(path).with_context(unreadable)?);
         }
-        let Some(user) = self.user.clone() else { return Ok((builder, None)) };
+        let Some(user) = self.user.clone() else {
+            ensure!(self.password_file.is_none(), "--password-file (LEAT_PASSWORD_FILE) needs --user");
+            return Ok((builder, None));
+        };
         let password = Password::Current.read(self.password_file.as_deref(), &user)?;
         Ok((builder.credentials(&user, &password), Some(Login { user, password })))
     }

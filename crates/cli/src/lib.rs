@@ -14,6 +14,7 @@ mod line;
 pub mod load;
 mod output;
 mod password;
+mod pipe;
 mod read;
 mod table;
 mod usage;

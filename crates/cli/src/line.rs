@@ -1,5 +1,6 @@
 //! An event as one line of JSON. Its data and metadata keep their exact bytes, both ways.
 
+use std::ops::Not;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -9,6 +10,8 @@ use leat_client::{ContentType, Entry, NewEvent, Uuid};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
+
+use crate::values::{BYTE_ORDER_MARK, without_bom};
 
 const JSON: &str = "application/json";
 const BINARY: &str = "application/octet-stream";
@@ -35,10 +38,14 @@ pub struct Printed<'a> {
 struct Payload<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     data: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Not::not")]
+    data_bom: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     data_base64: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     metadata: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Not::not")]
+    metadata_bom: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     metadata_base64: Option<String>,
 }
@@ -74,17 +81,20 @@ impl<'a> Payload<'a> {
         let has_other_metadata = metadata.is_none() && !metadata_bytes.is_empty();
         Self {
             data,
+            data_bom: data.is_some() && data_bytes.starts_with(BYTE_ORDER_MARK.as_bytes()),
             data_base64: data.is_none().then(|| BASE64_STANDARD.encode(data_bytes)),
             metadata,
+            metadata_bom: metadata.is_some() && metadata_bytes.starts_with(BYTE_ORDER_MARK.as_bytes()),
             metadata_base64: has_other_metadata.then(|| BASE64_STANDARD.encode(metadata_bytes)),
         }
     }
 }
 
-/// White space around the value would be lost on the way back.
+/// JSON with white space around it does not count, since `leat append` would not restore that.
 fn one_line_of_json(bytes: &[u8]) -> Option<&RawValue> {
-    let json: &RawValue = serde_json::from_slice(bytes).ok()?;
-    (json.get().len() == bytes.len() && !bytes.contains(&b'\n') && !bytes.contains(&b'\r')).then_some(json)
+    let text = without_bom(str::from_utf8(bytes).ok()?);
+    let json: &RawValue = serde_json::from_str(text).ok()?;
+    (json.get().len() == text.len() && !bytes.contains(&b'\n') && !bytes.contains(&b'\r')).then_some(json)
 }
 
 pub fn time(time: SystemTime) -> String {
@@ -99,9 +109,11 @@ pub struct Typed<'a> {
     r#type: Option<String>,
     #[serde(borrow, deserialize_with = "null_is_a_value")]
     data: Option<&'a RawValue>,
+    data_bom: bool,
     data_base64: Option<String>,
     #[serde(borrow)]
     metadata: Option<&'a RawValue>,
+    metadata_bom: bool,
     metadata_base64: Option<String>,
     id: Option<String>,
     content_type: Option<String>,
@@ -137,7 +149,7 @@ impl<'a> Typed<'a> {
     pub fn parse(line: &'a [u8]) -> Result<Option<Self>> {
         let text = str::from_utf8(line).ok().filter(|text| !text.contains('\0'));
         let text = text.context("it is not UTF-8 text: save the file as UTF-8")?;
-        let text = text.trim_start_matches('\u{feff}').trim_end();
+        let text = without_bom(text).trim_end();
         if text.is_empty() {
             return Ok(None);
         }
@@ -163,9 +175,13 @@ impl<'a> Typed<'a> {
             Some(BINARY) | None => ContentType::Binary,
             Some(_) => bail!("\"content_type\" must be {JSON} or {BINARY}"),
         };
-        let event =
-            NewEvent::new(&stream, event_type, content_type, bytes("data", self.data, self.data_base64)?)
-                .metadata(bytes("metadata", self.metadata, self.metadata_base64)?);
+        let event = NewEvent::new(
+            &stream,
+            event_type,
+            content_type,
+            bytes("data", self.data, self.data_bom, self.data_base64)?,
+        )
+        .metadata(bytes("metadata", self.metadata, self.metadata_bom, self.metadata_base64)?);
         let id = self.id.map(|id| id.parse()).transpose().context("\"id\" is not a UUID")?;
         Ok((id.into_iter().fold(event, NewEvent::id), stream))
     }
@@ -183,10 +199,12 @@ fn name(key: &str, in_line: Option<String>, in_flag: &Option<String>) -> Result<
     }
 }
 
-fn bytes(key: &str, json: Option<&RawValue>, base64: Option<String>) -> Result<Vec<u8>> {
+fn bytes(key: &str, json: Option<&RawValue>, has_bom: bool, base64: Option<String>) -> Result<Vec<u8>> {
     match (json, base64) {
         (Some(_), Some(_)) => bail!("it has both \"{key}\" and \"{key}_base64\""),
+        (Some(json), None) if has_bom => Ok([BYTE_ORDER_MARK, json.get()].concat().into()),
         (Some(json), None) => Ok(json.get().into()),
+        (None, _) if has_bom => bail!("it has \"{key}_bom\" without \"{key}\""),
         (None, Some(text)) => {
             BASE64_STANDARD.decode(text).with_context(|| format!("\"{key}_base64\" is not base64"))
         }
@@ -214,6 +232,7 @@ mod tests {
             (br#"{"type":"T","id":"7"}"#, "\"id\" is not a UUID"),
             (br#"{"type":"T","content_type":"text/xml"}"#, "must be application/json or"),
             (br#"{"type":"T","data":1,"data_base64":""}"#, "both \"data\" and \"data_base64\""),
+            (br#"{"type":"T","data_bom":true}"#, "\"data_bom\" without \"data\""),
             (br#"{"type":"T","metadata_base64":"*"}"#, "\"metadata_base64\" is not base64"),
             (br#"{"type":"T"}{"type":"T"}"#, "one whole event"),
             (b"{\r\n", "one whole event"),
@@ -223,6 +242,13 @@ mod tests {
         ] {
             assert!(refusal(line).contains(cause), "{}: {}", line.escape_ascii(), refusal(line));
         }
+    }
+
+    #[test]
+    fn json_after_a_byte_order_mark_is_printed_as_json() {
+        let payload = Payload::new("\u{feff}{\"a\":1}".as_bytes(), "\u{feff}[]".as_bytes());
+        let expected = r#"{"data":{"a":1},"data_bom":true,"metadata":[],"metadata_bom":true}"#;
+        assert_eq!(serde_json::to_string(&payload).unwrap(), expected);
     }
 
     fn jumble(rng: &mut fastrand::Rng, parts: &[&[u8]], most: usize) -> Vec<u8> {
@@ -257,9 +283,13 @@ mod tests {
             assert!(!line.contains(['\n', '\r']), "seed {seed}");
             let typed = Typed::parse(line.as_bytes()).unwrap().unwrap();
             inline += usize::from(typed.data.is_some());
-            assert_eq!(bytes("data", typed.data, typed.data_base64).unwrap(), data, "seed {seed}");
             assert_eq!(
-                bytes("metadata", typed.metadata, typed.metadata_base64).unwrap(),
+                bytes("data", typed.data, typed.data_bom, typed.data_base64).unwrap(),
+                data,
+                "seed {seed}"
+            );
+            assert_eq!(
+                bytes("metadata", typed.metadata, typed.metadata_bom, typed.metadata_base64).unwrap(),
                 metadata,
                 "seed {seed}"
             );

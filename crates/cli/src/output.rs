@@ -7,11 +7,13 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use console::StyledObject;
+use futures_util::future::{BoxFuture, Fuse};
 use futures_util::{FutureExt, Stream, StreamExt};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use crate::failure::{Exit, Failure, Result};
+use crate::pipe;
 
 /// What a pipe holds on Linux.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -26,6 +28,8 @@ pub struct Format {
 pub struct Output {
     stdout: BufWriter<Stdout>,
     pub is_terminal: bool,
+    /// Set up at the first wait.
+    closed: Option<Fuse<BoxFuture<'static, ()>>>,
 }
 
 impl Output {
@@ -33,6 +37,7 @@ impl Output {
         Self {
             stdout: BufWriter::with_capacity(BUFFER_BYTES, io::stdout()),
             is_terminal: io::stdout().is_terminal(),
+            closed: None,
         }
     }
 
@@ -41,26 +46,39 @@ impl Output {
         writeln!(self.stdout, "{line}").map_err(unwritable)
     }
 
-    /// One line of JSON. A terminal gets the same value with more escapes, and anything else the exact bytes.
     pub fn json(&mut self, value: &impl Serialize) -> Result<()> {
-        let json = serde_json::to_string(value).map_err(|error| Failure::new(Exit::Fault, error))?;
-        self.line(if self.is_terminal { printable_json(&json) } else { json })
+        self.json_text(&to_json(value)?)
+    }
+
+    /// One line of JSON. A terminal gets the same value with more escapes, and anything else the exact bytes.
+    pub fn json_text(&mut self, json: &str) -> Result<()> {
+        if self.is_terminal { self.line(printable_json(json)) } else { self.line(json) }
     }
 
     pub fn flush(&mut self) -> Result<()> {
         self.stdout.flush().map_err(unwritable)
     }
 
-    /// The next item. If that means waiting, what has been printed is passed on first.
+    /// The next item. If it is not ready, this waits as [`Output::wait_for`] does.
     pub async fn next_of<S: Stream + Unpin>(&mut self, items: &mut S) -> Result<Option<S::Item>> {
         match items.next().now_or_never() {
             Some(item) => Ok(item),
-            None => {
-                self.flush()?;
-                Ok(items.next().await)
-            }
+            None => self.wait_for(items.next()).await,
         }
     }
+
+    /// Passes on what has been printed, and waits. It fails as soon as the reader of stdout has gone.
+    pub async fn wait_for<T>(&mut self, work: impl Future<Output = T>) -> Result<T> {
+        self.flush()?;
+        tokio::select! {
+            result = work => Ok(result),
+            () = self.closed.get_or_insert_with(|| pipe::closed().fuse()) => Err(Failure::quiet(Exit::PipeClosed)),
+        }
+    }
+}
+
+pub fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|error| Failure::new(Exit::Fault, error))
 }
 
 pub fn unwritable(error: io::Error) -> Failure {
@@ -109,15 +127,17 @@ fn acts_on_terminal(character: char) -> bool {
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        match acts_on_terminal(character) {
-            true => shown.extend(character.escape_default()),
-            false => shown.push(character),
+        if acts_on_terminal(character) {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
         }
     }
     shown
 }
 
-/// In one line of JSON a tab can stand only outside strings, and the others only inside, where an escape is valid.
+/// In one line of valid JSON, a tab can only be white space between values. Any other such character can only
+/// be inside a string, where an escape means the same.
 fn printable_json(json: &str) -> String {
     let mut shown = String::with_capacity(json.len());
     for character in json.chars() {

@@ -13,7 +13,7 @@ use crate::output::{Output, advise, warn};
 use crate::values::{self, FilterFlags, SOURCE_HELP, START};
 
 #[derive(Args)]
-struct Wanted {
+struct SharedFlags {
     /// Stop after this many events
     #[arg(long, env = "LEAT_COUNT", value_name = "N")]
     count: Option<u64>,
@@ -47,12 +47,12 @@ pub struct Read {
     backwards: bool,
 
     #[command(flatten)]
-    wanted: Wanted,
+    shared: SharedFlags,
 }
 
 impl Read {
     pub(crate) async fn run(self, output: &mut Output) -> Result<()> {
-        let Wanted { count, resolve_links, filter, connection } = self.wanted;
+        let SharedFlags { count, resolve_links, filter, connection } = self.shared;
         let mut read = leat_client::Read::new(filter.apply_to(&self.source));
         if let Some(start) = self.from {
             read = read.start(start);
@@ -87,12 +87,12 @@ pub struct Tail {
     from: Start,
 
     #[command(flatten)]
-    wanted: Wanted,
+    shared: SharedFlags,
 }
 
 impl Tail {
     pub(crate) async fn run(self, output: &mut Output) -> Result<()> {
-        let Wanted { mut count, resolve_links, filter, connection } = self.wanted;
+        let SharedFlags { mut count, resolve_links, filter, connection } = self.shared;
         let mut session = connection.open().await?.session();
         let follows = self.sources.iter().map(|name| {
             let follow = Follow::new(filter.apply_to(name)).start(self.from);

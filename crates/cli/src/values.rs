@@ -8,6 +8,7 @@ use leat_client::{Filter, FilterField, Source, Start};
 
 pub const SOURCE_HELP: &str =
     "A stream, '$all', or an index: '$idx-all', '$idx-ce-CATEGORY', '$idx-et-TYPE', '$idx-user-NAME'";
+pub const BYTE_ORDER_MARK: &str = "\u{feff}";
 pub const START: &str = "start|end|N";
 
 pub fn start(text: &str) -> Result<Start> {
@@ -25,9 +26,14 @@ pub fn positive_duration(text: &str) -> Result<Duration> {
     }
 }
 
+/// The text without the byte-order mark that .NET and some editors put first.
+pub fn without_bom(text: &str) -> &str {
+    text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text)
+}
+
 /// A password without what an editor or `echo` puts around it.
 pub fn only_line(text: &str) -> Result<&str> {
-    let line = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);
+    let line = without_bom(text).trim_matches(['\r', '\n']);
     ensure!(!line.contains(['\r', '\n']), "a password must be one line");
     Ok(line)
 }

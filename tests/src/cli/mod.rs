@@ -3,6 +3,7 @@
 mod append;
 mod bench;
 mod connecting;
+mod consume;
 mod groups;
 mod indexes;
 mod reading;

@@ -7,6 +7,7 @@ use super::*;
 
 with_a_server!(
     an_event_is_one_line_of_json,
+    a_byte_order_mark_is_printed_apart_and_copied,
     read_takes_a_start_a_count_and_a_direction,
     filters_and_links_pick_the_events,
     a_closed_pipe_is_quiet_and_a_full_disk_is_not,
@@ -33,6 +34,17 @@ async fn an_event_is_one_line_of_json(leat: &mut Leat) {
     assert_eq!(json!(binary), json!([null, "/w==", "Pw==", "application/octet-stream"]));
 }
 
+async fn a_byte_order_mark_is_printed_apart_and_copied(leat: &mut Leat) {
+    leat.client.append(NewEvent::json("s", "T", "\u{feff}{\"a\":1}").metadata("\u{feff}[]")).await.unwrap();
+    let line = leat.run("read s").await.json();
+    assert_eq!(json!([line["data"], line["metadata"]]), json!([{ "a": 1 }, []]));
+
+    let other = Leat::start().await;
+    Outcome::of(&mut leat.shell(&format!("leat read s | leat append --url {}", other.url))).await.ok();
+    let (original, copy) = (leat.stored().await.remove(0), other.stored().await.remove(0));
+    assert_eq!((copy.data, copy.metadata), (original.data, original.metadata));
+}
+
 async fn read_takes_a_start_a_count_and_a_direction(leat: &mut Leat) {
     leat.fill("s", 5).await;
     for (flags, numbers) in [
@@ -46,6 +58,7 @@ async fn read_takes_a_start_a_count_and_a_direction(leat: &mut Leat) {
     ] {
         assert_eq!(leat.run(&format!("read s {flags}")).await.ok().numbers(), numbers, "{flags}");
     }
+    leat.run("read s --password-file secret").await.fails(2, &["needs --user"]);
     leat.run("read other").await.fails(4, &["'other'"]);
     leat.run("read $idx-user-none").await.fails(4, &["leat index list"]);
 }

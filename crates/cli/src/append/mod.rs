@@ -89,7 +89,8 @@ impl Append {
 }
 
 fn json(text: &str) -> anyhow::Result<Box<RawValue>> {
-    serde_json::from_str(text).map_err(|error| anyhow::anyhow!("it is not JSON: {error}"))
+    serde_json::from_str(crate::values::without_bom(text))
+        .map_err(|error| anyhow::anyhow!("it is not JSON: {error}"))
 }
 
 fn expected(text: &str) -> anyhow::Result<Expected> {

@@ -67,7 +67,7 @@ impl List {
                 (Ok(groups), Some(screen)) => screen.show(&view::list(&groups)).map_err(unwritable)?,
                 (Ok(groups), None) => self.print(&groups, output).and_then(|()| output.flush())?,
             }
-            tokio::time::sleep(WATCH_PAUSE).await;
+            output.wait_for(tokio::time::sleep(WATCH_PAUSE)).await?;
         }
     }
 }

@@ -1,6 +1,7 @@
 //! `leat group`.
 
 mod consume;
+mod handler;
 mod list;
 mod settings;
 mod view;
@@ -66,7 +67,7 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Print a group's events, and ack each once it is written
+    /// Print a group's events or run a command on each, and ack those that are handled
     Consume(consume::Consume),
     /// Show the events that a group has set aside
     Parked {
