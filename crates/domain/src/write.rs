@@ -243,6 +243,8 @@ impl Write {
             Some("a metadata stream has no metadata of its own")
         } else if subject.holds_users() {
             Some("users are changed with `leat user` or the Users service")
+        } else if matches!(self, Self::Append(_)) && POLICY_STREAMS.contains(&stream.as_str()) {
+            Some("Leat has no stream policies, so this would protect nothing; use ACLs and $settings")
         } else if subject.is_system() {
             const VIEW: &str = "its name is reserved for a read-only view of the log";
             match Source::named(subject.as_str()) {
@@ -259,6 +261,9 @@ impl Write {
         }
     }
 }
+
+/// Where KurrentDB keeps access rules that Leat does not apply.
+const POLICY_STREAMS: [&str; 2] = ["$policies", "$authorization-policy-settings"];
 
 fn sets_retention(metadata: &NewEvent) -> bool {
     Retention::from_metadata(metadata.content_type, &metadata.data) != Retention::default()
@@ -370,6 +375,8 @@ mod tests {
             "$et-a",
             "$et-",
             "$streams",
+            "$policies",
+            "$authorization-policy-settings",
             "xmtp.a",
             "$$xmtp.a",
             "$$$idx-user-a:x=1",
