@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Request, Response};
+use http::{HeaderValue, Request, Response};
 use http_body::{Frame, SizeHint};
 use leat_native::Method;
 use leat_wire::native::PATH_PREFIX;
@@ -16,6 +16,7 @@ use tonic::body::Body;
 
 use crate::native;
 use crate::request::is_grpc;
+use crate::status::trailers;
 
 const TIMEOUT_HEADER: &str = "grpc-timeout";
 /// Clients write "no deadline" as thousands of years, which could overflow a clock.
@@ -101,10 +102,7 @@ impl http_body::Body for TimedBody {
             self.deadline.take_if(|deadline| deadline.timer.as_mut().poll(context).is_ready())
         {
             self.body = Body::empty();
-            let mut trailers = HeaderMap::new();
-            return Poll::Ready(Some(
-                passed.status().add_header(&mut trailers).map(|()| Frame::trailers(trailers)),
-            ));
+            return Poll::Ready(Some(trailers(&passed.status())));
         }
         Pin::new(&mut self.body).poll_frame(context)
     }

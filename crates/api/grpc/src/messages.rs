@@ -11,6 +11,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use crate::Responses;
+use crate::status::trailers;
 
 /// A flag and a length come before each gRPC message.
 pub const PREFIX_BYTES: usize = 5;
@@ -26,8 +27,7 @@ pub fn body(mut messages: Responses<Bytes>) -> Body {
                 None => break Status::ok(""),
             }
         };
-        let mut trailers = http::HeaderMap::new();
-        yield status.add_header(&mut trailers).map(|()| Frame::trailers(trailers));
+        yield trailers(&status);
     }))
 }
 

@@ -13,7 +13,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use crate::messages::PREFIX_BYTES;
-use crate::status::plain;
+use crate::status::{plain, trailers};
 
 /// tonic ends a frame once it has this size, so a frame this large means that more data is waiting.
 const FULL_FRAME_BYTES: usize = 32 << 10;
@@ -143,8 +143,7 @@ impl MeteredResponse {
         if !self.is_grpc {
             return Err(status);
         }
-        let mut trailers = http::HeaderMap::new();
-        status.add_header(&mut trailers).map(|()| Frame::trailers(trailers))
+        trailers(&status)
     }
 }
 

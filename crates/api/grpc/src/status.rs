@@ -2,7 +2,9 @@
 
 use axum::Json;
 use axum::response::{IntoResponse, Response};
-use http::StatusCode;
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use http_body::Frame;
 use leat_app::Error;
 use leat_native::Failure;
 use leat_native::pb::ErrorCode;
@@ -34,6 +36,13 @@ pub fn grpc_code(code: ErrorCode) -> Code {
         ErrorCode::PermissionDenied => Code::PermissionDenied,
         ErrorCode::Internal | ErrorCode::Unspecified => Code::Internal,
     }
+}
+
+/// The last frame of a gRPC answer.
+pub fn trailers(status: &Status) -> Result<Frame<Bytes>, Status> {
+    let mut trailers = HeaderMap::new();
+    status.add_header(&mut trailers)?;
+    Ok(Frame::trailers(trailers))
 }
 
 /// The same error on an HTTP route.
