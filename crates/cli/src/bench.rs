@@ -1,6 +1,6 @@
 //! `leat bench`.
 
-use crate::load::{self, CONSUMERS, Delays, Probe, Workload};
+use crate::load::{self, CONSUMERS, Delays, LatencyProbe, Workload};
 use clap::{Args, ValueEnum, value_parser};
 use futures_util::future::try_join_all;
 use leat_client::{Client, Strategy};
@@ -14,9 +14,9 @@ use crate::table::Column::{Number, Text};
 use crate::table::{self, count};
 
 const RATE: &str = "events/s";
-/// Of the events that the other kinds of work store, the share for those that wait for each commit.
+/// `latency` and `fan-out` wait for each commit, so they store `--events` divided by this.
 const LIVE_SHARE: u64 = 100;
-/// The one that is read and drained.
+/// The category that is read and drained.
 const CATEGORY: u64 = 0;
 /// A QUIC connection carries 4,096 calls, and the appends need some.
 const SUBSCRIBERS_PER_CLIENT_MAX: u16 = 4_000;
@@ -96,7 +96,7 @@ impl Bench {
         let outcome = tokio::select! {
             outcome = self.measure_all(&clients, stored, &mut figures, output) => outcome,
             failure = interrupt => {
-                // There is one only during a drain.
+                // The group exists only during a drain.
                 _ = load::drained_group(&clients[0], stored, CATEGORY).delete().await;
                 Err(failure)
             }
@@ -191,7 +191,7 @@ impl Bench {
                 (load::fan_out(client, many, self.subscribers.into(), live_events).await?, "deliveries/s")
             }
             Work::Latency => {
-                let mut probe = Probe::new(client, &clients[1]).await?;
+                let mut probe = LatencyProbe::new(client, &clients[1]).await?;
                 let (idle, busy) = (probe.idle(live_events).await?, probe.beside_catch_up(stored).await?);
                 let figures = |(when, mut delays): (&str, Delays)| {
                     [50, 99].map(|percent| {

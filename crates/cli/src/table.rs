@@ -46,12 +46,12 @@ pub fn or_nothing(value: Option<impl ToString>) -> String {
     value.map_or_else(|| NOTHING.to_owned(), |value| value.to_string())
 }
 
-/// As a flag would take it.
+/// In the form that a flag accepts, such as `1m30s`.
 pub fn duration(duration: Duration) -> String {
     humantime::format_duration(duration).to_string().replace(' ', "")
 }
 
-/// In its largest unit alone.
+/// Rounded down to its largest unit.
 pub fn age(age: Duration) -> String {
     format!("{:#}", indicatif::HumanDuration(age))
 }

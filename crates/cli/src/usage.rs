@@ -6,7 +6,7 @@ use clap::Parser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 /// What a shell leaves of `$idx-…` when it takes `$idx` for a variable.
-const REMAINS_OF_A_SOURCE: [&str; 4] = ["-all", "-ce-", "-et-", "-user-"];
+const UNQUOTED_SOURCE_ENDS: [&str; 4] = ["-all", "-ce-", "-et-", "-user-"];
 
 /// As [`Parser::parse`].
 pub fn parse<Program: Parser>() -> Program {
@@ -21,9 +21,9 @@ pub fn parse<Program: Parser>() -> Program {
 }
 
 fn quoting(error: &clap::Error) -> Option<String> {
-    let is_remains = |word: &str| REMAINS_OF_A_SOURCE.iter().any(|remains| word.starts_with(remains));
+    let is_source_end = |word: &str| UNQUOTED_SOURCE_ENDS.iter().any(|end| word.starts_with(end));
     let has_lost_a_source = match error.kind() {
-        ErrorKind::UnknownArgument => env::args_os().any(|word| is_remains(&word.to_string_lossy())),
+        ErrorKind::UnknownArgument => env::args_os().any(|word| is_source_end(&word.to_string_lossy())),
         ErrorKind::MissingRequiredArgument => {
             error.get(ContextKind::Usage).is_some_and(|usage| usage.to_string().contains("<SOURCE>"))
         }

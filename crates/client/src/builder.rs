@@ -6,7 +6,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::link::{Address, Links, Settings, Trust};
+use crate::connection::{Address, Connector, Settings, Trust};
 use crate::{Client, Error, Result};
 
 /// Keeps deadlines within what a clock can hold.
@@ -44,7 +44,7 @@ impl ClientBuilder {
         Self { timeout: timeout.min(WAIT_MAX), ..self }
     }
 
-    /// A link that is quiet for this long is pinged, and given up after as long again. It is also the time
+    /// A connection that is quiet for this long is pinged, and given up after as long again. It is also the time
     /// that one address gets to accept a connection. By default 5 seconds, and at least 100 ms.
     pub fn keepalive(self, keepalive: Duration) -> Self {
         Self { keepalive: keepalive.clamp(Duration::from_millis(100), WAIT_MAX), ..self }
@@ -66,14 +66,14 @@ impl ClientBuilder {
             format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
         });
         let trust = Trust::new(self.roots.as_deref(), authorization.is_some())?;
-        let links = Links::new(addresses, Settings { trust, keepalive: self.keepalive });
-        Ok(Client::new(links, authorization, self.timeout))
+        let connector = Connector::new(addresses, Settings { trust, keepalive: self.keepalive });
+        Ok(Client::new(connector, authorization, self.timeout))
     }
 
     /// Connects now, and fails if none of the addresses answers at the first try.
     pub async fn connect(self) -> Result<Client> {
         let client = self.build()?;
-        client.links.get().await?;
+        client.connector.get().await?;
         Ok(client)
     }
 }

@@ -11,16 +11,16 @@ use futures_util::{StreamExt, TryStreamExt};
 use prost::Message;
 
 use crate::builder::WAIT_MAX;
+use crate::connection::{Connector, Head};
 use crate::error::required;
 use crate::lanes::Lanes;
-use crate::link::{Head, Links};
 use crate::retry::{Attempts, Effect};
 use crate::{ClientBuilder, Error, Result, Results, pb};
 
 /// A connection to Leat, which it makes again when it is lost. Clones are cheap, and share it.
 #[derive(Clone)]
 pub struct Client {
-    pub(crate) links: Arc<Links>,
+    pub(crate) connector: Arc<Connector>,
     lanes: Arc<Lanes>,
     authorization: Option<Arc<str>>,
     traceparent: Option<Arc<str>>,
@@ -39,9 +39,9 @@ impl Client {
         ClientBuilder::new(urls)
     }
 
-    pub(crate) fn new(links: Links, authorization: Option<String>, timeout: Duration) -> Self {
+    pub(crate) fn new(connector: Connector, authorization: Option<String>, timeout: Duration) -> Self {
         Self {
-            links: Arc::new(links),
+            connector: Arc::new(connector),
             lanes: Arc::default(),
             authorization: authorization.map(Into::into),
             traceparent: None,
@@ -64,13 +64,13 @@ impl Client {
     /// Moves a QUIC connection to a new local socket, as is needed after a change of network. Calls under
     /// way go on. On gRPC it does nothing.
     pub async fn rebind(&self) -> Result<()> {
-        self.links.get().await?.rebind()
+        self.connector.get().await?.rebind()
     }
 
-    /// Resolves once there is a link.
+    /// Resolves once there is a connection.
     pub(crate) fn reach(&self) -> BoxFuture<'static, Result<()>> {
-        let links = self.links.clone();
-        Box::pin(async move { links.get().await.map(drop) })
+        let connector = self.connector.clone();
+        Box::pin(async move { connector.get().await.map(drop) })
     }
 
     /// One try of a call. It connects when the responses are first polled.
@@ -82,8 +82,9 @@ impl Client {
     ) -> Results<A> {
         let named = [("authorization", &self.authorization), ("traceparent", &self.traceparent)];
         let headers = named.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect();
-        let links = self.links.clone();
-        let opening = async move { Ok(links.get().await?.call(Head { method, headers, timeout }, requests)) };
+        let connector = self.connector.clone();
+        let opening =
+            async move { Ok(connector.get().await?.call(Head { method, headers, timeout }, requests)) };
         stream::once(opening).try_flatten().map(|bytes| A::decode(bytes?).map_err(Error::malformed)).boxed()
     }
 
@@ -145,6 +146,6 @@ impl Client {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").field("addresses", &self.links.addresses()).finish_non_exhaustive()
+        f.debug_struct("Client").field("addresses", &self.connector.addresses()).finish_non_exhaustive()
     }
 }

@@ -48,7 +48,7 @@ pub enum ErrorKind {
     FailedPrecondition,
     /// The log was rewound by a failover or a restore, so saved offsets may now mean other events.
     Rewound,
-    /// No server could be reached, the link was lost, or the server is busy or stopping.
+    /// No server could be reached, the connection was lost, or the server is busy or stopping.
     Unavailable,
     /// The timeout passed.
     DeadlineExceeded,

@@ -17,12 +17,12 @@
 mod append;
 mod builder;
 mod client;
+mod connection;
 mod error;
 mod event;
 mod groups;
 mod indexes;
 mod lanes;
-mod link;
 mod read;
 mod retry;
 mod session;

@@ -47,7 +47,7 @@ impl<S: Into<Source>> From<S> for Read {
 
 impl Client {
     /// The entries of a source, with every append that was acknowledged before the stream is first polled.
-    /// A read whose link is lost goes on from where it was, and can then include newer events too.
+    /// A read whose connection is lost goes on from where it was, and can then include newer events too.
     pub fn read(&self, read: impl Into<Read>) -> Results<Entry> {
         let pages = self.pages("Read", read.into().0, |request, page: &pb::ReadResponse| {
             let Some(last) = page.entries.last() else { return true };

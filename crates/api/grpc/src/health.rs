@@ -12,7 +12,7 @@ use tonic_health::server::{HealthReporter, health_reporter};
 
 use crate::routes::Routes;
 
-/// Comes after the services that it reports on.
+/// Call this after adding the services that it is to report on.
 pub fn add_routes(routes: &mut Routes, log: &Log) {
     let (reporter, service) = health_reporter();
     tokio::spawn(report(reporter, routes.names().to_vec(), log.clone()));

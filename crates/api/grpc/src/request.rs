@@ -35,7 +35,7 @@ pub fn client<T>(request: &tonic::Request<T>) -> Client {
     request.extensions().get().cloned().expect("every request has passed the guard")
 }
 
-/// The next message of a request that is answered only once it is whole, and holds memory until then.
+/// The next message of a streamed request. The wait is bounded, since an unfinished request holds memory.
 pub async fn next_part<T>(parts: &mut Streaming<T>) -> Result<Option<T>, Status> {
     let silence = |_| {
         Status::deadline_exceeded(format!("the request paused for {PART_WAIT_MAX:?}; nothing was written"))

@@ -17,7 +17,7 @@ use crate::{Failure, Wave, groups, indexes, streams, subscribe, users};
 const REQUEST_BYTES_MAX: usize = 1 << 20;
 const APPEND_BYTES_MAX: usize = 32 << 20;
 const REQUEST_WAIT_MAX: Duration = Duration::from_secs(60);
-/// A read that finds nothing for this long says so, and its client can tell it from a hung one.
+/// A read that finds nothing for this long sends an empty page, so that its client knows it is not stuck.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// Encoded messages, in either direction. They end without an error only if their sender meant them to.
@@ -31,7 +31,8 @@ pub struct Call {
 
 pub struct Answer {
     pub responses: Messages,
-    /// Histories, which a transport may carry apart from the responses. It drops them when those end.
+    /// The history of each wave of a session. A transport may carry these on streams of their own, and drops
+    /// them when the responses end.
     pub waves: BoxStream<'static, Wave>,
 }
 
@@ -61,13 +62,13 @@ macro_rules! methods {
 }
 
 const METHODS: &[Method] = methods! {
-    Append: Appends, whole(streams::append);
-    AppendBatches: Appends, conversation(streams::append_batches);
-    Read: Reads, listing(streams::read);
+    Append: Appends, raw_unary(streams::append);
+    AppendBatches: Appends, bidirectional(streams::append_batches);
+    Read: Reads, paged(streams::read);
     DeleteStream: Changes, unary(streams::delete);
     GetStreamMetadata: Reads, unary(streams::metadata);
     SetStreamMetadata: Changes, unary(streams::set_metadata);
-    Subscribe: Changes, conversation(subscribe::open);
+    Subscribe: Changes, bidirectional(subscribe::open);
     CreateGroup: Changes, change(groups::create);
     UpdateGroup: Changes, change(groups::update);
     DeleteGroup: Changes, change(groups::delete);
@@ -76,7 +77,7 @@ const METHODS: &[Method] = methods! {
     PauseGroup: Changes, change(groups::pause);
     ResumeGroup: Changes, change(groups::resume);
     SeekGroup: Changes, change(groups::seek);
-    ListParked: Reads, listing(groups::parked);
+    ListParked: Reads, paged(groups::parked);
     ReplayParked: Changes, change(groups::replay);
     DiscardParked: Changes, change(groups::discard);
     CreateIndex: Changes, change(indexes::create);
@@ -128,7 +129,7 @@ impl Answer {
     }
 }
 
-/// Waits for the end as well, so that a request which breaks off has no effect.
+/// Also waits for the end of the request stream, so that a call which is cut off has no effect.
 async fn only_request(mut requests: Messages) -> Result<Bytes, Failure> {
     let read = async {
         match (requests.try_next().await?, requests.try_next().await?) {
@@ -146,7 +147,7 @@ async fn only_request(mut requests: Messages) -> Result<Bytes, Failure> {
 }
 
 /// One request, which the handler decodes itself, and one response.
-async fn whole<A: Message + 'static, F: Future<Output = Result<A, Failure>>>(
+async fn raw_unary<A: Message + 'static, F: Future<Output = Result<A, Failure>>>(
     call: Call,
     requests: Messages,
     handler: impl FnOnce(Call, Bytes) -> F,
@@ -160,7 +161,7 @@ async fn unary<Q: Message + Default, A: Message + 'static, F: Future<Output = Re
     requests: Messages,
     handler: impl FnOnce(Call, Q) -> F,
 ) -> Result<Answer, Failure> {
-    whole(call, requests, |call, request| async { Ok(handler(call, decode(request)?).await?) }).await
+    raw_unary(call, requests, |call, request| async { Ok(handler(call, decode(request)?).await?) }).await
 }
 
 /// A change to a group or an index. Its response has no fields.
@@ -171,11 +172,11 @@ async fn change<Q: Message + Default, F: Future<Output = Result<(), Error>>>(
 ) -> Result<Answer, Failure> {
     let handler =
         |call, request| async { Ok(handler(call, decode(request)?).await.map_err(Error::of_change)?) };
-    whole(call, requests, handler).await
+    raw_unary(call, requests, handler).await
 }
 
 /// One request, and pages in return.
-async fn listing<Q: Message + Default, A: Message + Default + 'static, F>(
+async fn paged<Q: Message + Default, A: Message + Default + 'static, F>(
     call: Call,
     requests: Messages,
     handler: impl FnOnce(Call, Q) -> F,
@@ -192,7 +193,7 @@ where
     }))
 }
 
-async fn conversation(
+async fn bidirectional(
     call: Call,
     requests: Messages,
     handler: fn(Call, Messages) -> Result<Answer, Failure>,

@@ -6,42 +6,45 @@ use leat_app::{Claim, Client, Clients, Error, Resource};
 use quinn::{Connection, Incoming};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// Anyone can forge a first packet's address, so it is not held against the client there. Past this many
-/// such handshakes, an address must first prove itself by a round trip.
-pub(crate) const UNPROVEN_HANDSHAKES_MAX: usize = 128;
-/// Many calls' worth, so that one call which is held back does not stall its neighbours.
+/// Anyone can forge a first packet's address, so such a handshake does not count against that address. With
+/// this many under way, a new client must first validate its address by a round trip.
+pub(crate) const UNVALIDATED_HANDSHAKES_MAX: usize = 128;
+/// Enough for many calls, so that one which is not being read does not stall the others on its connection.
 const RECEIVE_WINDOW_BYTES: u32 = 16 << 20;
 const SEND_WINDOW_BYTES: u32 = 16 << 20;
 
 pub(crate) struct Admission {
-    unproven: Arc<Semaphore>,
-    /// Without them, only unproven handshakes are limited.
+    unvalidated: Arc<Semaphore>,
+    /// Without them, only unvalidated handshakes are limited.
     pub clients: Option<Clients>,
 }
 
 /// What a handshake holds until it is over.
-pub(crate) enum Ticket {
-    Unproven { _permit: OwnedSemaphorePermit },
-    Proven { _claims: Option<[Claim; 2]> },
+pub(crate) enum HandshakePermit {
+    Unvalidated { _permit: OwnedSemaphorePermit },
+    Validated { _claims: Option<[Claim; 2]> },
 }
 
 impl Admission {
     pub fn new() -> Self {
-        Self { unproven: Arc::new(Semaphore::new(UNPROVEN_HANDSHAKES_MAX)), clients: None }
+        Self { unvalidated: Arc::new(Semaphore::new(UNVALIDATED_HANDSHAKES_MAX)), clients: None }
     }
 
     /// `None` if the peer was refused, or told to try again.
-    pub fn begin(&self, incoming: Incoming) -> Option<(Incoming, Ticket)> {
+    pub fn begin(&self, incoming: Incoming) -> Option<(Incoming, HandshakePermit)> {
         if incoming.remote_address_validated() {
             let address = incoming.remote_address().ip();
             match self.clients.as_ref().map(|clients| clients.connect(address)).transpose() {
                 Ok(admitted) => {
-                    return Some((incoming, Ticket::Proven { _claims: admitted.map(|(_, claims)| claims) }));
+                    return Some((
+                        incoming,
+                        HandshakePermit::Validated { _claims: admitted.map(|(_, claims)| claims) },
+                    ));
                 }
                 Err(_) => incoming.refuse(),
             }
-        } else if let Ok(permit) = self.unproven.clone().try_acquire_owned() {
-            return Some((incoming, Ticket::Unproven { _permit: permit }));
+        } else if let Ok(permit) = self.unvalidated.clone().try_acquire_owned() {
+            return Some((incoming, HandshakePermit::Unvalidated { _permit: permit }));
         } else {
             _ = incoming.retry();
         }

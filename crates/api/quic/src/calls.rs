@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-/// After `closing`, how long a finished answer gets to arrive. A peer that has exited never says that it has.
+/// After `closing`, how long to wait for a finished answer to be acknowledged. A peer that has exited never does that.
 const ARRIVAL_WAIT_MAX: Duration = Duration::from_secs(1);
 
 /// Runs `call` in a task of its own for each stream that the peer opens, and drops it if the peer stops

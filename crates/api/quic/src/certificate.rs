@@ -1,4 +1,4 @@
-//! Certificates that no authority vouches for.
+//! Self-signed certificates.
 
 use std::io;
 use std::sync::Arc;

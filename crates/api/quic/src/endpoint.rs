@@ -15,17 +15,17 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::admission::{Admission, Ticket};
+use crate::admission::{Admission, HandshakePermit};
 use crate::certificate::crypto_provider;
 
 const HANDSHAKE_WAIT_MAX: Duration = Duration::from_secs(10);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(20);
-/// A client that asks for a shorter one gets it.
+/// A client may ask for a shorter idle timeout.
 const IDLE_TIMEOUT_MS: u32 = 60_000;
 /// quinn keeps a slot for each stream that a peer may open, so this costs every connection memory.
 const CALLS_PER_CONNECTION_MAX: u32 = 4_096;
 const STREAM_WINDOW_BYTES: u32 = 2 << 20;
-/// The code with which a connection is closed that is over a limit. The reason says which.
+/// The close code for a connection that is over a limit. The close reason names the limit.
 const REFUSED: u32 = 1;
 /// Time for the last packets to leave. A peer that misses them finds out by its own timeout.
 const FAREWELL: Duration = Duration::from_millis(200);
@@ -125,7 +125,7 @@ impl Endpoint {
 }
 
 async fn dispatch(
-    (incoming, ticket): (Incoming, Ticket),
+    (incoming, permit): (Incoming, HandshakePermit),
     admission: Arc<Admission>,
     protocols: Arc<[Protocol]>,
     closing: CancellationToken,
@@ -136,7 +136,7 @@ async fn dispatch(
         Some(Ok(Err(error))) => return tracing::debug!(%peer, %error, "a QUIC handshake failed"),
         Some(Err(_)) | None => return,
     };
-    drop(ticket);
+    drop(permit);
     let _claims = match admission.finish(&connection) {
         Ok(claims) => claims,
         Err(refusal) => return connection.close(REFUSED.into(), refusal.to_string().as_bytes()),

@@ -29,20 +29,20 @@ pub fn native(services: Services) -> Protocol {
         let services = services.clone();
         async move {
             let client = services.clients.at(connection.remote_address().ip());
-            let peer = Peer { services, client, connection: connection.clone() };
-            serve_calls(connection, closing, |reader, writer| peer.clone().serve(reader, writer)).await;
+            let served = ClientConnection { services, client, connection: connection.clone() };
+            serve_calls(connection, closing, |reader, writer| served.clone().serve(reader, writer)).await;
         }
     })
 }
 
 #[derive(Clone)]
-struct Peer {
+struct ClientConnection {
     services: Services,
     client: Client,
     connection: Connection,
 }
 
-impl Peer {
+impl ClientConnection {
     async fn serve(self, reader: FrameReader, mut writer: FrameWriter) {
         let failure = self.admit(reader, &mut writer).await.err();
         _ = writer.end(failure.map(|Failure(error)| error.encode_to_vec().into()).unwrap_or_default()).await;
@@ -105,7 +105,7 @@ impl Peer {
                 self.send(&mut writer, response).await?;
             }
             writer.end(Bytes::new()).await.map_err(broken)?;
-            // Streams overtake each other, so only the client knows when it has had the history.
+            // QUIC does not order one stream against another, so the client must say that it has read the history.
             if let Frame::Data(_) = FrameReader::new(receive).next(0).await.map_err(unreadable)? {
                 return Err(Failure::new(ErrorCode::Malformed, "a wave's stream takes only an end frame"));
             }
@@ -130,7 +130,7 @@ impl Peer {
     }
 }
 
-/// Named as on gRPC.
+/// The call's span, which has the same name as on gRPC.
 fn span(method: &Method, head: &CallHead) -> Span {
     let span = debug_span!(
         "call",
@@ -182,7 +182,7 @@ fn requests(mut reader: FrameReader, limit: usize, claim: Arc<Mutex<Claim>>) -> 
             }
             match reader.next(limit).await.map_err(unreadable)? {
                 Frame::Data(request) => yield request,
-                Frame::End(last_word) if last_word.is_empty() => break,
+                Frame::End(payload) if payload.is_empty() => break,
                 Frame::End(_) => Err(Failure::new(ErrorCode::Malformed, "a client's end frame must be empty"))?,
             }
         }

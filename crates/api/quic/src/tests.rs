@@ -124,7 +124,7 @@ async fn under_a_flood_of_first_packets_an_address_must_prove_itself() {
     let (mut dials, mut first, mut answer) = (Vec::new(), [0; 2_048], [0; 2_048]);
     loop {
         dials.push(through.connect(b"one"));
-        assert!(dials.len() < 20 * admission::UNPROVEN_HANDSHAKES_MAX, "no Retry came");
+        assert!(dials.len() < 20 * admission::UNVALIDATED_HANDSHAKES_MAX, "no Retry came");
         let length = front.recv(&mut first).await.unwrap();
         back.send_to(&first[..length], rig.address).await.unwrap();
         back.recv(&mut answer).await.unwrap();
@@ -133,6 +133,6 @@ async fn under_a_flood_of_first_packets_an_address_must_prove_itself() {
             break;
         }
     }
-    assert!(dials.len() > admission::UNPROVEN_HANDSHAKES_MAX);
+    assert!(dials.len() > admission::UNVALIDATED_HANDSHAKES_MAX);
     call(&rig.connect(b"one").await.unwrap(), "a".into()).await;
 }

@@ -83,42 +83,42 @@ impl Delays {
 }
 
 /// Appends one event at a time, and times it from before the append to its arrival in a session.
-pub struct Probe {
+pub struct LatencyProbe {
     writer: Client,
     workload: Workload,
     appended: u64,
     subscriptions: Subscriptions,
-    news: mpsc::UnboundedReceiver<Result<News>>,
+    reports: mpsc::UnboundedReceiver<Result<Report>>,
     _reader: AbortOnDropHandle<()>,
 }
 
-enum News {
+enum Report {
     Arrived(Entry, Instant),
-    /// With all that has come from history.
+    /// With the count and checksum of the history so far.
     CaughtUp(Tally),
 }
 
-impl Probe {
+impl LatencyProbe {
     pub async fn new(writer: &Client, reader: &Client) -> Result<Self> {
         let workload = Workload::new(0, 1);
         let (mut session, own) = live(reader, workload.stream_of(0)).await?;
-        let (subscriptions, (report, news)) = (session.subscriptions(), mpsc::unbounded_channel());
+        let (subscriptions, (report, reports)) = (session.subscriptions(), mpsc::unbounded_channel());
         let reader = tokio::spawn(async move {
             let mut history = Tally::default();
             let error = loop {
                 match next(&mut session).await {
                     Ok((id, Some(entry))) if id == own => {
-                        _ = report.send(Ok(News::Arrived(entry, Instant::now())))
+                        _ = report.send(Ok(Report::Arrived(entry, Instant::now())))
                     }
                     Ok((_, Some(entry))) => history.add(entry.event.data),
-                    Ok((_, None)) => _ = report.send(Ok(News::CaughtUp(history))),
+                    Ok((_, None)) => _ = report.send(Ok(Report::CaughtUp(history))),
                     Err(error) => break error,
                 }
             };
             _ = report.send(Err(error));
         });
         let _reader = AbortOnDropHandle::new(reader);
-        Ok(Self { writer: writer.clone(), workload, appended: 0, subscriptions, news, _reader })
+        Ok(Self { writer: writer.clone(), workload, appended: 0, subscriptions, reports, _reader })
     }
 
     pub async fn idle(&mut self, samples: u64) -> Result<Delays> {
@@ -148,14 +148,14 @@ impl Probe {
         self.writer.append_one(self.workload, event).await?;
         self.appended += 1;
         loop {
-            match timeout(SILENCE_MAX, self.news.recv())
+            match timeout(SILENCE_MAX, self.reports.recv())
                 .await
                 .ok()
                 .flatten()
                 .context("an event did not arrive")??
             {
-                News::CaughtUp(history) => *caught_up = Some(history),
-                News::Arrived(entry, at) => {
+                Report::CaughtUp(history) => *caught_up = Some(history),
+                Report::Arrived(entry, at) => {
                     ensure!(
                         entry.event.data == Workload::data(event),
                         "another event came in place of the next"

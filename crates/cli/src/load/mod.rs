@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use self::appending::{Appender, append, append_singly, bulk, read, verify};
 pub use self::draining::{CONSUMERS, Drain, WINDOW, drain, drained_group};
-pub use self::live::{Delays, FAN_OUT_BATCH, Probe, fan_out};
+pub use self::live::{Delays, FAN_OUT_BATCH, LatencyProbe, fan_out};
 pub use self::tally::Tally;
 pub use self::workload::{BATCH, CATEGORIES, EVENT_TYPE, REGIONS, Workload};
 

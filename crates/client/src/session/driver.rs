@@ -104,20 +104,20 @@ impl Driver {
     pub async fn run(mut self) {
         let mut pause = Duration::ZERO;
         let (Closing(reply), call) = loop {
-            let links = self.client.links.clone();
+            let connector = self.client.connector.clone();
             let connecting = async move {
                 tokio::time::sleep(pause).await;
-                links.get().await
+                connector.get().await
             };
             let error = match self.while_connecting(connecting).await {
                 Err(closing) => break (closing, None),
                 Ok(Err(error)) => error,
-                Ok(Ok(link)) => {
+                Ok(Ok(connection)) => {
                     let mut call = self.open();
                     match self.run_call(&mut call).await {
                         Ok(closing) => break (closing, Some(call)),
                         Err(error) => {
-                            link.spend();
+                            connection.retire();
                             error
                         }
                     }
@@ -155,7 +155,7 @@ impl Driver {
         let (requests, outgoing) = mpsc::channel(1);
         let responses = self.client.open("Subscribe", None, ReceiverStream::new(outgoing).boxed());
         let now = Instant::now();
-        let heartbeat_interval = self.client.links.keepalive();
+        let heartbeat_interval = self.client.connector.keepalive();
         Call {
             requests,
             responses,
@@ -168,7 +168,7 @@ impl Driver {
     }
 
     async fn run_call(&mut self, call: &mut Call) -> Result<Closing> {
-        let keepalive = self.client.links.keepalive();
+        let keepalive = self.client.connector.keepalive();
         let batches = self.batches.clone();
         let requests = call.requests.clone();
         loop {

@@ -35,7 +35,7 @@ pub enum Update {
     /// The server has ended the subscription for a passing reason, as when its group is changed or full.
     /// The session adds it again by itself, with backoff.
     Suspended(SubscriptionId, Error),
-    /// The link is lost. The session connects again by itself, for as long as it takes.
+    /// The connection is lost. The session connects again by itself, for as long as it takes.
     Interrupted(Error),
 }
 

@@ -75,7 +75,7 @@ macro_rules! recorded_event {
 }
 pub(super) use recorded_event;
 
-/// A decoded field is a view of the call's whole receive buffer, which a stored event must not keep alive.
+/// A copy. A decoded field shares the call's whole receive buffer, which a stored event must not keep alive.
 pub fn detached(field: &Bytes) -> Bytes {
     Bytes::copy_from_slice(field)
 }

@@ -135,7 +135,7 @@ fn stream_deleted(stream: &StreamName) -> Status {
     exception(Code::FailedPrecondition, message, "stream-deleted", [("stream-name", stream.to_string())])
 }
 
-/// Only a delete or a tombstone gets here: to an append, a conflict is an ordinary response.
+/// Only a delete or a tombstone gets here. An append reports a conflict in an ordinary response.
 fn delete_conflict(conflict: &Conflict) -> Status {
     let stream = &conflict.stream;
     let (expected, actual) =

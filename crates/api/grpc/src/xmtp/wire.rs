@@ -37,7 +37,7 @@ pub(super) fn query(query: Option<EnvelopesQuery>) -> Result<EnvelopeQuery, toni
     })
 }
 
-/// A stored row that is not an envelope is passed over: sent on, it would spoil its whole frame.
+/// A stored row that is not an envelope is skipped, since a client could not decode a frame that held it.
 pub(super) fn envelope(stored: Bytes) -> Option<OriginatorEnvelope> {
     OriginatorEnvelope::decode(stored)
         .inspect_err(|error| tracing::error!(%error, "a stored envelope is damaged"))

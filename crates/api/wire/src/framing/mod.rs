@@ -29,7 +29,7 @@ pub fn deepen_receive_buffer(socket: &UdpSocket) {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Frame {
     Data(Bytes),
-    /// The sender's last word: empty if all went well.
+    /// The last frame. Its payload is empty if all went well.
     End(Bytes),
 }
 

@@ -26,12 +26,12 @@ use crate::status::required;
 /// The size of KurrentDB's pages, which shows in its protocol: as the default filter window, and in when
 /// `first_stream_position` is sent.
 const KURRENTDB_PAGE: u64 = 32;
-/// A filtered subscription that has passed over events reports it after this much quiet, however few they were.
+/// A filtered subscription that has skipped events sends a checkpoint after this much quiet, however few they were.
 const CHECKPOINT_DELAY: Duration = Duration::from_secs(1);
 
-/// The place that a request names, before its kind of read says whether that is inclusive.
+/// Where a request says to start. Whether that is inclusive depends on the kind of read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum RequestedStart {
     Start,
     At(Offset),
     End,
@@ -49,20 +49,20 @@ pub async fn read(feed: &Feed, caller: Caller, request: ReadReq) -> Result<Respo
         _ => UuidForm::Structured,
     };
     let Options { resolve_links, count_option, control_option, stream_option, filter_option, .. } = options;
-    let (source, place, interval) = parse_source(stream_option, filter_option)?;
+    let (source, requested, interval) = parse_source(stream_option, filter_option)?;
     match required(count_option, "count or subscription")? {
         CountOption::Count(count) => {
-            let start = read_start(&source, place, direction)?;
-            let tells_bounds =
+            let start = read_start(&source, requested, direction)?;
+            let sends_bounds =
                 !source.counts_positions() && control_option.is_some_and(|option| option.compatibility >= 1);
             let expected_first = match (direction, start) {
-                (Direction::Forwards, Start::At(from)) if tells_bounds => {
+                (Direction::Forwards, Start::At(from)) if sends_bounds => {
                     Some((from, count.min(KURRENTDB_PAGE)))
                 }
                 _ => None,
             };
             match feed.read(&caller, Read { source, start, direction, count, resolve_links }).await {
-                Ok(reading) => Ok(read_responses(reading, form, expected_first, tells_bounds)),
+                Ok(reading) => Ok(read_responses(reading, form, expected_first, sends_bounds)),
                 Err(Error::StreamNotFound(stream)) => {
                     let missing =
                         read_resp::StreamNotFound { stream_identifier: Some(identifier(stream.as_str())) };
@@ -75,10 +75,10 @@ pub async fn read(feed: &Feed, caller: Caller, request: ReadReq) -> Result<Respo
             Err(Status::invalid_argument("a subscription cannot run backwards"))
         }
         CountOption::Subscription(_) => {
-            let start = match place {
-                Place::Start => Start::BEGINNING,
-                Place::At(last_seen) => Start::At(last_seen.next()),
-                Place::End => Start::End,
+            let start = match requested {
+                RequestedStart::Start => Start::BEGINNING,
+                RequestedStart::At(last_seen) => Start::At(last_seen.next()),
+                RequestedStart::End => Start::End,
             };
             let interval = match (&source, interval) {
                 (Source::Log(Some(_)), 0) => {
@@ -89,47 +89,49 @@ pub async fn read(feed: &Feed, caller: Caller, request: ReadReq) -> Result<Respo
             };
             let counts_positions = source.counts_positions();
             let subscription = feed.subscribe(&caller, source, start, resolve_links).await.map_err(status)?;
-            let narrator = Narrator {
+            let reporter = ProgressReporter {
                 log: feed.log().clone(),
                 form,
                 counts_positions,
                 interval,
                 examined: 0,
-                told: subscription.offset(),
+                checkpointed: subscription.offset(),
             };
-            Ok(subscription_responses(subscription, narrator))
+            Ok(subscription_responses(subscription, reporter))
         }
     }
 }
 
-/// The source, the place in it, and how many events a filter examines between checkpoints.
+/// The source, the start in it, and how many events a filter examines between checkpoints.
 fn parse_source(
     stream: Option<StreamOption>,
     filter: Option<FilterOption>,
-) -> Result<(Source, Place, u64), Status> {
-    let at = |number: u64| if number == u64::MAX { Place::End } else { Place::At(Offset(number)) };
+) -> Result<(Source, RequestedStart, u64), Status> {
+    let at = |number: u64| {
+        if number == u64::MAX { RequestedStart::End } else { RequestedStart::At(Offset(number)) }
+    };
     match (required(stream, "stream or $all")?, required(filter, "filter or no_filter")?) {
         (StreamOption::Stream(_), FilterOption::Filter(_)) => {
             Err(Status::invalid_argument("only $all can be filtered"))
         }
         (StreamOption::Stream(options), FilterOption::NoFilter(_)) => {
-            let place = match required(options.revision_option, "revision")? {
-                stream_options::RevisionOption::Start(_) => Place::Start,
+            let requested = match required(options.revision_option, "revision")? {
+                stream_options::RevisionOption::Start(_) => RequestedStart::Start,
                 stream_options::RevisionOption::Revision(revision) => at(revision),
-                stream_options::RevisionOption::End(_) => Place::End,
+                stream_options::RevisionOption::End(_) => RequestedStart::End,
             };
-            Ok((parse_named(parse_name(options.stream_identifier.as_ref())?).map_err(status)?, place, 0))
+            Ok((parse_named(parse_name(options.stream_identifier.as_ref())?).map_err(status)?, requested, 0))
         }
         (StreamOption::All(options), filter) => {
-            let place = match required(options.all_option, "position")? {
-                all_options::AllOption::Start(_) => Place::Start,
+            let requested = match required(options.all_option, "position")? {
+                all_options::AllOption::Start(_) => RequestedStart::Start,
                 all_options::AllOption::Position(position) => at(position.commit_position),
-                all_options::AllOption::End(_) => Place::End,
+                all_options::AllOption::End(_) => RequestedStart::End,
             };
             let FilterOption::Filter(FilterOptions { filter, window, checkpoint_interval_multiplier }) =
                 filter
             else {
-                return Ok((Source::Log(None), place, 0));
+                return Ok((Source::Log(None), requested, 0));
             };
             let (field, expression) = match required(filter, "filter expression")? {
                 filter_options::Filter::StreamIdentifier(expression) => (FilterField::Stream, expression),
@@ -140,33 +142,34 @@ fn parse_source(
                 filter_options::Window::Count(_) => KURRENTDB_PAGE,
             };
             let source = parse_filter(field, expression.regex, expression.prefix, status)?;
-            Ok((source, place, window.max(1) * u64::from(checkpoint_interval_multiplier)))
+            Ok((source, requested, window.max(1) * u64::from(checkpoint_interval_multiplier)))
         }
     }
 }
 
-fn read_start(source: &Source, place: Place, direction: Direction) -> Result<Start, Status> {
+fn read_start(source: &Source, requested: RequestedStart, direction: Direction) -> Result<Start, Status> {
     let is_log = matches!(source, Source::Log(_));
-    match (place, direction) {
-        (Place::Start, _) => Ok(Start::BEGINNING),
-        // Only in `$all` does a position stand just before its event.
-        (Place::At(position), Direction::Backwards) if is_log => {
+    match (requested, direction) {
+        (RequestedStart::Start, _) => Ok(Start::BEGINNING),
+        // Backwards, KurrentDB leaves out the event at the position in `$all`, but not in a stream or an index.
+        (RequestedStart::At(position), Direction::Backwards) if is_log => {
             Ok(Start::At(position.previous().unwrap_or_default()))
         }
-        (Place::At(offset), _) => Ok(Start::At(offset)),
-        (Place::End, Direction::Forwards) if !is_log => Err(Status::invalid_argument(
+        (RequestedStart::At(offset), _) => Ok(Start::At(offset)),
+        (RequestedStart::End, Direction::Forwards) if !is_log => Err(Status::invalid_argument(
             "only $all can be read forwards from its end; read backwards, or subscribe",
         )),
-        (Place::End, _) => Ok(Start::End),
+        (RequestedStart::End, _) => Ok(Start::End),
     }
 }
 
-/// `expected_first` is a revision, and how many from it on must be absent for the true first one to be told.
+/// `expected_first` is the revision that the read starts at, and a count. If that many revisions from there on
+/// are hidden, the answer begins with the first readable revision, as KurrentDB's does.
 fn read_responses(
     mut reading: Reading,
     form: UuidForm,
     expected_first: Option<(Offset, u64)>,
-    tells_last: bool,
+    sends_last: bool,
 ) -> Responses<ReadResp> {
     Box::pin(async_stream::try_stream! {
         let mut page = reading.next().await.map_err(status)?;
@@ -183,13 +186,16 @@ fn read_responses(
             }
             page = reading.next().await.map_err(status)?;
         }
-        if let Some(last) = reading.end().previous().filter(|_| tells_last) {
+        if let Some(last) = reading.end().previous().filter(|_| sends_last) {
             yield response(Content::LastStreamPosition(last.0));
         }
     })
 }
 
-fn subscription_responses(mut subscription: Subscription, mut narrator: Narrator) -> Responses<ReadResp> {
+fn subscription_responses(
+    mut subscription: Subscription,
+    mut reporter: ProgressReporter,
+) -> Responses<ReadResp> {
     Box::pin(async_stream::try_stream! {
         let subscription_id = Uuid::new_v4().to_string();
         yield response(Content::Confirmation(read_resp::SubscriptionConfirmation { subscription_id }));
@@ -197,12 +203,12 @@ fn subscription_responses(mut subscription: Subscription, mut narrator: Narrator
         loop {
             let reached = subscription.offset();
             let mut next = pin!(subscription.next());
-            let is_ahead = narrator.examined > 0 && last_delivered != reached.previous();
-            let prompt = if is_ahead { timeout(CHECKPOINT_DELAY, &mut next).await.ok() } else { Some((&mut next).await) };
-            let update = match prompt {
+            let has_skipped = reporter.examined > 0 && last_delivered != reached.previous();
+            let in_time = if has_skipped { timeout(CHECKPOINT_DELAY, &mut next).await.ok() } else { Some((&mut next).await) };
+            let update = match in_time {
                 Some(update) => update,
                 None => {
-                    if let Some(checkpoint) = narrator.checkpoint(reached) {
+                    if let Some(checkpoint) = reporter.checkpoint(reached) {
                         yield checkpoint;
                     }
                     next.await
@@ -211,12 +217,12 @@ fn subscription_responses(mut subscription: Subscription, mut narrator: Narrator
             match update.map_err(status)? {
                 Update::Page(page) => {
                     last_delivered = page.entries.last().map(|entry| entry.offset);
-                    for response in narrator.page(page) {
+                    for response in reporter.page(page) {
                         yield response;
                     }
                 }
                 Update::CaughtUp => {
-                    for response in narrator.checkpoint(reached).into_iter().chain([narrator.caught_up(reached)]) {
+                    for response in reporter.checkpoint(reached).into_iter().chain([reporter.caught_up(reached)]) {
                         yield response;
                     }
                 }
@@ -225,20 +231,20 @@ fn subscription_responses(mut subscription: Subscription, mut narrator: Narrator
     })
 }
 
-/// Puts a subscription's progress into messages.
-struct Narrator {
+/// Turns a subscription's pages into events, checkpoints and `caught_up` messages.
+struct ProgressReporter {
     log: Log,
     form: UuidForm,
     counts_positions: bool,
     /// Events to examine between checkpoints. Only a filtered subscription gets any.
     interval: Option<u64>,
-    /// Since the last checkpoint.
+    /// Events examined since the last checkpoint.
     examined: u64,
-    /// Checkpoints must ascend, and everything below this has had one.
-    told: Offset,
+    /// The offset after the last checkpoint, since checkpoints must ascend.
+    checkpointed: Offset,
 }
 
-impl Narrator {
+impl ProgressReporter {
     fn page(&mut self, page: Page) -> impl Iterator<Item = ReadResp> + Send {
         let mut examined: Vec<_> =
             page.entries.into_iter().map(|entry| (entry.offset, Some(entry))).collect();
@@ -253,11 +259,11 @@ impl Narrator {
 
     fn checkpoint(&mut self, next: Offset) -> Option<ReadResp> {
         self.examined = 0;
-        let position = next
-            .previous()
-            .filter(|position| self.interval.is_some() && position.0 > 0 && next > self.told)?
-            .0;
-        self.told = next;
+        let position = next.previous()?.0;
+        if self.interval.is_none() || position == 0 || next <= self.checkpointed {
+            return None;
+        }
+        self.checkpointed = next;
         Some(response(Content::Checkpoint(read_resp::Checkpoint {
             commit_position: position,
             prepare_position: position,

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use leat_cli::load::{self, CONSUMERS, Probe, Workload};
+use leat_cli::load::{self, CONSUMERS, LatencyProbe, Workload};
 use leat_client::Strategy;
 use rustix::process::Signal;
 use sqlx::{Connection, PgConnection};
@@ -33,7 +33,8 @@ pub async fn three(lab: &mut Lab) -> Result<()> {
         }
         for (signal, name) in SIGNALS {
             let nodes = start(lab, 3).await?;
-            let mut probe = Probe::new(&nodes[1].client(Grpc).await?, &nodes[2].client(Grpc).await?).await?;
+            let mut probe =
+                LatencyProbe::new(&nodes[1].client(Grpc).await?, &nodes[2].client(Grpc).await?).await?;
             lab.report.record(LATENCY, probe.idle(lab.scaled(1_000)).await?.percentile(99));
             nodes[0].signal(signal)?;
             // A node that is told to stop still writes for a moment.

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use futures_util::TryStreamExt;
-use leat_cli::load::{self, CONSUMERS, Probe, REGIONS, Tally, Workload, rate};
+use leat_cli::load::{self, CONSUMERS, LatencyProbe, REGIONS, Tally, Workload, rate};
 use leat_client::{Client, FieldType, IndexDefinition, Strategy};
 
 use crate::lab::Lab;
@@ -98,7 +98,7 @@ async fn beside_catch_up(lab: &mut Lab, server: &Server, history: Workload) -> R
     for _ in lab.rounds.clone() {
         for (transport, name) in TRANSPORTS {
             let mut probe =
-                Probe::new(&server.client(transport).await?, &server.client(transport).await?).await?;
+                LatencyProbe::new(&server.client(transport).await?, &server.client(transport).await?).await?;
             let [idle, busy] = cases(name);
             lab.report.record((LIVE, &idle), probe.idle(lab.scaled(2_000)).await?.percentile(99));
             lab.report.record((LIVE, &busy), probe.beside_catch_up(history).await?.percentile(99));

@@ -18,9 +18,9 @@ const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 
 const HEALTH_PATH: &str = "/grpc.health.v1.Health/Check";
 
-pub(super) struct Link(Channel);
+pub(super) struct Connection(Channel);
 
-impl Link {
+impl Connection {
     pub async fn dial(address: &Address, settings: &Settings) -> Result<Self> {
         let mut endpoint = Endpoint::from_shared(address.to_string())
             .map_err(unreachable)?

@@ -14,8 +14,7 @@ use leat_wire::native::{ALPN, HEAD_BYTES_MAX};
 use prost::Message;
 use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{
-    ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig, TokioRuntime, TransportConfig,
-    WriteError,
+    ClientConfig, ConnectionError, Endpoint, EndpointConfig, TokioRuntime, TransportConfig, WriteError,
 };
 use tokio::net::lookup_host;
 use tokio::sync::mpsc;
@@ -51,14 +50,14 @@ impl Drop for Registration {
     }
 }
 
-pub(super) struct Link {
+pub(super) struct Connection {
     endpoint: Endpoint,
-    connection: Connection,
+    connection: quinn::Connection,
     calls: Calls,
     _router: AbortOnDropHandle<()>,
 }
 
-impl Link {
+impl Connection {
     /// A name's addresses are tried side by side, since one that has no server just stays silent.
     pub async fn dial(address: &Address, settings: &Settings) -> Result<Self> {
         let peers = lookup_host((address.host(), address.port)).await.map_err(unreachable)?;
@@ -67,7 +66,7 @@ impl Link {
         if tries.is_empty() {
             return Err(Error::new(ErrorKind::Unavailable, "the name has no address"));
         }
-        select_ok(tries).await.map(|(link, _)| link)
+        select_ok(tries).await.map(|(connected, _)| connected)
     }
 
     async fn dial_peer(peer: SocketAddr, name: &str, settings: &Settings) -> Result<Self> {
@@ -203,7 +202,7 @@ fn unreadable(error: FrameError) -> Error {
 }
 
 /// Hands each stream that the server opens to the call that its head names.
-async fn route_waves(connection: Connection, calls: Calls) {
+async fn route_waves(connection: quinn::Connection, calls: Calls) {
     let opened = stream::repeat(()).then(|()| connection.accept_bi());
     let opened = opened.scan((), |(), accepted| std::future::ready(accepted.ok()));
     let route = |(send, receive)| {

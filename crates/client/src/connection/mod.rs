@@ -36,33 +36,33 @@ pub(crate) struct Head {
     pub timeout: Option<Duration>,
 }
 
-pub(crate) struct Links {
+pub(crate) struct Connector {
     addresses: Vec<Address>,
     settings: Settings,
     /// Held while connecting, so that callers share one connection.
-    choice: Mutex<Choice>,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct Choice {
-    link: Option<Arc<Link>>,
+struct State {
+    connection: Option<Arc<Connection>>,
     next_address: usize,
 }
 
-pub(crate) struct Link {
+pub(crate) struct Connection {
     transport: Transport,
-    /// Its calls go on, but new ones go to the next address.
-    is_spent: AtomicBool,
+    /// Set after a failure. Calls under way go on, but new ones go to the next address.
+    is_retired: AtomicBool,
 }
 
 enum Transport {
-    Grpc(grpc::Link),
-    Quic(quic::Link),
+    Grpc(grpc::Connection),
+    Quic(quic::Connection),
 }
 
-impl Links {
+impl Connector {
     pub fn new(addresses: Vec<Address>, settings: Settings) -> Self {
-        Self { addresses, settings, choice: Mutex::default() }
+        Self { addresses, settings, state: Mutex::default() }
     }
 
     pub fn addresses(&self) -> Vec<String> {
@@ -73,38 +73,41 @@ impl Links {
         self.settings.keepalive
     }
 
-    /// The link in use, or a new one to the first address that answers.
-    pub async fn get(&self) -> Result<Arc<Link>> {
-        let mut choice = self.choice.lock().await;
-        if let Some(link) = choice.link.as_ref().filter(|link| link.is_usable()) {
-            return Ok(link.clone());
+    /// The connection in use, or a new one to the first address that answers.
+    pub async fn get(&self) -> Result<Arc<Connection>> {
+        let mut state = self.state.lock().await;
+        if let Some(connection) = state.connection.as_ref().filter(|connection| connection.is_usable()) {
+            return Ok(connection.clone());
         }
-        choice.link = None;
+        state.connection = None;
         let mut failures = Vec::new();
         for _ in &self.addresses {
-            let address = &self.addresses[choice.next_address];
-            choice.next_address = (choice.next_address + 1) % self.addresses.len();
+            let address = &self.addresses[state.next_address];
+            state.next_address = (state.next_address + 1) % self.addresses.len();
             match self.dial(address).await {
                 Ok(transport) => {
-                    return Ok(choice
-                        .link
-                        .insert(Arc::new(Link { transport, is_spent: false.into() }))
+                    return Ok(state
+                        .connection
+                        .insert(Arc::new(Connection { transport, is_retired: false.into() }))
                         .clone());
                 }
                 Err(error) => failures.push((error.kind(), format!("cannot connect to {address}: {error}"))),
             }
         }
         let (kinds, causes): (Vec<_>, Vec<_>) = failures.into_iter().unzip();
-        let is_hopeless = kinds.iter().all(|&kind| kind == ErrorKind::Tls);
-        Err(Error::new(if is_hopeless { ErrorKind::Tls } else { ErrorKind::Unavailable }, causes.join("; ")))
+        let is_tls_failure = kinds.iter().all(|&kind| kind == ErrorKind::Tls);
+        Err(Error::new(
+            if is_tls_failure { ErrorKind::Tls } else { ErrorKind::Unavailable },
+            causes.join("; "),
+        ))
     }
 
     async fn dial(&self, address: &Address) -> Result<Transport> {
         let dial = async {
             match address.scheme {
-                Scheme::Quic => quic::Link::dial(address, &self.settings).await.map(Transport::Quic),
+                Scheme::Quic => quic::Connection::dial(address, &self.settings).await.map(Transport::Quic),
                 Scheme::Http | Scheme::Https => {
-                    grpc::Link::dial(address, &self.settings).await.map(Transport::Grpc)
+                    grpc::Connection::dial(address, &self.settings).await.map(Transport::Grpc)
                 }
             }
         };
@@ -114,13 +117,14 @@ impl Links {
     }
 }
 
-impl Link {
+impl Connection {
     fn is_usable(&self) -> bool {
-        !self.is_spent.load(Relaxed) && !matches!(&self.transport, Transport::Quic(quic) if quic.is_closed())
+        !self.is_retired.load(Relaxed)
+            && !matches!(&self.transport, Transport::Quic(quic) if quic.is_closed())
     }
 
-    pub fn spend(&self) {
-        self.is_spent.store(true, Relaxed);
+    pub fn retire(&self) {
+        self.is_retired.store(true, Relaxed);
     }
 
     pub fn rebind(&self) -> Result<()> {
@@ -136,12 +140,12 @@ impl Link {
             Transport::Grpc(grpc) => grpc.call(head, requests),
             Transport::Quic(quic) => quic.call(head, requests),
         };
-        let blame = move |error: &Error| {
+        let retire_if_unavailable = move |error: &Error| {
             if error.kind() == ErrorKind::Unavailable {
-                self.spend();
+                self.retire();
             }
         };
-        responses.inspect_err(blame).boxed()
+        responses.inspect_err(retire_if_unavailable).boxed()
     }
 }
 
@@ -167,6 +171,6 @@ fn unreachable(error: impl std::error::Error + 'static) -> Error {
 fn lost(error: impl std::error::Error + 'static) -> Error {
     Error::unanswered(
         ErrorKind::Unavailable,
-        format!("the link to the server was lost: {}", root_cause(&error)),
+        format!("the connection to the server was lost: {}", root_cause(&error)),
     )
 }
