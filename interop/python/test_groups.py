@@ -81,3 +81,31 @@ def test_an_ordered_group_survives_an_update(client: KurrentDBClient) -> None:
     assert (info.consumer_strategy, info.max_retry_count) == ("Pinned", 3)
     with client.read_subscription_to_stream("workers", ORDERS) as consumer:
         assert take(consumer, 2, ack=False) == ["0@order-1", "0@order-2"]
+
+
+def test_links_of_a_deleted_stream_do_not_stall_a_group(client: KurrentDBClient) -> None:
+    events = [NewEvent("Happened", b"{}") for _ in range(200)]
+    client.append_to_stream("order-1", current_version=StreamState.ANY, events=events)
+    append(client, "order-2")
+    client.delete_stream("order-1", current_version=StreamState.ANY)
+    client.create_subscription_to_stream("workers", "$ce-order", resolve_links=True)
+    with client.read_subscription_to_stream("workers", "$ce-order", timeout=20) as consumer:
+        assert take(consumer, 1) == ["0@order-2"]
+        eventually(lambda: is_saved(client, "$ce-order"))
+
+
+@pytest.mark.parametrize(
+    ("strategy", "after_parking"), [("Ordered", "0@order-2"), ("OrderedWithoutHold", "1@order-1")]
+)
+def test_an_ordered_stream_waits_behind_a_parked_event_unless_it_opts_out(
+    client: KurrentDBClient, strategy: str, after_parking: str
+) -> None:
+    append(client, "order-1", "order-1", "order-2")
+    client.create_subscription_to_stream("workers", ORDERS, consumer_strategy=strategy)
+    client.update_subscription_to_stream("workers", ORDERS, max_retry_count=3)
+    with client.read_subscription_to_stream("workers", ORDERS, event_buffer_size=1) as consumer:
+        consumer.nack(next(consumer), "park")
+        assert take(consumer, 1) == [after_parking]
+        if strategy == "Ordered":
+            client.replay_parked_events("workers", ORDERS)
+            assert take(consumer, 2) == ["0@order-1", "1@order-1"]

@@ -198,14 +198,13 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
             GroupError::Dropped => (Unavailable, ByClient),
             GroupError::Full { .. } => (LimitExceeded, ByClient),
             GroupError::Fragmented => (LimitExceeded, Never),
-            GroupError::PastTheEnd { .. } | GroupError::NotParked(_) => (FailedPrecondition, Never),
+            GroupError::PastTheEnd { .. } | GroupError::NotParked(_) | GroupError::HasCheckpoint => {
+                (FailedPrecondition, Never)
+            }
             GroupError::Damaged { .. } => (Internal, Never),
             GroupError::Name(_)
             | GroupError::NamesTooLong
-            | GroupError::UnknownStrategy(_)
-            | GroupError::WouldLoseOrder(_)
             | GroupError::Invalid(_)
-            | GroupError::Negative(_)
             | GroupError::TooLong(_) => (InvalidArgument, Never),
         },
         Error::Index(error) => match error {

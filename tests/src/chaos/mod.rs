@@ -70,7 +70,7 @@ async fn define_group(server: &Server) {
         .await;
     let ordered = groups::create_raw(server, kurrent::INDEX, groups::GROUP, |settings| {
         settings.consumer_strategy = "Ordered".into();
-        // A parked event would rightly let its stream go on.
+        // A parked event would hold its stream for good.
         settings.max_retry_count = i32::MAX;
     });
     ordered.await.unwrap();

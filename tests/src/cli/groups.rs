@@ -16,6 +16,7 @@ with_a_server!(
     a_paused_group_delivers_once_resumed,
     seek_takes_an_offset_or_a_time,
     parked_events_are_listed_replayed_and_discarded,
+    a_deleted_event_stays_named_among_the_parked,
     watch_keeps_printing_to_a_pipe,
 );
 
@@ -32,7 +33,7 @@ async fn a_group_is_created_changed_shown_and_deleted(leat: &mut Leat) {
     assert_eq!(leat.run("group list").await.ok().says(&["There are no groups"]).stdout, "");
     leat.fill("s", 1_200).await;
     let settings = "--strategy ordered --ack-timeout 90s --max-retries 3 --backoff 1s..1m --max-consumers 2";
-    leat.run(&format!("group create s g --from 100 {settings} --hold-on-park --resolve-links")).await.ok();
+    leat.run(&format!("group create s g --from 100 {settings} --resolve-links")).await.ok();
     leat.run("group create s g").await.fails(5, &["exists"]);
     leat.run("group create $all late --from end --type-prefix Order").await.ok();
     leat.run("group update s g --max-retries 4 --resolve-links=false").await.ok();
@@ -147,6 +148,29 @@ async fn parked_events_are_listed_replayed_and_discarded(leat: &mut Leat) {
     leat.run("group replay s g").await.ok();
     assert_eq!(consume(leat, 2).await, [1, 3]);
     until_info_has(leat, "parked", json!(0)).await;
+}
+
+async fn a_deleted_event_stays_named_among_the_parked(leat: &mut Leat) {
+    leat.fill("s", 2).await;
+    leat.run("group create s g --strategy ordered --hold-on-park=false").await.ok();
+    let mut consumer = leat.client.consume(Consume::new("s", "g"));
+    consumer.next().await.unwrap().unwrap().park("bad");
+    consumer.next().await.unwrap().unwrap().ack();
+    leat.client.delete_stream("s", leat_client::Expected::Any).await.unwrap();
+    for number in [0, 1] {
+        let expected = [json!([number, "s", 0, null])];
+        let names = |line: &Value| json!([line["number"], line["stream"], line["revision"], line["event"]]);
+        eventually("it is listed by name", async || {
+            Vec::from_iter(leat.run("group parked s g --json").await.ok().lines().iter().map(names))
+                == expected
+        })
+        .await;
+        leat.run("group replay s g").await.ok();
+    }
+    let is_listed = async || {
+        leat.run("group parked s g").await.rows().iter().any(|row| row.contains(" s 0 - not replayed"))
+    };
+    eventually("the table names it too", is_listed).await;
 }
 
 async fn watch_keeps_printing_to_a_pipe(leat: &mut Leat) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use kurrentdb::{Error, PersistentSubscriptionToAllOptions, Position, SystemConsumerStrategy};
 use leat_wire::event_store::client::persistent_subscriptions::ListReq;
+use leat_wire::event_store::client::persistent_subscriptions::create_req::settings::MessageTimeout::MessageTimeoutTicks;
 use sqlx::{Connection, PgConnection, SqliteConnection};
 use tonic::Code;
 
@@ -20,6 +21,7 @@ on_both_stores!(
     changes_and_restarts_drop_consumers_and_keep_progress,
     an_ordered_group_survives_an_update_built_from_its_info,
     damaged_progress_fails_that_group_alone,
+    an_update_skips_no_delivered_event_and_refuses_a_start_that_cannot_apply,
 );
 
 const ORDERS: &str = "$idx-ce-order";
@@ -121,7 +123,7 @@ async fn bad_requests_are_refused_with_their_cause(store: &Store) {
     let client = server.client();
     type Change = fn(&mut create_req::Settings);
     let long = "s".repeat(1_990);
-    let cases: [(&str, &str, Change, &str); 10] = [
+    let cases: [(&str, &str, Change, &str); 11] = [
         ("$idx-user-none", GROUP, |_| (), "Index '$idx-user-none' does not exist"),
         ("$idx-by-day", GROUP, |_| (), "Index '$idx-by-day' does not exist"),
         ("", GROUP, |_| (), "the stream name is empty"),
@@ -131,6 +133,7 @@ async fn bad_requests_are_refused_with_their_cause(store: &Store) {
         ("order-1", GROUP, |s| s.consumer_strategy = "Fastest".into(), "'Fastest' is unknown"),
         ("order-1", GROUP, |s| s.read_batch_size = 500, "less than the history buffer size"),
         ("order-1", GROUP, |s| s.max_retry_count = -1, "maximum retry count is negative"),
+        ("order-1", GROUP, |s| s.message_timeout = Some(MessageTimeoutTicks(i64::MAX)), "limit of 24 days"),
         (ORDERS, GROUP, |s| s.revision = 1_000, "past the end of the log"),
     ];
     for (source, group, change, cause) in cases {
@@ -175,6 +178,26 @@ async fn changes_and_restarts_drop_consumers_and_keep_progress(store: &Store) {
         }
         assert_dropped(&mut consumer).await;
     }
+}
+
+async fn an_update_skips_no_delivered_event_and_refuses_a_start_that_cannot_apply(store: &Store) {
+    let server = Server::start(store).await;
+    let client = server.client();
+    append(&client, "order-1", 3).await;
+    create(&client, "order-1", from_start()).await;
+    let start = async || info(&client, "order-1").await.settings.unwrap().start_from;
+    let created_with = start().await;
+    receive(&mut join(&client, "order-1", 1).await, 1).await;
+    // The client's default names the end.
+    client.update_persistent_subscription("order-1", GROUP, &Default::default()).await.unwrap();
+    assert_eq!(start().await, created_with);
+    assert_eq!(handle(&mut join(&client, "order-1", 1).await, 3).await, labels_of("order-1", 0..3));
+
+    let second = from_start().start_from(StreamPosition::Position(1)).max_retry_count(1);
+    let refusal =
+        server.client().update_persistent_subscription("order-1", GROUP, &second).await.unwrap_err();
+    assert!(refusal.to_string().contains("leat group seek"), "{refusal}");
+    assert_eq!(listing(&client).await, ["order-1::workers=10"]);
 }
 
 async fn an_ordered_group_survives_an_update_built_from_its_info(store: &Store) {

@@ -16,6 +16,10 @@ on_both_stores!(
     kills_during_parking_and_replay_lose_nothing_and_park_nothing_twice,
     deleting_a_group_deletes_its_parked_events,
     a_group_with_the_longest_names_can_park_and_replay,
+    an_ordered_stream_is_held_until_its_parked_event_is_replayed_or_discarded,
+    an_ordered_group_can_opt_out_of_holding,
+    a_replay_keeps_the_link_to_an_expired_event,
+    stopping_consumers_newest_first_parks_nothing,
 );
 
 const SOURCE: &str = "order-1";
@@ -38,6 +42,111 @@ async fn until_parked(client: &Client, expected: &[String]) {
 
 async fn replay(client: &Client) {
     client.replay_parked_messages(SOURCE, GROUP, &Default::default()).await.unwrap();
+}
+
+async fn discard(server: &Server, stop_at: i64) -> Result<(), Status> {
+    use truncate_parked_req::options::{StopAtOption, StreamOption};
+    let options = truncate_parked_req::Options {
+        group_name: GROUP.into(),
+        stream_option: Some(StreamOption::StreamIdentifier(identifier(SOURCE))),
+        stop_at_option: Some(StopAtOption::StopAt(stop_at)),
+    };
+    raw(server).truncate_parked(TruncateParkedReq { options: Some(options) }).await.map(drop)
+}
+
+fn reason(link: &ResolvedEvent) -> String {
+    let metadata: serde_json::Value =
+        serde_json::from_slice(&link.get_original_event().custom_metadata).unwrap();
+    metadata["reason"].as_str().unwrap().to_owned()
+}
+
+async fn update_from_info(client: &Client) {
+    let settings = info(client, SOURCE).await.settings.unwrap();
+    let update = PersistentSubscriptionOptions::default().settings(settings).max_retry_count(3);
+    client.update_persistent_subscription(SOURCE, GROUP, &update).await.unwrap();
+}
+
+async fn an_ordered_stream_is_held_until_its_parked_event_is_replayed_or_discarded(store: &Store) {
+    let server = Server::start(store).await;
+    let client = server.client();
+    append(&client, SOURCE, 3).await;
+    create_ordered(&server, SOURCE).await;
+    update_from_info(&client).await;
+    let mut consumer = join(&client, SOURCE, 10).await;
+    let assert_held_by = async |revision| {
+        until_parked(&client, &labels_of(SOURCE, revision..revision + 1)).await;
+        let info = info(&client, SOURCE).await;
+        assert_eq!(info.stats.total_in_flight_messages, 0);
+        assert!(info.status.ends_with("held behind a parked event: 1"), "{}", info.status);
+    };
+    park(&mut consumer, 1).await;
+    assert_held_by(0).await;
+    replay(&client).await;
+    assert_eq!(handle(&mut consumer, 1).await, ["0@order-1"]);
+
+    park(&mut consumer, 1).await;
+    assert_held_by(1).await;
+    discard(&server, 2).await.unwrap();
+    assert_eq!(handle(&mut consumer, 1).await, ["2@order-1"]);
+}
+
+async fn an_ordered_group_can_opt_out_of_holding(store: &Store) {
+    let server = Server::start(store).await;
+    let client = server.client();
+    append(&client, SOURCE, 2).await;
+    create_raw(&server, SOURCE, GROUP, |settings| settings.consumer_strategy = "OrderedWithoutHold".into())
+        .await
+        .unwrap();
+    update_from_info(&client).await;
+    let mut consumer = join(&client, SOURCE, 10).await;
+    park(&mut consumer, 1).await;
+    assert_eq!(handle(&mut consumer, 1).await, ["1@order-1"]);
+}
+
+async fn a_replay_keeps_the_link_to_an_expired_event(store: &Store) {
+    let server = Server::start(store).await;
+    let client = server.client();
+    append(&client, SOURCE, 2).await;
+    create(&client, SOURCE, from_start()).await;
+    let mut consumer = join(&client, SOURCE, 10).await;
+    park(&mut consumer, 2).await;
+    until_parked(&client, &labels_of(SOURCE, 0..2)).await;
+    set_metadata(&client, SOURCE, serde_json::json!({ "$maxCount": 1 })).await;
+
+    replay(&client).await;
+    assert_eq!(handle(&mut consumer, 1).await, ["1@order-1"]);
+    until_parked(&client, &labels_of(PARKED, 2..3)).await;
+    let link = parked(&client).await.remove(0);
+    assert_eq!(link.get_original_event().data, "0@order-1");
+    assert_eq!(reason(&link), "not replayed, as the event is deleted or expired; parked for: poison");
+    discard(&server, 3).await.unwrap();
+    until_parked(&client, &[]).await;
+}
+
+async fn stopping_consumers_newest_first_parks_nothing(store: &Store) {
+    let server = Server::start(store).await;
+    let client = server.client();
+    let options = from_start().max_retry_count(0).message_timeout(std::time::Duration::from_secs(3_600));
+    create(&client, SOURCE, options).await;
+    let mut consumers = Vec::new();
+    for _ in 0..16 {
+        consumers.push(join(&client, SOURCE, 1).await);
+    }
+    // Each takes one event in turn, and the newest alone keeps its event unanswered.
+    append(&client, SOURCE, 16).await;
+    for consumer in &mut consumers[..15] {
+        handle(consumer, 1).await;
+    }
+    while consumers.len() > 1 {
+        eventually("the last event alone is in flight", async || {
+            let info = info(&client, SOURCE).await;
+            (info.connections.len(), info.stats.total_in_flight_messages) == (consumers.len(), 1)
+        })
+        .await;
+        consumers.pop();
+    }
+    assert_eq!(handle(&mut consumers[0], 1).await, ["15@order-1"]);
+    assert_eq!(info(&client, SOURCE).await.stats.parked_message_count, 0);
 }
 
 async fn an_event_that_keeps_failing_is_parked_once_with_its_reason(store: &Store) {
@@ -95,15 +204,7 @@ async fn parked_events_are_replayed_and_discarded_up_to_a_revision(store: &Store
         .unwrap();
     until_parked(&client, &labels_of(SOURCE, 2..6)).await;
 
-    let truncate = async |stop_at| {
-        use truncate_parked_req::options::{StopAtOption, StreamOption};
-        let options = truncate_parked_req::Options {
-            group_name: GROUP.into(),
-            stream_option: Some(StreamOption::StreamIdentifier(identifier(SOURCE))),
-            stop_at_option: Some(StopAtOption::StopAt(stop_at)),
-        };
-        raw(&server).truncate_parked(TruncateParkedReq { options: Some(options) }).await
-    };
+    let truncate = async |stop_at| discard(&server, stop_at).await;
     for stop_at in [4, 1] {
         truncate(stop_at).await.unwrap();
         assert_eq!(labels(&parked(&client).await), labels_of(SOURCE, 4..6));

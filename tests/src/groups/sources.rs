@@ -14,6 +14,7 @@ on_both_stores!(
     progress_reaches_the_head_when_a_filter_matches_nothing,
     link_streams_deliver_links_and_their_targets,
     hidden_events_are_not_delivered,
+    links_whose_targets_are_gone_are_finished_by_the_group,
 );
 
 fn on_all(filter: SubscriptionFilter) -> PersistentSubscriptionToAllOptions {
@@ -131,6 +132,23 @@ async fn link_streams_deliver_links_and_their_targets(store: &Store) {
         let client = server.client();
         client.replay_parked_messages(source, GROUP, &Default::default()).await.unwrap();
         assert_eq!(handle(&mut join(&client, source, 10).await, 1).await, ["0@order-2"]);
+    }
+}
+
+async fn links_whose_targets_are_gone_are_finished_by_the_group(store: &Store) {
+    let server = Server::start(store).await;
+    let client = server.client();
+    append(&client, "order-1", 200).await;
+    append(&client, "order-2", 1).await;
+    append_events(&client, "picks", ["0@order-1", "0@order-2", "7@order-1"].map(link).into()).await;
+    delete(&client, "order-1").await;
+    for source in ["$ce-order", "$et-Happened", "picks"] {
+        create(&client, source, from_start().resolve_link_tos(true)).await;
+        let mut consumer = join(&client, source, 1).await;
+        assert_eq!(handle(&mut consumer, 1).await, ["0@order-2"], "{source}");
+        until_saved(&client, source).await;
+        let stats = info(&client, source).await.stats;
+        assert_eq!((stats.total_items, stats.parked_message_count), (1, 0));
     }
 }
 

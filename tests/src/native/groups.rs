@@ -32,14 +32,13 @@ async fn a_group_is_created_changed_listed_and_deleted(leat: &mut Leat) {
     let (group, second) = (leat.client.group("$all", "g"), Duration::from_secs(1));
     assert_eq!(kind(group.info().await), ErrorKind::GroupNotFound);
     let filter = Filter::prefixes(FilterField::EventType, ["Paid"]);
-    let options =
-        GroupOptions::new().strategy(Strategy::Ordered).hold_on_park(true).backoff(second, 2 * second);
+    let options = GroupOptions::new().strategy(Strategy::Ordered).backoff(second, 2 * second);
     group.create(NewGroup::new().filter(filter.clone()).options(options)).await.unwrap();
     assert_eq!(kind(group.create(NewGroup::new()).await), ErrorKind::AlreadyExists);
 
     group.update(GroupOptions::new().max_retries(0).ack_timeout(5 * second)).await.unwrap();
     assert_eq!(
-        kind(group.update(GroupOptions::new().strategy(Strategy::Pinned)).await),
+        kind(group.update(GroupOptions::new().strategy(Strategy::Pinned).hold_on_park(true)).await),
         ErrorKind::InvalidArgument
     );
     let info = group.info().await.unwrap();
@@ -54,6 +53,14 @@ async fn a_group_is_created_changed_listed_and_deleted(leat: &mut Leat) {
     );
     group.update(GroupOptions::new().backoff(Duration::ZERO, Duration::ZERO)).await.unwrap();
     assert_eq!(group.info().await.unwrap().settings.unwrap().longest_backoff, Duration::ZERO);
+
+    assert_eq!(
+        kind(group.update(GroupOptions::new().ack_timeout(Duration::ZERO)).await),
+        ErrorKind::InvalidArgument
+    );
+    group.update(GroupOptions::new().strategy(Strategy::Pinned).ack_timeout(second / 10)).await.unwrap();
+    let settings = group.info().await.unwrap().settings.unwrap();
+    assert_eq!((settings.hold_on_park, settings.ack_timeout), (false, second / 10));
 
     let other = leat.client.group("a", "g");
     assert_eq!(kind(other.create(NewGroup::new().filter(filter)).await), ErrorKind::InvalidArgument);
@@ -208,14 +215,14 @@ async fn links_are_acked_by_their_own_ids(leat: &mut Leat) {
 }
 
 async fn deleting_the_parked_stream_releases_the_streams_that_it_held(leat: &mut Leat) {
-    let (group, mut consumer) =
-        group_of(leat, 3, GroupOptions::new().strategy(Strategy::Ordered).hold_on_park(true)).await;
+    let (group, mut consumer) = group_of(leat, 3, GroupOptions::new().strategy(Strategy::Ordered)).await;
     for revision in 0..2 {
         let delivery = consumer.next().await.unwrap().unwrap();
         assert_eq!(delivery.entry.event.revision, revision);
         delivery.park("poison");
         eventually("it is parked", async || parked(&group).await.len() == 1).await;
-        assert_eq!(group.info().await.unwrap().in_flight, 0);
+        let info = group.info().await.unwrap();
+        assert_eq!((info.in_flight, info.held_streams), (0, 1));
         leat.client.delete_stream("$persistentsubscription-a::g-parked", Expected::Any).await.unwrap();
     }
     assert_eq!(consumer.next().await.unwrap().unwrap().entry.event.revision, 2);

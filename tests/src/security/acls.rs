@@ -7,7 +7,7 @@ use kurrentdb::{
 use serde_json::json;
 
 use super::*;
-use crate::groups::{create, from_start, join};
+use crate::groups::{GROUP, create, from_start, handle, info, join};
 use crate::harness::client::*;
 use crate::harness::on_both_stores;
 
@@ -127,8 +127,20 @@ async fn a_link_does_not_reveal_its_target(store: &Store) {
         assert_eq!(labels(&history(&mut ann.subscribe_to_stream(source, &options).await).await), shown);
         create(&admin, source, from_start().resolve_link_tos(true)).await;
         let mut consumer = join(&ann, source, 10).await;
-        for label in shown {
-            assert_eq!(labels(&[consumer.next().await.unwrap()]), [*label]);
-        }
+        assert_eq!(handle(&mut consumer, 1).await, ["0@pay-open"]);
+        let unreadable = if source == "mine" { 2 } else { 1 };
+        crate::harness::eventually("what ann may not read is parked", async || {
+            info(&admin, source).await.stats.parked_message_count == unreadable
+        })
+        .await;
+
+        // With both connected, what ann may not read goes to the admin.
+        let mut privileged = join(&admin, source, 1).await;
+        admin.replay_parked_messages(source, GROUP, &Default::default()).await.unwrap();
+        let mut replayed = handle(&mut privileged, unreadable).await;
+        replayed.sort();
+        assert_eq!(replayed, ["0@$system", "0@pay-closed"][2 - unreadable..]);
+        let users = info(&admin, source).await.connections.into_iter().map(|connection| connection.username);
+        assert_eq!(Vec::from_iter(users), ["ann", "admin"]);
     }
 }

@@ -141,12 +141,15 @@ async fn a_link_does_not_reveal_its_target(scheme: &str, store: &Store) {
         .create(NewGroup::new().start(Start::Beginning).options(resolving))
         .await
         .unwrap();
-    let mut consumer = ann.consume(Consume::new("mine", "g"));
-    let delivery = consumer.next().await.unwrap().unwrap();
-    assert!(!format!("{delivery:?}").contains("Tested"));
-    delivery.park("to be listed");
+    let _consumer = ann.consume(Consume::new("mine", "g"));
     let group = |client: &Client| client.group("mine", "g");
     eventually("it is parked", async || group(&ann).parked().count().await == 1).await;
+    let parked = group(&ann).parked().try_next().await.unwrap().unwrap();
+    assert_eq!(
+        (&*parked.stream, &*parked.reason),
+        ("closed", "no connected consumer may read the event's stream")
+    );
+    assert_eq!(group(&admin).info().await.unwrap().consumers[0].user, "ann");
 
     for (client, may_see) in [(&admin, true), (&ann, false)] {
         let read = client.read(Read::new("mine").resolve_links()).try_next().await.unwrap();

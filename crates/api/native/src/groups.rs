@@ -3,7 +3,7 @@
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use leat_app::{Error, GroupInfo, NewGroup, Seek, Selection};
-use leat_domain::group::{Backoff, GroupId, ParkingNote, Patch, Settings, Strategy, Update};
+use leat_domain::group::{Backoff, GroupId, ParkingNote, Patch, Settings, Strategy};
 use leat_domain::{Entry, Offset, Resolution, Start};
 
 use crate::wire::{self, invalid, required, wire_duration};
@@ -32,15 +32,13 @@ pub async fn create(call: Call, request: pb::CreateGroupRequest) -> Result<(), E
         source: wire::source(Some(pb::Source { name: id.address().into(), filter: request.filter }))?
             .compile()?,
         start: wire::start(request.start).unwrap_or(Start::BEGINNING),
-        settings: patch(request.settings)?.over(&Settings::default()),
+        settings: patch(request.settings)?.applied_to(&Settings::default()),
     };
     call.services.groups.create(&call.caller, &id, group).await
 }
 
 pub async fn update(call: Call, request: pb::UpdateGroupRequest) -> Result<(), Error> {
-    let (groups, id, patch) = (&call.services.groups, id(request.group)?, patch(request.settings)?);
-    let start = groups.info(&call.caller, &id).await?.state.definition.start;
-    groups.update(&call.caller, &id, start, Update::Partial(patch)).await
+    call.services.groups.update(&call.caller, &id(request.group)?, None, patch(request.settings)?).await
 }
 
 pub async fn delete(call: Call, request: pb::DeleteGroupRequest) -> Result<(), Error> {
@@ -140,6 +138,7 @@ fn patch(settings: Option<pb::GroupSettings>) -> Result<Patch, Error> {
         max_consumers: settings.max_consumers,
         backoff: settings.backoff.map(backoff).transpose()?,
         hold_on_park: settings.hold_on_park,
+        ..Patch::default()
     })
 }
 
@@ -150,7 +149,7 @@ fn wire_settings(settings: &Settings) -> pb::GroupSettings {
     pb::GroupSettings {
         strategy: strategy.map_or(0, |(wire, _)| wire.into()),
         resolve_links: Some(settings.resolve_links),
-        ack_timeout: wire_duration(settings.ack_timeout),
+        ack_timeout: wire_duration(settings.effective_ack_timeout()),
         max_retries: Some(settings.max_retries),
         max_consumers: Some(settings.max_consumers),
         backoff: Some(pb::Backoff { first: wire_duration(first), longest: wire_duration(longest) }),
@@ -170,6 +169,7 @@ async fn describe(call: &Call, id: &GroupId, info: GroupInfo) -> Result<pb::Grou
     let GroupInfo { state, last_known, parked } = info;
     let consumers = state.consumers.into_iter().map(|consumer| pb::ConsumerInfo {
         name: consumer.name.unwrap_or_default(),
+        user: consumer.user.map(|user| user.to_string()).unwrap_or_default(),
         window: consumer.load.window as u64,
         in_flight: consumer.load.in_flight as u64,
         delivered: consumer.throughput.total,
@@ -186,6 +186,7 @@ async fn describe(call: &Call, id: &GroupId, info: GroupInfo) -> Result<pb::Grou
         in_flight: state.census.in_flight as u64,
         retrying: state.census.retrying as u64,
         parked,
+        held_streams: state.census.held as u64,
         replaying: state.progress.parked.is_replaying(),
         delivered: state.throughput.total,
         delivered_per_second: state.throughput.per_second,
@@ -202,5 +203,13 @@ fn parked_event(link: &Entry) -> pb::ParkedEvent {
         event: Some(wire::wire_event(link.resolved())),
         ..pb::Entry::default()
     });
-    pb::ParkedEvent { number: link.offset.0, entry, reason, parked: wire::wire_timestamp(link.event.created) }
+    let target = link.event.link_target().unwrap_or_else(|| link.event.reference());
+    pb::ParkedEvent {
+        number: link.offset.0,
+        entry,
+        reason,
+        parked: wire::wire_timestamp(link.event.created),
+        stream: target.stream.as_str().to_owned(),
+        revision: target.revision.0,
+    }
 }

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, OptionFuture};
-use leat_domain::EventId;
+use leat_domain::access::LoginName;
 use leat_domain::group::{Delivery, GroupId, Verdict};
+use leat_domain::{EventId, Resolution};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -29,6 +30,7 @@ pub struct ConsumerOptions {
 pub struct Application {
     pub(super) id: GroupId,
     pub(super) options: ConsumerOptions,
+    pub(super) user: Option<LoginName>,
     /// Of the group that it was in, so that it never slips into a new one of that name.
     pub(super) incarnation: Option<Uuid>,
 }
@@ -60,12 +62,29 @@ impl Consumer {
     ///
     /// When the group moves to another node, the events whose acks were not yet saved come again.
     pub async fn next(&mut self) -> Result<Vec<Delivery>, Error> {
+        loop {
+            let deliveries = self.next_readable().await?;
+            if !deliveries.is_empty() {
+                return Ok(deliveries);
+            }
+        }
+    }
+
+    /// The next batch, less the links whose targets this consumer may not read. Those go back to the group.
+    async fn next_readable(&mut self) -> Result<Vec<Delivery>, Error> {
         let pass = self.settler.pass.clone();
         let (mut deliveries, cost) = tokio::select! {
             batch = self.receive() => batch?,
             Some(error) = OptionFuture::from(pass.as_ref().map(Pass::revocation)) => return Err(error),
         };
         pass.map_or(Ok(()), |pass| pass.screen(deliveries.iter_mut().map(|delivery| &mut delivery.entry)))?;
+        // The group sends no link without its target, so a missing one was removed just now.
+        let withheld =
+            deliveries.extract_if(.., |delivery| delivery.entry.resolution == Resolution::Dangling);
+        let ids: Vec<EventId> = withheld.map(|delivery| delivery.entry.event.id).collect();
+        if !ids.is_empty() {
+            self.seat.membership.signal(Signal::Withheld { ids });
+        }
         self.seat.membership.signal(Signal::Taken { cost });
         Ok(deliveries)
     }

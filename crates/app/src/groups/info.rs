@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use leat_domain::access::LoginName;
 use leat_domain::group::{Census, ConsumerLoad, Definition, GroupId, Progress};
 use leat_domain::{Offset, Source};
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,8 @@ pub struct GroupInfo {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConsumerInfo {
     pub name: Option<String>,
+    /// `None` on a server without logins.
+    pub user: Option<LoginName>,
     pub load: ConsumerLoad,
     pub throughput: Throughput,
 }

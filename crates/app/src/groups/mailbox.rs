@@ -1,9 +1,9 @@
 //! What a group's task is told.
 //!
 //! The channel is unbounded so that a consumer can leave from `Drop`. What is in it is bounded all
-//! the same: a call waits for its answer, verdicts hold permits, and each `Taken` answers a batch.
+//! the same: a call waits for its answer, verdicts hold permits, and `Withheld` and `Taken` answer a batch.
 
-use leat_domain::group::{ConsumerId, Definition, Update, Verdict};
+use leat_domain::group::{ConsumerId, Definition, Patch, Verdict};
 use leat_domain::{EventId, Start};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
@@ -25,8 +25,17 @@ pub(super) enum Message {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Signal {
-    Settle { ids: Vec<EventId>, verdict: Verdict },
-    Taken { cost: usize },
+    Settle {
+        ids: Vec<EventId>,
+        verdict: Verdict,
+    },
+    /// The consumer was not given these links, because it may not read their targets.
+    Withheld {
+        ids: Vec<EventId>,
+    },
+    Taken {
+        cost: usize,
+    },
     Left,
 }
 
@@ -45,7 +54,7 @@ pub enum Command {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
-    Update(Start, Update),
+    Update(Option<Start>, Patch),
     Pause(bool),
     Seek(Seek),
     Replay(Selection),

@@ -31,7 +31,7 @@ use std::time::Duration;
 use backon::Retryable;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use leat_domain::access::Action;
-use leat_domain::group::{Definition, GroupError, GroupId, Progress, Settings, Update};
+use leat_domain::group::{Definition, GroupError, GroupId, Patch, Progress, Settings};
 use leat_domain::{IndexName, Offset, Source, Start, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -140,16 +140,22 @@ impl Groups {
         self.call(id, Command::Create(definition)).await
     }
 
-    /// Drops the consumers. A new `start` moves the group only if it has finished nothing yet.
+    /// The definition, for an operator who is about to change it.
+    pub async fn definition(&self, caller: &Caller, id: &GroupId) -> Result<Definition, Error> {
+        self.0.gate.authorize(caller, Action::Operate)?;
+        Ok(self.inspect(id).await?.definition)
+    }
+
+    /// Drops the consumers. [`Progress::change_start`] says when a new `start` applies.
     pub async fn update(
         &self,
         caller: &Caller,
         id: &GroupId,
-        start: Start,
-        update: Update,
+        start: Option<Start>,
+        patch: Patch,
     ) -> Result<(), Error> {
         self.0.gate.authorize(caller, Action::Operate)?;
-        self.change(id, Change::Update(start, update)).await
+        self.change(id, Change::Update(start, patch)).await
     }
 
     pub async fn set_paused(&self, caller: &Caller, id: &GroupId, paused: bool) -> Result<(), Error> {
@@ -210,7 +216,8 @@ impl Groups {
         id: &GroupId,
         options: ConsumerOptions,
     ) -> Result<Consumer, Error> {
-        let application = Application { id: id.clone(), options, incarnation: None };
+        let user = caller.login().map(|login| login.name.clone());
+        let application = Application { id: id.clone(), options, user, incarnation: None };
         let ((seat, incarnation), pass) = self.as_reader(caller, id, self.take_seat(&application)).await?;
         Ok(Consumer::new(
             self.clone(),

@@ -6,9 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
+use leat_domain::access::LoginName;
 use leat_domain::cluster::HEARTBEAT_INTERVAL;
-use leat_domain::group::{ConsumerId, Definition, Group, GroupError, GroupId, Parked, Progress, Verdict};
-use leat_domain::{Offset, Source};
+use leat_domain::group::{
+    ConsumerId, Definition, Group, GroupError, GroupId, Parked, Patch, Progress, Verdict,
+};
+use leat_domain::{Offset, Source, Start};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
@@ -32,6 +35,7 @@ const DRAIN_MAX: Duration = Duration::from_secs(2);
 
 struct Member {
     name: Option<String>,
+    user: Option<LoginName>,
     outlet: Outlet,
     meter: Meter,
 }
@@ -228,12 +232,12 @@ impl Running {
 
     /// Returns the group's incarnation.
     pub fn join(&mut self, id: ConsumerId, application: Application, outlet: Outlet) -> Result<Uuid, Error> {
-        let Application { options, incarnation, .. } = application;
+        let Application { options, user, incarnation, .. } = application;
         if incarnation.is_some_and(|known| known != self.definition.incarnation) {
             return Err(refused(&self.id, GroupError::Dropped));
         }
-        self.machine.join(id, options.window).map_err(|error| refused(&self.id, error))?;
-        self.members.insert(id, Member { name: options.name, outlet, meter: Meter::new() });
+        self.machine.join(id, options.window, user.clone()).map_err(|error| refused(&self.id, error))?;
+        self.members.insert(id, Member { name: options.name, user, outlet, meter: Meter::new() });
         Ok(self.definition.incarnation)
     }
 
@@ -247,10 +251,11 @@ impl Running {
             Signal::Settle { ids, verdict, .. } => {
                 self.machine.settle(&ids, &verdict, Instant::now().into_std())
             }
+            Signal::Withheld { ids } => self.machine.withheld(consumer, &ids),
             Signal::Taken { cost } => self.machine.taken(consumer, cost),
             Signal::Left => {
                 self.members.remove(&consumer);
-                self.machine.leave(consumer);
+                self.machine.leave(consumer, Instant::now().into_std());
                 if self.members.is_empty() {
                     self.readers = Readers::default();
                 }
@@ -260,7 +265,7 @@ impl Running {
 
     pub fn dismiss(&mut self, why: Error) {
         self.members.drain().for_each(|(_, member)| _ = member.outlet.send(Err(why.clone())));
-        self.machine.dismiss_all();
+        self.machine.drop_consumers();
         self.readers = Readers::default();
     }
 
@@ -268,7 +273,12 @@ impl Running {
         let census = self.machine.census();
         let consumers = census.consumers.iter().filter_map(|&(id, load)| {
             let member = self.members.get_mut(&id)?;
-            Some(ConsumerInfo { name: member.name.clone(), load, throughput: member.meter.read() })
+            Some(ConsumerInfo {
+                name: member.name.clone(),
+                user: member.user.clone(),
+                load,
+                throughput: member.meter.read(),
+            })
         });
         GroupState {
             consumers: consumers.collect(),
@@ -287,17 +297,7 @@ impl Running {
     pub async fn change(&mut self, change: Change) -> Result<(), Error> {
         self.await_storing().await;
         match change {
-            Change::Update(start, update) => {
-                let old = &self.definition;
-                let settings = update.applied_to(&old.settings).map_err(|error| refused(&self.id, error))?;
-                let mut progress = self.machine.progress();
-                progress.adapt(&old.settings, &settings);
-                if start != old.start {
-                    let origin = reading::locate(&self.shared.feed, &self.id, &old.source, start).await?;
-                    progress.start_over_if_untouched(origin);
-                }
-                self.replace(Definition { start, settings, ..old.clone() }, progress).await
-            }
+            Change::Update(start, patch) => self.update(start, patch).await,
             Change::Seek(to) => {
                 let mut progress = self.machine.progress();
                 progress.seek(self.locate(&self.definition.source, to).await?);
@@ -324,6 +324,22 @@ impl Running {
                 Ok(())
             }
         }
+    }
+
+    async fn update(&mut self, start: Option<Start>, patch: Patch) -> Result<(), Error> {
+        let old = &self.definition;
+        let mut new = Definition { settings: patch.applied_to(&old.settings), ..old.clone() };
+        new.settings.check().map_err(|error| refused(&self.id, error))?;
+        let mut progress = self.machine.progress();
+        if let Some(start) = start
+            && start != old.start
+        {
+            let offset = self.locate(&old.source, Seek::To(start)).await?;
+            new.start =
+                progress.change_start(old.start, start, offset).map_err(|error| refused(&self.id, error))?;
+        }
+        progress.adapt(&old.settings, &new.settings);
+        self.replace(new, progress).await
     }
 
     async fn locate(&self, source: &Source, to: Seek) -> Result<Offset, Error> {

@@ -45,7 +45,7 @@ pub struct Settings {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     resolve_links: Option<bool>,
 
-    /// In an ordered group, let a parked event hold up its stream
+    /// In an ordered group, let a parked event hold up its stream; true in a new one
     #[arg(long, env = "LEAT_HOLD_ON_PARK", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     hold_on_park: Option<bool>,

@@ -72,6 +72,7 @@ pub fn details(group: &GroupInfo) -> String {
         ("In flight", Some(count(group.in_flight))),
         ("Retrying", Some(count(group.retrying))),
         ("Parked", Some(count(group.parked))),
+        ("Held streams", (group.held_streams > 0).then(|| count(group.held_streams))),
         ("Strategy", setting(|settings| strategy_name(settings.strategy).into())),
         ("Ack timeout", setting(|settings| table::duration(settings.ack_timeout))),
         ("Max retries", setting(|settings| settings.max_retries.to_string())),
@@ -86,8 +87,14 @@ pub fn details(group: &GroupInfo) -> String {
     if group.consumers.is_empty() {
         return facts;
     }
-    let columns =
-        [Text("CONSUMER"), Number("WINDOW"), Number("IN-FLIGHT"), Number("DELIVERED"), Number("RATE/S")];
+    let columns = [
+        Text("CONSUMER"),
+        Number("WINDOW"),
+        Number("IN-FLIGHT"),
+        Number("DELIVERED"),
+        Number("RATE/S"),
+        Text("USER"),
+    ];
     let rows = group.consumers.iter().map(|consumer| {
         [
             or_nothing(Some(&consumer.name).filter(|name| !name.is_empty())),
@@ -95,6 +102,7 @@ pub fn details(group: &GroupInfo) -> String {
             count(consumer.in_flight),
             count(consumer.delivered),
             count(consumer.delivered_per_second),
+            or_nothing(Some(&consumer.user).filter(|user| !user.is_empty())),
         ]
     });
     format!("{facts}\n\n{}", table::list(columns, rows))
@@ -153,6 +161,7 @@ pub fn json(group: &GroupInfo) -> Value {
     let consumers = group.consumers.iter().map(|consumer| {
         json!({
             "name": consumer.name,
+            "user": consumer.user,
             "window": consumer.window,
             "in_flight": consumer.in_flight,
             "delivered": consumer.delivered,
@@ -177,19 +186,19 @@ pub fn json(group: &GroupInfo) -> Value {
         "in_flight": group.in_flight,
         "retrying": group.retrying,
         "parked": group.parked,
+        "held_streams": group.held_streams,
         "settings": settings,
         "consumers": consumers.collect::<Vec<_>>(),
     })
 }
 
 pub fn parked_row(parked: ParkedEvent) -> [String; 6] {
-    let event = parked.entry.map(|entry| entry.event);
     [
         parked.number.to_string(),
         humantime::format_rfc3339_seconds(parked.parked).to_string(),
-        or_nothing(event.as_ref().map(|event| &event.stream)),
-        or_nothing(event.as_ref().map(|event| event.revision)),
-        or_nothing(event.as_ref().map(|event| &event.event_type)),
+        parked.stream,
+        parked.revision.to_string(),
+        or_nothing(parked.entry.map(|entry| entry.event.event_type)),
         parked.reason,
     ]
 }
@@ -205,12 +214,21 @@ pub struct ParkedJson<'a> {
     number: u64,
     parked: String,
     reason: &'a str,
-    /// Null if it has been deleted since.
+    stream: &'a str,
+    revision: u64,
+    /// Null if it is deleted or expired, or this user may not read it.
     event: Option<Printed<'a>>,
 }
 
 impl<'a> ParkedJson<'a> {
-    pub fn new(ParkedEvent { number, entry, reason, parked, .. }: &'a ParkedEvent) -> Self {
-        Self { number: *number, parked: line::time(*parked), reason, event: entry.as_ref().map(Printed::new) }
+    pub fn new(ParkedEvent { number, stream, revision, entry, reason, parked, .. }: &'a ParkedEvent) -> Self {
+        Self {
+            number: *number,
+            parked: line::time(*parked),
+            reason,
+            stream,
+            revision: *revision,
+            event: entry.as_ref().map(Printed::new),
+        }
     }
 }

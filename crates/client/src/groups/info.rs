@@ -33,6 +33,8 @@ pub struct GroupInfo {
     pub retrying: u64,
     /// Events that are set aside.
     pub parked: u64,
+    /// Streams that wait behind a parked event.
+    pub held_streams: u64,
     /// Whether parked events are being replayed.
     pub replaying: bool,
     /// Deliveries since the server loaded the group.
@@ -63,6 +65,8 @@ pub struct Lag {
 pub struct ConsumerInfo {
     /// Empty if it gave none.
     pub name: String,
+    /// Its login name. Empty on a server without logins.
+    pub user: String,
     /// The most unsettled events that it wants.
     pub window: u64,
     /// Those that it has now.
@@ -79,7 +83,11 @@ pub struct ConsumerInfo {
 pub struct ParkedEvent {
     /// Its place among the group's parked events, from 0.
     pub number: u64,
-    /// With its offset in the group's source. Absent if it has been deleted since.
+    /// The event's stream. With `revision`, it names the event also when `entry` is absent.
+    pub stream: String,
+    /// The event's revision in its stream.
+    pub revision: u64,
+    /// With its offset in the group's source. Absent if it is deleted or expired, or this user may not read it.
     pub entry: Option<Entry>,
     /// What its last consumer said, or why the group gave up.
     pub reason: String,
@@ -91,8 +99,9 @@ impl GroupInfo {
     pub(super) fn from_wire(info: pb::GroupInfo) -> Result<Self> {
         let pb::GroupName { source, name } = required(info.group, "group")?;
         let consumers = info.consumers.into_iter().map(|consumer| {
-            let pb::ConsumerInfo { name, window, in_flight, delivered, delivered_per_second } = consumer;
-            ConsumerInfo { name, window, in_flight, delivered, delivered_per_second }
+            let pb::ConsumerInfo { name, user, window, in_flight, delivered, delivered_per_second } =
+                consumer;
+            ConsumerInfo { name, user, window, in_flight, delivered, delivered_per_second }
         });
         Ok(Self {
             source,
@@ -106,6 +115,7 @@ impl GroupInfo {
             in_flight: info.in_flight,
             retrying: info.retrying,
             parked: info.parked,
+            held_streams: info.held_streams,
             replaying: info.replaying,
             delivered: info.delivered,
             delivered_per_second: info.delivered_per_second,
@@ -119,6 +129,13 @@ impl GroupInfo {
 impl ParkedEvent {
     pub(super) fn from_wire(event: pb::ParkedEvent) -> Result<Self> {
         let entry = event.entry.map(Entry::from_wire).transpose()?;
-        Ok(Self { number: event.number, entry, reason: event.reason, parked: time(event.parked)? })
+        Ok(Self {
+            number: event.number,
+            stream: event.stream,
+            revision: event.revision,
+            entry,
+            reason: event.reason,
+            parked: time(event.parked)?,
+        })
     }
 }

@@ -129,7 +129,8 @@ impl Group {
         pages.map_ok(|page| stream::iter(page.events).map(ParkedEvent::from_wire)).try_flatten().boxed()
     }
 
-    /// Has parked events delivered again. It returns once the wish is stored.
+    /// Has parked events delivered again. It returns once the request is stored. An event that is deleted
+    /// or expired is parked again instead.
     pub async fn replay_parked(&self, selection: Selection) -> Result<()> {
         let request = pb::ReplayParkedRequest { group: self.name(), selection: selection.into_wire() };
         self.client.unary("ReplayParked", Effect::Once, request).await

@@ -82,7 +82,7 @@ impl GroupOptions {
         Self(pb::GroupSettings { strategy: known.map_or(0, |(_, wire)| wire.into()), ..self.0 })
     }
 
-    /// Whether to deliver the targets of links. By default false.
+    /// Whether to deliver the targets of links, and pass over links whose targets are gone. By default false.
     pub fn resolve_links(self, resolve: impl Into<Option<bool>>) -> Self {
         Self(pb::GroupSettings { resolve_links: resolve.into(), ..self.0 })
     }
@@ -110,7 +110,7 @@ impl GroupOptions {
     }
 
     /// With [`Strategy::Ordered`]: whether a parked event holds up its stream until it is replayed or
-    /// discarded. By default false.
+    /// discarded. By default it does, in a group that is created as `Ordered` or changed to it.
     pub fn hold_on_park(self, hold: impl Into<Option<bool>>) -> Self {
         Self(pb::GroupSettings { hold_on_park: hold.into(), ..self.0 })
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::intake::EVENT_COST_MIN;
 use super::key::{Key, stable_hash};
 use super::progress::Slot;
+use crate::access::LoginName;
 
 /// With this many points each on the ring, consumers' shares differ by about a tenth.
 const RING_POINTS: u64 = 100;
@@ -26,43 +27,48 @@ pub struct ConsumerLoad {
 #[derive(Debug, Default)]
 pub(super) struct Consumer {
     pub load: ConsumerLoad,
+    /// `None` on a server without logins.
+    pub user: Option<LoginName>,
     /// Events that only this consumer may get.
     pub offered: BTreeSet<Slot>,
     /// The cost of what was delivered and still waits for the transport. Without a limit on it,
     /// each timeout would queue more events for a consumer that has stopped reading.
-    pub untaken: usize,
+    pub unsent: usize,
+    /// How many of its events in flight are suspects.
     suspects: usize,
-    /// The least company that the suspects in flight allow.
-    company: Option<usize>,
+    /// The lowest `max_in_flight` among those suspects.
+    max_in_flight: Option<usize>,
 }
 
 impl Consumer {
-    /// Whether it can take an event that allows `company`.
-    pub fn has_room(&self, company: Option<usize>) -> bool {
-        let limit = [company, self.company].into_iter().flatten().fold(self.load.window, usize::min);
-        self.load.in_flight < limit && self.untaken < self.load.window.saturating_mul(EVENT_COST_MIN)
+    /// Whether it can take one more event. `max_in_flight` is that event's own limit, if it is a suspect.
+    pub fn has_room(&self, max_in_flight: Option<usize>) -> bool {
+        let limit =
+            [max_in_flight, self.max_in_flight].into_iter().flatten().fold(self.load.window, usize::min);
+        self.load.in_flight < limit && self.unsent < self.load.window.saturating_mul(EVENT_COST_MIN)
     }
 
-    /// Its own offers go first, or a suspect among them would never find it idle enough.
-    pub fn is_open(&self) -> bool {
+    /// Events offered to it alone go first. Otherwise it might never be idle enough for a suspect among them.
+    pub fn takes_shared_offers(&self) -> bool {
         self.offered.is_empty() && self.has_room(None)
     }
 
-    pub fn lend(&mut self, cost: usize, company: Option<usize>) {
+    pub fn add_in_flight(&mut self, cost: usize, max_in_flight: Option<usize>) {
         self.load.in_flight += 1;
         self.load.delivered += 1;
-        self.untaken += cost;
-        if let Some(company) = company {
+        self.unsent += cost;
+        if let Some(max_in_flight) = max_in_flight {
             self.suspects += 1;
-            self.company = Some(self.company.map_or(company, |least| least.min(company)));
+            self.max_in_flight =
+                Some(self.max_in_flight.map_or(max_in_flight, |least| least.min(max_in_flight)));
         }
     }
 
-    pub fn take_back(&mut self, company: Option<usize>) {
+    pub fn remove_in_flight(&mut self, max_in_flight: Option<usize>) {
         self.load.in_flight -= 1;
-        self.suspects -= usize::from(company.is_some());
+        self.suspects -= usize::from(max_in_flight.is_some());
         if self.suspects == 0 {
-            self.company = None;
+            self.max_in_flight = None;
         }
     }
 }
@@ -77,9 +83,9 @@ pub(super) struct Consumers {
 }
 
 impl Consumers {
-    pub fn add(&mut self, id: ConsumerId, window: usize) {
+    pub fn add(&mut self, id: ConsumerId, window: usize, user: Option<LoginName>) {
         let load = ConsumerLoad { window, ..ConsumerLoad::default() };
-        self.members.insert(id, Consumer { load, ..Consumer::default() });
+        self.members.insert(id, Consumer { load, user, ..Consumer::default() });
         let point = |n: u64| stable_hash([id.0.to_be_bytes(), n.to_be_bytes()].as_flattened());
         self.ring.extend((0..RING_POINTS).map(|n| (point(n), id)));
     }
@@ -93,18 +99,16 @@ impl Consumers {
         self.members.get_mut(&id).expect("events are taken back before their consumer is removed")
     }
 
-    pub fn owner(&self, key: Key) -> Option<ConsumerId> {
-        self.ring.range(key.0..).chain(&self.ring).next().map(|(_, &owner)| owner)
-    }
-
-    pub fn newest(&self) -> Option<ConsumerId> {
-        self.members.last_key_value().map(|(&id, _)| id)
+    /// The first consumer on the ring from `key` on that is `eligible`.
+    pub fn owner(&self, key: Key, eligible: impl Fn(&Consumer) -> bool) -> Option<ConsumerId> {
+        let mut clockwise = self.ring.range(key.0..).chain(&self.ring).map(|(_, &id)| id);
+        clockwise.find(|id| eligible(&self.members[id]))
     }
 
     /// Those that can take an event meant for anyone, starting with the one whose turn it is.
-    pub fn open_in_turn(&self) -> impl Iterator<Item = ConsumerId> {
+    pub fn available_in_turn(&self) -> impl Iterator<Item = ConsumerId> {
         let turn = self.turn.unwrap_or(ConsumerId(0));
         let members = self.members.range(turn..).chain(self.members.range(..turn));
-        members.filter(|(_, consumer)| consumer.is_open()).map(|(&id, _)| id)
+        members.filter(|(_, consumer)| consumer.takes_shared_offers()).map(|(&id, _)| id)
     }
 }

@@ -106,7 +106,7 @@ impl TryFrom<String> for Definition {
 
 impl Definition {
     pub fn encode(&self) -> String {
-        stored::seal(&Stored {
+        stored::encode(&Stored {
             incarnation: self.incarnation.to_string(),
             source: match &self.source {
                 Source::Log(Some(filter)) => StoredSource::Filtered(filter.field(), filter.pattern().clone()),
@@ -127,7 +127,7 @@ impl Definition {
 
     fn open(text: &str) -> Result<Self, Damage> {
         let content = |error: &dyn fmt::Display| Damage::Content(error.to_string());
-        let Stored { incarnation, source, start, settings, paused } = stored::open(text)?;
+        let Stored { incarnation, source, start, settings, paused } = stored::decode(text)?;
         let source = match source {
             StoredSource::Named(name) => Source::named(&name),
             StoredSource::Filtered(field, pattern) => {

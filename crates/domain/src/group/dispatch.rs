@@ -1,7 +1,7 @@
 //! Which event goes to which consumer.
 //!
 //! An event that may be delivered is *offered*, to one consumer or to all. Under a strategy that
-//! keeps an order, events queue in the lane of their key, and only a lane's first is ever offered.
+//! keeps an order, events wait in the queue of their key, and only the first of a queue is ever offered.
 //! So dispatching never looks at an event that it cannot deliver.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -9,9 +9,11 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::key::Key;
+use super::consumers::Consumer;
+use super::key::{Key, stable_hash};
 use super::progress::{Attempts, Slot};
 use super::{ConsumerId, Group, Strategy};
+use crate::access::LoginName;
 use crate::{Entry, Offset};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,7 +25,7 @@ pub struct Delivery {
 }
 
 #[derive(Debug)]
-pub struct Batch {
+pub struct ConsumerBatch {
     pub consumer: ConsumerId,
     pub deliveries: Vec<Delivery>,
     /// To be passed to [`Group::taken`].
@@ -39,10 +41,10 @@ pub(super) enum State {
         consumer: ConsumerId,
         deadline: Instant,
     },
-    /// Backing off until then.
-    Cooling(Instant),
+    /// It is retried at this time.
+    BackingOff(Instant),
     /// Waiting for another event with the same id to be finished.
-    Shadowed,
+    WaitingForId,
 }
 
 #[derive(Debug)]
@@ -52,43 +54,63 @@ pub(super) struct Item {
     pub cost: usize,
     pub attempts: Attempts,
     pub delivered: bool,
+    /// The users that were found to have no right to its link's target.
+    pub unreadable_to: Vec<Option<LoginName>>,
     pub state: State,
 }
 
 impl Item {
+    pub fn is_in_flight_at(&self, id: ConsumerId) -> bool {
+        matches!(self.state, State::InFlight { consumer, .. } if consumer == id)
+    }
+
+    pub fn may_go_to(&self, consumer: &Consumer) -> bool {
+        !self.unreadable_to.contains(&consumer.user)
+    }
+
     pub fn retry_count(&self) -> u32 {
         self.attempts.failures.saturating_add(self.attempts.disconnects)
     }
 }
 
+/// The events of one key.
 #[derive(Debug, Default)]
-pub(super) struct Lane {
+pub(super) struct KeyQueue {
     /// Its events in memory that are not in flight, and their cost.
-    queue: BTreeSet<Slot>,
+    pub waiting: BTreeSet<Slot>,
     pub cost: usize,
     offered: Option<Slot>,
-    in_flight: usize,
+    pub in_flight: usize,
     /// Who has those in flight.
-    holder: Option<ConsumerId>,
+    consumer: Option<ConsumerId>,
     /// How many parked events hold it up.
     pub holds: usize,
 }
 
 impl Group {
     pub(super) fn item(&mut self, slot: Slot) -> &mut Item {
-        self.items.get_mut(&slot).expect("a slot is forgotten with its item")
+        self.items.get_mut(&slot).expect("a slot is removed everywhere together with its item")
     }
 
-    pub(super) fn lane(&mut self, key: Key) -> &mut Lane {
-        self.lanes.entry(key).or_default()
+    pub(super) fn queue_of(&mut self, key: Key) -> &mut KeyQueue {
+        self.queues.entry(key).or_default()
     }
 
     pub(super) fn insert(&mut self, slot: Slot, entry: Entry, key: Option<Key>, cost: usize) {
         let attempts = self.earlier_attempts.remove(&slot).unwrap_or_default();
-        self.items.insert(slot, Item { entry, key, cost, attempts, delivered: false, state: State::Queued });
+        let item = Item {
+            entry,
+            key,
+            cost,
+            attempts,
+            delivered: false,
+            unreadable_to: Vec::new(),
+            state: State::Queued,
+        };
+        self.items.insert(slot, item);
         *self.cost_of(slot) += cost;
         if let Some(key) = key {
-            self.lane(key).enqueue(slot, cost);
+            self.queue_of(key).enqueue(slot, cost);
         }
         self.consider(slot, key);
     }
@@ -98,16 +120,16 @@ impl Group {
         let Item { entry, key, cost, .. } = self.items.remove(&slot).expect("it was just detached");
         *self.cost_of(slot) -= cost;
         if let Some(key) = key {
-            self.lane(key).dequeue(slot, cost);
-            self.review(key);
+            self.queue_of(key).dequeue(slot, cost);
+            self.update_offer(key);
         }
         let id = entry.event.id;
-        if self.claims.get(&id) == Some(&slot) {
-            self.claims.remove(&id);
-            let waiting = self.shadowed.range((id, Slot::Parked(Offset::ZERO))..).next();
-            if let Some(&(_, heir)) = waiting.filter(|(other, _)| *other == id) {
-                self.claims.insert(id, heir);
-                self.requeue(heir, State::Queued);
+        if self.id_owners.get(&id) == Some(&slot) {
+            self.id_owners.remove(&id);
+            let waiting = self.waiting_for_id.range((id, Slot::Parked(Offset::ZERO))..).next();
+            if let Some(&(_, successor)) = waiting.filter(|(other, _)| *other == id) {
+                self.id_owners.insert(id, successor);
+                self.requeue(successor, State::Queued);
             }
         }
     }
@@ -119,42 +141,44 @@ impl Group {
         }
     }
 
-    /// Undoes all that the event's state implies, and leaves it queued.
+    /// Takes the event out of the offers, timers and counts that its state put it in, and leaves it queued.
     pub(super) fn detach(&mut self, slot: Slot) {
         let item = self.item(slot);
-        let (key, cost, company, id) = (item.key, item.cost, item.attempts.company, item.entry.event.id);
+        let Item { key, cost, attempts, .. } = *item;
+        let id = item.entry.event.id;
         match std::mem::replace(&mut item.state, State::Queued) {
             State::Queued => {}
             State::Offered(to) => {
                 self.offers_to(to).remove(&slot);
                 if let Some(key) = key {
-                    self.lane(key).offered = None;
+                    self.queue_of(key).offered = None;
                 }
             }
             State::InFlight { consumer, deadline } => {
                 self.timers.remove(&(deadline, slot));
-                self.consumers.get(consumer).take_back(company);
+                self.consumers.get(consumer).remove_in_flight(attempts.max_in_flight);
                 self.in_flight_cost -= cost;
                 if let Some(key) = key {
-                    let lane = self.lane(key);
-                    lane.in_flight -= 1;
-                    lane.enqueue(slot, cost);
+                    let queue = self.queue_of(key);
+                    queue.in_flight -= 1;
+                    queue.enqueue(slot, cost);
                 }
             }
-            State::Cooling(until) => _ = self.timers.remove(&(until, slot)),
-            State::Shadowed => _ = self.shadowed.remove(&(id, slot)),
+            State::BackingOff(until) => _ = self.timers.remove(&(until, slot)),
+            State::WaitingForId => _ = self.waiting_for_id.remove(&(id, slot)),
         }
     }
 
-    /// Puts the event among the waiting: queued, cooling or shadowed.
+    /// `state` is one in which the event is neither offered nor in flight.
     pub(super) fn requeue(&mut self, slot: Slot, state: State) {
         self.detach(slot);
         let item = self.item(slot);
         item.state = state;
-        let (key, id) = (item.key, item.entry.event.id);
+        let key = item.key;
+        let id = item.entry.event.id;
         match state {
-            State::Cooling(until) => _ = self.timers.insert((until, slot)),
-            State::Shadowed => _ = self.shadowed.insert((id, slot)),
+            State::BackingOff(until) => _ = self.timers.insert((until, slot)),
+            State::WaitingForId => _ = self.waiting_for_id.insert((id, slot)),
             _ => {}
         }
         self.consider(slot, key);
@@ -162,46 +186,72 @@ impl Group {
 
     fn consider(&mut self, slot: Slot, key: Option<Key>) {
         match key {
-            Some(key) => self.review(key),
-            None if self.items[&slot].state == State::Queued => self.offer(slot, None),
+            Some(key) => self.update_offer(key),
+            None if self.items[&slot].state == State::Queued => self.offer(slot, self.recipient(slot)),
             None => {}
         }
     }
 
-    /// Offers the lane's first event if its strategy lets it go, and no other.
-    pub(super) fn review(&mut self, key: Key) {
-        self.review_appetite(key);
-        let Some(lane) = self.lanes.get(&key) else { return };
-        if lane.queue.is_empty() {
-            if lane.in_flight == 0 && lane.holds == 0 {
-                self.lanes.remove(&key);
+    /// Offers the queue's first event if its strategy lets it go, and no other.
+    pub(super) fn update_offer(&mut self, key: Key) {
+        self.update_refill(key);
+        let Some(queue) = self.queues.get(&key) else { return };
+        if queue.waiting.is_empty() {
+            if queue.in_flight == 0 && queue.holds == 0 {
+                self.queues.remove(&key);
             }
             return;
         }
-        // A group on the whole log meets its own parked links. A replayed one that waits for its
-        // twin must not block the lane in which the twin waits.
-        let steps_aside =
-            |slot: &Slot| matches!(slot, Slot::Parked(_)) && self.items[slot].state == State::Shadowed;
-        let owner = self.settings.strategy.pins().then(|| self.consumers.owner(key)).flatten();
-        let is_free = lane.in_flight == 0 || (owner.is_some() && owner == lane.holder);
-        let first = lane.queue.iter().copied().find(|slot| !steps_aside(slot)).filter(|slot| {
-            let is_held = lane.holds > 0 && matches!(slot, Slot::Source(_));
-            is_free && !is_held && matches!(self.items[slot].state, State::Queued | State::Offered(_))
-        });
-        if first != lane.offered {
-            if let Some(stale) = lane.offered {
+        let next = self.next_of(queue);
+        if next.map(|(slot, _)| slot) != queue.offered {
+            if let Some(stale) = queue.offered {
                 self.detach(stale);
             }
-            if let Some(slot) = first {
-                self.offer(slot, owner);
+            if let Some((slot, recipient)) = next {
+                self.offer(slot, recipient);
+                self.queue_of(key).offered = Some(slot);
             }
-            self.lane(key).offered = first;
         }
     }
 
-    fn offer(&mut self, slot: Slot, owner: Option<ConsumerId>) {
-        // In a rolling deploy, the newest consumer is the least likely to be stopped next.
-        let to = owner.or_else(|| self.items[&slot].attempts.company.and_then(|_| self.consumers.newest()));
+    /// The event of this queue that may be delivered now, and its recipient.
+    fn next_of(&self, queue: &KeyQueue) -> Option<(Slot, Option<ConsumerId>)> {
+        // A group on the whole log also reads its own parked links, so a replayed link can wait for the id of
+        // a later event in the same queue. It must let that event pass.
+        let lets_pass =
+            |slot: &Slot| matches!(slot, Slot::Parked(_)) && self.items[slot].state == State::WaitingForId;
+        let slot = queue.waiting.iter().copied().find(|slot| !lets_pass(slot))?;
+        let is_held = queue.holds > 0 && matches!(slot, Slot::Source(_));
+        if is_held || !matches!(self.items[&slot].state, State::Queued | State::Offered(_)) {
+            return None;
+        }
+        let recipient = self.recipient(slot);
+        let follows_others =
+            self.settings.strategy.pins() && recipient.is_some() && recipient == queue.consumer;
+        (queue.in_flight == 0 || follows_others).then_some((slot, recipient))
+    }
+
+    /// The one consumer that is to get this event, or `None` if any may.
+    fn recipient(&self, slot: Slot) -> Option<ConsumerId> {
+        let item = &self.items[&slot];
+        let eligible = |consumer: &Consumer| item.may_go_to(consumer);
+        if item.attempts.max_in_flight.is_some() {
+            // A suspect goes to the newest and to the oldest consumer in turn. If consumers are being stopped
+            // from either end, it soon rests with the one that goes last. A true crash follows it to both.
+            let mut by_age = self.consumers.members.iter().filter(|(_, consumer)| eligible(consumer));
+            let chosen =
+                if item.attempts.disconnects.is_multiple_of(2) { by_age.next_back() } else { by_age.next() };
+            return chosen.map(|(&id, _)| id);
+        }
+        match item.key {
+            Some(key) if self.settings.strategy.pins() => self.consumers.owner(key, eligible),
+            _ if item.unreadable_to.is_empty() => None,
+            // The hash only spreads such events over the consumers that may read them.
+            _ => self.consumers.owner(Key(stable_hash(item.entry.event.id.0.as_bytes())), eligible),
+        }
+    }
+
+    fn offer(&mut self, slot: Slot, to: Option<ConsumerId>) {
         self.item(slot).state = State::Offered(to);
         self.offers_to(to).insert(slot);
     }
@@ -220,6 +270,7 @@ impl Group {
         offered.into_iter().for_each(|slot| self.detach(slot));
     }
 
+    /// Offers every waiting event anew, after a consumer has joined or left.
     pub(super) fn reroute(&mut self) {
         self.withdraw_offers();
         let queued = self.items.iter().filter(|(_, item)| item.state == State::Queued);
@@ -227,28 +278,28 @@ impl Group {
         queued.into_iter().for_each(|(slot, key)| self.consider(slot, key));
     }
 
-    pub(super) fn dispatch(&mut self, now: Instant) -> Vec<Batch> {
-        let mut batches: BTreeMap<ConsumerId, Batch> = BTreeMap::new();
+    pub(super) fn dispatch(&mut self, now: Instant) -> Vec<ConsumerBatch> {
+        let mut batches: BTreeMap<ConsumerId, ConsumerBatch> = BTreeMap::new();
         if self.paused || self.outbox_is_full() {
             return Vec::new();
         }
-        let deadline = now + self.settings.lease();
+        let deadline = now + self.settings.effective_ack_timeout();
         let members = self.consumers.members.iter();
         let with_offers: Vec<ConsumerId> =
             members.filter(|(_, c)| !c.offered.is_empty()).map(|(&id, _)| id).collect();
         for id in with_offers {
             while let Some(&slot) = self.consumers.members[&id].offered.first()
-                && self.consumers.members[&id].has_room(self.items[&slot].attempts.company)
+                && self.consumers.members[&id].has_room(self.items[&slot].attempts.max_in_flight)
             {
                 self.deliver(slot, id, deadline, &mut batches);
             }
         }
-        let mut open: VecDeque<ConsumerId> = self.consumers.open_in_turn().collect();
+        let mut open: VecDeque<ConsumerId> = self.consumers.available_in_turn().collect();
         while let (Some(&slot), Some(&id)) = (self.offered.first(), open.front()) {
             self.deliver(slot, id, deadline, &mut batches);
             let stays = self.settings.strategy == Strategy::DispatchToSingle;
             self.consumers.turn = Some(if stays { id } else { ConsumerId(id.0 + 1) });
-            if !self.consumers.members[&id].is_open() {
+            if !self.consumers.members[&id].takes_shared_offers() {
                 open.pop_front();
             } else if !stays {
                 open.rotate_left(1);
@@ -262,41 +313,44 @@ impl Group {
         slot: Slot,
         consumer: ConsumerId,
         deadline: Instant,
-        out: &mut BTreeMap<ConsumerId, Batch>,
+        out: &mut BTreeMap<ConsumerId, ConsumerBatch>,
     ) {
-        if *self.claims.entry(self.items[&slot].entry.event.id).or_insert(slot) != slot {
-            return self.requeue(slot, State::Shadowed);
+        if *self.id_owners.entry(self.items[&slot].entry.event.id).or_insert(slot) != slot {
+            return self.requeue(slot, State::WaitingForId);
         }
         self.detach(slot);
         let item = self.item(slot);
         item.state = State::InFlight { consumer, deadline };
         item.delivered = true;
-        let (key, cost, company) = (item.key, item.cost, item.attempts.company);
-        let batch =
-            out.entry(consumer).or_insert_with(|| Batch { consumer, deliveries: Vec::new(), cost: 0 });
+        let Item { key, cost, attempts, .. } = *item;
+        let batch = out.entry(consumer).or_insert_with(|| ConsumerBatch {
+            consumer,
+            deliveries: Vec::new(),
+            cost: 0,
+        });
         batch.deliveries.push(Delivery { entry: item.entry.clone(), retry_count: item.retry_count() });
         batch.cost += cost;
         self.in_flight_cost += cost;
         self.timers.insert((deadline, slot));
-        self.consumers.get(consumer).lend(cost, company);
+        self.consumers.get(consumer).add_in_flight(cost, attempts.max_in_flight);
         if let Some(key) = key {
-            let lane = self.lane(key);
-            lane.dequeue(slot, cost);
-            lane.in_flight += 1;
-            lane.holder = Some(consumer);
-            self.review(key);
+            let queue = self.queue_of(key);
+            queue.dequeue(slot, cost);
+            queue.in_flight += 1;
+            queue.consumer = Some(consumer);
+            self.update_offer(key);
         }
     }
 }
 
-impl Lane {
+impl KeyQueue {
     fn enqueue(&mut self, slot: Slot, cost: usize) {
-        self.queue.insert(slot);
+        self.waiting.insert(slot);
         self.cost += cost;
     }
 
     fn dequeue(&mut self, slot: Slot, cost: usize) {
-        self.queue.remove(&slot);
+        self.waiting.remove(&slot);
         self.cost -= cost;
     }
 }

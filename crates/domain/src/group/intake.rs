@@ -1,13 +1,13 @@
 //! What a group reads, and how its memory stays bounded whatever the backlog.
 //!
 //! When a slow or held key would crowd out the others, its further events are *deferred*: passed
-//! over, and read again from the source as its lane drains.
+//! over, and read again from the source as its queue drains.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use super::key::{Key, Keying};
-use super::machine::SAVE_PASSAGE_WITHIN;
+use super::machine::SAVE_READING_WITHIN;
 use super::progress::{Deferral, Slot};
 use super::{Group, Stall};
 use crate::{Entry, Offset, Resolution};
@@ -18,11 +18,11 @@ pub(super) const BUFFER_BYTES_MAX: usize = if cfg!(test) { 128 << 10 } else { 32
 pub(super) const EVENT_COST_MIN: usize = 2 << 10;
 /// With this much waiting, more is read only for a consumer that has room and gets nothing.
 const READ_AHEAD_BYTES: usize = BUFFER_BYTES_MAX / 8;
-/// From here on, a key that has events waiting gets no more into memory.
+/// Once this much is in memory, further events of a key that already has some waiting are deferred.
 const CROWDED_BYTES: usize = BUFFER_BYTES_MAX / 2;
-/// What the deferred keys share between them.
+/// The memory that the deferred keys share equally when they are read again.
 const DEFERRED_BYTES: usize = BUFFER_BYTES_MAX / 4;
-/// Replay has room of its own, since a buffer full of held events can be freed by nothing else.
+/// A replay has room of its own, because it may be the only thing that can free a buffer full of held events.
 const REPLAY_BYTES_MAX: usize = BUFFER_BYTES_MAX / 4;
 /// Reading ahead stops at this many deferred keys, or this many held ones.
 pub(super) const BLOCKED_KEYS_MAX: usize = if cfg!(test) { 8 } else { 4_096 };
@@ -51,6 +51,11 @@ fn cost(entry: &Entry) -> usize {
     entry.weight().max(EVENT_COST_MIN)
 }
 
+/// Whether the entry is a link whose target is deleted or expired.
+fn is_target_gone(entry: &Entry) -> bool {
+    entry.resolution == Resolution::Dangling && entry.event.link_target().is_some()
+}
+
 impl Group {
     pub(super) fn outbox_is_full(&self) -> bool {
         self.parked.outbox().len() >= OUTBOX_MAX
@@ -74,17 +79,18 @@ impl Group {
         if self.consumers.members.is_empty() || self.paused {
             return Reads::default();
         }
-        let parked = self.replay_unread.first().filter(|_| self.replay_cost < REPLAY_BYTES_MAX).cloned();
+        let can_replay = self.replay_cost < REPLAY_BYTES_MAX && !self.outbox_is_full();
+        let parked = if can_replay { self.replay_unread.first().cloned() } else { None };
         // What a restart left unfinished is older than all else of its key, and so must come first.
-        if let (Some(&first), Some(&last)) = (self.missing.first(), self.missing.last()) {
+        if let (Some(&first), Some(&last)) = (self.to_reload.first(), self.to_reload.last()) {
             return Reads { ahead: None, again: Some(first..last.next()), parked };
         }
-        let hungry = self.hungry.first().filter(|_| self.source_cost < BUFFER_BYTES_MAX);
+        let refill = self.needs_refill.first().filter(|_| self.source_cost < BUFFER_BYTES_MAX);
         let is_wanted =
-            self.waiting_cost() < READ_AHEAD_BYTES || self.consumers.open_in_turn().next().is_some();
+            self.waiting_cost() < READ_AHEAD_BYTES || self.consumers.available_in_turn().next().is_some();
         Reads {
             ahead: (is_wanted && self.stall().is_none()).then_some(self.next),
-            again: hungry.map(|&(from, _)| from..self.next),
+            again: refill.map(|&(from, _)| from..self.next),
             parked,
         }
     }
@@ -103,35 +109,39 @@ impl Group {
             && self.parked.hold_count() == 0
     }
 
-    /// Takes new events. A span that does not continue from the last is ignored.
+    /// Takes new events. Links whose targets are gone are finished here, as no consumer could handle them.
+    /// A span that does not continue from the last is ignored.
     pub fn read_ahead(&mut self, span: Span) {
-        if self.consumers.members.is_empty() || !self.missing.is_empty() || span.offsets.start != self.next {
+        if self.consumers.members.is_empty() || !self.to_reload.is_empty() || span.offsets.start != self.next
+        {
             return;
         }
         let keying = Keying::of(&self.settings);
         for entry in span.entries {
             match keying.key(&entry) {
+                _ if is_target_gone(&entry) => {}
                 Some(key) if self.must_defer(key) => self.defer(key, entry.offset),
                 key => self.admit(Slot::Source(entry.offset), entry, key),
             }
         }
         if span.offsets.end > self.next {
             self.next = span.offsets.end;
-            self.changed(SAVE_PASSAGE_WITHIN);
+            self.changed(SAVE_READING_WITHIN);
         }
     }
 
     /// Takes the unfinished events of a stretch that was read before. Those that no longer show are finished.
-    pub fn read_again(&mut self, span: Span) {
-        match self.missing.first() {
+    pub fn read_again(&mut self, mut span: Span) {
+        span.entries.retain(|entry| !is_target_gone(entry));
+        match self.to_reload.first() {
             _ if self.consumers.members.is_empty() => {}
-            Some(first) if span.offsets.contains(first) => self.recover(span),
+            Some(first) if span.offsets.contains(first) => self.reload(span),
             Some(_) => {}
             None => self.resume_deferred(span),
         }
     }
 
-    /// Takes entries to replay. Those that no longer show, or whose event does not, are finished.
+    /// Takes entries to replay. A link that was removed from the parked stream is discarded.
     pub fn read_parked(&mut self, span: Span) {
         let Some(wanted) = self.replay_unread.first().filter(|wanted| span.offsets.contains(&wanted.start))
         else {
@@ -145,17 +155,25 @@ impl Group {
         let keying = Keying::of(&self.settings);
         let mut gone_from = wanted.start;
         for entry in span.entries {
-            if wanted.contains(&entry.offset) && entry.resolution != Resolution::Dangling {
+            if wanted.contains(&entry.offset) {
                 self.discard(gone_from..entry.offset);
                 gone_from = entry.offset.next();
-                let key = keying.key(&entry);
-                self.admit(Slot::Parked(entry.offset), entry, key);
+                if is_target_gone(&entry) {
+                    self.park_again(&entry);
+                } else {
+                    let key = keying.key(&entry);
+                    self.admit(Slot::Parked(entry.offset), entry, key);
+                }
             }
         }
         self.discard(gone_from..wanted.end);
     }
 
-    fn admit(&mut self, slot: Slot, entry: Entry, key: Option<Key>) {
+    fn admit(&mut self, slot: Slot, mut entry: Entry, key: Option<Key>) {
+        // A malformed link never had a target. It goes out as an ordinary event, which every client can ack.
+        if entry.resolution == Resolution::Dangling {
+            entry.resolution = Resolution::Plain;
+        }
         let cost = cost(&entry);
         self.insert(slot, entry, key, cost);
     }
@@ -163,19 +181,36 @@ impl Group {
     fn must_defer(&self, key: Key) -> bool {
         let is_crowded = self.source_cost >= CROWDED_BYTES;
         self.deferred.contains_key(&key)
-            || self.lanes.get(&key).is_some_and(|lane| lane.holds > 0 || (is_crowded && lane.cost > 0))
+            || self.queues.get(&key).is_some_and(|queue| queue.holds > 0 || (is_crowded && queue.cost > 0))
     }
 
     fn defer(&mut self, key: Key, offset: Offset) {
         let deferral = self.deferred.entry(key).or_insert(Deferral { from: offset, last: offset, count: 0 });
         deferral.last = offset;
         deferral.count += 1;
-        self.review_appetite(key);
+        self.update_refill(key);
     }
 
-    fn recover(&mut self, span: Span) {
-        let later = self.missing.split_off(&span.offsets.end);
-        let mut covered = std::mem::replace(&mut self.missing, later);
+    /// Drops the waiting events of a held key from memory, where they could crowd out other keys for days.
+    pub(super) fn defer_waiting(&mut self, key: Key) {
+        let queue = &self.queues[&key];
+        // A deferral must not span an event that is in flight or about to be reloaded: it would be read twice.
+        if queue.in_flight > 0 || !self.to_reload.is_empty() {
+            return;
+        }
+        let offsets: Vec<Offset> = queue.waiting.iter().filter_map(|slot| slot.source_offset()).collect();
+        let (Some(&from), Some(&last)) = (offsets.first(), offsets.last()) else { return };
+        for &offset in &offsets {
+            self.remove(Slot::Source(offset));
+        }
+        let deferral = self.deferred.entry(key).or_insert(Deferral { from, last, count: 0 });
+        deferral.from = from;
+        deferral.count += offsets.len() as u64;
+    }
+
+    fn reload(&mut self, span: Span) {
+        let later = self.to_reload.split_off(&span.offsets.end);
+        let mut covered = std::mem::replace(&mut self.to_reload, later);
         let keying = Keying::of(&self.settings);
         for entry in span.entries {
             if covered.remove(&entry.offset) {
@@ -185,7 +220,7 @@ impl Group {
         }
         for gone in covered {
             self.earlier_attempts.remove(&Slot::Source(gone));
-            self.changed(SAVE_PASSAGE_WITHIN);
+            self.changed(SAVE_READING_WITHIN);
         }
     }
 
@@ -194,10 +229,10 @@ impl Group {
         let resuming = self.deferred.iter().filter(|(_, deferral)| span.offsets.contains(&deferral.from));
         let mut resuming: HashMap<Key, Deferral> =
             resuming.map(|(&key, &deferral)| (key, deferral)).collect();
-        let mut sated: BTreeSet<Key> = BTreeSet::new();
+        let mut full: BTreeSet<Key> = BTreeSet::new();
         let keying = Keying::of(&self.settings);
         for entry in span.entries {
-            let Some(key) = keying.key(&entry).filter(|key| !sated.contains(key)) else { continue };
+            let Some(key) = keying.key(&entry).filter(|key| !full.contains(key)) else { continue };
             let Some(deferral) = resuming.get_mut(&key).filter(|d| (d.from..=d.last).contains(&entry.offset))
             else {
                 continue;
@@ -207,19 +242,19 @@ impl Group {
                 self.admit(Slot::Source(entry.offset), entry, Some(key));
             } else {
                 deferral.from = entry.offset;
-                sated.insert(key);
+                full.insert(key);
             }
         }
         for (key, deferral) in resuming {
-            let from = if sated.contains(&key) { deferral.from } else { span.offsets.end };
+            let from = if full.contains(&key) { deferral.from } else { span.offsets.end };
             if from > deferral.last {
                 self.deferred.remove(&key);
             } else {
                 self.deferred.insert(key, Deferral { from, ..deferral });
             }
-            self.changed(SAVE_PASSAGE_WITHIN);
+            self.changed(SAVE_READING_WITHIN);
         }
-        self.review_appetites();
+        self.update_all_refills();
     }
 
     fn share(&self) -> usize {
@@ -227,20 +262,21 @@ impl Group {
     }
 
     fn can_take(&self, key: Key, up_to: usize) -> bool {
-        self.lanes.get(&key).is_none_or(|lane| lane.holds == 0 && lane.cost <= up_to)
+        self.queues.get(&key).is_none_or(|queue| queue.holds == 0 && queue.cost <= up_to)
     }
 
-    pub(super) fn review_appetite(&mut self, key: Key) {
+    /// A deferred key is read again once its queue has shrunk to half of its share.
+    pub(super) fn update_refill(&mut self, key: Key) {
         let Some(&Deferral { from, .. }) = self.deferred.get(&key) else { return };
         if self.can_take(key, self.share() / 2) {
-            self.hungry.insert((from, key));
+            self.needs_refill.insert((from, key));
         } else {
-            self.hungry.remove(&(from, key));
+            self.needs_refill.remove(&(from, key));
         }
     }
 
-    pub(super) fn review_appetites(&mut self) {
-        let hungry = self.deferred.iter().filter(|&(&key, _)| self.can_take(key, self.share() / 2));
-        self.hungry = hungry.map(|(&key, deferral)| (deferral.from, key)).collect();
+    pub(super) fn update_all_refills(&mut self) {
+        let needs_refill = self.deferred.iter().filter(|&(&key, _)| self.can_take(key, self.share() / 2));
+        self.needs_refill = needs_refill.map(|(&key, deferral)| (deferral.from, key)).collect();
     }
 }

@@ -1,4 +1,4 @@
-//! What the strategies that keep an order keep it by.
+//! An event's key. Strategies that keep an order keep it among the events of one key.
 
 use serde::{Deserialize, Serialize};
 

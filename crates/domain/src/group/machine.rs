@@ -8,23 +8,30 @@ use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
 use super::consumers::Consumers;
-use super::dispatch::{Item, Lane, State};
+use super::dispatch::{Item, KeyQueue, State};
 use super::key::Key;
 use super::progress::{Attempts, Deferral, Slot};
-use super::{Batch, ConsumerId, ConsumerLoad, GroupError, Parked, Progress, Reads, Settings};
-use crate::{EventId, Offset};
+use super::{
+    ConsumerBatch, ConsumerId, ConsumerLoad, GroupError, Parked, ParkingNote, Progress, Reads, Settings,
+};
+use crate::access::LoginName;
+use crate::{Entry, EventId, Offset};
 
-/// Leaves the store most of the second within which an ack is promised to be saved.
+/// An ack is promised to be saved within a second. This leaves the store most of that.
 const SAVE_VERDICT_WITHIN: Duration = Duration::from_millis(250);
-/// Passing over events that a filter rejects is cheap to do again.
-pub(super) const SAVE_PASSAGE_WITHIN: Duration = Duration::from_secs(5);
-/// One disconnect is a deploy. From the second, an event is a suspect.
+/// For progress that no consumer made, such as passing events that a filter rejects. It is cheap to make again.
+pub(super) const SAVE_READING_WITHIN: Duration = Duration::from_secs(5);
+/// One disconnect is normal in a deploy. From the second, an event is suspected of crashing its consumers.
 const DISCONNECTS_TO_SUSPECT: u32 = 2;
-/// Each further disconnect divides a suspect's company by this, until it travels alone. Isolating
-/// a whole window at once would cost a round trip for each innocent event.
-const COMPANY_DIVISOR: usize = 8;
-/// However few retries the settings allow, a few restarts in a row park nothing.
-const CRASHES_FORGIVEN_MIN: u32 = 4;
+/// After each further disconnect, a suspect is sent with this many times fewer other events, until it is sent
+/// alone. Sending a whole window one by one at once would cost a round trip for each healthy event.
+const SUSPECT_BATCH_DIVISOR: usize = 8;
+/// An event is parked only after more crashes than this, however few retries the settings allow.
+const CRASHES_ALLOWED_MIN: u32 = 4;
+/// The wait after a crash. When all consumers are stopped together, most are gone before it ends.
+const CRASH_PAUSE: Duration = Duration::from_secs(1);
+/// Put before the reason of a parked event that a replay could not read.
+const UNREPLAYABLE: &str = "not replayed, as the event is deleted or expired; parked for: ";
 
 /// What a consumer says about events that it was given.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,7 +46,7 @@ pub enum Verdict {
     },
     /// Still working: the deadline is now this far away.
     Extend(Duration),
-    /// It is leaving in good order, and has not begun any that it still holds. See [`Group::resign`].
+    /// The consumer is closing, and has not begun the events that it still has. See [`Group::resign`].
     Resign,
 }
 
@@ -59,7 +66,7 @@ pub enum Stall {
 /// What the driver is to do now.
 #[derive(Debug)]
 pub struct Work {
-    pub batches: Vec<Batch>,
+    pub batches: Vec<ConsumerBatch>,
     pub reads: Reads,
     /// Set if progress has changed since the last poll.
     pub save_within: Option<Duration>,
@@ -76,6 +83,8 @@ pub struct Census {
     pub retrying: usize,
     pub consumers: Vec<(ConsumerId, ConsumerLoad)>,
     pub stall: Option<Stall>,
+    /// Streams that wait behind a parked event.
+    pub held: usize,
 }
 
 #[derive(Debug)]
@@ -88,33 +97,36 @@ pub struct Group {
     /// Where reading ahead goes on.
     pub(super) next: Offset,
     pub(super) save_within: Option<Duration>,
+    /// Events finished since their number last forced a save.
+    finished: u32,
 
-    /// Unfinished events in memory, and what those of the source and the replayed ones cost.
+    /// Unfinished events in memory, and the memory that those from the source, the replayed ones and those
+    /// in flight take.
     pub(super) items: BTreeMap<Slot, Item>,
     pub(super) source_cost: usize,
     pub(super) replay_cost: usize,
     pub(super) in_flight_cost: usize,
     /// Unfinished events that are not in memory: left from before a restart, deferred, or yet to be replayed.
-    pub(super) missing: BTreeSet<Offset>,
+    pub(super) to_reload: BTreeSet<Offset>,
     pub(super) deferred: BTreeMap<Key, Deferral>,
     pub(super) replay_unread: RangeSet<Offset>,
     pub(super) earlier_attempts: BTreeMap<Slot, Attempts>,
     /// The deferred keys that are running out of events, by where their reading resumes.
-    pub(super) hungry: BTreeSet<(Offset, Key)>,
+    pub(super) needs_refill: BTreeSet<(Offset, Key)>,
 
-    pub(super) lanes: HashMap<Key, Lane>,
+    pub(super) queues: HashMap<Key, KeyQueue>,
     /// Events that any consumer may get.
     pub(super) offered: BTreeSet<Slot>,
     pub(super) timers: BTreeSet<(Instant, Slot)>,
-    /// The one event that a verdict on an id is about, and the others that wait for that id.
-    pub(super) claims: HashMap<EventId, Slot>,
-    pub(super) shadowed: BTreeSet<(EventId, Slot)>,
+    /// Verdicts name events by id, and ids can repeat. So one event owns an id, and the others wait for it.
+    pub(super) id_owners: HashMap<EventId, Slot>,
+    pub(super) waiting_for_id: BTreeSet<(EventId, Slot)>,
 }
 
 impl Group {
     pub fn new(settings: Settings, paused: bool, progress: Progress) -> Self {
-        let mut lanes: HashMap<Key, Lane> = HashMap::new();
-        progress.parked.held().for_each(|key| lanes.entry(key).or_default().holds += 1);
+        let mut queues: HashMap<Key, KeyQueue> = HashMap::new();
+        progress.parked.held().for_each(|key| queues.entry(key).or_default().holds += 1);
         let mut group = Self {
             settings,
             paused,
@@ -124,35 +136,33 @@ impl Group {
             origin: progress.origin,
             next: progress.next,
             save_within: None,
+            finished: 0,
             items: BTreeMap::new(),
             source_cost: 0,
             replay_cost: 0,
             in_flight_cost: 0,
-            missing: progress.unfinished,
+            to_reload: progress.unfinished,
             deferred: progress.deferred,
             earlier_attempts: progress.attempts.into_iter().collect(),
-            hungry: BTreeSet::new(),
-            lanes,
+            needs_refill: BTreeSet::new(),
+            queues,
             offered: BTreeSet::new(),
             timers: BTreeSet::new(),
-            claims: HashMap::new(),
-            shadowed: BTreeSet::new(),
+            id_owners: HashMap::new(),
+            waiting_for_id: BTreeSet::new(),
         };
-        group.review_appetites();
+        group.update_all_refills();
         group
     }
 
     pub fn progress(&self) -> Progress {
-        let loaded = self.items.keys().filter_map(|slot| match slot {
-            Slot::Source(offset) => Some(offset),
-            Slot::Parked(_) => None,
-        });
+        let loaded = self.items.keys().filter_map(|slot| slot.source_offset());
         let attempts =
             self.items.iter().map(|(slot, item)| (slot, &item.attempts)).chain(&self.earlier_attempts);
         Progress {
             origin: self.origin,
             next: self.next,
-            unfinished: loaded.chain(&self.missing).copied().collect(),
+            unfinished: loaded.chain(self.to_reload.iter().copied()).collect(),
             deferred: self.deferred.clone(),
             attempts: attempts.map(|(&s, &a)| (s, a)).filter(|(_, a)| *a != Attempts::default()).collect(),
             parked: self.parked.clone(),
@@ -176,6 +186,7 @@ impl Group {
             retrying: waiting().filter(|item| item.retry_count() > 0).count(),
             consumers: self.consumers.members.iter().map(|(&id, consumer)| (id, consumer.load)).collect(),
             stall: self.stall(),
+            held: self.queues.values().filter(|queue| queue.holds > 0).count(),
         }
     }
 
@@ -196,47 +207,51 @@ impl Group {
     }
 
     /// `id` must be above that of every consumer before it.
-    pub fn join(&mut self, id: ConsumerId, window: usize) -> Result<(), GroupError> {
+    pub fn join(&mut self, id: ConsumerId, window: usize, user: Option<LoginName>) -> Result<(), GroupError> {
         let limit = self.settings.consumer_limit();
         if window == 0 {
             return Err(GroupError::Invalid("a consumer's buffer size must be at least 1".into()));
         } else if self.consumers.members.len() >= limit {
             return Err(GroupError::Full { limit });
         }
-        self.consumers.add(id, window);
+        self.consumers.add(id, window, user);
         self.reroute();
         Ok(())
     }
 
     /// The consumer went away by itself, perhaps because of an event that it had.
-    pub fn leave(&mut self, id: ConsumerId) {
-        self.part_with(id, Self::abandon);
+    pub fn leave(&mut self, id: ConsumerId, now: Instant) {
+        let in_flight = self.in_flight_at(id);
+        for &slot in &in_flight {
+            self.count_disconnect(slot, in_flight.len(), now);
+        }
+        self.remove_consumer(id);
     }
 
-    /// The consumer left in good order, so the events that it had been sent ahead count no failure.
+    /// The consumer closed on purpose, so the events that it still had count no failure.
     pub fn resign(&mut self, id: ConsumerId) {
-        self.part_with(id, |group, slot, _| group.requeue(slot, State::Queued));
+        for slot in self.in_flight_at(id) {
+            self.requeue(slot, State::Queued);
+        }
+        self.remove_consumer(id);
     }
 
-    /// `take_back` gets each event that the consumer had, and how many those were.
-    fn part_with(&mut self, id: ConsumerId, take_back: fn(&mut Self, Slot, usize)) {
+    fn in_flight_at(&self, id: ConsumerId) -> Vec<Slot> {
+        self.items.iter().filter(|(_, item)| item.is_in_flight_at(id)).map(|(&slot, _)| slot).collect()
+    }
+
+    fn remove_consumer(&mut self, id: ConsumerId) {
         if !self.consumers.members.contains_key(&id) {
             return;
         }
-        let has = |item: &Item| matches!(item.state, State::InFlight { consumer, .. } if consumer == id);
-        let abandoned: Vec<Slot> =
-            self.items.iter().filter(|(_, item)| has(item)).map(|(&slot, _)| slot).collect();
-        for &slot in &abandoned {
-            take_back(self, slot, abandoned.len());
-        }
         self.withdraw_offers();
         self.consumers.remove(id);
-        if self.consumers.members.is_empty() { self.dismiss_all() } else { self.reroute() }
+        if self.consumers.members.is_empty() { self.drop_consumers() } else { self.reroute() }
     }
 
-    /// Drops every consumer and blames no event. Events leave memory too, so that the next consumer
+    /// Drops every consumer, and counts that against no event. Events leave memory too, so that the next consumer
     /// gets none that was deleted meanwhile.
-    pub fn dismiss_all(&mut self) {
+    pub fn drop_consumers(&mut self) {
         *self =
             Self { save_within: self.save_within, ..Self::new(self.settings, self.paused, self.progress()) };
     }
@@ -244,14 +259,35 @@ impl Group {
     /// The transport has taken a batch of this cost.
     pub fn taken(&mut self, id: ConsumerId, cost: usize) {
         if let Some(consumer) = self.consumers.members.get_mut(&id) {
-            consumer.untaken -= cost;
+            consumer.unsent -= cost;
         }
     }
 
-    /// Any consumer may speak for any delivered event, even after its deadline. Other ids are ignored.
+    /// These links were kept from the consumer, because its user may not read their targets. Each goes to a
+    /// consumer of another user, or is parked if none is left to try.
+    pub fn withheld(&mut self, id: ConsumerId, links: &[EventId]) {
+        for link in links {
+            let Some(&slot) = self.id_owners.get(link) else { continue };
+            if !self.items[&slot].is_in_flight_at(id) {
+                continue;
+            }
+            let user = self.consumers.get(id).user.clone();
+            self.item(slot).unreadable_to.push(user);
+            let item = &self.items[&slot];
+            if self.consumers.members.values().any(|consumer| item.may_go_to(consumer)) {
+                self.requeue(slot, State::Queued);
+            } else {
+                self.park(slot, "no connected consumer may read the event's stream");
+            }
+        }
+    }
+
+    /// Any consumer may settle any delivered event, even after its deadline. Other ids are ignored.
     pub fn settle(&mut self, ids: &[EventId], verdict: &Verdict, now: Instant) {
         for id in ids {
-            let Some(&slot) = self.claims.get(id).filter(|slot| self.items[slot].delivered) else { continue };
+            let Some(&slot) = self.id_owners.get(id).filter(|slot| self.items[slot].delivered) else {
+                continue;
+            };
             match (verdict, self.items[&slot].state) {
                 (Verdict::Ack, _) => self.finish(slot),
                 (Verdict::Park { reason }, _) => self.park(slot, reason),
@@ -298,7 +334,7 @@ impl Group {
     /// The parked stream's `$tb` was written.
     pub fn truncated(&mut self, before: Offset) {
         self.parked.truncated(before);
-        self.changed(SAVE_PASSAGE_WITHIN);
+        self.changed(SAVE_READING_WITHIN);
     }
 
     pub(super) fn changed(&mut self, within: Duration) {
@@ -309,14 +345,21 @@ impl Group {
         self.remove(slot);
         match slot {
             Slot::Parked(offset) => self.finish_parked(offset..offset.next()),
-            Slot::Source(_) => self.changed(SAVE_VERDICT_WITHIN),
+            Slot::Source(_) => {
+                self.finished = self.finished.saturating_add(1);
+                let within = self.settings.tuning.save_within(self.finished, SAVE_VERDICT_WITHIN);
+                if within.is_zero() {
+                    self.finished = 0;
+                }
+                self.changed(within);
+            }
         }
     }
 
     fn finish_parked(&mut self, entries: Range<Offset>) {
         for key in self.parked.finish(entries) {
-            self.lane(key).holds -= 1;
-            self.review(key);
+            self.queue_of(key).holds -= 1;
+            self.update_offer(key);
         }
         self.changed(SAVE_VERDICT_WITHIN);
     }
@@ -324,11 +367,29 @@ impl Group {
     fn park(&mut self, slot: Slot, reason: &str) {
         let item = &self.items[&slot];
         let holds = item.key.filter(|_| self.settings.hold_on_park);
-        self.parked.park(&item.entry, reason, holds);
+        let offset = slot.source_offset().unwrap_or_else(|| ParkingNote::of(&item.entry.event).offset);
+        self.parked.park(&item.entry, offset, reason, holds);
         if let Some(key) = holds {
-            self.lane(key).holds += 1;
+            self.queue_of(key).holds += 1;
         }
         self.finish(slot);
+        if let Some(key) = holds {
+            self.defer_waiting(key);
+        }
+        self.changed(Duration::ZERO);
+    }
+
+    /// A replay found that the event of this parked link is gone. Parking it anew keeps it in the list, and its
+    /// stream held, while the parked stream can still be truncated past the entries that were replayed.
+    pub(super) fn park_again(&mut self, link: &Entry) {
+        let note = ParkingNote::of(&link.event);
+        let reason = note.reason.strip_prefix(UNREPLAYABLE).unwrap_or(&note.reason);
+        let holds = self.parked.key_held_by(link.offset);
+        self.parked.park(link, note.offset, &format!("{UNREPLAYABLE}{reason}"), holds);
+        if let Some(key) = holds {
+            self.queue_of(key).holds += 1;
+        }
+        self.discard(link.offset..link.offset.next());
         self.changed(Duration::ZERO);
     }
 
@@ -340,27 +401,30 @@ impl Group {
         self.detach(slot);
         let attempts = &mut self.item(slot).attempts;
         attempts.failures += 1;
-        // Its consumer outlived it.
-        attempts.company = None;
-        let cooling = self.settings.backoff.map(|backoff| State::Cooling(now + backoff.after(failures)));
-        self.requeue(slot, cooling.unwrap_or(State::Queued));
+        // Its consumer did not crash, so it is no suspect any more.
+        attempts.max_in_flight = None;
+        let backing_off =
+            self.settings.backoff.map(|backoff| State::BackingOff(now + backoff.after(failures)));
+        self.requeue(slot, backing_off.unwrap_or(State::Queued));
         self.changed(SAVE_VERDICT_WITHIN);
     }
 
-    /// The event was one of `among` that a consumer had when it left.
-    fn abandon(&mut self, slot: Slot, among: usize) {
-        let forgiven = self.settings.max_retries.max(CRASHES_FORGIVEN_MIN);
+    /// The event was one of `among` that a consumer had in flight when it disconnected.
+    fn count_disconnect(&mut self, slot: Slot, among: usize, now: Instant) {
+        let crashes_allowed = self.settings.max_retries.max(CRASHES_ALLOWED_MIN);
         self.detach(slot);
         let attempts = &mut self.item(slot).attempts;
         attempts.disconnects = attempts.disconnects.saturating_add(1);
-        attempts.crashes = attempts.crashes.saturating_add(u32::from(attempts.company == Some(1)));
+        let is_crash = attempts.max_in_flight == Some(1);
+        attempts.crashes = attempts.crashes.saturating_add(u32::from(is_crash));
         if attempts.disconnects >= DISCONNECTS_TO_SUSPECT {
-            attempts.company = Some(among.div_ceil(COMPANY_DIVISOR));
+            attempts.max_in_flight = Some(among.div_ceil(SUSPECT_BATCH_DIVISOR));
         }
         match attempts.crashes {
-            crashes if crashes > forgiven => {
+            crashes if crashes > crashes_allowed => {
                 self.park(slot, &format!("{crashes} consumers disconnected while they had only this event"));
             }
+            _ if is_crash => self.requeue(slot, State::BackingOff(now + CRASH_PAUSE)),
             _ => self.requeue(slot, State::Queued),
         }
         self.changed(SAVE_VERDICT_WITHIN);

@@ -1,8 +1,8 @@
 //! Consumer groups: one state machine for every source.
 //!
 //! A [`Definition`] says what a group is and its [`Progress`] how far it has come; those two are
-//! stored. A [`Group`] is made from them, takes pages, consumers, verdicts and the time, and says
-//! through [`Group::poll`] what to deliver, read and save.
+//! stored. A [`Group`] is made from them. It takes pages of events, consumers, their verdicts (acks and nacks)
+//! and the time, and says through [`Group::poll`] what to deliver, read and save.
 
 mod consumers;
 mod definition;
@@ -24,13 +24,13 @@ mod world;
 
 pub use consumers::{ConsumerId, ConsumerLoad};
 pub use definition::{Definition, GroupId};
-pub use dispatch::{Batch, Delivery};
+pub use dispatch::{ConsumerBatch, Delivery};
 pub use intake::{Reads, Span};
 pub(crate) use key::stable_hash;
 pub use machine::{Census, Group, Stall, Verdict, Work};
 pub use parked::{Parked, Parking, ParkingNote, truncating};
 pub use progress::Progress;
-pub use settings::{Backoff, Patch, Settings, Strategy, Tuning, Update};
+pub use settings::{Backoff, Patch, Settings, Strategy, Tuning};
 pub use stored::Damage;
 
 use std::borrow::Cow;
@@ -56,22 +56,16 @@ pub enum GroupError {
         "its parked stream's name, which holds its own and its source's, would exceed {NAME_BYTES_MAX} bytes"
     )]
     NamesTooLong,
-    #[error(
-        "the consumer strategy '{0}' is unknown; use RoundRobin, DispatchToSingle, Pinned, PinnedByCorrelation or Ordered"
-    )]
-    UnknownStrategy(String),
-    #[error(
-        "its strategy is Ordered, which shows as Pinned, and {0} would give up that order; name Pinned to keep it"
-    )]
-    WouldLoseOrder(Strategy),
     #[error("{0}")]
     Invalid(Cow<'static, str>),
-    #[error("the {0} is negative")]
-    Negative(Cow<'static, str>),
     #[error("the {0} is longer than the limit of 24 days")]
     TooLong(Cow<'static, str>),
     #[error("the position {start} is past the end of the log, which is at {head}")]
     PastTheEnd { start: Offset, head: Offset },
+    #[error(
+        "it has a checkpoint already, so a new start cannot apply; keep the start that its info shows, or move it with `leat group seek`"
+    )]
+    HasCheckpoint,
     #[error("it has no parked event {0}")]
     NotParked(Offset),
     #[error("too many separate parked events were replayed or discarded; replay or discard the oldest first")]

@@ -1,4 +1,4 @@
-//! A group's account of its parked stream.
+//! What a group knows about its parked stream.
 //!
 //! Parking takes two steps, so that a kill between them neither loses an event nor parks it twice.
 //! The event first enters an outbox, which is saved with the progress that passes it. Its link is
@@ -155,21 +155,18 @@ impl Parked {
         self.holds.extract_if(entries, |_, _| true).map(|(_, key)| key).collect()
     }
 
-    pub(super) fn park(&mut self, entry: &Entry, reason: &str, holds: Option<Key>) {
+    /// `offset` is the event's place in the group's source.
+    pub(super) fn park(&mut self, entry: &Entry, offset: Offset, reason: &str, holds: Option<Key>) {
         let EventRef { stream, revision } = subject(entry);
-        let reason = reason[..reason.floor_char_boundary(REASON_BYTES_MAX)].to_owned();
-        self.outbox.push(Parking {
-            number: self.total,
-            stream,
-            revision,
-            offset: entry.offset,
-            reason,
-            holds,
-        });
+        let reason = match reason.len() {
+            0..=REASON_BYTES_MAX => reason.to_owned(),
+            _ => format!("{}…", &reason[..reason.floor_char_boundary(REASON_BYTES_MAX)]),
+        };
+        self.outbox.push(Parking { number: self.total, stream, revision, offset, reason, holds });
         self.total += 1;
     }
 
-    /// The links of the first parkings in the outbox stand at these revisions.
+    /// The links of the first parkings in the outbox were written at these revisions.
     pub(super) fn linked(&mut self, revisions: &[Offset]) {
         for (parking, &revision) in self.outbox.drain(..revisions.len()).zip(revisions) {
             self.holds.extend(parking.holds.map(|key| (revision, key)));
@@ -181,9 +178,13 @@ impl Parked {
         self.truncated_before = before;
     }
 
-    /// A key once for each entry that holds it.
+    /// The keys that parked events hold up, once for each such event.
     pub(super) fn held(&self) -> impl Iterator<Item = Key> {
         self.holds.values().copied().chain(self.outbox.iter().filter_map(|parking| parking.holds))
+    }
+
+    pub(super) fn key_held_by(&self, entry: Offset) -> Option<Key> {
+        self.holds.get(&entry).copied()
     }
 
     pub fn hold_count(&self) -> usize {

@@ -6,14 +6,23 @@ use serde::{Deserialize, Serialize};
 
 use super::key::{Key, Keying};
 use super::{GroupError, Parked, Settings, stored};
-use crate::Offset;
+use crate::{Offset, Start};
 
-/// Where an event of a group comes from. Replayed events sort first, and so are delivered first.
+/// Names an event by its offset in the parked stream or in the source. Replayed events sort first, and so are delivered first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Slot {
     Parked(Offset),
     Source(Offset),
+}
+
+impl Slot {
+    pub fn source_offset(self) -> Option<Offset> {
+        match self {
+            Self::Source(offset) => Some(offset),
+            Self::Parked(_) => None,
+        }
+    }
 }
 
 /// What became of an event's earlier deliveries.
@@ -23,10 +32,12 @@ pub(super) struct Attempts {
     pub failures: u32,
     /// How often a consumer left while it had the event.
     pub disconnects: u32,
-    /// Those of the disconnects for which no other event could be blamed.
+    /// The disconnects at which it was a suspect that had its consumer to itself.
     pub crashes: u32,
-    /// For a suspect: the most events that its consumer may have in flight, itself included.
-    pub company: Option<usize>,
+    /// Set while the event is a *suspect*, one that may be crashing its consumers: the most events that its
+    /// consumer may have in flight, itself included.
+    #[serde(rename = "company")]
+    pub max_in_flight: Option<usize>,
 }
 
 /// Every event of one key in `from..=last` is unfinished, and will be read again.
@@ -37,8 +48,8 @@ pub(super) struct Deferral {
     pub count: u64,
 }
 
-/// Everything before `next` is finished, but for what `unfinished` and `deferred` name. Listing the
-/// exceptions keeps this small however much is finished behind one event that never is.
+/// Everything before `next` is finished, except what `unfinished` and `deferred` name. Storing only the
+/// exceptions keeps this small, even when one old event stays unfinished and millions after it are done.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     pub(super) origin: Offset,
@@ -89,11 +100,22 @@ impl Progress {
         *self = Self { parked, ..Self::starting_at(offset) };
     }
 
-    /// A group's start applies only until it has a checkpoint.
-    pub fn start_over_if_untouched(&mut self, origin: Offset) {
-        if self.checkpoint().is_none() {
-            self.seek(origin);
+    /// Replaces the group's start `old` by `new`, which lies at `offset`. Returns the start that now applies.
+    ///
+    /// The end applies only to a group that is still where it was created, so that an update never skips an
+    /// event that was delivered or sought. Any other start is refused once there is a checkpoint.
+    pub fn change_start(&mut self, old: Start, new: Start, offset: Offset) -> Result<Start, GroupError> {
+        let is_unused = old == Start::At(self.origin) && self.next == self.origin;
+        if new == Start::End && !is_unused {
+            return Ok(old);
         }
+        if offset != self.origin {
+            if self.checkpoint().is_some() {
+                return Err(GroupError::HasCheckpoint);
+            }
+            self.seek(offset);
+        }
+        Ok(new)
     }
 
     /// Makes progress that was made under `old` settings mean the same under `new` ones.
@@ -113,10 +135,10 @@ impl Progress {
     }
 
     pub fn encode(&self) -> String {
-        stored::seal(self)
+        stored::encode(self)
     }
 
     pub fn decode(text: &str) -> Result<Self, GroupError> {
-        stored::open(text).map_err(|damage| GroupError::Damaged { what: "progress".into(), damage })
+        stored::decode(text).map_err(|damage| GroupError::Damaged { what: "progress".into(), damage })
     }
 }

@@ -1,7 +1,5 @@
 //! How a group treats its events and its consumers.
 
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -26,33 +24,8 @@ impl Strategy {
     pub const ALL: [Self; 5] =
         [Self::RoundRobin, Self::DispatchToSingle, Self::Pinned, Self::PinnedByCorrelation, Self::Ordered];
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::RoundRobin => "RoundRobin",
-            Self::DispatchToSingle => "DispatchToSingle",
-            Self::Pinned => "Pinned",
-            Self::PinnedByCorrelation => "PinnedByCorrelation",
-            Self::Ordered => "Ordered",
-        }
-    }
-
     pub(super) fn pins(self) -> bool {
         matches!(self, Self::Pinned | Self::PinnedByCorrelation)
-    }
-}
-
-impl FromStr for Strategy {
-    type Err = GroupError;
-
-    fn from_str(name: &str) -> Result<Self, GroupError> {
-        let known = Self::ALL.into_iter().find(|strategy| strategy.name() == name);
-        known.ok_or_else(|| GroupError::UnknownStrategy(name.chars().take(100).collect()))
-    }
-}
-
-impl fmt::Display for Strategy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 
@@ -69,8 +42,8 @@ impl Backoff {
     }
 }
 
-/// KurrentDB's knobs for its buffers and checkpoints. They are kept and reported, because clients
-/// build an update from a group's info, and have no effect.
+/// Hints about buffers and checkpoints, kept so that they can be reported as they were given. Only
+/// `checkpoint_after` and `max_checkpoint_count` have an effect: they can make saves more frequent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tuning {
     pub extra_statistics: bool,
@@ -80,6 +53,23 @@ pub struct Tuning {
     pub live_buffer_size: u32,
     pub history_buffer_size: u32,
     pub read_batch_size: u32,
+}
+
+impl Tuning {
+    /// From this count on, time alone decides when to save. A fast group would otherwise save without a pause.
+    const CHECKPOINT_COUNT_MAX: u32 = 1_000;
+
+    /// How soon progress is to be saved once `finished` events are unsaved, if that is sooner than `usual`.
+    pub(super) fn save_within(&self, finished: u32, usual: Duration) -> Duration {
+        let count = self.max_checkpoint_count;
+        if (1..Self::CHECKPOINT_COUNT_MAX).contains(&count) && finished >= count {
+            Duration::ZERO
+        } else if self.checkpoint_after.is_zero() {
+            usual
+        } else {
+            usual.min(self.checkpoint_after)
+        }
+    }
 }
 
 impl Default for Tuning {
@@ -100,8 +90,11 @@ impl Default for Tuning {
 pub struct Settings {
     pub strategy: Strategy,
     pub resolve_links: bool,
-    /// How long a consumer has for its verdict. It acts as half a second if it is less.
+    /// How long a consumer has for its verdict.
     pub ack_timeout: Duration,
+    /// A shorter `ack_timeout` acts as this. It lets an API report a timeout as given and still allow more time.
+    #[serde(default = "floor_of_older_rows")]
+    pub ack_timeout_floor: Duration,
     /// How often an event is retried after a nack or a timeout before it is parked.
     pub max_retries: u32,
     /// Zero sets no limit of the group's own.
@@ -113,12 +106,18 @@ pub struct Settings {
     pub tuning: Tuning,
 }
 
+/// Groups that were stored without a floor all had this one.
+fn floor_of_older_rows() -> Duration {
+    Duration::from_millis(500)
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
             strategy: Strategy::RoundRobin,
             resolve_links: false,
             ack_timeout: Duration::from_secs(30),
+            ack_timeout_floor: Duration::ZERO,
             max_retries: 10,
             max_consumers: 0,
             backoff: None,
@@ -129,35 +128,34 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// The most that KurrentDB's protocol can report.
+    /// About 24 days: the most milliseconds that every API can report.
     pub const DURATION_MAX: Duration = Duration::from_millis(i32::MAX as u64);
     pub const CONSUMERS_MAX: usize = 4_096;
-    /// KurrentDB looks for timeouts only once a second, so its users get away with settings that are
-    /// shorter than the 200 ms for which the Python client holds acks back.
-    const LEASE_MIN: Duration = Duration::from_millis(500);
 
     pub fn check(&self) -> Result<(), GroupError> {
-        let require = |holds: bool, error: GroupError| if holds { Ok(()) } else { Err(error) };
-        require(self.ack_timeout <= Self::DURATION_MAX, GroupError::TooLong("message timeout".into()))?;
-        if let Some(Backoff { first, longest }) = self.backoff {
-            require(longest <= Self::DURATION_MAX, GroupError::TooLong("longest backoff".into()))?;
-            require(
-                first <= longest,
-                GroupError::Invalid("the first backoff is longer than the longest".into()),
-            )?;
+        let invalid = |why: &'static str| Err(GroupError::Invalid(why.into()));
+        if self.ack_timeout > Self::DURATION_MAX {
+            return Err(GroupError::TooLong("message timeout".into()));
         }
-        require(
-            !self.hold_on_park || self.strategy == Strategy::Ordered,
-            GroupError::Invalid("only the Ordered strategy can hold a stream behind a parked event".into()),
-        )?;
-        require(
-            self.tuning.read_batch_size < self.tuning.history_buffer_size,
-            GroupError::Invalid("the read batch size must be less than the history buffer size".into()),
-        )
+        if self.effective_ack_timeout().is_zero() {
+            return invalid("the ack timeout must be above zero");
+        }
+        if let Some(Backoff { first, longest }) = self.backoff {
+            if longest > Self::DURATION_MAX {
+                return Err(GroupError::TooLong("longest backoff".into()));
+            }
+            if first > longest {
+                return invalid("the first backoff is longer than the longest");
+            }
+        }
+        if self.hold_on_park && self.strategy != Strategy::Ordered {
+            return invalid("only the Ordered strategy can hold a stream behind a parked event");
+        }
+        Ok(())
     }
 
-    pub(super) fn lease(&self) -> Duration {
-        self.ack_timeout.max(Self::LEASE_MIN)
+    pub fn effective_ack_timeout(&self) -> Duration {
+        self.ack_timeout.max(self.ack_timeout_floor)
     }
 
     pub(super) fn consumer_limit(&self) -> usize {
@@ -174,51 +172,37 @@ pub struct Patch {
     pub strategy: Option<Strategy>,
     pub resolve_links: Option<bool>,
     pub ack_timeout: Option<Duration>,
+    /// Applies only together with `ack_timeout`.
+    pub ack_timeout_floor: Duration,
     pub max_retries: Option<u32>,
     pub max_consumers: Option<u32>,
-    /// One of zero removes it.
+    /// A backoff of zero removes the group's backoff.
     pub backoff: Option<Backoff>,
+    /// If `None`, it follows a change of strategy: a group that becomes `Ordered` holds, and no other does.
     pub hold_on_park: Option<bool>,
+    pub tuning: Option<Tuning>,
 }
 
 impl Patch {
-    pub fn over(self, old: &Settings) -> Settings {
+    /// The settings of a new group are a patch applied to the defaults.
+    pub fn applied_to(self, old: &Settings) -> Settings {
         let is_zero = |backoff: &Backoff| backoff.first.is_zero() && backoff.longest.is_zero();
+        let strategy = self.strategy.unwrap_or(old.strategy);
+        let holds_by_default =
+            if strategy == old.strategy { old.hold_on_park } else { strategy == Strategy::Ordered };
         Settings {
-            strategy: self.strategy.unwrap_or(old.strategy),
+            strategy,
             resolve_links: self.resolve_links.unwrap_or(old.resolve_links),
             ack_timeout: self.ack_timeout.unwrap_or(old.ack_timeout),
+            ack_timeout_floor: match self.ack_timeout {
+                Some(_) => self.ack_timeout_floor,
+                None => old.ack_timeout_floor,
+            },
             max_retries: self.max_retries.unwrap_or(old.max_retries),
             max_consumers: self.max_consumers.unwrap_or(old.max_consumers),
             backoff: self.backoff.or(old.backoff).filter(|backoff| !is_zero(backoff)),
-            hold_on_park: self.hold_on_park.unwrap_or(old.hold_on_park),
-            tuning: old.tuning,
+            hold_on_park: self.hold_on_park.unwrap_or(holds_by_default),
+            tuning: self.tuning.unwrap_or(old.tuning),
         }
-    }
-}
-
-/// New settings for a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Update {
-    Partial(Patch),
-    /// From a protocol that knows no backoff or holding, and calls every strategy that keeps an order
-    /// `Pinned`. What it cannot express stays as it is.
-    Basic(Settings),
-}
-
-impl Update {
-    pub fn applied_to(self, old: &Settings) -> Result<Settings, GroupError> {
-        let new = match self {
-            Self::Partial(patch) => patch.over(old),
-            Self::Basic(new) => {
-                let strategy = match (old.strategy, new.strategy) {
-                    (Strategy::Ordered | Strategy::PinnedByCorrelation, Strategy::Pinned) => old.strategy,
-                    (Strategy::Ordered, _) => return Err(GroupError::WouldLoseOrder(new.strategy)),
-                    _ => new.strategy,
-                };
-                Settings { strategy, backoff: old.backoff, hold_on_park: old.hold_on_park, ..new }
-            }
-        };
-        new.check().map(|()| new)
     }
 }

@@ -22,7 +22,7 @@ struct Simulation {
     streams: u64,
     /// What each connected consumer has received and not answered.
     inboxes: BTreeMap<ConsumerId, Vec<Entry>>,
-    untaken: Vec<(ConsumerId, usize)>,
+    unsent: Vec<(ConsumerId, usize)>,
     /// Reads that were made and have not come back: ahead, again, parked.
     reading: [Option<Span>; 3],
     /// Source offsets of the events that a consumer ever acked.
@@ -54,7 +54,7 @@ impl Simulation {
             world,
             settings,
             inboxes: BTreeMap::new(),
-            untaken: Vec::new(),
+            unsent: Vec::new(),
             reading: [None, None, None],
             acked: BTreeSet::new(),
             acked_as_of_now: BTreeSet::new(),
@@ -71,7 +71,7 @@ impl Simulation {
             16..19 => {
                 if let Some(&consumer) = self.rng.choice(self.inboxes.keys()) {
                     self.inboxes.remove(&consumer);
-                    self.world.group.leave(consumer);
+                    self.world.leave(consumer);
                 }
             }
             19..23 => self.world.now += Duration::from_secs(self.rng.u64(1..20)),
@@ -80,7 +80,7 @@ impl Simulation {
             34..37 => self.manage_parked(),
             37..100 => self.read(),
             100..140 => {
-                self.untaken.drain(..).for_each(|(consumer, cost)| self.world.group.taken(consumer, cost))
+                self.unsent.drain(..).for_each(|(consumer, cost)| self.world.group.taken(consumer, cost))
             }
             _ => self.answer(),
         }
@@ -132,11 +132,11 @@ impl Simulation {
         };
         // An id names no delivery, so a verdict that comes after its event was finished would be taken
         // for one on the next event with that id. The protocol cannot prevent that; leave it out.
-        let claimant = self.world.group.claims.get(&entry.event.id).map(|slot| &self.world.group.items[slot]);
-        if claimant.is_some_and(|item| item.entry != entry) {
+        let owner = self.world.group.id_owners.get(&entry.event.id).map(|slot| &self.world.group.items[slot]);
+        if owner.is_some_and(|item| item.entry != entry) {
             return;
         }
-        if verdict == Verdict::Ack && claimant.is_some_and(|item| item.delivered) {
+        if verdict == Verdict::Ack && owner.is_some_and(|item| item.delivered) {
             self.acked.insert(source_offset(&entry));
             self.acked_as_of_now.insert(source_offset(&entry));
         }
@@ -177,8 +177,8 @@ impl Simulation {
     }
 
     fn deliver(&mut self) {
-        for Batch { consumer, deliveries, cost } in self.world.poll() {
-            self.untaken.push((consumer, cost));
+        for ConsumerBatch { consumer, deliveries, cost } in self.world.poll() {
+            self.unsent.push((consumer, cost));
             for Delivery { entry, .. } in deliveries {
                 assert!(!self.acked_as_of_now.contains(&source_offset(&entry)), "an acked event came again");
                 if self.settings.strategy.pins() || self.settings.strategy == Strategy::Ordered {
@@ -246,11 +246,11 @@ impl Simulation {
 
     /// With the faults over, every event ends up acked unless it was discarded.
     fn drain(&mut self) {
-        self.world.group.dismiss_all();
+        self.world.group.drop_consumers();
         self.world.join(7);
         loop {
             let got = self.world.run();
-            let ids: Vec<_> = self.world.group.claims.keys().copied().collect();
+            let ids: Vec<_> = self.world.group.id_owners.keys().copied().collect();
             self.world.group.settle(&ids, &Verdict::Ack, self.world.now);
             self.acked.extend(got.iter().map(|&(_, offset, _)| offset));
             let parked = self.world.group.parked().clone();
@@ -271,11 +271,11 @@ impl Simulation {
         let group = &self.world.group;
         assert!(
             group.items.is_empty()
-                && group.lanes.is_empty()
-                && group.claims.is_empty()
+                && group.queues.is_empty()
+                && group.id_owners.is_empty()
                 && group.timers.is_empty()
         );
-        assert!(group.earlier_attempts.is_empty() && group.hungry.is_empty() && group.source_cost == 0);
+        assert!(group.earlier_attempts.is_empty() && group.needs_refill.is_empty() && group.source_cost == 0);
     }
 }
 

@@ -23,12 +23,12 @@ fn checksum(json: &str) -> String {
     format!("{:016x}", stable_hash(json.as_bytes()))
 }
 
-pub(super) fn seal(value: &impl Serialize) -> String {
+pub(super) fn encode(value: &impl Serialize) -> String {
     let json = serde_json::to_string(value).expect("stored types have only string keys");
     format!("{FORMAT}:{}:{json}", checksum(&json))
 }
 
-pub(super) fn open<T: DeserializeOwned>(text: &str) -> Result<T, Damage> {
+pub(super) fn decode<T: DeserializeOwned>(text: &str) -> Result<T, Damage> {
     let mut parts = text.splitn(3, ':');
     let (Some(FORMAT), Some(sum), Some(json)) = (parts.next(), parts.next(), parts.next()) else {
         return Err(Damage::Format);

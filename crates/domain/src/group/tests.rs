@@ -5,7 +5,7 @@ use uuid::Uuid;
 use super::intake::{BLOCKED_KEYS_MAX, BUFFER_BYTES_MAX, EVENT_COST_MIN};
 use super::world::{PAGE, World, id, span};
 use super::*;
-use crate::{Event, FilterField, Pattern, Source, Start};
+use crate::{Event, FilterField, Pattern, Resolution, Source, Start};
 
 const ITEMS_MAX: usize = BUFFER_BYTES_MAX / EVENT_COST_MIN + PAGE;
 
@@ -75,7 +75,7 @@ fn nothing_is_read_or_kept_without_a_consumer() {
     assert_eq!(world.reads, Reads::default());
     let consumer = world.join(1);
     assert_eq!(world.offsets(), [0]);
-    world.group.leave(consumer);
+    world.leave(consumer);
     world.source.remove(1);
     world.join(5);
     assert_eq!(world.run(), [(2, 0, 1), (2, 2, 0)]);
@@ -110,9 +110,10 @@ fn an_unacked_event_is_retried_with_backoff_and_then_parked() {
 }
 
 #[test]
-fn a_very_short_timeout_leaves_time_for_a_batched_ack() {
-    for ack_timeout in [0, 100].map(Duration::from_millis) {
-        let mut world = world_with(Settings { ack_timeout, ..Settings::default() }, "a");
+fn a_timeout_below_its_floor_acts_as_the_floor() {
+    for (timeout, floor) in [(0, 500), (100, 500), (500, 0)] {
+        let [ack_timeout, ack_timeout_floor] = [timeout, floor].map(Duration::from_millis);
+        let mut world = world_with(Settings { ack_timeout, ack_timeout_floor, ..Settings::default() }, "a");
         world.join(1);
         world.run();
         world.now += Duration::from_millis(499);
@@ -158,9 +159,9 @@ fn a_consumer_that_stopped_reading_gets_nothing_more() {
     let mut world = world(Strategy::RoundRobin, "aa");
     world.join(2);
     world.group.read_ahead(world::span(&world.source, Offset(0)..Offset(2)));
-    let untaken = world.poll().remove(0);
+    let unsent = world.poll().remove(0);
     assert_eq!(world.wait(30), []);
-    world.group.taken(untaken.consumer, untaken.cost);
+    world.group.taken(unsent.consumer, unsent.cost);
     assert_eq!(world.offsets(), [0, 1]);
 }
 
@@ -177,7 +178,7 @@ fn a_paused_group_takes_acks_and_delivers_nothing() {
 }
 
 #[test]
-fn an_event_that_crashes_its_consumer_is_parked_and_its_company_is_not() {
+fn an_event_that_crashes_its_consumer_is_parked_and_those_sent_with_it_are_not() {
     let mut world = world_with(Settings { max_retries: 0, ..Settings::default() }, &"a".repeat(30));
     let mut crashes = 0;
     let mut consumer = world.join(30);
@@ -185,7 +186,7 @@ fn an_event_that_crashes_its_consumer_is_parked_and_its_company_is_not() {
         let got = world.offsets();
         if got.contains(&13) {
             crashes += 1;
-            world.group.leave(consumer);
+            world.leave(consumer);
             consumer = world.join(30);
         } else {
             world.say(got, Verdict::Ack);
@@ -201,7 +202,7 @@ fn events_given_back_by_a_resignation_count_no_failure() {
         let mut world = world_with(Settings { strategy, max_retries: 0, ..Settings::default() }, "a");
         for turn in 1..=20 {
             let consumer = world.join(5);
-            assert_eq!(world.run(), [(turn, 0, 0)], "{strategy}");
+            assert_eq!(world.run(), [(turn, 0, 0)], "{strategy:?}");
             world.group.resign(consumer);
         }
     }
@@ -213,7 +214,7 @@ fn a_rolling_deploy_parks_nothing() {
     let old: Vec<ConsumerId> = (0..20).map(|_| world.join(2)).collect();
     for consumer in old {
         world.run();
-        world.group.leave(consumer);
+        world.leave(consumer);
         world.run();
         world.join(2);
     }
@@ -277,7 +278,7 @@ fn the_reading_that_a_burst_takes_grows_with_the_burst_and_no_faster() {
             assert_eq!(drain(&mut world, |_| true).len(), world.source.len());
             world.events_read
         });
-        assert!(large <= 10 * small, "{strategy} read {small} events, and {large} for 8 times as many");
+        assert!(large <= 10 * small, "{strategy:?} read {small} events, and {large} for 8 times as many");
     }
 }
 
@@ -369,21 +370,214 @@ fn a_change_of_keys_loses_no_deferred_event() {
 fn consumers_past_the_limit_and_bad_settings_are_refused() {
     let mut world = world_with(Settings { max_consumers: 1, ..Settings::default() }, "");
     world.join(1);
-    assert_eq!(world.group.join(ConsumerId(2), 1), Err(GroupError::Full { limit: 1 }));
+    assert_eq!(world.group.join(ConsumerId(2), 1, None), Err(GroupError::Full { limit: 1 }));
     assert!(Settings { hold_on_park: true, ..Settings::default() }.check().is_err());
     assert!(Settings { ack_timeout: Duration::MAX, ..Settings::default() }.check().is_err());
+    assert!(Settings { ack_timeout: Duration::ZERO, ..Settings::default() }.check().is_err());
     assert_eq!(GroupId::new("s", "").unwrap_err().to_string(), "the group name is empty");
     assert_eq!(GroupId::new(&"s".repeat(1_000), &"g".repeat(1_000)), Err(GroupError::NamesTooLong));
 }
 
 #[test]
-fn a_basic_update_keeps_what_it_cannot_express() {
-    let backoff = Some(Backoff { first: Duration::ZERO, longest: Duration::ZERO });
-    let old = Settings { strategy: Strategy::Ordered, hold_on_park: true, backoff, ..Settings::default() };
-    let naming = |strategy| Update::Basic(Settings { strategy, max_retries: 3, ..Settings::default() });
-    assert_eq!(naming(Strategy::Pinned).applied_to(&old), Ok(Settings { max_retries: 3, ..old }));
-    let refused = naming(Strategy::RoundRobin).applied_to(&old);
-    assert_eq!(refused, Err(GroupError::WouldLoseOrder(Strategy::RoundRobin)));
+fn a_group_that_becomes_ordered_holds_unless_told_otherwise_and_others_keep_their_setting() {
+    let naming = |strategy| Patch { strategy: Some(strategy), ..Patch::default() };
+    let ordered = naming(Strategy::Ordered);
+    let holding = ordered.applied_to(&Settings::default());
+    let releasing = Patch { hold_on_park: Some(false), ..ordered }.applied_to(&Settings::default());
+    assert!(holding.hold_on_park && !releasing.hold_on_park);
+    for old in [holding, releasing] {
+        assert_eq!([ordered.applied_to(&old), Patch::default().applied_to(&old)], [old; 2]);
+    }
+    assert_eq!(naming(Strategy::Pinned).applied_to(&holding).check(), Ok(()));
+}
+
+#[test]
+fn a_new_start_applies_or_is_refused_and_the_end_skips_nothing_that_was_read() {
+    let change = |progress: &Progress, start| {
+        let mut progress = progress.clone();
+        let applied = progress.change_start(Start::BEGINNING, start, Offset(2));
+        applied.map(|start| (start, progress.floor().0))
+    };
+    let second = Start::At(Offset(2));
+    let mut world = world(Strategy::RoundRobin, "aa");
+    let mut progress = world.group.progress();
+    assert_eq!(change(&progress, Start::End), Ok((Start::End, 2)));
+    progress.seek(Offset(1));
+    assert_eq!(change(&progress, Start::End), Ok((Start::BEGINNING, 1)));
+
+    world.join(1);
+    world.run();
+    assert_eq!(change(&world.group.progress(), Start::End), Ok((Start::BEGINNING, 0)));
+    assert_eq!(change(&world.group.progress(), second), Ok((second, 2)));
+    world.say([0], Verdict::Ack);
+    assert_eq!(change(&world.group.progress(), Start::End), Ok((Start::BEGINNING, 1)));
+    assert_eq!(change(&world.group.progress(), second), Err(GroupError::HasCheckpoint));
+}
+
+#[test]
+fn checkpoint_settings_can_make_saves_sooner() {
+    let saves = |tuning| {
+        let mut world = world_with(Settings { tuning, ..Settings::default() }, "aaaa");
+        world.join(4);
+        world.run();
+        [0, 1, 2, 3].map(|offset| {
+            world.say([offset], Verdict::Ack);
+            world.group.poll(world.now).save_within.unwrap().as_millis()
+        })
+    };
+    assert_eq!(saves(Tuning::default()), [250; 4]);
+    assert_eq!(saves(Tuning { checkpoint_after: Duration::from_millis(20), ..Tuning::default() }), [20; 4]);
+    assert_eq!(saves(Tuning { max_checkpoint_count: 2, ..Tuning::default() }), [250, 0, 250, 0]);
+}
+
+#[test]
+fn links_whose_targets_are_gone_are_finished_whether_new_unfinished_or_deferred() {
+    for strategy in Strategy::ALL {
+        let mut world = world(strategy, "");
+        (0..200).for_each(|_| world.link_to("deleted"));
+        let consumer = world.join(5);
+        assert_eq!(world.offsets()[0], 0);
+        world.leave(consumer);
+        (0..200).for_each(|_| world.link_to("deleted"));
+        world.link_to("kept");
+        world.delete("deleted");
+        world.join(5);
+        assert_eq!(drain(&mut world, |_| true), [400], "{strategy:?}");
+        assert_eq!((world.group.progress().floor(), world.parked.len()), (world.end(), 0));
+    }
+}
+
+#[test]
+fn a_malformed_link_is_delivered_as_an_ordinary_event() {
+    let mut world = world(Strategy::RoundRobin, "a");
+    world.source[0].resolution = Resolution::Dangling;
+    world.join(1);
+    world.group.read_ahead(span(&world.source, Offset(0)..Offset(1)));
+    assert_eq!(world.poll()[0].deliveries[0].entry.resolution, Resolution::Plain);
+}
+
+#[test]
+fn a_withheld_link_goes_to_another_user_in_order_and_is_parked_if_there_is_none() {
+    for strategy in Strategy::ALL {
+        let mut world = world_with(Settings { strategy, max_retries: 0, ..Settings::default() }, "");
+        (0..3).for_each(|_| _ = world.join_as("ann", 2));
+        let bob = world.join_as("bob", 2);
+        let run = |world: &mut World| {
+            (0..10).for_each(|_| world.link_to("closed"));
+            let mut handled = Vec::new();
+            while let got @ [_, ..] = &world.run()[..] {
+                for &(consumer, offset, retries) in got {
+                    assert_eq!(retries, 0);
+                    if consumer == bob.0 {
+                        handled.push(offset);
+                        world.say([offset], Verdict::Ack);
+                    } else {
+                        world.group.withheld(ConsumerId(consumer), &[id(offset)]);
+                    }
+                }
+            }
+            handled
+        };
+        let mut handled = run(&mut world);
+        if matches!(strategy, Strategy::RoundRobin | Strategy::DispatchToSingle) {
+            handled.sort_unstable();
+        }
+        assert_eq!((handled, world.parked.len()), (Vec::from_iter(0..10), 0), "{strategy:?}");
+
+        world.leave(bob);
+        assert!(run(&mut world).is_empty());
+        assert_eq!((world.parked.len(), world.group.progress().floor()), (10, world.end()));
+        assert!(ParkingNote::of(&world.parked[0].event).reason.contains("may read"));
+    }
+}
+
+#[test]
+fn a_parked_event_that_is_gone_stays_parked_and_holds_its_stream_until_it_is_discarded() {
+    let mut world = holding("b");
+    world.link_to("a");
+    world.join(5);
+    world.run();
+    world.say([1, 0], park());
+    world.run();
+    world.delete("a");
+    world.write("a");
+    world.group.replay(world.group.parked().before(None));
+    assert_eq!(world.offsets(), [0]);
+    world.group.settle(&[world.parked[1].event.id], &Verdict::Ack, world.now);
+    world.group.replay(world.group.parked().before(None));
+    assert_eq!(world.run(), []);
+
+    let parked = world.group.parked();
+    assert_eq!((parked.floor(), parked.end(), parked.is_replaying()), (Offset(3), Offset(4), false));
+    let link = &world.parked[3].event;
+    let reason = "not replayed, as the event is deleted or expired; parked for: poison".into();
+    assert_eq!(ParkingNote::of(link), ParkingNote { reason, offset: Offset(1) });
+    assert_eq!(link.link_target().unwrap().to_string(), "1@a");
+    world.group.discard(Offset(3)..Offset(4));
+    assert_eq!(world.offsets(), [2]);
+}
+
+#[test]
+fn an_event_that_is_parked_again_keeps_its_offset_in_the_source() {
+    let mut world = world(Strategy::RoundRobin, "aa");
+    world.join(2);
+    world.run();
+    world.say([1], park());
+    world.run();
+    world.group.replay(world.group.parked().before(None));
+    world.run();
+    world.group.settle(&[world.parked[0].event.id], &park(), world.now);
+    world.run();
+    assert_eq!(ParkingNote::of(&world.parked[1].event).offset, Offset(1));
+}
+
+#[test]
+fn held_streams_leave_memory_to_the_others_and_later_drain_in_order() {
+    let mut world = holding("");
+    world.join(5);
+    for (n, stream) in (0..).zip(["a", "b", "c", "d", "e", "f"]) {
+        world.write(&stream.repeat(50));
+        assert_eq!(world.offsets(), [50 * n]);
+        world.say([50 * n], park());
+        assert_eq!((world.run(), world.group.items.len()), (vec![], 0));
+    }
+    assert_eq!((world.group.progress().outstanding(), world.group.census().held), (6 * 49, 6));
+    world.group.discard(Offset(1)..Offset(2));
+    assert_eq!(drain(&mut world, |_| true), Vec::from_iter(51..100));
+}
+
+#[test]
+fn stopping_consumers_from_either_end_or_all_at_once_parks_nothing() {
+    for (strategy, seed) in Strategy::ALL.into_iter().flat_map(|s| (0..12).map(move |seed| (s, seed))) {
+        let mut world = world_with(Settings { strategy, max_retries: 0, ..Settings::default() }, "");
+        let mut consumers: Vec<ConsumerId> = (0..40).map(|_| world.join(1)).collect();
+        (0..40).for_each(|n| _ = world.append(&format!("s{n}")));
+        match seed {
+            0 => {}
+            1 => consumers.reverse(),
+            _ => fastrand::Rng::with_seed(seed).shuffle(&mut consumers),
+        }
+        // No event times out, so only the disconnects could park one.
+        world.group.settings.ack_timeout = Settings::DURATION_MAX;
+        for consumer in consumers {
+            world.wait(if seed < 2 { 5 } else { 0 });
+            world.leave(consumer);
+        }
+        world.run();
+        assert!(world.parked.is_empty(), "{strategy:?}, seed {seed}");
+    }
+}
+
+#[test]
+fn an_event_that_crashes_one_consumer_after_another_is_parked_although_none_returns() {
+    for strategy in Strategy::ALL {
+        let mut world = world_with(Settings { strategy, max_retries: 0, ..Settings::default() }, "a");
+        (0..20).for_each(|_| _ = world.join(5));
+        while let [(consumer, ..)] = world.wait(1)[..] {
+            world.leave(ConsumerId(consumer));
+        }
+        assert_eq!((world.parked_offsets(), world.group.consumers.members.len()), (vec![0], 13));
+    }
 }
 
 #[test]
@@ -412,10 +606,12 @@ fn the_stored_formats_do_not_change() {
     assert_eq!(Progress::decode(PROGRESS), Ok(world.group.progress()));
 
     let source = Source::filtered(FilterField::EventType, Pattern::Regex("^A".into())).unwrap();
-    let settings = world.group.settings;
+    let settings = Settings { ack_timeout_floor: Duration::from_millis(500), ..world.group.settings };
     let definition =
         Definition { incarnation: Uuid::max(), source, start: Start::End, settings, paused: false };
-    assert_eq!(definition.encode(), DEFINITION);
+    let json = |text: &str| text.splitn(3, ':').last().unwrap().to_owned();
+    let added_since = r#""ack_timeout_floor":{"secs":0,"nanos":500000000},"#;
+    assert_eq!(json(&definition.encode()).replace(added_since, ""), json(DEFINITION));
     assert_eq!(Definition::decode(DEFINITION), Ok(definition));
 }
 

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use uuid::Uuid;
 
 use super::*;
-use crate::{Entry, Event, EventId, Resolution};
+use crate::access::LoginName;
+use crate::{Entry, Event, EventId, NewEvent, Resolution};
 
 pub const PAGE: usize = 8;
 
@@ -65,14 +66,42 @@ impl World {
         Arc::get_mut(&mut self.source.last_mut().unwrap().event).unwrap()
     }
 
+    /// Appends a resolved link to a new event of `stream`.
+    pub fn link_to(&mut self, stream: &str) {
+        let offset = self.end();
+        let target = Event::sample(stream, offset.0, offset.0);
+        let link = NewEvent::link(id(offset.0), &target.reference(), Default::default());
+        let event = self.append("links");
+        event.event_type = link.event_type;
+        event.data = link.data;
+        self.source.last_mut().unwrap().resolution = Resolution::Target(Arc::new(target));
+    }
+
+    /// Leaves the links to this stream's events without their targets.
+    pub fn delete(&mut self, stream: &str) {
+        for entry in self.source.iter_mut().chain(&mut self.parked) {
+            if entry.event.link_target().is_some_and(|target| target.stream.as_str() == stream) {
+                entry.resolution = Resolution::Dangling;
+            }
+        }
+    }
+
     /// One event for each character, in the stream of that name.
     pub fn write(&mut self, streams: &str) {
         streams.chars().for_each(|stream| _ = self.append(&stream.to_string()));
     }
 
     pub fn join(&mut self, window: usize) -> ConsumerId {
+        self.join_as("ann", window)
+    }
+
+    pub fn leave(&mut self, consumer: ConsumerId) {
+        self.group.leave(consumer, self.now);
+    }
+
+    pub fn join_as(&mut self, user: &str, window: usize) -> ConsumerId {
         self.consumers += 1;
-        self.group.join(ConsumerId(self.consumers), window).unwrap();
+        self.group.join(ConsumerId(self.consumers), window, Some(LoginName::new(user).unwrap())).unwrap();
         ConsumerId(self.consumers)
     }
 
@@ -101,19 +130,21 @@ impl World {
                     id: link.id,
                     event_type: link.event_type,
                     data: link.data,
+                    metadata: link.metadata,
                     ..Event::sample("p", 0, 0)
                 };
                 let target = event.link_target().unwrap();
-                let target = self.source.iter().find(|entry| entry.event.reference() == target).unwrap();
-                let (offset, resolution) =
-                    (Offset(self.parked.len() as u64), Resolution::Target(target.event.clone()));
+                let mut events = self.source.iter().map(Entry::resolved);
+                let target = events.find(|event| event.reference() == target);
+                let resolution = target.cloned().map_or(Resolution::Dangling, Resolution::Target);
+                let offset = Offset(self.parked.len() as u64);
                 self.parked.push(Entry { offset, event: Arc::new(event), resolution });
             }
         }
         revisions
     }
 
-    pub fn poll(&mut self) -> Vec<Batch> {
+    pub fn poll(&mut self) -> Vec<ConsumerBatch> {
         let work = self.group.poll(self.now);
         self.reads = work.reads;
         work.batches
@@ -124,7 +155,7 @@ impl World {
         let mut got = Vec::new();
         loop {
             let batches = self.poll();
-            for Batch { consumer, deliveries, cost } in &batches {
+            for ConsumerBatch { consumer, deliveries, cost } in &batches {
                 self.group.taken(*consumer, *cost);
                 got.extend(deliveries.iter().map(|d| (consumer.0, source_offset(&d.entry), d.retry_count)));
             }

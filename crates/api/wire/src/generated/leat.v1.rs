@@ -319,10 +319,10 @@ pub struct GroupSettings {
     /// By default ROUND_ROBIN.
     #[prost(enumeration = "Strategy", tag = "1")]
     pub strategy: i32,
-    /// Deliver the targets of links. By default false.
+    /// Deliver the targets of links, and pass over links whose targets are gone. By default false.
     #[prost(bool, optional, tag = "2")]
     pub resolve_links: ::core::option::Option<bool>,
-    /// How long a consumer has for its verdict. By default 30 seconds. It acts as half a second if it is less.
+    /// How long a consumer has for its verdict. It must be above zero. By default 30 seconds.
     #[prost(message, optional, tag = "3")]
     pub ack_timeout: ::core::option::Option<::prost_types::Duration>,
     /// How often an event is retried before it is parked. By default 10.
@@ -334,7 +334,8 @@ pub struct GroupSettings {
     /// By default zero, so that a retry is immediate.
     #[prost(message, optional, tag = "6")]
     pub backoff: ::core::option::Option<Backoff>,
-    /// With ORDERED: a parked event holds up its stream until it is replayed or discarded. By default false.
+    /// With ORDERED: a parked event holds up its stream until it is replayed or discarded. If absent, it is
+    /// true in a group that is created as ORDERED or changed to it, and false after a change to another strategy.
     #[prost(bool, optional, tag = "7")]
     pub hold_on_park: ::core::option::Option<bool>,
 }
@@ -392,6 +393,9 @@ pub struct GroupInfo {
     /// Why reading or saving fails, if it does.
     #[prost(string, optional, tag = "16")]
     pub trouble: ::core::option::Option<::prost::alloc::string::String>,
+    /// Streams that wait behind a parked event.
+    #[prost(uint64, tag = "17")]
+    pub held_streams: u64,
 }
 /// What a group has yet to finish. Parked events are not part of it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -416,6 +420,9 @@ pub struct ConsumerInfo {
     pub delivered: u64,
     #[prost(uint64, tag = "5")]
     pub delivered_per_second: u64,
+    /// Its login name. Empty on a server without logins.
+    #[prost(string, tag = "6")]
+    pub user: ::prost::alloc::string::String,
 }
 /// An event that a group has set aside.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -423,13 +430,18 @@ pub struct ParkedEvent {
     /// Its place among the group's parked events, from 0.
     #[prost(uint64, tag = "1")]
     pub number: u64,
-    /// With its offset in the group's source. Absent if it has been deleted since.
+    /// With its offset in the group's source. Absent if it is deleted or expired, or the caller may not read it.
     #[prost(message, optional, tag = "2")]
     pub entry: ::core::option::Option<Entry>,
     #[prost(string, tag = "3")]
     pub reason: ::prost::alloc::string::String,
     #[prost(message, optional, tag = "4")]
     pub parked: ::core::option::Option<::prost_types::Timestamp>,
+    /// These name the event also when `entry` is absent.
+    #[prost(string, tag = "5")]
+    pub stream: ::prost::alloc::string::String,
+    #[prost(uint64, tag = "6")]
+    pub revision: u64,
 }
 /// Some of a group's parked events, by their numbers. One of these must be set.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]

@@ -3,37 +3,38 @@
 use std::time::Duration;
 
 use leat_app::NewGroup;
-use leat_domain::group::{GroupError, GroupId, Settings, Strategy, Tuning, Update};
+use leat_domain::group::{GroupId, Patch, Settings, Tuning};
 use leat_domain::{FilterField, LOG_NAME, Offset, Start};
 use leat_wire::event_store::client::persistent_subscriptions::{create_req, update_req};
 use tonic::Status;
 
-use super::{errors, group_id, refusal};
+use super::{errors, group_id, strategy};
 use crate::kurrent::convert::parse_name;
 use crate::kurrent::source::{parse_filter, parse_named};
 use crate::status::required;
 
 const TICKS_PER_MILLISECOND: i64 = 10_000;
+/// KurrentDB looks for timeouts only once a second, so its users get away with settings that are shorter than
+/// the 200 ms for which the Python client holds acks back. Clients also send 0.
+const ACK_TIMEOUT_FLOOR: Duration = Duration::from_millis(500);
 
 /// Clients write "the end" as -1, in an unsigned field.
 fn start_at(offset: u64) -> Start {
     if offset > Offset::MAX.0 { Start::End } else { Start::At(Offset(offset)) }
 }
 
-fn count(what: &'static str, count: i32) -> Result<u32, GroupError> {
-    u32::try_from(count).map_err(|_| GroupError::Negative(what.into()))
+fn count(what: &str, count: i32) -> Result<u32, String> {
+    u32::try_from(count).map_err(|_| format!("the {what} is negative"))
 }
 
-/// .NET can send `TimeSpan.MaxValue`, which info could not report.
-fn duration(what: &'static str, milliseconds: i64) -> Result<Duration, GroupError> {
-    let milliseconds = u64::try_from(milliseconds).map_err(|_| GroupError::Negative(what.into()))?;
-    Ok(Duration::from_millis(milliseconds).min(Settings::DURATION_MAX))
+fn duration(what: &str, milliseconds: i64) -> Result<Duration, String> {
+    u64::try_from(milliseconds).map(Duration::from_millis).map_err(|_| format!("the {what} is negative"))
 }
 
 /// Declares a function that reads what both requests have: the group, its start and its settings.
 macro_rules! common_part {
     ($function:ident, $request:ident) => {
-        fn $function(options: &$request::Options) -> Result<(GroupId, Start, Settings), Status> {
+        fn $function(options: &$request::Options) -> Result<(GroupId, Start, Patch), Status> {
             use $request::all_options::AllOption;
             use $request::options::StreamOption;
             use $request::settings::{CheckpointAfter, MessageTimeout};
@@ -73,34 +74,38 @@ macro_rules! common_part {
                 CheckpointAfter::CheckpointAfterTicks(ticks) => ticks / TICKS_PER_MILLISECOND,
                 CheckpointAfter::CheckpointAfterMs(milliseconds) => milliseconds.into(),
             });
-            let settings = || {
-                Ok(Settings {
-                    strategy: match $request::ConsumerStrategy::try_from(wire.named_consumer_strategy) {
-                        Ok(known) => known.as_str_name().parse::<Strategy>()?,
-                        Err(_) => {
-                            return Err(GroupError::UnknownStrategy(
-                                wire.named_consumer_strategy.to_string(),
-                            ));
-                        }
-                    },
-                    resolve_links: wire.resolve_links,
-                    ack_timeout: duration("message timeout", ack_timeout)?,
-                    max_retries: count("maximum retry count", wire.max_retry_count)?,
-                    max_consumers: count("maximum subscriber count", wire.max_subscriber_count)?,
-                    tuning: Tuning {
-                        extra_statistics: wire.extra_statistics,
-                        checkpoint_after: duration("checkpoint interval", checkpoint_after)?,
-                        min_checkpoint_count: count("minimum checkpoint count", wire.min_checkpoint_count)?,
-                        max_checkpoint_count: count("maximum checkpoint count", wire.max_checkpoint_count)?,
-                        live_buffer_size: count("live buffer size", wire.live_buffer_size)?,
-                        history_buffer_size: count("history buffer size", wire.history_buffer_size)?,
-                        read_batch_size: count("read batch size", wire.read_batch_size)?,
-                    },
-                    ..Settings::default()
+            let patch = || -> Result<Patch, String> {
+                let name = match $request::ConsumerStrategy::try_from(wire.named_consumer_strategy) {
+                    Ok(known) => known.as_str_name().to_owned(),
+                    Err(_) => wire.named_consumer_strategy.to_string(),
+                };
+                let tuning = Tuning {
+                    extra_statistics: wire.extra_statistics,
+                    checkpoint_after: duration("checkpoint interval", checkpoint_after)?,
+                    min_checkpoint_count: count("minimum checkpoint count", wire.min_checkpoint_count)?,
+                    max_checkpoint_count: count("maximum checkpoint count", wire.max_checkpoint_count)?,
+                    live_buffer_size: count("live buffer size", wire.live_buffer_size)?,
+                    history_buffer_size: count("history buffer size", wire.history_buffer_size)?,
+                    read_batch_size: count("read batch size", wire.read_batch_size)?,
+                };
+                if tuning.read_batch_size >= tuning.history_buffer_size {
+                    return Err("the read batch size must be less than the history buffer size".into());
+                }
+                // The protocol has no backoff and no holding, so an update leaves them as they are.
+                Ok(Patch {
+                    strategy: Some(strategy::parse(&name)?.0),
+                    resolve_links: Some(wire.resolve_links),
+                    ack_timeout: Some(duration("message timeout", ack_timeout)?),
+                    ack_timeout_floor: ACK_TIMEOUT_FLOOR,
+                    max_retries: Some(count("maximum retry count", wire.max_retry_count)?),
+                    max_consumers: Some(count("maximum subscriber count", wire.max_subscriber_count)?),
+                    backoff: None,
+                    hold_on_park: None,
+                    tuning: Some(tuning),
                 })
             };
-            let settings = settings().map_err(|error| refusal(id.address(), id.name(), &error))?;
-            Ok((id, start, settings))
+            let patch = patch().map_err(|reason| errors::failed(id.address(), id.name(), &reason))?;
+            Ok((id, start, patch))
         }
     };
 }
@@ -113,10 +118,13 @@ pub fn creation(options: create_req::Options) -> Result<(GroupId, NewGroup), Sta
     use create_req::all_options::filter_options::Filter;
     use create_req::options::StreamOption;
 
-    let (id, start, mut settings) = common_to_create(&options)?;
+    let (id, start, mut patch) = common_to_create(&options)?;
     if let Some(name) = options.settings.map(|wire| wire.consumer_strategy).filter(|name| !name.is_empty()) {
-        settings.strategy = name.parse().map_err(|error| refusal(id.address(), id.name(), &error))?;
+        let (strategy, hold_on_park) =
+            strategy::parse(&name).map_err(|reason| errors::failed(id.address(), id.name(), &reason))?;
+        patch = Patch { strategy: Some(strategy), hold_on_park, ..patch };
     }
+    let settings = patch.applied_to(&Settings::default());
     let refuse = |error| errors::of_definition(id.address(), id.name(), error);
     let source = match options.stream_option {
         Some(StreamOption::All(create_req::AllOptions {
@@ -134,7 +142,6 @@ pub fn creation(options: create_req::Options) -> Result<(GroupId, NewGroup), Sta
     Ok((id, NewGroup { source, start, settings }))
 }
 
-pub fn update(options: update_req::Options) -> Result<(GroupId, Start, Update), Status> {
-    let (id, start, settings) = common_to_update(&options)?;
-    Ok((id, start, Update::Basic(settings)))
+pub fn update(options: &update_req::Options) -> Result<(GroupId, Start, Patch), Status> {
+    common_to_update(options)
 }

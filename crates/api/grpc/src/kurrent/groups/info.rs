@@ -1,10 +1,12 @@
 //! A group's info. Clients build their updates from it, so every setting must come back as it was sent.
 
 use leat_app::{ConsumerInfo, GroupInfo, GroupState};
-use leat_domain::group::{GroupError, GroupId, Settings, Strategy};
+use leat_domain::group::{GroupError, GroupId, Settings};
 use leat_domain::{LOG_NAME, Offset, Start};
 use leat_wire::event_store::client::persistent_subscriptions::SubscriptionInfo;
 use leat_wire::event_store::client::persistent_subscriptions::subscription_info::ConnectionInfo;
+
+use super::strategy;
 
 fn int32(number: impl TryInto<i32>) -> i32 {
     number.try_into().unwrap_or(i32::MAX)
@@ -48,13 +50,11 @@ fn with_settings(id: &GroupId, start: Start, settings: &Settings) -> Subscriptio
         Start::At(offset) => offset.signed(),
         Start::End => -1,
     };
-    // Clients fail on a strategy that they do not know.
-    let strategy = if settings.strategy == Strategy::Ordered { Strategy::Pinned } else { settings.strategy };
     SubscriptionInfo {
         event_source: id.address().to_owned(),
         group_name: id.name().to_owned(),
         start_from: place(id, start),
-        named_consumer_strategy: strategy.to_string(),
+        named_consumer_strategy: strategy::reported_name(settings.strategy).to_owned(),
         resolve_link_tos: settings.resolve_links,
         message_timeout_milliseconds: int32(settings.ack_timeout.as_millis()),
         max_retry_count: int32(settings.max_retries),
@@ -80,15 +80,17 @@ fn status(state: &GroupState, last_known: Option<Offset>) -> String {
     ];
     let flags =
         flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect::<Vec<_>>().join(", ");
-    match state.trouble.clone().or_else(|| state.census.stall.map(|stall| stall.to_string())) {
-        Some(reason) => format!("{flags}: {reason}"),
-        None => flags,
+    match (&state.trouble, state.census.stall, state.census.held) {
+        (Some(trouble), ..) => format!("{flags}: {trouble}"),
+        (None, Some(stall), _) => format!("{flags}: {stall}"),
+        (None, None, 0) => flags,
+        (None, None, held) => format!("{flags}: streams held behind a parked event: {held}"),
     }
 }
 
-fn connection(ConsumerInfo { name, load, throughput }: &ConsumerInfo) -> ConnectionInfo {
+fn connection(ConsumerInfo { name, user, load, throughput }: &ConsumerInfo) -> ConnectionInfo {
     ConnectionInfo {
-        username: "anonymous".to_owned(),
+        username: user.as_ref().map_or("anonymous", |user| user.as_str()).to_owned(),
         connection_name: name.as_deref().unwrap_or("<unknown>").to_owned(),
         average_items_per_second: int32(throughput.per_second),
         total_items: throughput.total.cast_signed(),

@@ -4,6 +4,7 @@ mod consume;
 mod define;
 mod errors;
 mod info;
+mod strategy;
 
 use leat_app::{Groups, Selection};
 use leat_domain::group::{GroupError, GroupId};
@@ -45,7 +46,7 @@ fn group_id(address: &str, name: &str) -> Result<GroupId, Status> {
 }
 
 fn selection(id: &GroupId, stop_at: Option<i64>) -> Result<Selection, Status> {
-    let negative = |_| refusal(id.address(), id.name(), &GroupError::Negative("revision to stop at".into()));
+    let negative = |_| errors::failed(id.address(), id.name(), "the revision to stop at is negative");
     stop_at.map_or(Ok(Selection::All), |stop| Offset::try_from(stop).map(Selection::Before).map_err(negative))
 }
 
@@ -73,8 +74,11 @@ impl PersistentSubscriptions for Service {
 
     async fn update(&self, request: Request<UpdateReq>) -> Result<Response<UpdateResp>, Status> {
         let caller = caller(&request);
-        let (id, start, update) = define::update(required(request.into_inner().options, "options")?)?;
-        let updated = self.0.update(&caller, &id, start, update).await;
+        let (id, start, mut patch) = define::update(&required(request.into_inner().options, "options")?)?;
+        let current = self.0.definition(&caller, &id).await.map_err(status)?.settings.strategy;
+        patch.strategy = strategy::updated(current, patch.strategy.unwrap_or(current))
+            .map_err(|reason| errors::failed(id.address(), id.name(), &reason))?;
+        let updated = self.0.update(&caller, &id, Some(start), patch).await;
         updated.map_err(|error| errors::of_definition(id.address(), id.name(), error))?;
         Ok(Response::new(UpdateResp {}))
     }
