@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use leat_app::ports::PoolUse;
-use leat_app::{GroupVitals, IndexVitals, Survey};
+use leat_app::{GroupStatus, IndexVitals, Survey};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Meter};
 
@@ -32,28 +32,37 @@ const NODE: &[Metric<Survey>] = &[
     }),
 ];
 
-const GROUP: &[Metric<GroupVitals>] = &[
+const GROUP: &[Metric<Option<Arc<GroupStatus>>>] = &[
     (Gauge, "leat.group.lag.events", "Unfinished events, not counting parked ones", |group| {
-        Some(group.lag?.events as f64)
+        Some(group.as_ref()?.lag_events? as f64)
     }),
     (Seconds, "leat.group.lag", "The age of the oldest unfinished event", |group| {
-        Some(group.lag?.age.unwrap_or_default().as_secs_f64())
+        let group = group.as_ref()?;
+        group.lag_events.map(|_| group.lag_age.unwrap_or_default().as_secs_f64())
     }),
     (Gauge, "leat.group.position", "Everything in the source before this is finished", |group| {
-        Some(group.floor?.0 as f64)
+        Some(group.as_ref()?.progress.floor().0 as f64)
     }),
     (Gauge, "leat.group.in_flight.events", "Events sent and not yet answered", |group| {
-        Some(group.in_flight as f64)
+        Some(group.as_ref()?.in_flight as f64)
     }),
-    (Gauge, "leat.group.parked.events", "Events in the parked stream", |group| Some(group.parked? as f64)),
-    (Gauge, "leat.group.consumers", "Connected consumers", |group| Some(group.consumers as f64)),
-    (Gauge, "leat.group.paused", "1 while the group is paused", |group| Some(group.is_paused.into())),
+    (Gauge, "leat.group.parked.events", "Events in the parked stream", |group| {
+        Some(group.as_ref()?.parked as f64)
+    }),
+    (Gauge, "leat.group.consumers", "Connected consumers", |group| {
+        Some(group.as_ref()?.consumers.len() as f64)
+    }),
+    (Gauge, "leat.group.paused", "1 while the group is paused", |group| {
+        Some(group.as_ref()?.definition.paused.into())
+    }),
     (Gauge, "leat.group.failing", "1 while the group cannot load, read or save", |group| {
-        Some(group.is_failing.into())
+        Some(group.as_ref().is_none_or(|group| group.trouble.is_some()).into())
     }),
-    (Counter, "leat.group.deliveries", "Events sent to consumers", |group| Some(group.deliveries as f64)),
+    (Counter, "leat.group.deliveries", "Events sent to consumers", |group| {
+        Some(group.as_ref()?.throughput.total as f64)
+    }),
     (Counter, "leat.group.retries", "Deliveries of events that were sent before", |group| {
-        Some(group.retries as f64)
+        Some(group.as_ref()?.retries as f64)
     }),
 ];
 

@@ -1,16 +1,13 @@
 //! Managing consumer groups.
 
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
-use leat_app::{Error, GroupInfo, NewGroup, Seek, Selection};
+use leat_app::{Error, GroupStatus, NewGroup, Seek, Selection};
 use leat_domain::group::{Backoff, GroupId, ParkingNote, Patch, Settings, Strategy};
 use leat_domain::{Entry, Offset, Resolution, Start};
 
 use crate::wire::{self, invalid, required, wire_duration};
 use crate::{Call, pb};
-
-/// How many groups of a list have their lag measured at once.
-const FAN_OUT: usize = 4;
 
 const STRATEGIES: [(pb::Strategy, Strategy); 5] = [
     (pb::Strategy::RoundRobin, Strategy::RoundRobin),
@@ -85,26 +82,21 @@ pub async fn parked(
 
 pub async fn get(call: Call, request: pb::GetGroupRequest) -> Result<pb::GetGroupResponse, Error> {
     let id = id(request.group)?;
-    let info = call.services.groups.info(&call.caller, &id).await?;
-    Ok(pb::GetGroupResponse { info: Some(describe(&call, &id, info).await?) })
+    let status = call.services.groups.status(&call.caller, &id).await?;
+    Ok(pb::GetGroupResponse { info: Some(describe(&id, status)) })
 }
 
 pub async fn list(call: Call, request: pb::ListGroupsRequest) -> Result<pb::ListGroupsResponse, Error> {
     let address = Some(request.source.as_str()).filter(|source| !source.is_empty());
     address.map_or(Ok(()), |address| leat_domain::check_name("source", address))?;
-    let call = &call;
-    let listed = stream::iter(call.services.groups.list(&call.caller, address).await?);
-    let described = listed.map(|(id, info)| async move {
-        match info {
-            Ok(info) => describe(call, &id, info).await,
-            Err(damage) => Ok(pb::GroupInfo {
-                group: name(&id),
-                trouble: Some(damage.to_string()),
-                ..Default::default()
-            }),
+    let listed = call.services.groups.list(&call.caller, address).await?;
+    let groups = listed.into_iter().map(|(id, status)| match status {
+        Ok(status) => describe(&id, status),
+        Err(damage) => {
+            pb::GroupInfo { group: name(&id), trouble: Some(damage.to_string()), ..Default::default() }
         }
     });
-    Ok(pb::ListGroupsResponse { groups: described.buffered(FAN_OUT).try_collect().await? })
+    Ok(pb::ListGroupsResponse { groups: groups.collect() })
 }
 
 fn selection(selection: Option<pb::ParkedSelection>) -> Result<Selection, Error> {
@@ -161,12 +153,7 @@ fn name(id: &GroupId) -> Option<pb::GroupName> {
     Some(pb::GroupName { source: id.address().into(), name: id.name().into() })
 }
 
-async fn describe(call: &Call, id: &GroupId, info: GroupInfo) -> Result<pb::GroupInfo, Error> {
-    let lag = match call.services.groups.lag(&call.caller, id).await {
-        Err(error) if error.is_transient() => return Err(error),
-        lag => lag.ok(),
-    };
-    let GroupInfo { state, last_known, parked } = info;
+fn describe(id: &GroupId, state: GroupStatus) -> pb::GroupInfo {
     let consumers = state.consumers.into_iter().map(|consumer| pb::ConsumerInfo {
         name: consumer.name.unwrap_or_default(),
         user: consumer.user.map(|user| user.to_string()).unwrap_or_default(),
@@ -175,25 +162,25 @@ async fn describe(call: &Call, id: &GroupId, info: GroupInfo) -> Result<pb::Grou
         delivered: consumer.throughput.total,
         delivered_per_second: consumer.throughput.per_second,
     });
-    Ok(pb::GroupInfo {
+    pb::GroupInfo {
         group: name(id),
         source: Some(wire::wire_source(&state.definition.source)),
         settings: Some(wire_settings(&state.definition.settings)),
         paused: state.definition.paused,
         checkpoint: state.checkpoint.map(|offset| offset.0),
-        last_offset: last_known.map(|offset| offset.0),
-        lag: lag.map(|lag| pb::Lag { events: lag.events, age: lag.age.and_then(wire_duration) }),
-        in_flight: state.census.in_flight as u64,
-        retrying: state.census.retrying as u64,
-        parked,
-        held_streams: state.census.held as u64,
+        last_offset: state.last_offset.map(|offset| offset.0),
+        lag: state.lag_events.map(|events| pb::Lag { events, age: state.lag_age.and_then(wire_duration) }),
+        in_flight: state.in_flight as u64,
+        retrying: state.retrying as u64,
+        parked: state.parked,
+        held_streams: state.held_streams as u64,
         replaying: state.progress.parked.is_replaying(),
         delivered: state.throughput.total,
         delivered_per_second: state.throughput.per_second,
         consumers: consumers.collect(),
-        stall: state.census.stall.map(|stall| stall.to_string()),
+        stall: state.stall.map(|stall| stall.to_string()),
         trouble: state.trouble,
-    })
+    }
 }
 
 fn parked_event(link: &Entry) -> pb::ParkedEvent {

@@ -1,21 +1,16 @@
 //! A group's writes: its row, and its parked stream.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
-use bytes::Bytes;
-use leat_domain::group::{Definition, GroupId, Parked, Progress, truncating};
-use leat_domain::{ContentType, EventId, EventType, Expected, NewEvent, Offset, Source, Timestamp, Write};
+use leat_domain::group::{Definition, GroupId, Parked, PendingLinks, Progress, Span, truncation};
+use leat_domain::{EventId, Expected, Offset, Source, StreamName, Timestamp, Write};
 use uuid::Uuid;
 
 use super::{Shared, reading, within_step};
 use crate::Error;
 use crate::ports::{GroupRow, StoreError};
 use crate::runtime::RoleGuard;
-
-/// Links written in one append.
-const LINKS_MAX: usize = 1_000;
 
 /// Only one copy is in use at a time: a round takes one along and hands it back.
 #[derive(Clone)]
@@ -73,68 +68,42 @@ impl Keeper {
 
     /// Writes the first links of the outbox, but for those that an earlier try left in the stream.
     async fn link(&self, incarnation: Uuid, parked: &Parked) -> Result<Vec<Offset>, Error> {
-        let outbox = &parked.outbox()[..parked.outbox().len().min(LINKS_MAX)];
-        if outbox.is_empty() {
+        if parked.outbox().is_empty() {
             return Ok(Vec::new());
         }
         let stream = self.id.parked_stream();
         let added = humantime::format_rfc3339_micros(UNIX_EPOCH + self.shared.log.now().since(Timestamp(0)))
             .to_string();
-        let links: Vec<NewEvent> = outbox.iter().map(|parking| parking.link(incarnation, &added)).collect();
-        let mut revisions: HashMap<EventId, Option<Offset>> =
-            links.iter().map(|link| (link.id, None)).collect();
+        let mut pending = PendingLinks::new(parked, incarnation, &added);
         let mut from = parked.end();
         while from < Offset::MAX {
-            let span = reading::stretch(
-                self.shared.feed.clone(),
-                Source::Stream(stream.clone()),
-                from..Offset::MAX,
-                false,
-            )
-            .await?;
-            for entry in span.entries {
-                revisions.entry(entry.event.id).and_modify(|revision| *revision = Some(entry.offset));
-            }
-            from = span.offsets.end;
+            let page = self.read(stream, from).await?;
+            pending.look_in(&page.entries);
+            from = page.offsets.end;
         }
-        let new: Vec<NewEvent> = links.iter().filter(|link| revisions[&link.id].is_none()).cloned().collect();
-        if !new.is_empty() {
-            let write = Write::append(stream.clone(), Expected::Any, new.clone());
+        let unwritten = pending.unwritten();
+        if !unwritten.is_empty() {
+            let write = Write::append(stream.clone(), Expected::Any, unwritten);
             let last = self.shared.appender.write_under(&self.tenure, write).await?.revisions[0].1;
-            let last = last.expect("an append of events ends at a revision");
-            revisions.extend(
-                new.iter().rev().zip((0..=last.0).rev()).map(|(link, at)| (link.id, Some(Offset(at)))),
-            );
+            pending.appended(last.expect("an append of events ends at a revision"));
         }
-        Ok(links.iter().map_while(|link| revisions[&link.id]).collect())
+        Ok(pending.revisions())
     }
 
     async fn truncate(&self, before: Offset) -> Result<(), Error> {
         let stream =
             self.id.parked_stream().metadata_stream().expect("a parked stream is no metadata stream");
-        let current = reading::stretch(
-            self.shared.feed.clone(),
-            Source::Stream(stream.clone()),
-            Offset::ZERO..Offset::MAX,
-            false,
-        )
-        .await?;
-        let current = current.entries.last().map(|entry| &*entry.event);
-        let Some(data) = truncating(current, before) else { return Ok(()) };
-        let metadata = NewEvent {
-            id: EventId(Uuid::new_v4()),
-            event_type: EventType::metadata(),
-            content_type: ContentType::Json,
-            data,
-            metadata: Bytes::new(),
-            origin: None,
-        };
-        let expected = current.map_or(Expected::NoStream, |event| Expected::Revision(event.revision));
-        self.shared
-            .appender
-            .write_under(&self.tenure, Write::append(stream, expected, vec![metadata]))
+        let page = self.read(&stream, Offset::ZERO).await?;
+        let current = page.entries.last().map(|entry| &*entry.event);
+        if let Some(write) = truncation(stream, current, before, EventId(Uuid::new_v4())) {
+            self.shared.appender.write_under(&self.tenure, write).await?;
+        }
+        Ok(())
+    }
+
+    async fn read(&self, stream: &StreamName, from: Offset) -> Result<Span, Error> {
+        reading::stretch(self.shared.feed.clone(), Source::Stream(stream.clone()), from..Offset::MAX, false)
             .await
-            .map(drop)
     }
 }
 

@@ -11,14 +11,14 @@ use uuid::Uuid;
 
 use super::consumer::Application;
 use super::seat::Seat;
-use super::{GroupState, Seek, Selection};
+use super::{GroupStatus, Seek, Selection};
 use crate::Error;
 
 pub(super) type Receipt<T> = oneshot::Sender<Result<T, Error>>;
 
 pub(super) enum Message {
     Command(Command, Receipt<()>),
-    Inspect(Receipt<GroupState>),
+    Inspect(Receipt<GroupStatus>),
     Join(Application, Receipt<(Seat, Uuid)>),
     From(ConsumerId, Signal, Option<OwnedSemaphorePermit>),
 }

@@ -31,6 +31,7 @@ use std::time::Duration;
 use backon::Retryable;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use leat_domain::access::Action;
+pub use leat_domain::group::GroupStatus;
 use leat_domain::group::{Definition, GroupError, GroupId, Patch, Progress, Settings};
 use leat_domain::{IndexName, Offset, Source, Start, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -39,10 +40,8 @@ use uuid::Uuid;
 
 use self::consumer::Application;
 pub use self::consumer::{Consumer, ConsumerOptions, Settler};
-pub use self::info::{ConsumerInfo, GroupInfo, GroupState, Lag, Throughput};
 use self::mailbox::{Change, Command, Message};
 use self::routing::{Inspect, RunCommand};
-pub use self::vitals::GroupVitals;
 use crate::gate::Gate;
 use crate::ports::{GroupRow, GroupStore, StoreError};
 use crate::runtime::{Backoff, Cluster, Stage};
@@ -227,16 +226,10 @@ impl Groups {
         ))
     }
 
-    pub async fn info(&self, caller: &Caller, id: &GroupId) -> Result<GroupInfo, Error> {
+    pub async fn status(&self, caller: &Caller, id: &GroupId) -> Result<GroupStatus, Error> {
         self.0.gate.authorize(caller, Action::Inspect)?;
         let state = self.inspect(id).await?;
-        within_step(info::complete(&self.0.feed, id, state)).await
-    }
-
-    pub async fn lag(&self, caller: &Caller, id: &GroupId) -> Result<Lag, Error> {
-        self.0.gate.authorize(caller, Action::Inspect)?;
-        let state = self.inspect(id).await?;
-        within_step(info::lag(&self.0.feed, &state)).await
+        within_step(info::measure(&self.0.feed, id, state)).await
     }
 
     /// The groups at an address, or all, by name. A damaged one is listed with its error.
@@ -244,13 +237,13 @@ impl Groups {
         &self,
         caller: &Caller,
         address: Option<&str>,
-    ) -> Result<Vec<(GroupId, Result<GroupInfo, GroupError>)>, Error> {
+    ) -> Result<Vec<(GroupId, Result<GroupStatus, GroupError>)>, Error> {
         self.0.gate.authorize(caller, Action::Inspect)?;
         let mut ids: Vec<GroupId> = self.rows(address).await?.into_iter().map(|row| row.id).collect();
         ids.sort();
         let describe = |id: GroupId| async move {
-            match self.info(caller, &id).await {
-                Ok(info) => Ok(Some((id, Ok(info)))),
+            match self.status(caller, &id).await {
+                Ok(status) => Ok(Some((id, Ok(status)))),
                 Err(Error::Group { error: GroupError::NotFound, .. }) => Ok(None),
                 Err(Error::Group { error, .. }) => Ok(Some((id, Err(error)))),
                 Err(error) => Err(error),
@@ -269,7 +262,8 @@ impl Groups {
         self.call(id, Command::Change(change)).await
     }
 
-    async fn inspect(&self, id: &GroupId) -> Result<GroupState, Error> {
+    /// The part of its status that the group's task knows without asking the database.
+    async fn inspect(&self, id: &GroupId) -> Result<GroupStatus, Error> {
         self.check_running()?;
         self.0.cluster.call(self, Inspect(id.clone())).await
     }

@@ -17,8 +17,8 @@ impl Groups {
         id: &GroupId,
         from: Offset,
     ) -> Result<BoxStream<'static, Result<Vec<Entry>, Error>>, Error> {
-        let (info, pass) = self.as_reader(caller, id, self.info(caller, id)).await?;
-        let account = info.state.progress.parked;
+        let (status, pass) = self.as_reader(caller, id, self.inspect(id)).await?;
+        let account = status.progress.parked;
         let read = Read {
             source: Source::Stream(id.parked_stream().clone()),
             start: Start::At(from.max(account.floor())),

@@ -109,8 +109,8 @@ impl Rig {
         self.groups.join(ANYONE, &group(), ConsumerOptions { window: 10, name: None }).await.unwrap()
     }
 
-    pub async fn state(&self) -> GroupState {
-        self.groups.info(ANYONE, &group()).await.unwrap().state
+    pub async fn state(&self) -> GroupStatus {
+        self.groups.status(ANYONE, &group()).await.unwrap()
     }
 }
 

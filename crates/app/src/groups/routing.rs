@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::consumer::Application;
 use super::mailbox::{Command, Message, Receipt, Signal};
 use super::seat::{Batch, Outlet, Seat};
-use super::{CALL_TIMEOUT, GroupState, Groups, task, timed_out};
+use super::{CALL_TIMEOUT, GroupStatus, Groups, task, timed_out};
 use crate::Error;
 use crate::runtime::{Call, Owner, Receiver, RemoteNode, Repeat, Sender, Stage, StreamCall};
 
@@ -44,7 +44,7 @@ pub(super) struct Inspect(pub GroupId);
 impl Call for Inspect {
     const NAME: &'static str = "inspect group";
     type Service = Groups;
-    type Reply = GroupState;
+    type Reply = GroupStatus;
 
     fn role(&self) -> Role {
         Role::Group(self.0.clone())
@@ -54,7 +54,7 @@ impl Call for Inspect {
         Repeat::IfUnanswered
     }
 
-    async fn answer(self, groups: &Groups) -> Result<GroupState, Error> {
+    async fn answer(self, groups: &Groups) -> Result<GroupStatus, Error> {
         groups.ask_task(&self.0, Message::Inspect).await
     }
 }

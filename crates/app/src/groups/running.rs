@@ -9,7 +9,8 @@ use futures_util::future::OptionFuture;
 use leat_domain::access::LoginName;
 use leat_domain::cluster::HEARTBEAT_INTERVAL;
 use leat_domain::group::{
-    ConsumerId, Definition, Group, GroupError, GroupId, Parked, Patch, Progress, Verdict,
+    ConsumerId, ConsumerStatus, Definition, Group, GroupError, GroupId, GroupStatus, Parked, Patch, Progress,
+    Verdict,
 };
 use leat_domain::{Offset, Source, Start};
 use tokio::sync::watch;
@@ -23,7 +24,7 @@ use super::keeper::{Keeper, Round};
 use super::mailbox::{Change, Signal};
 use super::reading::{self, Readers};
 use super::seat::Outlet;
-use super::{ConsumerInfo, GroupState, Seek, Selection, Shared, refused, within_step};
+use super::{Seek, Selection, Shared, refused, within_step};
 use crate::ports::GroupRow;
 use crate::runtime::Backoff;
 use crate::runtime::RoleGuard;
@@ -160,7 +161,7 @@ impl Running {
 
     /// Frees the role first, or the consumers would find the group here again.
     pub async fn go_home_if_ready(&mut self) {
-        let is_drained = || self.machine.census().in_flight == 0 && !self.machine.parked().has_writes_due();
+        let is_drained = || self.machine.in_flight() == 0 && !self.machine.parked().has_writes_due();
         if self.draining_until.is_some() && is_drained() {
             self.draining_until = None;
             if self.save_now().await.is_ok() {
@@ -269,27 +270,24 @@ impl Running {
         self.readers = Readers::default();
     }
 
-    pub fn inspect(&mut self) -> GroupState {
-        let census = self.machine.census();
-        let consumers = census.consumers.iter().filter_map(|&(id, load)| {
+    pub fn inspect(&mut self) -> GroupStatus {
+        let consumers = self.machine.consumer_loads().filter_map(|(id, load)| {
             let member = self.members.get_mut(&id)?;
-            Some(ConsumerInfo {
+            Some(ConsumerStatus {
                 name: member.name.clone(),
                 user: member.user.clone(),
                 load,
                 throughput: member.meter.read(),
             })
         });
-        GroupState {
+        GroupStatus {
             consumers: consumers.collect(),
-            census,
-            definition: self.definition.clone(),
-            progress: self.machine.progress(),
             checkpoint: self.keeper.checkpoint,
             throughput: self.meter.read(),
             retries: self.retries,
             is_live: self.readers.is_live(),
             trouble: self.store_trouble.clone().or_else(|| self.readers.trouble()),
+            ..GroupStatus::new(self.definition.clone(), &self.machine)
         }
     }
 

@@ -13,6 +13,11 @@ fn park() -> Verdict {
     Verdict::Park { reason: "poison".into() }
 }
 
+async fn lag(rig: &Rig) -> (u64, Option<Duration>) {
+    let status = rig.state().await;
+    (status.lag_events.unwrap(), status.lag_age)
+}
+
 async fn ack_next(consumer: &mut Consumer) {
     let ids = consumer.next().await.unwrap().iter().map(|delivery| delivery.entry.event.id).collect();
     consumer.settler().settle(ids, Verdict::Ack).await;
@@ -30,7 +35,7 @@ async fn an_ack_is_saved_within_a_second_and_at_shutdown() {
     rig.log.stop_serving().await;
     assert_eq!(rig.storage.saved().floor(), Offset(3));
     assert_eq!(consumer.next().await, Err(Error::ShuttingDown));
-    assert_eq!(rig.groups.info(ANYONE, &group()).await.err(), Some(Error::ShuttingDown));
+    assert_eq!(rig.groups.status(ANYONE, &group()).await.err(), Some(Error::ShuttingDown));
     assert_eq!(rig.groups.list(ANYONE, None).await.err(), Some(Error::ShuttingDown));
 }
 
@@ -69,7 +74,7 @@ async fn a_change_that_was_answered_with_an_error_does_not_last() {
 async fn a_failed_load_or_read_is_an_error_or_is_retried() {
     let rig = Rig::with(2).await;
     rig.storage.database.inject("group", [Fault::Unavailable]);
-    assert!(rig.groups.info(ANYONE, &group()).await.unwrap_err().is_transient());
+    assert!(rig.groups.status(ANYONE, &group()).await.unwrap_err().is_transient());
     rig.storage.database.inject("scan", [Fault::Refused; 4]);
     assert_eq!(answer_all(&mut rig.join().await, Verdict::Ack).await, [0, 1]);
     assert_eq!(rig.storage.database.calls("scan"), 5);
@@ -138,10 +143,10 @@ async fn pause_and_seek_are_stored_and_lag_counts_all_that_is_unfinished() {
     rig.storage.database.disk().now = Timestamp(0).plus(6 * SECOND);
     let _consumer = rig.join().await;
     sleep(SECOND).await;
-    assert_eq!(rig.groups.lag(ANYONE, &group()).await, Ok(Lag { events: 22, age: Some(6 * SECOND) }));
+    assert_eq!(lag(&rig).await, (22, Some(6 * SECOND)));
     rig.groups.seek(ANYONE, &group(), Seek::Time(Timestamp(0).plus(SECOND))).await.unwrap();
     rig.groups.set_paused(ANYONE, &group(), true).await.unwrap();
-    assert_eq!(rig.groups.lag(ANYONE, &group()).await, Ok(Lag { events: 20, age: Some(SECOND) }));
+    assert_eq!(lag(&rig).await, (20, Some(SECOND)));
     rig.log.stop_serving().await;
     rig.log.cluster.leave().await;
 
@@ -150,7 +155,7 @@ async fn pause_and_seek_are_stored_and_lag_counts_all_that_is_unfinished() {
     assert_eq!(answer_all(&mut consumer, Verdict::Ack).await, [0; 0]);
     rig.groups.set_paused(ANYONE, &group(), false).await.unwrap();
     assert_eq!(answer_all(&mut consumer, Verdict::Ack).await, Vec::from_iter(2..22));
-    assert_eq!(rig.groups.lag(ANYONE, &group()).await, Ok(Lag { events: 0, age: None }));
+    assert_eq!(lag(&rig).await, (0, None));
 }
 
 #[tokio::test(start_paused = true)]
@@ -161,7 +166,7 @@ async fn one_parked_event_can_be_replayed_or_discarded() {
     rig.groups.discard_parked(ANYONE, &group(), Selection::Only(Offset(1))).await.unwrap();
     rig.groups.replay_parked(ANYONE, &group(), Selection::Only(Offset(2))).await.unwrap();
     assert_eq!(answer_all(&mut consumer, Verdict::Ack).await, [2]);
-    assert_eq!(rig.groups.info(ANYONE, &group()).await.unwrap().parked, 2);
+    assert_eq!(rig.groups.status(ANYONE, &group()).await.unwrap().parked, 2);
     let again = rig.groups.replay_parked(ANYONE, &group(), Selection::Only(Offset(1))).await;
     assert_eq!(again, Err(refused(&group(), GroupError::NotParked(Offset(1)))));
     rig.groups.replay_parked(ANYONE, &group(), Selection::All).await.unwrap();

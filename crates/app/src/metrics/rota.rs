@@ -22,7 +22,7 @@ struct Turn<Figures> {
     figures: Option<(Instant, Figures)>,
 }
 
-impl<Subject: Ord + Clone, Figures: Copy> Rota<Subject, Figures> {
+impl<Subject: Ord + Clone, Figures: Clone> Rota<Subject, Figures> {
     pub fn new() -> Self {
         Self(BTreeMap::new())
     }
@@ -59,13 +59,13 @@ impl<Subject: Ord + Clone, Figures: Copy> Rota<Subject, Figures> {
     }
 
     pub fn figures(&self) -> Vec<(Subject, Figures)> {
-        let measured = self.0.iter().filter_map(|(subject, turn)| Some((subject, turn.figures?)));
+        let measured = self.0.iter().filter_map(|(subject, turn)| Some((subject, turn.figures.clone()?)));
         let recent = measured.filter(|(_, (taken, _))| taken.elapsed() < AGE_MAX);
         recent.map(|(subject, (_, figures))| (subject.clone(), figures)).collect()
     }
 
     pub fn unmeasured_since(&self, began: Instant) -> usize {
-        self.0.values().filter(|turn| turn.figures.is_none_or(|(taken, _)| taken < began)).count()
+        self.0.values().filter(|turn| turn.figures.as_ref().is_none_or(|(taken, _)| *taken < began)).count()
     }
 }
 

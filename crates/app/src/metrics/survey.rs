@@ -1,5 +1,6 @@
 //! A look at the state of this node, within a fixed time however many groups it has.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use leat_domain::Position;
@@ -9,7 +10,7 @@ use leat_domain::index::{IndexState, UserIndexName};
 use tokio::time::{Instant, timeout};
 
 use super::rota::Rota;
-use crate::{Caller, Error, GroupVitals, Services};
+use crate::{Caller, Error, GroupStatus, Services};
 
 /// After this a survey makes do with what it has. Prometheus waits 10 s by default.
 const DEADLINE: Duration = Duration::from_secs(4);
@@ -24,7 +25,8 @@ pub struct Survey {
     /// How many this node holds of each kind.
     pub roles: Vec<(&'static str, usize)>,
     pub indexes: Vec<IndexVitals>,
-    pub groups: Vec<(GroupId, GroupVitals)>,
+    /// A group whose row is damaged has no status.
+    pub groups: Vec<(GroupId, Option<Arc<GroupStatus>>)>,
     /// How many groups have figures from an earlier survey, or none.
     pub groups_unmeasured: usize,
 }
@@ -39,7 +41,7 @@ pub struct IndexVitals {
 
 pub struct Surveyor {
     services: Services,
-    groups: Rota<GroupId, GroupVitals>,
+    groups: Rota<GroupId, Option<Arc<GroupStatus>>>,
 }
 
 impl Surveyor {
@@ -77,7 +79,7 @@ impl Surveyor {
         }
 
         self.groups.set_subjects(groups.at_home().await?);
-        self.groups.measure(began, |id| async move { groups.vitals(&id).await.ok() }).await;
+        self.groups.measure(began, |id| async move { groups.sample(&id).await.ok() }).await;
         Ok(())
     }
 }

@@ -74,19 +74,6 @@ pub struct Work {
     pub wake: Option<Instant>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Census {
-    pub in_flight: usize,
-    /// In memory and not in flight.
-    pub waiting: usize,
-    /// Those of the waiting that were delivered before.
-    pub retrying: usize,
-    pub consumers: Vec<(ConsumerId, ConsumerLoad)>,
-    pub stall: Option<Stall>,
-    /// Streams that wait behind a parked event.
-    pub held: usize,
-}
-
 #[derive(Debug)]
 pub struct Group {
     pub(super) settings: Settings,
@@ -178,16 +165,13 @@ impl Group {
         self.save_within.is_some()
     }
 
-    pub fn census(&self) -> Census {
-        let waiting = || self.items.values().filter(|item| !matches!(item.state, State::InFlight { .. }));
-        Census {
-            in_flight: self.items.len() - waiting().count(),
-            waiting: waiting().count(),
-            retrying: waiting().filter(|item| item.retry_count() > 0).count(),
-            consumers: self.consumers.members.iter().map(|(&id, consumer)| (id, consumer.load)).collect(),
-            stall: self.stall(),
-            held: self.queues.values().filter(|queue| queue.holds > 0).count(),
-        }
+    pub fn in_flight(&self) -> usize {
+        self.consumers.members.values().map(|consumer| consumer.load.in_flight).sum()
+    }
+
+    /// In the order of joining.
+    pub fn consumer_loads(&self) -> impl Iterator<Item = (ConsumerId, ConsumerLoad)> {
+        self.consumers.members.iter().map(|(&id, consumer)| (id, consumer.load))
     }
 
     /// Call this after any other change, and at the time that it last asked for.

@@ -13,6 +13,7 @@ mod machine;
 mod parked;
 mod progress;
 mod settings;
+mod status;
 mod stored;
 
 #[cfg(test)]
@@ -27,10 +28,11 @@ pub use definition::{Definition, GroupId};
 pub use dispatch::{ConsumerBatch, Delivery};
 pub use intake::{Reads, Span};
 pub(crate) use key::stable_hash;
-pub use machine::{Census, Group, Stall, Verdict, Work};
-pub use parked::{Parked, Parking, ParkingNote, truncating};
+pub use machine::{Group, Stall, Verdict, Work};
+pub use parked::{Parked, Parking, ParkingNote, PendingLinks, truncation};
 pub use progress::Progress;
 pub use settings::{Backoff, Patch, Settings, Strategy, Tuning};
+pub use status::{ConsumerStatus, GroupStatus, Throughput};
 pub use stored::Damage;
 
 use std::borrow::Cow;

@@ -4,7 +4,7 @@
 //! The event first enters an outbox, which is saved with the progress that passes it. Its link is
 //! then written under an id that the saved outbox fixes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -16,12 +16,15 @@ use uuid::Uuid;
 use super::GroupError;
 use super::key::{Key, subject};
 use crate::{
-    Entry, Event, EventId, EventRef, NewEvent, Offset, Retention, Revision, StreamName, metadata_truncated,
+    ContentType, Entry, Event, EventId, EventRef, EventType, Expected, NewEvent, Offset, Retention, Revision,
+    StreamName, Write, metadata_truncated,
 };
 
 const REASON_BYTES_MAX: usize = 1_000;
 /// Replaying or discarding single entries splits ranges; past this many, that is refused.
 const RANGES_MAX: usize = 10_000;
+/// Links written in one append.
+const LINKS_MAX: usize = 1_000;
 
 /// An event that is parked, and whose link may not be written yet.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,16 +39,55 @@ pub struct Parking {
 }
 
 impl Parking {
-    pub fn link_id(&self, incarnation: Uuid) -> EventId {
-        EventId(Uuid::new_v5(&incarnation, &self.number.to_be_bytes()))
-    }
-
     /// `added` is the time, in RFC 3339.
-    pub fn link(&self, incarnation: Uuid, added: &str) -> NewEvent {
+    pub(super) fn link(&self, incarnation: Uuid, added: &str) -> NewEvent {
         let target = EventRef { stream: self.stream.clone(), revision: self.revision };
         let metadata =
             json!({ "added": added, "reason": self.reason, "subscriptionEventNumber": self.offset });
-        NewEvent::link(self.link_id(incarnation), &target, metadata.to_string().into())
+        let id = EventId(Uuid::new_v5(&incarnation, &self.number.to_be_bytes()));
+        NewEvent::link(id, &target, metadata.to_string().into())
+    }
+}
+
+/// The first links of a saved outbox, on their way into the parked stream. An earlier try may have written some of
+/// them, so show it the stream from [`Parked::end`] on, and then append only the unwritten ones.
+#[derive(Debug)]
+pub struct PendingLinks {
+    links: Vec<NewEvent>,
+    revisions: HashMap<EventId, Option<Offset>>,
+}
+
+impl PendingLinks {
+    /// `added` is the time, in RFC 3339.
+    pub fn new(parked: &Parked, incarnation: Uuid, added: &str) -> Self {
+        let outbox = parked.outbox.iter().take(LINKS_MAX);
+        let links: Vec<NewEvent> = outbox.map(|parking| parking.link(incarnation, added)).collect();
+        Self { revisions: links.iter().map(|link| (link.id, None)).collect(), links }
+    }
+
+    /// Takes a page of the parked stream.
+    pub fn look_in(&mut self, entries: &[Entry]) {
+        for entry in entries {
+            if let Some(revision) = self.revisions.get_mut(&entry.event.id) {
+                *revision = Some(entry.offset);
+            }
+        }
+    }
+
+    pub fn unwritten(&self) -> Vec<NewEvent> {
+        self.links.iter().filter(|link| self.revisions[&link.id].is_none()).cloned().collect()
+    }
+
+    /// The unwritten links were appended, and the last of them is at this revision.
+    pub fn appended(&mut self, last: Revision) {
+        for (link, revision) in self.unwritten().iter().rev().zip((0..=last.0).rev()) {
+            self.revisions.insert(link.id, Some(Offset(revision)));
+        }
+    }
+
+    /// For [`Group::linked`](super::Group::linked).
+    pub fn revisions(&self) -> Vec<Offset> {
+        self.links.iter().map_while(|link| self.revisions[&link.id]).collect()
     }
 }
 
@@ -95,9 +137,12 @@ impl Parked {
         self.done.get(&Offset::ZERO).map_or(Offset::ZERO, |range| range.end)
     }
 
-    /// How many entries after the floor are done, although the stream still shows them.
-    pub fn done_above_floor(&self) -> u64 {
-        self.done.iter().map(|range| range.end.0 - range.start.0).sum::<u64>() - self.floor().0
+    /// How many events are parked, if the stream shows `shown` entries from the floor on. Those are its newest,
+    /// since a user can only delete or truncate it.
+    pub fn count(&self, shown: u64) -> u64 {
+        let visible = Offset(self.end.0.saturating_sub(shown))..self.end;
+        let open: u64 = self.done.gaps(&visible).map(|range| range.end.0 - range.start.0).sum();
+        open + self.outbox.len() as u64
     }
 
     pub fn is_done(&self, entry: Offset) -> bool {
@@ -197,9 +242,27 @@ impl Parked {
     }
 }
 
-/// The metadata that follows `current` to hide the revisions before `before`, unless they are hidden already.
-pub fn truncating(current: Option<&Event>, before: Offset) -> Option<Bytes> {
+/// The write that hides a parked stream's revisions before `before`, unless they are hidden already. `current` is
+/// the last event of its metadata stream, and `id` is for the new one.
+pub fn truncation(
+    metadata_stream: StreamName,
+    current: Option<&Event>,
+    before: Offset,
+    id: EventId,
+) -> Option<Write> {
     let retention = current.map(|event| Retention::from_metadata(event.content_type, &event.data));
     let before = Revision(before.0);
-    (retention.unwrap_or_default().truncate_before < before).then(|| metadata_truncated(current, before))
+    if retention.unwrap_or_default().truncate_before >= before {
+        return None;
+    }
+    let metadata = NewEvent {
+        id,
+        event_type: EventType::metadata(),
+        content_type: ContentType::Json,
+        data: metadata_truncated(current, before),
+        metadata: Bytes::new(),
+        origin: None,
+    };
+    let expected = current.map_or(Expected::NoStream, |event| Expected::Revision(event.revision));
+    Some(Write::append(metadata_stream, expected, vec![metadata]))
 }

@@ -241,7 +241,7 @@ impl Simulation {
                 _ => {}
             }
         }
-        assert!(group.census().consumers.iter().all(|(_, load)| load.in_flight <= load.window));
+        assert!(group.consumer_loads().all(|(_, load)| load.in_flight <= load.window));
     }
 
     /// With the faults over, every event ends up acked unless it was discarded.

@@ -5,7 +5,7 @@ use uuid::Uuid;
 use super::intake::{BLOCKED_KEYS_MAX, BUFFER_BYTES_MAX, EVENT_COST_MIN};
 use super::world::{PAGE, World, id, span};
 use super::*;
-use crate::{Event, FilterField, Pattern, Resolution, Source, Start};
+use crate::{Event, FilterField, Pattern, Resolution, Source, Start, Timestamp, Write};
 
 const ITEMS_MAX: usize = BUFFER_BYTES_MAX / EVENT_COST_MIN + PAGE;
 
@@ -172,7 +172,7 @@ fn a_paused_group_takes_acks_and_delivers_nothing() {
     world.run();
     world.group.set_paused(true);
     world.say([0], Verdict::Ack);
-    assert_eq!((world.run(), world.group.census().stall), (vec![], Some(Stall::Paused)));
+    assert_eq!((world.run(), world.status().stall), (vec![], Some(Stall::Paused)));
     world.group.set_paused(false);
     assert_eq!(world.offsets(), [1]);
 }
@@ -351,7 +351,7 @@ fn too_many_held_streams_stop_the_reading_and_say_so() {
         world.say([offset], park());
     }
     assert!((BLOCKED_KEYS_MAX..BLOCKED_KEYS_MAX + ITEMS_MAX).contains(&world.parked.len()));
-    assert_eq!(world.group.census().stall, Some(Stall::TooManyBlocked));
+    assert_eq!(world.status().stall, Some(Stall::TooManyBlocked));
 }
 
 #[test]
@@ -541,7 +541,7 @@ fn held_streams_leave_memory_to_the_others_and_later_drain_in_order() {
         world.say([50 * n], park());
         assert_eq!((world.run(), world.group.items.len()), (vec![], 0));
     }
-    assert_eq!((world.group.progress().outstanding(), world.group.census().held), (6 * 49, 6));
+    assert_eq!((world.group.progress().outstanding(), world.status().held_streams), (6 * 49, 6));
     world.group.discard(Offset(1)..Offset(2));
     assert_eq!(drain(&mut world, |_| true), Vec::from_iter(51..100));
 }
@@ -583,8 +583,29 @@ fn an_event_that_crashes_one_consumer_after_another_is_parked_although_none_retu
 #[test]
 fn truncating_never_goes_backwards() {
     let current = Event { data: r#"{"$tb":3}"#.into(), ..Event::sample("$$p", 0, 1) };
-    assert_eq!(truncating(Some(&current), Offset(4)).unwrap(), r#"{"$tb":4}"#);
-    assert_eq!(truncating(Some(&current), Offset(2)), None);
+    let write = |before| truncation(current.stream.clone(), Some(&current), Offset(before), id(9));
+    assert!(write(3).is_none());
+    let Some(write @ Write::Append { .. }) = write(4) else { panic!("nothing is appended") };
+    assert!(format!("{write:?}").contains(r#"{\"$tb\":4}"#), "{write:?}");
+}
+
+#[test]
+fn the_status_counts_unfinished_events_as_lag_and_parked_ones_apart() {
+    let mut world = world(Strategy::RoundRobin, "aaaaaaa");
+    world.join(4);
+    world.run();
+    world.say([0, 1, 2], park());
+    world.run();
+    world.say([3], retry());
+    world.group.discard(Offset(1)..Offset(2));
+    let mut status = GroupStatus { checkpoint: Some(Offset(9)), ..world.status() };
+    status.set_last_offset(Some(Offset(6)));
+    status.set_lag(10, Some(Timestamp(0)), Timestamp(0).plus(Duration::from_secs(3)));
+    assert_eq!((status.in_flight, status.retrying, status.buffered), (3, 1, 0));
+    assert_eq!((status.lag_events, status.lag_age), (Some(14), Some(Duration::from_secs(3))));
+    assert_eq!((status.checkpoint, status.is_live), (Some(Offset(6)), true));
+    // A user may have truncated the parked stream, also past the discarded entry.
+    assert_eq!([3, 2, 1, 0].map(|shown| status.progress.parked.count(shown)), [2, 1, 1, 0]);
 }
 
 /// Rows in this format exist, so these texts must always decode.

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::*;
 use crate::access::LoginName;
-use crate::{Entry, Event, EventId, NewEvent, Resolution};
+use crate::{Entry, Event, EventId, NewEvent, Resolution, Revision, Source, Start};
 
 pub const PAGE: usize = 8;
 
@@ -119,29 +119,29 @@ impl World {
 
     /// Writes the links that the parked stream lacks, and returns where each stands.
     pub fn write_links(&mut self, parked: &Parked) -> Vec<Offset> {
-        let mut revisions = Vec::new();
-        for parking in parked.outbox() {
-            let link = parking.link(Uuid::nil(), "");
-            let known =
-                self.parked.iter().skip(parked.end().0 as usize).find(|entry| entry.event.id == link.id);
-            revisions.push(known.map_or(Offset(self.parked.len() as u64), |entry| entry.offset));
-            if known.is_none() {
-                let event = Event {
-                    id: link.id,
-                    event_type: link.event_type,
-                    data: link.data,
-                    metadata: link.metadata,
-                    ..Event::sample("p", 0, 0)
-                };
-                let target = event.link_target().unwrap();
-                let mut events = self.source.iter().map(Entry::resolved);
-                let target = events.find(|event| event.reference() == target);
-                let resolution = target.cloned().map_or(Resolution::Dangling, Resolution::Target);
-                let offset = Offset(self.parked.len() as u64);
-                self.parked.push(Entry { offset, event: Arc::new(event), resolution });
-            }
+        let mut pending = PendingLinks::new(parked, Uuid::nil(), "");
+        pending.look_in(&self.parked[parked.end().0 as usize..]);
+        for NewEvent { id, event_type, data, metadata, .. } in pending.unwritten() {
+            let event = Event { id, event_type, data, metadata, ..Event::sample("p", 0, 0) };
+            let target = event.link_target().unwrap();
+            let target = self.source.iter().map(Entry::resolved).find(|event| event.reference() == target);
+            let resolution = target.cloned().map_or(Resolution::Dangling, Resolution::Target);
+            let offset = Offset(self.parked.len() as u64);
+            self.parked.push(Entry { offset, event: Arc::new(event), resolution });
         }
-        revisions
+        pending.appended(Revision(self.parked.len().saturating_sub(1) as u64));
+        pending.revisions()
+    }
+
+    pub fn status(&self) -> GroupStatus {
+        let definition = Definition {
+            incarnation: Uuid::nil(),
+            source: Source::Log(None),
+            start: Start::BEGINNING,
+            settings: self.group.settings,
+            paused: false,
+        };
+        GroupStatus::new(definition, &self.group)
     }
 
     pub fn poll(&mut self) -> Vec<ConsumerBatch> {

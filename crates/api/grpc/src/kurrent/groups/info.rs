@@ -1,7 +1,6 @@
 //! A group's info. Clients build their updates from it, so every setting must come back as it was sent.
 
-use leat_app::{ConsumerInfo, GroupInfo, GroupState};
-use leat_domain::group::{GroupError, GroupId, Settings};
+use leat_domain::group::{ConsumerStatus, GroupError, GroupId, GroupStatus, Settings};
 use leat_domain::{LOG_NAME, Offset, Start};
 use leat_wire::event_store::client::persistent_subscriptions::SubscriptionInfo;
 use leat_wire::event_store::client::persistent_subscriptions::subscription_info::ConnectionInfo;
@@ -17,22 +16,22 @@ fn place(id: &GroupId, offset: i64) -> String {
     if id.address() == LOG_NAME { format!("C:{offset}/P:{offset}") } else { offset.to_string() }
 }
 
-pub fn describe(id: &GroupId, GroupInfo { state, last_known, parked }: &GroupInfo) -> SubscriptionInfo {
+pub fn describe(id: &GroupId, state: &GroupStatus) -> SubscriptionInfo {
     let place_of =
         |offset: Option<Offset>| offset.map(|offset| place(id, offset.signed())).unwrap_or_default();
     SubscriptionInfo {
-        status: status(state, *last_known),
+        status: status(state),
         connections: state.consumers.iter().map(connection).collect(),
         average_per_second: int32(state.throughput.per_second),
         total_items: state.throughput.total.cast_signed(),
         count_since_last_measurement: state.throughput.recent.cast_signed(),
         last_checkpointed_event_position: place_of(state.checkpoint),
-        last_known_event_position: place_of(*last_known),
-        read_buffer_count: int32(state.census.waiting - state.census.retrying),
-        retry_buffer_count: int32(state.census.retrying),
-        total_in_flight_messages: int32(state.census.in_flight),
-        outstanding_messages_count: int32(state.census.in_flight),
-        parked_message_count: parked.cast_signed(),
+        last_known_event_position: place_of(state.last_offset),
+        read_buffer_count: int32(state.buffered),
+        retry_buffer_count: int32(state.retrying),
+        total_in_flight_messages: int32(state.in_flight),
+        outstanding_messages_count: int32(state.in_flight),
+        parked_message_count: state.parked.cast_signed(),
         ..with_settings(id, state.definition.start, &state.definition.settings)
     }
 }
@@ -71,16 +70,15 @@ fn with_settings(id: &GroupId, start: Start, settings: &Settings) -> Subscriptio
 }
 
 /// KurrentDB's flags, and then what holds the group up, if anything does.
-fn status(state: &GroupState, last_known: Option<Offset>) -> String {
-    let is_live = state.is_live || last_known < Some(state.progress.next());
+fn status(state: &GroupStatus) -> String {
     let flags = [
-        (!is_live, "Behind"),
+        (!state.is_live, "Behind"),
         (state.progress.parked.is_replaying(), "ReplayingParkedMessages"),
-        (is_live, "Live"),
+        (state.is_live, "Live"),
     ];
     let flags =
         flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect::<Vec<_>>().join(", ");
-    match (&state.trouble, state.census.stall, state.census.held) {
+    match (&state.trouble, state.stall, state.held_streams) {
         (Some(trouble), ..) => format!("{flags}: {trouble}"),
         (None, Some(stall), _) => format!("{flags}: {stall}"),
         (None, None, 0) => flags,
@@ -88,7 +86,7 @@ fn status(state: &GroupState, last_known: Option<Offset>) -> String {
     }
 }
 
-fn connection(ConsumerInfo { name, user, load, throughput }: &ConsumerInfo) -> ConnectionInfo {
+fn connection(ConsumerStatus { name, user, load, throughput }: &ConsumerStatus) -> ConnectionInfo {
     ConnectionInfo {
         username: user.as_ref().map_or("anonymous", |user| user.as_str()).to_owned(),
         connection_name: name.as_deref().unwrap_or("<unknown>").to_owned(),

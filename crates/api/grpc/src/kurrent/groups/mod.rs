@@ -93,7 +93,7 @@ impl PersistentSubscriptions for Service {
     async fn get_info(&self, request: Request<GetInfoReq>) -> Result<Response<GetInfoResp>, Status> {
         let options = required(request.get_ref().options.as_ref(), "options")?;
         let id = named_group!(options, get_info_req::options::StreamOption);
-        let info = self.0.info(&caller(&request), &id).await.map_err(status)?;
+        let info = self.0.status(&caller(&request), &id).await.map_err(status)?;
         Ok(Response::new(GetInfoResp { subscription_info: Some(info::describe(&id, &info)) }))
     }
 
