@@ -12,8 +12,8 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::Groups;
+use super::handle::{Batch, ConsumerHandle, SignalSender};
 use super::mailbox::Signal;
-use super::seat::{Batch, Membership, Seat};
 use crate::Error;
 use crate::gate::Pass;
 
@@ -27,35 +27,41 @@ pub struct ConsumerOptions {
 
 /// All that it takes to join a group again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Application {
+pub struct JoinRequest {
     pub(super) id: GroupId,
     pub(super) options: ConsumerOptions,
     pub(super) user: Option<LoginName>,
-    /// Of the group that it was in, so that it never slips into a new one of that name.
+    /// Set when joining again, so that a consumer never joins a newer group of the same name.
     pub(super) incarnation: Option<Uuid>,
 }
 
-/// It leaves the group when it and all its [`Settler`]s are dropped, so that no verdict is overtaken.
+/// It leaves the group when it and all its [`Settler`]s are dropped, so its last verdicts arrive first.
 pub struct Consumer {
     groups: Groups,
-    application: Application,
-    seat: Seat,
+    request: JoinRequest,
+    handle: ConsumerHandle,
     /// Kept here so that cancelling `next` does not start it over. The lock only makes the type `Sync`.
-    rejoining: Option<tokio::sync::Mutex<BoxFuture<'static, Result<Seat, Error>>>>,
+    rejoining: Option<tokio::sync::Mutex<BoxFuture<'static, Result<ConsumerHandle, Error>>>>,
     settler: Settler,
 }
 
+/// Sends a consumer's verdicts, also while the consumer itself waits for events.
 #[derive(Clone, Debug)]
 pub struct Settler {
-    membership: watch::Sender<Arc<Membership>>,
+    signals_out: watch::Sender<Arc<SignalSender>>,
     /// `None` on a server without logins.
-    pass: Option<Pass>,
+    permit: Option<Pass>,
 }
 
 impl Consumer {
-    pub(super) fn new(groups: Groups, application: Application, seat: Seat, pass: Option<Pass>) -> Self {
-        let settler = Settler { membership: watch::Sender::new(seat.membership.clone()), pass };
-        Self { groups, application, seat, rejoining: None, settler }
+    pub(super) fn new(
+        groups: Groups,
+        request: JoinRequest,
+        handle: ConsumerHandle,
+        permit: Option<Pass>,
+    ) -> Self {
+        let settler = Settler { signals_out: watch::Sender::new(handle.signals_out.clone()), permit };
+        Self { groups, request, handle, rejoining: None, settler }
     }
 
     /// The next events, never none. An error is final, and says why the consumer was dropped. Cancel-safe.
@@ -72,20 +78,22 @@ impl Consumer {
 
     /// The next batch, less the links whose targets this consumer may not read. Those go back to the group.
     async fn next_readable(&mut self) -> Result<Vec<Delivery>, Error> {
-        let pass = self.settler.pass.clone();
+        let permit = self.settler.permit.clone();
         let (mut deliveries, cost) = tokio::select! {
             batch = self.receive() => batch?,
-            Some(error) = OptionFuture::from(pass.as_ref().map(Pass::revocation)) => return Err(error),
+            Some(error) = OptionFuture::from(permit.as_ref().map(Pass::revocation)) => return Err(error),
         };
-        pass.map_or(Ok(()), |pass| pass.screen(deliveries.iter_mut().map(|delivery| &mut delivery.entry)))?;
+        permit.map_or(Ok(()), |permit| {
+            permit.screen(deliveries.iter_mut().map(|delivery| &mut delivery.entry))
+        })?;
         // The group sends no link without its target, so a missing one was removed just now.
         let withheld =
             deliveries.extract_if(.., |delivery| delivery.entry.resolution == Resolution::Dangling);
         let ids: Vec<EventId> = withheld.map(|delivery| delivery.entry.event.id).collect();
         if !ids.is_empty() {
-            self.seat.membership.signal(Signal::Withheld { ids });
+            self.handle.signals_out.signal(Signal::Withheld { ids });
         }
-        self.seat.membership.signal(Signal::Taken { cost });
+        self.handle.signals_out.signal(Signal::Taken { cost });
         Ok(deliveries)
     }
 
@@ -96,15 +104,15 @@ impl Consumer {
     async fn receive(&mut self) -> Result<Batch, Error> {
         loop {
             if let Some(rejoining) = &mut self.rejoining {
-                let seat = rejoining.get_mut().await;
+                let handle = rejoining.get_mut().await;
                 self.rejoining = None;
-                self.seat = seat?;
-                self.settler.membership.send_replace(self.seat.membership.clone());
+                self.handle = handle?;
+                self.settler.signals_out.send_replace(self.handle.signals_out.clone());
             }
-            match self.seat.next().await {
+            match self.handle.next().await {
                 Err(Error::NoOwner(_)) => {
-                    let (groups, application) = (self.groups.clone(), self.application.clone());
-                    let rejoining = async move { Ok(groups.take_seat(&application).await?.0) };
+                    let (groups, request) = (self.groups.clone(), self.request.clone());
+                    let rejoining = async move { Ok(groups.connect(&request).await?.0) };
                     self.rejoining = Some(tokio::sync::Mutex::new(Box::pin(rejoining)));
                 }
                 batch => return batch,
@@ -115,7 +123,7 @@ impl Consumer {
 
 impl fmt::Debug for Consumer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Consumer").field(&self.application).finish()
+        f.debug_tuple("Consumer").field(&self.request).finish()
     }
 }
 
@@ -123,10 +131,10 @@ impl Settler {
     /// There is no answer: a verdict that is lost has the effect that its events come again.
     pub async fn settle(&self, ids: Vec<EventId>, verdict: Verdict) {
         // A consumer that has stopped reading does not learn that it was revoked.
-        if self.pass.as_ref().is_some_and(|pass| pass.check().is_err()) {
+        if self.permit.as_ref().is_some_and(|permit| permit.check().is_err()) {
             return;
         }
-        let membership = self.membership.borrow().clone();
-        membership.settle(ids, verdict).await;
+        let signals_out = self.signals_out.borrow().clone();
+        signals_out.settle(ids, verdict).await;
     }
 }

@@ -9,17 +9,17 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use uuid::Uuid;
 
-use super::consumer::Application;
-use super::seat::Seat;
+use super::consumer::JoinRequest;
+use super::handle::ConsumerHandle;
 use super::{GroupStatus, Seek, Selection};
 use crate::Error;
 
-pub(super) type Receipt<T> = oneshot::Sender<Result<T, Error>>;
+pub(super) type ReplyTo<T> = oneshot::Sender<Result<T, Error>>;
 
 pub(super) enum Message {
-    Command(Command, Receipt<()>),
-    Inspect(Receipt<GroupStatus>),
-    Join(Application, Receipt<(Seat, Uuid)>),
+    Command(Command, ReplyTo<()>),
+    Inspect(ReplyTo<GroupStatus>),
+    Join(JoinRequest, ReplyTo<(ConsumerHandle, Uuid)>),
     From(ConsumerId, Signal, Option<OwnedSemaphorePermit>),
 }
 

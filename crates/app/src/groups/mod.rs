@@ -4,18 +4,18 @@
 //! Calls are messages to that task, so changes to one group are serial and those to different groups share
 //! nothing. The store is the only list of groups.
 
+mod authorization;
 mod consumer;
-mod info;
-mod keeper;
+mod handle;
 mod mailbox;
+mod measure;
+mod monitoring;
 mod parked;
-mod readers;
 mod reading;
 mod routing;
 mod running;
-mod seat;
 mod task;
-mod vitals;
+mod writer;
 
 #[cfg(test)]
 mod moving_tests;
@@ -38,7 +38,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
-use self::consumer::Application;
+use self::consumer::JoinRequest;
 pub use self::consumer::{Consumer, ConsumerOptions, Settler};
 use self::mailbox::{Change, Command, Message};
 use self::routing::{Inspect, RunCommand};
@@ -104,7 +104,7 @@ impl Groups {
         let groups = Self(Arc::new(shared));
         cluster.serve::<RunCommand>(groups.clone());
         cluster.serve::<Inspect>(groups.clone());
-        cluster.serve_stream::<Application>(groups.clone());
+        cluster.serve_stream::<JoinRequest>(groups.clone());
         cluster.tasks().spawn(Stage::Serving, "group recovery", groups.clone().keep_resuming());
         groups
     }
@@ -198,9 +198,9 @@ impl Groups {
     /// Deletes every group on the user index of exactly this name, which must already be unknown to the log.
     pub async fn delete_on_index(&self, caller: &Caller, index: &str) -> Result<(), Error> {
         self.0.gate.authorize(caller, Action::Operate)?;
-        let mut doomed = self.rows(None).await?;
-        doomed.retain(|row| is_on_index(row, index));
-        self.call_each(doomed, &Command::Delete { only_on: Some(index.into()) }).await
+        let mut rows = self.rows(None).await?;
+        rows.retain(|row| is_on_index(row, index));
+        self.call_each(rows, &Command::Delete { only_on: Some(index.into()) }).await
     }
 
     /// Drops every consumer, and has each group start again from its row, after saving it.
@@ -216,20 +216,20 @@ impl Groups {
         options: ConsumerOptions,
     ) -> Result<Consumer, Error> {
         let user = caller.login().map(|login| login.name.clone());
-        let application = Application { id: id.clone(), options, user, incarnation: None };
-        let ((seat, incarnation), pass) = self.as_reader(caller, id, self.take_seat(&application)).await?;
+        let request = JoinRequest { id: id.clone(), options, user, incarnation: None };
+        let ((handle, incarnation), permit) = self.as_reader(caller, id, self.connect(&request)).await?;
         Ok(Consumer::new(
             self.clone(),
-            Application { incarnation: Some(incarnation), ..application },
-            seat,
-            pass,
+            JoinRequest { incarnation: Some(incarnation), ..request },
+            handle,
+            permit,
         ))
     }
 
     pub async fn status(&self, caller: &Caller, id: &GroupId) -> Result<GroupStatus, Error> {
         self.0.gate.authorize(caller, Action::Inspect)?;
         let state = self.inspect(id).await?;
-        within_step(info::measure(&self.0.feed, id, state)).await
+        within_step(measure::complete(&self.0.feed, id, state)).await
     }
 
     /// The groups at an address, or all, by name. A damaged one is listed with its error.

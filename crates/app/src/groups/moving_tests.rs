@@ -17,7 +17,7 @@ async fn two_nodes(events: usize) -> (Rig, Rig) {
     let first = Rig::with(events).await;
     let second = Rig::on(&first.storage).await;
     sleep(LEASE).await;
-    first.state().await;
+    first.status().await;
     if owner(&first, &group()) == Some(first.log.cluster.id()) { (first, second) } else { (second, first) }
 }
 
@@ -41,7 +41,7 @@ async fn consumers_on_different_nodes_share_a_group() {
     assert!(!all.is_empty() && !far.is_empty());
     all.extend(far);
     all.sort_unstable();
-    assert_eq!((all, other.state().await.checkpoint), (Vec::from_iter(0..100), Some(Offset(99))));
+    assert_eq!((all, other.status().await.checkpoint), (Vec::from_iter(0..100), Some(Offset(99))));
 }
 
 #[tokio::test(start_paused = true)]

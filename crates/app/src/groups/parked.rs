@@ -17,11 +17,11 @@ impl Groups {
         id: &GroupId,
         from: Offset,
     ) -> Result<BoxStream<'static, Result<Vec<Entry>, Error>>, Error> {
-        let (status, pass) = self.as_reader(caller, id, self.inspect(id)).await?;
-        let account = status.progress.parked;
+        let (status, permit) = self.as_reader(caller, id, self.inspect(id)).await?;
+        let parked = status.progress.parked;
         let read = Read {
             source: Source::Stream(id.parked_stream().clone()),
-            start: Start::At(from.max(account.floor())),
+            start: Start::At(from.max(parked.floor())),
             direction: Direction::Forwards,
             count: u64::MAX,
             resolve_links: true,
@@ -31,8 +31,8 @@ impl Groups {
             reading => reading?,
         };
         let screen = move |mut entries: Vec<Entry>| {
-            entries.retain(|entry| !account.is_done(entry.offset));
-            let screened = pass.as_ref().map_or(Ok(()), |pass| pass.screen(&mut entries));
+            entries.retain(|entry| !parked.is_done(entry.offset));
+            let screened = permit.as_ref().map_or(Ok(()), |permit| permit.screen(&mut entries));
             std::future::ready(screened.map(|()| entries))
         };
         Ok(reading.pages().and_then(screen).boxed())

@@ -1,6 +1,6 @@
-//! A group's reads: ahead on a subscription, and stretches of its source or parked stream on request.
+//! A group's reads: ahead on a subscription, and ranges of its source or parked stream on request.
 //!
-//! Each runs as a task of its own, so that the next page is fetched while the last is dealt out.
+//! Each runs as a task of its own, so that the next page is fetched while the last is delivered.
 
 use std::ops::Range;
 
@@ -27,7 +27,7 @@ pub(super) struct Readers {
     again: Reader<Span>,
     parked: Reader<Span>,
     /// Waits for someone to delete or truncate the parked stream.
-    cut: Reader<Offset>,
+    truncation: Reader<Offset>,
     /// Its entries before this are known to be hidden.
     pub parked_from: Offset,
     /// Between two reads ahead.
@@ -86,7 +86,7 @@ impl Readers {
     }
 
     pub fn trouble(&self) -> Option<String> {
-        [&self.ahead.error, &self.again.error, &self.parked.error, &self.cut.error]
+        [&self.ahead.error, &self.again.error, &self.parked.error, &self.truncation.error]
             .into_iter()
             .flatten()
             .next()
@@ -100,10 +100,10 @@ impl Readers {
             self.ahead.start(read_ahead(feed.clone(), definition.source.clone(), from, resolve_links, open));
         }
         if let Some(offsets) = reads.again.filter(|_| self.again.is_ready()) {
-            self.again.start(stretch(feed.clone(), definition.source.clone(), offsets, resolve_links));
+            self.again.start(read_range(feed.clone(), definition.source.clone(), offsets, resolve_links));
         }
         if let Some(offsets) = reads.parked.filter(|_| self.parked.is_ready()) {
-            self.parked.start(stretch(
+            self.parked.start(read_range(
                 feed.clone(),
                 Source::Stream(id.parked_stream().clone()),
                 offsets,
@@ -113,8 +113,12 @@ impl Readers {
     }
 
     pub fn watch_parked(&mut self, feed: &Feed, id: &GroupId) {
-        if self.cut.is_ready() {
-            self.cut.start(first_kept_beyond(feed.clone(), id.parked_stream().clone(), self.parked_from));
+        if self.truncation.is_ready() {
+            self.truncation.start(first_kept_beyond(
+                feed.clone(),
+                id.parked_stream().clone(),
+                self.parked_from,
+            ));
         }
     }
 
@@ -147,7 +151,7 @@ impl Readers {
             }
             span = self.again.outcome(id) => span.into_iter().for_each(|span| machine.read_again(span)),
             span = self.parked.outcome(id) => span.into_iter().for_each(|span| machine.read_parked(span)),
-            first = self.cut.outcome(id) => self.parked_from = first.unwrap_or(self.parked_from),
+            first = self.truncation.outcome(id) => self.parked_from = first.unwrap_or(self.parked_from),
         }
     }
 }
@@ -192,7 +196,7 @@ async fn first_kept_beyond(feed: Feed, stream: StreamName, known: Offset) -> Res
 }
 
 /// The first page of `offsets`. A deleted stream has nothing in it.
-pub(super) async fn stretch(
+pub(super) async fn read_range(
     feed: Feed,
     source: Source,
     offsets: Range<Offset>,
@@ -210,7 +214,7 @@ pub(super) async fn stretch(
     Ok(Span { offsets: offsets.start..end, entries })
 }
 
-/// Fixes where a start is. Asking the log also shows that the source exists.
+/// The offset at which a start lies now. Asking the log also shows that the source exists.
 pub(super) async fn locate(
     feed: &Feed,
     id: &GroupId,

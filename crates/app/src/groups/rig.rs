@@ -109,7 +109,7 @@ impl Rig {
         self.groups.join(ANYONE, &group(), ConsumerOptions { window: 10, name: None }).await.unwrap()
     }
 
-    pub async fn state(&self) -> GroupStatus {
+    pub async fn status(&self) -> GroupStatus {
         self.groups.status(ANYONE, &group()).await.unwrap()
     }
 }

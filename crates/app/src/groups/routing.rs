@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
-use super::consumer::Application;
-use super::mailbox::{Command, Message, Receipt, Signal};
-use super::seat::{Batch, Outlet, Seat};
+use super::consumer::JoinRequest;
+use super::handle::{Batch, BatchSender, ConsumerHandle};
+use super::mailbox::{Command, Message, ReplyTo, Signal};
 use super::{CALL_TIMEOUT, GroupStatus, Groups, task, timed_out};
 use crate::Error;
 use crate::runtime::{Call, Owner, Receiver, RemoteNode, Repeat, Sender, Stage, StreamCall};
@@ -60,24 +60,24 @@ impl Call for Inspect {
 }
 
 /// Another node's consumer is in the group for as long as this call lasts. The reply is the group's incarnation.
-impl StreamCall for Application {
+impl StreamCall for JoinRequest {
     const NAME: &'static str = "join group";
     type Service = Groups;
     type Reply = Uuid;
-    type State = Seat;
+    type State = ConsumerHandle;
     type ToOwner = Vec<Signal>;
     type FromOwner = Batch;
 
-    async fn accept(self, groups: &Groups) -> Result<(Uuid, Seat), Error> {
-        let (seat, incarnation) = groups.take_seat_here(self).await?;
-        Ok((incarnation, seat))
+    async fn accept(self, groups: &Groups) -> Result<(Uuid, ConsumerHandle), Error> {
+        let (handle, incarnation) = groups.connect_here(self).await?;
+        Ok((incarnation, handle))
     }
 
-    async fn serve(mut seat: Seat, batches: Sender<Batch>, mut signals: Receiver<Vec<Signal>>) {
-        let membership = seat.membership.clone();
+    async fn serve(mut handle: ConsumerHandle, batches: Sender<Batch>, mut signals: Receiver<Vec<Signal>>) {
+        let signals_out = handle.signals_out.clone();
         let deliver = async {
             loop {
-                let batch = seat.next().await;
+                let batch = handle.next().await;
                 let is_last = batch.is_err();
                 if !batches.send(batch).await || is_last {
                     return;
@@ -88,8 +88,8 @@ impl StreamCall for Application {
             while let Some(Ok(signals)) = signals.next().await {
                 for signal in signals {
                     match signal {
-                        Signal::Settle { ids, verdict } => membership.settle(ids, verdict).await,
-                        signal => membership.signal(signal),
+                        Signal::Settle { ids, verdict } => signals_out.settle(ids, verdict).await,
+                        signal => signals_out.signal(signal),
                     }
                 }
             }
@@ -104,25 +104,25 @@ impl StreamCall for Application {
 
 impl Groups {
     /// Also returns the group's incarnation.
-    pub(super) async fn take_seat(&self, application: &Application) -> Result<(Seat, Uuid), Error> {
+    pub(super) async fn connect(&self, request: &JoinRequest) -> Result<(ConsumerHandle, Uuid), Error> {
         self.check_running()?;
         let attempt = |owner: Owner| async {
             match owner {
-                Owner::ThisNode => self.take_seat_here(application.clone()).await,
-                Owner::Other(node) => self.take_seat_at(node, application).await,
+                Owner::ThisNode => self.connect_here(request.clone()).await,
+                Owner::Other(node) => self.connect_at(node, request).await,
             }
         };
-        self.0.cluster.with_owner(&Role::Group(application.id.clone()), Repeat::IfUnanswered, attempt).await
+        self.0.cluster.with_owner(&Role::Group(request.id.clone()), Repeat::IfUnanswered, attempt).await
     }
 
-    async fn take_seat_here(&self, application: Application) -> Result<(Seat, Uuid), Error> {
-        self.ask_task(&application.id.clone(), |reply| Message::Join(application, reply)).await
+    async fn connect_here(&self, request: JoinRequest) -> Result<(ConsumerHandle, Uuid), Error> {
+        self.ask_task(&request.id.clone(), |reply| Message::Join(request, reply)).await
     }
 
     async fn ask_task<T>(
         &self,
         id: &GroupId,
-        message: impl FnOnce(Receipt<T>) -> Message,
+        message: impl FnOnce(ReplyTo<T>) -> Message,
     ) -> Result<T, Error> {
         self.check_running()?;
         let (reply, answer) = oneshot::channel();
@@ -135,24 +135,28 @@ impl Groups {
         answer.map_err(|_| Error::ShuttingDown)?
     }
 
-    /// The seat's mailbox leads to the other node, whose own seat for the consumer has the true id.
-    async fn take_seat_at(&self, node: RemoteNode, application: &Application) -> Result<(Seat, Uuid), Error> {
-        let (incarnation, outgoing, incoming) = node.open_stream(application).await?;
+    /// The handle's mailbox is relayed to the other node, which alone knows the consumer's id.
+    async fn connect_at(
+        &self,
+        node: RemoteNode,
+        request: &JoinRequest,
+    ) -> Result<(ConsumerHandle, Uuid), Error> {
+        let (incarnation, outgoing, incoming) = node.open_stream(request).await?;
         let (address, mailbox) = mpsc::unbounded_channel();
-        let (seat, outlet) = Seat::new(ConsumerId(0), address);
+        let (handle, batches_out) = ConsumerHandle::new(ConsumerId(0), address);
         let groups = self.clone();
         self.0.cluster.tasks().spawn_graceful(Stage::Serving, "consumer relay", async move {
-            let mut receiving = std::pin::pin!(receive_batches(incoming, &outlet));
+            let mut receiving = std::pin::pin!(receive_batches(incoming, &batches_out));
             tokio::select! {
                 () = &mut receiving => {}
                 () = groups.send_signals(mailbox, outgoing) => {
-                    _ = outlet.send(Err(Error::ShuttingDown));
+                    _ = batches_out.send(Err(Error::ShuttingDown));
                     // The owner ends the call once it has had the last verdicts.
                     receiving.await;
                 }
             }
         });
-        Ok((seat, incarnation))
+        Ok((handle, incarnation))
     }
 
     async fn send_signals(
@@ -164,7 +168,7 @@ impl Groups {
         loop {
             tokio::select! {
                 count = mailbox.recv_many(&mut messages, SIGNALS_MAX) => if count == 0 { return },
-                // The consumer is not to blame for its node's stopping, so it resigns after what it has said.
+                // Stopping this node must count against no event, so the consumer resigns after its last signals.
                 () = self.0.log.closing(), if !mailbox.is_closed() => {
                     mailbox.close();
                     while let Ok(message) = mailbox.try_recv() {
@@ -182,13 +186,13 @@ impl Groups {
     }
 }
 
-async fn receive_batches(mut incoming: Receiver<Batch>, outlet: &Outlet) {
+async fn receive_batches(mut incoming: Receiver<Batch>, batches_out: &BatchSender) {
     let ending = loop {
         match incoming.next().await {
-            Some(Ok(batch)) => _ = outlet.send(Ok(batch)),
+            Some(Ok(batch)) => _ = batches_out.send(Ok(batch)),
             Some(Err(error)) => break error,
             None => break Error::NoOwner("the group's node stopped answering".into()),
         }
     };
-    _ = outlet.send(Err(ending));
+    _ = batches_out.send(Err(ending));
 }

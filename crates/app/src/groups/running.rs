@@ -18,12 +18,12 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
-use super::consumer::Application;
-use super::info::Meter;
-use super::keeper::{Keeper, Round};
+use super::consumer::JoinRequest;
+use super::handle::BatchSender;
 use super::mailbox::{Change, Signal};
+use super::measure::RateMeter;
 use super::reading::{self, Readers};
-use super::seat::Outlet;
+use super::writer::{GroupWriter, Round};
 use super::{Seek, Selection, Shared, refused, within_step};
 use crate::ports::GroupRow;
 use crate::runtime::Backoff;
@@ -34,11 +34,11 @@ use crate::{Caller, Error};
 /// If its consumers take longer, it stays.
 const DRAIN_MAX: Duration = Duration::from_secs(2);
 
-struct Member {
+struct Connection {
     name: Option<String>,
     user: Option<LoginName>,
-    outlet: Outlet,
-    meter: Meter,
+    batches_out: BatchSender,
+    meter: RateMeter,
 }
 
 pub(super) struct Running {
@@ -46,13 +46,13 @@ pub(super) struct Running {
     id: GroupId,
     definition: Definition,
     machine: Group,
-    members: HashMap<ConsumerId, Member>,
-    meter: Meter,
+    connections: HashMap<ConsumerId, Connection>,
+    meter: RateMeter,
     retries: u64,
     readers: Readers,
     wake: Option<Instant>,
 
-    keeper: Keeper,
+    writer: GroupWriter,
     /// The round of writes under way. Deliveries and acks go on beside it.
     storing: Option<JoinHandle<Round>>,
     save_due: Option<Instant>,
@@ -66,18 +66,18 @@ pub(super) struct Running {
 }
 
 impl Running {
-    pub fn load(shared: Arc<Shared>, tenure: RoleGuard, row: GroupRow) -> Result<Self, GroupError> {
+    pub fn load(shared: Arc<Shared>, guard: RoleGuard, row: GroupRow) -> Result<Self, GroupError> {
         let (definition, progress) = (Definition::decode(&row.definition)?, Progress::decode(&row.progress)?);
-        let keeper = Keeper::new(shared.clone(), tenure, &row, progress.checkpoint());
+        let writer = GroupWriter::new(shared.clone(), guard, &row, progress.checkpoint());
         Ok(Self {
             save_due: progress.parked.has_writes_due().then(Instant::now),
             machine: Group::new(definition.settings, definition.paused, progress),
-            members: HashMap::new(),
-            meter: Meter::new(),
+            connections: HashMap::new(),
+            meter: RateMeter::new(),
             retries: 0,
             readers: Readers::default(),
             wake: None,
-            keeper,
+            writer,
             storing: None,
             store_backoff: Backoff::default(),
             store_trouble: None,
@@ -90,13 +90,13 @@ impl Running {
         })
     }
 
-    pub fn tenure(&self) -> &RoleGuard {
-        &self.keeper.tenure
+    pub fn guard(&self) -> &RoleGuard {
+        &self.writer.guard
     }
 
     /// Once the group is no longer this node's, what its consumers are to be told.
-    pub fn ousting(&self) -> Option<Error> {
-        self.tenure().check().err().or_else(|| self.has_moved.then(Error::moved))
+    pub fn lost_reason(&self) -> Option<Error> {
+        self.guard().check().err().or_else(|| self.has_moved.then(Error::moved))
     }
 
     /// Waits until a read, a round of writes or a timer ends, or the cluster changes. Cancel-safe.
@@ -104,9 +104,9 @@ impl Running {
         let save_due = self.save_due.filter(|_| self.storing.is_none());
         let alarm = [self.wake, save_due, self.draining_until].into_iter().flatten().min();
         tokio::select! {
-            _ = self.keeper.tenure.ended() => {}
+            _ = self.writer.guard.ended() => {}
             _ = self.member_changes.changed() => {
-                let is_away = self.shared.cluster.is_away_from_home(&self.tenure().fence().role);
+                let is_away = self.shared.cluster.is_away_from_home(&self.guard().fence().role);
                 self.draining_until = is_away.then(|| Instant::now() + DRAIN_MAX);
             }
             () = self.readers.feed(&self.id, &mut self.machine) => {}
@@ -121,21 +121,22 @@ impl Running {
     pub fn advance(&mut self) {
         let now = Instant::now();
         self.draining_until.take_if(|until| *until <= now);
-        let may_be_ousted = !self.tenure().is_current() || self.ousting().is_some();
-        self.machine.set_paused(self.definition.paused || may_be_ousted || self.draining_until.is_some());
+        let may_be_lost = !self.guard().is_current() || self.lost_reason().is_some();
+        self.machine.set_paused(self.definition.paused || may_be_lost || self.draining_until.is_some());
         self.release_deleted_holds();
         let work = self.machine.poll(now.into_std());
         for batch in work.batches {
-            let member = self.members.get_mut(&batch.consumer).expect("the machine has the same consumers");
-            member.meter.count(batch.deliveries.len());
+            let connection =
+                self.connections.get_mut(&batch.consumer).expect("the machine has the same consumers");
+            connection.meter.count(batch.deliveries.len());
             self.meter.count(batch.deliveries.len());
             self.retries +=
                 batch.deliveries.iter().filter(|delivery| delivery.retry_count > 0).count() as u64;
-            // If the consumer is gone, word of that is on its way.
-            _ = member.outlet.send(Ok((batch.deliveries, batch.cost)));
+            // If the consumer is gone, its `Left` signal follows.
+            _ = connection.batches_out.send(Ok((batch.deliveries, batch.cost)));
         }
         self.readers.start(&self.shared.feed, &self.id, &self.definition, work.reads);
-        let renewal = may_be_ousted.then(|| now + HEARTBEAT_INTERVAL);
+        let renewal = may_be_lost.then(|| now + HEARTBEAT_INTERVAL);
         self.wake = work.wake.map(Instant::from_std).into_iter().chain(renewal).min();
         // After a failure, the backoff alone sets the pace.
         if let Some(within) =
@@ -148,25 +149,25 @@ impl Running {
         }
     }
 
-    /// Anyone may delete the parked stream. An entry that goes with it must not hold its stream for ever.
+    /// Users may delete the parked stream. That discards its entries, and so releases the streams that they held.
     fn release_deleted_holds(&mut self) {
         let hidden = self.machine.parked().before(Some(self.readers.parked_from));
         if hidden.end > self.machine.parked().floor() {
             self.machine.discard(hidden);
         }
-        if self.machine.parked().hold_count() > 0 && !self.members.is_empty() {
+        if self.machine.parked().hold_count() > 0 && !self.connections.is_empty() {
             self.readers.watch_parked(&self.shared.feed, &self.id);
         }
     }
 
-    /// Frees the role first, or the consumers would find the group here again.
-    pub async fn go_home_if_ready(&mut self) {
+    /// Moves the group to the node where it belongs. It frees the role first, or the consumers would find the group here again.
+    pub async fn move_home_if_drained(&mut self) {
         let is_drained = || self.machine.in_flight() == 0 && !self.machine.parked().has_writes_due();
         if self.draining_until.is_some() && is_drained() {
             self.draining_until = None;
             if self.save_now().await.is_ok() {
                 // After an error, the role may be free all the same.
-                _ = within_step(self.tenure().release()).await;
+                _ = within_step(self.guard().release()).await;
                 self.has_moved = true;
             }
         }
@@ -178,13 +179,13 @@ impl Running {
 
     fn start_storing(&mut self) {
         self.save_due = None;
-        let round = self.keeper.clone().round(self.definition.clone(), self.machine.progress());
+        let round = self.writer.clone().round(self.definition.clone(), self.machine.progress());
         self.storing = Some(tokio::spawn(round));
     }
 
     fn stored(&mut self, round: Round) -> Result<(), Error> {
         self.storing = None;
-        self.keeper = round.keeper;
+        self.writer = round.writer;
         if !round.linked.is_empty() {
             self.machine.linked(&round.linked);
         }
@@ -194,7 +195,7 @@ impl Running {
         self.note_storing(round.outcome)
     }
 
-    /// A write that failed may have been stored, so it is always followed by one of the true state.
+    /// A write that failed may have been stored, so another save of the present state always follows.
     fn note_storing(&mut self, outcome: Result<(), Error>) -> Result<(), Error> {
         self.store_trouble = outcome.as_ref().err().map(|error| format!("saving fails: {error}"));
         match &outcome {
@@ -216,7 +217,7 @@ impl Running {
         self.stored(round)
     }
 
-    /// Lets the round under way end. If it fails it is tried again, as ever.
+    /// Lets the round under way end. If it fails, it is tried again later like any other.
     pub async fn await_storing(&mut self) {
         _ = self.finish_storing().await;
     }
@@ -227,24 +228,30 @@ impl Running {
         if self.save_due.is_none() && !self.machine.has_changed() {
             return Ok(());
         }
-        let saved = self.keeper.save(&self.definition, &self.machine.progress()).await;
+        let saved = self.writer.save(&self.definition, &self.machine.progress()).await;
         self.note_storing(saved)
     }
 
     /// Returns the group's incarnation.
-    pub fn join(&mut self, id: ConsumerId, application: Application, outlet: Outlet) -> Result<Uuid, Error> {
-        let Application { options, user, incarnation, .. } = application;
+    pub fn join(
+        &mut self,
+        id: ConsumerId,
+        request: JoinRequest,
+        batches_out: BatchSender,
+    ) -> Result<Uuid, Error> {
+        let JoinRequest { options, user, incarnation, .. } = request;
         if incarnation.is_some_and(|known| known != self.definition.incarnation) {
             return Err(refused(&self.id, GroupError::Dropped));
         }
         self.machine.join(id, options.window, user.clone()).map_err(|error| refused(&self.id, error))?;
-        self.members.insert(id, Member { name: options.name, user, outlet, meter: Meter::new() });
+        self.connections
+            .insert(id, Connection { name: options.name, user, batches_out, meter: RateMeter::new() });
         Ok(self.definition.incarnation)
     }
 
     pub fn signal(&mut self, consumer: ConsumerId, signal: Signal) {
         match signal {
-            _ if !self.members.contains_key(&consumer) => {}
+            _ if !self.connections.contains_key(&consumer) => {}
             Signal::Settle { verdict: Verdict::Resign, .. } => {
                 self.machine.resign(consumer);
                 self.signal(consumer, Signal::Left);
@@ -255,34 +262,36 @@ impl Running {
             Signal::Withheld { ids } => self.machine.withheld(consumer, &ids),
             Signal::Taken { cost } => self.machine.taken(consumer, cost),
             Signal::Left => {
-                self.members.remove(&consumer);
+                self.connections.remove(&consumer);
                 self.machine.leave(consumer, Instant::now().into_std());
-                if self.members.is_empty() {
+                if self.connections.is_empty() {
                     self.readers = Readers::default();
                 }
             }
         }
     }
 
-    pub fn dismiss(&mut self, why: Error) {
-        self.members.drain().for_each(|(_, member)| _ = member.outlet.send(Err(why.clone())));
+    pub fn drop_consumers(&mut self, why: Error) {
+        self.connections
+            .drain()
+            .for_each(|(_, connection)| _ = connection.batches_out.send(Err(why.clone())));
         self.machine.drop_consumers();
         self.readers = Readers::default();
     }
 
     pub fn inspect(&mut self) -> GroupStatus {
         let consumers = self.machine.consumer_loads().filter_map(|(id, load)| {
-            let member = self.members.get_mut(&id)?;
+            let connection = self.connections.get_mut(&id)?;
             Some(ConsumerStatus {
-                name: member.name.clone(),
-                user: member.user.clone(),
+                name: connection.name.clone(),
+                user: connection.user.clone(),
                 load,
-                throughput: member.meter.read(),
+                throughput: connection.meter.read(),
             })
         });
         GroupStatus {
             consumers: consumers.collect(),
-            checkpoint: self.keeper.checkpoint,
+            checkpoint: self.writer.checkpoint,
             throughput: self.meter.read(),
             retries: self.retries,
             is_live: self.readers.is_live(),
@@ -350,7 +359,7 @@ impl Running {
     }
 
     async fn commit(&mut self, definition: Definition, progress: &Progress) -> Result<(), Error> {
-        let saved = self.keeper.save(&definition, progress).await;
+        let saved = self.writer.save(&definition, progress).await;
         self.note_storing(saved)?;
         self.definition = definition;
         Ok(())
@@ -358,7 +367,7 @@ impl Running {
 
     async fn replace(&mut self, definition: Definition, progress: Progress) -> Result<(), Error> {
         self.commit(definition, &progress).await?;
-        self.dismiss(refused(&self.id, GroupError::Dropped));
+        self.drop_consumers(refused(&self.id, GroupError::Dropped));
         if progress.parked.has_writes_due() {
             self.save_by(Instant::now());
         }

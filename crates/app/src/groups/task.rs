@@ -9,11 +9,11 @@ use leat_domain::{IndexName, Source, SourceError, UserIndexRef};
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
-use super::consumer::Application;
-use super::keeper;
+use super::consumer::JoinRequest;
+use super::handle::ConsumerHandle;
 use super::mailbox::{Command, Message};
 use super::running::Running;
-use super::seat::Seat;
+use super::writer;
 use super::{Shared, is_on_index, reading, refused, within_step};
 use crate::ports::GroupRow;
 use crate::runtime::{Candidate, RoleError, RoleGuard, RoleTask, Stage};
@@ -77,16 +77,16 @@ impl RoleTask for Task {
         loop {
             while let Some(message) = self.taken.pop_front() {
                 self.handle(guard, message).await;
-                self.unload_if_ousted();
+                self.unload_if_lost();
                 if self.running.is_none() {
                     return Ok(());
                 }
             }
             if let Some(running) = &mut self.running {
                 running.advance();
-                running.go_home_if_ready().await;
+                running.move_home_if_drained().await;
             }
-            self.unload_if_ousted();
+            self.unload_if_lost();
             let Some(running) = &mut self.running else { return Ok(()) };
             tokio::select! {
                 () = log.closing() => {
@@ -96,7 +96,7 @@ impl RoleTask for Task {
                 _ = self.mailbox.recv_many(&mut messages, MESSAGES_PER_TURN) => self.taken.extend(messages.drain(..)),
                 () = running.work() => {}
             }
-            self.unload_if_ousted();
+            self.unload_if_lost();
             if self.running.is_none() {
                 return Ok(());
             }
@@ -123,8 +123,8 @@ impl Task {
         within_step(candidate.try_claim()).await
     }
 
-    fn unload_if_ousted(&mut self) {
-        if let Some(cause) = self.running.as_ref().and_then(Running::ousting) {
+    fn unload_if_lost(&mut self) {
+        if let Some(cause) = self.running.as_ref().and_then(Running::lost_reason) {
             tracing::info!(group = %self.id, %cause, "a group has left this node");
             self.unload(cause);
         }
@@ -132,7 +132,7 @@ impl Task {
 
     fn unload(&mut self, cause: Error) {
         if let Some(mut running) = self.running.take() {
-            running.dismiss(cause);
+            running.drop_consumers(cause);
         }
     }
 
@@ -144,7 +144,7 @@ impl Task {
                 running.signal(consumer, signal);
             }
         }
-        running.dismiss(Error::ShuttingDown);
+        running.drop_consumers(Error::ShuttingDown);
         if let Err(error) = running.save_now().await {
             tracing::warn!(group = %self.id, %error, "the last acks were not saved, and their events will come again");
         }
@@ -159,13 +159,13 @@ impl Task {
                 }
             }
             message if !message.is_awaited() => {}
-            Message::Command(command, reply) => _ = reply.send(self.obey(guard, command).await),
+            Message::Command(command, reply) => _ = reply.send(self.run_command(guard, command).await),
             Message::Inspect(reply) => _ = reply.send(self.load(guard).await.map(Running::inspect)),
-            Message::Join(application, reply) => _ = reply.send(self.seat(guard, application).await),
+            Message::Join(request, reply) => _ = reply.send(self.add_consumer(guard, request).await),
         }
     }
 
-    async fn obey(&mut self, guard: &RoleGuard, command: Command) -> Result<(), Error> {
+    async fn run_command(&mut self, guard: &RoleGuard, command: Command) -> Result<(), Error> {
         match command {
             Command::Create(definition) => self.create(guard, definition).await,
             Command::Change(change) => self.load(guard).await?.change(change).await,
@@ -175,11 +175,15 @@ impl Task {
         }
     }
 
-    async fn seat(&mut self, guard: &RoleGuard, application: Application) -> Result<(Seat, Uuid), Error> {
+    async fn add_consumer(
+        &mut self,
+        guard: &RoleGuard,
+        request: JoinRequest,
+    ) -> Result<(ConsumerHandle, Uuid), Error> {
         self.consumers_ever += 1;
         let id = ConsumerId(self.consumers_ever);
-        let (seat, outlet) = Seat::new(id, self.address.clone());
-        Ok((seat, self.load(guard).await?.join(id, application, outlet)?))
+        let (handle, batches_out) = ConsumerHandle::new(id, self.address.clone());
+        Ok((handle, self.load(guard).await?.join(id, request, batches_out)?))
     }
 
     /// A damaged group is never kept, so that repairing its row needs no restart.
@@ -202,7 +206,7 @@ impl Task {
     /// Finishes a deletion that it finds begun.
     async fn row(&self, guard: &RoleGuard) -> Result<Option<GroupRow>, Error> {
         match self.stored_row().await? {
-            Some(row) if row.deleted => keeper::purge(&self.shared, guard, &self.id).await.map(|()| None),
+            Some(row) if row.deleted => writer::purge(&self.shared, guard, &self.id).await.map(|()| None),
             row => Ok(row),
         }
     }
@@ -210,7 +214,7 @@ impl Task {
     async fn create(&mut self, guard: &RoleGuard, definition: Definition) -> Result<(), Error> {
         let shared = self.shared.clone();
         let is_created = match self.row(guard).await? {
-            // Only this very call has that incarnation, so its first try has gone in.
+            // A row with this call's incarnation was stored by an earlier try of the same call.
             Some(row) => {
                 Definition::decode(&row.definition).is_ok_and(|old| old.incarnation == definition.incarnation)
             }
@@ -225,7 +229,7 @@ impl Task {
         if !is_created {
             return Err(refused(&self.id, GroupError::Exists));
         }
-        // Whoever deletes an index marks it and then lists its groups. Either that finds this row, or this the mark.
+        // Deleting an index marks it and then lists its groups. So either that list has this row, or the mark shows here.
         if let Source::Index(IndexName::User(index)) = &definition.source
             && self.is_gone(&index.index).await?
         {
@@ -263,7 +267,7 @@ impl Task {
         // After an error the mark may be stored all the same, so the row must be read again.
         self.unload(refused(&self.id, GroupError::Dropped));
         marked?;
-        keeper::purge(&self.shared, guard, &self.id).await
+        writer::purge(&self.shared, guard, &self.id).await
     }
 
     async fn restart(&mut self, guard: &RoleGuard) -> Result<(), Error> {

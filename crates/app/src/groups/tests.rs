@@ -14,7 +14,7 @@ fn park() -> Verdict {
 }
 
 async fn lag(rig: &Rig) -> (u64, Option<Duration>) {
-    let status = rig.state().await;
+    let status = rig.status().await;
     (status.lag_events.unwrap(), status.lag_age)
 }
 
@@ -48,12 +48,12 @@ async fn a_failed_save_is_retried_with_backoff_while_events_flow() {
     sleep(3 * SECOND).await;
     rig.append(1).await;
     ack_next(&mut consumer).await;
-    let state = rig.state().await;
+    let state = rig.status().await;
     assert_eq!((state.checkpoint, state.trouble.unwrap().starts_with("saving fails")), (None, true));
     assert!(rig.storage.database.calls("save_group") < 10, "the tries are not spaced out");
 
     sleep(60 * SECOND).await;
-    let state = rig.state().await;
+    let state = rig.status().await;
     assert_eq!((state.checkpoint, state.trouble, state.consumers.len()), (Some(Offset(1)), None, 1));
 }
 

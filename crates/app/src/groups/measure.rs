@@ -9,13 +9,13 @@ use tokio::time::Instant;
 use crate::{Caller, Error, Feed};
 
 /// Measures from one look to the next, so that an idle group needs no timer.
-pub(super) struct Meter {
+pub(super) struct RateMeter {
     delivered: u64,
     measured: Throughput,
     at: Instant,
 }
 
-impl Meter {
+impl RateMeter {
     pub fn new() -> Self {
         Self { delivered: 0, measured: Throughput::default(), at: Instant::now() }
     }
@@ -36,7 +36,7 @@ impl Meter {
     }
 }
 
-pub(super) async fn measure(
+pub(super) async fn complete(
     feed: &Feed,
     id: &GroupId,
     mut status: GroupStatus,

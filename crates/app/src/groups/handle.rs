@@ -1,4 +1,4 @@
-//! A consumer's place with the present owner of its group.
+//! The two channels between a consumer and the task that runs its group at present.
 
 use std::sync::Arc;
 
@@ -14,28 +14,28 @@ const VERDICT_BYTES_MAX: u32 = 256 << 10;
 
 /// Events, and their cost, which goes back in [`Signal::Taken`].
 pub(super) type Batch = (Vec<Delivery>, usize);
-/// The group's end. The machine bounds what it sends, by the batches that are not yet taken.
-pub(super) type Outlet = mpsc::UnboundedSender<Result<Batch, Error>>;
+/// Unbounded, because the machine sends a consumer nothing more while too many of its batches are not yet taken.
+pub(super) type BatchSender = mpsc::UnboundedSender<Result<Batch, Error>>;
 
 #[derive(Debug)]
-pub(crate) struct Seat {
+pub(crate) struct ConsumerHandle {
     batches: mpsc::UnboundedReceiver<Result<Batch, Error>>,
-    pub(super) membership: Arc<Membership>,
+    pub(super) signals_out: Arc<SignalSender>,
 }
 
 /// The consumer leaves when this is dropped.
 #[derive(Debug)]
-pub(super) struct Membership {
+pub(super) struct SignalSender {
     id: ConsumerId,
     mailbox: mpsc::UnboundedSender<Message>,
-    allowance: Arc<Semaphore>,
+    permits_left: Arc<Semaphore>,
 }
 
-impl Seat {
-    pub(super) fn new(id: ConsumerId, mailbox: mpsc::UnboundedSender<Message>) -> (Self, Outlet) {
-        let (outlet, batches) = mpsc::unbounded_channel();
-        let allowance = Arc::new(Semaphore::new(VERDICT_BYTES_MAX as usize));
-        (Self { batches, membership: Arc::new(Membership { id, mailbox, allowance }) }, outlet)
+impl ConsumerHandle {
+    pub(super) fn new(id: ConsumerId, mailbox: mpsc::UnboundedSender<Message>) -> (Self, BatchSender) {
+        let (batches_out, batches) = mpsc::unbounded_channel();
+        let permits_left = Arc::new(Semaphore::new(VERDICT_BYTES_MAX as usize));
+        (Self { batches, signals_out: Arc::new(SignalSender { id, mailbox, permits_left }) }, batches_out)
     }
 
     /// An error is final. Cancel-safe.
@@ -44,7 +44,7 @@ impl Seat {
     }
 }
 
-impl Membership {
+impl SignalSender {
     pub async fn settle(&self, ids: Vec<EventId>, verdict: Verdict) {
         let reason = match &verdict {
             Verdict::Retry { reason } | Verdict::Park { reason } => reason.len(),
@@ -52,17 +52,17 @@ impl Membership {
         };
         let bytes = size_of::<Message>() + size_of_val(ids.as_slice()) + reason;
         let permits = u32::try_from(bytes).unwrap_or(u32::MAX).min(VERDICT_BYTES_MAX);
-        let permit = self.allowance.clone().acquire_many_owned(permits).await.expect("it is never closed");
+        let permit = self.permits_left.clone().acquire_many_owned(permits).await.expect("it is never closed");
         _ = self.mailbox.send(Message::From(self.id, Signal::Settle { ids, verdict }, Some(permit)));
     }
 
     pub fn signal(&self, signal: Signal) {
-        // If the task has ended, it has dropped this consumer, which learns so from `next`.
+        // If the task has ended, it has dropped this consumer, which learns that from `next`.
         _ = self.mailbox.send(Message::From(self.id, signal, None));
     }
 }
 
-impl Drop for Membership {
+impl Drop for SignalSender {
     fn drop(&mut self) {
         self.signal(Signal::Left);
     }

@@ -12,13 +12,13 @@ use crate::Error;
 use crate::ports::{GroupRow, StoreError};
 use crate::runtime::RoleGuard;
 
-/// Only one copy is in use at a time: a round takes one along and hands it back.
+/// Only one copy is in use at a time: a round of writes runs on a clone, which then replaces the original.
 #[derive(Clone)]
-pub(super) struct Keeper {
+pub(super) struct GroupWriter {
     shared: Arc<Shared>,
     id: GroupId,
-    pub tenure: RoleGuard,
-    /// The last that was sent.
+    pub guard: RoleGuard,
+    /// The row's version in the last save, whether or not that succeeded.
     version: i64,
     /// Of the progress last saved.
     pub checkpoint: Option<Offset>,
@@ -26,24 +26,24 @@ pub(super) struct Keeper {
 
 /// How far a round of writes came.
 pub(super) struct Round {
-    pub keeper: Keeper,
+    pub writer: GroupWriter,
     pub linked: Vec<Offset>,
     pub truncated: Option<Offset>,
     pub outcome: Result<(), Error>,
 }
 
-impl Keeper {
-    pub fn new(shared: Arc<Shared>, tenure: RoleGuard, row: &GroupRow, checkpoint: Option<Offset>) -> Self {
-        Self { shared, id: row.id.clone(), tenure, version: row.version, checkpoint }
+impl GroupWriter {
+    pub fn new(shared: Arc<Shared>, guard: RoleGuard, row: &GroupRow, checkpoint: Option<Offset>) -> Self {
+        Self { shared, id: row.id.clone(), guard, version: row.version, checkpoint }
     }
 
     pub async fn save(&mut self, definition: &Definition, progress: &Progress) -> Result<(), Error> {
-        within_step(self.shared.log.confirm(&self.tenure)).await?;
+        within_step(self.shared.log.confirm(&self.guard)).await?;
         self.version += 1;
         let (id, version, definition) = (self.id.clone(), self.version, definition.encode());
         let row = GroupRow { id, version, definition, progress: progress.encode(), deleted: false };
-        // If the row is gone or ahead, someone has changed it by hand, which comes to the same.
-        if !within_step(self.shared.store.save_group(self.tenure.fence(), &row)).await? {
+        // If the row is gone or ahead, someone has changed it by hand. As after losing the role, it is loaded again.
+        if !within_step(self.shared.store.save_group(self.guard.fence(), &row)).await? {
             return Err(StoreError::Fenced.into());
         }
         self.checkpoint = progress.checkpoint();
@@ -63,10 +63,10 @@ impl Keeper {
             Ok(())
         };
         let outcome = steps.await;
-        Round { keeper: self, linked, truncated, outcome }
+        Round { writer: self, linked, truncated, outcome }
     }
 
-    /// Writes the first links of the outbox, but for those that an earlier try left in the stream.
+    /// Writes the first links of the outbox, except those that an earlier try left in the stream.
     async fn link(&self, incarnation: Uuid, parked: &Parked) -> Result<Vec<Offset>, Error> {
         if parked.outbox().is_empty() {
             return Ok(Vec::new());
@@ -84,7 +84,7 @@ impl Keeper {
         let unwritten = pending.unwritten();
         if !unwritten.is_empty() {
             let write = Write::append(stream.clone(), Expected::Any, unwritten);
-            let last = self.shared.appender.write_under(&self.tenure, write).await?.revisions[0].1;
+            let last = self.shared.appender.write_under(&self.guard, write).await?.revisions[0].1;
             pending.appended(last.expect("an append of events ends at a revision"));
         }
         Ok(pending.revisions())
@@ -96,23 +96,28 @@ impl Keeper {
         let page = self.read(&stream, Offset::ZERO).await?;
         let current = page.entries.last().map(|entry| &*entry.event);
         if let Some(write) = truncation(stream, current, before, EventId(Uuid::new_v4())) {
-            self.shared.appender.write_under(&self.tenure, write).await?;
+            self.shared.appender.write_under(&self.guard, write).await?;
         }
         Ok(())
     }
 
     async fn read(&self, stream: &StreamName, from: Offset) -> Result<Span, Error> {
-        reading::stretch(self.shared.feed.clone(), Source::Stream(stream.clone()), from..Offset::MAX, false)
-            .await
+        reading::read_range(
+            self.shared.feed.clone(),
+            Source::Stream(stream.clone()),
+            from..Offset::MAX,
+            false,
+        )
+        .await
     }
 }
 
 /// Removes what is left of a group whose row is marked deleted.
-pub(super) async fn purge(shared: &Shared, tenure: &RoleGuard, id: &GroupId) -> Result<(), Error> {
+pub(super) async fn purge(shared: &Shared, guard: &RoleGuard, id: &GroupId) -> Result<(), Error> {
     let delete = Write::Delete { stream: id.parked_stream().clone(), expected: Expected::Any };
-    match within_step(shared.appender.write_under(tenure, delete)).await {
+    match within_step(shared.appender.write_under(guard, delete)).await {
         // A stream that was never written cannot be deleted.
-        Ok(_) | Err(Error::Refused(_)) => within_step(shared.store.purge_group(tenure.fence(), id)).await,
+        Ok(_) | Err(Error::Refused(_)) => within_step(shared.store.purge_group(guard.fence(), id)).await,
         Err(error) => Err(error),
     }
 }

@@ -21,18 +21,18 @@ impl Groups {
             return Ok((call.await?, None));
         }
         let denial = match Pass::new(gate, caller, Source::named(id.address())?) {
-            Ok(pass) => return Ok((call.await?, Some(pass))),
+            Ok(permit) => return Ok((call.await?, Some(permit))),
             Err(denial) if id.address() == LOG_NAME => denial,
             Err(denial) => return Err(denial),
         };
         // A group at this address can be on an index, which is granted apart from the log.
         gate.authorize(caller, Action::Inspect)?;
         let checked = self.stored_definition(id).await?;
-        let pass = Pass::new(gate, caller, checked.source)?;
+        let permit = Pass::new(gate, caller, checked.source)?;
         let answer = call.await?;
         // Meanwhile, a group on something else may have taken its name.
         match self.stored_definition(id).await?.incarnation == checked.incarnation {
-            true => Ok((answer, Some(pass))),
+            true => Ok((answer, Some(permit))),
             false => Err(denial),
         }
     }
