@@ -55,12 +55,12 @@ async fn a_group_is_created_changed_listed_and_deleted(leat: &mut Leat) {
     assert_eq!(group.info().await.unwrap().settings.unwrap().longest_backoff, Duration::ZERO);
 
     assert_eq!(
-        kind(group.update(GroupOptions::new().ack_timeout(Duration::ZERO)).await),
+        kind(group.update(GroupOptions::new().ack_timeout(second / 10)).await),
         ErrorKind::InvalidArgument
     );
-    group.update(GroupOptions::new().strategy(Strategy::Pinned).ack_timeout(second / 10)).await.unwrap();
+    group.update(GroupOptions::new().strategy(Strategy::Pinned).ack_timeout(second / 2)).await.unwrap();
     let settings = group.info().await.unwrap().settings.unwrap();
-    assert_eq!((settings.hold_on_park, settings.ack_timeout), (false, second / 10));
+    assert_eq!((settings.hold_on_park, settings.ack_timeout), (false, second / 2));
 
     let other = leat.client.group("a", "g");
     assert_eq!(kind(other.create(NewGroup::new().filter(filter)).await), ErrorKind::InvalidArgument);

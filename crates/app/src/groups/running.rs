@@ -160,7 +160,8 @@ impl Running {
         }
     }
 
-    /// Moves the group to the node where it belongs. It frees the role first, or the consumers would find the group here again.
+    /// Moves the group to the node where it belongs. It frees the role first, or the consumers would find
+    /// the group here again.
     pub async fn move_home_if_drained(&mut self) {
         let is_drained = || self.machine.in_flight() == 0 && !self.machine.parked().has_writes_due();
         if self.draining_until.is_some() && is_drained() {

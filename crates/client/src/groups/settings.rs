@@ -87,7 +87,7 @@ impl GroupOptions {
         Self(pb::GroupSettings { resolve_links: resolve.into(), ..self.0 })
     }
 
-    /// How long a consumer has for its verdict. By default 30 seconds.
+    /// How long a consumer has for its verdict. At least half a second. By default 30 seconds.
     pub fn ack_timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
         Self(pb::GroupSettings { ack_timeout: timeout.into().map(wire_duration), ..self.0 })
     }

@@ -130,6 +130,8 @@ impl Default for Settings {
 impl Settings {
     /// About 24 days: the most milliseconds that every API can report.
     pub const DURATION_MAX: Duration = Duration::from_millis(i32::MAX as u64);
+    /// Consumers rely on having this long to ack an event, or to extend its deadline.
+    pub const ACK_TIMEOUT_MIN: Duration = Duration::from_millis(500);
     pub const CONSUMERS_MAX: usize = 4_096;
 
     pub fn check(&self) -> Result<(), GroupError> {
@@ -137,8 +139,8 @@ impl Settings {
         if self.ack_timeout > Self::DURATION_MAX {
             return Err(GroupError::TooLong("message timeout".into()));
         }
-        if self.effective_ack_timeout().is_zero() {
-            return invalid("the ack timeout must be above zero");
+        if self.effective_ack_timeout() < Self::ACK_TIMEOUT_MIN {
+            return invalid("the ack timeout must be at least half a second");
         }
         if let Some(Backoff { first, longest }) = self.backoff {
             if longest > Self::DURATION_MAX {

@@ -373,7 +373,7 @@ fn consumers_past_the_limit_and_bad_settings_are_refused() {
     assert_eq!(world.group.join(ConsumerId(2), 1, None), Err(GroupError::Full { limit: 1 }));
     assert!(Settings { hold_on_park: true, ..Settings::default() }.check().is_err());
     assert!(Settings { ack_timeout: Duration::MAX, ..Settings::default() }.check().is_err());
-    assert!(Settings { ack_timeout: Duration::ZERO, ..Settings::default() }.check().is_err());
+    assert!(Settings { ack_timeout: Duration::from_millis(499), ..Settings::default() }.check().is_err());
     assert_eq!(GroupId::new("s", "").unwrap_err().to_string(), "the group name is empty");
     assert_eq!(GroupId::new(&"s".repeat(1_000), &"g".repeat(1_000)), Err(GroupError::NamesTooLong));
 }

@@ -322,7 +322,7 @@ pub struct GroupSettings {
     /// Deliver the targets of links, and pass over links whose targets are gone. By default false.
     #[prost(bool, optional, tag = "2")]
     pub resolve_links: ::core::option::Option<bool>,
-    /// How long a consumer has for its verdict. It must be above zero. By default 30 seconds.
+    /// How long a consumer has for its verdict. At least half a second. By default 30 seconds.
     #[prost(message, optional, tag = "3")]
     pub ack_timeout: ::core::option::Option<::prost_types::Duration>,
     /// How often an event is retried before it is parked. By default 10.

@@ -15,8 +15,8 @@ use crate::status::required;
 
 const TICKS_PER_MILLISECOND: i64 = 10_000;
 /// KurrentDB looks for timeouts only once a second, so its users get away with settings that are shorter than
-/// the 200 ms for which the Python client holds acks back. Clients also send 0.
-const ACK_TIMEOUT_FLOOR: Duration = Duration::from_millis(500);
+/// the 200 ms for which the Python client holds acks back. Clients also send 0. Both are accepted.
+const ACK_TIMEOUT_FLOOR: Duration = Settings::ACK_TIMEOUT_MIN;
 
 /// Clients write "the end" as -1, in an unsigned field.
 fn start_at(offset: u64) -> Start {
