@@ -21,7 +21,7 @@ pub struct Event {
     pub data: ::prost::bytes::Bytes,
     #[prost(bytes = "bytes", tag = "8")]
     pub metadata: ::prost::bytes::Bytes,
-    /// By the server's clock. It never decreases along the log.
+    /// By the database's clock, which can be set back: order events by position, not by this.
     #[prost(message, optional, tag = "9")]
     pub created: ::core::option::Option<::prost_types::Timestamp>,
 }
