@@ -4,7 +4,7 @@ WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/source/target \
-    cargo build --release --locked --package leat && cp target/release/leat /leat
+    cargo build --profile dist --locked --package leat && cp target/dist/leat /leat
 
 FROM debian:bookworm-slim
 # The roots verify PostgreSQL, an OTLP collector and followed XMTP nodes.

@@ -1,4 +1,4 @@
-//! Builds the server and the measurements for release, and runs the latter.
+//! Builds the server and the measurements with full optimisation, and runs the latter.
 
 use anyhow::Result;
 
@@ -8,7 +8,7 @@ use crate::tools::{self, cargo};
 const PACKAGES: [&str; 3] = ["--package=leat", "--package=leat-bench", "--bench=measure"];
 
 pub fn run(arguments: &[String]) -> Result<()> {
-    tools::run(cargo(&["build", "--release", "--bin=leat"]).args(PACKAGES))?;
-    let binary = tools::target_directory()?.join("release/leat");
-    tools::run(cargo(&["bench"]).args(PACKAGES).arg("--").args(arguments).env("LEAT_BENCH_BINARY", binary))
+    tools::run(cargo(&["build", "--profile=dist", "--bin=leat"]).args(PACKAGES))?;
+    let binary = tools::target_directory()?.join("dist/leat");
+    tools::run(cargo(&["bench", "--profile=dist"]).args(PACKAGES).arg("--").args(arguments).env("LEAT_BENCH_BINARY", binary))
 }

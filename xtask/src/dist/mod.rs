@@ -20,8 +20,8 @@ pub fn run(debug: bool) -> Result<()> {
     let binary = if debug {
         test::build()?
     } else {
-        tools::run(&mut cargo(&["build", "--release", "--locked", "--package", "leat"]))?;
-        target.join("release/leat")
+        tools::run(&mut cargo(&["build", "--profile=dist", "--locked", "--package", "leat"]))?;
+        target.join("dist/leat")
     };
     let platform = tools::output(Command::new("rustc").args(["--print", "host-tuple"]))?.trim().to_owned();
     let name = format!("leat-{}-{platform}{}", env!("CARGO_PKG_VERSION"), if debug { "-debug" } else { "" });
