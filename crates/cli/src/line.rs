@@ -117,10 +117,8 @@ pub struct Typed<'a> {
     metadata_base64: Option<String>,
     id: Option<String>,
     content_type: Option<String>,
-    #[serde(rename = "position")]
-    _position: IgnoredAny,
-    #[serde(rename = "revision")]
-    _revision: IgnoredAny,
+    position: Option<IgnoredAny>,
+    revision: Option<IgnoredAny>,
     #[serde(rename = "created")]
     _created: IgnoredAny,
     #[serde(rename = "link")]
@@ -134,10 +132,21 @@ fn null_is_a_value<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Option<&'
 }
 
 /// The stream and the type that flags give to every event.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Names {
     pub stream: Option<String>,
     pub event_type: Option<String>,
+}
+
+/// An event to be stored, and what `leat append` needs to know of it.
+pub struct Parsed {
+    pub event: NewEvent,
+    pub stream: String,
+    /// If the line gave one.
+    pub id: Option<Uuid>,
+    /// It has a position or a revision, so it was read from a log.
+    pub is_copy: bool,
+    pub is_tombstone: bool,
 }
 
 impl<'a> Typed<'a> {
@@ -165,8 +174,7 @@ impl<'a> Typed<'a> {
         })
     }
 
-    /// The event, and the name of its stream.
-    pub fn into_event(self, names: &Names) -> Result<(NewEvent, String)> {
+    pub fn into_event(self, names: &Names) -> Result<Parsed> {
         let stream = name("stream", self.stream, &names.stream)?;
         let event_type = name("type", self.r#type, &names.event_type)?;
         let content_type = match self.content_type.as_deref() {
@@ -175,15 +183,16 @@ impl<'a> Typed<'a> {
             Some(BINARY) | None => ContentType::Binary,
             Some(_) => bail!("\"content_type\" must be {JSON} or {BINARY}"),
         };
-        let event = NewEvent::new(
-            &stream,
-            event_type,
-            content_type,
-            bytes("data", self.data, self.data_bom, self.data_base64)?,
-        )
-        .metadata(bytes("metadata", self.metadata, self.metadata_bom, self.metadata_base64)?);
+        let is_tombstone = event_type == "$streamDeleted";
+        let data = bytes("data", self.data, self.data_bom, self.data_base64)?;
+        let metadata = bytes("metadata", self.metadata, self.metadata_bom, self.metadata_base64)?;
+        let mut event = NewEvent::new(&stream, event_type, content_type, data).metadata(metadata);
         let id = self.id.map(|id| id.parse()).transpose().context("\"id\" is not a UUID")?;
-        Ok((id.into_iter().fold(event, NewEvent::id), stream))
+        if let Some(id) = id {
+            event = event.id(id);
+        }
+        let is_copy = self.position.is_some() || self.revision.is_some();
+        Ok(Parsed { event, stream, id, is_copy, is_tombstone })
     }
 }
 
@@ -218,7 +227,10 @@ mod tests {
 
     fn refusal(line: &[u8]) -> String {
         let names = Names { stream: Some("s".into()), event_type: None };
-        format!("{:#}", Typed::parse(line).and_then(|typed| typed.unwrap().into_event(&names)).unwrap_err())
+        format!(
+            "{:#}",
+            Typed::parse(line).and_then(|typed| typed.unwrap().into_event(&names).map(drop)).unwrap_err()
+        )
     }
 
     #[test]

@@ -18,6 +18,9 @@ with_a_server!(
     expect_holds_over_many_batches,
     expect_notices_a_rival_between_batches,
     a_second_run_skips_the_events_whose_ids_are_stored,
+    a_second_run_stores_nothing_twice_after_the_server_has_forgotten_the_first,
+    a_second_run_does_not_bring_back_what_retention_has_dropped,
+    a_copy_of_the_whole_log_is_refused_before_anything_is_stored,
     a_pipe_is_stored_as_it_comes_and_an_interrupt_gives_the_count,
     a_restart_of_the_server_loses_and_repeats_nothing,
     a_lost_answer_names_the_lines_in_doubt,
@@ -137,6 +140,53 @@ async fn a_second_run_skips_the_events_whose_ids_are_stored(leat: &mut Leat) {
     leat.run_on("append --type T", all[..1_345].join("\n")).await.ok();
     leat.run_on("append --type T", all.join("\n")).await.ok();
     assert_stored(leat, 0..2_200).await;
+}
+
+fn lines_with_ids(count: u64, streams: u64) -> Vec<String> {
+    let line = |number| json!({ "stream": format!("s-{}", number % streams), "type": "T", "data": number, "id": Uuid::new_v4() });
+    (0..count).map(|number| format!("{}\n", line(number))).collect()
+}
+
+async fn a_second_run_stores_nothing_twice_after_the_server_has_forgotten_the_first(leat: &mut Leat) {
+    let all = lines_with_ids(2_200, 7);
+    // With an expected revision it leaves no receipts, as if they had expired.
+    for stream in 0..7 {
+        let own: String = all[..1_345].iter().skip(stream).step_by(7).map(String::as_str).collect();
+        leat.run_on("append --expect no-stream", own).await.ok();
+    }
+    leat.fill("other", 33_000).await;
+    let second = leat.run_on("append --json", all.concat()).await.ok().says(&["Skipped 1,345 events"]).json();
+    assert_eq!((&second["events"], &second["position"]), (&json!(2_200), &json!(35_200)));
+
+    let mut piped = leat.spawn("append --json");
+    piped.give(&all.concat()).await;
+    assert_eq!(piped.end().await.ok().says(&["Skipped 2,200 events"]).json(), second);
+    assert_eq!(leat.client.append(NewEvent::json("last", "T", "0")).await.unwrap().position, 35_201);
+}
+
+async fn a_second_run_does_not_bring_back_what_retention_has_dropped(leat: &mut Leat) {
+    leat.run(r#"append --stream '$$s-0' --type '$metadata' --data '{"$maxCount": 2}'"#).await.ok();
+    let all = lines_with_ids(2_500, 1);
+    leat.run_on("append", all[..2_400].concat()).await.ok();
+    let second =
+        leat.run_on("append --json", all.concat()).await.ok().says(&["2,398 events could not be checked"]);
+    assert_eq!(second.json()["revision"], 2_499);
+    assert_stored(leat, 2_498..2_500).await;
+}
+
+async fn a_copy_of_the_whole_log_is_refused_before_anything_is_stored(leat: &mut Leat) {
+    let other = Leat::start().await;
+    leat.fill("gone", 1_500).await;
+    leat.client.tombstone_stream("gone", Expected::Any).await.unwrap();
+    let copy = format!("leat read '$all' | leat append --url http://{}", other.server.address());
+    let phrases = ["line 1501: ", "the tombstone of 'gone'", "`leat import`", "stored 0 events"];
+    Outcome::of(&mut leat.shell(&copy)).await.fails(3, &phrases);
+
+    leat.fill("deleted", 2).await;
+    leat.client.delete_stream("deleted", Expected::Any).await.unwrap();
+    let export = leat.run("read $all --from 1502").await.ok().stdout;
+    other.run_on("append", export).await.fails(3, &["line 3: ", "deletion of 'deleted'", "`leat import`"]);
+    assert_stored(&other, 0..0).await;
 }
 
 async fn a_pipe_is_stored_as_it_comes_and_an_interrupt_gives_the_count(leat: &mut Leat) {

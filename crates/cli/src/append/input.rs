@@ -1,18 +1,18 @@
 //! The events to append, read in batches on a thread of their own.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Seek, SeekFrom};
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::{mem, thread};
+use std::thread;
 
 use anyhow::ensure;
 use indicatif::ProgressBar;
-use leat_client::NewEvent;
 use tokio::sync::mpsc;
 
+use super::earlier::Earlier;
 use crate::failure::{Exit, Failure, Result};
-use crate::line::{Names, Typed};
+use crate::line::{Names, Parsed, Typed};
 use crate::output::{advise, progress};
 
 /// Room for the largest event in base64, and under what one request may be.
@@ -22,12 +22,13 @@ const BATCH_EVENTS: usize = 1_000;
 const BATCH_BYTES: usize = 1 << 20;
 
 pub struct Line {
-    pub event: NewEvent,
-    pub stream: String,
+    pub parsed: Parsed,
     /// From 1, blank lines included.
     pub number: u64,
     /// How many bytes of the input lie before its end.
     pub end: u64,
+    /// Set if an earlier run has stored it, so that it is not sent.
+    pub earlier: Option<Earlier>,
 }
 
 /// Never empty.
@@ -45,6 +46,8 @@ pub struct Reader {
     file: BufReader<File>,
     /// Only a regular file has one.
     length: Option<u64>,
+    /// Where a regular file is read from. Stdin need not stand at 0.
+    start: Option<u64>,
     names: Names,
     is_one_stream: bool,
     first_stream: Option<String>,
@@ -55,19 +58,60 @@ pub struct Reader {
 
 impl Input {
     pub fn one(typed: Typed, names: &Names) -> Result<Self> {
-        let (event, stream) = typed.into_event(names).map_err(|error| Failure::new(Exit::Usage, error))?;
-        Ok(Self::Flags(Line { event, stream, number: 1, end: 0 }))
+        let parsed = typed.into_event(names).map_err(|error| Failure::new(Exit::Usage, error))?;
+        Ok(Self::Flags(Line { parsed, number: 1, end: 0, earlier: None }))
     }
 
     pub fn open(path: Option<&Path>, names: Names, is_one_stream: bool) -> Result<Self> {
         let path = path.filter(|&path| path != "-");
         let stdin = || io::stdin().as_fd().try_clone_to_owned().map(File::from);
-        let file = path.map_or_else(stdin, File::open).map_err(|error| {
+        let reader =
+            path.map_or_else(stdin, File::open).and_then(|file| Reader::new(file, names, is_one_stream));
+        reader.map(Self::Lines).map_err(|error| {
             let name = path.unwrap_or("stdin".as_ref()).display();
             Failure::new(Exit::BadInput, error).at(format_args!("cannot read {name}"))
-        })?;
-        Ok(Self::Lines(Reader {
-            length: file.metadata().ok().filter(|file| file.is_file()).map(|file| file.len()),
+        })
+    }
+
+    /// A bar whose position is to be that of [`Line::end`].
+    pub fn progress_bar(&self) -> ProgressBar {
+        match self {
+            Self::Flags(_) => ProgressBar::hidden(),
+            Self::Lines(reader) if reader.file.get_ref().is_terminal() => {
+                advise("Type one event a line, as JSON, and end with Ctrl-D");
+                ProgressBar::hidden()
+            }
+            Self::Lines(reader) => progress(reader.length),
+        }
+    }
+
+    /// The batches of a regular file, which [`Self::start`] can read again once these have ended.
+    pub fn preview(&self) -> Result<Option<Batches>> {
+        let Self::Lines(reader @ Reader { start: Some(_), .. }) = self else { return Ok(None) };
+        let file = reader.file.get_ref().try_clone();
+        let copy = file.and_then(|file| Reader::new(file, reader.names.clone(), reader.is_one_stream));
+        let copy = copy.map_err(|error| Failure::new(Exit::Fault, error).at("cannot read the file twice"))?;
+        Ok(Some(Self::Lines(copy).start()))
+    }
+
+    pub fn start(self) -> Batches {
+        let (sender, batches) = mpsc::channel(1);
+        match self {
+            Self::Flags(line) => _ = sender.try_send(Ok(vec![line])),
+            // Not the runtime's thread: it would wait at exit for a read that may never return.
+            Self::Lines(reader) => _ = thread::spawn(move || reader.send_all(&sender)),
+        }
+        batches
+    }
+}
+
+impl Reader {
+    fn new(mut file: File, names: Names, is_one_stream: bool) -> io::Result<Self> {
+        let metadata = file.metadata()?;
+        let is_regular = metadata.is_file();
+        Ok(Self {
+            length: is_regular.then_some(metadata.len()),
+            start: if is_regular { Some(file.stream_position()?) } else { None },
             file: BufReader::with_capacity(BATCH_BYTES, file),
             names,
             is_one_stream,
@@ -75,45 +119,26 @@ impl Input {
             number: 0,
             end: 0,
             text: Vec::new(),
-        }))
+        })
     }
 
-    /// With a bar whose position is to be that of [`Line::end`].
-    pub fn start(self) -> (Batches, ProgressBar) {
-        let (sender, batches) = mpsc::channel(1);
-        let mut bar = ProgressBar::hidden();
-        match self {
-            Self::Flags(line) => _ = sender.try_send(Ok(vec![line])),
-            Self::Lines(reader) => {
-                match reader.file.get_ref().is_terminal() {
-                    true => advise("Type one event a line, as JSON, and end with Ctrl-D"),
-                    false => bar = progress(reader.length),
-                }
-                // Not the runtime's thread: it would wait at exit for a read that may never return.
-                thread::spawn(move || reader.send_all(&sender));
-            }
-        }
-        (batches, bar)
-    }
-}
-
-impl Reader {
     fn send_all(mut self, sender: &mpsc::Sender<Result<Lines>>) {
-        let mut batch = Lines::new();
+        if let Err(error) = self.send_until_failure(sender) {
+            let failure = Failure::new(Exit::BadInput, format_args!("line {}: {error:#}", self.number));
+            _ = sender.blocking_send(Err(failure));
+        }
+    }
+
+    fn send_until_failure(&mut self, sender: &mpsc::Sender<Result<Lines>>) -> anyhow::Result<()> {
+        if let Some(start) = self.start {
+            self.file.seek(SeekFrom::Start(start))?;
+        }
         loop {
-            let outcome = self.fill(&mut batch);
-            if !batch.is_empty() && sender.blocking_send(Ok(mem::take(&mut batch))).is_err() {
-                return;
-            }
-            match outcome {
-                Ok(true) => {}
-                Ok(false) => return,
-                Err(error) => {
-                    let failure =
-                        Failure::new(Exit::BadInput, format_args!("line {}: {error:#}", self.number));
-                    _ = sender.blocking_send(Err(failure));
-                    return;
-                }
+            let mut batch = Lines::new();
+            let has_more = self.fill(&mut batch);
+            let is_unwanted = !batch.is_empty() && sender.blocking_send(Ok(batch)).is_err();
+            if is_unwanted || !has_more? {
+                return Ok(());
             }
         }
     }
@@ -146,11 +171,12 @@ impl Reader {
 
     fn parse(&mut self) -> anyhow::Result<Option<Line>> {
         let Some(typed) = Typed::parse(&self.text)? else { return Ok(None) };
-        let (event, stream) = typed.into_event(&self.names)?;
+        let parsed = typed.into_event(&self.names)?;
         if self.is_one_stream {
+            let stream = &parsed.stream;
             let first = self.first_stream.get_or_insert_with(|| stream.clone());
-            ensure!(*first == stream, "--expect is for one stream, and this is '{stream}' after '{first}'");
+            ensure!(first == stream, "--expect is for one stream, and this is '{stream}' after '{first}'");
         }
-        Ok(Some(Line { event, stream, number: self.number, end: self.end }))
+        Ok(Some(Line { parsed, number: self.number, end: self.end, earlier: None }))
     }
 }

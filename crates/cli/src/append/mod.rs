@@ -1,6 +1,8 @@
 //! `leat append`.
 
+mod earlier;
 mod input;
+mod screen;
 mod upload;
 
 use std::path::PathBuf;
@@ -83,6 +85,15 @@ impl Append {
                 last.position,
             )),
             None => advise("Stored 0 events"),
+        }
+        if stored.skipped > 0 {
+            advise(format_args!("Skipped {} that an earlier run had stored", output::events(stored.skipped)));
+        }
+        if stored.dropped > 0 {
+            advise(format_args!(
+                "Of those, {} could not be checked: each comes before the oldest event that its stream still keeps",
+                output::events(stored.dropped)
+            ));
         }
         outcome
     }

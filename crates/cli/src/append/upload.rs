@@ -9,7 +9,9 @@ use leat_client::{Appended, Batch, Client, Error, ErrorKind, Expected, Results};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
+use super::earlier::{Earlier, Place};
 use super::input::{Batches, Input, Lines};
+use super::screen;
 use crate::failure::{Failure, Result};
 use crate::output::events;
 
@@ -18,15 +20,20 @@ const UNANSWERED_BATCHES_MAX: usize = 4;
 
 #[derive(Default)]
 pub struct Stored {
+    /// Those of an earlier run included.
     pub events: u64,
+    /// How many of them are of an earlier run.
+    pub skipped: u64,
+    /// How many of those their streams no longer keep.
+    pub dropped: u64,
     pub last: Option<Last>,
+    last_line: u64,
 }
 
 pub struct Last {
     pub stream: String,
     pub revision: u64,
     pub position: u64,
-    line: u64,
 }
 
 pub struct Upload {
@@ -44,7 +51,7 @@ pub struct Upload {
 struct Call {
     batches: mpsc::UnboundedSender<Batch>,
     answers: Results<Appended>,
-    /// How many of the pending batches it has been given.
+    /// How many of the pending batches it has been given. One with nothing to send counts too.
     unanswered: usize,
 }
 
@@ -63,11 +70,21 @@ impl Upload {
         interrupt: BoxFuture<'static, Failure>,
     ) -> (Stored, Result<()>) {
         let has_lines = matches!(input, Input::Lines(_));
-        let (batches, bar) = input.start();
+        let bar = input.progress_bar();
+        let batches = screen::start(client.clone(), input, expected.is_some());
         bar.set_message(events(0));
-        let (call, pending, stored) = (Call::new(&client), VecDeque::new(), Stored::default());
-        let mut upload = Self { client, call, pending, expected, has_lines, stored, bar };
-        let outcome = upload.store_all(batches, interrupt).await.map_err(|failure| upload.account(failure));
+        let call = Call::new(&client);
+        let mut upload = Self {
+            client,
+            call,
+            pending: VecDeque::new(),
+            expected,
+            has_lines,
+            stored: Stored::default(),
+            bar,
+        };
+        let outcome =
+            upload.store_all(batches, interrupt).await.map_err(|failure| upload.with_count(failure));
         (upload.stored, outcome)
     }
 
@@ -83,6 +100,10 @@ impl Upload {
                 return outcome;
             }
             self.send();
+            if self.pending.front().is_some_and(|lines| lines.iter().all(|line| line.earlier.is_some())) {
+                self.record(None);
+                continue;
+            }
             tokio::select! {
                 biased;
                 failure = &mut interrupt, if ending.is_none() => ending = Some(Err(failure)),
@@ -93,7 +114,7 @@ impl Upload {
                     }
                 }
                 Some(answer) = self.call.answers.next(), if self.call.unanswered > 0 => match answer {
-                    Ok(appended) => self.record(&appended),
+                    Ok(appended) => self.record(Some(&appended)),
                     Err(error) => self.narrow_down(error)?,
                 },
             }
@@ -103,23 +124,42 @@ impl Upload {
     fn send(&mut self) {
         let window = if self.expected.is_some() { 1 } else { UNANSWERED_BATCHES_MAX };
         for lines in self.pending.iter().take(window).skip(self.call.unanswered) {
-            let mut batch: Batch = lines.iter().map(|line| line.event.clone()).collect();
+            let new = lines.iter().filter(|line| line.earlier.is_none());
+            let mut batch: Batch = new.map(|line| line.parsed.event.clone()).collect();
             if let Some(expected) = self.expected {
-                batch = batch.expect(&lines[0].stream, expected);
+                batch = batch.expect(&lines[0].parsed.stream, expected);
             }
-            _ = self.call.batches.send(batch);
+            if !batch.is_empty() {
+                _ = self.call.batches.send(batch);
+            }
             self.call.unanswered += 1;
         }
     }
 
-    fn record(&mut self, appended: &Appended) {
-        let line = self.pending.pop_front().and_then(|mut lines| lines.pop()).expect("a batch was sent");
-        let revision = appended.revision(&line.stream).unwrap_or_default();
+    /// The oldest pending batch is stored. It has no answer if none of its lines had to be sent.
+    fn record(&mut self, appended: Option<&Appended>) {
+        let mut lines = self.pending.pop_front().expect("a batch was sent");
         self.call.unanswered -= 1;
-        self.expected = self.expected.map(|_| Expected::Revision(revision));
-        self.stored.events += appended.events as u64;
-        self.stored.last =
-            Some(Last { stream: line.stream, revision, position: appended.position, line: line.number });
+        for line in &lines {
+            self.stored.events += 1;
+            self.stored.skipped += u64::from(line.earlier.is_some());
+            self.stored.dropped += u64::from(matches!(line.earlier, Some(Earlier::Dropped)));
+        }
+        let line = lines.pop().expect("no batch is empty");
+        let stream = line.parsed.stream;
+        let place = match (line.earlier, appended) {
+            (Some(Earlier::Visible(place)), _) => Some(place),
+            (None, Some(appended)) => Some(Place {
+                revision: appended.revision(&stream).unwrap_or_default(),
+                position: appended.position,
+            }),
+            _ => None,
+        };
+        if let Some(Place { revision, position }) = place {
+            self.expected = self.expected.map(|_| Expected::Revision(revision));
+            self.stored.last = Some(Last { stream, revision, position });
+        }
+        self.stored.last_line = line.number;
         self.bar.set_position(line.end);
         self.bar.set_message(events(self.stored.events));
     }
@@ -134,7 +174,7 @@ impl Upload {
                 InvalidArgument | LimitExceeded | Conflict | StreamTombstoned | PermissionDenied
             );
         if error.may_have_applied() || !blames_an_event {
-            return Err(self.doubt(error));
+            return Err(self.with_lines_in_doubt(error));
         }
         let first = &mut self.pending[0];
         if let [line] = &first[..] {
@@ -151,7 +191,7 @@ impl Upload {
         Ok(())
     }
 
-    fn doubt(&self, error: Error) -> Failure {
+    fn with_lines_in_doubt(&self, error: Error) -> Failure {
         let sent = self.pending.iter().take(self.call.unanswered).flatten();
         let last_in_doubt = sent.last().filter(|_| error.may_have_applied());
         let failure = Failure::from(error);
@@ -165,13 +205,13 @@ impl Upload {
         }
     }
 
-    fn account(&self, failure: Failure) -> Failure {
-        match &self.stored.last {
-            Some(last) => {
-                failure.note(format_args!("stored {}, up to line {}", events(self.stored.events), last.line))
+    fn with_count(&self, failure: Failure) -> Failure {
+        match self.stored.events {
+            0 if self.has_lines => failure.note("stored 0 events"),
+            0 => failure,
+            count => {
+                failure.note(format_args!("stored {}, up to line {}", events(count), self.stored.last_line))
             }
-            None if self.has_lines => failure.note("stored 0 events"),
-            None => failure,
         }
     }
 }
