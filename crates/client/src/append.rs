@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use prost::Message;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use uuid::Uuid;
 
@@ -15,10 +16,8 @@ use crate::error::required;
 use crate::retry::{Attempts, Effect};
 use crate::{Client, ContentType, Expected, Result, Results, pb};
 
-/// The server knows a repeat by the ids of its newest 32,768 events. The other half is left to other writers.
-const REPEATABLE_EVENTS_MAX: usize = 16_384;
 /// No further batch is sent ahead while this much is unanswered.
-const AHEAD_EVENTS_MAX: usize = REPEATABLE_EVENTS_MAX / 4;
+const AHEAD_EVENTS_MAX: usize = 4_096;
 const AHEAD_BYTES_MAX: usize = 8 << 20;
 
 /// An event to be stored. It has a random id, by which a repeated append is recognised.
@@ -141,17 +140,13 @@ impl Appended {
     }
 }
 
-fn effect_of_repeating(events: usize) -> Effect {
-    if events <= REPEATABLE_EVENTS_MAX { Effect::Idempotent } else { Effect::Once }
-}
-
 impl Client {
     /// Stores a batch durably. If the answer is lost it is sent again, and the server knows it by its ids.
-    /// That is not done for one of over 16,384 events.
+    /// That goes on for at most four minutes, since the server remembers an append for five.
     pub async fn append(&self, batch: impl Into<Batch>) -> Result<Appended> {
         let batch = batch.into();
         let events = batch.len();
-        Appended::from_wire(self.store(effect_of_repeating(events), batch.0).await?, events)
+        Appended::from_wire(self.store(batch.0).await?, events)
     }
 
     /// Stores batches in order, sending a few ahead, and yields the outcome of each. It works only while it
@@ -190,13 +185,18 @@ struct Pipeline {
     connecting: Option<BoxFuture<'static, Result<()>>>,
     requests: mpsc::UnboundedSender<Bytes>,
     responses: Results<pb::AppendBatchesResponse>,
-    /// Each request, and how many events it has.
-    unanswered: VecDeque<(Bytes, usize)>,
+    unanswered: VecDeque<SentBatch>,
     events: usize,
     bytes: usize,
     /// How many of the unanswered an earlier call may have stored.
     in_doubt: usize,
     attempts: Attempts,
+}
+
+struct SentBatch {
+    request: Bytes,
+    events: usize,
+    first_sent: Instant,
 }
 
 impl Pipeline {
@@ -236,37 +236,42 @@ impl Pipeline {
     }
 
     fn send(&mut self, batch: Batch) {
-        if self.unanswered.is_empty() {
-            self.restart_clock();
-        }
         let events = batch.len();
         let request = Bytes::from(pb::AppendBatchesRequest { batch: Some(batch.0) }.encode_to_vec());
-        (self.events, self.bytes) = (self.events + events, self.bytes + request.len());
+        self.events += events;
+        self.bytes += request.len();
         _ = self.requests.send(request.clone());
-        self.unanswered.push_back((request, events));
+        self.unanswered.push_back(SentBatch { request, events, first_sent: Instant::now() });
+        if self.unanswered.len() == 1 {
+            self.restart_clock();
+        }
     }
 
     /// How many events the oldest batch had.
     fn answered(&mut self) -> usize {
-        let (request, events) = self.unanswered.pop_front().unwrap_or_default();
-        (self.events, self.bytes) = (self.events - events, self.bytes - request.len());
+        let Some(batch) = self.unanswered.pop_front() else { return 0 };
+        self.events -= batch.events;
+        self.bytes -= batch.request.len();
         self.in_doubt = self.in_doubt.saturating_sub(1);
-        events
+        batch.events
     }
 
+    /// Gives the oldest unanswered batch the whole timeout.
     fn restart_clock(&mut self) {
-        self.attempts = Attempts::new(self.client.timeout);
-        self.attempts.may_have_applied = self.in_doubt > 0;
+        if let Some(oldest) = self.unanswered.front() {
+            self.attempts =
+                Attempts::of_sent_append(self.client.timeout, oldest.first_sent, self.in_doubt > 0);
+        }
     }
 
     async fn recover(&mut self, error: crate::Error) -> Result<()> {
         if error.may_have_applied {
             self.in_doubt = self.unanswered.len();
         }
-        self.attempts.failed(error, effect_of_repeating(self.events)).await?;
+        self.attempts.failed(error, Effect::Append).await?;
         self.connecting = Some(self.client.reach());
         (self.requests, self.responses) = Self::open(&self.client);
-        self.unanswered.iter().for_each(|(request, _)| _ = self.requests.send(request.clone()));
+        self.unanswered.iter().for_each(|batch| _ = self.requests.send(batch.request.clone()));
         Ok(())
     }
 }

@@ -10,10 +10,10 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use prost::Message;
 
+use crate::append_calls::AppendCalls;
 use crate::builder::WAIT_MAX;
 use crate::connection::{Connector, Head};
 use crate::error::required;
-use crate::lanes::Lanes;
 use crate::retry::{Attempts, Effect};
 use crate::{ClientBuilder, Error, Result, Results, pb};
 
@@ -21,7 +21,7 @@ use crate::{ClientBuilder, Error, Result, Results, pb};
 #[derive(Clone)]
 pub struct Client {
     pub(crate) connector: Arc<Connector>,
-    lanes: Arc<Lanes>,
+    append_calls: Arc<AppendCalls>,
     authorization: Option<Arc<str>>,
     traceparent: Option<Arc<str>>,
     pub(crate) timeout: Duration,
@@ -42,7 +42,7 @@ impl Client {
     pub(crate) fn new(connector: Connector, authorization: Option<String>, timeout: Duration) -> Self {
         Self {
             connector: Arc::new(connector),
-            lanes: Arc::default(),
+            append_calls: Arc::default(),
             authorization: authorization.map(Into::into),
             traceparent: None,
             timeout,
@@ -113,14 +113,14 @@ impl Client {
     }
 
     /// A traced append has a call of its own, since the trace is named in a call's head.
-    pub(crate) async fn store(&self, effect: Effect, batch: pb::Batch) -> Result<Option<pb::Appended>> {
+    pub(crate) async fn store(&self, batch: pb::Batch) -> Result<Option<pb::Appended>> {
         if self.traceparent.is_some() {
             let response: pb::AppendResponse =
-                self.unary("Append", effect, pb::AppendRequest { batch: Some(batch) }).await?;
+                self.unary("Append", Effect::Append, pb::AppendRequest { batch: Some(batch) }).await?;
             return Ok(response.appended);
         }
         let request = Bytes::from(pb::AppendBatchesRequest { batch: Some(batch) }.encode_to_vec());
-        Ok(self.repeat(effect, |_| self.lanes.append(self, request.clone())).await?.appended)
+        Ok(self.repeat(Effect::Append, |_| self.append_calls.append(self, request.clone())).await?.appended)
     }
 
     /// Each try is told the time that is left.

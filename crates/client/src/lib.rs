@@ -15,6 +15,7 @@
 #![warn(missing_docs)]
 
 mod append;
+mod append_calls;
 mod builder;
 mod client;
 mod connection;
@@ -22,7 +23,6 @@ mod error;
 mod event;
 mod groups;
 mod indexes;
-mod lanes;
 mod read;
 mod retry;
 mod session;

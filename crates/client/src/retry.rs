@@ -7,12 +7,17 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{Error, ErrorKind, Result};
 
+/// The server recognises a repeated append for five minutes. The last minute is left for the repeat to get there.
+const REPEAT_WINDOW: Duration = Duration::from_secs(4 * 60);
+
 /// What it would do to repeat a call that may have been applied.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Effect {
     None,
     /// Nothing more than the first time.
     Idempotent,
+    /// The same, but only within [`REPEAT_WINDOW`].
+    Append,
     /// Something else, or it would be refused.
     Once,
 }
@@ -40,7 +45,9 @@ pub(crate) struct Attempts {
     timeout: Duration,
     deadline: Instant,
     pauses: Pauses,
-    pub may_have_applied: bool,
+    /// No try was sent before this.
+    began: Instant,
+    may_have_applied: bool,
     /// Why the previous try failed, which says more than a timeout that cuts the last one short.
     cause: Option<String>,
 }
@@ -51,9 +58,15 @@ impl Attempts {
             timeout,
             deadline: Instant::now() + timeout,
             pauses: Pauses::new(),
+            began: Instant::now(),
             may_have_applied: false,
             cause: None,
         }
+    }
+
+    /// For an append that was first sent at `sent`, and that an earlier try may already have stored.
+    pub fn of_sent_append(timeout: Duration, sent: Instant, may_have_applied: bool) -> Self {
+        Self { began: sent, may_have_applied, ..Self::new(timeout) }
     }
 
     pub fn left(&self) -> Duration {
@@ -78,8 +91,12 @@ impl Attempts {
     /// Waits until the next try is due, or returns the error that the call ends with.
     pub async fn failed(&mut self, mut error: Error, effect: Effect) -> Result<()> {
         self.may_have_applied |= error.may_have_applied && effect != Effect::None;
-        // Had an earlier try been stored, this one would have been recognised and not refused.
-        error.may_have_applied = self.may_have_applied && error.kind() != ErrorKind::Conflict;
+        // Not even a conflict rules an earlier try out, since deletion or retention could be hiding it.
+        error.may_have_applied = self.may_have_applied;
+        if self.may_have_applied && effect == Effect::Append {
+            self.deadline = self.deadline.min(self.began + REPEAT_WINDOW);
+            self.timeout = self.timeout.min(REPEAT_WINDOW);
+        }
         let pause = self.pauses.next();
         if !error.is_retryable || (self.may_have_applied && effect == Effect::Once) || pause >= self.left() {
             return Err(error);
@@ -87,5 +104,35 @@ impl Attempts {
         self.cause = Some(error.to_string());
         sleep(pause).await;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3_600);
+
+    fn lost() -> Error {
+        Error::unanswered(ErrorKind::Unavailable, "the link was lost")
+    }
+
+    #[tokio::test]
+    async fn a_conflict_does_not_end_the_doubt_about_an_unanswered_try() {
+        let mut attempts = Attempts::new(HOUR);
+        attempts.failed(lost(), Effect::Append).await.unwrap();
+        let conflict = Error::new(ErrorKind::Conflict, "the stream is soft-deleted");
+        assert!(attempts.failed(conflict, Effect::Append).await.unwrap_err().may_have_applied());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_append_in_doubt_is_not_sent_again_once_the_server_may_have_forgotten_it() {
+        let unreached = Error::new(ErrorKind::Unavailable, "no server was reached");
+        for (error, is_repeated) in [(lost(), false), (unreached, true)] {
+            let mut attempts = Attempts::new(HOUR);
+            attempts.failed(error.clone(), Effect::Append).await.unwrap();
+            tokio::time::advance(REPEAT_WINDOW).await;
+            assert_eq!(attempts.failed(error, Effect::Append).await.is_ok(), is_repeated);
+        }
     }
 }

@@ -136,7 +136,7 @@ impl Client {
             id: Bytes::copy_from_slice(Uuid::new_v4().as_bytes()),
         };
         let response: pb::SetStreamMetadataResponse =
-            self.unary("SetStreamMetadata", Effect::Idempotent, request).await?;
+            self.unary("SetStreamMetadata", Effect::Append, request).await?;
         Ok(response.revision)
     }
 }

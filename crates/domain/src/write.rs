@@ -7,8 +7,8 @@ use foldhash::{HashMap, HashMapExt};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    EVENT_OVERHEAD_BYTES, EventId, IndexName, MetadataError, NewEvent, Position, Retention, Revision, Source,
-    StreamName,
+    EVENT_OVERHEAD_BYTES, EventId, EventType, IndexName, MetadataError, NewEvent, Position, Retention,
+    Revision, Source, StreamName,
 };
 
 pub const EVENT_BYTES_MAX: usize = 16 << 20;
@@ -29,6 +29,13 @@ pub enum Expected {
     Revision(Revision),
     SoftDeleted,
     Tombstoned,
+}
+
+impl Expected {
+    /// Whether it says nothing of the revision at which an append's events will be.
+    pub(crate) fn names_no_revision(self) -> bool {
+        matches!(self, Self::Any | Self::Exists)
+    }
 }
 
 /// The state that a stream was found in.
@@ -185,11 +192,6 @@ impl Write {
         }
     }
 
-    /// Whether a second try can be told from a new write, by the ids of its events.
-    pub fn is_repeatable(&self) -> bool {
-        self.event_count() > 0
-    }
-
     pub fn event_count(&self) -> usize {
         self.parts().iter().map(|part| part.events.len()).sum()
     }
@@ -239,6 +241,10 @@ impl Write {
             Some("a metadata stream is deleted with its stream")
         } else if stream.holds_parked_events() && matches!(self, Self::Tombstone { .. }) {
             Some("no group of that name could ever park an event again; use a soft delete to clear it")
+        } else if events.iter().any(|event| event.event_type.as_str() == EventType::TOMBSTONE) {
+            Some(
+                "readers take an event of type $streamDeleted for a tombstone; to write one, tombstone the stream",
+            )
         } else if subject.is_metadata() {
             Some("a metadata stream has no metadata of its own")
         } else if subject.holds_users() {
@@ -279,6 +285,11 @@ impl Append {
         })
     }
 
+    pub(crate) fn first_event(&self) -> Option<(&StreamName, &NewEvent)> {
+        let part = &self.parts[*self.order.first()?];
+        Some((&part.stream, part.events.first()?))
+    }
+
     /// Whether the part is more than a check on another stream.
     pub(crate) fn writes(&self, part: &Part) -> bool {
         !part.events.is_empty() || self.order.is_empty()
@@ -308,12 +319,9 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    /// Whether it shows that no earlier try of the write is in the log. Ids are not compared in a
-    /// stream that has been deleted since.
+    /// Whether it shows that no earlier try of the write is in the log.
     pub fn rules_out_earlier_tries(&self) -> bool {
-        let is_deleted =
-            |conflict: &Conflict| matches!(conflict.actual, Actual::SoftDeleted { .. } | Actual::Tombstoned);
-        matches!(self, Self::Conflict(conflicts) if !conflicts.iter().any(is_deleted))
+        matches!(self, Self::Conflict(conflicts) if conflicts.iter().all(|conflict| conflict.rules_out_earlier_tries))
     }
 }
 
@@ -324,6 +332,8 @@ pub struct Conflict {
     pub stream: StreamName,
     pub expected: Expected,
     pub actual: Actual,
+    /// No earlier try of this write is in the log. It is false where deletion or retention could be hiding one.
+    pub rules_out_earlier_tries: bool,
 }
 
 impl fmt::Display for Conflict {
@@ -415,6 +425,15 @@ mod tests {
     fn a_metadata_stream_is_not_deleted_alone() {
         let delete = Write::Delete { stream: stream("$$a"), expected: Expected::Any };
         assert!(matches!(delete.validate(None), Err(InvalidWrite::Reserved { .. })));
+    }
+
+    #[test]
+    fn no_append_passes_for_a_tombstone() {
+        let lookalike = NewEvent { event_type: EventType::tombstone(), ..NewEvent::sample(2) };
+        assert!(matches!(
+            validate("a", vec![NewEvent::sample(1), lookalike]),
+            Err(InvalidWrite::Reserved { .. })
+        ));
     }
 
     #[test]

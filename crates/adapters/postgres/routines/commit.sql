@@ -35,7 +35,8 @@ CREATE TYPE leat.batch AS (
     originators bigint[], sequences bigint[], expiries bigint[],
     ids uuid[], are_json boolean[], datas bytea[], metadatas bytea[],
     ruled_streams integer[], last_metadatas bigint[], truncate_befores bigint[], max_counts bigint[], max_ages bigint[],
-    step_positions bigint[], step_from_times bigint[], step_to_times bigint[]
+    step_positions bigint[], step_from_times bigint[], step_to_times bigint[],
+    receipt_keys bigint[], receipt_positions bigint[], assumed_new_keys bigint[]
 );
 
 -- If any name was looked up, `name_ids` has the numbers of all: streams, then categories, then types.
@@ -52,6 +53,15 @@ DECLARE
     category_ids bigint[] := batch.category_ids;
     type_ids bigint[] := batch.type_ids;
 BEGIN
+    -- Receipts above the predecessor can only be those of an earlier try of this swap, or of a rival that wins.
+    IF cardinality(batch.assumed_new_keys) > 0 THEN
+        PERFORM FROM leat.receipts WHERE key = ANY (batch.assumed_new_keys) AND position <= after_position LIMIT 1;
+        IF FOUND THEN
+            outcome := 'possible retry';
+            RETURN;
+        END IF;
+    END IF;
+
     -- The lock stops a prune from taking the predecessor and its true successor between look and insert.
     INSERT INTO leat.commits
     SELECT next.first_position, next.last_position, next.created, next.token
@@ -61,7 +71,7 @@ BEGIN
     ON CONFLICT DO NOTHING;
     IF NOT FOUND THEN
         outcome := (SELECT CASE
-            WHEN leat.holds_commit(next.first_position, next.token) THEN 'committed'
+            WHEN leat.holds_commit(next.first_position, next.token) THEN 'committed earlier'
             WHEN oldest.first_position > next.first_position THEN 'forgotten'
             ELSE 'conflict' END FROM leat.commits oldest ORDER BY first_position LIMIT 1);
         RETURN;
@@ -100,6 +110,9 @@ BEGIN
         INSERT INTO leat.steps_back
         SELECT * FROM unnest(batch.step_positions, batch.step_from_times, batch.step_to_times);
     END IF;
+    IF cardinality(batch.receipt_keys) > 0 THEN
+        INSERT INTO leat.receipts SELECT unnest(batch.receipt_keys), unnest(batch.receipt_positions);
+    END IF;
 
     FOR i IN 1..cardinality(batch.ruled_streams) LOOP
         UPDATE leat.streams
@@ -122,7 +135,8 @@ BEGIN
     FOR i IN 1..cardinality(roles) LOOP
         IF NOT leat.fence_stands(roles[i], epochs[i]) THEN
             fenced := i - 1;
-            outcome := CASE WHEN leat.holds_commit(next.first_position, next.token) THEN 'committed' ELSE 'fenced' END;
+            outcome := CASE WHEN leat.holds_commit(next.first_position, next.token) THEN 'committed earlier'
+                       ELSE 'fenced' END;
             EXIT;
         END IF;
     END LOOP;
@@ -130,6 +144,11 @@ BEGIN
         tried := leat.try_swap(after_position, after_token, next, batch);
         outcome := tried.outcome;
         name_ids := tried.name_ids;
+    END IF;
+    -- The earlier try may not have reached the standbys.
+    IF outcome = 'committed earlier' THEN
+        PERFORM leat.make_commit_wait();
+        outcome := 'committed';
     END IF;
     COMMIT;
 END $$;
@@ -139,6 +158,24 @@ BEGIN
     CALL leat.begin_fenced_write(role, epoch);
     DELETE FROM leat.commits WHERE first_position <=
         (SELECT first_position FROM leat.commits ORDER BY first_position DESC OFFSET keep LIMIT 1);
+    COMMIT;
+END $$;
+
+CREATE OR REPLACE FUNCTION leat.find_receipts(keys bigint[]) RETURNS SETOF bigint
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY SELECT (SELECT max(r.position) FROM leat.receipts r WHERE r.key = u.key)
+    FROM unnest(keys) WITH ORDINALITY u(key, rank) ORDER BY u.rank;
+END $$;
+
+-- This scans the table, which costs less than keeping a second index up to date.
+CREATE OR REPLACE PROCEDURE leat.prune_receipts(role text, epoch uuid, through bigint, rows_max bigint, OUT removed bigint)
+LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_fenced_write(role, epoch);
+    DELETE FROM leat.receipts
+    WHERE ctid = ANY (ARRAY(SELECT ctid FROM leat.receipts WHERE position <= through LIMIT rows_max));
+    GET DIAGNOSTICS removed = ROW_COUNT;
     COMMIT;
 END $$;
 

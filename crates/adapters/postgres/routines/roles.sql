@@ -13,7 +13,25 @@ BEGIN
     PERFORM set_config('lock_timeout', '5s', true), set_config('synchronous_commit', CASE
         WHEN NOT durably THEN 'off'
         WHEN current_setting('synchronous_commit') = 'remote_apply' THEN 'remote_apply'
-        ELSE 'on' END, true);
+        ELSE 'on' END, true), set_config('client_min_messages', 'error', true);
+    -- When a commit's wait for a standby is cancelled, PostgreSQL reports success with a warning. The client takes
+    -- any warning for that one, so those that can come with a new transaction id are got out of the way first.
+    IF durably THEN
+        PERFORM pg_current_xact_id(), set_config('client_min_messages', 'warning', true);
+    END IF;
+END $$;
+
+-- A commit waits for the standbys only if it wrote something, and that wait covers every commit before it.
+-- Callers queue on the one row, where lock_timeout ends them, so that they do not pile up while no standby answers.
+CREATE OR REPLACE FUNCTION leat.make_commit_wait() RETURNS void LANGUAGE sql AS $$
+    INSERT INTO leat.barrier AS b VALUES (true, 1) ON CONFLICT (only_row) DO UPDATE SET passes = b.passes + 1;
+$$;
+
+CREATE OR REPLACE PROCEDURE leat.await_durable() LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_write(true);
+    PERFORM leat.make_commit_wait();
+    COMMIT;
 END $$;
 
 -- A role's writes share this lock until they commit, and a claim waits for it. Unlike a lock on the row,

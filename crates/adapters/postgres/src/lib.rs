@@ -15,6 +15,7 @@ mod roles;
 mod scavenge;
 mod schema;
 mod url;
+mod warnings;
 
 use std::sync::{Mutex, MutexGuard};
 

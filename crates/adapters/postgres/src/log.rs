@@ -3,7 +3,9 @@ use std::time::Instant;
 use async_trait::async_trait;
 use leat_app::ports::{Lane, Lineage, LogStore, Payloads, Row, Scan, StoreError, Swap};
 use leat_domain::cluster::Fence;
-use leat_domain::{Commit, CounterNames, Counters, Direction, Event, EventRef, Head, Position, Timestamp};
+use leat_domain::{
+    Commit, CounterNames, Counters, Direction, Event, EventRef, Head, Position, ReceiptKey, Timestamp,
+};
 use leat_sql::{Columns, counter_rows, damaged, head_row};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
@@ -13,6 +15,9 @@ use crate::PostgresStore;
 use crate::batch::{column, swap_call};
 use crate::pool::Work;
 use crate::roles::fenced;
+
+/// In one statement, which then takes well under its deadline.
+const RECEIPTS_PRUNED_MAX: i64 = 250_000;
 
 impl PostgresStore {
     pub(crate) async fn all(
@@ -54,10 +59,31 @@ impl LogStore for PostgresStore {
                 self.known_ids().learn(commit, &names, found.unwrap_or_default());
                 Swap::Committed
             }
+            "possible retry" => Swap::PossibleRetry,
             "forgotten" => Swap::Forgotten,
             "fenced" => Swap::Fenced(answer.number(1)?),
             _ => Swap::Conflict,
         })
+    }
+
+    async fn await_durable(&self) -> Result<(), StoreError> {
+        self.all(Work::Bulk, sqlx::query("CALL leat.await_durable()")).await.map(drop)
+    }
+
+    async fn receipts(&self, keys: &[ReceiptKey]) -> Result<Vec<Option<Position>>, StoreError> {
+        let query = sqlx::query("SELECT * FROM leat.find_receipts($1)").bind(column(keys, |key| key.0));
+        self.all(Work::Lookup, query).await?.iter().map(|row| row.optional_number(0)).collect()
+    }
+
+    async fn prune_receipts(&self, fence: &Fence, through: Position) -> Result<(), StoreError> {
+        loop {
+            let prune = fenced("CALL leat.prune_receipts($1, $2, $3, $4, NULL)", fence)
+                .bind(through.signed())
+                .bind(RECEIPTS_PRUNED_MAX);
+            if self.one(Work::Bulk, prune).await?.integer(0)? < RECEIPTS_PRUNED_MAX {
+                return Ok(());
+            }
+        }
     }
 
     async fn prune_commits(&self, fence: &Fence, keep: u32) -> Result<(), StoreError> {

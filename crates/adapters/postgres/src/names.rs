@@ -27,7 +27,7 @@ impl<'a> Names<'a> {
 /// Streams, categories and types, in that order.
 pub type ByKind<T> = [T; 3];
 
-/// Numbers from this store's own commits. Looking names up would take a fifth of a large commit's time.
+/// Numbers from this store's own commits. They save up to a fifth of a large commit's time.
 ///
 /// A restored database may give a number to another name. So they are offered only for a commit that follows
 /// the last one here: if that swap goes in, the database holds every commit that they were learnt from.

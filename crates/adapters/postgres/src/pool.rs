@@ -12,6 +12,8 @@ use sqlx::{Connection, PgConnection};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
+use crate::warnings;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TURN_TIMEOUT: Duration = Duration::from_secs(30);
 /// A connection idle for longer is tested before use: the server or a firewall may have dropped it.
@@ -99,6 +101,9 @@ impl Pool {
 
     /// A connection goes back only after a call that succeeded. Otherwise it is closed, which also ends
     /// any transaction that was left open on it.
+    ///
+    /// A call that draws a warning counts as unanswered: see [`warnings`]. The text is not looked at, since the
+    /// server may translate it.
     pub async fn run<T>(
         &self,
         work: Work,
@@ -118,17 +123,25 @@ impl Pool {
         let outcome = within(work.deadline(), async {
             let is_page = matches!(work, Work::Page);
             let mut connection = self.take(is_page).await?;
-            let value = call(&mut connection).await?;
+            let (value, warning) = warnings::catch(call(&mut connection)).await;
+            let value = value?;
             self.idle().push(Idle { connection, since: Instant::now(), has_read_a_page: is_page });
-            Ok(value)
+            Ok((value, warning))
         });
-        outcome.await.map_err(|error| {
+        let (value, warning) = outcome.await.map_err(|error| {
             // Whatever broke this connection has probably broken the idle ones too.
             if is_lost(&error) {
                 self.idle().clear();
             }
             classify(&error)
-        })
+        })?;
+        match warning {
+            None => Ok(value),
+            Some(warning) => Err(StoreError::Unavailable(format!(
+                "PostgreSQL warned {warning}, so a change may not have reached the synchronous standby; \
+                 check that one is connected"
+            ))),
+        }
     }
 
     pub fn usage(&self) -> Vec<PoolUse> {

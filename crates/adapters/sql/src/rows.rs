@@ -3,7 +3,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use leat_app::ports::{Lineage, Payloads, Row, Scavenge, StoreError};
 use leat_domain::{
-    ContentType, Counters, Event, EventId, EventType, Head, Ordinals, Origin, Position, Retention,
+    Commit, ContentType, Counters, Event, EventId, EventType, Head, Ordinals, Origin, Position, Retention,
     StreamName, StreamState, Timestamp,
 };
 
@@ -15,6 +15,11 @@ pub fn payload_budget(payloads: Payloads) -> Option<i64> {
         Payloads::Omit => None,
         Payloads::UpTo(bytes) => Some(bytes.into()),
     }
+}
+
+/// The keys that no stored receipt may have, if the commit is to go in.
+pub fn assumed_new_keys(commit: &Commit) -> Vec<i64> {
+    commit.receipts.iter().filter(|receipt| receipt.is_assumed_new).map(|receipt| receipt.key.0).collect()
 }
 
 /// From `position, stream, revision, created, category_ordinal, type_ordinal, id, type, is_json, data,

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use leat_app::ports::Swap;
 use leat_domain::{Commit, ContentType, Event, Revision, RuleChange};
+use leat_sql::assumed_new_keys;
+use serde_json::json;
 use sqlx::{AssertSqlSafe, SqliteConnection};
 
 use crate::json_list;
@@ -18,6 +20,9 @@ const EVENT_VALUES: &str =
 
 /// Runs inside a write transaction.
 pub async fn swap(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::Result<Swap> {
+    if may_hold_a_retry(connection, commit).await? {
+        return Ok(Swap::PossibleRetry);
+    }
     let first = commit.after.position.next().signed();
     let link = "INSERT INTO commits SELECT ?1, ?2, ?3, ?4
                 WHERE (SELECT token FROM commits ORDER BY first_position DESC LIMIT 1) = ?5";
@@ -42,10 +47,35 @@ pub async fn swap(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::R
     for change in &commit.rules {
         change_rules(connection, change).await?;
     }
+    add_receipts(connection, commit).await?;
     Ok(Swap::Committed)
 }
 
-/// Of a commit that cannot go in now.
+/// Receipts above the predecessor can only be those of an earlier try of this swap, or of a rival that won.
+async fn may_hold_a_retry(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::Result<bool> {
+    let keys = assumed_new_keys(commit);
+    if keys.is_empty() {
+        return Ok(false);
+    }
+    let find = "SELECT EXISTS (SELECT 1 FROM json_each(?1) j CROSS JOIN receipts r ON r.key = j.value WHERE position <= ?2)";
+    sqlx::query_scalar(find)
+        .bind(json_list(keys))
+        .bind(commit.after.position.signed())
+        .fetch_one(connection)
+        .await
+}
+
+async fn add_receipts(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::Result<()> {
+    if commit.receipts.is_empty() {
+        return Ok(());
+    }
+    let rows =
+        json_list(commit.receipts.iter().map(|receipt| json!([receipt.key.0, receipt.position.signed()])));
+    let add = sqlx::query("INSERT INTO receipts SELECT value ->> 0, value ->> 1 FROM json_each(?)");
+    add.bind(rows).execute(connection).await.map(drop)
+}
+
+/// What became of a commit that cannot go in now.
 pub async fn fate(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::Result<Swap> {
     let fate = "SELECT EXISTS (SELECT 1 FROM commits WHERE first_position = ?1 AND token = ?2),
                        (SELECT min(first_position) FROM commits) > ?1";

@@ -1,7 +1,9 @@
 use async_trait::async_trait;
 use leat_app::ports::{Lane, Lineage, LogStore, Payloads, Row, Scan, StoreError, Swap};
 use leat_domain::cluster::Fence;
-use leat_domain::{Commit, CounterNames, Counters, Direction, EventRef, Head, Position, Timestamp};
+use leat_domain::{
+    Commit, CounterNames, Counters, Direction, EventRef, Head, Position, ReceiptKey, Timestamp,
+};
 use leat_sql::{Columns, counter_rows, event_row, head_row, payload_budget};
 use serde_json::json;
 use sqlx::query::Query;
@@ -89,6 +91,35 @@ impl LogStore for SqliteStore {
         };
         transaction.commit().await.map_err(classify)?;
         Ok(swap)
+    }
+
+    /// A commit is synced before anything can read it.
+    async fn await_durable(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    async fn receipts(&self, keys: &[ReceiptKey]) -> Result<Vec<Option<Position>>, StoreError> {
+        let find = "SELECT (SELECT max(position) FROM receipts r WHERE r.key = j.value) FROM json_each(?) j ORDER BY j.key";
+        let query = sqlx::query(find).bind(json_list(keys.iter().map(|key| key.0)));
+        query
+            .fetch_all(&self.lookups)
+            .await
+            .map_err(classify)?
+            .iter()
+            .map(|row| row.optional_number(0))
+            .collect()
+    }
+
+    /// It takes one range of keys at a time, so that appends get their turns in between.
+    async fn prune_receipts(&self, fence: &Fence, through: Position) -> Result<(), StoreError> {
+        const RANGE_BITS: u32 = 58;
+        for range in (i64::MIN >> RANGE_BITS)..=(i64::MAX >> RANGE_BITS) {
+            let low = range << RANGE_BITS;
+            let high = low + ((1 << RANGE_BITS) - 1);
+            let prune = sqlx::query("DELETE FROM receipts WHERE key BETWEEN ? AND ? AND position <= ?");
+            self.write_fenced(fence, prune.bind(low).bind(high).bind(through.signed())).await?;
+        }
+        Ok(())
     }
 
     async fn prune_commits(&self, fence: &Fence, keep: u32) -> Result<(), StoreError> {

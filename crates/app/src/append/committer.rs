@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leat_domain::cluster::{Fence, Role};
-use leat_domain::{Commit, Head, Plan, Position, RECENT_IDS_MAX, Write};
+use leat_domain::{Attempt, Commit, EarlierTries, Head, Plan, Position, ReceiptExpiry, ReceiptLookup, Write};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, interval_at, sleep};
 use tracing::Span;
@@ -21,9 +21,9 @@ use crate::telemetry::instruments::record_commit;
 use crate::{Error, Log, TraceContext};
 
 /// How long a batch goes on repeating an unanswered swap, or planning again after conflicts.
-const PERSISTENCE: Duration = Duration::from_secs(3);
+const RETRY_TIME_MAX: Duration = Duration::from_secs(3);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
-/// Half a minute of commits at the highest rate: ample for a lost answer to be settled.
+/// Half a minute of commits at the highest rate. A repeated swap needs its commit to be among them.
 const COMMITS_KEPT: u32 = 65_536;
 
 /// A write on its way to the committer.
@@ -32,8 +32,7 @@ pub struct Order {
     pub(super) write: Arc<Write>,
     /// Of the role that it is made under, if any.
     pub(super) fence: Option<Fence>,
-    /// Set if an earlier try went unanswered. Were that in the log, it would be above this position.
-    pub(super) tried_after: Option<Position>,
+    pub(super) earlier: EarlierTries,
     /// A batch holds the writes of many calls, so each carries its own.
     pub(super) trace: TraceContext,
 }
@@ -79,13 +78,21 @@ impl Committer {
     }
 }
 
+/// How far this writer has pruned.
+#[derive(Default)]
+struct Pruning {
+    /// The head when commits were last pruned.
+    commits_at: Position,
+    receipts: ReceiptExpiry,
+}
+
 struct Task {
     store: Arc<dyn LogStore>,
     log: Log,
     tasks: Tasks,
     inbox: Inbox<Vec<Order>, Vec<Outcome>>,
     planner: Planner,
-    /// False once the ledger is suspected of being behind the log.
+    /// The ledger is at the head of the log, as far as this writer knows, and that head is durable.
     is_current: bool,
 }
 
@@ -97,14 +104,14 @@ impl RoleTask for Task {
     async fn run(&mut self, guard: &RoleGuard) -> Result<(), RoleError> {
         self.is_current = false;
         let mut prunes = interval_at(Instant::now() + PRUNE_INTERVAL, PRUNE_INTERVAL);
-        let mut pruned_at = Position::ZERO;
+        let mut pruning = Pruning::default();
         let mut ended = pin!(guard.ended());
         loop {
             let jobs = tokio::select! {
                 biased;
                 _ = &mut ended => return Ok(()),
                 _ = prunes.tick() => {
-                    self.prune(guard, &mut pruned_at);
+                    self.prune(guard, &mut pruning);
                     continue;
                 }
                 jobs = self.inbox.next_batch() => jobs,
@@ -122,63 +129,77 @@ impl RoleTask for Task {
 
 impl Task {
     /// No outcome leaves here, not even a refusal, until the store has confirmed what it was planned on.
-    async fn decide(&mut self, tenure: &RoleGuard, orders: &[&Order]) -> Result<Vec<Outcome>, Error> {
+    async fn decide(&mut self, guard: &RoleGuard, orders: &[&Order]) -> Result<Vec<Outcome>, Error> {
         self.log.check_health()?;
-        let mut barred: Vec<Option<Error>> = vec![None; orders.len()];
+        // Set for each order whose own role was lost. The rest of the batch is planned again without it.
+        let mut failed: Vec<Option<Error>> = vec![None; orders.len()];
+        let mut lookup = ReceiptLookup::WhereNeeded;
         let mut deadline = None;
         loop {
-            let head = self.planned_head(tenure).await?;
-            bar_forgotten_tries(orders, head.position, &mut barred);
-            let open = || orders.iter().zip(&barred).filter(|(_, bar)| bar.is_none()).map(|(order, _)| order);
-            let writes: Vec<&Write> = open().map(|order| &*order.write).collect();
-            let mut fences = vec![tenure.fence().clone()];
-            fences.extend(open().filter_map(|order| order.fence.clone()));
+            let head = self.planned_head(guard).await?;
+            let remaining = || {
+                orders.iter().zip(&failed).filter(|(_, failure)| failure.is_none()).map(|(order, _)| order)
+            };
+            let attempts: Vec<Attempt<'_>> =
+                remaining().map(|order| Attempt { write: &order.write, earlier: order.earlier }).collect();
+            let mut fences = vec![guard.fence().clone()];
+            fences.extend(remaining().filter_map(|order| order.fence.clone()));
 
-            let Plan { commit, outcomes } = self.planner.plan(&writes).await?;
+            let Plan { commit, outcomes } = self.planner.plan(&attempts, lookup).await?;
             let swap = match &commit {
                 Some(commit) => self.commit(commit, &fences).await?,
-                None if self.store.head(None).await?.0 == head => Swap::Committed,
-                None => Swap::Conflict,
+                None => self.confirm_head(head).await?,
             };
             self.is_current = swap == Swap::Committed;
             match swap {
                 Swap::Committed => {
                     let mut planned = outcomes.into_iter().map(|outcome| outcome.map_err(Error::from));
-                    return Ok(barred
+                    return Ok(failed
                         .into_iter()
-                        .filter_map(|bar| bar.map(Err).or_else(|| planned.next()))
+                        .filter_map(|failure| failure.map(Err).or_else(|| planned.next()))
                         .collect());
                 }
                 Swap::Fenced(0) => return Err(Error::moved()),
-                Swap::Fenced(fallen) => {
-                    for (order, bar) in orders.iter().zip(&mut barred) {
-                        if order.fence.as_ref() == fences.get(fallen) {
-                            *bar = Some(StoreError::Fenced.into());
+                Swap::Fenced(lost) => {
+                    for (order, failure) in orders.iter().zip(&mut failed) {
+                        if order.fence.as_ref() == fences.get(lost) {
+                            *failure = Some(StoreError::Fenced.into());
                         }
                     }
                 }
+                Swap::PossibleRetry => lookup = ReceiptLookup::All,
                 Swap::Conflict | Swap::Forgotten => {}
             }
-            if Instant::now() > *deadline.get_or_insert(Instant::now() + PERSISTENCE) {
+            if Instant::now() > *deadline.get_or_insert(Instant::now() + RETRY_TIME_MAX) {
                 return Err(Error::Overloaded);
             }
         }
     }
 
-    async fn planned_head(&mut self, tenure: &RoleGuard) -> Result<Head, Error> {
+    async fn planned_head(&mut self, guard: &RoleGuard) -> Result<Head, Error> {
         if !self.is_current {
             // If the log was rewound, readers must learn of it before its positions are given out again.
             self.log.head().await?;
-            tenure.check().map_err(|_| Error::moved())?;
+            guard.check().map_err(|_| Error::moved())?;
             self.planner.resume().await?;
         }
         Ok(self.planner.ledger.head())
+    }
+
+    /// Stands in for the swap of a batch that holds only refusals and retries.
+    async fn confirm_head(&self, head: Head) -> Result<Swap, Error> {
+        if !self.is_current {
+            // The log ends in a commit that this writer has not seen acknowledged, and a standby may lack it.
+            self.store.await_durable().await?;
+        }
+        Ok(if self.store.head(None).await?.0 == head { Swap::Committed } else { Swap::Conflict })
     }
 
     async fn commit(&mut self, commit: &Commit, fences: &[Fence]) -> Result<Swap, Error> {
         let began = Instant::now();
         let settled = settle(self.store.as_ref(), &self.log, commit, fences).await;
         if settled == Ok(Swap::Committed) {
+            self.planner.ledger.confirm(commit);
             record_commit(commit, began.elapsed());
             self.log.tail().note_commit(commit.head);
             self.log.tail().publish(commit.after.position, commit.head.position, &commit.events);
@@ -190,16 +211,22 @@ impl Task {
         settled
     }
 
-    fn prune(&self, tenure: &RoleGuard, pruned_at: &mut Position) {
+    fn prune(&self, guard: &RoleGuard, pruning: &mut Pruning) {
         let head = self.log.tail().commit().position;
-        if std::mem::replace(pruned_at, head) != head {
-            let (store, fence) = (self.store.clone(), tenure.fence().clone());
-            self.tasks.spawn(Stage::Writing, "prune", async move {
-                if let Err(error) = store.prune_commits(&fence, COMMITS_KEPT).await {
-                    tracing::warn!(%error, "could not prune old commits");
-                }
-            });
-        }
+        let has_grown = std::mem::replace(&mut pruning.commits_at, head) != head;
+        let expired = pruning.receipts.advance(head, Instant::now().into_std());
+        let store = self.store.clone();
+        let fence = guard.fence().clone();
+        self.tasks.spawn(Stage::Writing, "prune", async move {
+            if has_grown && let Err(error) = store.prune_commits(&fence, COMMITS_KEPT).await {
+                tracing::warn!(%error, "could not prune old commits");
+            }
+            if let Some(through) = expired
+                && let Err(error) = store.prune_receipts(&fence, through).await
+            {
+                tracing::warn!(%error, "could not prune old receipts");
+            }
+        });
     }
 }
 
@@ -210,7 +237,7 @@ async fn settle(store: &dyn LogStore, log: &Log, commit: &Commit, fences: &[Fenc
         Err(StoreError::Unavailable(cause)) => cause,
         answer => return Ok(answer?),
     };
-    let deadline = Instant::now() + PERSISTENCE;
+    let deadline = Instant::now() + RETRY_TIME_MAX;
     for pause in Backoff::default().take_while(|_| Instant::now() < deadline && log.check_health().is_ok()) {
         sleep(pause).await;
         match store.swap(commit, fences).await {
@@ -222,17 +249,4 @@ async fn settle(store: &dyn LogStore, log: &Log, commit: &Commit, fences: &[Fenc
         }
     }
     Err(Error::OutcomeUnknown(cause))
-}
-
-/// Bars each second try whose first the ledger may no longer recognise, by the time that it comes to it.
-fn bar_forgotten_tries(orders: &[&Order], head: Position, barred: &mut [Option<Error>]) {
-    let mut end = head.0;
-    for (order, bar) in orders.iter().zip(barred) {
-        if order.tried_after.is_some_and(|tried| end.saturating_sub(tried.0) > RECENT_IDS_MAX as u64) {
-            *bar = Some(Error::OutcomeUnknown(
-                "too much was written since its first try went unanswered".into(),
-            ));
-        }
-        end += order.write.event_count() as u64;
-    }
 }

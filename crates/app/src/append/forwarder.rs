@@ -67,21 +67,22 @@ async fn abandoned(batch: &mut [Queued]) {
     }
 }
 
-/// Only an append's ids can show whether it went in, so any other write ends here.
+/// Answers the writes that may not be sent again.
 fn prepare_second_tries(batch: &mut Vec<Queued>, head: Position, cause: &str) {
-    for queued in batch.extract_if(.., |queued| !queued.request.write.is_repeatable()) {
+    for queued in batch.extract_if(.., |queued| !queued.request.earlier.add(&queued.request.write, head)) {
         answer(queued, Err(Error::OutcomeUnknown(cause.to_owned())));
     }
-    batch.iter_mut().for_each(|queued| _ = queued.request.tried_after.get_or_insert(head));
 }
 
 /// A failed retry does not prove that the first try failed.
 fn answer(queued: Queued, outcome: Outcome) {
-    let is_first_try = queued.request.tried_after.is_none();
-    queued.answer(outcome.map_err(|error| match error {
-        Error::Refused(refusal) if refusal.rules_out_earlier_tries() => refusal.into(),
-        Error::OutcomeUnknown(_) => error,
-        _ if is_first_try => error,
-        _ => Error::OutcomeUnknown("the node that was writing it failed".into()),
+    let earlier = queued.request.earlier;
+    queued.answer(outcome.map_err(|error| {
+        let refusal = if let Error::Refused(refusal) = &error { Some(refusal) } else { None };
+        if earlier.leave_doubt(refusal) && !matches!(error, Error::OutcomeUnknown(_)) {
+            Error::OutcomeUnknown("the node that was writing it failed".into())
+        } else {
+            error
+        }
     }));
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use leat_domain::access::{Action, Policy};
 use leat_domain::cluster::Fence;
-use leat_domain::{ReservedStreams, Write, Written};
+use leat_domain::{EarlierTries, ReservedStreams, Write, Written};
 
 use self::committer::{Committer, Order};
 use crate::gate::Gate;
@@ -74,8 +74,12 @@ impl Appender {
         self.log.check_health()?;
         let timer = AppendTimer::start();
         let room = self.queue.reserve(write.weight()).await?;
-        let pending =
-            room.send(Order { write: Arc::new(write), fence, tried_after: None, trace: timer.trace() })?;
+        let pending = room.send(Order {
+            write: Arc::new(write),
+            fence,
+            earlier: EarlierTries::default(),
+            trace: timer.trace(),
+        })?;
         Ok(PendingWrite { pending, timer, gate: None })
     }
 }

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use leat_domain::{Direction, Event, Ledger, Plan, Position, RECENT_IDS_MAX, Write};
+use leat_domain::{
+    Attempt, Direction, Event, Evidence, FoundReceipts, Ledger, Offset, Plan, Position, RECENT_IDS_MAX,
+    ReceiptLookup, Write,
+};
 use uuid::Uuid;
 
 use crate::ports::{Clock, Lane, Lineage, LogStore, Payloads, Scan, StoreError};
@@ -38,17 +41,56 @@ impl Planner {
         Ok(())
     }
 
-    pub async fn plan(&mut self, writes: &[&Write]) -> Result<Plan, StoreError> {
-        self.load_counters(writes).await?;
-        let needed = self.ledger.evidence_needed(writes);
-        let mut evidence = Vec::new();
+    pub async fn plan(
+        &mut self,
+        attempts: &[Attempt<'_>],
+        lookup: ReceiptLookup,
+    ) -> Result<Plan, StoreError> {
+        let writes: Vec<&Write> = attempts.iter().map(|attempt| attempt.write).collect();
+        self.load_counters(&writes).await?;
+        let receipts = self.load_receipts(attempts, lookup).await?;
+        let evidence = self.load_evidence(&writes, receipts).await?;
+        Ok(self.ledger.plan(attempts, evidence, Uuid::new_v4(), self.clock.now()))
+    }
+
+    async fn load_receipts(
+        &self,
+        attempts: &[Attempt<'_>],
+        lookup: ReceiptLookup,
+    ) -> Result<FoundReceipts, StoreError> {
+        let keys = self.ledger.receipts_needed(attempts, lookup);
+        if keys.is_empty() {
+            return Ok(FoundReceipts::new());
+        }
+        let positions = self.store.receipts(&keys).await?;
+        Ok(keys.into_iter().zip(positions).collect())
+    }
+
+    async fn load_evidence(
+        &self,
+        writes: &[&Write],
+        receipts: FoundReceipts,
+    ) -> Result<Evidence, StoreError> {
+        let needed = self.ledger.evidence_needed(writes, &receipts);
+        let mut rows = Vec::new();
+        for (first, rows_max) in needed.runs {
+            let range = first.into()..=Offset::MAX;
+            let scan = Scan {
+                lane: Lane::Log,
+                range,
+                direction: Direction::Forwards,
+                rows_max,
+                payloads: Payloads::Omit,
+            };
+            rows.extend(self.store.scan(&scan).await?);
+        }
         for (events, payloads) in [(needed.ids, Payloads::Omit), (needed.metadata, Payloads::UpTo(u32::MAX))]
         {
             if !events.is_empty() {
-                evidence.extend(self.store.fetch(&events, payloads).await?.into_iter().map(|row| row.event));
+                rows.extend(self.store.fetch(&events, payloads).await?);
             }
         }
-        Ok(self.ledger.plan(writes, evidence, Uuid::new_v4(), self.clock.now()))
+        Ok(Evidence { receipts, events: rows.into_iter().map(|row| row.event).collect() })
     }
 
     async fn load_counters(&mut self, writes: &[&Write]) -> Result<(), StoreError> {

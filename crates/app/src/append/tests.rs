@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use leat_domain::{Actual, Expected, InvalidWrite, Refusal, Revision};
+use leat_domain::{
+    Actual, Expected, InvalidWrite, RECENT_IDS_MAX, RETRY_WINDOW, Refusal, Revision, Timestamp,
+};
 
 use super::*;
 use crate::ports::StoreError;
@@ -48,7 +50,8 @@ async fn an_append_to_a_cached_stream_takes_one_call() {
     fill(&log, "s", 1).await;
     database.disk().faults.calls.clear();
     position(&log, &appending("s", Expected::Revision(Revision(0)), 1)).await.unwrap();
-    assert_eq!(database.disk().faults.calls, [("swap", 1)].into());
+    fill(&log, "s", 1).await;
+    assert_eq!(database.disk().faults.calls, [("swap", 2)].into());
 }
 
 #[tokio::test(start_paused = true)]
@@ -127,6 +130,37 @@ async fn a_retry_is_recognised_after_a_restart_but_not_after_a_rewind() {
     assert_eq!((position(&restarted, &write).await, stored(&database)), (Ok(1), 1));
     database.disk().commits.clear();
     assert_eq!((position(&restarted, &write).await, stored(&database)), (Ok(1), 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_is_recognised_for_five_minutes_whatever_is_written_and_whatever_the_clock_says() {
+    let (database, log) = start().await;
+    let write = appending("s", Expected::Any, 2);
+    position(&log, &write).await.unwrap();
+    database.disk().now = Timestamp(1 << 50);
+    fill(&log, "other", RECENT_IDS_MAX).await;
+    tokio::time::sleep(RETRY_WINDOW).await;
+    assert_eq!(position(&log, &write).await, Ok(2));
+
+    tokio::time::sleep(RETRY_WINDOW).await;
+    assert_eq!(database.calls("prune_receipts"), 1);
+    assert_eq!(position(&log, &write).await, Ok(RECENT_IDS_MAX as u64 + 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_is_acknowledged_only_once_its_original_is_known_to_be_durable() {
+    let (database, log) = start().await;
+    let write = appending("s", Expected::NoStream, 1);
+    position(&log, &write).await.unwrap();
+    assert_eq!((position(&log, &write).await, database.calls("await_durable")), (Ok(1), 0));
+
+    database.kill(&log.cluster);
+    let restarted = database.log().await;
+    database.inject("await_durable", [Fault::Unavailable; 2]);
+    for _ in 0..2 {
+        assert_eq!(position(&restarted, &write).await, Err(outage().into()));
+    }
+    assert_eq!(position(&restarted, &write).await, Ok(1));
 }
 
 fn series(log: &TestNode, writes: [Write; 2]) -> impl Stream<Item = Result<u64, Error>> + Unpin + use<> {

@@ -130,7 +130,10 @@ impl Indexes {
         for _ in 0..TRIES_MAX {
             if let Some(earlier) = self.store().index(name).await? {
                 match earlier.recreate(&definition, state)? {
-                    Recreation::Repeat => return self.follow_rows().await.map(drop),
+                    Recreation::Repeat => {
+                        self.log().store()?.await_durable().await?;
+                        return self.follow_rows().await.map(drop);
+                    }
                     Recreation::AfterDeletion => self.remove_dependents(&earlier).await?,
                     Recreation::NameIsFree => {}
                 }
@@ -219,6 +222,7 @@ impl Indexes {
     async fn step(&self, index: &UserIndex, input: IndexInput, target: Position) -> Result<bool, Error> {
         let state = index.step(input)?;
         if state == index.state {
+            self.log().store()?.await_durable().await?;
             return Ok(true);
         }
         let is_changed = self.store().change_index(index.id, index.state, state, target).await?;

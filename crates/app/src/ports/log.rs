@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use leat_domain::cluster::Fence;
 use leat_domain::{
     Category, Commit, CounterNames, Counters, Direction, Event, EventRef, EventType, Head, Offset, Position,
-    Retention, Revision, StreamName, Timestamp,
+    ReceiptKey, Retention, Revision, StreamName, Timestamp,
 };
 
 use super::StoreError;
@@ -22,6 +22,17 @@ pub trait LogStore: Send + Sync + 'static {
     /// changes nothing.
     /// Repeating a swap is harmless, and tells whether an earlier try went in.
     async fn swap(&self, commit: &Commit, fences: &[Fence]) -> Result<Swap, StoreError>;
+
+    /// Returns once all that earlier calls have read is as durable as a swap makes it. A change can be readable
+    /// before that, if its wait for a standby was cut short. So this must come before any acknowledgement that
+    /// rests on finding a change already made.
+    async fn await_durable(&self) -> Result<(), StoreError>;
+
+    /// For each key, the highest position among its receipts.
+    async fn receipts(&self, keys: &[ReceiptKey]) -> Result<Vec<Option<Position>>, StoreError>;
+
+    /// Removes the receipts at or below this position.
+    async fn prune_receipts(&self, fence: &Fence, through: Position) -> Result<(), StoreError>;
 
     /// Forgets all but the newest `keep` commits, oldest first. Their events stay.
     async fn prune_commits(&self, fence: &Fence, keep: u32) -> Result<(), StoreError>;
@@ -56,6 +67,8 @@ pub enum Swap {
     Committed,
     /// The commit is not in the log and never will be.
     Conflict,
+    /// A receipt that the commit assumes to be new has a key that is stored. Nothing was changed.
+    PossibleRetry,
     /// The commits around that place are pruned, so an earlier try may or may not have gone in.
     Forgotten,
     /// The fence at this index no longer stands. An earlier try is not in the log, but may still be under way.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use leat_domain::cluster::{HEARTBEAT_INTERVAL, LEASE, NodeId, Role};
-use leat_domain::{Expected, Position, RECENT_IDS_MAX, Source, Start, Write};
+use leat_domain::{Expected, Position, Source, Start, Write};
 use tokio::time::{Instant, sleep};
 
 use super::*;
@@ -80,12 +80,18 @@ async fn a_write_that_could_not_be_told_from_its_first_try_is_not_repeated() {
     let (database, first, second) = nodes().await;
     fill(&first, "s", 1).await;
     let delete = Write::Delete { stream: stream("s"), expected: Expected::Any };
-    let large = appending("t", Expected::Any, RECENT_IDS_MAX + 1);
-    for (write, events) in [(delete, 2), (large, RECENT_IDS_MAX + 3)] {
-        database.disk().nodes.answers_to_lose = 1;
-        assert!(matches!(second.write(ANYONE, write).await, Err(Error::OutcomeUnknown(_))));
-        assert_eq!(stored(&database), events);
-    }
+    database.disk().nodes.answers_to_lose = 1;
+    assert!(matches!(second.write(ANYONE, delete).await, Err(Error::OutcomeUnknown(_))));
+    assert_eq!(stored(&database), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forwarded_append_whose_answer_is_lost_is_stored_once_though_its_batch_hid_it() {
+    let (database, first, second) = nodes().await;
+    set_metadata(&first, "s", r#"{"$maxCount":1}"#).await;
+    database.disk().nodes.answers_to_lose = 1;
+    tokio::join!(fill(&second, "s", 1), fill(&second, "s", 1));
+    assert_eq!(stored(&database), 3);
 }
 
 #[tokio::test(start_paused = true)]

@@ -45,6 +45,8 @@ pub fn outage() -> StoreError {
 #[derive(Default)]
 pub struct Disk {
     pub commits: Vec<Commit>,
+    /// The receipts up to here are pruned.
+    pub receipts_pruned: Position,
     pub now: Timestamp,
     pub faults: Faults,
     pub nodes: Nodes,
@@ -96,9 +98,18 @@ impl Disk {
             return if self.holds(commit.head) { Swap::Committed } else { Swap::Fenced(fallen) };
         }
         if commit.after == self.head() {
+            if commit.receipts.iter().any(|new| new.is_assumed_new && self.receipt(new.key).is_some()) {
+                return Swap::PossibleRetry;
+            }
             self.commits.push(commit.clone());
         }
         if self.holds(commit.head) { Swap::Committed } else { Swap::Conflict }
+    }
+
+    fn receipt(&self, key: ReceiptKey) -> Option<Position> {
+        let receipt =
+            self.commits.iter().flat_map(|commit| &commit.receipts).rfind(|receipt| receipt.key == key)?;
+        (receipt.position > self.receipts_pruned).then_some(receipt.position)
     }
 
     fn counters(&self, names: &CounterNames) -> Counters {
@@ -226,6 +237,16 @@ impl Database {
         store
             .expect_fetch()
             .returning(move |wanted, payloads| f.call("fetch", |disk| disk.fetch(wanted, payloads)));
+        let database = self.clone();
+        store.expect_await_durable().returning(move || database.call("await_durable", |_| ()));
+        let database = self.clone();
+        store.expect_receipts().returning(move |keys| {
+            database.call("receipts", |disk| keys.iter().map(|&key| disk.receipt(key)).collect())
+        });
+        let database = self.clone();
+        store.expect_prune_receipts().returning(move |_, through| {
+            database.call("prune_receipts", |disk| disk.receipts_pruned = through)
+        });
         store.expect_prune_commits().returning(move |fence, _| g.fenced("prune_commits", fence, || ()));
         let node = TestNode::start(Arc::new(store), Arc::new(clock), self.cluster().await, options).await;
         // Its tasks get their turn, so that the first node is the writer.

@@ -67,7 +67,13 @@ pub fn event(name: &str, revision: u64, position: u64) -> Event {
 pub fn commit_after(after: Head, events: Vec<Event>) -> Commit {
     let last = events.last().unwrap();
     let head = Head { position: last.position, token: Uuid::new_v4(), created: last.created };
-    Commit { after, head, events: events.into_iter().map(Arc::new).collect(), rules: Vec::new() }
+    Commit {
+        after,
+        head,
+        events: events.into_iter().map(Arc::new).collect(),
+        rules: Vec::new(),
+        receipts: Vec::new(),
+    }
 }
 
 pub async fn head(store: &impl LogStore) -> Head {

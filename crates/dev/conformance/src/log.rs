@@ -15,6 +15,8 @@ crate::on_every_store!(
     a_swap_that_fails_midway_leaves_nothing,
     a_swap_on_a_head_that_never_was_conflicts,
     pruning_keeps_events_and_admits_no_stale_swap,
+    a_receipt_that_is_wrongly_assumed_new_stops_its_commit,
+    receipts_are_found_until_they_are_pruned,
     the_head_tells_whether_a_known_commit_is_in_the_log,
     scans_keep_to_their_lane_range_and_direction,
     a_payload_budget_ends_with_the_row_that_reaches_it,
@@ -104,6 +106,36 @@ async fn pruning_keeps_events_and_admits_no_stale_swap(store: Arc<impl Store>) {
     );
     put(&*store, vec![event("s", 4, 5)]).await;
     assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, [1, 2, 3, 4, 5]);
+}
+
+/// The next commit, of one event that has a receipt.
+async fn with_receipt(store: &impl Store, key: i64, is_assumed_new: bool) -> Commit {
+    let after = head(store).await;
+    let position = after.position.next();
+    let receipts = vec![Receipt { key: ReceiptKey(key), position, is_assumed_new }];
+    Commit { receipts, ..commit_after(after, vec![event("s", position.0, position.0)]) }
+}
+
+async fn a_receipt_that_is_wrongly_assumed_new_stops_its_commit(store: Arc<impl Store>) {
+    let first = with_receipt(&*store, 7, true).await;
+    for _ in 0..2 {
+        assert_eq!(store.swap(&first, &[]).await, Ok(Swap::Committed));
+    }
+    assert_eq!(store.swap(&with_receipt(&*store, 7, true).await, &[]).await, Ok(Swap::PossibleRetry));
+    assert_eq!(head(&*store).await, first.head);
+    assert_eq!(store.swap(&with_receipt(&*store, 7, false).await, &[]).await, Ok(Swap::Committed));
+    assert_eq!(store.await_durable().await, Ok(()));
+}
+
+async fn receipts_are_found_until_they_are_pruned(store: Arc<impl Store>) {
+    for key in [i64::MIN, i64::MAX, -1, 0, -1] {
+        assert_eq!(store.swap(&with_receipt(&*store, key, false).await, &[]).await, Ok(Swap::Committed));
+    }
+    let keys = [-1, 5, i64::MAX, i64::MIN, 0].map(ReceiptKey);
+    let at = |positions: [Option<u64>; 5]| Ok(positions.map(|position| position.map(Position)).to_vec());
+    assert_eq!(store.receipts(&keys).await, at([Some(5), None, Some(2), Some(1), Some(4)]));
+    store.prune_receipts(&any_fence(&*store).await, Position(4)).await.unwrap();
+    assert_eq!(store.receipts(&keys).await, at([Some(5), None, None, None, None]));
 }
 
 async fn the_head_tells_whether_a_known_commit_is_in_the_log(store: Arc<impl Store>) {

@@ -1,4 +1,4 @@
-//! One commit in the making.
+//! Builds one commit, write by write.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,35 +7,66 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use uuid::Uuid;
 
-use super::recent::Place;
-use super::verdict::{self, Ids, Verdict};
-use super::{Commit, Head, Ledger, RuleChange};
+use super::verdict::{self, Original, Originals, Place, Verdict};
+use super::{
+    Attempt, Commit, EarlierTries, Evidence, FoundReceipts, Head, Ledger, Receipt, ReceiptKey, RuleChange,
+};
 use crate::retention::{metadata_deleted, metadata_truncated};
 use crate::write::Part;
 use crate::{
     Append, Conflict, ContentType, Event, EventId, EventRef, EventType, Expected, NewEvent, Refusal,
-    Retention, Revision, StreamName, Write, Written,
+    Retention, Revision, StreamName, StreamState, Write, Written,
 };
 
 pub(super) struct Batch<'a> {
     ledger: &'a mut Ledger,
     head: Head,
     events: Vec<Arc<Event>>,
-    /// The evidence, and the events planned so far.
-    known: HashMap<EventRef, Arc<Event>>,
+    receipts: Vec<Receipt>,
+    known: Known,
+    found_receipts: FoundReceipts,
     /// Streams whose rules have changed.
     ruled: BTreeSet<StreamName>,
 }
 
-impl<'a> Batch<'a> {
-    pub fn new(ledger: &'a mut Ledger, evidence: Vec<Arc<Event>>, head: Head) -> Self {
-        let known = evidence.into_iter().map(|event| (event.reference(), event)).collect();
-        Self { ledger, head, events: Vec::new(), known, ruled: BTreeSet::new() }
+/// The events that were fetched as evidence, and those planned so far.
+#[derive(Default)]
+struct Known {
+    events: HashMap<EventRef, Arc<Event>>,
+    /// The highest revision with each id.
+    revisions: HashMap<(StreamName, EventId), Revision>,
+}
+
+impl Known {
+    fn add(&mut self, event: Arc<Event>) {
+        let revision = self.revisions.entry((event.stream.clone(), event.id)).or_default();
+        *revision = event.revision.max(*revision);
+        self.events.insert(event.reference(), event);
     }
 
-    pub fn apply(&mut self, write: &Write) -> Result<Written, Refusal> {
-        match write {
-            Write::Append(append) => self.append(append),
+    fn at(&self, stream: &StreamName, revision: Revision) -> Option<&Arc<Event>> {
+        self.events.get(&EventRef { stream: stream.clone(), revision })
+    }
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(ledger: &'a mut Ledger, evidence: Evidence, head: Head) -> Self {
+        let mut known = Known::default();
+        evidence.events.into_iter().for_each(|event| known.add(event));
+        Self {
+            ledger,
+            head,
+            events: Vec::new(),
+            receipts: Vec::new(),
+            known,
+            found_receipts: evidence.receipts,
+            ruled: BTreeSet::new(),
+        }
+    }
+
+    pub fn apply(&mut self, attempt: Attempt<'_>) -> Result<Written, Refusal> {
+        match attempt.write {
+            Write::Append(append) => self.append(append, attempt.earlier),
             Write::Delete { stream, expected } => self.delete(stream, *expected),
             Write::Tombstone { stream, expected } => self.tombstone(stream, *expected),
         }
@@ -51,20 +82,16 @@ impl<'a> Batch<'a> {
             }
         };
         let rules = self.ruled.iter().map(change).collect();
-        (!self.events.is_empty()).then_some(Commit { after, head: self.head, events: self.events, rules })
+        if self.events.is_empty() {
+            return None;
+        }
+        Some(Commit { after, head: self.head, events: self.events, rules, receipts: self.receipts })
     }
 
-    fn append(&mut self, append: &Append) -> Result<Written, Refusal> {
-        let verdicts: Vec<Verdict> = append.parts.iter().map(|part| self.judge(append, part)).collect();
-        if let Some(replay) = replay(append, &verdicts) {
+    fn append(&mut self, append: &Append, earlier: EarlierTries) -> Result<Written, Refusal> {
+        let key = ReceiptKey::of(append);
+        if let Some(replay) = self.check(append, key, earlier)? {
             return Ok(replay);
-        }
-        // A replay of some streams beside new events for others is a conflict too.
-        let failed = append.parts.iter().enumerate().filter(|&(check, _)| verdicts[check] != Verdict::Accept);
-        let conflicts: Vec<_> =
-            failed.map(|(check, part)| self.conflict(check, &part.stream, part.expected)).collect();
-        if !conflicts.is_empty() {
-            return Err(Refusal::Conflict(conflicts));
         }
         self.claim_sequences(append)?;
 
@@ -75,17 +102,65 @@ impl<'a> Batch<'a> {
             .filter(|(state, _)| state.is_soft_deleted())
             .map(|(state, subject)| (subject, state.next_revision()))
             .collect();
+        let events_before = self.events.len();
+        let position_before = self.head.position;
         for (part, event) in append.events() {
             self.push(&append.parts[part].stream, event.clone());
+        }
+        if let Some(key) = key {
+            let is_assumed_new = !self.found_receipts.contains_key(&key);
+            self.receipts.push(Receipt {
+                key,
+                position: self.events[events_before].position,
+                is_assumed_new,
+            });
         }
         let revisions =
             written().map(|part| (part.stream.clone(), self.ledger.cache.stream(&part.stream).last));
         let outcome = Written { position: self.head.position, revisions: revisions.collect() };
         for (stream, first) in recreated {
             let current = self.newest_metadata(&stream);
-            self.push_metadata(&stream, metadata_truncated(current.as_deref(), first));
+            let id = match &current {
+                Some(current) if current.position > position_before => id_of_rewrite(current.id),
+                _ => self.system_id(),
+            };
+            self.push_metadata(&stream, id, metadata_truncated(current.as_deref(), first));
         }
         Ok(outcome)
+    }
+
+    /// The first answer again if the append is a retry, and `None` if it is to be stored.
+    fn check(
+        &self,
+        append: &Append,
+        key: Option<ReceiptKey>,
+        earlier: EarlierTries,
+    ) -> Result<Option<Written>, Refusal> {
+        let lookup = key.and_then(|key| self.found_receipts.get(&key));
+        let has_receipt = matches!(lookup, Some(Some(_)));
+        let evidence_for = |part| PartEvidence::new(self, part, earlier, has_receipt);
+        let verdicts: Vec<Verdict> =
+            append.parts.iter().map(|part| evidence_for(part).judge(append)).collect();
+        if let Some(replay) = replay(append, &verdicts) {
+            return Ok(Some(replay));
+        }
+        if verdicts.iter().all(|&verdict| verdict == Verdict::Accept) {
+            return Ok(None);
+        }
+        // An earlier try would have written every stream, so one that plainly lacks its events rules it out.
+        let is_searched = key.is_none() || lookup.is_some();
+        let rules_out_earlier_tries = is_searched
+            && append.parts.iter().zip(&verdicts).any(|(part, verdict)| {
+                let is_replay = matches!(verdict, Verdict::Replay(_));
+                !part.events.is_empty() && !is_replay && !evidence_for(part).may_hide_original()
+            });
+        // A replay of some streams beside new events for others is a conflict too.
+        let failed = append.parts.iter().enumerate().filter(|&(check, _)| verdicts[check] != Verdict::Accept);
+        let conflicts = failed.map(|(check, part)| Conflict {
+            rules_out_earlier_tries,
+            ..self.conflict(check, &part.stream, part.expected)
+        });
+        Err(Refusal::Conflict(conflicts.collect()))
     }
 
     fn delete(&mut self, stream: &StreamName, expected: Expected) -> Result<Written, Refusal> {
@@ -93,7 +168,11 @@ impl<'a> Batch<'a> {
         if !verdict::allows_change(expected, &state) || state.last.or(state.last_metadata).is_none() {
             return Err(Refusal::Conflict(vec![self.conflict(0, stream, expected)]));
         }
-        self.push_metadata(stream, metadata_deleted(self.newest_metadata(stream).as_deref()));
+        self.push_metadata(
+            stream,
+            self.system_id(),
+            metadata_deleted(self.newest_metadata(stream).as_deref()),
+        );
         Ok(Written { position: self.head.position, revisions: Vec::new() })
     }
 
@@ -105,30 +184,15 @@ impl<'a> Batch<'a> {
         state.last = Some(Revision::MAX);
         state.retention = Retention::DELETED;
         self.ruled.insert(stream.clone());
-        let tombstone = self.system_event(EventType::tombstone(), ContentType::Binary, Bytes::new());
+        let tombstone =
+            system_event(self.system_id(), EventType::tombstone(), ContentType::Binary, Bytes::new());
         self.record(stream, Revision::MAX, tombstone);
         Ok(Written { position: self.head.position, revisions: Vec::new() })
     }
 
-    fn judge(&self, append: &Append, part: &Part) -> Verdict {
-        let state = self.ledger.cache.stream(&part.stream);
-        if append.writes(part) {
-            verdict::of_append(
-                part.expected,
-                &state,
-                &part.events,
-                &StreamIds { batch: self, stream: &part.stream },
-            )
-        } else if verdict::holds(part.expected, &state) {
-            Verdict::Accept
-        } else {
-            Verdict::Conflict
-        }
-    }
-
     fn conflict(&self, check: usize, stream: &StreamName, expected: Expected) -> Conflict {
         let actual = verdict::actual(&self.ledger.cache.stream(stream));
-        Conflict { check, stream: stream.clone(), expected, actual }
+        Conflict { check, stream: stream.clone(), expected, actual, rules_out_earlier_tries: false }
     }
 
     /// Changes nothing unless every sequence is above the one before it.
@@ -149,17 +213,16 @@ impl<'a> Batch<'a> {
 
     fn newest_metadata(&self, stream: &StreamName) -> Option<Arc<Event>> {
         let revision = self.ledger.cache.stream(stream).last_metadata?;
-        self.known.get(&EventRef { stream: stream.metadata_stream()?, revision }).cloned()
+        self.known.at(&stream.metadata_stream()?, revision).cloned()
     }
 
-    fn push_metadata(&mut self, stream: &StreamName, data: Bytes) {
+    fn push_metadata(&mut self, stream: &StreamName, id: EventId, data: Bytes) {
         let metadata_stream = stream.metadata_stream().expect("a valid write deletes no metadata stream");
-        self.push(&metadata_stream, self.system_event(EventType::metadata(), ContentType::Json, data));
+        self.push(&metadata_stream, system_event(id, EventType::metadata(), ContentType::Json, data));
     }
 
-    fn system_event(&self, event_type: EventType, content_type: ContentType, data: Bytes) -> NewEvent {
-        let id = EventId(Uuid::new_v5(&self.head.token, &self.head.position.0.to_be_bytes()));
-        NewEvent { id, event_type, content_type, data, metadata: Bytes::new(), origin: None }
+    fn system_id(&self) -> EventId {
+        EventId(Uuid::new_v5(&self.head.token, &self.head.position.0.to_be_bytes()))
     }
 
     /// Adds an event at the end of its stream.
@@ -192,10 +255,19 @@ impl<'a> Batch<'a> {
             metadata: new.metadata,
             origin: new.origin,
         });
-        self.ledger.recent.remember(&event);
-        self.known.insert(event.reference(), Arc::clone(&event));
+        self.known.add(Arc::clone(&event));
         self.events.push(event);
     }
+}
+
+fn system_event(id: EventId, event_type: EventType, content_type: ContentType, data: Bytes) -> NewEvent {
+    NewEvent { id, event_type, content_type, data, metadata: Bytes::new(), origin: None }
+}
+
+/// Metadata that re-creates its stream is followed at once by a copy with `$tb` set, which hides it. The copy's id
+/// shows that it stands for the original, whose retry would otherwise undo that `$tb`.
+fn id_of_rewrite(original: EventId) -> EventId {
+    EventId(Uuid::new_v5(&original.0, b"rewrite"))
 }
 
 /// The answer to an append whose every written stream is a replay. Its other checks held the first time.
@@ -210,18 +282,63 @@ fn replay(append: &Append, verdicts: &[Verdict]) -> Option<Written> {
     })
 }
 
-struct StreamIds<'a> {
+/// What the batch knows about one stream of an append.
+struct PartEvidence<'a> {
     batch: &'a Batch<'a>,
-    stream: &'a StreamName,
+    part: &'a Part,
+    state: StreamState,
+    earlier: EarlierTries,
+    has_receipt: bool,
 }
 
-impl Ids for StreamIds<'_> {
-    fn at(&self, revision: Revision) -> Option<(EventId, Place)> {
-        let event = self.batch.known.get(&EventRef { stream: self.stream.clone(), revision })?;
-        Some((event.id, event.as_ref().into()))
+impl<'a> PartEvidence<'a> {
+    fn new(batch: &'a Batch<'a>, part: &'a Part, earlier: EarlierTries, has_receipt: bool) -> Self {
+        Self { batch, part, state: batch.ledger.cache.stream(&part.stream), earlier, has_receipt }
     }
 
-    fn recent(&self, id: EventId) -> Option<Place> {
-        self.batch.ledger.recent.find(self.stream, id)
+    fn judge(&self, append: &Append) -> Verdict {
+        if append.writes(self.part) {
+            verdict::of_append(self.part.expected, &self.state, &self.part.events, self)
+        } else if verdict::holds(self.part.expected, &self.state) {
+            Verdict::Accept
+        } else {
+            Verdict::Conflict
+        }
+    }
+
+    fn may_hide_original(&self) -> bool {
+        verdict::may_hide_original(self.part.expected, &self.state, &self.part.events, self)
+    }
+
+    /// Whether a hidden event counts as an original all the same, since storing it again could only do harm.
+    fn counts_though_hidden(&self, event: &Event) -> bool {
+        let state = &self.state;
+        let end_of_copy = state.next_revision().0.saturating_add(self.part.events.len() as u64);
+        let would_hide_copy = !state.is_soft_deleted() && end_of_copy <= state.retention.truncate_before.0;
+        let newest = state.last.and_then(|last| self.batch.known.at(&event.stream, last));
+        let is_rewritten =
+            event.stream.is_metadata() && newest.is_some_and(|newest| newest.id == id_of_rewrite(event.id));
+        // If this very call stored it, the caller is owed the answer that was lost.
+        would_hide_copy || is_rewritten || self.earlier.may_have_written(event.position)
+    }
+}
+
+impl Originals for PartEvidence<'_> {
+    fn at(&self, revision: Revision) -> Option<Original> {
+        let event = self.batch.known.at(&self.part.stream, revision)?;
+        let is_shown = self.state.retention.shows(event, self.state.last?, self.batch.head.created);
+        Some(Original {
+            id: event.id,
+            place: Place { revision, position: event.position },
+            is_hidden: !is_shown && !self.counts_though_hidden(event),
+        })
+    }
+
+    fn newest_with(&self, id: EventId) -> Option<Original> {
+        self.at(*self.batch.known.revisions.get(&(self.part.stream.clone(), id))?)
+    }
+
+    fn has_receipt(&self) -> bool {
+        self.has_receipt
     }
 }

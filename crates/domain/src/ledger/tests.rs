@@ -1,7 +1,7 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::*;
-use crate::{Actual, Expected, NewEvent, Origin, StreamState};
+use crate::{Actual, EventRef, Expected, NewEvent, Origin, StreamState};
 
 /// A ledger over a log in memory.
 #[derive(Default)]
@@ -9,31 +9,60 @@ struct Bench {
     ledger: Ledger,
     log: Vec<Arc<Event>>,
     rules: HashMap<StreamName, RuleChange>,
+    receipts: Vec<Receipt>,
+    /// Positions in `log` that evidence is no longer found at.
+    scavenged: Vec<u64>,
+    /// Of every write that is planned.
+    earlier: EarlierTries,
     now: i64,
 }
 
 type Outcome = Result<Written, Refusal>;
 
 impl Bench {
-    fn plan(&mut self, writes: &[Write]) -> Plan {
+    fn plan(&mut self, writes: &[Write], lookup: ReceiptLookup) -> Plan {
+        let attempts = Vec::from_iter(writes.iter().map(|write| Attempt { write, earlier: self.earlier }));
         let writes = &Vec::from_iter(writes);
         let names = self.ledger.missing(writes);
         let counters = self.counters(&names);
         self.ledger.learn(names, counters);
-        let needed = self.ledger.evidence_needed(writes);
-        let is_needed =
-            |event: &&Arc<Event>| needed.ids.iter().chain(&needed.metadata).any(|r| *r == event.reference());
-        let evidence = self.log.iter().filter(is_needed).cloned().collect();
-        self.ledger.plan(writes, evidence, Uuid::from_u128(self.log.len() as u128), Timestamp(self.now))
+        let keys = self.ledger.receipts_needed(&attempts, lookup);
+        let receipts = keys.into_iter().map(|key| (key, self.receipt(key))).collect();
+        let needed = self.ledger.evidence_needed(writes, &receipts);
+        let named: HashSet<&EventRef> = needed.ids.iter().chain(&needed.metadata).collect();
+        let stored = || self.log.iter().filter(|event| !self.scavenged.contains(&event.position.0));
+        let mut events = Vec::from_iter(stored().filter(|event| named.contains(&event.reference())).cloned());
+        for &(first, count) in &needed.runs {
+            events.extend(stored().filter(|event| event.position >= first).take(count as usize).cloned());
+        }
+        let token = Uuid::from_u128(self.log.len() as u128);
+        self.ledger.plan(&attempts, Evidence { receipts, events }, token, Timestamp(self.now))
+    }
+
+    fn receipt(&self, key: ReceiptKey) -> Option<Position> {
+        self.receipts.iter().rfind(|receipt| receipt.key == key).map(|receipt| receipt.position)
     }
 
     fn batch(&mut self, writes: &[Write]) -> Vec<Outcome> {
-        let plan = self.plan(writes);
+        let mut plan = self.plan(writes, ReceiptLookup::WhereNeeded);
+        if let Some(commit) = &plan.commit
+            && commit.receipts.iter().any(|new| new.is_assumed_new && self.receipt(new.key).is_some())
+        {
+            self.ledger.retract(commit);
+            plan = self.plan(writes, ReceiptLookup::All);
+        }
         if let Some(commit) = plan.commit {
+            self.ledger.confirm(&commit);
             self.log.extend(commit.events);
+            self.receipts.extend(commit.receipts);
             self.rules.extend(commit.rules.into_iter().map(|change| (change.stream.clone(), change)));
         }
         plan.outcomes
+    }
+
+    /// Stands for enough other appends to push every id out of the ledger's memory.
+    fn forget_ids(&mut self) {
+        self.ledger.recent = RecentIds::default();
     }
 
     fn write(&mut self, write: Write) -> Outcome {
@@ -266,7 +295,7 @@ fn creation_times_hold_when_the_clock_goes_back() {
 #[test]
 fn a_retracted_plan_leaves_no_trace() {
     let mut bench = Bench::default();
-    let lost = bench.plan(&[append("s", Expected::Any, &[1, 2])]).commit.unwrap();
+    let lost = bench.plan(&[append("s", Expected::Any, &[1, 2])], ReceiptLookup::All).commit.unwrap();
     bench.ledger.retract(&lost);
     assert_eq!(brief(bench.write(append("s", Expected::Any, &[2]))), Ok((0, 1)));
     assert_eq!(bench.log.len(), 1);
@@ -280,18 +309,178 @@ fn many(count: usize) -> Write {
 fn a_retracted_plan_pushes_no_id_out_of_memory() {
     let (mut bench, first) = (Bench::default(), append("s", Expected::Any, &[1]));
     bench.write(first.clone()).unwrap();
-    let lost = bench.plan(&[many(RECENT_IDS_MAX)]).commit.unwrap();
+    let lost = bench.plan(&[many(RECENT_IDS_MAX)], ReceiptLookup::All).commit.unwrap();
     bench.ledger.retract(&lost);
     assert_eq!(brief(bench.write(first)), Ok((0, 1)));
 }
 
 #[test]
-fn a_retry_is_recognised_only_among_the_newest_ids() {
-    for (between, outcome) in [(RECENT_IDS_MAX - 1, (0, 1)), (RECENT_IDS_MAX, (1, RECENT_IDS_MAX as u64 + 2))]
-    {
-        let first = append("s", Expected::Any, &[1]);
-        assert_eq!(brief(after(&[first.clone(), many(between)], first)), Ok(outcome));
+fn a_retracted_plan_that_repeats_an_id_leaves_the_earlier_one_known() {
+    let mut bench = Bench::default();
+    bench.write(append("s", Expected::NoStream, &[1])).unwrap();
+    let lost = bench.plan(&[append("s", at(0), &[1])], ReceiptLookup::All).commit.unwrap();
+    bench.ledger.retract(&lost);
+    assert_eq!(brief(bench.write(append("s", Expected::Any, &[1]))), Ok((0, 1)));
+}
+
+#[test]
+fn a_retry_is_recognised_whatever_its_size_and_whatever_came_between() {
+    let (small, large) = (append("s", Expected::Any, &[1]), many(RECENT_IDS_MAX + 10));
+    let mut bench = Bench::default();
+    let first_answers = bench.batch(&[small.clone(), large.clone()]);
+    assert_eq!([bench.write(small.clone()), bench.write(large.clone())], first_answers[..]);
+    bench.restart();
+    assert_eq!(bench.batch(&[small, large]), first_answers);
+    assert_eq!(bench.log.len(), RECENT_IDS_MAX + 11);
+}
+
+#[test]
+fn an_append_leaves_one_receipt_and_only_if_it_needs_one_and_a_new_one_costs_no_lookup() {
+    let writes =
+        [append("a", Expected::NoStream, &[1]), across(&[], &[("a", 2), ("b", 3)]), append("a", at(1), &[4])];
+    let mut bench = Bench::default();
+    let attempts = writes.each_ref().map(Attempt::from);
+    assert_eq!(bench.ledger.receipts_needed(&attempts, ReceiptLookup::WhereNeeded), []);
+    bench.batch(&writes);
+    assert_eq!(Vec::from_iter(bench.receipts.iter().map(|receipt| receipt.position.0)), [2]);
+}
+
+#[test]
+fn an_old_retry_across_streams_passes_checks_that_now_fail() {
+    let first = across(&[("c", Expected::NoStream), ("b", Expected::NoStream)], &[("a", 1), ("b", 2)]);
+    let mut bench = Bench::default();
+    let answers = bench.batch(&[first.clone(), append("c", Expected::Any, &[3])]);
+    bench.forget_ids();
+    assert_eq!(bench.write(first), answers[0]);
+}
+
+/// A stream at revision 0, the append of id 2 with this expectation, and then `later` and ten seconds.
+fn hidden_by(later: &[Write], expected: Expected) -> Bench {
+    let mut bench = Bench::default();
+    bench.batch(&[append("s", Expected::Any, &[1])]);
+    if matches!(expected, Expected::NoStream | Expected::SoftDeleted) {
+        bench.write(delete("s", Expected::Any)).unwrap();
     }
+    bench.write(append("s", expected, &[2])).unwrap();
+    assert!(bench.batch(later).iter().all(Result::is_ok));
+    bench.now = 10_000_000;
+    bench
+}
+
+#[test]
+fn a_hidden_original_makes_no_retry() {
+    let deleted = vec![delete("s", Expected::Any)];
+    let ways_to_hide = [
+        vec![metadata("s", 8, r#"{"$tb":2}"#)],
+        vec![metadata("s", 8, r#"{"$maxCount":1}"#), append("s", Expected::Any, &[3])],
+        vec![metadata("s", 8, r#"{"$maxAge":9}"#)],
+        vec![delete("s", Expected::Any), append("s", Expected::Any, &[3])],
+        deleted.clone(),
+    ];
+    for later in &ways_to_hide {
+        for expected in [Expected::Any, Expected::Exists, Expected::NoStream, Expected::SoftDeleted, at(0)] {
+            for (is_scavenged, is_old) in [(false, false), (false, true), (true, false), (true, true)] {
+                let mut bench = hidden_by(later, expected);
+                if is_scavenged {
+                    let hidden = bench.log.iter().filter(|event| event.stream == stream("s")).take(2);
+                    bench.scavenged = hidden.map(|event| event.position.0).collect();
+                }
+                if is_old {
+                    bench.forget_ids();
+                }
+                let case = format!("{expected:?} after {later:?}, scavenged {is_scavenged}, old {is_old}");
+                let is_allowed = match expected {
+                    Expected::Any => true,
+                    Expected::Exists => *later != deleted,
+                    Expected::NoStream | Expected::SoftDeleted => *later == deleted,
+                    _ => false,
+                };
+                let head = bench.ledger.head().position;
+                match bench.write(append("s", expected, &[2])) {
+                    Ok(written) => assert!(is_allowed && written.position > head, "{case}"),
+                    Err(refusal) => assert!(!is_allowed && !refusal.rules_out_earlier_tries(), "{case}"),
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_scavenged_original_makes_no_retry_even_if_the_rules_would_show_it_again() {
+    let mut bench = hidden_by(&[metadata("s", 8, r#"{"$tb":2}"#), metadata("s", 9, "{}")], Expected::Any);
+    bench.scavenged = vec![1, 2];
+    assert_eq!(brief(bench.write(append("s", Expected::Any, &[2]))), Ok((2, 5)));
+}
+
+#[test]
+fn an_append_across_streams_is_no_retry_once_one_of_them_is_deleted() {
+    let write = across(&[], &[("a", 1), ("b", 2)]);
+    let mut bench = Bench::default();
+    bench.batch(&[write.clone(), delete("a", Expected::Any)]);
+    assert!(!bench.write(write.clone()).unwrap_err().rules_out_earlier_tries());
+    bench.write(delete("b", Expected::Any)).unwrap();
+    assert_eq!(brief(bench.write(write)), Ok((1, 6)));
+}
+
+#[test]
+fn a_retry_whose_start_was_hidden_at_once_is_stored_once() {
+    for rules in [r#"{"$maxCount":1}"#, r#"{"$tb":2}"#, r#"{"$tb":100}"#] {
+        for expected in [Expected::Any, Expected::Exists, Expected::NoStream] {
+            let write = append("s", expected, &[1, 2, 3]);
+            let mut bench = Bench::default();
+            bench.batch(&[metadata("s", 9, rules), write.clone()]);
+            assert_eq!(brief(bench.write(write.clone())), Ok((2, 4)), "{rules} {expected:?}");
+            bench.scavenged = vec![2, 3];
+            assert_eq!(brief(bench.write(write.clone())), Ok((2, 4)), "{rules} {expected:?}");
+            bench.forget_ids();
+            assert_eq!(brief(bench.write(write)), Ok((2, 4)), "{rules} {expected:?}");
+        }
+    }
+}
+
+#[test]
+fn a_new_event_is_not_taken_for_a_scavenged_one() {
+    let history = [metadata("s", 9, r#"{"$maxCount":1}"#), append("s", Expected::Any, &[1, 2])];
+    assert_eq!(brief(after(&history, append("s", Expected::Any, &[7, 2]))), Ok((3, 5)));
+}
+
+#[test]
+fn a_retry_of_metadata_that_recreated_its_stream_brings_no_deleted_event_back() {
+    let write = metadata("s", 2, r#"{"$maxCount":2}"#);
+    let mut bench = Bench::default();
+    let answers = bench.batch(&[append("s", Expected::Any, &[1]), delete("s", at(0)), write.clone()]);
+    assert_eq!(bench.write(write.clone()), answers[2]);
+    bench.forget_ids();
+    assert_eq!(bench.write(write), answers[2]);
+}
+
+#[test]
+fn a_nodes_own_second_try_is_recognised_even_if_its_original_is_hidden() {
+    let write = append("s", Expected::Any, &[2]);
+    for (head_before_first_try, outcome) in [(1, (1, 2)), (3, (2, 4))] {
+        let mut bench = hidden_by(&[delete("s", Expected::Any)], Expected::Any);
+        assert!(bench.earlier.add(&write, Position(head_before_first_try)));
+        assert_eq!(brief(bench.write(write.clone())), Ok(outcome));
+    }
+}
+
+#[test]
+fn only_a_conflict_that_rules_out_an_unanswered_try_ends_the_doubt() {
+    let write = append("s", at(0), &[7]);
+    let mut earlier = EarlierTries::default();
+    assert!(!earlier.leave_doubt(None));
+    assert!(earlier.add(&write, Position(0)) && earlier.leave_doubt(None));
+    let rival = append("s", Expected::Any, &[1, 2]);
+    for (history, leaves_doubt) in [
+        (vec![rival.clone()], false),
+        (vec![rival.clone(), metadata("s", 9, r#"{"$maxCount":5}"#)], false),
+        (vec![append("s", Expected::Any, &[1, 7]), delete("s", Expected::Any)], true),
+        (vec![rival, tombstone("s")], true),
+    ] {
+        let refusal = after(&history, write.clone()).unwrap_err();
+        assert_eq!(earlier.leave_doubt(Some(&refusal)), leaves_doubt, "{history:?}");
+    }
+    assert!(!earlier.add(&delete("s", Expected::Any), Position(0)));
 }
 
 #[test]
@@ -308,7 +497,11 @@ fn batching_and_restarts_change_no_outcome() {
                 batched.restart();
             }
         }
-        assert_eq!(outcomes, expected, "seed {seed}");
+        // Whether a conflict rules out earlier tries depends on what happened to be looked up.
+        let told = |outcomes: Vec<Outcome>| {
+            Vec::from_iter(outcomes.into_iter().map(|outcome| outcome.map_err(|refusal| refusal.to_string())))
+        };
+        assert_eq!(told(outcomes), told(expected), "seed {seed}");
         assert_eq!(batched.rows(), alone.rows(), "seed {seed}");
         let ordinals = batched.log.iter().filter_map(|event| event.ordinals);
         assert!((0..).zip(ordinals).all(|(count, ordinals)| ordinals.in_type.0 == count), "seed {seed}");

@@ -1,7 +1,6 @@
 //! Whether a stream's state meets a write's expectation, and whether the write is a retry.
 
-use super::recent::Place;
-use crate::{Actual, EventId, Expected, NewEvent, Revision, StreamState};
+use crate::{Actual, EventId, Expected, NewEvent, Position, Retention, Revision, StreamState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -11,10 +10,42 @@ pub(super) enum Verdict {
     Conflict,
 }
 
-/// What is known of the ids in one stream.
-pub(super) trait Ids {
-    fn at(&self, revision: Revision) -> Option<(EventId, Place)>;
-    fn recent(&self, id: EventId) -> Option<Place>;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Place {
+    pub revision: Revision,
+    pub position: Position,
+}
+
+/// A stored event that an append may be repeating.
+#[derive(Clone, Copy)]
+pub(super) struct Original {
+    pub id: EventId,
+    pub place: Place,
+    /// Hidden by deletion or retention, so that appending it again must store it again.
+    pub is_hidden: bool,
+}
+
+/// What was found of one stream's events.
+pub(super) trait Originals {
+    fn at(&self, revision: Revision) -> Option<Original>;
+    fn newest_with(&self, id: EventId) -> Option<Original>;
+    /// Whether an earlier append began with the same event as this one.
+    fn has_receipt(&self) -> bool;
+}
+
+/// What became of one of an append's events on an earlier try.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Found {
+    Visible(Place),
+    /// Hidden, or removed by a scavenge.
+    Hidden,
+    Absent,
+}
+
+impl From<Original> for Found {
+    fn from(original: Original) -> Self {
+        if original.is_hidden { Self::Hidden } else { Self::Visible(original.place) }
+    }
 }
 
 pub(super) fn actual(state: &StreamState) -> Actual {
@@ -61,29 +92,80 @@ pub(super) fn retry_revisions(expected: Expected, state: &StreamState) -> impl I
     candidates.into_iter().flatten().filter(move |&first| Some(first) <= last)
 }
 
-/// KurrentDB's rules: ids are compared after the deleted cases, and before a conflict is declared.
+/// As in KurrentDB, ids are compared after the deleted cases, and before a conflict is declared.
 pub(super) fn of_append(
     expected: Expected,
     state: &StreamState,
     events: &[NewEvent],
-    ids: &impl Ids,
+    originals: &impl Originals,
 ) -> Verdict {
-    let allowed = allows_change(expected, state);
-    let retry = match expected {
-        Expected::Any | Expected::Exists if allowed => repeats(events, |_, id| ids.recent(id)),
-        _ => retry_revisions(expected, state).find_map(|first| {
-            repeats(events, |index, id| {
-                let (stored, place) = ids.at(Revision(first.0 + index))?;
-                (stored == id).then_some(place)
-            })
-        }),
+    let is_allowed = allows_change(expected, state);
+    let retry = if expected.names_no_revision() && is_allowed {
+        repeats(found_by_id(state, events, originals))
+    } else {
+        retry_revisions(expected, state)
+            .find_map(|first| repeats(found_from(first, state, events, originals)))
     };
-    retry.unwrap_or(if allowed { Verdict::Accept } else { Verdict::Conflict })
+    retry.unwrap_or(if is_allowed { Verdict::Accept } else { Verdict::Conflict })
 }
 
-/// `None` unless the first event is stored. If only some are, they were not written by this append.
-fn repeats(events: &[NewEvent], find: impl Fn(u64, EventId) -> Option<Place>) -> Option<Verdict> {
-    let mut places = (0..).zip(events).map(|(index, event)| find(index, event.id));
-    let first = places.next()??;
-    Some(places.try_fold(first, |_, place| place).map_or(Verdict::Conflict, Verdict::Replay))
+fn found_by_id(
+    state: &StreamState,
+    events: &[NewEvent],
+    originals: &impl Originals,
+) -> impl Iterator<Item = Found> {
+    // A scavenge removes the oldest events of a stream, so it can explain only those before the first that is found.
+    let mut may_be_scavenged = originals.has_receipt() && state.retention != Retention::default();
+    events.iter().map(move |event| match originals.newest_with(event.id) {
+        Some(original) => {
+            may_be_scavenged = false;
+            original.into()
+        }
+        None if may_be_scavenged => Found::Hidden,
+        None => Found::Absent,
+    })
+}
+
+fn found_from(
+    first: Revision,
+    state: &StreamState,
+    events: &[NewEvent],
+    originals: &impl Originals,
+) -> impl Iterator<Item = Found> {
+    let end = state.next_revision();
+    (first.0..).map(Revision).zip(events).map(move |(revision, event)| match originals.at(revision) {
+        Some(original) if original.id == event.id => original.into(),
+        None if revision < end => Found::Hidden,
+        _ => Found::Absent,
+    })
+}
+
+/// `None` if the append is no retry. Retention may hide the start of an append as soon as it is stored, as
+/// `$maxCount` 1 does with three events, so a retry needs only the rest to be visible. If the rest is stored only
+/// in part, it was written by some other append.
+fn repeats(found: impl Iterator<Item = Found>) -> Option<Verdict> {
+    let mut rest = found.skip_while(|&found| found == Found::Hidden);
+    let Found::Visible(mut last) = rest.next()? else { return None };
+    for found in rest {
+        let Found::Visible(place) = found else { return Some(Verdict::Conflict) };
+        last = place;
+    }
+    Some(Verdict::Replay(last))
+}
+
+/// For events that are no replay: whether an earlier try may have stored them all the same, out of sight.
+pub(super) fn may_hide_original(
+    expected: Expected,
+    state: &StreamState,
+    events: &[NewEvent],
+    originals: &impl Originals,
+) -> bool {
+    if state.retention == Retention::default() {
+        return false;
+    }
+    let Expected::Revision(revision) = expected else { return true };
+    match originals.at(revision.next()) {
+        Some(original) => events.first().is_some_and(|first| first.id == original.id),
+        None => revision.next() < state.next_revision(),
+    }
 }

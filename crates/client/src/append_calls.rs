@@ -1,6 +1,6 @@
 //! `AppendBatches` calls that are kept open for single appends, since opening a call costs as much as the append.
 //!
-//! A lane carries one append at a time, so that a refusal, which ends it, touches no other.
+//! A call carries one append at a time, so that a refusal, which ends it, touches no other.
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
@@ -13,43 +13,44 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use crate::{Client, Error, ErrorKind, Result, Results, pb};
 
-/// A lane takes appends for this long, and ends by itself after twice that. So an idle client holds no call,
-/// and a balancer of calls still has some to spread.
+/// A call takes appends for this long, and ends by itself after twice that. So an idle client holds no call,
+/// and a load balancer that spreads calls keeps getting new ones.
 const USEFUL_LIFE: Duration = Duration::from_secs(1);
 const IDLE_MAX: usize = 256;
 
 #[derive(Default)]
-pub(crate) struct Lanes(Mutex<Vec<Lane>>);
+pub(crate) struct AppendCalls(Mutex<Vec<OpenCall>>);
 
-struct Lane {
+struct OpenCall {
     requests: mpsc::UnboundedSender<Bytes>,
     responses: Results<pb::AppendBatchesResponse>,
     opened: Instant,
 }
 
-impl Lanes {
-    /// One try. Dropping it ends its lane, and so withdraws the append.
+impl AppendCalls {
+    /// One try. Dropping it ends its call, and so withdraws the append.
     pub async fn append(&self, client: &Client, request: Bytes) -> Result<pb::AppendBatchesResponse> {
-        let idle = std::iter::from_fn(|| self.idle().pop()).find_map(Lane::if_usable);
-        let mut lane = idle.unwrap_or_else(|| Lane::open(client));
-        _ = lane.requests.send(request);
+        let idle = std::iter::from_fn(|| self.idle().pop()).find_map(OpenCall::if_usable);
+        let mut call = idle.unwrap_or_else(|| OpenCall::open(client));
+        _ = call.requests.send(request);
         let ended = || Error::unanswered(ErrorKind::Unavailable, "the call ended without an answer");
-        let response = lane.responses.try_next().await?.ok_or_else(ended)?;
+        let response = call.responses.try_next().await?.ok_or_else(ended)?;
         let mut idle = self.idle();
         if idle.len() < IDLE_MAX {
-            idle.push(lane);
+            idle.push(call);
         }
         Ok(response)
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Lane>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<OpenCall>> {
         self.0.lock().expect("nothing panics under this lock")
     }
 }
 
-impl Lane {
+impl OpenCall {
     fn open(client: &Client) -> Self {
-        let ((requests, outgoing), opened) = (mpsc::unbounded_channel(), Instant::now());
+        let (requests, outgoing) = mpsc::unbounded_channel();
+        let opened = Instant::now();
         let outgoing =
             UnboundedReceiverStream::new(outgoing).take_until(sleep_until(opened + 2 * USEFUL_LIFE));
         Self { requests, responses: client.open("AppendBatches", None, outgoing.boxed()), opened }
@@ -57,7 +58,7 @@ impl Lane {
 
     /// Between appends, anything from the server is the end of the call.
     fn if_usable(mut self) -> Option<Self> {
-        (self.opened.elapsed() < USEFUL_LIFE && self.responses.next().now_or_never().is_none())
-            .then_some(self)
+        let is_usable = self.opened.elapsed() < USEFUL_LIFE && self.responses.next().now_or_never().is_none();
+        is_usable.then_some(self)
     }
 }
