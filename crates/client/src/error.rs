@@ -15,6 +15,8 @@ pub struct Error {
     message: String,
     pub(crate) is_retryable: bool,
     pub(crate) may_have_applied: bool,
+    /// The server has seen that no earlier try of the call is stored.
+    pub(crate) rules_out_earlier_tries: bool,
     conflict: Option<Box<Conflict>>,
 }
 
@@ -95,7 +97,14 @@ impl Error {
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let is_retryable = matches!(kind, ErrorKind::Unavailable | ErrorKind::DeadlineExceeded);
-        Self { kind, message: message.into(), is_retryable, may_have_applied: false, conflict: None }
+        Self {
+            kind,
+            message: message.into(),
+            is_retryable,
+            may_have_applied: false,
+            rules_out_earlier_tries: false,
+            conflict: None,
+        }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -132,6 +141,8 @@ impl Error {
             ErrorCode::PermissionDenied => ErrorKind::PermissionDenied,
             ErrorCode::Internal | ErrorCode::Unspecified => ErrorKind::Internal,
         };
+        let rules_out_earlier_tries =
+            error.conflict.as_ref().is_some_and(|conflict| conflict.rules_out_earlier_tries);
         let conflict = error.conflict.and_then(|conflict| {
             Some(Box::new(Conflict {
                 actual: StreamState::from_wire(conflict.actual?)?,
@@ -139,7 +150,14 @@ impl Error {
             }))
         });
         let (is_retryable, may_have_applied) = (error.retryable, error.may_have_applied);
-        Self { kind, message: error.message, is_retryable, may_have_applied, conflict }
+        Self {
+            kind,
+            message: error.message,
+            is_retryable,
+            may_have_applied,
+            rules_out_earlier_tries,
+            conflict,
+        }
     }
 
     /// From an error trailer or an end frame.

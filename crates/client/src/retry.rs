@@ -91,8 +91,7 @@ impl Attempts {
     /// Waits until the next try is due, or returns the error that the call ends with.
     pub async fn failed(&mut self, mut error: Error, effect: Effect) -> Result<()> {
         self.may_have_applied |= error.may_have_applied && effect != Effect::None;
-        // Not even a conflict rules an earlier try out, since deletion or retention could be hiding it.
-        error.may_have_applied = self.may_have_applied;
+        error.may_have_applied = self.may_have_applied && !error.rules_out_earlier_tries;
         if self.may_have_applied && effect == Effect::Append {
             self.deadline = self.deadline.min(self.began + REPEAT_WINDOW);
             self.timeout = self.timeout.min(REPEAT_WINDOW);
@@ -110,6 +109,7 @@ impl Attempts {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::pb;
 
     const HOUR: Duration = Duration::from_secs(3_600);
 
@@ -118,11 +118,18 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_conflict_does_not_end_the_doubt_about_an_unanswered_try() {
-        let mut attempts = Attempts::new(HOUR);
-        attempts.failed(lost(), Effect::Append).await.unwrap();
-        let conflict = Error::new(ErrorKind::Conflict, "the stream is soft-deleted");
-        assert!(attempts.failed(conflict, Effect::Append).await.unwrap_err().may_have_applied());
+    async fn only_a_conflict_that_rules_out_earlier_tries_ends_the_doubt() {
+        for rules_out_earlier_tries in [true, false] {
+            let mut attempts = Attempts::new(HOUR);
+            attempts.failed(lost(), Effect::Append).await.unwrap();
+            let conflict = Error::from_wire(pb::Error {
+                code: pb::ErrorCode::Conflict.into(),
+                conflict: Some(pb::Conflict { rules_out_earlier_tries, ..pb::Conflict::default() }),
+                ..pb::Error::default()
+            });
+            let error = attempts.failed(conflict, Effect::Append).await.unwrap_err();
+            assert_eq!(error.may_have_applied(), !rules_out_earlier_tries);
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -73,5 +73,9 @@ fn conflict(conflict: &Conflict) -> pb::Conflict {
         Actual::SoftDeleted { .. } => State::Deleted(()),
         Actual::Tombstoned => State::Tombstoned(()),
     };
-    pb::Conflict { stream: conflict.stream.to_string(), actual: Some(pb::StreamState { state: Some(state) }) }
+    pb::Conflict {
+        stream: conflict.stream.to_string(),
+        actual: Some(pb::StreamState { state: Some(state) }),
+        rules_out_earlier_tries: conflict.rules_out_earlier_tries,
+    }
 }
