@@ -119,4 +119,19 @@ tests:
         eval_time: 3m
         exp_alerts:
           - exp_labels: { severity: warning, index: fragile }
-            exp_annotations: { summary: "A script of index fragile fails, and those events are left out." }
+            exp_annotations: { summary: "A script of index fragile fails, so events or their fields are missing from it." }
+
+  - name: a halted index
+    interval: 1m
+    input_series:
+      - { series: 'leat_index_halted{instance="a", index="stuck"}', values: 0 1 1 0 }
+      - { series: 'leat_index_halted{instance="b", index="stuck"}', values: 0 1 1 0 }
+    alert_rule_test:
+      - alertname: LeatIndexHalted
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: critical, index: stuck }
+            exp_annotations: { summary: "Index stuck is halted until an operator skips an event." }
+      - alertname: LeatIndexHalted
+        eval_time: 3m
+        exp_alerts: []

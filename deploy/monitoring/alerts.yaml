@@ -75,4 +75,11 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "A script of index {{ $labels.index }} fails, and those events are left out."
+          summary: "A script of index {{ $labels.index }} fails, so events or their fields are missing from it."
+
+      - alert: LeatIndexHalted
+        expr: max by (namespace, job, index) (leat_index_halted) == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "Index {{ $labels.index }} is halted until an operator skips an event."

@@ -25,7 +25,7 @@ on_both_stores!(
     retention_and_deletion_still_hold,
     appends_continue_every_numbering,
     users_log_in_and_acls_still_hold,
-    indexes_keep_their_entries_and_go_on,
+    indexes_are_built_again_and_go_on,
     groups_keep_their_settings_and_resume,
     parked_events_can_be_replayed,
     envelopes_continue_under_the_same_key,
@@ -193,15 +193,18 @@ async fn users_log_in_and_acls_still_hold(store: &Store) {
     assert_eq!(kind(olga.append(event("order-4")).await), ErrorKind::PermissionDenied);
 }
 
-async fn indexes_keep_their_entries_and_go_on(store: &Store) {
+async fn indexes_are_built_again_and_go_on(store: &Store) {
     let (_secured, admin) = open(store).await;
     assert_eq!(read(&admin, "$idx-user-orders").await, ["0@order-1", "0@order-3"]);
     for lookup in ["lines=2", "total=30.5", "customer=9007199254740993", "country=nl;lines=2"] {
         assert_eq!(read(&admin, format!("$idx-user-orders:{lookup}")).await, ["0@order-1"], "{lookup}");
     }
+    let is_live = async || admin.index("orders").info().await.unwrap().state == IndexState::Live;
+    crate::harness::eventually("the rebuild is saved", is_live).await;
     let indexes = admin.indexes().await.unwrap();
     let summary = indexes.iter().map(|index| (&*index.name, index.state, index.entries, index.failures));
-    let expected = [("orders", IndexState::Live, 2, 1), ("shipped", IndexState::Stopped, 2, 0)];
+    // The first release's entries are not trusted, and a stopped index is built only once it is started.
+    let expected = [("orders", IndexState::Live, 2, 1), ("shipped", IndexState::Stopped, 0, 0)];
     assert_eq!(Vec::from_iter(summary), expected);
     let failed = admin.read("order-2").try_next().await.unwrap().unwrap().event;
     let failure = admin.index("orders").info().await.unwrap().last_failure.unwrap();

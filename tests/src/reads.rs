@@ -14,6 +14,7 @@ use crate::harness::{Server, Store, on_both_stores};
 on_both_stores!(
     a_stream_reads_both_ways_from_any_revision,
     a_stream_read_reports_a_missing_stream_and_the_last_revision,
+    a_read_by_name_that_finds_nothing_still_sends_a_message,
     the_log_and_an_index_read_both_ways_from_any_position,
     long_reads_cross_pages_without_gap_or_repeat,
     filters_choose_by_stream_or_type,
@@ -61,6 +62,30 @@ async fn a_stream_read_reports_a_missing_stream_and_the_last_revision(store: &St
     assert_eq!(read(first(0)).await, []);
     let with_bounds = Options { control_option: Some(ControlOption { compatibility: 1 }), ..first(1) };
     assert!(matches!(read(with_bounds).await[..], [Content::Event(_), Content::LastStreamPosition(2)]));
+}
+
+/// .NET's `ReadState` waits for the first one.
+async fn a_read_by_name_that_finds_nothing_still_sends_a_message(store: &Store) {
+    let server = Server::start(store).await;
+    crate::indexes::create(&server, crate::indexes::definition("none", "r => false", vec![])).await;
+    let read = async |name: &str, count: u64| {
+        let control_option = Some(ControlOption { compatibility: 1 });
+        let options =
+            Options { control_option, count_option: Some(CountOption::Count(count)), ..raw::stream(name) };
+        raw::read(&server, options).await.unwrap()
+    };
+    for name in ["$idx-all", "$all", "$idx-user-none"] {
+        assert_eq!(read(name, 9).await, [Content::LastStreamPosition(0)], "{name}");
+    }
+    append(&server.client(), "order-1", 3).await;
+    for (name, count) in [("$idx-ce-cart", 9), ("$idx-et-None", 9), ("$idx-user-none", 9), ("$idx-all", 0)] {
+        assert_eq!(read(name, count).await, [Content::LastStreamPosition(3)], "{name}");
+    }
+    for name in ["order-1", "$ce-order"] {
+        assert_eq!(read(name, 0).await, [Content::LastStreamPosition(2)], "{name}");
+    }
+    assert!(matches!(read("$idx-all", 1).await[..], [Content::Event(_)]));
+    assert_eq!(raw::read(&server, raw::stream("$idx-ce-cart")).await.unwrap(), []);
 }
 
 async fn the_log_and_an_index_read_both_ways_from_any_position(store: &Store) {

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::time::Duration;
 
 use leat_domain::index::{
-    IndexDefinition, IndexEntry, IndexError, IndexId, IndexState, Lookup, UserIndex, UserIndexName,
+    IndexDefinition, IndexEntry, IndexError, IndexId, IndexProgress, IndexState, Lookup, UserIndex,
+    UserIndexName,
 };
 use leat_domain::{Position, SourceError, UserIndexRef};
 use tokio::sync::{mpsc, watch};
-use tokio::time::timeout;
+use tokio::time::sleep;
 
 use crate::ports::IndexStore;
 use crate::{Error, Log};
@@ -49,7 +50,9 @@ impl Catalog {
         self.0.log.check_health()?;
         let stored = self.0.store.index(&name).await?.filter(|stored| stored.state.exists());
         let is_current = match (self.get(&name), stored) {
-            (Some(open), Some(stored)) => open.stands_for(&stored),
+            (Some(open), Some(stored)) => {
+                open.stands_for(&stored) && open.halted_at() == stored.progress.halted_at
+            }
             (open, stored) => open.is_none() && stored.is_none(),
         };
         if !is_current {
@@ -98,6 +101,7 @@ impl Catalog {
                     open
                 }
             };
+            open.stored.send_if_modified(|known| std::mem::replace(known, index.progress.clone()) != *known);
             catalog.insert(index.name.clone(), open);
         }
         before.into_values().for_each(|gone| gone.end(IndexState::Deleted));
@@ -122,6 +126,8 @@ pub(crate) struct OpenIndex {
     state: watch::Sender<IndexState>,
     /// The watermark again, for those who wait for it.
     built: watch::Sender<Position>,
+    /// The progress in the index's row when it was last read. Every node learns of a halt and a skip from this.
+    stored: watch::Sender<IndexProgress>,
     recent: Mutex<Recent>,
 }
 
@@ -173,6 +179,7 @@ impl OpenIndex {
             store,
             state: watch::Sender::new(index.state),
             built: watch::Sender::new(index.progress.watermark),
+            stored: watch::Sender::new(index.progress.clone()),
             recent: Mutex::new(Recent::empty_at(index.progress.watermark)),
         }
     }
@@ -229,11 +236,43 @@ impl OpenIndex {
         }
     }
 
+    pub fn halted_at(&self) -> Option<Position> {
+        self.stored.borrow().halted_at
+    }
+
+    /// Resolves once the index is halted at `position` or before it, to the position of the halt.
+    pub async fn halted_by(&self, position: Position) -> Position {
+        self.await_stored(|progress| progress.halted_at.filter(|&halt| halt <= position)).await
+    }
+
+    /// Resolves once the event at `halt` has been skipped.
+    pub async fn skipped(&self, halt: Position) {
+        self.await_stored(|progress| (progress.watermark >= halt).then_some(())).await;
+    }
+
+    async fn await_stored<T>(&self, find: impl Fn(&IndexProgress) -> Option<T>) -> T {
+        let mut stored = self.stored.subscribe();
+        loop {
+            if let Some(found) = find(&stored.borrow_and_update()) {
+                return found;
+            }
+            stored.changed().await.expect("the index owns the sender");
+        }
+    }
+
     /// The watermark, once it is at `needed` or beyond.
-    pub async fn reach(&self, needed: Position, patience: Duration) -> Result<Position, IndexError> {
-        match timeout(patience, self.built.subscribe().wait_for(|&built| built >= needed)).await {
-            Ok(Ok(built)) => Ok(*built),
-            _ => Err(IndexError::Behind { name: self.name.clone(), built: self.watermark(), needed }),
+    pub async fn built_to(&self, needed: Position) -> Position {
+        *self.built.subscribe().wait_for(|&built| built >= needed).await.expect("the index owns the sender")
+    }
+
+    /// As `built_to`, but it fails if a halt is in the way, or after `wait_max`.
+    pub async fn reach(&self, needed: Position, wait_max: Duration) -> Result<Position, IndexError> {
+        let name = || self.name.clone();
+        tokio::select! {
+            biased;
+            built = self.built_to(needed) => Ok(built),
+            position = self.halted_by(needed) => Err(IndexError::Halted { name: name(), position }),
+            () = sleep(wait_max) => Err(IndexError::Behind { name: name(), built: self.watermark(), needed }),
         }
     }
 }

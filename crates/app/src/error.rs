@@ -214,6 +214,7 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
             IndexError::NotFound(_) => (IndexNotFound, Never),
             IndexError::Exists(_) => (AlreadyExists, Never),
             IndexError::TooMany => (LimitExceeded, Never),
+            IndexError::Halted { .. } | IndexError::NotHalted { .. } => (FailedPrecondition, Never),
             IndexError::Behind { .. } => (Unavailable, Later),
         },
         Error::Store(error) => match error {

@@ -10,7 +10,7 @@ use crate::{Client, Result, pb};
 #[non_exhaustive]
 #[must_use]
 pub struct IndexDefinition {
-    /// Returns whether the event belongs. Without it, every event does.
+    /// Returns whether the event belongs. Without it, those do for which a selector returns a value.
     pub filter: Option<String>,
     /// The values by which the index can be narrowed.
     pub fields: Vec<Field>,
@@ -58,6 +58,8 @@ pub enum IndexState {
     Live,
     /// It cannot be read until it is started.
     Stopped,
+    /// Its scripts passed a limit on an event. It can be read up to that event, and waits for [`Index::skip`].
+    Halted,
     /// A state that is newer than this client.
     Unknown,
 }
@@ -80,10 +82,14 @@ pub struct IndexInfo {
     pub head: u64,
     /// How many events were ever included.
     pub entries: u64,
-    /// How many events were left out because a script failed on them.
+    /// How often a script has failed. Several can fail on one event.
     pub failures: u64,
-    /// The newest of those.
+    /// The newest failure that this user may see.
     pub last_failure: Option<ScriptFailure>,
+    /// Those of the latest 100 failures that this user may see, newest first. [`Client::indexes`] leaves them out.
+    pub recent_failures: Vec<ScriptFailure>,
+    /// The position of the event that halts the index, also while it is stopped.
+    pub halted_at: Option<u64>,
 }
 
 /// A script's error on one event.
@@ -92,8 +98,24 @@ pub struct IndexInfo {
 pub struct ScriptFailure {
     /// Of the event.
     pub position: u64,
-    /// What the script threw.
+    /// The event's stream.
+    pub stream: String,
+    /// The event's revision.
+    pub revision: u64,
+    /// The field whose selector failed, if it was a selector.
+    pub field: Option<String>,
+    /// Whether the event is in the index all the same, with that field null.
+    pub included: bool,
+    /// What went wrong.
     pub message: String,
+}
+
+impl ScriptFailure {
+    fn from_wire(failure: pb::ScriptFailure) -> Self {
+        let pb::ScriptFailure { position, message, stream, revision, field, included } = failure;
+        let field = if field.is_empty() { None } else { Some(field) };
+        Self { position, stream, revision, field, included, message }
+    }
 }
 
 impl IndexDefinition {
@@ -142,14 +164,22 @@ impl IndexInfo {
             pb::IndexState::Building => IndexState::Building,
             pb::IndexState::Live => IndexState::Live,
             pb::IndexState::Stopped => IndexState::Stopped,
+            pb::IndexState::Halted => IndexState::Halted,
             pb::IndexState::Unspecified => IndexState::Unknown,
         };
-        let pb::IndexInfo { name, position, target, head, entries, failures, .. } = info;
-        let definition = IndexDefinition::from_wire(required(info.definition, "definition")?);
-        let last_failure = info
-            .last_failure
-            .map(|failure| ScriptFailure { position: failure.position, message: failure.message });
-        Ok(Self { name, definition, state, position, target, head, entries, failures, last_failure })
+        Ok(Self {
+            name: info.name,
+            definition: IndexDefinition::from_wire(required(info.definition, "definition")?),
+            state,
+            position: info.position,
+            target: info.target,
+            head: info.head,
+            entries: info.entries,
+            failures: info.failures,
+            last_failure: info.last_failure.map(ScriptFailure::from_wire),
+            recent_failures: info.recent_failures.into_iter().map(ScriptFailure::from_wire).collect(),
+            halted_at: info.halted_at,
+        })
     }
 }
 
@@ -213,6 +243,13 @@ impl Index {
         self.client
             .unary("StartIndex", Effect::Idempotent, pb::StartIndexRequest { name: self.name.clone() })
             .await
+    }
+
+    /// Leaves out the event that halts the index, and goes on. `position` is [`IndexInfo::halted_at`]. It fails
+    /// unless the index is halted there, so a repeat never skips a second event.
+    pub async fn skip(&self, position: u64) -> Result<()> {
+        let request = pb::SkipIndexEventRequest { name: self.name.clone(), position };
+        self.client.unary("SkipIndexEvent", Effect::Once, request).await
     }
 
     /// Stops building and ends the index's readers. Its entries are kept.

@@ -14,6 +14,9 @@ use clap::{Parser, Subcommand};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// The server starts this program with these arguments to run an index's scripts. It is no command for users.
+const SCRIPT_WORKER_ARGUMENTS: &[&str] = &["index-worker"];
+
 #[derive(Parser)]
 #[command(version, about)]
 struct Cli {
@@ -29,8 +32,16 @@ enum Command {
     Client(leat_cli::Command),
 }
 
+fn main() -> ExitCode {
+    // Checked before the runtime starts its threads, which a worker has no use for.
+    if std::env::args_os().skip(1).eq(SCRIPT_WORKER_ARGUMENTS.iter().copied()) {
+        return leat_script::run_worker();
+    }
+    run_command()
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn run_command() -> ExitCode {
     security::choose_tls_provider();
     match leat_cli::parse::<Cli>().command {
         Command::Client(command) => command.run::<Cli>().await,

@@ -63,7 +63,7 @@ async fn serve(
     let (clients, logins) = (settings.security.client_limits(), settings.security.hasher());
     let service_settings =
         leat_app::Settings { scavenge_every: settings.scavenge_every, sessions, clients, logins };
-    let (clock, scripts) = (store.clone(), Arc::new(QuickJs::default()));
+    let (clock, scripts) = (store.clone(), Arc::new(QuickJs::new(crate::SCRIPT_WORKER_ARGUMENTS)));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     let address = port.address();

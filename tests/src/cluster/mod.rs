@@ -3,6 +3,7 @@
 mod database;
 mod failover;
 mod forwarding;
+mod indexes;
 
 use futures_util::future::join_all;
 use sqlx::{Connection, PgConnection};

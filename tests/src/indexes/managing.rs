@@ -16,7 +16,6 @@ on_both_stores!(
     a_bad_definition_is_refused_with_its_cause,
     the_http_routes_speak_protobuf_json,
     a_build_goes_on_after_a_kill_from_where_it_was,
-    a_script_that_throws_or_loops_leaves_out_its_event_and_is_counted,
 );
 
 fn reason(status: &Status) -> (Code, String) {
@@ -169,19 +168,4 @@ async fn a_build_goes_on_after_a_kill_from_where_it_was(store: &Store) {
     assert!((1..EVENTS).contains(&before_the_kill), "{before_the_kill}");
     assert_eq!(found(&client, &format!("$idx-user-runs:{before_the_kill}")).await, all[before_the_kill..]);
     assert_eq!(stored(store, "included", "indexes").await, EVENTS as i64);
-}
-
-async fn a_script_that_throws_or_loops_leaves_out_its_event_and_is_counted(store: &Store) {
-    let server = Server::start(store).await;
-    let client = server.client();
-    let filter = "r => { while (r.value.country == 'loop'); return r.value.country.length > 0 }";
-    create(&server, definition("orders", filter, vec![])).await;
-    append_data(&client, "order-1", [json!({ "country": "nl" }), json!({}), json!({ "country": "loop" })])
-        .await;
-    append_orders(&client, "order-2", &["nl"]).await;
-
-    assert_eq!(found(&client, "$idx-user-orders").await, ["0@order-1", "0@order-2"]);
-    assert_eq!(stored(store, "failures", "indexes").await, 2);
-    assert_eq!(stored(store, "count(*)", "indexes WHERE failure LIKE '%ran for more than 2s'").await, 1);
-    assert!(server.log().contains("a script failed"), "{}", server.log());
 }

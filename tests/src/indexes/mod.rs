@@ -1,5 +1,6 @@
 //! User-defined indexes. KurrentDB's Rust client cannot manage them, so that goes through raw gRPC and HTTP.
 
+pub mod failures;
 mod groups;
 mod managing;
 mod reading;

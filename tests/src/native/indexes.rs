@@ -28,7 +28,7 @@ async fn an_index_is_built_read_stopped_and_deleted(leat: &mut Leat) {
     let info = leat.client.indexes().await.unwrap().remove(0);
     assert_eq!(
         (&*info.name, info.position, info.target, info.entries, info.failures),
-        ("orders", 4, 4, 2, 1)
+        ("orders", 4, 4, 3, 1)
     );
     let failure = info.last_failure.unwrap();
     assert!(failure.position == 3 && failure.message.contains("country"), "{failure:?}");

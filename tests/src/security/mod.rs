@@ -3,6 +3,7 @@
 mod acls;
 mod database;
 mod floods;
+mod indexes;
 mod native;
 mod pages;
 mod routes;

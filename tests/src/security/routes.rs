@@ -133,6 +133,7 @@ const GRPC: &[(&str, &[Row])] = &[
         ("ListIndexes", User, ""),
         ("StopIndex", Operator, "name: 'n'"),
         ("StartIndex", Operator, "name: 'n'"),
+        ("SkipIndexEvent", Operator, "name: 'n' position: 1"),
         ("DeleteIndex", Operator, "name: 'n'"),
         ("CreateUser", Admin, "name: 'n' password: 'p'"),
         ("UpdateUser", Admin, "name: 'n'"),

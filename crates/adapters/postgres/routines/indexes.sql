@@ -17,29 +17,47 @@ BEGIN
     CALL leat.begin_write(true);
     UPDATE leat.indexes SET state = new_state, target = new_target WHERE id = of_index AND state = old_state;
     done := FOUND;
+    IF done AND new_state = 'clearing' THEN
+        DELETE FROM leat.index_failures WHERE index_id = of_index;
+    END IF;
     COMMIT;
 END $$;
 
 CREATE OR REPLACE PROCEDURE leat.add_entries(
     role text, epoch uuid,
     of_index bigint, after_watermark bigint, new_watermark bigint, new_included bigint, new_failures bigint,
-    new_failure_position bigint, new_failure text, positions bigint[], entry_slots smallint[], keys bytea[],
+    new_halted_at bigint, positions bigint[], entry_slots smallint[], keys bytea[],
+    first_kept_failure bigint, failure_numbers bigint[], failure_positions bigint[], failure_streams text[],
+    failure_revisions bigint[], failure_included boolean[], failure_fields text[], failure_messages text[],
     OUT added boolean)
 LANGUAGE plpgsql AS $$
 BEGIN
     CALL leat.begin_fenced_write(role, epoch);
     UPDATE leat.indexes
-    SET watermark = new_watermark, included = new_included, failures = new_failures,
-        failure_position = new_failure_position, failure = new_failure
-    WHERE id = of_index AND state = 'running' AND watermark = after_watermark;
+    SET watermark = new_watermark, included = new_included, failures = new_failures, halted_at = new_halted_at
+    WHERE id = of_index AND state = 'running' AND halted_at IS NULL AND watermark = after_watermark;
     added := FOUND;
     IF added THEN
         INSERT INTO leat.index_entries SELECT of_index, unnest(positions), unnest(entry_slots), unnest(keys);
     END IF;
+    IF added AND cardinality(failure_numbers) > 0 THEN
+        INSERT INTO leat.index_failures (index_id, number, position, stream, revision, included, field, message)
+        SELECT of_index, * FROM unnest(failure_numbers, failure_positions, failure_streams, failure_revisions,
+                                       failure_included, failure_fields, failure_messages);
+        DELETE FROM leat.index_failures WHERE index_id = of_index AND number < first_kept_failure;
+    END IF;
     COMMIT;
 END $$;
 
-CREATE OR REPLACE FUNCTION leat.scan_entries(
+CREATE OR REPLACE PROCEDURE leat.skip_event(of_index bigint, at_position bigint, OUT done boolean) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL leat.begin_write(true);
+    UPDATE leat.indexes SET watermark = halted_at, halted_at = NULL WHERE id = of_index AND halted_at = at_position;
+    done := FOUND;
+    COMMIT;
+END $$;
+
+CREATE OR REPLACE FUNCTION leat.entry_positions(
     of_index bigint, wanted bytea, low bigint, high bigint, forwards boolean, rows_max bigint)
 RETURNS bigint[]
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
@@ -100,10 +118,12 @@ BEGIN
     COMMIT;
 END $$;
 
+-- The entries of an index that is clearing are left to clear_entries, with which this could deadlock.
 CREATE OR REPLACE FUNCTION leat.remove_entries_of_gone() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM leat.remove_entries(id, ARRAY(SELECT position FROM gone))
-    FROM leat.indexes WHERE state IN ('running', 'stopped');
+    FROM leat.indexes WHERE state IN ('running', 'stopped', 'deleting');
+    DELETE FROM leat.index_failures WHERE position = ANY (ARRAY(SELECT position FROM gone));
     RETURN NULL;
 END $$;
 

@@ -2,10 +2,11 @@ use async_trait::async_trait;
 use leat_app::ports::{EntryScan, IndexStore, Payloads, Row, StoreError};
 use leat_domain::cluster::Fence;
 use leat_domain::index::{
-    IndexDefinition, IndexEntry, IndexId, IndexKey, IndexProgress, IndexState, UserIndex, UserIndexName,
+    IndexAdditions, IndexDefinition, IndexId, IndexKey, IndexProgress, IndexState, ScriptFailure, UserIndex,
+    UserIndexName,
 };
 use leat_domain::{Direction, Position};
-use leat_sql::{Columns, entry_rows, index_row};
+use leat_sql::{Columns, entry_rows, failure_row, index_row};
 use sqlx::Postgres;
 use sqlx::postgres::PgArguments;
 use sqlx::query::Query;
@@ -25,7 +26,7 @@ impl PostgresStore {
 impl IndexStore for PostgresStore {
     async fn indexes(&self) -> Result<Vec<UserIndex>, StoreError> {
         let query = sqlx::query(
-            "SELECT id, name, definition, state, target, watermark, included, failures, failure_position, failure
+            "SELECT id, name, definition, state, target, watermark, included, failures, halted_at
              FROM leat.indexes WHERE state <> 'deleted' ORDER BY name, id",
         );
         self.all(Work::Lookup, query).await?.iter().map(index_row).collect()
@@ -33,7 +34,7 @@ impl IndexStore for PostgresStore {
 
     async fn index(&self, name: &UserIndexName) -> Result<Option<UserIndex>, StoreError> {
         let query = sqlx::query(
-            "SELECT id, name, definition, state, target, watermark, included, failures, failure_position, failure
+            "SELECT id, name, definition, state, target, watermark, included, failures, halted_at
              FROM leat.indexes WHERE name = $1 ORDER BY id DESC LIMIT 1",
         );
         self.all(Work::Lookup, query.bind(name.as_str())).await?.first().map(index_row).transpose()
@@ -76,22 +77,44 @@ impl IndexStore for PostgresStore {
         id: IndexId,
         after: Position,
         progress: &IndexProgress,
-        entries: &[IndexEntry],
+        additions: &IndexAdditions,
     ) -> Result<bool, StoreError> {
-        let (positions, slots, keys): (Vec<_>, Vec<_>, Vec<_>) = entry_rows(entries).collect();
-        let query =
-            fenced("CALL leat.add_entries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, NULL)", fence)
-                .bind(id.0)
-                .bind(after.signed())
-                .bind(progress.watermark.signed())
-                .bind(progress.included.cast_signed())
-                .bind(progress.failures.cast_signed())
-                .bind(progress.last_failure.as_ref().map(|failure| failure.position.signed()))
-                .bind(progress.last_failure.as_ref().map(|failure| failure.message.as_str()))
-                .bind(positions)
-                .bind(slots)
-                .bind(keys);
+        let (positions, slots, keys): (Vec<_>, Vec<_>, Vec<_>) = entry_rows(&additions.entries).collect();
+        let failures = &additions.failures;
+        let add = "CALL leat.add_entries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11,
+                                         $12, $13, $14, $15, $16, $17, $18, $19, NULL)";
+        let query = fenced(add, fence)
+            .bind(id.0)
+            .bind(after.signed())
+            .bind(progress.watermark.signed())
+            .bind(progress.included.cast_signed())
+            .bind(progress.failures.cast_signed())
+            .bind(progress.halted_at.map(Position::signed))
+            .bind(positions)
+            .bind(slots)
+            .bind(keys)
+            .bind(progress.first_kept_failure().cast_signed())
+            .bind(column(failures, |failure| failure.number.cast_signed()))
+            .bind(column(failures, |failure| failure.position.signed()))
+            .bind(column(failures, |failure| failure.stream.as_str()))
+            .bind(column(failures, |failure| failure.revision.signed()))
+            .bind(column(failures, |failure| failure.is_included))
+            .bind(column(failures, |failure| failure.cause.field.as_deref()))
+            .bind(column(failures, |failure| failure.cause.message.as_str()));
         self.one(Work::Bulk, query).await?.flag(0)
+    }
+
+    async fn skip_event(&self, id: IndexId, position: Position) -> Result<bool, StoreError> {
+        let query = sqlx::query("CALL leat.skip_event($1, $2, NULL)").bind(id.0).bind(position.signed());
+        self.one(Work::Bulk, query).await?.flag(0)
+    }
+
+    async fn index_failures(&self, id: IndexId) -> Result<Vec<ScriptFailure>, StoreError> {
+        let query = sqlx::query(
+            "SELECT number, position, stream, revision, included, field, message
+             FROM leat.index_failures WHERE index_id = $1 ORDER BY number DESC",
+        );
+        self.all(Work::Lookup, query.bind(id.0)).await?.iter().map(failure_row).collect()
     }
 
     async fn remove_entries(
@@ -107,7 +130,7 @@ impl IndexStore for PostgresStore {
     }
 
     async fn scan_entries(&self, scan: &EntryScan) -> Result<Vec<Position>, StoreError> {
-        let query = sqlx::query("SELECT unnest(leat.scan_entries($1, $2, $3, $4, $5, $6))")
+        let query = sqlx::query("SELECT unnest(leat.entry_positions($1, $2, $3, $4, $5, $6))")
             .bind(scan.index.0)
             .bind(scan.key.as_ref().map(IndexKey::as_bytes))
             .bind(scan.range.start().signed())

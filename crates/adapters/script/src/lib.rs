@@ -1,101 +1,42 @@
 //! Runs the JavaScript of user-defined indexes in QuickJS. Internal: nothing here is a stable interface.
 //!
-//! This crate knows no store and no transport. Each index gets a thread and a heap of its own, and
-//! its scripts see the language's built-ins and one record: there is no module loader and no I/O.
+//! This crate knows no store and no transport, and does not decide which events belong in an index. Scripts see the
+//! language's built-ins and one record: there is no module loader and no I/O.
+//!
+//! Each index's scripts run in a *worker*, a child process of the server. A thread would not do: QuickJS can be
+//! interrupted only at jumps, at calls and in regular expressions, and not in the middle of a string search, a
+//! sort or a BigInt operation. A process can always be killed.
 
+mod engine;
+mod protocol;
 mod record;
 mod sandbox;
 #[cfg(test)]
 mod tests;
+mod worker;
 
-use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use async_trait::async_trait;
-use leat_app::ports::{IndexScript, ScriptEngine, ScriptError};
-use leat_domain::Event;
-use leat_domain::index::{IndexDefinition, Verdict};
-use tokio::sync::{mpsc, oneshot};
+use leat_app::ports::ScriptError;
+use serde::{Deserialize, Serialize};
 
-use crate::sandbox::{Fault, Sandbox};
+pub use crate::engine::QuickJs;
+pub use crate::worker::run_worker;
 
-/// After this long, a batch is answered with the verdicts reached so far.
-const BATCH_TIME: Duration = Duration::from_millis(250);
-const SCRIPT_STACK_BYTES: usize = 1 << 20;
-/// Well above the script's share, so that QuickJS notices an overflow before the system does.
-const THREAD_STACK_BYTES: usize = 8 * SCRIPT_STACK_BYTES;
-
-#[derive(Clone, Copy, Debug)]
-pub struct QuickJs {
-    /// For all of an index's scripts on one event.
-    time_limit: Duration,
-    /// For one index's heap, which must hold an event's parsed data.
+/// What an index's scripts may use together on one event. None of it depends on how busy the machine is.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Limits {
+    /// A step is a jump or a call, in a script or in a regular expression.
+    steps: u64,
+    /// Catches the work inside built-in functions, which QuickJS does not count in steps.
+    processor_time: Duration,
+    /// For the heap, which must hold an event's parsed data.
     memory_bytes: usize,
 }
 
-impl Default for QuickJs {
-    fn default() -> Self {
-        Self { time_limit: Duration::from_secs(2), memory_bytes: 256 << 20 }
-    }
-}
-
-struct Batch {
-    events: Vec<Arc<Event>>,
-    answer: oneshot::Sender<Result<Vec<Verdict>, ScriptError>>,
-}
-
-/// Dropping it ends the thread.
-struct Worker(mpsc::Sender<Batch>);
-
-#[async_trait]
-impl ScriptEngine for QuickJs {
-    async fn compile(&self, definition: Arc<IndexDefinition>) -> Result<Box<dyn IndexScript>, ScriptError> {
-        let (limits, (compiled, outcome)) = (*self, oneshot::channel());
-        let (batches, mut inbox) = mpsc::channel::<Batch>(1);
-        let work = move || match Sandbox::new(limits, definition) {
-            Err(refusal) => drop(compiled.send(Err(refusal))),
-            Ok(mut sandbox) => {
-                drop(compiled.send(Ok(())));
-                while let Some(Batch { events, answer }) = inbox.blocking_recv() {
-                    drop(answer.send(judge_batch(&mut sandbox, &events)));
-                }
-            }
-        };
-        let thread = thread::Builder::new().name("leat-script".into()).stack_size(THREAD_STACK_BYTES);
-        thread.spawn(work).map_err(engine_error)?;
-        outcome.await.map_err(engine_error)??;
-        Ok(Box::new(Worker(batches)))
-    }
-}
-
-#[async_trait]
-impl IndexScript for Worker {
-    async fn judge(&self, events: Vec<Arc<Event>>) -> Result<Vec<Verdict>, ScriptError> {
-        let (answer, verdicts) = oneshot::channel();
-        self.0.send(Batch { events, answer }).await.map_err(engine_error)?;
-        verdicts.await.map_err(engine_error)?
-    }
-}
-
-fn judge_batch(sandbox: &mut Sandbox, events: &[Arc<Event>]) -> Result<Vec<Verdict>, ScriptError> {
-    let began = Instant::now();
-    let mut verdicts = Vec::with_capacity(events.len());
-    for event in events {
-        let mut outcome = sandbox.judge(event);
-        // The event may be innocent: the process was paused, or earlier calls filled the heap.
-        // Leaving it out is for good, so it gets a second try on a fresh heap.
-        if let Err(Fault::Exhausted(_)) = outcome {
-            *sandbox = sandbox.fresh()?;
-            outcome = sandbox.judge(event);
-        }
-        verdicts.push(outcome.unwrap_or_else(|fault| Verdict::Failed(fault.into_message())));
-        if began.elapsed() > BATCH_TIME {
-            break;
-        }
-    }
-    Ok(verdicts)
-}
+const LIMITS: Limits =
+    Limits { steps: 500_000_000, processor_time: Duration::from_secs(20), memory_bytes: 256 << 20 };
+const STACK_BYTES: usize = 1 << 20;
 
 fn engine_error(cause: impl ToString) -> ScriptError {
     ScriptError::Engine(cause.to_string())

@@ -3,6 +3,18 @@
 (event) => {
   const unread = Symbol();
   let value, properties;
+
+  // As a Number, an integer from 2^53 on would be rounded, so it becomes a BigInt.
+  const exactNumber = (_key, parsed, { source }) => {
+    if (typeof parsed !== "number" || Math.abs(parsed) <= Number.MAX_SAFE_INTEGER) return parsed;
+    const integer = /^(-?\d+)(\.0+)?$/.exec(source);
+    return integer ? BigInt(integer[1]) : parsed;
+  };
+  // In place of JSON that may hold such an integer, record.rs gives a function that returns its text.
+  const exact = (json) => (typeof json === "function" ? JSON.parse(json(), exactNumber) : json);
+  // Without this, JSON.stringify(record.value) would throw on a BigInt.
+  BigInt.prototype.toJSON = function () { return JSON.rawJSON(this.toString()); };
+
   const record = Object.freeze({
     get id() { return event.id(); },
     get timestamp() { return new Date(event.millis()); },
@@ -17,8 +29,8 @@
     }),
     get sequence() { return event.position(); },
     redacted: false,
-    get value() { return value === unread ? (value = event.data()) : value; },
-    get properties() { return properties === unread ? (properties = event.metadata()) : properties; },
+    get value() { return value === unread ? (value = exact(event.data())) : value; },
+    get properties() { return properties === unread ? (properties = exact(event.metadata())) : properties; },
   });
   Object.defineProperty(globalThis, "skip", { value: Object.freeze({}) });
   return () => {

@@ -1,10 +1,21 @@
-use leat_domain::index::{FieldType, FieldValue, IndexField, IndexKey};
-use leat_domain::{ContentType, EventId, EventType, Position, Revision, StreamName, Timestamp};
+use std::sync::Arc;
+
+use leat_app::ports::ScriptEngine;
+use leat_domain::index::{FieldType, FieldValue, IndexDefinition, IndexField, IndexKey, Verdict};
+use leat_domain::{ContentType, Event, EventId, EventType, Position, Revision, StreamName, Timestamp};
 
 use super::*;
 
-const ENGINE: QuickJs = QuickJs { time_limit: Duration::from_secs(30), memory_bytes: 8 << 20 };
-const IMPATIENT: QuickJs = QuickJs { time_limit: Duration::from_millis(150), ..ENGINE };
+const ENGINE: QuickJs = QuickJs {
+    worker_arguments: &["--ignored", "--exact", "tests::worker"],
+    limits: Limits { steps: 2_000_000, memory_bytes: 8 << 20, ..LIMITS },
+};
+
+#[test]
+#[ignore = "not a test: the other tests start it as their worker"]
+fn worker() {
+    run_worker();
+}
 
 fn event(data: &str) -> Event {
     Event {
@@ -28,10 +39,10 @@ fn definition(filter: &str, selectors: &[(&str, FieldType)]) -> Arc<IndexDefinit
 }
 
 async fn judge(engine: QuickJs, definition: Arc<IndexDefinition>, events: Vec<Event>) -> Vec<Verdict> {
-    let script = engine.compile(definition).await.unwrap();
+    let mut script = engine.compile(definition).await.unwrap();
     let events: Vec<_> = events.into_iter().map(Arc::new).collect();
     let mut verdicts = Vec::new();
-    while verdicts.len() < events.len() {
+    while verdicts.len() < events.len() && !matches!(verdicts.last(), Some(Verdict::Halt(_))) {
         verdicts.extend(script.judge(events[verdicts.len()..].to_vec()).await.unwrap());
     }
     verdicts
@@ -42,15 +53,15 @@ async fn select(selector: &str, field_type: FieldType, event: Event) -> Verdict 
 }
 
 fn included(value: FieldValue<'_>) -> Verdict {
-    Verdict::Included(vec![IndexKey::new(0, value)])
+    Verdict::included(vec![IndexKey::new(0, value)])
 }
 
 #[track_caller]
 fn assert_failed(verdict: &Verdict, cause: &str) {
-    assert!(
-        matches!(verdict, Verdict::Failed(message) if message.contains(cause)),
-        "{verdict:?} lacks {cause}"
-    );
+    let (Verdict::Included { failures, .. } | Verdict::Excluded { failures }) = verdict else {
+        panic!("{verdict:?}")
+    };
+    assert!(failures.iter().any(|failure| failure.message.contains(cause)), "{verdict:?} lacks {cause}");
 }
 
 #[tokio::test]
@@ -82,63 +93,148 @@ async fn data_is_parsed_only_when_it_is_touched() {
 }
 
 #[tokio::test]
-async fn a_filter_includes_only_on_true() {
-    let events = ["true", "false", "null", "1"].map(|flag| event(&format!(r#"{{"flag":{flag}}}"#)));
+async fn a_byte_order_mark_changes_nothing() {
+    let marked = |data: &str| Event { metadata: "\u{feff}[2]".into(), ..event(&format!("\u{feff}{data}")) };
+    for (data, expected) in [("1", "1 2"), ("", "null 2"), ("9007199254740993", "9007199254740993 2")] {
+        let verdict = select("r => `${r.value} ${r.properties}`", FieldType::String, marked(data)).await;
+        assert_eq!(verdict, included(FieldValue::Text(expected)));
+    }
+}
+
+#[tokio::test]
+async fn the_format_of_a_binary_event_comes_from_its_metadata() {
+    for (content_type, metadata, format) in [
+        (ContentType::Binary, r#"{"$schema.format":"Protobuf","other":1}"#, "Protobuf"),
+        (ContentType::Binary, "\u{feff}{\"$schema.format\":\"Avro\"}", "Avro"),
+        (ContentType::Binary, r#"{"$schema.format":"Json"}"#, "Bytes"),
+        (ContentType::Binary, "not JSON", "Bytes"),
+        (ContentType::Json, r#"{"$schema.format":"Avro"}"#, "Json"),
+    ] {
+        let event = Event { content_type, metadata: metadata.into(), ..event("{}") };
+        let verdict = select("r => r.schema.format", FieldType::String, event).await;
+        assert_eq!(verdict, included(FieldValue::Text(format)), "{metadata}");
+    }
+}
+
+#[tokio::test]
+async fn each_kind_of_result_reaches_the_rule() {
+    let filter = definition("function (r) { return r.value == 'skip' ? skip : r.value };", &[]);
     let verdicts =
-        judge(ENGINE, definition("function (r) { return r.value.flag };", &[]), events.into()).await;
-    assert_eq!(verdicts[..3], [Verdict::Included(vec![]), Verdict::Excluded, Verdict::Excluded]);
-    assert_failed(&verdicts[3], "the filter failed: it returned the number 1.0, which is not a boolean");
+        judge(ENGINE, filter, ["true", "false", "null", "\"skip\"", "1", "[]"].map(event).into()).await;
+    assert_eq!(verdicts[0], Verdict::included(vec![]));
+    assert_eq!(verdicts[1..4], [Verdict::EXCLUDED; 3]);
+    assert_failed(&verdicts[4], "the filter failed: it returned the number 1.0, which is not a boolean");
+    assert_failed(&verdicts[5], "a value of type array");
 }
 
 #[tokio::test]
-async fn an_event_needs_one_value_and_no_skip() {
-    let fields =
-        [("r => r.value.a", FieldType::String), ("r => r.value.b < 0 ? skip : r.value.b", FieldType::Double)];
-    let events = [r#"{"b":1.5}"#, r#"{"a":null}"#, r#"{"a":"x","b":-1}"#, r#"{"a":1,"b":1}"#].map(event);
-    let verdicts = judge(ENGINE, definition("", &fields), events.into()).await;
-    let only_b = Verdict::Included(vec![IndexKey::new(1, FieldValue::Double(1.5))]);
-    assert_eq!(verdicts[..3], [only_b, Verdict::Excluded, Verdict::Excluded]);
-    assert_failed(&verdicts[3], "the selector of field 'f0' failed: it returned the number 1.0");
+async fn a_large_integer_keeps_every_digit() {
+    let exact = included(FieldValue::Integer(-9_007_199_254_740_993));
+    for (selector, data) in [
+        ("r => r.value", "-9007199254740993"),
+        ("r => r.value.a[1]", r#"{"a":[0,-9007199254740993.0]}"#),
+        ("r => -r.value.a", "{\"a\":\n9007199254740993}"),
+        ("r => BigInt(r.value)", r#""-9007199254740993""#),
+    ] {
+        assert_eq!(select(selector, FieldType::Int64, event(data)).await, exact, "{data}");
+    }
+    for (selector, data, cause) in [
+        ("r => r.value", "9223372036854775808", "the BigInt 9223372036854775808, which is not an int64"),
+        ("r => r.value", "9.007199254740993e15", "may have been rounded"),
+        ("r => Number(r.value)", "9007199254740993", "may have been rounded"),
+        ("r => r.value % 10", "9007199254740993", "TypeError"),
+    ] {
+        assert_failed(&select(selector, FieldType::Int64, event(data)).await, cause);
+    }
+    let data = r#"[9007199254740993,9007199254740991,0.1,1e+21," 9007199254740993"]"#;
+    let shown = "r => JSON.stringify(r.value) + r.value.map(item => typeof item)";
+    let expected = format!("{data}bigint,number,number,number,string");
+    assert_eq!(select(shown, FieldType::String, event(data)).await, included(FieldValue::Text(&expected)));
 }
 
 #[tokio::test]
-async fn a_big_int_keeps_every_digit() {
-    let select = |digits| select("r => BigInt(r.value)", FieldType::Int64, event(digits));
-    assert_eq!(select("\"9007199254740993\"").await, included(FieldValue::Integer(9_007_199_254_740_993)));
-    assert_failed(&select("\"9223372036854775808\"").await, "a BigInt, which is not an int64");
+async fn a_script_that_throws_fails_only_on_its_event() {
+    for (statement, cause) in [
+        ("throw new Error('no')", "Error: no"),
+        ("throw Symbol()", "it threw a value of type symbol"),
+        ("throw 'InternalError: out of memory'", "out of memory"),
+    ] {
+        let filter = format!("r => {{ if (r.value) {statement}; return true }}");
+        let verdicts = judge(ENGINE, definition(&filter, &[]), vec![event("true"), event("false")]).await;
+        assert_failed(&verdicts[0], cause);
+        assert_eq!(verdicts[1], Verdict::included(vec![]), "after {statement}");
+    }
 }
 
 #[tokio::test]
-async fn a_runaway_script_costs_only_its_event() {
+async fn a_script_that_passes_a_limit_halts_after_the_events_before() {
+    let brief =
+        QuickJs { limits: Limits { processor_time: Duration::from_millis(300), ..ENGINE.limits }, ..ENGINE };
     for (engine, runaway, cause) in [
-        (IMPATIENT, "for (;;) try { for (;;); } catch {}", "ran for more than 150ms"),
-        (IMPATIENT, "/^(a+)+$/.test('a'.repeat(50) + 'b')", "ran for more than 150ms"),
-        (IMPATIENT, "throw { toString() { for (;;); } }", "ran for more than 150ms"),
+        (ENGINE, "for (;;) try { for (;;); } catch {}", "more than 2000000 steps"),
+        (ENGINE, "/^(a+)+$/.test('a'.repeat(50) + 'b')", "steps"),
+        (ENGINE, "throw { toString() { for (;;); } }", "steps"),
+        (ENGINE, "new Promise(() => { for (;;); })", "steps"),
         (ENGINE, "for (globalThis.all = [];;) all.push('x'.repeat(9999) + all.length)", "more than 8 MiB"),
         (ENGINE, "for (let list = null;;) list = { list }", "more than 8 MiB"),
         (ENGINE, "(function down() { down(); down() })()", "stack"),
         (ENGINE, "JSON.parse('['.repeat(1e6))", "stack"),
-        (ENGINE, "throw new Error('no')", "Error: no"),
-        (ENGINE, "throw Symbol()", "it threw a value of type symbol"),
+        (brief, "'a'.repeat(2e6).includes('a'.repeat(1e6) + 'b')", "more than 300ms of processor time"),
+        (brief, "for (const n = 3n ** 300000n;;) n * n", "processor time"),
     ] {
         let filter = format!("r => {{ if (r.value) {{ {runaway} }} return true }}");
-        let verdicts = judge(engine, definition(&filter, &[]), vec![event("true"), event("false")]).await;
-        assert_failed(&verdicts[0], cause);
-        assert_eq!(verdicts[1], Verdict::Included(vec![]), "after {runaway}");
+        let verdicts =
+            judge(engine, definition(&filter, &[]), ["false", "true", "false"].map(event).into()).await;
+        let [Verdict::Included { .. }, Verdict::Halt(halt)] = &verdicts[..] else {
+            panic!("{runaway}: {verdicts:?}")
+        };
+        assert!(halt.message.contains(cause), "{runaway}: {halt:?}");
     }
+}
+
+#[tokio::test]
+async fn the_limit_on_steps_does_not_depend_on_earlier_events() {
+    let engine = QuickJs { limits: Limits { steps: 50_000, ..ENGINE.limits }, ..ENGINE };
+    let counting = definition("r => { for (let n = r.value; n > 0; n--); return true }", &[]);
+    let passes = async |before: u32, turns: u32| {
+        let events = [before, turns].map(|turns| event(&turns.to_string()));
+        !matches!(judge(engine, counting.clone(), events.into()).await[1], Verdict::Halt(_))
+    };
+    let mut outcomes = Vec::new();
+    for turns in [24_000, 26_000, 28_000, 29_500, 31_000] {
+        let alone = passes(0, turns).await;
+        for before in [1_500, 4_500] {
+            assert_eq!(passes(before, turns).await, alone, "{turns} turns after {before}");
+        }
+        outcomes.push(alone);
+    }
+    assert!(
+        outcomes.contains(&true) && outcomes.contains(&false),
+        "the limit was not among them: {outcomes:?}"
+    );
+}
+
+#[tokio::test]
+async fn processor_time_is_counted_for_each_event() {
+    let limits = Limits { processor_time: Duration::from_millis(300), ..LIMITS };
+    let slow =
+        definition("r => { for (const until = Date.now() + 120; Date.now() < until; ); return true }", &[]);
+    let verdicts = judge(QuickJs { limits, ..ENGINE }, slow, vec![event("{}"); 6]).await;
+    assert_eq!(verdicts, vec![Verdict::included(vec![]); 6]);
 }
 
 #[tokio::test]
 async fn a_script_that_hoards_memory_loses_no_event() {
     let filter = "r => (globalThis.hoard ??= []).push(new Uint8Array(1 << 20)) > 0";
     let verdicts = judge(ENGINE, definition(filter, &[]), vec![event("{}"); 40]).await;
-    assert_eq!(verdicts, vec![Verdict::Included(vec![]); 40]);
+    assert_eq!(verdicts, vec![Verdict::included(vec![]); 40]);
 }
 
 #[tokio::test]
 async fn a_slow_batch_is_answered_in_part() {
-    let script = IMPATIENT.compile(definition("r => { for (;;); }", &[])).await.unwrap();
-    assert_eq!(script.judge(vec![event("{}").into(); 100]).await.unwrap().len(), 1);
+    let slow = definition("r => { for (const until = Date.now() + 300; Date.now() < until; ); }", &[]);
+    let mut script = QuickJs { limits: LIMITS, ..ENGINE }.compile(slow).await.unwrap();
+    assert_eq!(script.judge(vec![event("{}").into(); 100]).await.unwrap(), [Verdict::EXCLUDED]);
 }
 
 #[tokio::test]
@@ -156,9 +252,9 @@ async fn what_is_no_function_of_one_parameter_is_refused() {
         ("42", "it is the number 42"),
         ("() => true", "it has 0 parameters"),
         ("(a, b) => true", "it has 2 parameters"),
-        ("(() => { for (;;); })()", "ran for more than"),
+        ("(() => { for (;;); })()", "steps"),
     ] {
-        let refusal = IMPATIENT.compile(definition("r => true // all", &[(source, FieldType::String)])).await;
+        let refusal = ENGINE.compile(definition("r => true // all", &[(source, FieldType::String)])).await;
         let Err(ScriptError::Refused(refusal)) = refusal else { panic!("{source} was not refused") };
         let message = refusal.to_string();
         assert!(

@@ -1,15 +1,16 @@
 use leat_app::ports::StoreError;
+use leat_domain::StreamName;
 use leat_domain::index::{
-    IndexDefinition, IndexEntry, IndexId, IndexProgress, IndexState, ScriptFailure, UserIndex, UserIndexName,
+    FailureCause, IndexDefinition, IndexEntry, IndexId, IndexProgress, IndexState, ScriptFailure, UserIndex,
+    UserIndexName,
 };
 
 use crate::Columns;
 
-/// From `id, name, definition, state, target, watermark, included, failures, failure_position, failure`.
+/// From `id, name, definition, state, target, watermark, included, failures, halted_at`.
 pub fn index_row(row: &impl Columns) -> Result<UserIndex, StoreError> {
     let name = row.text(1)?;
     let damaged = |cause: &dyn std::fmt::Display| StoreError::Damaged(format!("index {name:?}: {cause}"));
-    let last_failure = row.optional_number(8)?.zip(row.optional_text(9)?);
     Ok(UserIndex {
         id: IndexId(row.integer(0)?),
         name: UserIndexName::new(name).map_err(|error| damaged(&error))?,
@@ -20,9 +21,20 @@ pub fn index_row(row: &impl Columns) -> Result<UserIndex, StoreError> {
             watermark: row.number(5)?,
             included: row.number(6)?,
             failures: row.number(7)?,
-            last_failure: last_failure
-                .map(|(position, message)| ScriptFailure { position, message: message.into() }),
+            halted_at: row.optional_number(8)?,
         },
+    })
+}
+
+/// From `number, position, stream, revision, included, field, message`.
+pub fn failure_row(row: &impl Columns) -> Result<ScriptFailure, StoreError> {
+    Ok(ScriptFailure {
+        number: row.number(0)?,
+        position: row.number(1)?,
+        stream: StreamName::new(row.text(2)?)?,
+        revision: row.number(3)?,
+        is_included: row.flag(4)?,
+        cause: FailureCause::new(row.optional_text(5)?, row.text(6)?),
     })
 }
 

@@ -1,4 +1,4 @@
--- What goes with an event when a scavenge removes it.
+-- What goes with an event when a scavenge removes it, and with an index when it is deleted.
 
 -- Raises the marks that counters continue from, in the statement that removes the row.
 DROP TRIGGER IF EXISTS log_keeps_counters;
@@ -16,4 +16,10 @@ CREATE TRIGGER log_takes_entries_along AFTER DELETE ON log BEGIN
     DELETE FROM index_entries
     WHERE index_id IN (SELECT id FROM indexes WHERE state IN ('running', 'stopped', 'deleting'))
       AND position = old.position;
+    DELETE FROM index_failures WHERE position = old.position;
+END;
+
+DROP TRIGGER IF EXISTS indexes_take_failures_along;
+CREATE TRIGGER indexes_take_failures_along AFTER UPDATE OF state ON indexes WHEN new.state = 'clearing' BEGIN
+    DELETE FROM index_failures WHERE index_id = new.id;
 END;

@@ -2,19 +2,50 @@ use async_trait::async_trait;
 use leat_app::ports::{EntryScan, IndexStore, Payloads, Row, StoreError};
 use leat_domain::cluster::Fence;
 use leat_domain::index::{
-    IndexDefinition, IndexEntry, IndexId, IndexKey, IndexProgress, IndexState, UserIndex, UserIndexName,
+    IndexAdditions, IndexDefinition, IndexId, IndexKey, IndexProgress, IndexState, ScriptFailure, UserIndex,
+    UserIndexName,
 };
 use leat_domain::{Direction, Position};
-use leat_sql::{Columns, entry_rows, index_row};
+use leat_sql::{Columns, entry_rows, failure_row, index_row};
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
-use sqlx::{AssertSqlSafe, Sqlite};
+use sqlx::{AssertSqlSafe, Sqlite, SqliteConnection};
 
 use crate::log::loading;
 use crate::{SqliteStore, classify, json_list};
 
 fn position_list(positions: &[Position]) -> String {
     json_list(positions.iter().map(|position| position.signed()))
+}
+
+async fn add_failures(
+    connection: &mut SqliteConnection,
+    id: IndexId,
+    failures: &[ScriptFailure],
+    first_kept: u64,
+) -> Result<(), StoreError> {
+    let row = |failure: &ScriptFailure| {
+        let ScriptFailure { number, position, stream, revision, is_included, cause } = failure;
+        serde_json::json!([
+            number,
+            position.0,
+            stream.as_str(),
+            revision.0,
+            is_included,
+            cause.field,
+            cause.message
+        ])
+    };
+    let rows: serde_json::Value = failures.iter().map(row).collect();
+    let insert = sqlx::query(
+        "INSERT INTO index_failures (index_id, number, position, stream, revision, included, field, message)
+         SELECT ?, value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4, value ->> 5, value ->> 6
+         FROM json_each(?)",
+    );
+    insert.bind(id.0).bind(rows.to_string()).execute(&mut *connection).await.map_err(classify)?;
+    let trim = sqlx::query("DELETE FROM index_failures WHERE index_id = ? AND number < ?");
+    trim.bind(id.0).bind(first_kept.cast_signed()).execute(connection).await.map_err(classify)?;
+    Ok(())
 }
 
 impl SqliteStore {
@@ -34,7 +65,7 @@ impl SqliteStore {
 impl IndexStore for SqliteStore {
     async fn indexes(&self) -> Result<Vec<UserIndex>, StoreError> {
         let query = sqlx::query(
-            "SELECT id, name, definition, state, target, watermark, included, failures, failure_position, failure
+            "SELECT id, name, definition, state, target, watermark, included, failures, halted_at
              FROM indexes WHERE state <> 'deleted' ORDER BY name, id",
         );
         query.fetch_all(&self.lookups).await.map_err(classify)?.iter().map(index_row).collect()
@@ -42,7 +73,7 @@ impl IndexStore for SqliteStore {
 
     async fn index(&self, name: &UserIndexName) -> Result<Option<UserIndex>, StoreError> {
         let query = sqlx::query(
-            "SELECT id, name, definition, state, target, watermark, included, failures, failure_position, failure
+            "SELECT id, name, definition, state, target, watermark, included, failures, halted_at
              FROM indexes WHERE name = ? ORDER BY id DESC LIMIT 1",
         );
         let row = query.bind(name.as_str()).fetch_optional(&self.lookups).await.map_err(classify)?;
@@ -78,22 +109,20 @@ impl IndexStore for SqliteStore {
         id: IndexId,
         after: Position,
         progress: &IndexProgress,
-        entries: &[IndexEntry],
+        additions: &IndexAdditions,
     ) -> Result<bool, StoreError> {
-        let advance =
-            "UPDATE indexes SET watermark = ?, included = ?, failures = ?, failure_position = ?, failure = ?
-                       WHERE id = ? AND state = 'running' AND watermark = ?";
+        let advance = "UPDATE indexes SET watermark = ?, included = ?, failures = ?, halted_at = ?
+                       WHERE id = ? AND state = 'running' AND halted_at IS NULL AND watermark = ?";
         let advance = sqlx::query(advance)
             .bind(progress.watermark.signed())
             .bind(progress.included.cast_signed())
             .bind(progress.failures.cast_signed())
-            .bind(progress.last_failure.as_ref().map(|failure| failure.position.signed()))
-            .bind(progress.last_failure.as_ref().map(|failure| failure.message.as_str()))
+            .bind(progress.halted_at.map(Position::signed))
             .bind(id.0)
             .bind(after.signed());
         // JSON has no bytes, so the keys go end to end in one blob, and each row says where its own lies.
         let (mut rows, mut keys) = (Vec::new(), Vec::new());
-        for (position, slot, key) in entry_rows(entries) {
+        for (position, slot, key) in entry_rows(&additions.entries) {
             rows.push((position, slot, keys.len() + 1, key.map(<[u8]>::len)));
             keys.extend_from_slice(key.unwrap_or_default());
         }
@@ -106,9 +135,27 @@ impl IndexStore for SqliteStore {
         let is_added = advance.execute(&mut *transaction).await.map_err(classify)?.rows_affected() > 0;
         if is_added {
             insert.execute(&mut *transaction).await.map_err(classify)?;
+            if !additions.failures.is_empty() {
+                add_failures(&mut transaction, id, &additions.failures, progress.first_kept_failure())
+                    .await?;
+            }
         }
         transaction.commit().await.map_err(classify)?;
         Ok(is_added)
+    }
+
+    async fn skip_event(&self, id: IndexId, position: Position) -> Result<bool, StoreError> {
+        let skip =
+            "UPDATE indexes SET watermark = halted_at, halted_at = NULL WHERE id = ? AND halted_at = ?";
+        self.changes_a_row(sqlx::query(skip).bind(id.0).bind(position.signed())).await
+    }
+
+    async fn index_failures(&self, id: IndexId) -> Result<Vec<ScriptFailure>, StoreError> {
+        let query = sqlx::query(
+            "SELECT number, position, stream, revision, included, field, message
+             FROM index_failures WHERE index_id = ? ORDER BY number DESC",
+        );
+        query.bind(id.0).fetch_all(&self.lookups).await.map_err(classify)?.iter().map(failure_row).collect()
     }
 
     async fn remove_entries(

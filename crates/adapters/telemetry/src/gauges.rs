@@ -68,8 +68,11 @@ const GROUP: &[Metric<Option<Arc<GroupStatus>>>] = &[
 
 const INDEX: &[Metric<IndexVitals>] = &[
     (Gauge, "leat.index.lag.events", "Events of the log yet to be indexed", |index| Some(index.lag as f64)),
-    (Counter, "leat.index.script_errors", "Events left out because a script failed", |index| {
+    (Counter, "leat.index.script_errors", "Failures of the index's filter and selectors", |index| {
         Some(index.script_failures as f64)
+    }),
+    (Gauge, "leat.index.halted", "1 while an event that passed a limit halts the index", |index| {
+        Some(index.is_halted.into())
     }),
 ];
 

@@ -86,6 +86,7 @@ const METHODS: &[Method] = methods! {
     ListIndexes: Reads, unary(indexes::list);
     StartIndex: Changes, change(indexes::start);
     StopIndex: Changes, change(indexes::stop);
+    SkipIndexEvent: Changes, change(indexes::skip);
     CreateUser: Changes, unary(users::create);
     UpdateUser: Changes, unary(users::update);
     DeleteUser: Changes, unary(users::delete);

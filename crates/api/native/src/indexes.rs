@@ -3,7 +3,8 @@
 use leat_app::Error;
 use leat_domain::Position;
 use leat_domain::index::{
-    DefinitionError, FieldType, IndexDefinition, IndexError, IndexField, IndexPhase, UserIndex, UserIndexName,
+    DefinitionError, FieldType, IndexDefinition, IndexError, IndexField, IndexPhase, ScriptFailure,
+    UserIndex, UserIndexName,
 };
 
 use crate::wire::required;
@@ -37,15 +38,26 @@ pub async fn stop(call: Call, request: pb::StopIndexRequest) -> Result<(), Error
     call.services.indexes.stop(&call.caller, &name(&request.name)?).await
 }
 
+pub async fn skip(call: Call, request: pb::SkipIndexEventRequest) -> Result<(), Error> {
+    call.services.indexes.skip(&call.caller, &name(&request.name)?, Position(request.position)).await
+}
+
 pub async fn get(call: Call, request: pb::GetIndexRequest) -> Result<pb::GetIndexResponse, Error> {
     let index = call.services.indexes.get(&call.caller, &name(&request.name)?).await?;
-    Ok(pb::GetIndexResponse { info: Some(describe(index, call.services.log.head().await?)) })
+    let failures = call.services.indexes.failures(&call.caller, &index).await?;
+    Ok(pb::GetIndexResponse { info: Some(describe(index, failures, call.services.log.head().await?)) })
 }
 
 pub async fn list(call: Call, _: pb::ListIndexesRequest) -> Result<pb::ListIndexesResponse, Error> {
-    let indexes = call.services.indexes.list(&call.caller).await?;
+    let stored = call.services.indexes.list(&call.caller).await?;
     let head = call.services.log.head().await?;
-    Ok(pb::ListIndexesResponse { indexes: indexes.into_iter().map(|index| describe(index, head)).collect() })
+    let mut indexes = Vec::new();
+    for index in stored {
+        let failures = call.services.indexes.failures(&call.caller, &index).await?;
+        // All failures of all indexes could pass the size of a response.
+        indexes.push(pb::IndexInfo { recent_failures: Vec::new(), ..describe(index, failures, head) });
+    }
+    Ok(pb::ListIndexesResponse { indexes })
 }
 
 fn definition(definition: pb::IndexDefinition) -> Result<IndexDefinition, DefinitionError> {
@@ -57,10 +69,11 @@ fn definition(definition: pb::IndexDefinition) -> Result<IndexDefinition, Defini
     IndexDefinition::new(&definition.filter, definition.fields.iter().map(field).collect::<Result<_, _>>()?)
 }
 
-fn describe(index: UserIndex, head: Position) -> pb::IndexInfo {
+fn describe(index: UserIndex, failures: Vec<ScriptFailure>, head: Position) -> pb::IndexInfo {
     let state = match index.phase() {
         IndexPhase::Building => pb::IndexState::Building,
         IndexPhase::Live => pb::IndexState::Live,
+        IndexPhase::Halted => pb::IndexState::Halted,
         IndexPhase::Stopped | IndexPhase::Deleted => pb::IndexState::Stopped,
     };
     let fields = index.definition.fields().iter().map(|field| pb::IndexField {
@@ -73,6 +86,7 @@ fn describe(index: UserIndex, head: Position) -> pb::IndexInfo {
     });
     let filter = index.definition.filter().unwrap_or_default().to_owned();
     let progress = index.progress;
+    let recent_failures: Vec<_> = failures.into_iter().map(describe_failure).collect();
     pb::IndexInfo {
         name: index.name.to_string(),
         definition: Some(pb::IndexDefinition { filter, fields: fields.collect() }),
@@ -82,8 +96,19 @@ fn describe(index: UserIndex, head: Position) -> pb::IndexInfo {
         head: head.0,
         entries: progress.included,
         failures: progress.failures,
-        last_failure: progress
-            .last_failure
-            .map(|failure| pb::ScriptFailure { position: failure.position.0, message: failure.message }),
+        last_failure: recent_failures.first().cloned(),
+        recent_failures,
+        halted_at: progress.halted_at.map(|position| position.0),
+    }
+}
+
+fn describe_failure(failure: ScriptFailure) -> pb::ScriptFailure {
+    pb::ScriptFailure {
+        position: failure.position.0,
+        message: failure.cause.message,
+        stream: failure.stream.to_string(),
+        revision: failure.revision.0,
+        field: failure.cause.field.unwrap_or_default(),
+        included: failure.is_included,
     }
 }

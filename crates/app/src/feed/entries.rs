@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leat_domain::index::{IndexKey, Lookup};
+use leat_domain::index::{IndexError, IndexKey, Lookup};
 use leat_domain::{Direction, Offset, Position, UserIndexRef};
 
 use super::{Backlog, Feed, PAGE_PAYLOADS};
@@ -49,6 +49,21 @@ impl Entries {
             index.ended().await;
             index.check_running(&reference).expect_err("an index that has ended never runs again")
         }
+    }
+
+    /// Fails if the index is halted and has nothing more for a reader that is at `next`.
+    pub fn check_not_halted(&self, next: Offset) -> Result<(), Error> {
+        match self.index.halted_at() {
+            Some(position) if next >= position.into() => {
+                Err(IndexError::Halted { name: self.index.name.clone(), position }.into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Resolves when the index is halted, to the position of the halt.
+    pub async fn halted(&self) -> Position {
+        self.index.halted_by(Position::MAX).await
     }
 
     /// The matching rows at the near end of `places`, and the last place covered unless that is all.
@@ -98,8 +113,9 @@ impl Entries {
         Ok(is_known.then_some(taken))
     }
 
-    /// The newest match that is built so far.
+    /// The newest match that is built so far. A halted index fails, which puts the halt in its groups' status.
     pub async fn newest(&self) -> Result<Option<Offset>, Error> {
+        self.check_not_halted(Offset::MAX)?;
         let limit = if self.lookup.keys().len() > 1 { MEASURED_ENTRIES_MAX } else { 1 };
         let found = self.find(Position::ZERO..=self.watermark(), Direction::Backwards, limit).await?;
         Ok(found.positions.first().map(|&position| position.into()))

@@ -124,7 +124,7 @@ impl Subscription {
             let mut backoff: Option<Box<Backoff>> = None;
             loop {
                 if self.page.is_none() && matches!(self.phase, Phase::Live) {
-                    self.listener.ready().await;
+                    self.await_news().await;
                 }
                 let turn = OptionFuture::from(turns.map(Semaphore::acquire)).await.and_then(Result::ok);
                 // Boxed, or an idle subscription would keep the room that reading needs.
@@ -148,9 +148,23 @@ impl Subscription {
         }
     }
 
+    /// Waits while it is live. When its index halts it returns to storage, to hand out all that lies before the halt.
+    async fn await_news(&mut self) {
+        let Some(entries) = &self.view.entries else { return self.listener.ready().await };
+        tokio::select! {
+            biased;
+            // Boxed, or every idle subscription would keep room for it.
+            halt = Box::pin(entries.halted()) => self.phase = Phase::Behind(halt),
+            () = self.listener.ready() => {}
+        }
+    }
+
     async fn step(&mut self) -> Result<Option<Update>, Error> {
         if self.page.is_some() {
             return Ok(self.hand_out().await?.map(Update::Page));
+        }
+        if let Some(entries) = &self.view.entries {
+            entries.check_not_halted(self.next)?;
         }
         match &self.phase {
             Phase::Behind(head) => self.survey(*head).await?,

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leat_domain::index::{IndexEntry, IndexProgress, IndexState};
+use leat_domain::index::{IndexAdditions, IndexProgress, IndexState};
 use leat_domain::{Position, Source, Start};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
@@ -30,26 +30,26 @@ pub(super) struct Indexer {
 /// The verdicts on at most one page of the log.
 struct Batch {
     progress: IndexProgress,
-    entries: Vec<IndexEntry>,
+    additions: IndexAdditions,
 }
 
 /// Why an indexer starts again from what is stored.
 #[derive(Debug, thiserror::Error)]
-enum Setback {
+enum Restart {
     #[error("the stored index has changed")]
-    Overtaken,
+    RowChanged,
     #[error(transparent)]
     Script(#[from] ScriptError),
     #[error(transparent)]
     Other(#[from] Error),
 }
 
-impl From<Setback> for RoleError {
-    fn from(setback: Setback) -> Self {
-        match setback {
-            Setback::Overtaken => Self::Transient(setback.to_string()),
-            Setback::Script(_) => Self::Fault(setback.to_string()),
-            Setback::Other(error) => error.into(),
+impl From<Restart> for RoleError {
+    fn from(restart: Restart) -> Self {
+        match restart {
+            Restart::RowChanged => Self::Transient(restart.to_string()),
+            Restart::Script(_) => Self::Fault(restart.to_string()),
+            Restart::Other(error) => error.into(),
         }
     }
 }
@@ -70,19 +70,19 @@ impl RoleTask for Indexer {
             biased;
             () = self.index.ended() => Ok(()),
             _ = guard.ended() => Ok(()),
-            Err(setback) = building => Err(setback.into()),
+            Err(restart) = building => Err(restart.into()),
         }
     }
 }
 
 impl Indexer {
     /// Brings this node's readers to the stored progress, and returns that.
-    async fn resume(&self) -> Result<IndexProgress, Setback> {
+    async fn resume(&self) -> Result<IndexProgress, Restart> {
         self.log.check_ready()?;
         let stored = self.index.store.index(&self.index.name).await.map_err(Error::from)?;
         let stored =
             stored.filter(|stored| stored.id == self.index.id && stored.state == IndexState::Running);
-        let progress = stored.ok_or(Setback::Overtaken)?.progress;
+        let progress = stored.ok_or(Restart::RowChanged)?.progress;
         self.index.resume_at(&self.log, progress.watermark);
         Ok(progress)
     }
@@ -94,35 +94,39 @@ impl Indexer {
             let generation = self.cluster.generation();
             let mirroring = async {
                 self.resume().await?;
-                Ok::<_, Setback>(mirror(&self.cluster, &self.log, &self.index).await?)
+                Ok::<_, Restart>(mirror(&self.cluster, &self.log, &self.index).await?)
             };
-            let setback = tokio::select! {
+            let restart = tokio::select! {
                 biased;
                 cause = generation.ended() => cause.into(),
-                Err(setback) = mirroring => setback,
+                Err(restart) = mirroring => restart,
             };
-            tracing::debug!(index = %self.index.name, %setback, "following an index starts again");
+            tracing::debug!(index = %self.index.name, %restart, "following an index starts again");
             backoff.pause().await;
         }
     }
 
-    async fn build(&self, tenure: &RoleGuard, progress: IndexProgress) -> Result<Infallible, Setback> {
+    async fn build(&self, guard: &RoleGuard, progress: IndexProgress) -> Result<Infallible, Restart> {
+        if let Some(halt) = progress.halted_at {
+            self.index.skipped(halt).await;
+            return Err(Restart::RowChanged);
+        }
         let script = self.engine.compile(self.index.definition.clone()).await?;
         // One batch is judged while the last is being saved.
         let (judged, unsaved) = mpsc::channel(1);
         tokio::select! {
-            setback = self.judge(script.as_ref(), progress.clone(), judged) => setback,
-            setback = self.save(tenure, progress, unsaved) => setback,
+            restart = self.judge(script, progress.clone(), judged) => restart,
+            restart = self.save(guard, progress, unsaved) => restart,
         }
     }
 
     /// Reads the whole log rather than `$idx-all`: events that retention hides today can come back.
     async fn judge(
         &self,
-        script: &dyn IndexScript,
+        mut script: Box<dyn IndexScript>,
         mut progress: IndexProgress,
         judged: mpsc::Sender<Batch>,
-    ) -> Result<Infallible, Setback> {
+    ) -> Result<Infallible, Restart> {
         let start = Start::At(progress.watermark.next().into());
         let mut feed = self.feed.subscribe(&Caller::Internal, Source::Log(None), start, false).await?;
         loop {
@@ -132,17 +136,20 @@ impl Indexer {
             loop {
                 let verdicts =
                     if events.is_empty() { Vec::new() } else { script.judge(events.clone()).await? };
-                let verdicts = events.drain(..verdicts.len()).zip(verdicts);
-                let entries = verdicts
-                    .filter_map(|(event, verdict)| progress.record(event.position, verdict))
-                    .collect();
-                if events.is_empty() {
+                let mut additions = IndexAdditions::default();
+                for (event, verdict) in events.drain(..verdicts.len()).zip(verdicts) {
+                    progress.record(&event, verdict, &mut additions);
+                }
+                let is_halted = progress.halted_at.is_some();
+                if events.is_empty() && !is_halted {
                     progress.watermark = Position(page.next.0.saturating_sub(1));
                 }
-                judged
-                    .send(Batch { progress: progress.clone(), entries })
-                    .await
-                    .map_err(|_| Error::ShuttingDown)?;
+                let batch = Batch { progress: progress.clone(), additions };
+                judged.send(batch).await.map_err(|_| Error::ShuttingDown)?;
+                if is_halted {
+                    // `save` ends the build once it has stored the halt.
+                    return std::future::pending().await;
+                }
                 if events.is_empty() {
                     break;
                 }
@@ -152,39 +159,48 @@ impl Indexer {
 
     async fn save(
         &self,
-        tenure: &RoleGuard,
+        guard: &RoleGuard,
         mut saved: IndexProgress,
         mut judged: mpsc::Receiver<Batch>,
-    ) -> Result<Infallible, Setback> {
+    ) -> Result<Infallible, Restart> {
         let mut latest = saved.clone();
         let mut due = Instant::now();
         loop {
-            let entries = tokio::select! {
+            let additions = tokio::select! {
                 Some(batch) = judged.recv() => {
                     latest = batch.progress;
-                    batch.entries
+                    batch.additions
                 }
-                () = sleep_until(due), if latest != saved => Vec::new(),
+                () = sleep_until(due), if latest != saved => IndexAdditions::default(),
             };
-            if !entries.is_empty() || latest.failures > saved.failures || Instant::now() >= due {
-                self.log.confirm(tenure).await?;
+            if additions != IndexAdditions::default() || Instant::now() >= due {
+                self.log.confirm(guard).await?;
                 let stored = self
                     .index
                     .store
-                    .add_entries(tenure.fence(), self.index.id, saved.watermark, &latest, &entries)
+                    .add_entries(guard.fence(), self.index.id, saved.watermark, &latest, &additions)
                     .await;
                 if !stored.map_err(Error::from)? {
-                    return Err(Setback::Overtaken);
+                    return Err(Restart::RowChanged);
                 }
-                if let Some(failure) = latest.last_failure.as_ref().filter(|_| saved.failures == 0) {
-                    tracing::warn!(
-                        index = %self.index.name, position = %failure.position, cause = %failure.message,
-                        "a script failed, and its event is left out; further failures are only counted",
-                    );
-                }
-                (saved, due) = (latest.clone(), Instant::now() + SAVE_DELAY);
+                self.log_failures(&saved, &latest);
+                saved = latest.clone();
+                due = Instant::now() + SAVE_DELAY;
             }
-            self.index.advance(&self.log, latest.watermark, entries);
+            self.index.advance(&self.log, latest.watermark, additions.entries);
+            if saved.halted_at.is_some() {
+                return Err(Restart::RowChanged);
+            }
+        }
+    }
+
+    /// A failure's message and stream stay out of the log, whose readers may have no right to the event.
+    fn log_failures(&self, before: &IndexProgress, now: &IndexProgress) {
+        let index = &self.index.name;
+        if let Some(position) = now.halted_at {
+            tracing::error!(%index, %position, "an index is halted by a script that passed a limit: see `leat index info`");
+        } else if before.failures == 0 && now.failures > 0 {
+            tracing::warn!(%index, "a script failed: `leat index info` shows this and further failures");
         }
     }
 }

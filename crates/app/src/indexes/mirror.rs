@@ -41,7 +41,7 @@ impl Call for AwaitEntries {
 
     async fn answer(self, catalog: &Catalog) -> Result<Built, Error> {
         let index = catalog.by_id(self.index).ok_or_else(Error::moved)?;
-        _ = index.reach(self.after.next(), LONG_POLL).await;
+        _ = timeout(LONG_POLL, index.built_to(self.after.next())).await;
         let recent = index.recent();
         Ok(Built { watermark: recent.watermark, entries: recent.entries_after(self.after) })
     }

@@ -14,7 +14,8 @@ use async_trait::async_trait;
 use leat_domain::access::Action;
 use leat_domain::cluster::Role;
 use leat_domain::index::{
-    INDEXES_MAX, IndexDefinition, IndexError, IndexInput, IndexState, Recreation, UserIndex, UserIndexName,
+    INDEXES_MAX, IndexDefinition, IndexError, IndexInput, IndexState, Recreation, ScriptFailure, UserIndex,
+    UserIndexName,
 };
 use leat_domain::{Direction, Position};
 use tokio::sync::{Mutex, MutexGuard, Notify, Semaphore};
@@ -31,7 +32,7 @@ use crate::{Caller, Error, Feed, Groups, Log};
 /// How soon a change that no call has followed through is noticed.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 const CLEAR_STEP_KEYS: u32 = 2_000;
-/// Each check of a new definition takes a thread and a heap.
+/// Each check of a new definition takes a process.
 const CHECKS_MAX: usize = 4;
 /// The longest that a call waits for other calls.
 const TURN_WAIT_MAX: Duration = Duration::from_secs(30);
@@ -176,6 +177,34 @@ impl Indexes {
         Ok(())
     }
 
+    /// Goes on without the event that halts the index. The caller names that event, so that a repeated call
+    /// cannot skip another.
+    pub async fn skip(&self, caller: &Caller, name: &UserIndexName, position: Position) -> Result<(), Error> {
+        self.0.gate.authorize(caller, Action::Operate)?;
+        let _turn = self.turn().await?;
+        let index = self.get(caller, name).await?;
+        if !self.store().skip_event(index.id, position).await? {
+            return Err(IndexError::NotHalted { name: name.clone(), position }.into());
+        }
+        tracing::info!(index = %name, %position, "index skipped an event");
+        self.follow_rows().await.map(drop)
+    }
+
+    /// Those of the index's latest failures that the caller may see, newest first.
+    pub async fn failures(&self, caller: &Caller, index: &UserIndex) -> Result<Vec<ScriptFailure>, Error> {
+        self.0.gate.authorize(caller, Action::Inspect)?;
+        if index.progress.failures == 0 {
+            return Ok(Vec::new());
+        }
+        let mut failures = self.store().index_failures(index.id).await?;
+        // Those that came after `index` was read would not match its count.
+        failures.retain(|failure| failure.number <= index.progress.failures);
+        failures.retain(|failure| {
+            failure.is_visible(&index.name, |action| self.0.gate.authorize(caller, action).is_ok())
+        });
+        Ok(failures)
+    }
+
     /// With the progress last saved, which is at most a second old.
     pub async fn get(&self, caller: &Caller, name: &UserIndexName) -> Result<UserIndex, Error> {
         self.0.gate.authorize(caller, Action::Inspect)?;
@@ -271,7 +300,7 @@ impl Indexes {
     }
 
     /// Removes a deleted index's entries, until the next review is due.
-    async fn clear(&self, tenure: &RoleGuard, index: &UserIndex) -> Result<(), Error> {
+    async fn clear(&self, guard: &RoleGuard, index: &UserIndex) -> Result<(), Error> {
         let limit = CLEAR_STEP_KEYS / index.definition.fields().len().max(1) as u32;
         let (began, mut from) = (Instant::now(), Position::ZERO);
         while began.elapsed() < REVIEW_INTERVAL {
@@ -282,7 +311,7 @@ impl Indexes {
             let Some(last) = positions.last() else {
                 return self.step(index, IndexInput::EntriesRemoved, index.target).await.map(drop);
             };
-            self.store().remove_entries(tenure.fence(), index.id, &positions).await?;
+            self.store().remove_entries(guard.fence(), index.id, &positions).await?;
             from = last.next();
             // Live traffic keeps half the database.
             sleep(step_began.elapsed()).await;

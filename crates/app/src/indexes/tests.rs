@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use leat_domain::index::{FieldType, FieldValue, IndexField, IndexId, IndexKey, Verdict};
+use leat_domain::index::{FailureCause, FieldType, FieldValue, IndexField, IndexId, IndexKey, Verdict};
 use leat_domain::*;
 
 use super::*;
@@ -49,7 +49,7 @@ impl Rig {
         self.world().calls.get(name).copied().unwrap_or_default()
     }
 
-    /// Each event's type is its two field values, as in `a,b`. The script leaves out any other event.
+    /// Each event's type is its two field values, as in `a,b`. The type `halt` passes a limit, and any other is left out.
     fn append(&self, types: &[&str]) {
         let database = self.world().database.clone();
         let mut disk = database.disk();
@@ -106,10 +106,18 @@ impl Rig {
                 rig.world().call("judge").map_err(|error| ScriptError::Engine(error.to_string()))?;
                 let key = |field: usize, value: &str| IndexKey::new(field, FieldValue::Text(value));
                 let judge = |event: &Arc<Event>| match event.event_type.as_str().split_once(',') {
-                    Some((a, b)) => Verdict::Included(vec![key(0, a), key(1, b)]),
-                    None => Verdict::Excluded,
+                    Some((a, b)) => Verdict::included(vec![key(0, a), key(1, b)]),
+                    None if event.event_type.as_str() == "halt" => {
+                        Verdict::Halt(FailureCause::new(None, "limit"))
+                    }
+                    None => Verdict::EXCLUDED,
                 };
-                Ok(events.iter().take(700).map(judge).collect())
+                let verdicts: Vec<_> = events.iter().take(700).map(judge).collect();
+                Ok(verdicts
+                    .split_inclusive(|verdict| matches!(verdict, Verdict::Halt(_)))
+                    .next()
+                    .unwrap()
+                    .into())
             });
             Ok(Box::new(script))
         });
@@ -142,14 +150,20 @@ impl Rig {
             assert_eq!(std::mem::replace(&mut world.indexes[id.0 as usize].state, to), from);
             world.call("answer change").map(|()| true)?
         });
-        answer!(expect_add_entries, "add", |world, _, id, after, progress, entries| {
+        answer!(expect_add_entries, "add", |world, _, id, after, progress, additions| {
             let index = &mut world.indexes[id.0 as usize];
             if index.progress.watermark != after {
                 return Ok(false);
             }
             index.progress = progress.clone();
-            world.entries.extend(entries.iter().map(|entry| (entry.position, entry.keys.clone())));
+            world.entries.extend(additions.entries.iter().map(|entry| (entry.position, entry.keys.clone())));
             world.call("answer add").map(|()| true)?
+        });
+        answer!(expect_skip_event, "skip", |world, id, position| {
+            let progress = &mut world.indexes[id.0 as usize].progress;
+            let skipped = progress.halted_at.take_if(|halt| *halt == position);
+            progress.watermark = skipped.unwrap_or(progress.watermark);
+            world.call("answer skip").map(|()| skipped.is_some())?
         });
         answer!(expect_remove_entries, "remove", |world, _, _, positions| {
             world.entries.retain(|position, _| !positions.contains(position))
@@ -269,6 +283,43 @@ async fn a_stalled_build_fails_reads_keeps_subscribers_and_loses_nothing() {
         assert!(rig.calls(broken) < 250, "{broken} was tried {} times", rig.calls(broken));
         rig.fail(&[]);
         assert_eq!((delivered(&mut subscription).await, delivered(&mut newcomer).await), (vec![2], vec![2]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_halt_ends_readers_on_every_node_after_all_that_precedes_it_and_costs_nothing_until_the_skip() {
+    let rig = Rig::default();
+    let (owner, _its_indexes) = rig.start_with_index().await;
+    sleep(Duration::from_secs(1)).await;
+    let (other, indexes) = rig.start().await;
+    let mut live = [subscribe(&owner, "").await, subscribe(&other, ":a=x").await];
+    for subscription in &mut live {
+        assert_eq!(delivered(subscription).await, [0; 0]);
+    }
+    rig.fail(&["answer add"]);
+    rig.append(&["x,1", "other", "halt", "x,2"]);
+    let halted = Error::from(IndexError::Halted { name: foo(), position: Position(3) });
+    for mut subscription in live.into_iter().chain([subscribe(&other, "").await]) {
+        let mut offsets = Vec::new();
+        let error = loop {
+            match subscription.next().await {
+                Ok(Update::Page(page)) => offsets.extend(page.entries.iter().map(|entry| entry.offset.0)),
+                Ok(Update::CaughtUp) => {}
+                Err(error) => break error,
+            }
+        };
+        assert_eq!((offsets, error), (vec![1], halted.clone()));
+    }
+    for direction in [Direction::Forwards, Direction::Backwards] {
+        assert_eq!(read(&other, "", direction).await, Err(halted.clone()));
+    }
+    sleep(Duration::from_secs(60)).await;
+    assert_eq!((rig.calls("judge"), rig.calls("add")), (1, 1));
+
+    rig.fail(&["answer skip"]);
+    assert!(indexes.skip(ANYONE, &foo(), Position(3)).await.unwrap_err().is_transient());
+    for log in [&other, &owner] {
+        assert_eq!(read(log, "", Direction::Forwards).await, Ok(vec![1, 4]));
     }
 }
 

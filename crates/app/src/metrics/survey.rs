@@ -37,6 +37,7 @@ pub struct IndexVitals {
     /// Positions of the log that have yet to be judged.
     pub lag: u64,
     pub script_failures: u64,
+    pub is_halted: bool,
 }
 
 pub struct Surveyor {
@@ -74,7 +75,8 @@ impl Surveyor {
             if index.state == IndexState::Running {
                 let lag = head.0.saturating_sub(index.progress.watermark.0);
                 let script_failures = index.progress.failures;
-                survey.indexes.push(IndexVitals { name: index.name, lag, script_failures });
+                let is_halted = index.progress.halted_at.is_some();
+                survey.indexes.push(IndexVitals { name: index.name, lag, script_failures, is_halted });
             }
         }
 

@@ -3,7 +3,8 @@ use std::ops::RangeInclusive;
 use async_trait::async_trait;
 use leat_domain::cluster::Fence;
 use leat_domain::index::{
-    IndexDefinition, IndexEntry, IndexId, IndexKey, IndexProgress, IndexState, UserIndex, UserIndexName,
+    IndexAdditions, IndexDefinition, IndexId, IndexKey, IndexProgress, IndexState, ScriptFailure, UserIndex,
+    UserIndexName,
 };
 use leat_domain::{Direction, Position};
 
@@ -11,7 +12,8 @@ use super::{Payloads, Row, StoreError};
 
 /// User-defined indexes and their entries. Every change is atomic and durable, and can be repeated.
 ///
-/// When a scavenge removes an event, its entries go in the same step.
+/// When a scavenge removes an event, its entries and failures go in the same step. Only the entries of an index
+/// that is `Clearing` are left, for `remove_entries`.
 #[cfg_attr(test, mockall::automock)]
 #[async_trait]
 pub trait IndexStore: Send + Sync + 'static {
@@ -30,7 +32,7 @@ pub trait IndexStore: Send + Sync + 'static {
         target: Position,
     ) -> Result<bool, StoreError>;
 
-    /// False, and no change, unless the state is `from`.
+    /// False, and no change, unless the state is `from`. A change to `Clearing` removes the index's failures.
     async fn change_index(
         &self,
         id: IndexId,
@@ -39,16 +41,22 @@ pub trait IndexStore: Send + Sync + 'static {
         target: Position,
     ) -> Result<bool, StoreError>;
 
-    /// Stores the entries together with the progress that covers them. False, and no change, unless the
-    /// index is running and its watermark is `after`.
+    /// Stores the additions together with the progress that covers them, and removes the failures that are no
+    /// longer kept. False, and no change, unless the index is running, is not halted, and has the watermark `after`.
     async fn add_entries(
         &self,
         fence: &Fence,
         id: IndexId,
         after: Position,
         progress: &IndexProgress,
-        entries: &[IndexEntry],
+        additions: &IndexAdditions,
     ) -> Result<bool, StoreError>;
+
+    /// Ends the halt and moves the watermark to `position`. False, and no change, unless the index is halted there.
+    async fn skip_event(&self, id: IndexId, position: Position) -> Result<bool, StoreError>;
+
+    /// The failures that are kept, newest first.
+    async fn index_failures(&self, id: IndexId) -> Result<Vec<ScriptFailure>, StoreError>;
 
     /// Removes the entries at `positions`.
     async fn remove_entries(

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use leat_domain::Event;
 use leat_domain::index::{IndexDefinition, IndexError, Verdict};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum ScriptError {
     /// The definition is at fault.
     #[error(transparent)]
@@ -16,7 +17,7 @@ pub enum ScriptError {
     Engine(String),
 }
 
-/// Scripts can do no I/O, are limited in time, memory and stack, and never run on the caller's thread.
+/// Scripts can do no I/O, are limited in work, memory and stack, and never run on the caller's thread.
 #[cfg_attr(test, mockall::automock)]
 #[async_trait]
 pub trait ScriptEngine: Send + Sync + 'static {
@@ -24,11 +25,12 @@ pub trait ScriptEngine: Send + Sync + 'static {
     async fn compile(&self, definition: Arc<IndexDefinition>) -> Result<Box<dyn IndexScript>, ScriptError>;
 }
 
-/// The filter and selectors of one index.
+/// The filter and selectors of one index. Dropping it stops them at once, whatever they are doing.
 #[cfg_attr(test, mockall::automock)]
 #[async_trait]
 pub trait IndexScript: Send + Sync {
-    /// The verdicts on the first of `events`, in order: on at least one, and on all unless the script
-    /// is slow. So a slow script's progress is saved as it goes, and dropping it stops it soon.
-    async fn judge(&self, events: Vec<Arc<Event>>) -> Result<Vec<Verdict>, ScriptError>;
+    /// The verdicts on the first of `events`, in order: on at least one, and on all unless the scripts are slow, so
+    /// that a slow build is saved as it goes. A halt is the last verdict. After a halt, an error or a call that
+    /// was given up, the scripts must be compiled again.
+    async fn judge(&mut self, events: Vec<Arc<Event>>) -> Result<Vec<Verdict>, ScriptError>;
 }

@@ -12,6 +12,7 @@ use leat_client::{Client, FieldType, IndexDefinition, IndexState, Source};
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{Format, Output, advise, events, progress, warn};
+use crate::table::count;
 
 const POLL_PAUSE: Duration = Duration::from_millis(100);
 
@@ -51,7 +52,7 @@ enum Command {
     },
     /// Show the indexes with their progress
     List(Format),
-    /// Show an index's definition, progress and latest script error
+    /// Show an index's definition, progress and latest script failures
     Info {
         #[command(flatten)]
         index: Named,
@@ -67,6 +68,15 @@ enum Command {
     },
     /// Stop building an index and end its readers; its entries are kept
     Stop(Named),
+    /// Leave out the event that halts an index, and go on building it
+    Skip {
+        #[command(flatten)]
+        index: Named,
+        /// Skip only if the index is halted at this position
+        position: Option<u64>,
+        #[command(flatten)]
+        wait: Wait,
+    },
     /// Remove an index and the groups on it
     Delete(Named),
 }
@@ -152,6 +162,19 @@ impl Indexes {
                 client.index(&name).stop().await?;
                 advise(format_args!("Stopped index {name}"));
             }
+            Command::Skip { index: Named { name }, position, wait } => {
+                let index = client.index(&name);
+                let position = match position {
+                    Some(position) => Some(position),
+                    None => index.info().await?.halted_at,
+                };
+                let Some(position) = position else {
+                    return Err(Failure::new(Exit::Conflict, format_args!("index {name} is not halted")));
+                };
+                index.skip(position).await?;
+                advise(format_args!("Index {name} goes on without the event at position {position}"));
+                wait.until_built(client, &name).await?;
+            }
             Command::Delete(Named { name }) => {
                 client.index(&name).delete().await?;
                 advise(format_args!("Deleted index {name}"));
@@ -178,6 +201,9 @@ impl Wait {
                     format_args!("index {name} was stopped before it was built"),
                 ));
             }
+            if let Some(halt) = view::halt(&info) {
+                return Err(Failure::new(Exit::Conflict, format_args!("index {name} is halted {halt}")));
+            }
             bar.set_position(info.position.saturating_sub(from));
             bar.set_message(format!("{} found", events(info.entries)));
             tokio::time::sleep(POLL_PAUSE).await;
@@ -186,7 +212,9 @@ impl Wait {
         bar.finish_and_clear();
         advise(format_args!("Index {name} is built, with {}", events(info.entries)));
         if let Some(failure) = view::last_failure(&info) {
-            warn(format_args!("its scripts failed on {}, last {failure}", events(info.failures)));
+            let times =
+                if info.failures == 1 { "once".into() } else { format!("{} times", count(info.failures)) };
+            warn(format_args!("its scripts failed {times}, last {failure}"));
         }
         Ok(())
     }

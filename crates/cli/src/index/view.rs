@@ -1,6 +1,6 @@
 //! Indexes, as tables and as JSON.
 
-use leat_client::{Field, IndexInfo, IndexState, Source};
+use leat_client::{Field, IndexInfo, IndexState, ScriptFailure, Source};
 use serde_json::{Value, json};
 
 use super::FIELD_TYPES;
@@ -35,21 +35,46 @@ pub fn details(index: &IndexInfo) -> String {
         ("Index", Some(index.name.clone())),
         ("Source", Some(Source::index(&index.name).name)),
         ("State", Some(state(index).into())),
+        ("Halted", halt(index)),
         ("Built", Some(format!("{}, to position {} of {}", built(index), index.position, index.head))),
         ("Entries", Some(count(index.entries))),
         ("Failures", Some(count(index.failures))),
-        ("Last failure", last_failure(index)),
         ("Filter", index.definition.filter.clone()),
     ];
     let field =
         |field: &Field| ("Field", Some(format!("{}:{}={}", field.name, type_name(field), field.selector)));
-    table::facts(facts.into_iter().chain(index.definition.fields.iter().map(field)))
+    let facts = table::facts(facts.into_iter().chain(index.definition.fields.iter().map(field)));
+    match index.recent_failures.as_slice() {
+        [] => facts,
+        failures => format!("{facts}\n\nLatest failures:\n{}", failure_list(failures)),
+    }
+}
+
+fn failure_list(failures: &[ScriptFailure]) -> String {
+    let columns = [
+        Number("POSITION"),
+        Text("STREAM"),
+        Number("REVISION"),
+        Text("FIELD"),
+        Text("INCLUDED"),
+        Text("MESSAGE"),
+    ];
+    let row = |failure: &ScriptFailure| {
+        [
+            failure.position.to_string(),
+            failure.stream.clone(),
+            failure.revision.to_string(),
+            or_nothing(failure.field.as_ref()),
+            if failure.included { "yes" } else { "no" }.into(),
+            failure.message.clone(),
+        ]
+    };
+    table::list(columns, failures.iter().map(row))
 }
 
 pub fn json(index: &IndexInfo) -> Value {
     let field =
         |field: &Field| json!({ "name": field.name, "type": type_name(field), "selector": field.selector });
-    let last_failure = index.last_failure.as_ref();
     json!({
         "name": index.name,
         "source": Source::index(&index.name).name,
@@ -59,10 +84,36 @@ pub fn json(index: &IndexInfo) -> Value {
         "head": index.head,
         "entries": index.entries,
         "failures": index.failures,
-        "last_failure": last_failure.map(|last| json!({ "position": last.position, "message": last.message })),
+        "last_failure": index.last_failure.as_ref().map(failure_json),
+        "recent_failures": index.recent_failures.iter().map(failure_json).collect::<Vec<_>>(),
+        "halted_at": index.halted_at,
         "filter": index.definition.filter,
         "fields": index.definition.fields.iter().map(field).collect::<Vec<_>>(),
     })
+}
+
+fn failure_json(failure: &ScriptFailure) -> Value {
+    json!({
+        "position": failure.position,
+        "stream": failure.stream,
+        "revision": failure.revision,
+        "field": failure.field,
+        "included": failure.included,
+        "message": failure.message,
+    })
+}
+
+/// Where the index is halted, why if this user may know, and how to go on.
+pub fn halt(index: &IndexInfo) -> Option<String> {
+    let position = index.halted_at?;
+    let cause = match &index.last_failure {
+        Some(failure) if failure.position == position => &failure.message,
+        _ => "its scripts passed a limit",
+    };
+    Some(format!(
+        "at position {position}, where {cause}; `leat index skip {}` leaves that event out",
+        index.name
+    ))
 }
 
 pub fn last_failure(index: &IndexInfo) -> Option<String> {
@@ -73,6 +124,7 @@ fn state(index: &IndexInfo) -> &'static str {
     match index.state {
         IndexState::Building => "building",
         IndexState::Live => "live",
+        IndexState::Halted => "halted",
         IndexState::Stopped => "stopped",
         _ => "unknown",
     }

@@ -13,6 +13,8 @@ crate::on_every_store!(
     entries_are_found_by_key_in_both_directions,
     rows_come_by_position_within_the_budget,
     entries_go_on_request_and_with_their_events,
+    the_latest_failures_are_kept_until_their_events_or_their_index_go,
+    a_halt_holds_until_its_position_is_skipped,
 );
 
 fn name(name: &str) -> UserIndexName {
@@ -36,12 +38,16 @@ fn at(watermark: u64) -> IndexProgress {
     IndexProgress { watermark: Position(watermark), ..IndexProgress::default() }
 }
 
+fn adding(entries: &[IndexEntry]) -> IndexAdditions {
+    IndexAdditions { entries: entries.into(), failures: Vec::new() }
+}
+
 async fn create(store: &impl Store, index: &str, entries: &[IndexEntry]) -> IndexId {
     assert_eq!(store.create_index(&name(index), &definition(), Running, Position(7)).await, Ok(true));
     let id = store.index(&name(index)).await.unwrap().unwrap().id;
     let progress = at(entries.last().map_or(0, |entry| entry.position.0));
     assert_eq!(
-        store.add_entries(&any_fence(store).await, id, Position::ZERO, &progress, entries).await,
+        store.add_entries(&any_fence(store).await, id, Position::ZERO, &progress, &adding(entries)).await,
         Ok(true)
     );
     id
@@ -91,18 +97,17 @@ async fn a_name_is_held_until_its_index_is_clearing(store: Arc<impl Store>) {
 
 async fn entries_and_progress_are_stored_together_and_once(store: Arc<impl Store>) {
     let id = create(&*store, "foo", &[]).await;
-    let last_failure = Some(ScriptFailure { position: Position(4), message: "it's 'é'".into() });
-    let progress = IndexProgress { watermark: Position(5), included: 1, failures: 2, last_failure };
-    let (fence, entries) = (any_fence(&*store).await, [entry(2, &[])]);
+    let progress = IndexProgress { watermark: Position(5), included: 1, failures: 2, halted_at: None };
+    let (fence, entries) = (any_fence(&*store).await, adding(&[entry(2, &[])]));
     let add = || store.add_entries(&fence, id, Position::ZERO, &progress, &entries);
     let (a, b) = tokio::join!(add(), add());
     assert_ne!(a.unwrap(), b.unwrap());
 
     // The second entry cannot be stored, so neither the first nor the progress may be.
     let clash = [entry(6, &[]), entry(2, &[])];
-    store.add_entries(&fence, id, Position(5), &at(6), &clash).await.unwrap_err();
+    store.add_entries(&fence, id, Position(5), &at(6), &adding(&clash)).await.unwrap_err();
     assert_eq!(store.change_index(id, Running, Stopped, Position(7)).await, Ok(true));
-    assert_eq!(store.add_entries(&fence, id, Position(5), &at(6), &clash[..1]).await, Ok(false));
+    assert_eq!(store.add_entries(&fence, id, Position(5), &at(6), &adding(&clash[..1])).await, Ok(false));
     assert_eq!(store.index(&name("foo")).await.unwrap().unwrap().progress, progress);
     assert_eq!(scanned(&*store, all_of(id, None)).await, [2]);
 }
@@ -149,12 +154,68 @@ async fn entries_go_on_request_and_with_their_events(store: Arc<impl Store>) {
     let (running, stopped) = (create(&*store, "a", &entries).await, create(&*store, "b", &entries).await);
     assert_eq!(store.change_index(stopped, Running, Stopped, Position(4)).await, Ok(true));
 
+    let deleting = create(&*store, "c", &entries).await;
+    assert_eq!(store.change_index(deleting, Running, Deleting, Position(4)).await, Ok(true));
+
     let hidden = Hidden { stream: stream("s"), revisions: Revision::ZERO..Revision(2), last_metadata: None };
     let fence = any_fence(&*store).await;
     assert_eq!(store.remove_hidden(&fence, &hidden, 1).await, Ok(1));
     store.remove_entries(&fence, running, &[Position(3), Position(9)]).await.unwrap();
     for key in keys.map(Some).into_iter().chain([None]) {
         assert_eq!(scanned(&*store, all_of(running, key.clone())).await, [2, 4]);
+        assert_eq!(scanned(&*store, all_of(deleting, key.clone())).await, [2, 3, 4]);
         assert_eq!(scanned(&*store, all_of(stopped, key)).await, [2, 3, 4]);
     }
+}
+
+async fn the_latest_failures_are_kept_until_their_events_or_their_index_go(store: Arc<impl Store>) {
+    let events =
+        put(&*store, (0..120).map(|revision| event("s'é", revision, revision + 1)).collect()).await.events;
+    let fence = any_fence(&*store).await;
+    let ids = [create(&*store, "a", &[]).await, create(&*store, "b", &[]).await];
+    let mut progress = IndexProgress::default();
+    let mut expected = Vec::new();
+    for batch in events.chunks(70) {
+        let after = progress.watermark;
+        let mut additions = IndexAdditions::default();
+        for event in batch {
+            let verdict = match event.revision.0 % 2 {
+                0 => Verdict::Excluded { failures: vec![FailureCause::new(None, r#"it's "é" \ {1}"#)] },
+                _ => Verdict::Included { keys: vec![], failures: vec![FailureCause::new(Some("7"), "42")] },
+            };
+            progress.record(event, verdict, &mut additions);
+        }
+        for id in ids {
+            assert_eq!(store.add_entries(&fence, id, after, &progress, &additions).await, Ok(true));
+            assert_eq!(store.add_entries(&fence, id, after, &progress, &additions).await, Ok(false));
+        }
+        expected.extend(additions.failures);
+    }
+    expected.reverse();
+    assert_eq!(store.index_failures(ids[0]).await.unwrap(), expected[..FAILURES_KEPT]);
+
+    let hidden =
+        Hidden { stream: stream("s'é"), revisions: Revision::ZERO..Revision(30), last_metadata: None };
+    assert_eq!(store.remove_hidden(&fence, &hidden, 100).await, Ok(30));
+    for (from, to) in [(Running, Deleting), (Deleting, Clearing)] {
+        assert_eq!(store.change_index(ids[0], from, to, Position(1)).await, Ok(true));
+    }
+    assert_eq!(store.index_failures(ids[0]).await.unwrap(), []);
+    assert_eq!(store.index_failures(ids[1]).await.unwrap(), expected[..90]);
+}
+
+async fn a_halt_holds_until_its_position_is_skipped(store: Arc<impl Store>) {
+    let id = create(&*store, "foo", &[]).await;
+    let fence = any_fence(&*store).await;
+    let nothing = IndexAdditions::default();
+    let progress = async || store.index(&name("foo")).await.unwrap().unwrap().progress;
+    let halted = IndexProgress { halted_at: Some(Position(5)), ..at(4) };
+    assert_eq!(store.add_entries(&fence, id, Position::ZERO, &halted, &nothing).await, Ok(true));
+    assert_eq!(store.add_entries(&fence, id, Position(4), &at(9), &nothing).await, Ok(false));
+    assert_eq!(store.skip_event(id, Position(4)).await, Ok(false));
+    assert_eq!(progress().await, halted);
+
+    let (a, b) = tokio::join!(store.skip_event(id, Position(5)), store.skip_event(id, Position(5)));
+    assert_ne!(a.unwrap(), b.unwrap());
+    assert_eq!(progress().await, at(5));
 }

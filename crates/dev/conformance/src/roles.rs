@@ -87,7 +87,10 @@ async fn no_write_goes_in_under_a_fence_that_has_fallen(store: Arc<impl Store>) 
         store.create_group(fallen, &group).await.err(),
         store.save_group(fallen, &group).await.err(),
         store.purge_group(fallen, &group.id).await.err(),
-        store.add_entries(fallen, index, Position::ZERO, &IndexProgress::default(), &[]).await.err(),
+        store
+            .add_entries(fallen, index, Position::ZERO, &IndexProgress::default(), &Default::default())
+            .await
+            .err(),
         store.remove_entries(fallen, index, &[Position(1)]).await.err(),
         store.remove_hidden(fallen, &hidden, 9).await.err(),
         store.remove_expired(fallen, Timestamp(0), 9).await.err(),

@@ -36,9 +36,9 @@ pub enum DefinitionError {
 }
 
 fn check_identifier(what: &'static str, name: &str) -> Result<(), DefinitionError> {
-    let stranger = name.chars().find(|c| !matches!(c, 'a'..='z' | '0'..='9' | '_' | '-'));
-    match (stranger, name.len()) {
-        (Some(stranger), _) => Err(DefinitionError::BadName(what.into(), stranger)),
+    let forbidden = name.chars().find(|c| !matches!(c, 'a'..='z' | '0'..='9' | '_' | '-'));
+    match (forbidden, name.len()) {
+        (Some(forbidden), _) => Err(DefinitionError::BadName(what.into(), forbidden)),
         (None, 0) => Err(DefinitionError::EmptyName(what.into())),
         (None, 1..=INDEX_NAME_CHARS_MAX) => Ok(()),
         (None, _) => Err(DefinitionError::LongName(what.into())),

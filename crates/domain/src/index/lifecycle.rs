@@ -1,7 +1,7 @@
 //! How an index is created, built, stopped and deleted.
 //!
 //! ```text
-//! Stopped <-> Running (building, then live)
+//! Stopped <-> Running (building, live or halted)
 //!    \          /
 //!     Deleting -> Clearing -> Deleted
 //! ```
@@ -10,10 +10,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{IndexDefinition, IndexEntry, IndexError, UserIndexName, Verdict};
+use super::{IndexDefinition, IndexError, IndexProgress, UserIndexName};
 use crate::Position;
-
-const FAILURE_CHARS_MAX: usize = 500;
 
 /// Never reused, so that nothing of a deleted index can pass for a new one of its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -36,6 +34,7 @@ pub enum IndexState {
 pub enum IndexPhase {
     Building,
     Live,
+    Halted,
     Stopped,
     Deleted,
 }
@@ -73,45 +72,6 @@ impl IndexState {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ScriptFailure {
-    pub position: Position,
-    pub message: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct IndexProgress {
-    /// Every event up to here has had its verdict.
-    pub watermark: Position,
-    /// How many events were ever included. A scavenge does not lower it.
-    pub included: u64,
-    pub failures: u64,
-    pub last_failure: Option<ScriptFailure>,
-}
-
-impl IndexProgress {
-    /// Takes the verdict on the event at `position`, and returns its entry if it has one.
-    pub fn record(&mut self, position: Position, verdict: Verdict) -> Option<IndexEntry> {
-        assert!(position > self.watermark, "an event was indexed twice");
-        self.watermark = position;
-        match verdict {
-            Verdict::Included(keys) => {
-                self.included += 1;
-                return Some(IndexEntry { position, keys });
-            }
-            Verdict::Excluded => {}
-            Verdict::Failed(message) => {
-                // A script chooses this text, and it is stored, logged and shown.
-                let printable = message.chars().map(|c| if c.is_control() { ' ' } else { c });
-                let message = printable.take(FAILURE_CHARS_MAX).collect();
-                self.failures += 1;
-                self.last_failure = Some(ScriptFailure { position, message });
-            }
-        }
-        None
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UserIndex {
     pub id: IndexId,
     pub name: UserIndexName,
@@ -135,6 +95,7 @@ pub enum Recreation {
 impl UserIndex {
     pub fn phase(&self) -> IndexPhase {
         match self.state {
+            IndexState::Running if self.progress.halted_at.is_some() => IndexPhase::Halted,
             IndexState::Running if self.progress.watermark < self.target => IndexPhase::Building,
             IndexState::Running => IndexPhase::Live,
             IndexState::Stopped => IndexPhase::Stopped,
@@ -194,20 +155,17 @@ mod tests {
     #[test]
     fn an_index_builds_until_its_watermark_reaches_the_target() {
         let mut index = index(Running);
-        index.progress.record(Position(1), Verdict::Excluded);
+        index.progress.watermark = Position(1);
         assert_eq!(index.phase(), IndexPhase::Building);
-        index.progress.record(Position(2), Verdict::Excluded);
+        index.progress.watermark = Position(2);
         assert_eq!(index.phase(), IndexPhase::Live);
     }
 
     #[test]
-    fn a_failure_is_counted_and_kept_as_one_short_line() {
-        let mut progress = IndexProgress::default();
-        assert!(progress.record(Position(3), Verdict::Included(vec![])).is_some());
-        assert_eq!(progress.record(Position(5), Verdict::Failed("a\0\n".repeat(1000))), None);
-        let failure = progress.last_failure.unwrap();
-        assert_eq!((progress.included, progress.failures, failure.position), (1, 1, Position(5)));
-        assert_eq!((&failure.message[..4], failure.message.len()), ("a  a", FAILURE_CHARS_MAX));
+    fn a_halt_shows_unless_the_index_is_stopped() {
+        let progress = IndexProgress { halted_at: Some(Position(1)), ..IndexProgress::default() };
+        assert_eq!(UserIndex { progress: progress.clone(), ..index(Running) }.phase(), IndexPhase::Halted);
+        assert_eq!(UserIndex { progress, ..index(Stopped) }.phase(), IndexPhase::Stopped);
     }
 
     #[test]

@@ -3,16 +3,22 @@
 use serde::{Deserialize, Serialize};
 
 mod definition;
+mod failure;
+mod inclusion;
 mod lifecycle;
 mod lookup;
+mod progress;
 mod value;
 
 pub use definition::*;
+pub use failure::*;
+pub use inclusion::*;
 pub use lifecycle::*;
 pub use lookup::*;
+pub use progress::*;
 pub use value::*;
 
-/// More indexes than this are refused: each costs a thread and a pass over every event.
+/// More indexes than this are refused: each costs a process and a pass over every event.
 pub const INDEXES_MAX: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
@@ -34,4 +40,12 @@ pub enum IndexError {
         "index '{name}' is built up to position {built}, and this read needs it up to {needed}: try again later"
     )]
     Behind { name: UserIndexName, built: crate::Position, needed: crate::Position },
+    /// Any user can see this, so it says nothing about the event or the cause.
+    #[error(
+        "index '{name}' is halted at position {position}, where its scripts passed a limit: \
+         `leat index info {name}` shows why, and `leat index skip {name}` goes on without that event"
+    )]
+    Halted { name: UserIndexName, position: crate::Position },
+    #[error("index '{name}' is not halted at position {position}, so nothing was skipped")]
+    NotHalted { name: UserIndexName, position: crate::Position },
 }

@@ -11,6 +11,8 @@ use crate::Position;
 const LITERAL_BYTES_MAX: usize = 48;
 /// Set in a key's first byte, beside the field's number, when a digest follows.
 const DIGEST_FLAG: u8 = 0x80;
+/// Beyond this, several integers round to the same double.
+const SAFE_INTEGER_MAX: i64 = (1 << 53) - 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -34,25 +36,33 @@ impl FieldType {
     pub fn parse(self, text: &str) -> Option<FieldValue<'_>> {
         match self {
             Self::String => Some(FieldValue::Text(text)),
-            Self::Double => self.number(text.trim().parse().ok()?),
+            Self::Double => self.number(parse_double(text.trim())?),
             Self::Int32 => text.trim().parse::<i32>().ok().map(|number| FieldValue::Integer(number.into())),
             Self::Int64 => text.trim().parse().ok().map(FieldValue::Integer),
         }
     }
 
-    /// The value of a script's number, if this type holds it exactly.
+    /// The value of a script's number, if this type holds it exactly, and it cannot be a rounded integer.
     pub fn number(self, number: f64) -> Option<FieldValue<'static>> {
-        let integer = |bound: f64| {
-            (number.fract() == 0.0 && (-bound..bound).contains(&number))
+        let integer = |min: f64, max: f64| {
+            (number.fract() == 0.0 && (min..=max).contains(&number))
                 .then_some(FieldValue::Integer(number as i64))
         };
         match self {
             Self::String => None,
             Self::Double => (!number.is_nan()).then_some(FieldValue::Double(number)),
-            Self::Int32 => integer(-f64::from(i32::MIN)),
-            Self::Int64 => integer(-(i64::MIN as f64)),
+            Self::Int32 => integer(i32::MIN.into(), i32::MAX.into()),
+            Self::Int64 => integer(-SAFE_INTEGER_MAX as f64, SAFE_INTEGER_MAX as f64),
         }
     }
+}
+
+/// `None` for an integer that no double equals: rounded, it would stand for its neighbours too.
+fn parse_double(text: &str) -> Option<f64> {
+    let number: f64 = text.parse().ok()?;
+    let digits = text.trim_start_matches(['+', '-']).trim_start_matches('0');
+    let is_integer = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    if is_integer && format!("{:.0}", number.abs()) != digits { None } else { Some(number) }
 }
 
 impl fmt::Display for FieldType {
@@ -97,15 +107,6 @@ pub struct IndexEntry {
     pub keys: Vec<IndexKey>,
 }
 
-/// What an index's scripts make of one event.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Included(Vec<IndexKey>),
-    Excluded,
-    /// A script threw, passed a limit or returned the wrong type. The event is left out, and counted.
-    Failed(String),
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -128,9 +129,23 @@ mod tests {
             assert_eq!(FieldType::Int32.number(number), None, "{number}");
         }
         assert_eq!(FieldType::Int32.number(-2_147_483_648.0), Some(FieldValue::Integer(i32::MIN.into())));
-        assert_eq!(FieldType::Int64.number(2f64.powi(63)), None);
         assert_eq!(FieldType::Double.number(f64::NAN), None);
         assert_eq!(FieldType::String.number(1.0), None);
+    }
+
+    #[test]
+    fn no_integer_is_rounded_to_a_neighbour() {
+        for sign in [1, -1] {
+            let safe = sign * SAFE_INTEGER_MAX;
+            assert_eq!(FieldType::Int64.number(safe as f64), Some(FieldValue::Integer(safe)));
+            assert_eq!(FieldType::Int64.number((safe + sign) as f64), None);
+        }
+        assert_eq!(FieldType::Double.parse("-9007199254740993"), None);
+        assert_eq!(FieldType::Double.parse(&"9".repeat(400)), None);
+        assert_eq!(
+            key(FieldType::Double, "+09007199254740992"),
+            key(FieldType::Double, "9.007199254740992e15")
+        );
     }
 
     #[test]

@@ -651,7 +651,7 @@ impl Strategy {
 /// of one parameter, the event's record.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct IndexDefinition {
-    /// Returns whether the event belongs. If empty, every event does.
+    /// Returns whether the event belongs. If empty, those do for which a selector returns a value.
     #[prost(string, tag = "1")]
     pub filter: ::prost::alloc::string::String,
     #[prost(message, repeated, tag = "2")]
@@ -690,19 +690,37 @@ pub struct IndexInfo {
     /// How many events were ever included.
     #[prost(uint64, tag = "7")]
     pub entries: u64,
-    /// How many events were left out because a script failed on them.
+    /// How often a script has failed. Several can fail on one event.
     #[prost(uint64, tag = "8")]
     pub failures: u64,
+    /// The newest failure that the caller may see.
     #[prost(message, optional, tag = "9")]
     pub last_failure: ::core::option::Option<ScriptFailure>,
+    /// Those of the latest 100 failures that the caller may see, newest first. ListIndexes leaves them out.
+    #[prost(message, repeated, tag = "10")]
+    pub recent_failures: ::prost::alloc::vec::Vec<ScriptFailure>,
+    /// The position of the event that halts the index, also while it is stopped.
+    #[prost(uint64, optional, tag = "11")]
+    pub halted_at: ::core::option::Option<u64>,
 }
-/// A script's error on one event.
+/// A script's error on one event. It is shown to `$ops`, to readers of `$all`, and to readers of the index if
+/// the event is in the index or they may read its stream.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ScriptFailure {
     #[prost(uint64, tag = "1")]
     pub position: u64,
     #[prost(string, tag = "2")]
     pub message: ::prost::alloc::string::String,
+    #[prost(string, tag = "3")]
+    pub stream: ::prost::alloc::string::String,
+    #[prost(uint64, tag = "4")]
+    pub revision: u64,
+    /// Empty unless a selector failed.
+    #[prost(string, tag = "5")]
+    pub field: ::prost::alloc::string::String,
+    /// Whether the event is in the index all the same, with that field null.
+    #[prost(bool, tag = "6")]
+    pub included: bool,
 }
 /// See LeatService.CreateIndex.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -749,6 +767,18 @@ pub struct ListIndexesResponse {
     #[prost(message, repeated, tag = "1")]
     pub indexes: ::prost::alloc::vec::Vec<IndexInfo>,
 }
+/// See LeatService.SkipIndexEvent.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SkipIndexEventRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// The index's `halted_at`.
+    #[prost(uint64, tag = "2")]
+    pub position: u64,
+}
+/// See LeatService.SkipIndexEvent.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SkipIndexEventResponse {}
 /// See LeatService.StartIndex.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct StartIndexRequest {
@@ -813,6 +843,8 @@ pub enum IndexState {
     Building = 1,
     Live = 2,
     Stopped = 3,
+    /// Its scripts passed a limit on an event. It can be read up to that event, and waits for SkipIndexEvent.
+    Halted = 4,
 }
 impl IndexState {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -825,6 +857,7 @@ impl IndexState {
             Self::Building => "INDEX_STATE_BUILDING",
             Self::Live => "INDEX_STATE_LIVE",
             Self::Stopped => "INDEX_STATE_STOPPED",
+            Self::Halted => "INDEX_STATE_HALTED",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -834,6 +867,7 @@ impl IndexState {
             "INDEX_STATE_BUILDING" => Some(Self::Building),
             "INDEX_STATE_LIVE" => Some(Self::Live),
             "INDEX_STATE_STOPPED" => Some(Self::Stopped),
+            "INDEX_STATE_HALTED" => Some(Self::Halted),
             _ => None,
         }
     }
@@ -2043,6 +2077,32 @@ pub mod leat_service_client {
                 .insert(GrpcMethod::new("leat.v1.LeatService", "StopIndex"));
             self.inner.unary(req, path, codec).await
         }
+        /// Leaves out the event that halts the index, and goes on. Fails with FAILED_PRECONDITION unless the index
+        /// is halted at the given position, so a repeat never skips a second event.
+        pub async fn skip_index_event(
+            &mut self,
+            request: impl tonic::IntoRequest<super::SkipIndexEventRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::SkipIndexEventResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/SkipIndexEvent",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "SkipIndexEvent"));
+            self.inner.unary(req, path, codec).await
+        }
         /// Fails with ALREADY_EXISTS if the name is taken.
         pub async fn create_user(
             &mut self,
@@ -2463,6 +2523,15 @@ pub mod leat_service_server {
             request: tonic::Request<super::StopIndexRequest>,
         ) -> std::result::Result<
             tonic::Response<super::StopIndexResponse>,
+            tonic::Status,
+        >;
+        /// Leaves out the event that halts the index, and goes on. Fails with FAILED_PRECONDITION unless the index
+        /// is halted at the given position, so a repeat never skips a second event.
+        async fn skip_index_event(
+            &self,
+            request: tonic::Request<super::SkipIndexEventRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::SkipIndexEventResponse>,
             tonic::Status,
         >;
         /// Fails with ALREADY_EXISTS if the name is taken.
@@ -3681,6 +3750,51 @@ pub mod leat_service_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = StopIndexSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/SkipIndexEvent" => {
+                    #[allow(non_camel_case_types)]
+                    struct SkipIndexEventSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::SkipIndexEventRequest>
+                    for SkipIndexEventSvc<T> {
+                        type Response = super::SkipIndexEventResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::SkipIndexEventRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::skip_index_event(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = SkipIndexEventSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(

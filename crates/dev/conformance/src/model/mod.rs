@@ -62,7 +62,8 @@ impl Peers for Alone {
 
 async fn start(store: &Arc<impl Store>, clock: &Arc<Seconds>) -> Services {
     let cluster = Cluster::join(fixtures::member(), store.clone(), Arc::new(Alone)).await.unwrap();
-    let scripts = Arc::new(leat_script::QuickJs::default());
+    // The model defines no index, so no worker is ever started.
+    let scripts = Arc::new(leat_script::QuickJs::new(&[]));
     Services::start(store.clone(), cluster, clock.clone(), scripts, Settings::default()).await.unwrap()
 }
 

@@ -98,7 +98,8 @@ fn described(index: &UserIndex) -> wire::Index {
         optimize_lookups: field.optimize_lookups,
     };
     let state = match index.phase() {
-        IndexPhase::Building | IndexPhase::Live => wire::IndexState::Started,
+        // KurrentDB has no state for a halt, and "stopped" would suggest that Start ends it.
+        IndexPhase::Building | IndexPhase::Live | IndexPhase::Halted => wire::IndexState::Started,
         IndexPhase::Stopped => wire::IndexState::Stopped,
         IndexPhase::Deleted => wire::IndexState::Deleted,
     };

@@ -49,12 +49,14 @@ pub async fn read(feed: &Feed, caller: Caller, request: ReadReq) -> Result<Respo
         _ => UuidForm::Structured,
     };
     let Options { resolve_links, count_option, control_option, stream_option, filter_option, .. } = options;
+    let is_stream_read = matches!(stream_option, Some(StreamOption::Stream(_)));
     let (source, requested, interval) = parse_source(stream_option, filter_option)?;
     match required(count_option, "count or subscription")? {
         CountOption::Count(count) => {
             let start = read_start(&source, requested, direction)?;
-            let sends_bounds =
-                !source.counts_positions() && control_option.is_some_and(|option| option.compatibility >= 1);
+            let accepts_bounds =
+                is_stream_read && control_option.is_some_and(|option| option.compatibility >= 1);
+            let sends_bounds = accepts_bounds && !source.counts_positions();
             let expected_first = match (direction, start) {
                 (Direction::Forwards, Start::At(from)) if sends_bounds => {
                     Some((from, count.min(KURRENTDB_PAGE)))
@@ -62,7 +64,9 @@ pub async fn read(feed: &Feed, caller: Caller, request: ReadReq) -> Result<Respo
                 _ => None,
             };
             match feed.read(&caller, Read { source, start, direction, count, resolve_links }).await {
-                Ok(reading) => Ok(read_responses(reading, form, expected_first, sends_bounds)),
+                Ok(reading) => {
+                    Ok(read_responses(reading, form, expected_first, sends_bounds, accepts_bounds))
+                }
                 Err(Error::StreamNotFound(stream)) => {
                     let missing =
                         read_resp::StreamNotFound { stream_identifier: Some(identifier(stream.as_str())) };
@@ -170,9 +174,13 @@ fn read_responses(
     form: UuidForm,
     expected_first: Option<(Offset, u64)>,
     sends_last: bool,
+    sends_last_if_empty: bool,
 ) -> Responses<ReadResp> {
     Box::pin(async_stream::try_stream! {
         let mut page = reading.next().await.map_err(status)?;
+        // .NET's `ReadState` waits for a first message. An index has no last revision, so it sends the log's last
+        // position, but only in place of events: beside them, that number would be taken for one of their revisions.
+        let sends_last = sends_last || (sends_last_if_empty && page.is_none());
         if let Some((from, window @ 1..)) = expected_first {
             let found = page.as_ref().and_then(|entries| entries.first()).map(|entry| entry.offset);
             let first = found.unwrap_or(reading.end());
