@@ -33,7 +33,7 @@ struct Batch {
     additions: IndexAdditions,
 }
 
-/// Why an indexer starts again from what is stored.
+/// Why an indexer must read its row and start again.
 #[derive(Debug, thiserror::Error)]
 enum Restart {
     #[error("the stored index has changed")]

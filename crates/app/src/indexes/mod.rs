@@ -1,6 +1,6 @@
-//! User-defined indexes. Their stored rows are the truth: a call changes a row, and the catalog, the
-//! indexers and the clean-up after a deletion all follow the rows. So a restart, a lost answer and a
-//! caller who leaves midway are mended in one way.
+//! User-defined indexes. A call changes only an index's stored row. The catalog, the indexers and the
+//! clean-up after a deletion all act on what the rows say, so the same code recovers from a restart, a lost
+//! answer and a caller who leaves midway.
 
 mod indexer;
 mod mirror;
@@ -29,7 +29,7 @@ use crate::ports::{EntryScan, IndexStore, ScriptEngine, ScriptError};
 use crate::runtime::{Cluster, RoleGuard, Stage};
 use crate::{Caller, Error, Feed, Groups, Log};
 
-/// How soon a change that no call has followed through is noticed.
+/// How often the rows are read, to notice halts, changes by other nodes, and deletions that were cut short.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 const CLEAR_STEP_KEYS: u32 = 2_000;
 /// Each check of a new definition takes a process.
@@ -39,11 +39,11 @@ const TURN_WAIT_MAX: Duration = Duration::from_secs(30);
 /// A call gives up after losing this many races against other nodes.
 const TRIES_MAX: usize = 8;
 
-/// Whatever must not outlive an index.
+/// What must be deleted together with an index: its groups.
 #[cfg_attr(test, mockall::automock)]
 #[async_trait]
 pub trait IndexDependents: Send + Sync + 'static {
-    /// Removes, durably, all that rests on the index or on one of its field values. It can be repeated.
+    /// Removes, durably, all that reads the index or one of its field values. It can be repeated.
     async fn remove(&self, index: &UserIndexName) -> Result<(), Error>;
 }
 
@@ -313,7 +313,7 @@ impl Indexes {
             };
             self.store().remove_entries(guard.fence(), index.id, &positions).await?;
             from = last.next();
-            // Live traffic keeps half the database.
+            // Pausing as long as the step took leaves the database to other work half of the time.
             sleep(step_began.elapsed()).await;
         }
         Ok(())

@@ -82,7 +82,7 @@ pub struct UserIndex {
     pub progress: IndexProgress,
 }
 
-/// What a request to create an index comes to when its name has been used.
+/// What a request to create an index must do when an earlier index has, or had, its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recreation {
     /// It repeats the request that made this index.
