@@ -6,6 +6,7 @@ use std::fmt;
 use foldhash::{HashMap, HashMapExt};
 use serde::{Deserialize, Serialize};
 
+use crate::access::{AccessError, Author};
 use crate::{
     EVENT_OVERHEAD_BYTES, EventId, EventType, IndexName, MetadataError, NewEvent, Position, Retention,
     Revision, Source, StreamName,
@@ -85,6 +86,8 @@ pub struct Append {
     pub(crate) parts: Vec<Part>,
     /// The part of each event, in log order.
     order: Vec<usize>,
+    /// Set if the ledger must check what the append changes in metadata.
+    pub(crate) author: Option<Box<Author>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -144,7 +147,8 @@ impl AppendBudget {
 impl Write {
     /// With no events, this only checks the stream, and re-creates it if it is soft-deleted.
     pub fn append(stream: StreamName, expected: Expected, events: Vec<NewEvent>) -> Self {
-        Self::Append(Append { order: vec![0; events.len()], parts: vec![Part { stream, expected, events }] })
+        let order = vec![0; events.len()];
+        Self::Append(Append { parts: vec![Part { stream, expected, events }], order, author: None })
     }
 
     /// Appends to several streams, in the order given. A check may name a stream that gets no event,
@@ -173,7 +177,18 @@ impl Write {
             parts[part].events.push(event);
             order.push(part);
         }
-        Ok(Self::Append(Append { parts, order }))
+        Ok(Self::Append(Append { parts, order, author: None }))
+    }
+
+    pub fn sets_metadata(&self) -> bool {
+        self.parts().iter().any(Part::sets_metadata)
+    }
+
+    /// Has the ledger refuse the write if it changes metadata in a way that `author` may not.
+    pub fn set_author(&mut self, author: Author) {
+        if let Self::Append(append) = self {
+            append.author = Some(Box::new(author));
+        }
     }
 
     /// Every stream that this changes or checks.
@@ -275,6 +290,12 @@ fn sets_retention(metadata: &NewEvent) -> bool {
     Retention::from_metadata(metadata.content_type, &metadata.data) != Retention::default()
 }
 
+impl Part {
+    pub fn sets_metadata(&self) -> bool {
+        self.stream.is_metadata() && !self.events.is_empty()
+    }
+}
+
 impl Append {
     /// The events in log order, each with the index of its part.
     pub(crate) fn events(&self) -> impl Iterator<Item = (usize, &NewEvent)> {
@@ -316,6 +337,9 @@ pub enum Refusal {
         "sequence {sequence} of originator {originator} is not above its last, {last}; this write changed nothing"
     )]
     StaleSequence { originator: u32, sequence: u64, last: u64 },
+    /// Its author may not replace the metadata that a stream had by then.
+    #[error(transparent)]
+    Denied(AccessError),
 }
 
 impl Refusal {

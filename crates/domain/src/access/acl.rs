@@ -1,5 +1,6 @@
 //! Access control lists, as they are written in stream metadata and in `$settings`.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{ADMINS, AccessError, invalid};
@@ -33,17 +34,22 @@ impl Permission {
 }
 
 /// The roles that have each permission. One that is not set comes from the defaults.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Acl {
     roles: [Option<Box<[String]>>; 5],
     /// Whether the defaults are those of system streams, whatever the stream's name.
-    pub is_system: bool,
+    is_system: bool,
 }
 
 impl Acl {
     /// What holds in place of an ACL that cannot be understood: its author meant to keep someone out.
     pub fn admins_only() -> Self {
         Self { roles: std::array::from_fn(|_| Some([ADMINS.to_owned()].into())), is_system: false }
+    }
+
+    /// The ACL that holds once this metadata is stored.
+    pub fn stored(data: &[u8]) -> Option<Self> {
+        Self::from_metadata(data).unwrap_or_else(|_| Some(Self::admins_only()))
     }
 
     pub fn from_metadata(data: &[u8]) -> Result<Option<Self>, AccessError> {
@@ -81,7 +87,7 @@ impl Acl {
         Ok(acl)
     }
 
-    pub fn roles(&self, permission: Permission) -> Option<&[String]> {
+    fn roles(&self, permission: Permission) -> Option<&[String]> {
         self.roles[permission as usize].as_deref()
     }
 
@@ -92,15 +98,30 @@ impl Acl {
 }
 
 /// What `$settings` says of streams that have no ACL of their own.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Defaults {
-    pub user: Acl,
-    pub system: Acl,
+    user: Acl,
+    system: Acl,
 }
 
 impl Defaults {
     pub fn admins_only() -> Self {
         Self { user: Acl::admins_only(), system: Acl::admins_only() }
+    }
+
+    /// Who besides admins has a permission on a stream with the ACL `own`. `None` if nothing restricts it.
+    pub fn roles<'a>(
+        &'a self,
+        stream: &str,
+        own: Option<&'a Acl>,
+        permission: Permission,
+    ) -> Option<&'a [String]> {
+        let listed = own.and_then(|acl| acl.roles(permission));
+        if stream.starts_with('$') || own.is_some_and(|acl| acl.is_system) {
+            Some(listed.or(self.system.roles(permission)).unwrap_or_default())
+        } else {
+            listed.or(self.user.roles(permission))
+        }
     }
 
     pub fn parse(data: &[u8]) -> Result<Self, AccessError> {

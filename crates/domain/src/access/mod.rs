@@ -1,7 +1,9 @@
 //! Who may do what: users, their groups, and the access control lists of streams.
 
 mod acl;
+mod metadata;
 mod policy;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod users;
@@ -9,6 +11,7 @@ mod users;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::acl::ACL_KEY;
+pub use self::metadata::Author;
 pub use self::policy::*;
 pub use self::users::*;
 

@@ -1,11 +1,12 @@
-//! The one place that says whether a user may do something.
+//! Whether a user may do something.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::acl::{Acl, Defaults, Permission};
-use super::{
-    ADMINS, AccessError, Account, Directory, EVERYONE, Login, LoginName, OPERATORS, SETTINGS_STREAM, invalid,
-};
+use super::metadata::may_write_metadata;
+use super::subject::Subject;
+use super::{ADMINS, AccessError, Author, Directory, Login, LoginName, OPERATORS, SETTINGS_STREAM, invalid};
 use crate::{ContentType, Event, IndexName, NewEvent, Retention, Source, StreamName, UserIndexRef, Write};
 
 /// Every ACL is held in memory, so that no call waits for one. Past this, no further one is accepted.
@@ -15,9 +16,12 @@ pub const ACL_BYTES_MAX: usize = 512 << 20;
 pub enum Action<'a> {
     /// Read it, subscribe to it, or consume a group on it.
     Read(&'a Source),
+    /// A write to metadata is checked once more when it is planned, against its [`Author`].
     Write(&'a Write),
-    /// See which groups and indexes there are, and how they are doing.
+    /// Ask for a list of groups or indexes. It shows only those that the user may [`Action::Monitor`].
     Inspect,
+    /// See the name and the state of this index, or of a group on this source.
+    Monitor(&'a Source),
     /// Manage groups, indexes and scavenges.
     Operate,
     ManageUsers,
@@ -28,32 +32,9 @@ pub enum Action<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub users: Directory,
-    defaults: Defaults,
+    defaults: Arc<Defaults>,
     acls: HashMap<Box<str>, Acl>,
     acl_bytes: usize,
-}
-
-/// A user whose login is good.
-struct Subject<'a> {
-    name: &'a LoginName,
-    account: &'a Account,
-}
-
-impl Subject<'_> {
-    fn has(&self, role: &str) -> bool {
-        role == EVERYONE
-            || role == self.name.as_str()
-            || self.account.is_in(role)
-            || self.account.is_in(ADMINS)
-    }
-
-    fn require(&self, is_allowed: bool, action: impl FnOnce() -> String) -> Result<(), AccessError> {
-        if is_allowed {
-            Ok(())
-        } else {
-            Err(AccessError::Denied { user: self.name.clone(), action: action() })
-        }
-    }
 }
 
 impl Policy {
@@ -65,15 +46,18 @@ impl Policy {
     /// Takes the newest event of a stream that it depends on, and says whether any ACL changed.
     pub fn apply(&mut self, event: &Event) -> bool {
         if event.stream.as_str() == SETTINGS_STREAM {
-            let defaults = match event.is_tombstone() {
-                true => Defaults::default(),
-                false => Defaults::parse(&event.data).unwrap_or_else(|_| Defaults::admins_only()),
+            let defaults = if event.is_tombstone() {
+                Defaults::default()
+            } else {
+                Defaults::parse(&event.data).unwrap_or_else(|_| Defaults::admins_only())
             };
-            return std::mem::replace(&mut self.defaults, defaults) != self.defaults;
+            let has_changed = defaults != *self.defaults;
+            self.defaults = Arc::new(defaults);
+            return has_changed;
         }
         let subject = event.stream.subject();
-        let (name, new) =
-            (subject.as_str(), Acl::from_metadata(&event.data).unwrap_or_else(|_| Some(Acl::admins_only())));
+        let name = subject.as_str();
+        let new = Acl::stored(&event.data);
         if !event.stream.is_metadata() || self.acls.get(name) == new.as_ref() {
             return false;
         }
@@ -86,50 +70,79 @@ impl Policy {
     }
 
     pub fn check(&self, login: Option<&Login>, action: Action<'_>) -> Result<(), AccessError> {
-        let Login { name, epoch } = login.ok_or(AccessError::LoginNeeded)?;
-        let account = self.users.account(name).filter(|account| !account.disabled && account.epoch == *epoch);
-        let subject = Subject { name, account: account.ok_or_else(|| AccessError::Revoked(name.clone()))? };
+        let user = self.subject(login)?;
         match action {
-            Action::Read(Source::Stream(stream)) => self.check_stream(&subject, stream, Permission::Read),
-            // One ACL governs an index, whatever values a reader asks for.
-            Action::Read(Source::Index(IndexName::User(UserIndexRef { index, .. }))) => {
-                let whole = UserIndexRef { index: index.clone(), constraints: None };
-                self.check_name(&subject, &whole.to_string(), Permission::Read)
-            }
-            Action::Read(view) => self.check_name(&subject, &view.to_string(), Permission::Read),
-            Action::Write(write) => self.check_write(&subject, write),
+            Action::Read(source) => self.check_read(user, source),
+            Action::Write(write) => self.check_write(user, write),
             Action::Inspect => Ok(()),
-            Action::Operate => subject.require(subject.has(OPERATORS), || {
+            Action::Monitor(_) if user.has(OPERATORS) => Ok(()),
+            Action::Monitor(source) => self.check_read(user, source),
+            Action::Operate => user.require(user.has(OPERATORS), || {
                 format!("manage groups, indexes or scavenges: that takes {OPERATORS} or {ADMINS}")
             }),
-            Action::UseAccount(own) if own == name => Ok(()),
+            Action::UseAccount(own) if own == user.name => Ok(()),
             Action::ManageUsers | Action::UseAccount(_) => {
-                subject.require(subject.has(ADMINS), || format!("manage users: that takes {ADMINS}"))
+                user.require(user.is_admin(), || format!("manage users: that takes {ADMINS}"))
             }
         }
     }
 
-    fn check_write(&self, subject: &Subject<'_>, write: &Write) -> Result<(), AccessError> {
+    /// What a write to metadata must carry. `None` for an admin, who may change anything.
+    pub fn author(&self, login: Option<&Login>) -> Result<Option<Author>, AccessError> {
+        let user = self.subject(login)?;
+        if user.is_admin() {
+            return Ok(None);
+        }
+        Ok(Some(Author { name: user.name.clone(), groups: user.groups.into(), defaults: self.defaults.clone() }))
+    }
+
+    fn subject<'a>(&'a self, login: Option<&'a Login>) -> Result<Subject<'a>, AccessError> {
+        let Login { name, epoch } = login.ok_or(AccessError::LoginNeeded)?;
+        match self.users.account(name) {
+            Some(account) if !account.disabled && account.epoch == *epoch => {
+                Ok(Subject { name, groups: &account.profile.groups })
+            }
+            _ => Err(AccessError::Revoked(name.clone())),
+        }
+    }
+
+    fn check_read(&self, user: Subject<'_>, source: &Source) -> Result<(), AccessError> {
+        match source {
+            Source::Stream(stream) => self.check_stream(user, stream, Permission::Read),
+            // One ACL governs an index, whatever values a reader asks for.
+            Source::Index(IndexName::User(UserIndexRef { index, .. })) => {
+                let whole = UserIndexRef { index: index.clone(), constraints: None };
+                self.check_name(user, &whole.to_string(), Permission::Read)
+            }
+            view => self.check_name(user, &view.to_string(), Permission::Read),
+        }
+    }
+
+    fn check_write(&self, user: Subject<'_>, write: &Write) -> Result<(), AccessError> {
         match write {
             Write::Delete { stream, .. } | Write::Tombstone { stream, .. } => {
-                self.check_stream(subject, stream, Permission::Delete)?;
+                self.check_stream(user, stream, Permission::Delete)?;
                 if stream.as_str() == SETTINGS_STREAM { keep_settings() } else { Ok(()) }
             }
             Write::Append(append) => {
                 let mut acl_bytes = self.acl_bytes;
-                append.parts.iter().try_for_each(|part| {
+                for part in &append.parts {
                     // A check tells where a stream stands, as a read does.
                     let permission = if append.writes(part) { Permission::Write } else { Permission::Read };
-                    self.check_stream(subject, &part.stream, permission)?;
-                    let mut rules = part.events.iter().take_while(|_| Self::depends_on(&part.stream));
-                    rules.try_for_each(|event| self.vet(&part.stream, event, &mut acl_bytes))
-                })
+                    self.check_stream(user, &part.stream, permission)?;
+                    if Self::depends_on(&part.stream) {
+                        for event in &part.events {
+                            self.validate_acl(&part.stream, event, &mut acl_bytes)?;
+                        }
+                    }
+                }
+                Ok(())
             }
         }
     }
 
     /// Refuses an ACL that would not do what its author meant, or for which there is no room.
-    fn vet(&self, stream: &StreamName, event: &NewEvent, acl_bytes: &mut usize) -> Result<(), AccessError> {
+    fn validate_acl(&self, stream: &StreamName, event: &NewEvent, acl_bytes: &mut usize) -> Result<(), AccessError> {
         if !stream.is_metadata() {
             return Defaults::parse(&event.data).map(drop);
         }
@@ -153,35 +166,26 @@ impl Policy {
 
     fn check_stream(
         &self,
-        subject: &Subject<'_>,
+        user: Subject<'_>,
         stream: &StreamName,
         permission: Permission,
     ) -> Result<(), AccessError> {
-        match (stream.is_metadata(), permission) {
-            (false, _) => self.check_name(subject, stream.as_str(), permission),
-            (true, Permission::Read) => {
-                self.check_name(subject, stream.subject().as_str(), Permission::ReadMetadata)
-            }
-            (true, _) => self.check_name(subject, stream.subject().as_str(), Permission::WriteMetadata),
-        }
+        let permission = match permission {
+            _ if !stream.is_metadata() => return self.check_name(user, stream.as_str(), permission),
+            Permission::Read => Permission::ReadMetadata,
+            _ => Permission::WriteMetadata,
+        };
+        self.check_name(user, stream.subject().as_str(), permission)
     }
 
-    fn check_name(
-        &self,
-        subject: &Subject<'_>,
-        name: &str,
-        permission: Permission,
-    ) -> Result<(), AccessError> {
+    fn check_name(&self, user: Subject<'_>, name: &str, permission: Permission) -> Result<(), AccessError> {
         let own = self.acls.get(name);
-        let (default, built_in) = match name.starts_with('$') || own.is_some_and(|acl| acl.is_system) {
-            true => (&self.defaults.system, ADMINS),
-            false => (&self.defaults.user, EVERYONE),
+        let roles = |permission| self.defaults.roles(name, own, permission);
+        let is_allowed = match permission {
+            Permission::WriteMetadata => may_write_metadata(user, roles),
+            _ => user.is_among(roles(permission)),
         };
-        let is_allowed = match own.and_then(|acl| acl.roles(permission)).or(default.roles(permission)) {
-            Some(roles) => subject.has(ADMINS) || roles.iter().any(|role| subject.has(role)),
-            None => subject.has(built_in),
-        };
-        subject.require(is_allowed, || format!("{} '{name}'", permission.verb()))
+        user.require(is_allowed, || format!("{} '{name}'", permission.verb()))
     }
 }
 

@@ -1,7 +1,9 @@
 use uuid::Uuid;
 
 use super::*;
-use crate::{Event, EventId, Expected, NewEvent, Revision, Source, StreamName, Write};
+use crate::{
+    ContentType, Event, EventId, Expected, NewEvent, Retention, Revision, Source, StreamName, StreamState, Write,
+};
 
 fn name(text: &str) -> LoginName {
     LoginName::new(text).unwrap()
@@ -66,6 +68,19 @@ impl World {
         self.who_may(Action::Write(&appending(to, "{}")))
     }
 
+    /// Who may replace the metadata `old` of the stream `a` by one append of all of `new`.
+    fn changers(&self, old: &str, new: &[&str]) -> String {
+        let json = |text: &str| Event { data: text.to_owned().into(), ..Event::sample("$$a", 0, 1) };
+        let retention = Retention::from_metadata(ContentType::Json, old.as_bytes());
+        let state = StreamState { last_metadata: Some(Revision::ZERO), retention, ..StreamState::default() };
+        let events = Vec::from_iter(new.iter().map(|new| NewEvent { data: json(new).data, ..NewEvent::sample(1) }));
+        let may = |user: &&str| {
+            let author = self.0.author(Some(&self.login(user))).unwrap();
+            author.is_none_or(|author| author.check(&stream("a"), &state, Some(&json(old)), &events).is_ok())
+        };
+        Vec::from_iter(ALL.split(' ').filter(may)).join(" ")
+    }
+
     fn refusal(&self, write: &Write) -> String {
         self.0.check(Some(&self.login("root")), Action::Write(write)).unwrap_err().to_string()
     }
@@ -104,6 +119,76 @@ fn each_permission_comes_from_the_stream_then_the_settings_then_the_default() {
     assert!(world.store("$$a", "{}") && !world.store("$$a", r#"{"$maxCount": 1}"#));
     assert_eq!(world.readers("a"), "root op");
     assert!(!world.store("$settings-old", r#"{"$acl": {"$r": "$all"}}"#));
+}
+
+#[test]
+fn without_a_grant_an_acl_can_only_be_narrowed_and_only_by_those_with_every_right() {
+    let old = r#"{"$acl": {"$r": ["sales", "op"], "$d": ["sales", "bob"]}}"#;
+    for (new, allowed) in [
+        (r#"{"$acl": {"$r": ["sales", "op"], "$d": ["sales", "bob"]}, "note": 1}"#, ALL),
+        (r#"{"$acl": {"$r": "sales", "$d": [], "$w": "bob", "$mw": "$admins"}}"#, "root ann"),
+        (r#"{"$acl": {"$r": "ann", "$d": "ann"}}"#, "root ann"),
+        (r#"{"$acl": "$systemStreamAcl"}"#, "root ann"),
+        (r#"{"$acl": {"$r": ["sales", "bob"], "$d": []}}"#, "root"),
+        (r#"{"$acl": {"$r": "$all", "$d": []}}"#, "root"),
+        (r#"{"$acl": {"$r": "sales"}}"#, "root"),
+        (r#"{"$acl": {"$r": "sales", "$d": [], "$mw": "ann"}}"#, "root"),
+        (r#"{"$acl": "$userStreamAcl"}"#, "root"),
+        ("{}", "root"),
+        ("not json", "root"),
+    ] {
+        assert_eq!(World::new().changers(old, &[new]), allowed, "{new}");
+    }
+}
+
+#[test]
+fn without_a_grant_any_change_of_retention_takes_the_right_to_delete() {
+    let mut world = World::new();
+    world.store("$settings", r#"{"$userStreamAcl": {"$d": "bob"}}"#);
+    let rules = ["{}", r#"{"$maxCount": 1}"#, r#"{"$maxCount": 2}"#, r#"{"$maxAge": 1}"#, r#"{"$tb": 1}"#];
+    for old in rules {
+        for new in rules {
+            let allowed = if old == new { ALL } else { "root bob" };
+            assert_eq!(world.changers(old, &[new]), allowed, "{old} to {new}");
+        }
+    }
+}
+
+#[test]
+fn the_defaults_bind_an_author_as_the_streams_own_acl_does() {
+    let mut world = World::new();
+    world.store("$settings", r#"{"$userStreamAcl": {"$r": "sales"}, "$systemStreamAcl": {"$r": "ann", "$mw": "ann"}}"#);
+    assert_eq!(world.changers("{}", &[r#"{"$acl": {"$r": "bob"}}"#]), "root");
+    assert_eq!(world.changers("{}", &[r#"{"$acl": "$systemStreamAcl"}"#]), "root");
+    world.store("$settings", r#"{"$userStreamAcl": {"$r": "sales", "$d": [], "$mw": "bob"}}"#);
+    assert_eq!(world.changers("{}", &[r#"{"$acl": {"$r": "bob"}, "$tb": 9}"#]), "root bob");
+}
+
+#[test]
+fn each_event_of_an_append_is_checked_against_the_one_before() {
+    let world = World::new();
+    let private = r#"{"$acl": {"$r": "ann"}}"#;
+    let owned = r#"{"$acl": {"$r": "ann", "$mw": "ann"}}"#;
+    assert_eq!(world.changers("{}", &[owned]), ALL);
+    assert_eq!(world.changers("{}", &[owned, "{}"]), "root ann");
+    assert_eq!(world.changers(private, &[private, "{}"]), "root");
+    assert_eq!(world.changers(private, &["{}", private]), "root");
+}
+
+#[test]
+fn a_user_who_may_neither_write_nor_delete_may_write_no_metadata() {
+    let mut world = World::new();
+    let acl = r#"{"$acl": {"$w": "ann", "$d": "bob"}}"#;
+    world.store("$$a", acl);
+    assert_eq!([world.writers("$$a"), world.changers(acl, &[acl])], ["root ann bob"; 2]);
+}
+
+#[test]
+fn names_are_for_readers_of_the_source_and_for_operators() {
+    let mut world = World::new();
+    world.store("$$$idx-user-a", r#"{"$acl": {"$r": "ann"}}"#);
+    let monitors = |name| world.who_may(Action::Monitor(&Source::named(name).unwrap()));
+    assert_eq!(["order-1", "$idx-user-a:x", "$idx-user-b"].map(monitors), [ALL, "root op ann", "root op"]);
 }
 
 #[test]

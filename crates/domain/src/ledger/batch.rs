@@ -144,6 +144,7 @@ impl<'a> Batch<'a> {
         if let Some(replay) = replay(append, &verdicts) {
             return Ok(Some(replay));
         }
+        self.check_author(append)?;
         if verdicts.iter().all(|&verdict| verdict == Verdict::Accept) {
             return Ok(None);
         }
@@ -161,6 +162,20 @@ impl<'a> Batch<'a> {
             ..self.conflict(check, &part.stream, part.expected)
         });
         Err(Refusal::Conflict(conflicts.collect()))
+    }
+
+    fn check_author(&self, append: &Append) -> Result<(), Refusal> {
+        let Some(author) = &append.author else { return Ok(()) };
+        for part in append.parts.iter().filter(|part| part.sets_metadata()) {
+            let stream = part.stream.subject();
+            let state = self.ledger.cache.stream(&stream);
+            // A tombstoned stream refuses the write anyway, and its metadata may be scavenged.
+            if !state.is_tombstoned() {
+                let newest = self.newest_metadata(&stream);
+                author.check(&stream, &state, newest.as_deref(), &part.events).map_err(Refusal::Denied)?;
+            }
+        }
+        Ok(())
     }
 
     fn delete(&mut self, stream: &StreamName, expected: Expected) -> Result<Written, Refusal> {

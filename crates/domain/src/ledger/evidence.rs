@@ -16,7 +16,8 @@ pub struct EvidenceNeeded {
     pub ids: Vec<EventRef>,
     /// The same, for appends that receipts point to: this many events of the log, from this position on.
     pub runs: Vec<(Position, u32)>,
-    /// The metadata of streams that are deleted or re-created, some of which is carried over.
+    /// The metadata of streams that are deleted or re-created, some of which is carried over, and the metadata
+    /// that a user wants to replace.
     pub metadata: Vec<EventRef>,
 }
 
@@ -87,6 +88,12 @@ impl Ledger {
                     {
                         let rules = Retention::from_metadata(newest.content_type, &newest.data);
                         new_rules.entry(part.stream.subject()).or_default().push(rules);
+                    }
+                    if append.author.is_some()
+                        && part.sets_metadata()
+                        && let Some(revision) = self.cache.stream(&part.stream).last
+                    {
+                        metadata.insert(EventRef { stream: part.stream.clone(), revision });
                     }
                     ids.extend(
                         revisions
