@@ -20,12 +20,16 @@ async fn serve_tls(cluster: &mut Cluster, authority: &Authority, name: &str) {
 }
 
 async fn is_encrypted(cluster: &Cluster, parameters: &str) -> bool {
+    is_encrypted_in(cluster, parameters, &[]).await
+}
+
+async fn is_encrypted_in(cluster: &Cluster, parameters: &str, variables: &[(&str, &str)]) -> bool {
     let sessions = "FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'leat'";
     eventually("earlier sessions are gone", async || {
         cluster.psql(&format!("SELECT 1 {sessions}")).unwrap().is_empty()
     })
     .await;
-    let mut server = Server::start_with(&format!("{}?{parameters}", cluster.url()), &[]).await;
+    let mut server = Server::start_in(&format!("{}?{parameters}", cluster.url()), &[], variables).await;
     append(&server.client(), "s", 1).await;
     let kinds = cluster.psql(&format!("SELECT DISTINCT ssl {sessions}")).unwrap();
     server.terminate().await;
@@ -57,11 +61,94 @@ fn each_sslmode_checks_what_it_promises() {
             assert!(is_encrypted(&cluster, parameters).await, "{parameters}");
         }
         assert_refused(&trusting("verify-full", &authority), "not valid for name").await;
-        for mode in ["require", "verify-ca", "verify-full"] {
+        for mode in ["prefer", "require", "verify-ca", "verify-full"] {
             assert_refused(&trusting(mode, &stranger), "invalid peer certificate").await;
         }
 
         serve_tls(&mut cluster, &authority, "127.0.0.1").await;
         assert!(is_encrypted(&cluster, &trusting("verify-full", &authority)).await);
+    });
+}
+
+#[test]
+fn an_authority_that_is_named_is_the_only_one_trusted() {
+    run(async {
+        let (public, private) = (Authority::new(), Authority::new());
+        let mut cluster =
+            Cluster::create(&["ssl_cert_file = 'tls.crt'", "ssl_key_file = 'tls.key'"]).unwrap();
+        serve_tls(&mut cluster, &public, "127.0.0.1").await;
+        let (public_root, private_root) = (public.path("ca.crt"), private.path("ca.crt"));
+        let home = TempDir::new().unwrap();
+        let machine = [("SSL_CERT_FILE", public_root.as_str()), ("HOME", home.path().to_str().unwrap())];
+        let assert_refused = async |parameters: &str, variables: &[(&str, &str)], cause: &str| {
+            let url = format!("{}?{parameters}", cluster.url());
+            let message = refusal(&url, &[], &[&machine, variables].concat()).await;
+            assert!(message.contains(cause), "{parameters} {variables:?}: {message}");
+        };
+        const UNTRUSTED: &str = "invalid peer certificate";
+
+        for parameters in ["sslmode=verify-full", "sslrootcert=system"] {
+            assert!(is_encrypted_in(&cluster, parameters, &machine).await, "{parameters}");
+        }
+        for mode in ["require", "verify-ca", "verify-full"] {
+            assert_refused(&format!("sslmode={mode}&sslrootcert={private_root}"), &[], UNTRUSTED).await;
+        }
+        assert_refused("sslmode=verify-full", &[("PGSSLROOTCERT", &private_root)], UNTRUSTED).await;
+        assert_refused("sslmode=require&sslrootcert=missing.crt", &[], "missing.crt").await;
+        assert_refused("sslmode=verify-ca", &[], "no authority").await;
+        assert_refused("sslmode=verify-ca&sslrootcert=system", &[], "verify-full").await;
+
+        let defaults = home.path().join(".postgresql");
+        fs::create_dir(&defaults).unwrap();
+        fs::copy(&private_root, defaults.join("root.crt")).unwrap();
+        for parameters in ["sslmode=require", "sslmode=verify-full"] {
+            assert_refused(parameters, &[], UNTRUSTED).await;
+        }
+        fs::copy(&public_root, defaults.join("root.crt")).unwrap();
+        assert!(is_encrypted_in(&cluster, "sslmode=verify-ca", &machine).await);
+        fs::write(defaults.join("root.crl"), "").unwrap();
+        assert_refused("sslmode=verify-full", &[], "root.crl").await;
+    });
+}
+
+#[test]
+fn a_setting_that_would_not_protect_as_asked_stops_the_start_by_name() {
+    run(async {
+        let store = Store::postgres().await;
+        let with = |parameters: &str| {
+            let joiner = if store.url().contains('?') { '&' } else { '?' };
+            format!("{}{joiner}{parameters}", store.url())
+        };
+        for (parameter, variable, value) in [
+            ("channel_binding", "PGCHANNELBINDING", "require"),
+            ("gssencmode", "PGGSSENCMODE", "require"),
+            ("require_auth", "PGREQUIREAUTH", "scram-sha-256"),
+            ("requiressl", "PGREQUIRESSL", "1"),
+            ("service", "PGSERVICE", "production"),
+            ("ssl_min_protocol_version", "PGSSLMINPROTOCOLVERSION", "TLSv1.3"),
+            ("sslcertmode", "PGSSLCERTMODE", "require"),
+            ("sslcrl", "PGSSLCRL", "revoked.crl"),
+            ("sslmode", "PGSSLMODE", "verify_full"),
+            ("sslmode", "PGSSLMODE", ""),
+            ("sslmod", "PGSSLMOD", "require"),
+            ("sslnegotiation", "PGSSLNEGOTIATION", "direct"),
+        ] {
+            let message = refusal(&with(&format!("{parameter}={value}")), &[], &[]).await;
+            assert!(message.contains(parameter), "{message}");
+            let message = refusal(&store.url(), &[], &[(variable, value)]).await;
+            assert!(message.contains(variable), "{message}");
+        }
+        for (parameters, cause) in [
+            ("sslpassword=key-Secret", "sslpassword"),
+            ("rest-of-a-Secret=x@host", "%3F"),
+            ("password=a#Secret&sslmode=require", "%23"),
+        ] {
+            let message = refusal(&with(parameters), &[], &[]).await;
+            assert!(message.contains(cause) && !message.contains("Secret"), "{message}");
+        }
+
+        let harmless = with("channel_binding=prefer&ssl_min_protocol_version=TLSv1.2&connect_timeout=9");
+        let server = Server::start_in(&harmless, &[], &[("PGCHANNELBINDING", "require")]).await;
+        assert!(server.log().contains("connect_timeout"));
     });
 }

@@ -14,6 +14,7 @@ mod pool;
 mod roles;
 mod scavenge;
 mod schema;
+mod tls;
 mod url;
 mod warnings;
 
