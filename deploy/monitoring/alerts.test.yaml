@@ -107,6 +107,30 @@ tests:
           - exp_labels: { severity: warning, source: s, group: damaged }
             exp_annotations: { summary: "Group damaged on s cannot load, read or save." }
 
+  - name: without names
+    interval: 1m
+    input_series:
+      - { series: 'leat_group_lag_seconds{id="stuck"}', values: 0+60x10 }
+      - { series: 'leat_group_position{id="stuck"}', values: 9x10 }
+      - { series: 'leat_group_paused{id="stuck"}', values: 0x10 }
+      - { series: 'leat_group_parked_events{id="stuck"}', values: 0x10 }
+      # Neither its progress nor its pause may hide the other group's stall.
+      - { series: 'leat_group_lag_seconds{id="busy"}', values: 1x10 }
+      - { series: 'leat_group_position{id="busy"}', values: 0+1000x10 }
+      - { series: 'leat_group_paused{id="busy"}', values: 0x8 1 1 }
+      - { series: 'leat_group_parked_events{id="busy"}', values: 2x10 }
+    alert_rule_test:
+      - alertname: LeatGroupStalled
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { severity: critical, id: stuck }
+            exp_annotations: { summary: Group stuck does not get past its oldest event. }
+      - alertname: LeatGroupHasParkedEvents
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { severity: warning, id: busy }
+            exp_annotations: { summary: Group busy has 2 parked events. }
+
   - name: script errors
     interval: 1m
     input_series:

@@ -2,6 +2,8 @@
 #
 # They take one `job` in one `namespace` for the nodes of one database. A group's series come from one node, and an
 # index's from all, so the rules drop `instance`, and an alert survives a move to another node.
+#
+# A scrape that may not see a name gets the label `id` in its place, and the alert then gives that.
 groups:
   - name: leat
     rules:
@@ -31,55 +33,55 @@ groups:
 
       - alert: LeatGroupStalled
         expr: |
-          max by (namespace, job, source, group) (leat_group_lag_seconds) > 300
-          and max by (namespace, job, source, group) (leat_group_position)
-            == max by (namespace, job, source, group) (leat_group_position offset 5m)
-          and max by (namespace, job, source, group) (leat_group_paused) == 0
+          max by (namespace, job, source, group, id) (leat_group_lag_seconds) > 300
+          and max by (namespace, job, source, group, id) (leat_group_position)
+            == max by (namespace, job, source, group, id) (leat_group_position offset 5m)
+          and max by (namespace, job, source, group, id) (leat_group_paused) == 0
         for: 2m
         labels:
           severity: critical
         annotations:
-          summary: "Group {{ $labels.group }} on {{ $labels.source }} does not get past its oldest event."
+          summary: "Group {{ or $labels.group $labels.id }}{{ with $labels.source }} on {{ . }}{{ end }} does not get past its oldest event."
 
       - alert: LeatGroupLagGrowing
         expr: |
-          max by (namespace, job, source, group) (leat_group_lag_events) > 1000
-          and max by (namespace, job, source, group) (leat_group_lag_events)
-            > max by (namespace, job, source, group) (leat_group_lag_events offset 10m)
-          and max by (namespace, job, source, group) (leat_group_lag_seconds) > 60
-          and max by (namespace, job, source, group) (leat_group_paused) == 0
+          max by (namespace, job, source, group, id) (leat_group_lag_events) > 1000
+          and max by (namespace, job, source, group, id) (leat_group_lag_events)
+            > max by (namespace, job, source, group, id) (leat_group_lag_events offset 10m)
+          and max by (namespace, job, source, group, id) (leat_group_lag_seconds) > 60
+          and max by (namespace, job, source, group, id) (leat_group_paused) == 0
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: "Group {{ $labels.group }} on {{ $labels.source }} is falling behind."
+          summary: "Group {{ or $labels.group $labels.id }}{{ with $labels.source }} on {{ . }}{{ end }} is falling behind."
 
       - alert: LeatGroupHasParkedEvents
-        expr: max by (namespace, job, source, group) (leat_group_parked_events) > 0
+        expr: max by (namespace, job, source, group, id) (leat_group_parked_events) > 0
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "Group {{ $labels.group }} on {{ $labels.source }} has {{ $value }} parked events."
+          summary: "Group {{ or $labels.group $labels.id }}{{ with $labels.source }} on {{ . }}{{ end }} has {{ $value }} parked events."
 
       - alert: LeatGroupFailing
-        expr: max by (namespace, job, source, group) (leat_group_failing) == 1
+        expr: max by (namespace, job, source, group, id) (leat_group_failing) == 1
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: "Group {{ $labels.group }} on {{ $labels.source }} cannot load, read or save."
+          summary: "Group {{ or $labels.group $labels.id }}{{ with $labels.source }} on {{ . }}{{ end }} cannot load, read or save."
 
       - alert: LeatIndexScriptErrors
-        expr: max by (namespace, job, index) (increase(leat_index_script_errors_total[15m])) > 0
+        expr: max by (namespace, job, index, id) (increase(leat_index_script_errors_total[15m])) > 0
         labels:
           severity: warning
         annotations:
-          summary: "A script of index {{ $labels.index }} fails, so events or their fields are missing from it."
+          summary: "A script of index {{ or $labels.index $labels.id }} fails, so events or their fields are missing from it."
 
       - alert: LeatIndexHalted
-        expr: max by (namespace, job, index) (leat_index_halted) == 1
+        expr: max by (namespace, job, index, id) (leat_index_halted) == 1
         labels:
           severity: critical
         annotations:
-          summary: "Index {{ $labels.index }} is halted until an operator skips an event."
+          summary: "Index {{ or $labels.index $labels.id }} is halted until an operator skips an event."

@@ -14,6 +14,7 @@ use crate::harness::{Store, eventually, leat, run};
 use crate::security::{Authority, exchange};
 
 const DEPLOYMENT: &str = include_str!("../../deploy/kubernetes/base/deployment.yaml");
+const POD_MONITOR: &str = include_str!("../../deploy/monitoring/pod-monitor.yaml");
 const COMPOSE: &str = include_str!("../../deploy/compose.yaml");
 const MANUAL: &str = include_str!("../../docs/configuration.md");
 
@@ -85,7 +86,7 @@ fn the_kubernetes_manifest_starts_a_server_that_passes_its_probes() {
             Vec::from_iter(items(&container["args"]).map(|argument| expand(argument, &variables)));
         let _server = start(&arguments, &variables, address).await;
 
-        let get = async |path| {
+        let get = async |path: &str| {
             exchange(authority.connect(address).await, &format!("GET {path}"), "host: pod", "").await
         };
         for probe in ["startupProbe", "livenessProbe", "readinessProbe"] {
@@ -94,7 +95,12 @@ fn the_kubernetes_manifest_starts_a_server_that_passes_its_probes() {
             assert!(request["scheme"] == "HTTPS" && port["containerPort"] == 2113, "{probe}");
             assert_eq!(get(text(&request["path"])).await.0, 204, "{probe}");
         }
-        assert!(get("/metrics").await.1.contains(r#"service_instance_id="leat-0""#));
+        let monitor: Value = serde_norway::from_str(POD_MONITOR).unwrap();
+        let scrape = &monitor["spec"]["podMetricsEndpoints"][0];
+        assert_eq!(monitor["spec"]["selector"], manifest["spec"]["selector"]);
+        let port = items(&container["ports"]).find(|port| port["name"] == scrape["port"]).unwrap();
+        assert!(scrape["scheme"] == "https" && port["protocol"] == "TCP");
+        assert!(get(text(&scrape["path"])).await.1.contains(r#"service_instance_id="leat-0""#));
         // With discovery, the client goes on to the advertised address.
         let ca = authority.path("ca.crt");
         let settings = format!("kurrentdb+discover://admin:from-the-secret@{address}?tlsCaFile={ca}");

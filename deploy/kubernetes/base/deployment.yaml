@@ -18,6 +18,8 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: leat
+      # Such a scrape has no login, so it gets groups and indexes by id. deploy/monitoring/pod-monitor.yaml gets
+      # their names; remove these if you use it.
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/scheme: https

@@ -117,7 +117,7 @@ async fn the_first_start_needs_a_password_and_later_ones_ignore_it(store: &Store
         leat.server.terminate().await;
     }
 
-    let open = Server::start(store).await;
+    let open = Server::start_with(&db, &["--ignore-users"]).await;
     let client =
         Client::new(format!("kurrentdb://any:thing@{}?tls=false", open.address()).parse().unwrap()).unwrap();
     assert!(read_all(&client).await.is_empty(), "the users are in $all");
@@ -128,7 +128,7 @@ async fn no_secret_reaches_the_log(store: &Store) {
         Store::Sqlite(_) => store.url(),
         Store::Postgres(_) => {
             let joiner = if store.url().contains('?') { '&' } else { '?' };
-            format!("{}{joiner}sslpassword=key-Secret", store.url())
+            format!("{}{joiner}fallback_application_name=key-Secret", store.url())
         }
     };
     let variables = [("LEAT_ADMIN_PASSWORD", &*password("admin")), ("LEAT_LOG", "trace")];

@@ -12,6 +12,7 @@ mod scavenge;
 mod schema;
 
 use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -94,7 +95,8 @@ impl Clock for SqliteStore {
 fn lock(path: &Path) -> Result<File, OpenError> {
     let open = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        File::options().append(true).create(true).open(path)?;
+        // It will hold every event, and the hashes of passwords. SQLite gives its journal the same mode.
+        File::options().append(true).create(true).mode(0o600).open(path)?;
         File::create(fs::canonicalize(path)?.with_added_extension("lock"))
     };
     match open().map_err(TryLockError::Error).and_then(|file| file.try_lock().map(|()| file)) {
