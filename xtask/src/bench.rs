@@ -10,5 +10,11 @@ const PACKAGES: [&str; 3] = ["--package=leat", "--package=leat-bench", "--bench=
 pub fn run(arguments: &[String]) -> Result<()> {
     tools::run(cargo(&["build", "--profile=dist", "--bin=leat"]).args(PACKAGES))?;
     let binary = tools::target_directory()?.join("dist/leat");
-    tools::run(cargo(&["bench", "--profile=dist"]).args(PACKAGES).arg("--").args(arguments).env("LEAT_BENCH_BINARY", binary))
+    tools::run(
+        cargo(&["bench", "--profile=dist"])
+            .args(PACKAGES)
+            .arg("--")
+            .args(arguments)
+            .env("LEAT_BENCH_BINARY", binary),
+    )
 }

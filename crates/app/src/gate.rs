@@ -1,19 +1,26 @@
 //! The checks that services make, on this node's copy of the policy.
+//!
+//! A task keeps that copy current, so it can be behind the log. Whoever hands out events therefore first waits for
+//! it to reach them, with [`Gate::await_policy`], and checks after that.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, RwLock, RwLockWriteGuard};
 use std::time::Duration;
 
-use leat_domain::access::{AccessError, Action, Directory, Policy};
-use leat_domain::{Entry, Offset, Position, Resolution, Source, StreamName};
+use leat_domain::access::{AccessError, Action, Author, Policy};
+use leat_domain::{Entry, Position, Resolution, Source, StreamName};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use crate::log::PolicyPositions;
 use crate::ports::StoreError;
 use crate::{Caller, Error, Log};
 
 /// An idle stream looks at the policy no more often than this, however fast ACLs are written.
 const RECHECK_PAUSE: Duration = Duration::from_millis(250);
 const CATCH_UP_WAIT_MAX: Duration = Duration::from_secs(5);
+/// The progress of a node that follows neither users nor ACLs, and so never waits for them.
+const NOTHING_TO_APPLY: PolicyPositions = PolicyPositions::at(Position::MAX);
 const UNPOISONED: &str = "nothing panics while it holds the policy";
 
 /// It is handed to each service that takes a [`Caller`].
@@ -25,24 +32,20 @@ struct Shared {
     /// `None` on a server without logins.
     policy: RwLock<Option<Policy>>,
     changes: watch::Sender<()>,
-    progress: watch::Sender<Progress>,
-}
-
-/// The policy holds everything below these offsets.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Progress {
-    pub log: Offset,
-    pub users: Offset,
+    progress: watch::Sender<PolicyPositions>,
+    is_closed: AtomicBool,
 }
 
 impl Gate {
     /// With logins it starts with an empty policy, which admits nobody until the stored one is loaded.
     pub fn new(log: Log, has_logins: bool) -> Self {
+        let progress = if has_logins { PolicyPositions::default() } else { NOTHING_TO_APPLY };
         Self(Arc::new(Shared {
             log,
             policy: RwLock::new(has_logins.then(Policy::default)),
             changes: watch::Sender::default(),
-            progress: watch::Sender::default(),
+            progress: watch::Sender::new(progress),
+            is_closed: AtomicBool::new(false),
         }))
     }
 
@@ -51,7 +54,8 @@ impl Gate {
         &self.0.changes
     }
 
-    pub fn progress(&self) -> &watch::Sender<Progress> {
+    /// The policy holds every change at or below these positions.
+    pub fn progress(&self) -> &watch::Sender<PolicyPositions> {
         &self.0.progress
     }
 
@@ -67,21 +71,19 @@ impl Gate {
         self.read(|_| ()).is_ok()
     }
 
-    fn checks(&self, caller: &Caller) -> bool {
-        *caller != Caller::Internal && self.is_enforced()
+    /// From now on it refuses every client, with an error that sends it to another node.
+    pub fn close(&self) {
+        self.0.is_closed.store(true, Ordering::Relaxed);
     }
 
-    async fn reached(&self, condition: impl FnMut(&Progress) -> bool) -> Result<(), Error> {
-        let late = |_| StoreError::Unavailable("this node is behind on users and ACLs".into()).into();
-        timeout(CATCH_UP_WAIT_MAX, self.0.progress.subscribe().wait_for(condition))
-            .await
-            .map(drop)
-            .map_err(late)
+    fn checks(&self, caller: &Caller) -> bool {
+        *caller != Caller::Internal && self.is_enforced()
     }
 
     pub fn authorize(&self, caller: &Caller, action: Action<'_>) -> Result<(), Error> {
         match (caller, action) {
             (Caller::Internal, _) => Ok(()),
+            _ if self.0.is_closed.load(Ordering::Relaxed) => Err(Error::ShuttingDown),
             (_, Action::Read(Source::Stream(stream))) if stream.holds_users() => {
                 Err(Error::StreamNotFound(stream.clone()))
             }
@@ -93,13 +95,35 @@ impl Gate {
         self.authorize(caller, Action::Read(&Source::Stream(stream.clone()))).is_ok()
     }
 
-    /// Leaves a link without its target if the caller may not read that.
-    pub fn withhold_targets<'a>(&self, caller: &Caller, entries: impl IntoIterator<Item = &'a mut Entry>) {
+    /// What the caller's write to metadata must carry, unless the caller may change anything.
+    pub async fn author(&self, caller: &Caller) -> Result<Option<Author>, Error> {
+        let author = || self.read(|policy| policy.author(caller.login()))?;
+        if !self.checks(caller) || author()?.is_none() {
+            return Ok(None);
+        }
+        // An ACL that passed on outdated defaults or groups would outlast them.
+        self.catch_up().await?;
+        Ok(author()?)
+    }
+
+    /// The last step before entries go to a caller. Once the policy has reached them, it checks the right to
+    /// `source` again, and takes out the targets of links that the caller may not read. Cancel-safe.
+    pub async fn screen(&self, caller: &Caller, source: &Source, entries: &mut [Entry]) -> Result<(), Error> {
+        if *caller != Caller::Internal {
+            self.await_policy(newest_position(&*entries)).await?;
+        }
+        self.authorize(caller, Action::Read(source))?;
+        self.withhold_targets(caller, entries);
+        Ok(())
+    }
+
+    fn withhold_targets<'a>(&self, caller: &Caller, entries: impl IntoIterator<Item = &'a mut Entry>) {
         if !self.checks(caller) {
             return;
         }
         for entry in entries {
-            if matches!(&entry.resolution, Resolution::Target(target) if !self.may_read(caller, &target.stream))
+            if let Resolution::Target(target) = &entry.resolution
+                && !self.may_read(caller, &target.stream)
             {
                 entry.resolution = Resolution::Dangling;
             }
@@ -112,51 +136,72 @@ impl Gate {
         if !self.checks(caller) {
             return std::future::pending().await;
         }
-        let (mut changes, mut pause) = (self.0.changes.subscribe(), None);
+        let mut changes = self.0.changes.subscribe();
+        let mut is_first_check = true;
         loop {
             if let Err(error) = self.authorize(caller, action) {
                 return error;
             }
-            if let Some(pause) = pause.replace(RECHECK_PAUSE) {
-                sleep(pause).await;
+            if !is_first_check {
+                sleep(RECHECK_PAUSE).await;
             }
+            is_first_check = false;
             _ = changes.changed().await;
         }
     }
 
-    /// Waits until this node acts on the ACLs that were written up to `position`.
-    pub async fn await_acls(&self, position: Position) -> Result<(), Error> {
-        let is_reached = |progress: &Progress| progress.log > position.into();
-        if !is_reached(&self.0.progress.borrow().clone()) {
-            // Asking for the head brings in another node's commits at once.
-            self.0.log.head().await?;
-        }
-        self.reached(is_reached).await
+    /// Waits until this node applies every change to users and ACLs that was committed before this call.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        self.await_policy(self.0.log.head().await?).await
     }
 
-    /// Waits until this node knows of every change to a user that was made before this call.
-    pub async fn await_users(&self) -> Result<(), Error> {
-        self.read(|_| ())?;
-        let end = Offset::from(self.0.log.stream_state(&Directory::stream()).await?.next_revision());
-        if self.0.progress.borrow().users < end {
-            self.0.log.head().await?;
+    /// Waits until this node applies every change to users and ACLs up to the end of the commit that holds
+    /// `position`. The tail knows where those are, so while they are rare this returns at once.
+    pub async fn await_policy(&self, position: Position) -> Result<(), Error> {
+        let Shared { log, progress, .. } = &*self.0;
+        if position == Position::ZERO || *progress.borrow() == NOTHING_TO_APPLY {
+            return Ok(());
         }
-        self.reached(|progress| progress.users >= end).await
+        // Asking for the head brings in another node's commits at once.
+        if position > log.tail().commit().position && log.head().await? < position {
+            return Err(Error::Rewound);
+        }
+        let applied = async {
+            let changes = log.tail().policy_changes_through(position).await;
+            let covers =
+                |applied: &PolicyPositions| applied.users >= changes.users && applied.acls >= changes.acls;
+            _ = progress.subscribe().wait_for(covers).await;
+        };
+        tokio::select! {
+            biased;
+            outcome = timeout(CATCH_UP_WAIT_MAX, applied) => {
+                outcome.map_err(|_| StoreError::Unavailable("this node is behind on users and ACLs".into()).into())
+            }
+            // The policy is no longer followed.
+            () = log.closing() => Err(Error::ShuttingDown),
+        }
     }
 }
 
-/// A caller's leave to read one source, for readers that do not get their events straight from the feed.
+/// Of the entries' events, and of their links' targets.
+pub(crate) fn newest_position<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Position {
+    let positions = entries.into_iter().map(|entry| entry.event.position.max(entry.resolved().position));
+    positions.max().unwrap_or_default()
+}
+
+/// A caller's right to read one source, for readers that do not get their events straight from the feed.
 #[derive(Clone)]
-pub(crate) struct Pass {
+pub(crate) struct ReadPermit {
     gate: Gate,
     caller: Caller,
     source: Source,
 }
 
-impl Pass {
+impl ReadPermit {
     pub fn new(gate: &Gate, caller: &Caller, source: Source) -> Result<Self, Error> {
-        let pass = Self { gate: gate.clone(), caller: caller.clone(), source };
-        pass.check().map(|()| pass)
+        let permit = Self { gate: gate.clone(), caller: caller.clone(), source };
+        permit.check()?;
+        Ok(permit)
     }
 
     pub fn check(&self) -> Result<(), Error> {
@@ -167,14 +212,16 @@ impl Pass {
         self.gate.revocation(&self.caller, Action::Read(&self.source)).await
     }
 
-    /// Checks once more, and takes out the targets of links that the caller may not read.
+    /// As [`Gate::screen`], for entries that the policy has reached.
     pub fn screen<'a>(&self, entries: impl IntoIterator<Item = &'a mut Entry>) -> Result<(), Error> {
-        self.check().map(|()| self.gate.withhold_targets(&self.caller, entries))
+        self.check()?;
+        self.gate.withhold_targets(&self.caller, entries);
+        Ok(())
     }
 }
 
-impl std::fmt::Debug for Pass {
+impl std::fmt::Debug for ReadPermit {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Pass").field(&self.caller).field(&self.source).finish()
+        f.debug_tuple("ReadPermit").field(&self.caller).field(&self.source).finish()
     }
 }

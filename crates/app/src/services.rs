@@ -28,6 +28,8 @@ pub struct Settings {
     pub clients: ClientLimits,
     /// With it, callers must log in, and may do only what they are granted.
     pub logins: Option<Arc<dyn PasswordHasher>>,
+    /// Without logins, whether to serve a database that has users.
+    pub ignores_users: bool,
 }
 
 /// Everything that a transport can call.
@@ -68,7 +70,8 @@ impl Services {
                 Access::enforce(store.clone(), hasher, cluster.tasks(), feed.clone(), gate.clone(), users)
                     .await?
             }
-            None => Access::open(gate.clone(), users),
+            None if settings.ignores_users => Access::open(gate.clone(), users),
+            None => Access::open_until_users(cluster.tasks(), log.clone(), gate.clone(), users).await?,
         };
         let groups = Groups::start(store.clone(), &cluster, feed.clone(), appender.clone(), gate.clone());
         let indexes = Indexes::start(

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use leat_app::ports::PasswordHasher;
 use leat_app::{Access, ClientLimits};
@@ -17,6 +17,8 @@ use rustls::server::ResolvesServerCert;
 
 /// It has no flag, since other users of a machine can see a command line.
 const ADMIN_PASSWORD_VARIABLE: &str = "LEAT_ADMIN_PASSWORD";
+pub const USERS_NEED_TLS: &str = "the database has users, and a server without TLS would check none of their ACLs: \
+    give --tls-cert and --tls-key, or pass --ignore-users to let everyone who can connect read and change everything";
 /// Kept from clients, for the database, the certificate and telemetry.
 const OWN_FILES: usize = 128;
 
@@ -38,6 +40,10 @@ pub struct Security {
     /// Give admin that password again, and make it an enabled member of $admins
     #[arg(long, env = "LEAT_RESET_ADMIN", requires = "tls_cert", value_parser = clap::builder::BoolishValueParser::new())]
     reset_admin: bool,
+
+    /// Without TLS, serve a database that has users, although none of its logins and ACLs are then checked
+    #[arg(long, env = "LEAT_IGNORE_USERS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub ignore_users: bool,
 
     /// The most connections from one address
     #[arg(long, env = "LEAT_MAX_CLIENT_CONNECTIONS", value_name = "N", default_value = "4096")]
@@ -82,8 +88,14 @@ impl Security {
         }
     }
 
-    pub async fn set_up_admin(&self, access: &Access) -> Result<()> {
+    /// Fails if the flags do not suit the users that the database has. Makes the first admin if one is due.
+    pub async fn prepare_users(&self, access: &Access) -> Result<()> {
+        ensure!(
+            !(self.has_tls() && self.ignore_users),
+            "--ignore-users (LEAT_IGNORE_USERS) is for a server without TLS: remove it, or remove --tls-cert"
+        );
         if !self.has_tls() {
+            ensure!(!access.has_users(), USERS_NEED_TLS);
             if self.admin_password_file.is_some() || env::var_os(ADMIN_PASSWORD_VARIABLE).is_some() {
                 tracing::warn!("the admin's password is ignored: without --tls-cert there are no logins");
             }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use leat_app::ports::{Clock, Store};
 use leat_app::{Services, SessionSettings};
 use leat_postgres::PostgresStore;
@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::membership::Membership;
 use crate::port::Port;
+use crate::security::USERS_NEED_TLS;
 use crate::settings::{Database, Serve};
 
 /// Stopping waits this long for calls. An unresponsive client would otherwise hold it for ever.
@@ -61,8 +62,13 @@ async fn serve(
     let sessions = SessionSettings { keepalive: settings.keepalive, ..SessionSettings::default() };
     let certificate = settings.security.certificate()?;
     let (clients, logins) = (settings.security.client_limits(), settings.security.hasher());
-    let service_settings =
-        leat_app::Settings { scavenge_every: settings.scavenge_every, sessions, clients, logins };
+    let service_settings = leat_app::Settings {
+        scavenge_every: settings.scavenge_every,
+        sessions,
+        clients,
+        logins,
+        ignores_users: settings.security.ignore_users,
+    };
     let (clock, scripts) = (store.clone(), Arc::new(QuickJs::new(crate::SCRIPT_WORKER_ARGUMENTS)));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
@@ -72,7 +78,7 @@ async fn serve(
     let starting = async {
         let mut services =
             Services::start(store.clone(), cluster.clone(), clock, scripts, service_settings).await?;
-        settings.security.set_up_admin(&services.access).await?;
+        settings.security.prepare_users(&services.access).await?;
         services.envelopes = settings.xmtp.start(&services, store).await?;
         anyhow::Ok((services, port.listen()?))
     };
@@ -100,10 +106,15 @@ async fn serve(
     let mut server = tokio::spawn(leat_grpc::serve(listener, services.clone(), transport));
     announce(address, settings);
 
+    let mut outcome = Ok(());
     // The server ends by itself only if it has failed, or a background task has died.
     let ended = tokio::select! {
         _ = terminate.recv() => None,
         _ = interrupt.recv() => None,
+        () = services.access.closed_by_users() => {
+            outcome = Err(anyhow!(USERS_NEED_TLS));
+            None
+        }
         ended = &mut server => Some(ended),
     };
     if let Some(ended) = ended {
@@ -122,7 +133,7 @@ async fn serve(
     if tokio::join!(hand_over, timeout(CALLS_GRACE, async { tokio::join!(server, quic) })).1.is_err() {
         tracing::warn!("some calls had not ended after {CALLS_GRACE:?}");
     }
-    Ok(())
+    outcome
 }
 
 fn announce(address: SocketAddr, settings: &Serve) {

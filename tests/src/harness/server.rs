@@ -95,6 +95,11 @@ impl Server {
     /// Asks it to end, with SIGTERM, and waits until it has.
     pub async fn terminate(&mut self) -> ExitStatus {
         self.signal("TERM").await;
+        self.exit().await
+    }
+
+    /// Waits until it has ended.
+    pub async fn exit(&mut self) -> ExitStatus {
         self.process.take().unwrap().wait().await.unwrap()
     }
 

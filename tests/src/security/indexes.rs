@@ -1,6 +1,6 @@
 //! Who sees the failures of an index's scripts.
 
-use leat_client::{FieldType, IndexDefinition, NewEvent};
+use leat_client::{ErrorKind, FieldType, IndexDefinition, NewEvent};
 use serde_json::json;
 
 use super::*;
@@ -28,9 +28,7 @@ fn failures_go_only_to_operators_and_to_readers_who_can_see_their_events() {
         admin.index("pay").create(definition).await.unwrap();
         eventually("both have failed", async || admin.index("pay").info().await.unwrap().failures == 2).await;
 
-        for (user, revisions) in
-            [("stranger", &[][..]), ("reader", &[0]), ("operator", &[1, 0]), ("admin", &[1, 0])]
-        {
+        for (user, revisions) in [("reader", &[0][..]), ("operator", &[1, 0]), ("admin", &[1, 0])] {
             let client = leat.native("https", user);
             let info = client.index("pay").info().await.unwrap();
             assert_eq!(info.failures, 2);
@@ -44,11 +42,14 @@ fn failures_go_only_to_operators_and_to_readers_who_can_see_their_events() {
             assert_eq!(client.indexes().await.unwrap()[0].last_failure, info.last_failure, "{user}");
         }
 
+        let stranger = leat.native("https", "stranger");
+        assert_eq!(stranger.index("pay").info().await.unwrap_err().kind(), ErrorKind::PermissionDenied);
+        assert!(stranger.indexes().await.unwrap().is_empty());
         let login = basic("stranger", &password("stranger"));
         let mut seen = leat.server.log();
-        for route in ["GET /v2/indexes", "GET /v2/indexes/pay"] {
+        for (route, expected) in [("GET /v2/indexes", 200), ("GET /v2/indexes/pay", 403)] {
             let (status, answer) = leat.http(route, Some(&login), "").await;
-            assert_eq!(status, 200);
+            assert_eq!(status, expected);
             seen += &answer;
         }
         seen += &leat.http("GET /metrics", None, "").await.1;

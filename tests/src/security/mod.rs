@@ -4,11 +4,14 @@ mod acls;
 mod database;
 mod floods;
 mod indexes;
+mod metadata;
+mod names;
 mod native;
 mod pages;
 mod routes;
 mod tls;
 mod users;
+mod without_tls;
 
 use std::fs;
 use std::net::SocketAddr;
@@ -112,6 +115,14 @@ pub struct Secured {
 impl Secured {
     pub async fn start(store: &Store, flags: &[&str]) -> Self {
         Self::start_with(&store.url(), flags, &[("LEAT_ADMIN_PASSWORD", &password("admin"))]).await
+    }
+
+    /// `None` on SQLite, which takes only one.
+    async fn second_node(store: &Store) -> Option<Self> {
+        match store {
+            Store::Postgres(_) => Some(Self::start(store, &[]).await),
+            Store::Sqlite(_) => None,
+        }
     }
 
     async fn start_with(db: &str, flags: &[&str], variables: &[(&str, &str)]) -> Self {

@@ -95,10 +95,7 @@ async fn each_source_of_a_session_is_checked_and_revoked_alone(scheme: &str, sto
     add_user(&leat, scheme, "ann").await;
     let_read(&admin, "closed", "bob").await;
     let_read(&admin, "$idx-ce-order", "ann").await;
-    let second = match store {
-        Store::Postgres(_) => Some(Secured::start(store, &[]).await),
-        Store::Sqlite(_) => None,
-    };
+    let second = Secured::second_node(store).await;
     let node = second.as_ref().unwrap_or(&leat);
     for source in ["closed", "$idx-ce-order"] {
         node.native(scheme, "admin").group(source, "g").create(NewGroup::new()).await.unwrap();

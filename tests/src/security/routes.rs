@@ -76,7 +76,8 @@ const GRPC: &[(&str, &[Row])] = &[
         ("Update", Operator, "options { stream_identifier { stream_name: 's' } group_name: 'g'
                                 settings { read_batch_size: 1 history_buffer_size: 2 } }"),
         ("Read", User, "options { stream_identifier { stream_name: 'SOURCE' } group_name: 'g' buffer_size: 1 }"),
-        ("GetInfo", User, "options { all {} group_name: 'g' }"),
+        ("GetInfo", User, "options { stream_identifier { stream_name: 's' } group_name: 'g' }"),
+        ("GetInfo", Operator, "options { all {} group_name: 'g' }"),
         ("List", User, "options { list_all_subscriptions {} }"),
         ("ReplayParked", Operator, "options { all {} group_name: 'g' no_limit {} }"),
         ("TruncateParked", Operator, "options { all {} group_name: 'g' no_limit {} }"),
@@ -85,7 +86,7 @@ const GRPC: &[(&str, &[Row])] = &[
     ]),
     ("kurrentdb.protocol.v2.indexes.IndexesService", &[
         ("Create", Operator, "name: 'i' filter: 'r => true'"),
-        ("Get", User, "name: 'i'"),
+        ("Get", Operator, "name: 'i'"),
         ("List", User, ""),
         ("Stop", Operator, "name: 'i'"),
         ("Start", Operator, "name: 'i'"),
@@ -120,6 +121,7 @@ const GRPC: &[(&str, &[Row])] = &[
         ("CreateGroup", Operator, "group { source: 's' name: 'n' }"),
         ("UpdateGroup", Operator, "group { source: 's' name: 'n' }"),
         ("GetGroup", User, "group { source: 's' name: 'n' }"),
+        ("GetGroup", Operator, "group { source: '$s' name: 'n' }"),
         ("ListGroups", User, ""),
         ("PauseGroup", Operator, "group { source: 's' name: 'n' }"),
         ("ResumeGroup", Operator, "group { source: 's' name: 'n' }"),
@@ -129,7 +131,7 @@ const GRPC: &[(&str, &[Row])] = &[
         ("DiscardParked", Operator, "group { source: 's' name: 'n' } selection { all {} }"),
         ("DeleteGroup", Operator, "group { source: 's' name: 'n' }"),
         ("CreateIndex", Operator, "name: 'n' definition { filter: 'r => true' }"),
-        ("GetIndex", User, "name: 'n'"),
+        ("GetIndex", Operator, "name: 'n'"),
         ("ListIndexes", User, ""),
         ("StopIndex", Operator, "name: 'n'"),
         ("StartIndex", Operator, "name: 'n'"),
@@ -173,7 +175,7 @@ const HTTP: &[(&str, Who)] = &[
     ("GET /metrics", Anyone),
     ("POST /v2/indexes/{name}", Operator),
     ("GET /v2/indexes", User),
-    ("GET /v2/indexes/{name}", User),
+    ("GET /v2/indexes/{name}", Operator),
     ("POST /v2/indexes/{name}/stop", Operator),
     ("POST /v2/indexes/{name}/start", Operator),
     ("DELETE /v2/indexes/{name}", Operator),
@@ -439,7 +441,8 @@ async fn every_http_route_admits_whom_it_should(store: &Store) {
             assert!(expected.contains(&status), "{who:?} {route}: {answer}");
         }
         for wrong in [&*basic("admin", "wrong"), &basic("", ""), "Basic ?", "Bearer x"] {
-            assert_eq!(send(route, Some(wrong.to_owned())).await.0 == 401, first > Anyone, "{route} {wrong}");
+            let checks_login = first > Anyone || route == "GET /metrics" && wrong.starts_with("Basic");
+            assert_eq!(send(route, Some(wrong.to_owned())).await.0 == 401, checks_login, "{route} {wrong}");
         }
     }
 }

@@ -67,10 +67,7 @@ async fn users_are_managed_and_outlive_the_process(store: &Store) {
 /// On PostgreSQL, the streams are open on another node than the one that takes the change.
 async fn a_revocation_ends_open_streams(store: &Store) {
     let leat = Secured::start(store, &[]).await;
-    let second = match store {
-        Store::Postgres(_) => Some(Secured::start(store, &[]).await),
-        Store::Sqlite(_) => None,
-    };
+    let second = Secured::second_node(store).await;
     let (admin, options) = (leat.users("admin"), &Default::default());
     for how in ["reset", "disabled", "deleted", "demoted"] {
         let stream = format!("$orders-{how}");

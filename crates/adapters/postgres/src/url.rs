@@ -169,11 +169,17 @@ fn check(setting: &str, value: &str, support: Support) -> Result<(), OpenError> 
         }
         Full | Parsed(..) | Only(_) => return Ok(()),
     };
-    Err(OpenError::Unusable { problem, advice: "remove it, and use sslmode=verify-full to authenticate the server" })
+    Err(OpenError::Unusable {
+        problem,
+        advice: "remove it, and use sslmode=verify-full to authenticate the server",
+    })
 }
 
 fn unknown(setting: String) -> OpenError {
-    OpenError::Unusable { problem: format!("Leat does not know {setting}"), advice: "correct its name, or remove it" }
+    OpenError::Unusable {
+        problem: format!("Leat does not know {setting}"),
+        advice: "correct its name, or remove it",
+    }
 }
 
 fn invalid(error: impl std::fmt::Display) -> OpenError {

@@ -12,6 +12,12 @@ use opentelemetry::metrics::{AsyncInstrument, Meter};
 use self::Kind::{Counter, Gauge, Seconds};
 use crate::surveys::Surveys;
 
+pub const SOURCE_LABEL: &str = "source";
+pub const GROUP_LABEL: &str = "group";
+pub const INDEX_LABEL: &str = "index";
+/// Takes the place of those three for a caller who may not see them.
+pub const ID_LABEL: &str = "id";
+
 #[derive(Clone, Copy)]
 enum Kind {
     Gauge,
@@ -76,6 +82,11 @@ const INDEX: &[Metric<IndexVitals>] = &[
     }),
 ];
 
+const GROUP_INFO: &[Metric<()>] =
+    &[(Gauge, "leat.group.info", "The names behind a group's id", |()| Some(1.0))];
+const INDEX_INFO: &[Metric<()>] =
+    &[(Gauge, "leat.index.info", "The name behind an index's id", |()| Some(1.0))];
+
 const ROLE: &[Metric<usize>] =
     &[(Gauge, "leat.roles.held", "Roles that this node holds", |&held| Some(held as f64))];
 
@@ -87,6 +98,24 @@ const POOL: &[Metric<PoolUse>] = &[
 pub fn of_services(meter: &Meter, surveys: Surveys) {
     let surveyed = move |visit: &mut dyn FnMut(&Survey)| surveys.latest().iter().for_each(|node| visit(node));
     let (for_roles, for_groups, for_indexes) = (surveyed.clone(), surveyed.clone(), surveyed.clone());
+    let for_group_ids = surveyed.clone();
+    register(meter, GROUP_INFO, move |report| {
+        for_group_ids(&mut |node| {
+            for (id, _) in &node.groups {
+                let Some(identity) = node.group_identities.get(id) else { continue };
+                let opaque_id = label(ID_LABEL, &identity.opaque_id);
+                report(&(), &[label(SOURCE_LABEL, id.address()), label(GROUP_LABEL, id.name()), opaque_id]);
+            }
+        });
+    });
+    let for_index_ids = surveyed.clone();
+    register(meter, INDEX_INFO, move |report| {
+        for_index_ids(&mut |node| {
+            for IndexVitals { name, identity, .. } in &node.indexes {
+                report(&(), &[label(INDEX_LABEL, name.as_str()), label(ID_LABEL, &identity.opaque_id)]);
+            }
+        });
+    });
     register(meter, NODE, move |report| surveyed(&mut |node| report(node, &[])));
     register(meter, ROLE, move |report| {
         for_roles(&mut |node| {
@@ -96,13 +125,13 @@ pub fn of_services(meter: &Meter, surveys: Surveys) {
     register(meter, GROUP, move |report| {
         for_groups(&mut |node| {
             for (id, group) in &node.groups {
-                report(group, &[label("source", id.address()), label("group", id.name())]);
+                report(group, &[label(SOURCE_LABEL, id.address()), label(GROUP_LABEL, id.name())]);
             }
         });
     });
     register(meter, INDEX, move |report| {
         for_indexes(&mut |node| {
-            node.indexes.iter().for_each(|index| report(index, &[label("index", index.name.as_str())]));
+            node.indexes.iter().for_each(|index| report(index, &[label(INDEX_LABEL, index.name.as_str())]));
         });
     });
 }

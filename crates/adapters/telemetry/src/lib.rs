@@ -83,8 +83,10 @@ impl Telemetry {
 
     /// Adds the state of the services to the metrics.
     pub fn observe(&self, services: Services) -> Arc<dyn MetricsPage> {
-        gauges::of_services(&self.metrics.meter("leat"), Surveys::start(services));
-        Arc::new(Page::new(self.registry.clone()))
+        let access = services.access.clone();
+        let surveys = Surveys::start(services);
+        gauges::of_services(&self.metrics.meter("leat"), surveys.clone());
+        Arc::new(Page::new(self.registry.clone(), surveys, access))
     }
 
     pub fn observe_pools(&self, pools: impl Fn() -> Vec<PoolUse> + Send + Sync + 'static) {

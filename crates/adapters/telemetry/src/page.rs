@@ -1,27 +1,91 @@
-//! The metrics in Prometheus's text format.
+//! The metrics in Prometheus's text format, with only the names that the caller may see.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use leat_app::ports::MetricsPage;
+use leat_app::{Access, Caller, Identity, Survey};
+use prometheus::proto::{LabelPair, Metric, MetricFamily};
 use prometheus::{Registry, TextEncoder};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
-/// Scrapes take turns, so that a crowd of them holds one thread.
-pub struct Page(Arc<Mutex<Registry>>);
+use crate::gauges::{GROUP_LABEL, ID_LABEL, INDEX_LABEL, SOURCE_LABEL};
+use crate::surveys::Surveys;
+
+/// The labels whose values users have chosen.
+const NAME_LABELS: [&str; 3] = [SOURCE_LABEL, GROUP_LABEL, INDEX_LABEL];
+
+/// A value, or none, for each of [`NAME_LABELS`].
+type Names<'a> = [Option<&'a str>; 3];
+
+pub struct Page {
+    /// Scrapes take turns, so that a crowd of them holds one thread.
+    registry: Arc<Mutex<Registry>>,
+    surveys: Surveys,
+    access: Access,
+}
 
 impl Page {
-    pub fn new(registry: Registry) -> Self {
-        Self(Arc::new(Mutex::new(registry)))
+    pub fn new(registry: Registry, surveys: Surveys, access: Access) -> Self {
+        Self { registry: Arc::new(Mutex::new(registry)), surveys, access }
     }
 }
 
 #[async_trait]
 impl MetricsPage for Page {
-    async fn render(&self) -> Result<String, String> {
-        let registry = self.0.clone().lock_owned().await;
-        let encoded = spawn_blocking(move || TextEncoder::new().encode_to_string(&registry.gather())).await;
-        encoded.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
+    async fn render(&self, caller: Caller) -> Result<String, String> {
+        let registry = self.registry.clone().lock_owned().await;
+        let surveys = self.surveys.clone();
+        let access = self.access.clone();
+        let encoded = spawn_blocking(move || {
+            let mut families = registry.gather();
+            if access.needs_logins() {
+                let survey = surveys.latest().unwrap_or_default();
+                hide_names(&mut families, &survey, |identity| access.may_monitor(&caller, &identity.source));
+            }
+            TextEncoder::new().encode_to_string(&families)
+        });
+        encoded.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
     }
+}
+
+fn hide_names(families: &mut Vec<MetricFamily>, survey: &Survey, may_see: impl Fn(&Identity) -> bool) {
+    // The id that must stand in for each subject's names, if one must.
+    let mut stand_ins: HashMap<Names<'_>, Option<String>> = HashMap::from([([None; 3], None)]);
+    let groups = survey.group_identities.iter();
+    let groups = groups.map(|(id, identity)| ([Some(id.address()), Some(id.name()), None], identity));
+    let indexes =
+        survey.indexes.iter().map(|index| ([None, None, Some(index.name.as_str())], &index.identity));
+    for (names, identity) in groups.chain(indexes) {
+        stand_ins.insert(names, (!may_see(identity)).then(|| identity.opaque_id.clone()));
+    }
+
+    for family in families.iter_mut() {
+        family.mut_metric().retain_mut(|series| {
+            // A subject that has gone since the series were gathered cannot be checked.
+            let Some(stand_in) = stand_ins.get(&names_of(series)).cloned() else { return false };
+            if let Some(id) = stand_in {
+                replace_names(series, id);
+            }
+            true
+        });
+    }
+    // The encoder refuses a metric without series.
+    families.retain(|family| !family.get_metric().is_empty());
+}
+
+fn names_of(series: &Metric) -> Names<'_> {
+    NAME_LABELS.map(|name| series.get_label().iter().find(|label| label.name() == name).map(LabelPair::value))
+}
+
+fn replace_names(series: &mut Metric, id: String) {
+    let mut labels = series.take_label();
+    labels.retain(|label| label.name() != ID_LABEL && !NAME_LABELS.contains(&label.name()));
+    let mut label = LabelPair::default();
+    label.set_name(ID_LABEL.into());
+    label.set_value(id);
+    labels.push(label);
+    series.set_label(labels);
 }

@@ -20,7 +20,7 @@ use crate::{kurrent, native, status};
 
 const XMTP_ROUTES: &str = "/xmtp.xmtpv4.message_api.";
 
-/// Routes that ignore credentials, by how their paths start. Any other, a new one included, needs a login.
+/// Routes that need no login, by how their paths start. Any other, a new one included, needs a login.
 const PUBLIC: &[&str] = &[
     "/health/",
     "/grpc.health.",
@@ -62,10 +62,12 @@ impl RequestGuard {
             self.refuse_web_pages(head)?;
         }
         let call = client.claim(Resource::Calls, 1)?;
-        if PUBLIC.iter().any(|public| path.starts_with(public)) {
+        let authorization = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
+        // A scrape logs in to see names. A scraper's token of another kind is meant for other targets.
+        let has_optional_login = path == "/metrics" && authorization.is_some_and(is_basic);
+        if !has_optional_login && PUBLIC.iter().any(|public| path.starts_with(public)) {
             return Ok((Caller::Anonymous, call));
         }
-        let authorization = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
         Ok((leat_native::log_in(&self.access, client, authorization).await?, call))
     }
 
@@ -90,6 +92,10 @@ impl RequestGuard {
             _ => Ok(()),
         }
     }
+}
+
+fn is_basic(authorization: &[u8]) -> bool {
+    authorization.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"basic "))
 }
 
 fn is_own_host(header: &HeaderValue, names: &[String]) -> bool {

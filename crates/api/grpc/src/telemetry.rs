@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Request, StatusCode};
-use leat_app::TraceContext;
 use leat_app::ports::MetricsPage;
+use leat_app::{Caller, TraceContext};
 use tonic::{Code, Status};
 use tower_http::trace::TraceLayer;
 use tracing::field::Empty;
@@ -26,8 +26,8 @@ pub fn add_routes(routes: &mut Routes, page: Arc<dyn MetricsPage>) {
     routes.http(Router::new().route("/metrics", get(metrics)).with_state(page));
 }
 
-async fn metrics(State(page): State<Arc<dyn MetricsPage>>) -> Response {
-    match page.render().await {
+async fn metrics(State(page): State<Arc<dyn MetricsPage>>, Extension(caller): Extension<Caller>) -> Response {
+    match page.render(caller).await {
         Ok(text) => ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response(),
         Err(cause) => (StatusCode::INTERNAL_SERVER_ERROR, cause).into_response(),
     }

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use leat_domain::access::{Directory, Policy, SETTINGS_STREAM};
-use leat_domain::{CounterNames, EventRef, FilterField, Pattern, Source, Start, StreamName};
+use leat_domain::{
+    CounterNames, EventRef, FilterField, Offset, Pattern, Position, Source, Start, StreamName,
+};
 
-use crate::gate::{Gate, Progress};
-use crate::log::{PAGE_PAYLOADS, PAGE_ROWS};
+use crate::gate::Gate;
+use crate::log::{PAGE_PAYLOADS, PAGE_ROWS, PolicyPositions};
 use crate::ports::{ScavengeStore, StoreError};
 use crate::runtime::{Backoff, Stage, Tasks};
 use crate::{Caller, Error, Feed, Log, Page, Subscription, Update};
@@ -38,7 +40,7 @@ pub(super) async fn start(
                     return;
                 }
                 tracing::warn!(%error, "users and ACLs must be loaded again; until then, every login is refused");
-                install(&gate, Policy::default(), Progress::default());
+                install(&gate, Policy::default(), PolicyPositions::default());
                 match load(&feed, &gate, store.as_ref()).await {
                     Ok(feeds) => break feeds,
                     Err(again) => error = again,
@@ -51,18 +53,28 @@ pub(super) async fn start(
     Ok(())
 }
 
-type Apply = fn(&mut Policy, &mut Progress, &Page) -> Result<bool, Error>;
+/// Returns whether the policy has changed.
+type Apply = fn(&mut Policy, &mut PolicyPositions, &Page) -> Result<bool, Error>;
 
-fn apply_users(policy: &mut Policy, progress: &mut Progress, page: &Page) -> Result<bool, Error> {
-    let applied = page.entries.iter().try_for_each(|entry| policy.users.apply(&entry.event));
-    applied.map_err(|error| StoreError::Damaged(error.to_string()))?;
-    progress.users = page.next;
+fn apply_users(policy: &mut Policy, progress: &mut PolicyPositions, page: &Page) -> Result<bool, Error> {
+    for entry in &page.entries {
+        policy.users.apply(&entry.event).map_err(|error| StoreError::Damaged(error.to_string()))?;
+        progress.users = progress.users.max(entry.event.position);
+    }
     Ok(true)
 }
 
-fn apply_acls(policy: &mut Policy, progress: &mut Progress, page: &Page) -> Result<bool, Error> {
-    progress.log = page.next;
-    Ok(page.entries.iter().filter(|entry| policy.apply(&entry.event)).count() > 0)
+fn apply_acls(policy: &mut Policy, progress: &mut PolicyPositions, page: &Page) -> Result<bool, Error> {
+    let mut has_changed = false;
+    for entry in &page.entries {
+        has_changed |= policy.apply(&entry.event);
+    }
+    progress.acls = position_before(page.next);
+    Ok(has_changed)
+}
+
+fn position_before(offset: Offset) -> Position {
+    Position(offset.0.saturating_sub(1))
 }
 
 async fn follow(gate: &Gate, mut feed: Subscription, apply: Apply) -> Error {
@@ -83,7 +95,7 @@ async fn follow(gate: &Gate, mut feed: Subscription, apply: Apply) -> Error {
     }
 }
 
-fn install(gate: &Gate, policy: Policy, progress: Progress) {
+fn install(gate: &Gate, policy: Policy, progress: PolicyPositions) {
     let _dropped_outside_the_lock = gate.write().replace(policy);
     gate.progress().send_replace(progress);
     gate.changes().send_replace(());
@@ -99,8 +111,8 @@ async fn load(feed: &Feed, gate: &Gate, store: &dyn ScavengeStore) -> Result<Fee
     let mut users = feed
         .subscribe(&Caller::Internal, Source::Stream(Directory::stream()), Start::BEGINNING, false)
         .await?;
-    let (mut policy, mut progress) =
-        (Policy::default(), Progress { log: acls.offset(), users: users.offset() });
+    let mut policy = Policy::default();
+    let mut progress = PolicyPositions::at(position_before(acls.offset()));
 
     load_newest(log, &mut policy, vec![StreamName::new(SETTINGS_STREAM)?]).await?;
     // A metadata stream keeps only its newest event, so all are among those with a rule, right after this name.

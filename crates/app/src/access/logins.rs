@@ -99,7 +99,7 @@ impl Logins {
             return Ok(verdict);
         }
         // Another node may have made this user a moment ago.
-        self.gate.await_users().await?;
+        self.gate.catch_up().await?;
         let (attempt, logins, address) = (self.attempt(&name, &password)?, self.clone(), client.address());
         self.on_a_core(move || {
             let login = logins.hasher.verify(&password, &attempt.hash).then_some(attempt.login).flatten();

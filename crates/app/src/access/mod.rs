@@ -9,13 +9,15 @@ mod logins;
 mod registry;
 #[cfg(test)]
 mod tests;
+mod user_watch;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use leat_domain::EventId;
 use leat_domain::access::{ADMINS, AccessError, Action, LoginName, Password, Profile, User, UserChange};
+use leat_domain::{EventId, Source};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 pub use self::clients::{Claim, Client, ClientLimits, Clients, NARROW_WINDOW_BYTES, Resource};
@@ -24,7 +26,7 @@ use crate::append::ReservedAppender;
 use crate::gate::Gate;
 use crate::ports::{PasswordHasher, ScavengeStore};
 use crate::runtime::Tasks;
-use crate::{Caller, Error, Feed};
+use crate::{Caller, Error, Feed, Log};
 
 const FIRST_ADMIN: &str = "admin";
 /// How often a change is planned again because another came first.
@@ -37,11 +39,25 @@ pub struct Access {
     users: ReservedAppender,
     /// Without it there are no users, and everyone may do everything.
     logins: Option<Arc<Logins>>,
+    /// Cancelled when a node without logins finds users.
+    users_found: CancellationToken,
 }
 
 impl Access {
+    /// Lets everyone do everything, whether or not the database has users.
     pub(crate) fn open(gate: Gate, users: ReservedAppender) -> Self {
-        Self { gate, users, logins: None }
+        Self { gate, users, logins: None, users_found: CancellationToken::new() }
+    }
+
+    /// Lets everyone do everything while the database has no users, and nobody anything once it has.
+    pub(crate) async fn open_until_users(
+        tasks: &Tasks,
+        log: Log,
+        gate: Gate,
+        users: ReservedAppender,
+    ) -> Result<Self, Error> {
+        let users_found = user_watch::start(tasks, log, gate.clone()).await?;
+        Ok(Self { users_found, ..Self::open(gate, users) })
     }
 
     /// Loads the users and every ACL into the gate, and keeps them current.
@@ -55,7 +71,7 @@ impl Access {
     ) -> Result<Self, Error> {
         follower::start(store, tasks, feed, gate.clone()).await?;
         let logins = Logins::new(gate.clone(), hasher).await?;
-        Ok(Self { gate, users, logins: Some(Arc::new(logins)) })
+        Ok(Self { logins: Some(Arc::new(logins)), ..Self::open(gate, users) })
     }
 
     pub fn needs_logins(&self) -> bool {
@@ -63,7 +79,17 @@ impl Access {
     }
 
     pub fn has_users(&self) -> bool {
-        self.gate.read(|policy| !policy.users.is_empty()).unwrap_or(false)
+        self.gate.read(|policy| !policy.users.is_empty()).unwrap_or_else(|_| self.users_found.is_cancelled())
+    }
+
+    /// Resolves when a node without logins has stopped serving, because the database has users.
+    pub async fn closed_by_users(&self) {
+        self.users_found.cancelled().await;
+    }
+
+    /// Whether the caller may see the name of this index, or of a group on this source.
+    pub fn may_monitor(&self, caller: &Caller, source: &Source) -> bool {
+        self.gate.authorize(caller, Action::Monitor(source)).is_ok()
     }
 
     /// Makes `admin` an enabled admin with this password. Of nodes that start together on a new database
@@ -154,14 +180,14 @@ impl Access {
     pub async fn user(&self, caller: &Caller, name: &str) -> Result<User, Error> {
         let name = LoginName::new(name)?;
         self.gate.authorize(caller, Action::UseAccount(&name))?;
-        self.gate.await_users().await?;
+        self.gate.catch_up().await?;
         Ok(self.gate.read(|policy| policy.users.user(&name))??)
     }
 
     /// By name.
     pub async fn users(&self, caller: &Caller) -> Result<Vec<User>, Error> {
         self.gate.authorize(caller, Action::ManageUsers)?;
-        self.gate.await_users().await?;
+        self.gate.catch_up().await?;
         Ok(self.gate.read(|policy| policy.users.users())?)
     }
 
@@ -193,7 +219,7 @@ impl Access {
         let _turn =
             timeout(TURN_WAIT_MAX, self.logins()?.changing.lock()).await.map_err(|_| Error::Overloaded)?;
         for _ in 0..=REPLANS_MAX {
-            self.gate.await_users().await?;
+            self.gate.catch_up().await?;
             let id = EventId(Uuid::new_v4());
             let write = self.gate.read(|policy| policy.users.plan(name, change.clone(), id))??;
             match self.users.write(None, write).await {
@@ -201,7 +227,7 @@ impl Access {
                 Err(error) => return Err(error),
                 Ok(_) => {
                     // The change is stored, so a failure here must not pass for a refusal.
-                    _ = self.gate.await_users().await;
+                    _ = self.gate.catch_up().await;
                     return Ok(());
                 }
             }

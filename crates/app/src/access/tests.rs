@@ -198,6 +198,64 @@ async fn a_change_on_one_node_ends_a_subscription_on_another() {
 }
 
 #[tokio::test]
+async fn a_node_that_is_behind_reads_no_event_ahead_of_its_acl() {
+    for source in ["s", "links"] {
+        let database = Database::default();
+        let (writer, behind) = (Node::start(&database).await, Node::start(&database).await);
+        let ann = behind.ann().await;
+        let target = EventRef { stream: stream("s"), revision: Revision::ZERO };
+        writer.store("links", NewEvent::link(EventId(Uuid::new_v4()), &target, Default::default())).await;
+        behind.log.gate.catch_up().await.unwrap();
+
+        let events =
+            vec![(stream("s"), new_event("{}")), (stream("$$s"), new_event(r#"{"$acl": {"$r": []}}"#))];
+        let write = Write::append_across(Vec::new(), events).unwrap();
+        writer.log.write(&Caller::Internal, write).await.unwrap();
+        match behind.read(&ann, Source::Stream(stream(source))).await {
+            Ok(entries) => assert_eq!((source, &entries[0].resolution), ("links", &Resolution::Dangling)),
+            Err(error) => assert!(matches!(error, Error::Access(AccessError::Denied { .. })), "{error}"),
+        }
+    }
+}
+
+#[tokio::test]
+async fn metadata_is_checked_against_a_write_that_is_queued_before_it() {
+    let node = Node::start(&Database::default()).await;
+    let ann = node.ann().await;
+    let metadata = |json: &'static str| Write::append(stream("$$s"), Expected::Any, vec![new_event(json)]);
+    let mut replacement = metadata("{}");
+    replacement.set_author(node.log.gate.author(&ann).await.unwrap().unwrap());
+    node.log.gate.authorize(&ann, Action::Write(&replacement)).unwrap();
+
+    // Both go into one batch, after the gate has admitted the second.
+    let closing = node.log.write(&Caller::Internal, metadata(r#"{"$acl": {"$r": []}}"#));
+    let (closed, replaced) = tokio::join!(biased; closing, node.log.write(&Caller::Internal, replacement));
+    assert!(
+        closed.is_ok() && matches!(replaced, Err(Error::Access(AccessError::Denied { .. }))),
+        "{replaced:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_node_without_logins_closes_when_users_appear() {
+    let database = Database::default();
+    let open = database.log().await;
+    let users = open.reserved(leat_domain::ReservedStreams::Users);
+    database.inject("counters", [Fault::Unavailable]);
+    let start =
+        || Access::open_until_users(open.cluster.tasks(), open.log.clone(), open.gate.clone(), users.clone());
+    assert!(start().await.is_err());
+    let access = start().await.unwrap();
+    open.write(&Caller::Anonymous, appending("s", Expected::Any, 1)).await.unwrap();
+    assert!(!access.has_users());
+
+    Node::start(&database).await;
+    timeout(Duration::from_secs(60), access.closed_by_users()).await.unwrap();
+    let outcome = open.write(&Caller::Anonymous, appending("s", Expected::Any, 1)).await;
+    assert_eq!(outcome, Err(Error::ShuttingDown));
+}
+
+#[tokio::test]
 async fn a_link_does_not_reveal_its_target() {
     let node = Node::start(&Database::default()).await;
     for name in ["a-open", "a-closed"] {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use leat_domain::access::{Action, Policy};
 use leat_domain::cluster::Fence;
-use leat_domain::{EarlierTries, ReservedStreams, Write, Written};
+use leat_domain::{EarlierTries, Refusal, ReservedStreams, Write, Written};
 
 use self::committer::{Committer, Order};
 use crate::gate::Gate;
@@ -50,7 +50,12 @@ impl Appender {
     }
 
     /// Queues a write without waiting for its commit. Writes are decided in the order they were queued.
-    pub async fn submit(&self, caller: &Caller, write: Write) -> Result<PendingWrite, Error> {
+    pub async fn submit(&self, caller: &Caller, mut write: Write) -> Result<PendingWrite, Error> {
+        if write.sets_metadata()
+            && let Some(author) = self.gate.author(caller).await?
+        {
+            write.set_author(author);
+        }
         self.gate.authorize(caller, Action::Write(&write))?;
         write.validate(None)?;
         let sets_acls = write.streams().any(Policy::depends_on) && self.gate.is_enforced();
@@ -116,10 +121,13 @@ impl PendingWrite {
     pub async fn outcome(self) -> Result<Written, Error> {
         let outcome = self.pending.answer().await;
         self.timer.stop(outcome.as_ref());
-        let written = outcome?;
+        let written = match outcome {
+            Err(Error::Refused(Refusal::Denied(denial))) => return Err(denial.into()),
+            outcome => outcome?,
+        };
         if let Some(gate) = self.gate {
             // The write is stored, so a failure here must not pass for a refusal.
-            _ = gate.await_acls(written.position).await;
+            _ = gate.await_policy(written.position).await;
         }
         Ok(written)
     }

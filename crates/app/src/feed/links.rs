@@ -23,6 +23,11 @@ impl Feed {
         let cut = rows.last().filter(|_| PAGE_PAYLOADS.is_spent(&rows)).map(|row| row.event.reference());
         let answered =
             wanted.iter().position(|event| Some(event) == cut.as_ref()).map_or(wanted.len(), |last| last + 1);
+        if *caller != Caller::Internal {
+            self.gate
+                .await_policy(rows.iter().map(|row| row.event.position).max().unwrap_or_default())
+                .await?;
+        }
         let now = self.log.now();
         let visible = rows.into_iter().filter(|row| row.event.is_shown_through_links(row.is_visible(now)));
         let visible = visible.filter(|Row { event, .. }| self.gate.may_read(caller, &event.stream));
@@ -46,8 +51,6 @@ impl Feed {
             .iter_mut()
             .filter(|entry| is_open(entry))
             .for_each(|bad| bad.resolution = Resolution::Dangling);
-        // The links of `$ce-` and `$et-` streams come with their targets.
-        self.gate.withhold_targets(caller, &mut entries[..done]);
         Ok(done)
     }
 }

@@ -120,6 +120,7 @@ impl Reading {
             true => self.feed.resolve_links(&self.caller, &mut self.entries).await?,
             false => self.entries.len(),
         };
+        self.feed.gate.screen(&self.caller, &self.view.source, &mut self.entries[..ready]).await?;
         let rest = self.entries.split_off(ready);
         Ok(Some(std::mem::replace(&mut self.entries, rest)))
     }

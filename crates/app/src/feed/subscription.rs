@@ -144,7 +144,7 @@ impl Subscription {
             () = log.closing() => Err(Error::ShuttingDown),
             Some(error) = index_ending => Err(error),
             error = gate.revocation(&caller, Action::Read(&source)) => Err(error),
-            update = advance => update.and_then(|update| gate.authorize(&caller, Action::Read(&source)).map(|()| update)),
+            update = advance => update,
         }
     }
 
@@ -243,10 +243,13 @@ impl Subscription {
 
     /// The waiting page, or as much of it as has its links resolved.
     async fn hand_out(&mut self) -> Result<Option<Page>, Error> {
-        let Some(page) = self.page.as_mut().filter(|_| self.resolve_links) else {
-            return Ok(self.page.take());
+        let Some(page) = &mut self.page else { return Ok(None) };
+        let ready = if self.resolve_links {
+            self.feed.resolve_links(&self.caller, &mut page.entries).await?
+        } else {
+            page.entries.len()
         };
-        let ready = self.feed.resolve_links(&self.caller, &mut page.entries).await?;
+        self.feed.gate.screen(&self.caller, &self.view.source, &mut page.entries[..ready]).await?;
         let Some(next) = page.entries.get(ready).map(|entry| entry.offset) else {
             return Ok(self.page.take());
         };

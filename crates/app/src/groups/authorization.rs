@@ -1,44 +1,60 @@
-//! Who may have a group's events: whoever may read its source.
+//! A group's events are for whoever may read its source. Its name and its state are also for operators.
 
 use leat_domain::access::Action;
-use leat_domain::group::{Definition, GroupError, GroupId};
+use leat_domain::group::{Definition, GroupId};
 use leat_domain::{LOG_NAME, Source};
 
-use super::{Groups, refused, within_step};
-use crate::gate::Pass;
+use super::{Groups, within_step};
+use crate::gate::ReadPermit;
 use crate::{Caller, Error};
 
 impl Groups {
-    /// Runs `call` if the caller may read the group's source. There is no pass where nothing is checked.
+    /// Runs `call` if the caller may see the group.
+    pub(super) async fn as_monitor<T>(
+        &self,
+        caller: &Caller,
+        id: &GroupId,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        if self.0.gate.authorize(caller, Action::Operate).is_ok() {
+            return call.await;
+        }
+        let (answer, _) = self.as_reader(caller, id, call).await?;
+        Ok(answer)
+    }
+
+    /// Runs `call` if the caller may read the group's source. There is no permit on a server without logins.
     pub(super) async fn as_reader<T>(
         &self,
         caller: &Caller,
         id: &GroupId,
         call: impl Future<Output = Result<T, Error>>,
-    ) -> Result<(T, Option<Pass>), Error> {
+    ) -> Result<(T, Option<ReadPermit>), Error> {
         let gate = &self.0.gate;
+        gate.authorize(caller, Action::Inspect)?;
         if !gate.is_enforced() {
             return Ok((call.await?, None));
         }
-        let denial = match Pass::new(gate, caller, Source::named(id.address())?) {
+        let denial = match ReadPermit::new(gate, caller, Source::named(id.address())?) {
             Ok(permit) => return Ok((call.await?, Some(permit))),
             Err(denial) if id.address() == LOG_NAME => denial,
             Err(denial) => return Err(denial),
         };
-        // A group at this address can be on an index, which is granted apart from the log.
-        gate.authorize(caller, Action::Inspect)?;
-        let checked = self.stored_definition(id).await?;
-        let permit = Pass::new(gate, caller, checked.source)?;
+        // A group at this address can be on an index, which is granted apart from the log. Every refusal is the
+        // same, so that none tells whether the group exists, or what it is on.
+        let Some(checked) = self.stored_definition(id).await? else { return Err(denial) };
+        let Ok(permit) = ReadPermit::new(gate, caller, checked.source) else { return Err(denial) };
         let answer = call.await?;
         // Meanwhile, a group on something else may have taken its name.
-        match self.stored_definition(id).await?.incarnation == checked.incarnation {
-            true => Ok((answer, Some(permit))),
-            false => Err(denial),
+        match self.stored_definition(id).await? {
+            Some(current) if current.incarnation == checked.incarnation => Ok((answer, Some(permit))),
+            _ => Err(denial),
         }
     }
 
-    async fn stored_definition(&self, id: &GroupId) -> Result<Definition, Error> {
-        let row = within_step(self.0.store.group(id)).await?.ok_or(GroupError::NotFound);
-        row.and_then(|row| Definition::decode(&row.definition)).map_err(|error| refused(id, error))
+    /// `None` if the group is missing or damaged.
+    async fn stored_definition(&self, id: &GroupId) -> Result<Option<Definition>, Error> {
+        let row = within_step(self.0.store.group(id)).await?;
+        Ok(row.and_then(|row| Definition::decode(&row.definition).ok()))
     }
 }

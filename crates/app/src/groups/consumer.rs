@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use backon::Retryable;
 use futures_util::future::{BoxFuture, OptionFuture};
 use leat_domain::access::LoginName;
 use leat_domain::group::{Delivery, GroupId, Verdict};
@@ -15,7 +16,8 @@ use super::Groups;
 use super::handle::{Batch, ConsumerHandle, SignalSender};
 use super::mailbox::Signal;
 use crate::Error;
-use crate::gate::Pass;
+use crate::gate::{ReadPermit, newest_position};
+use crate::runtime::Backoff;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConsumerOptions {
@@ -42,6 +44,8 @@ pub struct Consumer {
     handle: ConsumerHandle,
     /// Kept here so that cancelling `next` does not start it over. The lock only makes the type `Sync`.
     rejoining: Option<tokio::sync::Mutex<BoxFuture<'static, Result<ConsumerHandle, Error>>>>,
+    /// Received, and waiting for the policy. Kept here so that cancelling `next` does not lose it.
+    held: Option<Batch>,
     settler: Settler,
 }
 
@@ -50,7 +54,7 @@ pub struct Consumer {
 pub struct Settler {
     signals_out: watch::Sender<Arc<SignalSender>>,
     /// `None` on a server without logins.
-    permit: Option<Pass>,
+    permit: Option<ReadPermit>,
 }
 
 impl Consumer {
@@ -58,10 +62,10 @@ impl Consumer {
         groups: Groups,
         request: JoinRequest,
         handle: ConsumerHandle,
-        permit: Option<Pass>,
+        permit: Option<ReadPermit>,
     ) -> Self {
         let settler = Settler { signals_out: watch::Sender::new(handle.signals_out.clone()), permit };
-        Self { groups, request, handle, rejoining: None, settler }
+        Self { groups, request, handle, rejoining: None, held: None, settler }
     }
 
     /// The next events, never none. An error is final, and says why the consumer was dropped. Cancel-safe.
@@ -80,8 +84,8 @@ impl Consumer {
     async fn next_readable(&mut self) -> Result<Vec<Delivery>, Error> {
         let permit = self.settler.permit.clone();
         let (mut deliveries, cost) = tokio::select! {
-            batch = self.receive() => batch?,
-            Some(error) = OptionFuture::from(permit.as_ref().map(Pass::revocation)) => return Err(error),
+            batch = self.receive_after_policy() => batch?,
+            Some(error) = OptionFuture::from(permit.as_ref().map(ReadPermit::revocation)) => return Err(error),
         };
         permit.map_or(Ok(()), |permit| {
             permit.screen(deliveries.iter_mut().map(|delivery| &mut delivery.entry))
@@ -99,6 +103,19 @@ impl Consumer {
 
     pub fn settler(&self) -> Settler {
         self.settler.clone()
+    }
+
+    /// The group may run on a node that is ahead of this one's users and ACLs.
+    async fn receive_after_policy(&mut self) -> Result<Batch, Error> {
+        if self.held.is_none() {
+            self.held = Some(self.receive().await?);
+        }
+        let deliveries = self.held.iter().flat_map(|(deliveries, _)| deliveries);
+        let newest = newest_position(deliveries.map(|delivery| &delivery.entry));
+        let gate = &self.groups.0.gate;
+        // Boxed, to keep an idle consumer small.
+        Box::pin((|| gate.await_policy(newest)).retry(Backoff::default()).when(Error::is_transient)).await?;
+        Ok(self.held.take().expect("it was set above"))
     }
 
     async fn receive(&mut self) -> Result<Batch, Error> {

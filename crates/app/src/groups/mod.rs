@@ -30,7 +30,7 @@ use std::time::Duration;
 
 use backon::Retryable;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use leat_domain::access::Action;
+use leat_domain::access::{AccessError, Action};
 pub use leat_domain::group::GroupStatus;
 use leat_domain::group::{Definition, GroupError, GroupId, Patch, Progress, Settings};
 use leat_domain::{IndexName, Offset, Source, Start, Timestamp};
@@ -227,12 +227,11 @@ impl Groups {
     }
 
     pub async fn status(&self, caller: &Caller, id: &GroupId) -> Result<GroupStatus, Error> {
-        self.0.gate.authorize(caller, Action::Inspect)?;
-        let state = self.inspect(id).await?;
+        let state = self.as_monitor(caller, id, self.inspect(id)).await?;
         within_step(measure::complete(&self.0.feed, id, state)).await
     }
 
-    /// The groups at an address, or all, by name. A damaged one is listed with its error.
+    /// The groups that the caller may see, at an address or all, by name. A damaged one is listed with its error.
     pub async fn list(
         &self,
         caller: &Caller,
@@ -245,6 +244,7 @@ impl Groups {
             match self.status(caller, &id).await {
                 Ok(status) => Ok(Some((id, Ok(status)))),
                 Err(Error::Group { error: GroupError::NotFound, .. }) => Ok(None),
+                Err(Error::Access(AccessError::Denied { .. })) => Ok(None),
                 Err(Error::Group { error, .. }) => Ok(Some((id, Err(error)))),
                 Err(error) => Err(error),
             }

@@ -6,13 +6,15 @@ use leat_domain::cluster::Role;
 use leat_domain::group::{GroupError, GroupId, GroupStatus};
 
 use super::Groups;
+use crate::ports::GroupRow;
 use crate::{Caller, Error};
 
 impl Groups {
     /// Each group has one home, so between them the nodes report each once.
-    pub(crate) async fn at_home(&self) -> Result<Vec<GroupId>, Error> {
-        let ids = self.rows(None).await?.into_iter().filter(|row| !row.deleted).map(|row| row.id);
-        Ok(ids.filter(|id| !self.0.cluster.is_away_from_home(&Role::Group(id.clone()))).collect())
+    pub(crate) async fn at_home(&self) -> Result<Vec<GroupRow>, Error> {
+        let mut rows = self.rows(None).await?;
+        rows.retain(|row| !row.deleted && !self.0.cluster.is_away_from_home(&Role::Group(row.id.clone())));
+        Ok(rows)
     }
 
     /// The group's status, or `None` if its row is damaged.

@@ -6,6 +6,7 @@ use leat_domain::group::GroupId;
 use leat_domain::{Direction, Entry, Offset, Source, Start};
 
 use super::Groups;
+use crate::gate::newest_position;
 use crate::{Caller, Error, Read};
 
 impl Groups {
@@ -30,10 +31,15 @@ impl Groups {
             Err(Error::StreamNotFound(_) | Error::StreamTombstoned(_)) => return Ok(stream::empty().boxed()),
             reading => reading?,
         };
+        let gate = self.0.gate.clone();
         let screen = move |mut entries: Vec<Entry>| {
             entries.retain(|entry| !parked.is_done(entry.offset));
-            let screened = permit.as_ref().map_or(Ok(()), |permit| permit.screen(&mut entries));
-            std::future::ready(screened.map(|()| entries))
+            let (gate, permit) = (gate.clone(), permit.clone());
+            async move {
+                gate.await_policy(newest_position(&entries)).await?;
+                permit.map_or(Ok(()), |permit| permit.screen(&mut entries))?;
+                Ok(entries)
+            }
         };
         Ok(reading.pages().and_then(screen).boxed())
     }

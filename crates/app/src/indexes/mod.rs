@@ -207,17 +207,21 @@ impl Indexes {
 
     /// With the progress last saved, which is at most a second old.
     pub async fn get(&self, caller: &Caller, name: &UserIndexName) -> Result<UserIndex, Error> {
-        self.0.gate.authorize(caller, Action::Inspect)?;
+        self.0.gate.authorize(caller, Action::Monitor(&name.source()))?;
         self.log().check_ready()?;
         let index = self.store().index(name).await?.filter(|index| index.state.exists());
         Ok(index.ok_or_else(|| IndexError::NotFound(name.clone()))?)
     }
 
-    /// In the order of their names.
+    /// Those that the caller may see, in the order of their names.
     pub async fn list(&self, caller: &Caller) -> Result<Vec<UserIndex>, Error> {
         self.0.gate.authorize(caller, Action::Inspect)?;
         self.log().check_ready()?;
-        Ok(self.store().indexes().await?.into_iter().filter(|index| index.state.exists()).collect())
+        let may_see =
+            |name: &UserIndexName| self.0.gate.authorize(caller, Action::Monitor(&name.source())).is_ok();
+        let mut indexes = self.store().indexes().await?;
+        indexes.retain(|index| index.state.exists() && may_see(&index.name));
+        Ok(indexes)
     }
 
     async fn check_scripts(&self, definition: Arc<IndexDefinition>) -> Result<(), Error> {

@@ -16,8 +16,8 @@ use std::sync::Arc;
 use leat_domain::{Position, Timestamp};
 use tokio::sync::watch;
 
-pub(crate) use self::tail::Tail;
 pub use self::tail::{Listener, Taken};
+pub(crate) use self::tail::{PolicyPositions, Tail};
 use self::waking::Ringer;
 use self::watcher::Watcher;
 use crate::Error;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use leat_domain::access::Policy;
 use leat_domain::index::{IndexEntry, IndexId, IndexKey};
 use leat_domain::{Event, Head, Position, StreamName};
 use tokio::sync::{Notify, watch};
@@ -37,6 +38,21 @@ pub(crate) struct Tail {
     progress: watch::Sender<()>,
     interest: Notify,
     ringer: Ringer,
+    /// Also updated under the lock.
+    policy_changes: watch::Sender<PolicyPositions>,
+}
+
+/// A position in the log for each part of the policy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct PolicyPositions {
+    pub users: Position,
+    pub acls: Position,
+}
+
+impl PolicyPositions {
+    pub const fn at(position: Position) -> Self {
+        Self { users: position, acls: position }
+    }
 }
 
 #[derive(Default)]
@@ -46,6 +62,8 @@ struct State {
     /// `events` holds every event above `evicted`, up to `through`.
     evicted: Position,
     through: Position,
+    /// The last value of `through` that is known to be the end of a commit.
+    whole_through: Position,
     events: VecDeque<Arc<Event>>,
     bytes: usize,
     /// For each stream, the newest event held that changed its retention.
@@ -72,7 +90,40 @@ impl Tail {
             progress: watch::Sender::default(),
             interest: Notify::new(),
             ringer,
+            policy_changes: watch::Sender::new(PolicyPositions::at(head.position)),
         }
+    }
+
+    /// Where users and ACLs last changed, up to the tail's end. Events that it has not seen count as changes.
+    pub fn policy_changes(&self) -> watch::Receiver<PolicyPositions> {
+        self.policy_changes.subscribe()
+    }
+
+    /// As [`Self::policy_changes`], once the tail has seen all of the commit that holds `position`. That must not
+    /// be above [`Self::commit`].
+    pub async fn policy_changes_through(&self, position: Position) -> PolicyPositions {
+        let unseen_end = {
+            let state = self.lock();
+            (position > state.whole_through).then_some(state.commit.position)
+        };
+        if let Some(end) = unseen_end {
+            self.reached(end).await;
+        }
+        *self.policy_changes.borrow()
+    }
+
+    fn note_policy_changes(&self, events: &[Arc<Event>]) {
+        self.policy_changes.send_if_modified(|changes| {
+            let before = *changes;
+            for event in events.iter().filter(|event| event.stream.is_system()) {
+                if event.stream.holds_users() {
+                    changes.users = event.position;
+                } else if Policy::depends_on(&event.stream) {
+                    changes.acls = event.position;
+                }
+            }
+            *changes != before
+        });
     }
 
     pub fn commit(&self) -> Head {
@@ -105,8 +156,9 @@ impl Tail {
     pub fn skip_if_unwatched(&self, head: Position) -> Position {
         let mut state = self.lock();
         if state.interests.is_empty() && state.through < head {
-            state.through = head;
+            state.move_to(head);
             state.evict_all();
+            self.policy_changes.send_replace(PolicyPositions::at(head));
             self.progress.send_replace(());
         }
         state.through
@@ -127,7 +179,8 @@ impl Tail {
             return;
         }
         let fresh = &events[events.partition_point(|event| event.position <= state.through)..];
-        state.through = through;
+        state.move_to(through);
+        self.note_policy_changes(fresh);
         self.progress.send_replace(());
         if state.interests.is_empty() {
             state.evict_all();
@@ -164,8 +217,9 @@ impl Tail {
     pub fn rewind(&self, head: Head) {
         let mut state = self.lock();
         state.commit = head;
-        state.through = head.position;
+        state.move_to(head.position);
         state.evict_all();
+        self.policy_changes.send_replace(PolicyPositions::at(head.position));
         state.rewinds += 1;
         state.listeners.values().for_each(|slot| self.ringer.ring(&slot.bell));
     }
@@ -215,6 +269,13 @@ impl<'a> From<&'a Lane> for LaneName<'a> {
 }
 
 impl State {
+    fn move_to(&mut self, through: Position) {
+        self.through = through;
+        if through == self.commit.position {
+            self.whole_through = through;
+        }
+    }
+
     fn wake(&mut self, spans: Spans, ringer: &Ringer) {
         let State { interests, listeners, .. } = self;
         for (key, (first, last)) in spans {

@@ -3,4 +3,4 @@
 mod rota;
 mod survey;
 
-pub use self::survey::{IndexVitals, Survey, Surveyor};
+pub use self::survey::{Identity, IndexVitals, Survey, Surveyor};

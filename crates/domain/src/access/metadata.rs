@@ -80,14 +80,17 @@ impl Author {
         for permission in STREAM_RIGHTS {
             user.require(self.adds_nobody(before(permission), after(permission)), || {
                 let verb = permission.verb();
-                format!("let more users {verb} '{stream}': that takes $mw, so keep the stream's $acl as it is")
+                format!(
+                    "let more users {verb} '{stream}': that takes $mw, so keep the stream's $acl as it is"
+                )
             })?;
         }
         user.require(STREAM_RIGHTS.into_iter().all(has), || {
             format!("change the ACL of '{stream}': that takes $mw, or every other right to the stream")
         })?;
         // Whoever gets `$mw` can hand out every right later.
-        let grants_mw = after(Permission::WriteMetadata).unwrap_or_default().iter().any(|role| role != ADMINS);
+        let grants_mw =
+            after(Permission::WriteMetadata).unwrap_or_default().iter().any(|role| role != ADMINS);
         let is_open = STREAM_RIGHTS.into_iter().all(|permission| admits_everyone(before(permission)));
         user.require(is_open || !grants_mw, || {
             format!("grant $mw on '{stream}', since the stream is restricted: ask an admin")

@@ -93,7 +93,11 @@ impl Policy {
         if user.is_admin() {
             return Ok(None);
         }
-        Ok(Some(Author { name: user.name.clone(), groups: user.groups.into(), defaults: self.defaults.clone() }))
+        Ok(Some(Author {
+            name: user.name.clone(),
+            groups: user.groups.into(),
+            defaults: self.defaults.clone(),
+        }))
     }
 
     fn subject<'a>(&'a self, login: Option<&'a Login>) -> Result<Subject<'a>, AccessError> {
@@ -142,7 +146,12 @@ impl Policy {
     }
 
     /// Refuses an ACL that would not do what its author meant, or for which there is no room.
-    fn validate_acl(&self, stream: &StreamName, event: &NewEvent, acl_bytes: &mut usize) -> Result<(), AccessError> {
+    fn validate_acl(
+        &self,
+        stream: &StreamName,
+        event: &NewEvent,
+        acl_bytes: &mut usize,
+    ) -> Result<(), AccessError> {
         if !stream.is_metadata() {
             return Defaults::parse(&event.data).map(drop);
         }

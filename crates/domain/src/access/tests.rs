@@ -2,7 +2,8 @@ use uuid::Uuid;
 
 use super::*;
 use crate::{
-    ContentType, Event, EventId, Expected, NewEvent, Retention, Revision, Source, StreamName, StreamState, Write,
+    ContentType, Event, EventId, Expected, NewEvent, Retention, Revision, Source, StreamName, StreamState,
+    Write,
 };
 
 fn name(text: &str) -> LoginName {
@@ -73,7 +74,8 @@ impl World {
         let json = |text: &str| Event { data: text.to_owned().into(), ..Event::sample("$$a", 0, 1) };
         let retention = Retention::from_metadata(ContentType::Json, old.as_bytes());
         let state = StreamState { last_metadata: Some(Revision::ZERO), retention, ..StreamState::default() };
-        let events = Vec::from_iter(new.iter().map(|new| NewEvent { data: json(new).data, ..NewEvent::sample(1) }));
+        let events =
+            Vec::from_iter(new.iter().map(|new| NewEvent { data: json(new).data, ..NewEvent::sample(1) }));
         let may = |user: &&str| {
             let author = self.0.author(Some(&self.login(user))).unwrap();
             author.is_none_or(|author| author.check(&stream("a"), &state, Some(&json(old)), &events).is_ok())
@@ -157,7 +159,10 @@ fn without_a_grant_any_change_of_retention_takes_the_right_to_delete() {
 #[test]
 fn the_defaults_bind_an_author_as_the_streams_own_acl_does() {
     let mut world = World::new();
-    world.store("$settings", r#"{"$userStreamAcl": {"$r": "sales"}, "$systemStreamAcl": {"$r": "ann", "$mw": "ann"}}"#);
+    world.store(
+        "$settings",
+        r#"{"$userStreamAcl": {"$r": "sales"}, "$systemStreamAcl": {"$r": "ann", "$mw": "ann"}}"#,
+    );
     assert_eq!(world.changers("{}", &[r#"{"$acl": {"$r": "bob"}}"#]), "root");
     assert_eq!(world.changers("{}", &[r#"{"$acl": "$systemStreamAcl"}"#]), "root");
     world.store("$settings", r#"{"$userStreamAcl": {"$r": "sales", "$d": [], "$mw": "bob"}}"#);

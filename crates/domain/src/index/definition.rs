@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::FieldType;
+use crate::{IndexName, Source, UserIndexRef};
 
 pub const INDEX_FIELDS_MAX: usize = 64;
 pub const INDEX_NAME_CHARS_MAX: usize = 1_000;
@@ -56,6 +57,11 @@ impl UserIndexName {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// All of the index.
+    pub fn source(&self) -> Source {
+        Source::Index(IndexName::User(UserIndexRef { index: self.0.clone(), constraints: None }))
     }
 }
 
