@@ -185,6 +185,7 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
                 (if is_tombstoned { StreamTombstoned } else { Conflict }, Never)
             }
             Refusal::StaleSequence { .. } => (FailedPrecondition, Never),
+            Refusal::Denied(_) => (PermissionDenied, Never),
         },
         Error::Session(ending) => match ending {
             Ending::Invalid(_) => (InvalidArgument, Never),

@@ -1,6 +1,6 @@
 //! What writing metadata can change, and when an ACL takes hold.
 
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use kurrentdb::{EventData, StreamState};
 use leat_client::{
     Batch, Consume, ErrorKind, Expected, Follow, GroupOptions, NewEvent, NewGroup, Read, StreamMetadata,
