@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use leat_client::{ErrorKind, FieldType, Filter, FilterField, IndexDefinition, NewGroup};
+use kurrentdb::PersistentSubscriptionToAllOptions;
+use leat_client::{ErrorKind, FieldType, IndexDefinition, NewGroup};
 use serde_json::json;
 
 use super::*;
-use crate::harness::client::set_metadata;
+use crate::harness::client::{index, set_metadata};
 use crate::harness::{eventually, on_both_stores};
 use crate::native::kind;
 
@@ -29,8 +30,8 @@ async fn with_groups(store: &Store) -> Secured {
     admin.index("email").create(definition).await.unwrap();
     set_metadata(&leat.client("admin"), "$idx-user-email", json!({"$acl": {"$r": "ann"}})).await;
     admin.group(LOOKUP, "mailer").create(NewGroup::new()).await.unwrap();
-    let on_index = NewGroup::new().filter(Filter::prefixes(FilterField::Stream, ["$idx-user-email"]));
-    admin.group("$all", "digest").create(on_index).await.unwrap();
+    let on_index = PersistentSubscriptionToAllOptions::default().filter(index("$idx-user-email"));
+    leat.client("admin").create_persistent_subscription_to_all("digest", &on_index).await.unwrap();
     admin.group("order-1", "packers").create(NewGroup::new()).await.unwrap();
     leat
 }

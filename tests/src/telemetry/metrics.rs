@@ -119,8 +119,10 @@ async fn an_index_shows_its_script_errors_and_fails_its_groups_when_stopped(stor
     until_scraped(&server, &expected).await;
 
     assert_eq!(server.http("POST", "/v2/indexes/fragile/stop", "").await.0, 200);
-    let scraped = until_scraped(&server, &[(&failing, 1)]).await;
-    assert!(!scraped.keys().any(|series| series.starts_with("leat_index_")), "{scraped:?}");
+    until_scraped(&server, &[(&failing, 1)]).await;
+    // One scrape can look at the index before the stop, and at the group after it.
+    let is_gone = async || !scrape(&server).await.keys().any(|series| series.starts_with("leat_index_"));
+    eventually("the stopped index has no series", is_gone).await;
 }
 
 #[test]
