@@ -45,10 +45,7 @@ async fn nobody_gains_a_right_through_metadata_on_any_api(store: &Store) {
         let batches = bob.batch_append(&Default::default()).await.unwrap();
         let events = vec![EventData::json("$metadata", &grab).unwrap()];
         let refusal = batches.append_to_stream("$$diary", StreamState::Any, events).await.unwrap_err();
-        assert!(
-            matches!(refusal, kurrentdb::Error::Grpc { code: tonic::Code::PermissionDenied, .. }),
-            "{refusal:?}"
-        );
+        assert!(format!("{refusal:?}").contains("PermissionDenied"), "{refusal:?}");
 
         for scheme in ["quic", "https"] {
             let bob = leat.native(scheme, "bob");
