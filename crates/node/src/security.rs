@@ -19,7 +19,7 @@ use rustls::server::ResolvesServerCert;
 const ADMIN_PASSWORD_VARIABLE: &str = "LEAT_ADMIN_PASSWORD";
 pub const USERS_NEED_TLS: &str = "the database has users, and a server without TLS would check none of their ACLs: \
     give --tls-cert and --tls-key, or pass --ignore-users to let everyone who can connect read and change everything";
-/// Kept from clients, for the database, the certificate and telemetry.
+/// File descriptors that clients cannot use up, for the database, the certificate and telemetry.
 const OWN_FILES: usize = 128;
 
 #[derive(Args)]
@@ -126,7 +126,7 @@ impl Security {
     }
 }
 
-/// sqlx asks for the process's default, and a build that also has another provider has none.
+/// sqlx uses the process's default provider, and rustls picks none in a build that has two.
 #[allow(deprecated, reason = "ring is Leat's one provider, although it has no post-quantum key exchange")]
 pub fn choose_tls_provider() {
     _ = rustls::crypto::ring::default_provider().install_default();

@@ -64,7 +64,7 @@ pub enum Database<'a> {
 }
 
 impl Serve {
-    /// The names that this server goes by, if being on loopback is all that protects it.
+    /// The host names that requests may use, against DNS rebinding. `None` unless loopback is its only protection.
     pub fn own_hosts(&self) -> Option<Vec<String>> {
         let addresses = self.listen.parse().into_iter().chain(self.advertise.clone());
         let names = addresses.map(|address: Authority| address.host().to_owned());

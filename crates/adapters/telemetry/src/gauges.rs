@@ -5,12 +5,12 @@
 use std::sync::Arc;
 
 use leat_app::ports::PoolUse;
-use leat_app::{GroupStatus, IndexVitals, Survey};
+use leat_app::{GroupStatus, IndexMetrics, MetricsSnapshot};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Meter};
 
 use self::Kind::{Counter, Gauge, Seconds};
-use crate::surveys::Surveys;
+use crate::snapshots::SnapshotCache;
 
 pub const SOURCE_LABEL: &str = "source";
 pub const GROUP_LABEL: &str = "group";
@@ -28,7 +28,7 @@ enum Kind {
 /// A kind, a name, a description, and the value for one subject if it has one.
 type Metric<Subject> = (Kind, &'static str, &'static str, fn(&Subject) -> Option<f64>);
 
-const NODE: &[Metric<Survey>] = &[
+const NODE: &[Metric<MetricsSnapshot>] = &[
     (Gauge, "leat.ready", "1 while the node takes calls", |node| Some(node.is_ready.into())),
     (Gauge, "leat.log.position", "The end of the log", |node| Some(node.head?.0 as f64)),
     (Gauge, "leat.sessions", "Open mutable streams", |node| Some(node.sessions as f64)),
@@ -72,7 +72,7 @@ const GROUP: &[Metric<Option<Arc<GroupStatus>>>] = &[
     }),
 ];
 
-const INDEX: &[Metric<IndexVitals>] = &[
+const INDEX: &[Metric<IndexMetrics>] = &[
     (Gauge, "leat.index.lag.events", "Events of the log yet to be indexed", |index| Some(index.lag as f64)),
     (Counter, "leat.index.script_errors", "Failures of the index's filter and selectors", |index| {
         Some(index.script_failures as f64)
@@ -95,10 +95,12 @@ const POOL: &[Metric<PoolUse>] = &[
     (Gauge, "leat.pool.connections.max", "Database connections allowed", |pool| Some(pool.max as f64)),
 ];
 
-pub fn of_services(meter: &Meter, surveys: Surveys) {
-    let surveyed = move |visit: &mut dyn FnMut(&Survey)| surveys.latest().iter().for_each(|node| visit(node));
-    let (for_roles, for_groups, for_indexes) = (surveyed.clone(), surveyed.clone(), surveyed.clone());
-    let for_group_ids = surveyed.clone();
+pub fn of_services(meter: &Meter, snapshots: SnapshotCache) {
+    let with_snapshot =
+        move |visit: &mut dyn FnMut(&MetricsSnapshot)| snapshots.latest().iter().for_each(|node| visit(node));
+    let (for_roles, for_groups, for_indexes) =
+        (with_snapshot.clone(), with_snapshot.clone(), with_snapshot.clone());
+    let for_group_ids = with_snapshot.clone();
     register(meter, GROUP_INFO, move |report| {
         for_group_ids(&mut |node| {
             for (id, _) in &node.groups {
@@ -108,15 +110,15 @@ pub fn of_services(meter: &Meter, surveys: Surveys) {
             }
         });
     });
-    let for_index_ids = surveyed.clone();
+    let for_index_ids = with_snapshot.clone();
     register(meter, INDEX_INFO, move |report| {
         for_index_ids(&mut |node| {
-            for IndexVitals { name, identity, .. } in &node.indexes {
+            for IndexMetrics { name, identity, .. } in &node.indexes {
                 report(&(), &[label(INDEX_LABEL, name.as_str()), label(ID_LABEL, &identity.opaque_id)]);
             }
         });
     });
-    register(meter, NODE, move |report| surveyed(&mut |node| report(node, &[])));
+    register(meter, NODE, move |report| with_snapshot(&mut |node| report(node, &[])));
     register(meter, ROLE, move |report| {
         for_roles(&mut |node| {
             node.roles.iter().for_each(|(kind, held)| report(held, &[label("role", kind)]))

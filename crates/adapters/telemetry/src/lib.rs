@@ -7,7 +7,7 @@ mod gauges;
 mod logs;
 mod otlp;
 mod page;
-mod surveys;
+mod snapshots;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,7 +32,7 @@ use tracing_subscriber::{Layer, registry};
 pub use self::logs::LogFormat;
 use self::otlp::Exporters;
 use self::page::Page;
-use self::surveys::Surveys;
+use self::snapshots::SnapshotCache;
 
 /// For one metric, and so the number of groups that a node can report.
 const SERIES_MAX: usize = 10_000;
@@ -84,9 +84,9 @@ impl Telemetry {
     /// Adds the state of the services to the metrics.
     pub fn observe(&self, services: Services) -> Arc<dyn MetricsPage> {
         let access = services.access.clone();
-        let surveys = Surveys::start(services);
-        gauges::of_services(&self.metrics.meter("leat"), surveys.clone());
-        Arc::new(Page::new(self.registry.clone(), surveys, access))
+        let snapshots = SnapshotCache::start(services);
+        gauges::of_services(&self.metrics.meter("leat"), snapshots.clone());
+        Arc::new(Page::new(self.registry.clone(), snapshots, access))
     }
 
     pub fn observe_pools(&self, pools: impl Fn() -> Vec<PoolUse> + Send + Sync + 'static) {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use leat_app::ports::MetricsPage;
-use leat_app::{Access, Caller, Identity, Survey};
+use leat_app::{Access, Caller, Identity, MetricsSnapshot};
 use prometheus::proto::{LabelPair, Metric, MetricFamily};
 use prometheus::{Registry, TextEncoder};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use crate::gauges::{GROUP_LABEL, ID_LABEL, INDEX_LABEL, SOURCE_LABEL};
-use crate::surveys::Surveys;
+use crate::snapshots::SnapshotCache;
 
 /// The labels whose values users have chosen.
 const NAME_LABELS: [&str; 3] = [SOURCE_LABEL, GROUP_LABEL, INDEX_LABEL];
@@ -23,13 +23,13 @@ type Names<'a> = [Option<&'a str>; 3];
 pub struct Page {
     /// Scrapes take turns, so that a crowd of them holds one thread.
     registry: Arc<Mutex<Registry>>,
-    surveys: Surveys,
+    snapshots: SnapshotCache,
     access: Access,
 }
 
 impl Page {
-    pub fn new(registry: Registry, surveys: Surveys, access: Access) -> Self {
-        Self { registry: Arc::new(Mutex::new(registry)), surveys, access }
+    pub fn new(registry: Registry, snapshots: SnapshotCache, access: Access) -> Self {
+        Self { registry: Arc::new(Mutex::new(registry)), snapshots, access }
     }
 }
 
@@ -37,13 +37,15 @@ impl Page {
 impl MetricsPage for Page {
     async fn render(&self, caller: Caller) -> Result<String, String> {
         let registry = self.registry.clone().lock_owned().await;
-        let surveys = self.surveys.clone();
+        let snapshots = self.snapshots.clone();
         let access = self.access.clone();
         let encoded = spawn_blocking(move || {
             let mut families = registry.gather();
             if access.needs_logins() {
-                let survey = surveys.latest().unwrap_or_default();
-                hide_names(&mut families, &survey, |identity| access.may_monitor(&caller, &identity.source));
+                let snapshot = snapshots.latest().unwrap_or_default();
+                hide_names(&mut families, &snapshot, |identity| {
+                    access.may_monitor(&caller, &identity.source)
+                });
             }
             TextEncoder::new().encode_to_string(&families)
         });
@@ -51,13 +53,17 @@ impl MetricsPage for Page {
     }
 }
 
-fn hide_names(families: &mut Vec<MetricFamily>, survey: &Survey, may_see: impl Fn(&Identity) -> bool) {
+fn hide_names(
+    families: &mut Vec<MetricFamily>,
+    snapshot: &MetricsSnapshot,
+    may_see: impl Fn(&Identity) -> bool,
+) {
     // The id that must stand in for each subject's names, if one must.
     let mut stand_ins: HashMap<Names<'_>, Option<String>> = HashMap::from([([None; 3], None)]);
-    let groups = survey.group_identities.iter();
+    let groups = snapshot.group_identities.iter();
     let groups = groups.map(|(id, identity)| ([Some(id.address()), Some(id.name()), None], identity));
     let indexes =
-        survey.indexes.iter().map(|index| ([None, None, Some(index.name.as_str())], &index.identity));
+        snapshot.indexes.iter().map(|index| ([None, None, Some(index.name.as_str())], &index.identity));
     for (names, identity) in groups.chain(indexes) {
         stand_ins.insert(names, (!may_see(identity)).then(|| identity.opaque_id.clone()));
     }

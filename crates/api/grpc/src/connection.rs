@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use leat_app::{Claim, Client, Clients, NARROW_WINDOW_BYTES, Resource};
+use leat_app::{Client, Clients, NARROW_WINDOW_BYTES, Reservation, Resource};
 use rustls::crypto::ring;
 use rustls::server::ResolvesServerCert;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -55,8 +55,8 @@ pub struct Connection {
     pub remote: Remote,
     /// How many bytes of the greeting are missing, and when the wait for them ends.
     greeting: Option<(usize, Pin<Box<Sleep>>)>,
-    _claims: [Claim; 2],
-    wide_window: Option<Claim>,
+    _reservations: [Reservation; 2],
+    wide_window: Option<Reservation>,
 }
 
 impl Connection {
@@ -96,7 +96,7 @@ pub async fn accept(
         tokio::select! {
             accepted = listener.accept() => match accepted {
                 Ok((tcp, address)) => match clients.connect(address.ip()) {
-                    Ok((client, claims)) => _ = handshakes.spawn(open(tcp, tls.clone(), client, claims)),
+                    Ok((client, reservations)) => _ = handshakes.spawn(open(tcp, tls.clone(), client, reservations)),
                     Err(error) => warn(&error),
                 },
                 Err(error) => {
@@ -116,7 +116,7 @@ async fn open(
     tcp: TcpStream,
     tls: Option<TlsAcceptor>,
     client: Client,
-    claims: [Claim; 2],
+    reservations: [Reservation; 2],
 ) -> io::Result<Connection> {
     tcp.set_nodelay(true)?;
     let remote = Remote { client, addresses: tcp.connect_info() };
@@ -125,8 +125,8 @@ async fn open(
         None => Box::pin(tcp),
     };
     let greeting = Some((GREETING_BYTES, Box::pin(sleep(GREETING_WAIT_MAX))));
-    let wide_window = remote.client.claim(Resource::Windows, WIDE_WINDOW_BYTES as usize).ok();
-    Ok(Connection { io, remote, greeting, _claims: claims, wide_window })
+    let wide_window = remote.client.reserve(Resource::Windows, WIDE_WINDOW_BYTES as usize).ok();
+    Ok(Connection { io, remote, greeting, _reservations: reservations, wide_window })
 }
 
 impl AsyncRead for Connection {

@@ -6,7 +6,7 @@ use http::header::{AUTHORIZATION, HOST, ORIGIN, REFERER, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::uri::Authority;
 use http::{HeaderValue, Request, Response, StatusCode, Version};
-use leat_app::{Access, Caller, Claim, Client, Error, Resource};
+use leat_app::{Access, Caller, Client, Error, Reservation, Resource};
 use leat_domain::access::AccessError;
 use tonic::Status;
 use tonic::body::Body;
@@ -56,12 +56,12 @@ impl RequestGuard {
         response.map(|body| Body::new(MeteredResponse::new(body, client, call, is_grpc)))
     }
 
-    async fn admit(&self, head: &Parts, client: &Client) -> Result<(Caller, Claim), Refusal> {
+    async fn admit(&self, head: &Parts, client: &Client) -> Result<(Caller, Reservation), Refusal> {
         let path = head.uri.path();
         if !path.starts_with(XMTP_ROUTES) {
             self.refuse_web_pages(head)?;
         }
-        let call = client.claim(Resource::Calls, 1)?;
+        let call = client.reserve(Resource::Calls, 1)?;
         let authorization = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
         // A scrape logs in to see names. A scraper's token of another kind is meant for other targets.
         let has_optional_login = path == "/metrics" && authorization.is_some_and(is_basic);

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 use http_body::{Frame, SizeHint};
 use http_body_util::{BodyStream, StreamBody};
-use leat_app::{Claim, Client, Error, Resource};
+use leat_app::{Client, Error, Reservation, Resource};
 use tonic::Status;
 use tonic::body::Body;
 
@@ -26,7 +26,7 @@ const WAITING_PAGE_BYTES: usize = 1 << 20;
 pub struct RequestMeter(Arc<Mutex<Count>>);
 
 struct Count {
-    claim: Claim,
+    reservation: Reservation,
     is_grpc: bool,
     is_answered: bool,
     prefix: Vec<u8>,
@@ -36,9 +36,9 @@ struct Count {
 
 impl RequestMeter {
     pub fn attach(client: &Client, is_grpc: bool, body: Body) -> (Self, Body) {
-        let claim = client.nothing(Resource::Bytes);
+        let reservation = client.reserve_nothing(Resource::Bytes);
         let meter = Self(Arc::new(Mutex::new(Count {
-            claim,
+            reservation,
             is_grpc,
             is_answered: false,
             prefix: Vec::new(),
@@ -67,7 +67,7 @@ impl Count {
     /// A message counts from its prefix on, since tonic then sets aside room for all of it.
     fn add(&mut self, mut data: &[u8]) -> Result<(), Error> {
         if !self.is_grpc {
-            return self.claim.set(self.claim.amount() + data.len());
+            return self.reservation.set(self.reservation.amount() + data.len());
         }
         while !data.is_empty() {
             if self.due > 0 {
@@ -80,7 +80,7 @@ impl Count {
                 if let [_, a, b, c, d] = self.prefix[..] {
                     self.prefix.clear();
                     self.due = u32::from_be_bytes([a, b, c, d]) as usize;
-                    self.claim.set(self.claim.amount() + PREFIX_BYTES + self.due)?;
+                    self.reservation.set(self.reservation.amount() + PREFIX_BYTES + self.due)?;
                 }
             }
             self.release_whole_messages();
@@ -90,7 +90,7 @@ impl Count {
 
     fn release_whole_messages(&mut self) {
         if self.is_answered && self.is_grpc && self.due == 0 {
-            _ = self.claim.set(0);
+            _ = self.reservation.set(0);
         }
     }
 }
@@ -101,14 +101,14 @@ pub struct MeteredResponse {
     client: Client,
     is_grpc: bool,
     has_begun: bool,
-    waiting_page: Claim,
-    _call: Claim,
+    waiting_page: Reservation,
+    _call: Reservation,
 }
 
 /// Counts until the connection has written it.
 struct UnsentData {
     data: Bytes,
-    _claim: Claim,
+    _reservation: Reservation,
 }
 
 impl AsRef<[u8]> for UnsentData {
@@ -118,8 +118,8 @@ impl AsRef<[u8]> for UnsentData {
 }
 
 impl MeteredResponse {
-    pub fn new(body: Body, client: Client, call: Claim, is_grpc: bool) -> Self {
-        let waiting_page = client.nothing(Resource::Bytes);
+    pub fn new(body: Body, client: Client, call: Reservation, is_grpc: bool) -> Self {
+        let waiting_page = client.reserve_nothing(Resource::Bytes);
         Self { body, client, is_grpc, has_begun: false, waiting_page, _call: call }
     }
 
@@ -127,13 +127,13 @@ impl MeteredResponse {
         let is_first = !std::mem::replace(&mut self.has_begun, true);
         let is_full = data.len() >= FULL_FRAME_BYTES;
         self.waiting_page.set(if is_full { WAITING_PAGE_BYTES } else { 0 })?;
-        let claim = if is_first && !is_full {
+        let reservation = if is_first && !is_full {
             // Never refused: it may be the whole answer to a write, which its caller must learn.
             self.client.charge(Resource::Bytes, data.len())
         } else {
-            self.client.claim(Resource::Bytes, data.len())?
+            self.client.reserve(Resource::Bytes, data.len())?
         };
-        Ok(Bytes::from_owner(UnsentData { data, _claim: claim }))
+        Ok(Bytes::from_owner(UnsentData { data, _reservation: reservation }))
     }
 
     fn cut_off(&mut self, cause: &Error) -> Result<Frame<Bytes>, Status> {
@@ -188,7 +188,7 @@ mod tests {
                 let mut count = meter.lock();
                 count.is_answered = is_answered;
                 two_and_a_half.chunks(size).for_each(|frame| count.add(frame).unwrap());
-                assert_eq!(count.claim.amount(), held, "in frames of {size}");
+                assert_eq!(count.reservation.amount(), held, "in frames of {size}");
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use leat_app::{Claim, Client, Clients, Error, Resource};
+use leat_app::{Client, Clients, Error, Reservation, Resource};
 use quinn::{Connection, Incoming};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -22,7 +22,7 @@ pub(crate) struct Admission {
 /// What a handshake holds until it is over.
 pub(crate) enum HandshakePermit {
     Unvalidated { _permit: OwnedSemaphorePermit },
-    Validated { _claims: Option<[Claim; 2]> },
+    Validated { _reservations: Option<[Reservation; 2]> },
 }
 
 impl Admission {
@@ -38,7 +38,9 @@ impl Admission {
                 Ok(admitted) => {
                     return Some((
                         incoming,
-                        HandshakePermit::Validated { _claims: admitted.map(|(_, claims)| claims) },
+                        HandshakePermit::Validated {
+                            _reservations: admitted.map(|(_, reservations)| reservations),
+                        },
                     ));
                 }
                 Err(_) => incoming.refuse(),
@@ -51,19 +53,19 @@ impl Admission {
         None
     }
 
-    /// Counts a connection until the claims are dropped, and widens its windows if its client has room.
-    pub fn finish(&self, connection: &Connection) -> Result<Vec<Claim>, Error> {
+    /// Counts a connection until the reservations are dropped, and widens its windows if its client has room.
+    pub fn finish(&self, connection: &Connection) -> Result<Vec<Reservation>, Error> {
         let Some(clients) = &self.clients else {
             widen(connection);
             return Ok(Vec::new());
         };
-        let (client, claims) = clients.connect(connection.remote_address().ip())?;
-        Ok(claims.into_iter().chain(windows(&client).inspect(|_| widen(connection))).collect())
+        let (client, reservations) = clients.connect(connection.remote_address().ip())?;
+        Ok(reservations.into_iter().chain(windows(&client).inspect(|_| widen(connection))).collect())
     }
 }
 
-fn windows(client: &Client) -> Option<Claim> {
-    client.claim(Resource::Windows, (RECEIVE_WINDOW_BYTES + SEND_WINDOW_BYTES) as usize).ok()
+fn windows(client: &Client) -> Option<Reservation> {
+    client.reserve(Resource::Windows, (RECEIVE_WINDOW_BYTES + SEND_WINDOW_BYTES) as usize).ok()
 }
 
 fn widen(connection: &Connection) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use leat_app::{Claim, Client, Resource, Services, TraceContext};
+use leat_app::{Client, Reservation, Resource, Services, TraceContext};
 use leat_native::pb::{CallHead, ErrorCode, WaveHead};
 use leat_native::{Answer, Call, Failure, Messages, Method, Wave};
 use leat_wire::framing::{Frame, FrameError, FrameReader, FrameWriter};
@@ -49,7 +49,7 @@ impl ClientConnection {
     }
 
     async fn admit(&self, mut reader: FrameReader, writer: &mut FrameWriter) -> Result<(), Failure> {
-        let _call = self.client.claim(Resource::Calls, 1)?;
+        let _call = self.client.reserve(Resource::Calls, 1)?;
         let head = read_head(&mut reader).await?;
         let method = Method::named(&head.method)?;
         let span = span(method, &head);
@@ -76,8 +76,8 @@ impl ClientConnection {
         let (services, client) = (self.services.clone(), self.client.clone());
         let authorization = header(head, "authorization").map(str::as_bytes);
         let caller = leat_native::log_in(&services.access, &client, authorization).await?;
-        let claim = Arc::new(Mutex::new(client.nothing(Resource::Bytes)));
-        let requests = requests(reader, method.request_bytes_max(), claim.clone());
+        let reservation = Arc::new(Mutex::new(client.reserve_nothing(Resource::Bytes)));
+        let requests = requests(reader, method.request_bytes_max(), reservation.clone());
         let Answer { mut responses, waves } =
             method.call(Call { services, caller, client }, requests).await?;
         let call = writer.stream_id();
@@ -118,9 +118,9 @@ impl ClientConnection {
     /// the answer to a write, which the client must learn.
     async fn send(&self, writer: &mut FrameWriter, response: Bytes) -> Result<(), Failure> {
         const SMALL_BYTES: usize = 32 << 10;
-        let _claim = match response.len() {
+        let _reservation = match response.len() {
             bytes @ ..SMALL_BYTES => self.client.charge(Resource::Bytes, bytes),
-            bytes => self.client.claim(Resource::Bytes, bytes).map_err(|over| {
+            bytes => self.client.reserve(Resource::Bytes, bytes).map_err(|over| {
                 let mut failure = Failure::from(over);
                 failure.0.may_have_applied = true;
                 failure
@@ -174,11 +174,11 @@ fn header<'a>(head: &'a CallHead, name: &str) -> Option<&'a str> {
 }
 
 /// A request counts against the client from its header on, until the next one's header or the call's end.
-fn requests(mut reader: FrameReader, limit: usize, claim: Arc<Mutex<Claim>>) -> Messages {
+fn requests(mut reader: FrameReader, limit: usize, reservation: Arc<Mutex<Reservation>>) -> Messages {
     Box::pin(async_stream::try_stream! {
         loop {
             if let bytes @ 1.. = reader.announced(limit).await.map_err(unreadable)? {
-                claim.lock().await.set(bytes).map_err(Failure::from)?;
+                reservation.lock().await.set(bytes).map_err(Failure::from)?;
             }
             match reader.next(limit).await.map_err(unreadable)? {
                 Frame::Data(request) => yield request,

@@ -44,7 +44,7 @@ pub const NARROW_WINDOW_BYTES: u32 = 128 << 10;
 pub struct Clients {
     limits: ClientLimits,
     by_address: Arc<Registry<IpAddr, Usage>>,
-    /// Stands for all of them together.
+    /// Counts the connections of all clients together.
     everyone: Client,
 }
 
@@ -62,7 +62,7 @@ struct Usage {
 }
 
 /// An amount that counts against a client until this is dropped.
-pub struct Claim {
+pub struct Reservation {
     client: Client,
     resource: Resource,
     amount: usize,
@@ -84,12 +84,12 @@ impl Clients {
         Client(self.by_address.get(address, || Usage::new(Some(address), limits)))
     }
 
-    /// Admits a connection, which counts until the claims are dropped.
-    pub fn connect(&self, address: IpAddr) -> Result<(Client, [Claim; 2]), Error> {
+    /// Admits a connection, which counts until the reservations are dropped.
+    pub fn connect(&self, address: IpAddr) -> Result<(Client, [Reservation; 2]), Error> {
         let client = self.at(address);
-        let claims =
-            [client.claim(Resource::Connections, 1)?, self.everyone.claim(Resource::Connections, 1)?];
-        Ok((client, claims))
+        let reservations =
+            [client.reserve(Resource::Connections, 1)?, self.everyone.reserve(Resource::Connections, 1)?];
+        Ok((client, reservations))
     }
 }
 
@@ -100,20 +100,20 @@ impl Usage {
 }
 
 impl Client {
-    pub fn claim(&self, resource: Resource, amount: usize) -> Result<Claim, Error> {
-        let mut claim = self.nothing(resource);
-        claim.set(amount).map(|()| claim)
+    pub fn reserve(&self, resource: Resource, amount: usize) -> Result<Reservation, Error> {
+        let mut reservation = self.reserve_nothing(resource);
+        reservation.set(amount).map(|()| reservation)
     }
 
-    /// For what cannot be refused any more. It may pass the limit, and then leaves no room for other claims.
-    pub fn charge(&self, resource: Resource, amount: usize) -> Claim {
+    /// For memory that is already in use. It may exceed the limit, and other reservations then fail.
+    pub fn charge(&self, resource: Resource, amount: usize) -> Reservation {
         self.0.held[resource as usize].fetch_add(amount, Relaxed);
-        Claim { client: self.clone(), resource, amount }
+        Reservation { client: self.clone(), resource, amount }
     }
 
-    /// A claim that can be raised later.
-    pub fn nothing(&self, resource: Resource) -> Claim {
-        Claim { client: self.clone(), resource, amount: 0 }
+    /// A reservation that can be raised later.
+    pub fn reserve_nothing(&self, resource: Resource) -> Reservation {
+        Reservation { client: self.clone(), resource, amount: 0 }
     }
 
     pub(super) fn address(&self) -> Option<IpAddr> {
@@ -125,7 +125,7 @@ impl Client {
     }
 }
 
-impl Claim {
+impl Reservation {
     pub fn amount(&self) -> usize {
         self.amount
     }
@@ -153,7 +153,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for Reservation {
     fn drop(&mut self) {
         _ = self.set(0);
     }

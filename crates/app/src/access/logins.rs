@@ -1,5 +1,5 @@
 //! Checks passwords. Hashing is slow on purpose, so it gets few cores, clients take turns at it, and each
-//! verdict is remembered.
+//! result is remembered.
 
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
@@ -20,11 +20,11 @@ use crate::gate::Gate;
 use crate::ports::PasswordHasher;
 
 const WAIT_MAX: Duration = Duration::from_secs(10);
-/// Apart from the right passwords, so that wrong ones cannot push those out.
+/// Wrong passwords have a cache of their own, so that guesses cannot evict the right ones.
 const WRONG_REMEMBERED_MAX: usize = 4_096;
 const CORES_PER_HASH: usize = 4;
 
-/// Stands for a password tried against one hash. It is salted by that hash, and stays in this process.
+/// The cache key of a password tried against one stored hash. That hash salts it, and it never leaves this process.
 type Fingerprint = [u8; 32];
 
 pub(super) struct Logins {
@@ -34,12 +34,12 @@ pub(super) struct Logins {
     decoy: PasswordHash,
     cores: Arc<Semaphore>,
     turns: Registry<(Option<IpAddr>, LoginName), tokio::sync::Mutex<()>>,
-    verdicts: Mutex<Verdicts>,
-    /// Changes to users take turns, since each would make the others plan again.
+    checked: Mutex<CheckedPasswords>,
+    /// Changes to users run one at a time, since concurrent ones would conflict and be planned again.
     pub changing: tokio::sync::Mutex<()>,
 }
 
-struct Verdicts {
+struct CheckedPasswords {
     right: LruCache<Fingerprint, ()>,
     wrong: LruCache<Fingerprint, ()>,
 }
@@ -48,22 +48,22 @@ struct Verdicts {
 struct Attempt {
     hash: PasswordHash,
     fingerprint: Fingerprint,
-    /// What it gives if it is right.
+    /// The login that results if the password is right.
     login: Option<Login>,
 }
 
 impl Logins {
     pub async fn new(gate: Gate, hasher: Arc<dyn PasswordHasher>) -> Result<Self, Error> {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let verdicts =
-            Verdicts { right: LruCache::new(USERS_MAX), wrong: LruCache::new(WRONG_REMEMBERED_MAX) };
+        let checked =
+            CheckedPasswords { right: LruCache::new(USERS_MAX), wrong: LruCache::new(WRONG_REMEMBERED_MAX) };
         let mut logins = Self {
             gate,
             hasher,
             decoy: PasswordHash(String::new()),
             cores: Arc::new(Semaphore::new(cores.div_ceil(CORES_PER_HASH))),
             turns: Registry::default(),
-            verdicts: Mutex::new(verdicts),
+            checked: Mutex::new(checked),
             changing: tokio::sync::Mutex::default(),
         };
         logins.decoy = logins.hash(Password::new(&Uuid::new_v4().to_string())?).await?;
@@ -72,7 +72,7 @@ impl Logins {
 
     pub async fn hash(&self, password: Password) -> Result<PasswordHash, Error> {
         let hasher = self.hasher.clone();
-        self.on_a_core(move || hasher.hash(&password)).await
+        self.run_limited(move || hasher.hash(&password)).await
     }
 
     /// For a password that any user can ask to have hashed.
@@ -88,25 +88,26 @@ impl Logins {
         name: LoginName,
         password: Password,
     ) -> Result<Option<Login>, Error> {
-        if let Some(verdict) = self.recall(&self.attempt(&name, &password)?) {
-            return Ok(verdict);
+        if let Some(result) = self.cached_result(&self.attempt(&name, &password)?) {
+            return Ok(result);
         }
-        // Guesses at one name wait for each other, then a client's names do, and only then do clients.
+        // A client's guesses at one name queue first, then its names, then the clients. So a flood of
+        // guesses takes only one place in the queue for a core.
         let same_name = self.turns.get((client.address(), name.clone()), Default::default);
         let turns = async { (same_name.lock().await, client.login_turn().lock().await) };
         let _turns = timeout(WAIT_MAX, turns).await.map_err(|_| AccessError::Busy)?;
-        if let Some(verdict) = self.recall(&self.attempt(&name, &password)?) {
-            return Ok(verdict);
+        if let Some(result) = self.cached_result(&self.attempt(&name, &password)?) {
+            return Ok(result);
         }
         // Another node may have made this user a moment ago.
         self.gate.catch_up().await?;
         let (attempt, logins, address) = (self.attempt(&name, &password)?, self.clone(), client.address());
-        self.on_a_core(move || {
+        self.run_limited(move || {
             let login = logins.hasher.verify(&password, &attempt.hash).then_some(attempt.login).flatten();
             if login.is_some() {
-                logins.verdicts().right.insert(attempt.fingerprint, ());
+                logins.checked().right.insert(attempt.fingerprint, ());
             } else {
-                logins.verdicts().wrong.insert(attempt.fingerprint, ());
+                logins.checked().wrong.insert(attempt.fingerprint, ());
                 // An unknown name may be a password that was typed in the wrong place.
                 let user = (attempt.hash != logins.decoy).then_some(name.as_str());
                 tracing::warn!(user, client = address.map(tracing::field::display), "a login was refused");
@@ -129,16 +130,16 @@ impl Logins {
         Ok(Attempt { hash, fingerprint, login })
     }
 
-    fn recall(&self, attempt: &Attempt) -> Option<Option<Login>> {
-        let mut verdicts = self.verdicts();
-        match verdicts.right.get(&attempt.fingerprint) {
+    fn cached_result(&self, attempt: &Attempt) -> Option<Option<Login>> {
+        let mut checked = self.checked();
+        match checked.right.get(&attempt.fingerprint) {
             Some(()) => Some(attempt.login.clone()),
-            None => verdicts.wrong.get(&attempt.fingerprint).map(|()| None),
+            None => checked.wrong.get(&attempt.fingerprint).map(|()| None),
         }
     }
 
     /// The work keeps its core until it is done, even if its caller has gone.
-    async fn on_a_core<T: Send + 'static>(
+    async fn run_limited<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
@@ -151,7 +152,7 @@ impl Logins {
         done.await.map_err(|_| Error::ShuttingDown)
     }
 
-    fn verdicts(&self) -> MutexGuard<'_, Verdicts> {
-        self.verdicts.lock().expect("nothing panics under this lock")
+    fn checked(&self) -> MutexGuard<'_, CheckedPasswords> {
+        self.checked.lock().expect("nothing panics under this lock")
     }
 }

@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-pub use self::clients::{Claim, Client, ClientLimits, Clients, NARROW_WINDOW_BYTES, Resource};
+pub use self::clients::{Client, ClientLimits, Clients, NARROW_WINDOW_BYTES, Reservation, Resource};
 use self::logins::Logins;
 use crate::append::ReservedAppender;
 use crate::gate::Gate;
@@ -226,7 +226,7 @@ impl Access {
                 Err(Error::Refused(_)) => {}
                 Err(error) => return Err(error),
                 Ok(_) => {
-                    // The change is stored, so a failure here must not pass for a refusal.
+                    // The change is stored, so a failure here must not look like a refusal.
                     _ = self.gate.catch_up().await;
                     return Ok(());
                 }

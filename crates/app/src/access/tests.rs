@@ -324,13 +324,13 @@ fn a_client_is_held_to_its_share_until_it_gives_some_back() {
     drop(first);
     assert!(connect("2001:db8::3").is_ok());
 
-    let mut held = client.claim(Resource::Bytes, 6).unwrap();
-    assert!(same.claim(Resource::Bytes, 5).is_err() && held.set(11).is_err());
+    let mut held = client.reserve(Resource::Bytes, 6).unwrap();
+    assert!(same.reserve(Resource::Bytes, 5).is_err() && held.set(11).is_err());
     held.set(5).unwrap();
-    assert!(same.claim(Resource::Bytes, 5).is_ok());
+    assert!(same.reserve(Resource::Bytes, 5).is_ok());
 
     let overdraft = client.charge(Resource::Bytes, 20);
-    assert!(same.claim(Resource::Bytes, 1).is_err());
+    assert!(same.reserve(Resource::Bytes, 1).is_err());
     drop((held, overdraft));
-    assert!(same.claim(Resource::Bytes, 10).is_ok());
+    assert!(same.reserve(Resource::Bytes, 10).is_ok());
 }

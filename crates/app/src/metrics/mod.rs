@@ -1,6 +1,6 @@
 //! The state of the services, which is looked at only when somebody asks for it.
 
-mod rota;
-mod survey;
+mod sampler;
+mod snapshot;
 
-pub use self::survey::{Identity, IndexVitals, Survey, Surveyor};
+pub use self::snapshot::{Identity, IndexMetrics, MetricsCollector, MetricsSnapshot};

@@ -131,7 +131,7 @@ impl Policy {
             Write::Append(append) => {
                 let mut acl_bytes = self.acl_bytes;
                 for part in &append.parts {
-                    // A check tells where a stream stands, as a read does.
+                    // Checking a stream's revision reveals it, as a read does.
                     let permission = if append.writes(part) { Permission::Write } else { Permission::Read };
                     self.check_stream(user, &part.stream, permission)?;
                     if Self::depends_on(&part.stream) {
@@ -202,7 +202,7 @@ fn weight(name: &str, acl: Option<&Acl>) -> usize {
     acl.map_or(0, |acl| name.len() + acl.weight())
 }
 
-/// A scavenge would take its newest event, and open every stream at the next start.
+/// A scavenge would then remove the newest event of `$settings`, and the next start would load no defaults.
 fn keep_settings() -> Result<(), AccessError> {
     invalid("$settings cannot be deleted, truncated or given an age: append {} to it to restore the defaults")
 }

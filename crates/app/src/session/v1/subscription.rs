@@ -91,7 +91,7 @@ impl Task {
     }
 
     async fn serve(&mut self, spec: Result<SubscriptionSpec, Error>) -> Result<Infallible, Error> {
-        let _call = self.shared.client.claim(Resource::Calls, 1)?;
+        let _call = self.shared.client.reserve(Resource::Calls, 1)?;
         match spec? {
             SubscriptionSpec::Follow { source, start, resolve_links } => {
                 self.follow(source, start, resolve_links).await
@@ -125,7 +125,7 @@ impl Task {
                 (Update::Page(page), _) if page.entries.is_empty() && sent_at.elapsed() < PROGRESS_PAUSE => {}
                 (Update::Page(Page { entries, next, .. }), _turn) => {
                     // Pages that wait here count against the client too. The transport counts only what it sends.
-                    let _page = client.claim(Resource::Bytes, entries.iter().map(Entry::weight).sum())?;
+                    let _page = client.reserve(Resource::Bytes, entries.iter().map(Entry::weight).sum())?;
                     self.output.send(Response::Page { subscription, entries, next }).await;
                     sent_at = Instant::now();
                 }

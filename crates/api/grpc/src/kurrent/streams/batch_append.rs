@@ -53,7 +53,7 @@ pub fn batch_append(
         // At most one batch waits for room in the write queue, so the appends of a call keep their order.
         let mut queueing = FuturesUnordered::new();
         let mut answers = FuturesUnordered::<Answer>::new();
-        let mut held = client.nothing(Resource::Bytes);
+        let mut held = client.reserve_nothing(Resource::Bytes);
         let mut has_more_parts = true;
         // It is sent last, so that it concerns only the batches which have had no answer of their own.
         let mut ending: Option<Status> = None;

@@ -1,30 +1,30 @@
-//! Shares one survey between the gauges of a collection, and between collections that come close together.
+//! Shares one snapshot between the gauges of a collection, and between collections that come close together.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use leat_app::{Services, Survey, Surveyor};
+use leat_app::{MetricsCollector, MetricsSnapshot, Services};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 const REUSE_MIN: Duration = Duration::from_secs(1);
-/// Anyone may scrape. However often they do, surveys rest this many times as long as they work.
-const REST_PER_WORK: u32 = 4;
+/// Anyone may scrape. To bound the load, a snapshot is reused for this many times as long as it took.
+const REUSE_FACTOR: u32 = 4;
 
 #[derive(Clone)]
-pub struct Surveys(mpsc::Sender<oneshot::Sender<Arc<Survey>>>);
+pub struct SnapshotCache(mpsc::Sender<oneshot::Sender<Arc<MetricsSnapshot>>>);
 
-impl Surveys {
+impl SnapshotCache {
     pub fn start(services: Services) -> Self {
         let (requests, mut inbox) = mpsc::channel::<oneshot::Sender<_>>(1);
         tokio::spawn(async move {
-            let mut surveyor = Surveyor::new(services);
+            let mut collector = MetricsCollector::new(services);
             let (mut latest, mut expiry) = (Arc::default(), Instant::now());
             while let Some(reply) = inbox.recv().await {
                 let asked = Instant::now();
                 if asked >= expiry {
-                    latest = Arc::new(surveyor.survey().await);
-                    expiry = Instant::now() + REUSE_MIN.max(asked.elapsed() * REST_PER_WORK);
+                    latest = Arc::new(collector.snapshot().await);
+                    expiry = Instant::now() + REUSE_MIN.max(asked.elapsed() * REUSE_FACTOR);
                 }
                 _ = reply.send(Arc::clone(&latest));
             }
@@ -33,9 +33,9 @@ impl Surveys {
     }
 
     /// Blocks, since the SDK's callbacks cannot wait otherwise. None once the runtime has ended.
-    pub fn latest(&self) -> Option<Arc<Survey>> {
-        let (reply, survey) = oneshot::channel();
+    pub fn latest(&self) -> Option<Arc<MetricsSnapshot>> {
+        let (reply, snapshot) = oneshot::channel();
         self.0.blocking_send(reply).ok()?;
-        survey.blocking_recv().ok()
+        snapshot.blocking_recv().ok()
     }
 }

@@ -1,4 +1,4 @@
-//! A look at the state of this node, within a fixed time however many groups it has.
+//! The state of this node, collected within a fixed time however many groups it has.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,28 +11,28 @@ use leat_domain::{Position, Source};
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
-use super::rota::Rota;
+use super::sampler::MetricsSampler;
 use crate::ports::GroupRow;
 use crate::{Caller, Error, GroupStatus, Services};
 
-/// After this a survey makes do with what it has. Prometheus waits 10 s by default.
+/// After this a snapshot leaves out what it has not yet got. Prometheus waits 10 s by default.
 const DEADLINE: Duration = Duration::from_secs(4);
 
 /// What needs the database is absent while that does not answer.
 #[derive(Debug, Default)]
-pub struct Survey {
+pub struct MetricsSnapshot {
     pub is_ready: bool,
     pub head: Option<Position>,
     pub sessions: usize,
     pub topics: usize,
     /// How many this node holds of each kind.
     pub roles: Vec<(&'static str, usize)>,
-    pub indexes: Vec<IndexVitals>,
+    pub indexes: Vec<IndexMetrics>,
     /// A group whose row is damaged has no status.
     pub groups: Vec<(GroupId, Option<Arc<GroupStatus>>)>,
     /// Has an entry for each of `groups`.
     pub group_identities: HashMap<GroupId, Identity>,
-    /// How many groups have figures from an earlier survey, or none.
+    /// How many groups have values from an earlier snapshot, or none.
     pub groups_unmeasured: usize,
 }
 
@@ -60,7 +60,7 @@ impl Identity {
 }
 
 #[derive(Debug)]
-pub struct IndexVitals {
+pub struct IndexMetrics {
     pub name: UserIndexName,
     pub identity: Identity,
     /// Positions of the log that have yet to be judged.
@@ -69,46 +69,46 @@ pub struct IndexVitals {
     pub is_halted: bool,
 }
 
-pub struct Surveyor {
+pub struct MetricsCollector {
     services: Services,
-    groups: Rota<GroupId, Option<Arc<GroupStatus>>>,
+    groups: MetricsSampler<GroupId, Option<Arc<GroupStatus>>>,
     group_identities: HashMap<GroupId, Identity>,
 }
 
-impl Surveyor {
+impl MetricsCollector {
     pub fn new(services: Services) -> Self {
-        Self { services, groups: Rota::new(), group_identities: HashMap::new() }
+        Self { services, groups: MetricsSampler::new(), group_identities: HashMap::new() }
     }
 
-    pub async fn survey(&mut self) -> Survey {
+    pub async fn snapshot(&mut self) -> MetricsSnapshot {
         let began = Instant::now();
         let (sessions, topics) = self.services.sessions.count();
-        let mut survey = Survey { sessions, topics, ..Survey::default() };
-        if let Ok(Err(error)) = timeout(DEADLINE, self.consult_database(&mut survey, began)).await {
+        let mut snapshot = MetricsSnapshot { sessions, topics, ..MetricsSnapshot::default() };
+        if let Ok(Err(error)) = timeout(DEADLINE, self.query_database(&mut snapshot, began)).await {
             tracing::debug!(%error, "some metrics are missing");
             self.groups.set_subjects([]);
         }
-        survey.is_ready = self.services.log.check_ready().is_ok();
+        snapshot.is_ready = self.services.log.check_ready().is_ok();
         let held = self.services.cluster.roles();
         let count = |kind| (kind, held.iter().filter(|role| role.kind() == kind).count());
-        survey.roles = Role::KINDS.map(count).into();
-        survey.groups = self.groups.figures();
-        survey.group_identities = self.group_identities.clone();
-        survey.groups_unmeasured = self.groups.unmeasured_since(began);
-        survey
+        snapshot.roles = Role::KINDS.map(count).into();
+        snapshot.groups = self.groups.values();
+        snapshot.group_identities = self.group_identities.clone();
+        snapshot.groups_unmeasured = self.groups.unmeasured_since(began);
+        snapshot
     }
 
-    async fn consult_database(&mut self, survey: &mut Survey, began: Instant) -> Result<(), Error> {
+    async fn query_database(&mut self, snapshot: &mut MetricsSnapshot, began: Instant) -> Result<(), Error> {
         let Services { log, indexes, groups, .. } = &self.services;
         log.check_ready()?;
-        let head = *survey.head.insert(log.head().await?);
+        let head = *snapshot.head.insert(log.head().await?);
         for index in indexes.list(&Caller::Internal).await? {
             if index.state == IndexState::Running {
                 let lag = head.0.saturating_sub(index.progress.watermark.0);
                 let script_failures = index.progress.failures;
                 let is_halted = index.progress.halted_at.is_some();
                 let identity = Identity { source: index.name.source(), opaque_id: index.id.0.to_string() };
-                survey.indexes.push(IndexVitals {
+                snapshot.indexes.push(IndexMetrics {
                     name: index.name,
                     identity,
                     lag,
