@@ -9,7 +9,7 @@ pub struct Named {
 pub struct Described {
     #[prost(string, tag = "1")]
     pub login_name: ::prost::alloc::string::String,
-    /// An update ignores it.
+    /// Must be empty in an update.
     #[prost(string, tag = "2")]
     pub password: ::prost::alloc::string::String,
     #[prost(string, tag = "3")]

@@ -14,7 +14,7 @@ pub struct AppendRecord {
     pub schema: ::core::option::Option<SchemaInfo>,
     #[prost(bytes = "bytes", tag = "4")]
     pub data: ::prost::bytes::Bytes,
-    /// For AppendRecords only.
+    /// For AppendRecords. In a session it is empty, or the request's stream.
     #[prost(string, tag = "5")]
     pub stream: ::prost::alloc::string::String,
 }

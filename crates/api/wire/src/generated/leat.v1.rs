@@ -59,7 +59,7 @@ pub struct Source {
     #[prost(message, optional, tag = "2")]
     pub filter: ::core::option::Option<Filter>,
 }
-/// Picks events of the log by a name. It needs either prefixes or a regex.
+/// Picks events of the log by a name. It needs prefixes, a regex or both; a name must then match both.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Filter {
     #[prost(enumeration = "FilterField", tag = "1")]
@@ -183,7 +183,7 @@ impl FilterField {
 /// Why a call or a subscription failed. On gRPC it is in the trailer `leat-error-bin`, beside a fitting
 /// status. On QUIC it is the payload of the end frame.
 ///
-/// A call that ends with neither success nor an Error has lost its link. Take that as `retryable` and
+/// A call that ends with neither success nor an Error has lost its connection. Take that as `retryable` and
 /// `may_have_applied`.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Error {
@@ -211,6 +211,10 @@ pub struct Conflict {
     pub stream: ::prost::alloc::string::String,
     #[prost(message, optional, tag = "2")]
     pub actual: ::core::option::Option<StreamState>,
+    /// No earlier try of this write is stored, so one that went unanswered is no longer in doubt. It is false
+    /// where deletion or retention could be hiding one.
+    #[prost(bool, tag = "3")]
+    pub rules_out_earlier_tries: bool,
 }
 /// The kinds of failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
@@ -933,9 +937,10 @@ pub struct Check {
 }
 /// Events that are stored together, in this order, if every check holds.
 ///
-/// A batch that is repeated gets its first answer again, and is not stored twice. Where a stream's check
-/// names a revision or no_stream, that always holds. Elsewhere it holds until 32,768 further events, the
-/// batch's own included, are in the log. One that only begins like an earlier batch is a CONFLICT.
+/// A batch that is repeated gets its first answer again, and is not stored twice. If the check of each stream
+/// that it writes names a revision or no_stream, that holds at any age, and otherwise for five minutes. It holds
+/// only while the batch's last event in each stream is not hidden by deletion or retention. One that only begins
+/// like an earlier batch is a CONFLICT.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Batch {
     /// From 1 to 100,000.
