@@ -153,6 +153,7 @@ async fn appends_continue_every_numbering(store: &Store) {
     let appended = admin.append(next).await.unwrap();
     assert_eq!(appended.revision("order-1"), Some(2));
     assert!(appended.position > last_position);
+    assert!(appended.position < 1_000_000, "an upgrade must not make the log jump");
 
     // A scavenge removed all three events of this stream, category and type.
     let appended = admin.append(NewEvent::json("purged-1", "Purged", "{}")).await.unwrap();

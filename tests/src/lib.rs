@@ -26,6 +26,7 @@ mod native;
 mod postgres_faults;
 mod process;
 mod reads;
+mod restores;
 mod retries;
 mod scavenge;
 mod security;

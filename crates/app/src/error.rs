@@ -38,10 +38,15 @@ pub enum Error {
     IndexStopped(String),
     #[error(transparent)]
     Index(#[from] IndexError),
-    #[error("position {position} is beyond the end of the log, {head}: it must come from another database")]
-    BeyondHead { position: Position, head: Position },
     #[error(
-        "the log was rewound, by a failover or a restore: check saved positions before subscribing again"
+        "cannot start at position {position}: the log ends at {head}, so the checkpoint must come from another \
+         database. Connect to that one, or rebuild from the beginning"
+    )]
+    BeyondHead { position: Position, head: Position },
+    #[error(transparent)]
+    LostCheckpoint(#[from] leat_domain::LostCheckpoint),
+    #[error(
+        "the log was rewound, by a failover or a restore: subscribe again to find out whether your checkpoint still holds"
     )]
     Rewound,
     #[error("the server has too many writes waiting; nothing was written, so try again")]
@@ -172,9 +177,11 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
         Error::InvalidWrite(error) => match error {
             InvalidWrite::EventTooLarge { .. }
             | InvalidWrite::AppendTooLarge { .. }
+            | InvalidWrite::StateTooLarge
             | InvalidWrite::TooManyEvents => (LimitExceeded, Never),
             InvalidWrite::NilId
             | InvalidWrite::NoEvents
+            | InvalidWrite::NeedsRole
             | InvalidWrite::RepeatedStream(_)
             | InvalidWrite::Metadata(_)
             | InvalidWrite::Reserved { .. } => (InvalidArgument, Never),
@@ -184,7 +191,7 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
                 let is_tombstoned = conflicts.first().is_some_and(|first| first.actual == Actual::Tombstoned);
                 (if is_tombstoned { StreamTombstoned } else { Conflict }, Never)
             }
-            Refusal::StaleSequence { .. } => (FailedPrecondition, Never),
+            Refusal::StaleSequence { .. } | Refusal::Misfit(_) => (FailedPrecondition, Never),
             Refusal::Denied(_) => (PermissionDenied, Never),
         },
         Error::Session(ending) => match ending {
@@ -226,7 +233,7 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
         Error::StreamNotFound(_) => (StreamNotFound, Never),
         Error::StreamTombstoned(_) => (StreamTombstoned, Never),
         Error::IndexStopped(_) | Error::BeyondHead { .. } => (FailedPrecondition, Never),
-        Error::Rewound => (Rewound, Never),
+        Error::Rewound | Error::LostCheckpoint(_) => (Rewound, Never),
         Error::ShuttingDown => (Unavailable, ByClient),
         Error::Overloaded | Error::NoOwner(_) => (Unavailable, Later),
         Error::OutcomeUnknown(_) | Error::Unanswered(_) => (Unavailable, InDoubt),

@@ -48,7 +48,7 @@ pub enum ErrorKind {
     AlreadyExists,
     /// The present state rules the request out, as with a stopped index or a position beyond the log.
     FailedPrecondition,
-    /// The log was rewound by a failover or a restore, so saved offsets may now mean other events.
+    /// A failover or a restore lost events. Either the subscription was open then, or the start is at a lost event.
     Rewound,
     /// No server could be reached, the connection was lost, or the server is busy or stopping.
     Unavailable,

@@ -76,6 +76,11 @@ impl NewEvent {
         self.data.len() + self.metadata.len() + 2 * self.event_type.as_str().len()
     }
 
+    /// Whether it gets ordinals, and so is in a category, a type and the indexes.
+    pub(crate) fn is_indexed_in(&self, stream: &StreamName) -> bool {
+        !stream.is_system() && !self.event_type.is_system()
+    }
+
     pub fn link(id: EventId, target: &EventRef, metadata: Bytes) -> Self {
         Self {
             id,

@@ -49,8 +49,14 @@ macro_rules! number {
 }
 
 number! {
-    /// A place in the log. Events start at 1, so `ZERO` is the head of an empty log. There can be holes.
+    /// A place in the log. Events start at 1, so `ZERO` is the head of an empty log. Positions can have large
+    /// gaps, so the difference between two is no count of events.
     Position
+}
+
+impl Position {
+    /// Positions stay below this, so that JavaScript, JSON readers and metrics hold them exactly.
+    pub const LIMIT: Self = Self(1 << 53);
 }
 
 number! {

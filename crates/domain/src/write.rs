@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::{AccessError, Author};
 use crate::{
-    EVENT_OVERHEAD_BYTES, EventId, EventType, IndexName, MetadataError, NewEvent, Position, Retention,
-    Revision, Source, StreamName,
+    EVENT_OVERHEAD_BYTES, EventId, EventType, Given, IndexName, MetadataError, Misfit, NewEvent, Position,
+    Retention, Revision, Source, StateChange, StreamName,
 };
 
 pub const EVENT_BYTES_MAX: usize = 16 << 20;
@@ -80,7 +80,7 @@ pub enum Write {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Append {
     /// One for each stream named.
     pub(crate) parts: Vec<Part>,
@@ -88,6 +88,8 @@ pub struct Append {
     order: Vec<usize>,
     /// Set if the ledger must check what the append changes in metadata.
     pub(crate) author: Option<Box<Author>>,
+    pub(crate) given: Option<Given>,
+    pub(crate) state: Vec<StateChange>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,6 +117,10 @@ pub enum InvalidWrite {
     Reserved { stream: StreamName, reason: Cow<'static, str> },
     #[error(transparent)]
     Metadata(#[from] MetadataError),
+    #[error("only a role may give events their numbers or change state, and only its own state")]
+    NeedsRole,
+    #[error("a key or a value of the role's state is too large")]
+    StateTooLarge,
 }
 
 /// Checks events one by one, so that a transport can refuse an append before it has all of it.
@@ -148,7 +154,7 @@ impl Write {
     /// With no events, this only checks the stream, and re-creates it if it is soft-deleted.
     pub fn append(stream: StreamName, expected: Expected, events: Vec<NewEvent>) -> Self {
         let order = vec![0; events.len()];
-        Self::Append(Append { parts: vec![Part { stream, expected, events }], order, author: None })
+        Self::Append(Append { order, parts: vec![Part { stream, expected, events }], ..Append::default() })
     }
 
     /// Appends to several streams, in the order given. A check may name a stream that gets no event,
@@ -160,24 +166,7 @@ impl Write {
         if events.is_empty() {
             return Err(InvalidWrite::NoEvents);
         }
-        let mut parts = Vec::new();
-        let mut part_of = HashMap::with_capacity(events.len());
-        for (stream, expected) in checks {
-            if part_of.insert(stream.clone(), parts.len()).is_some() {
-                return Err(InvalidWrite::RepeatedStream(stream));
-            }
-            parts.push(Part { stream, expected, events: Vec::new() });
-        }
-        let mut order = Vec::with_capacity(events.len());
-        for (stream, event) in events {
-            let part = *part_of.entry(stream).or_insert_with_key(|stream| {
-                parts.push(Part { stream: stream.clone(), expected: Expected::Any, events: Vec::new() });
-                parts.len() - 1
-            });
-            parts[part].events.push(event);
-            order.push(part);
-        }
-        Ok(Self::Append(Append { parts, order, author: None }))
+        Append::across(checks, events).map(Self::Append)
     }
 
     pub fn sets_metadata(&self) -> bool {
@@ -215,7 +204,8 @@ impl Write {
     pub fn weight(&self) -> usize {
         let names: usize = self.streams().map(|stream| EVENT_OVERHEAD_BYTES + stream.as_str().len()).sum();
         let events = self.parts().iter().flat_map(|part| &part.events);
-        names + events.map(|event| EVENT_OVERHEAD_BYTES + event.size()).sum::<usize>()
+        let state: usize = self.state().iter().map(StateChange::weight).sum();
+        names + state + events.map(|event| EVENT_OVERHEAD_BYTES + event.size()).sum::<usize>()
     }
 
     /// Checks all that needs no knowledge of the log. A write with a `grant` may name those streams, and no others.
@@ -297,6 +287,30 @@ impl Part {
 }
 
 impl Append {
+    pub(crate) fn across(
+        checks: Vec<(StreamName, Expected)>,
+        events: Vec<(StreamName, NewEvent)>,
+    ) -> Result<Self, InvalidWrite> {
+        let mut parts = Vec::new();
+        let mut part_of = HashMap::with_capacity(events.len());
+        for (stream, expected) in checks {
+            if part_of.insert(stream.clone(), parts.len()).is_some() {
+                return Err(InvalidWrite::RepeatedStream(stream));
+            }
+            parts.push(Part { stream, expected, events: Vec::new() });
+        }
+        let mut order = Vec::with_capacity(events.len());
+        for (stream, event) in events {
+            let part = *part_of.entry(stream).or_insert_with_key(|stream| {
+                parts.push(Part { stream: stream.clone(), expected: Expected::Any, events: Vec::new() });
+                parts.len() - 1
+            });
+            parts[part].events.push(event);
+            order.push(part);
+        }
+        Ok(Self { parts, order, ..Self::default() })
+    }
+
     /// The events in log order, each with the index of its part.
     pub(crate) fn events(&self) -> impl Iterator<Item = (usize, &NewEvent)> {
         let mut taken = vec![0; self.parts.len()];
@@ -340,6 +354,8 @@ pub enum Refusal {
     /// Its author may not replace the metadata that a stream had by then.
     #[error(transparent)]
     Denied(AccessError),
+    #[error("{0}; this write changed nothing")]
+    Misfit(#[from] Misfit),
 }
 
 impl Refusal {

@@ -1,5 +1,6 @@
 //! The nodes and their database, and what is done to them.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
@@ -21,13 +22,15 @@ pub enum Fault {
     CutClients,
     CutDatabase,
     SilenceDatabase,
+    /// The log jumps, as after a switchover, which makes it sparse.
+    Jump,
     /// Last, so that it is healed first: a node does not start without its database.
     CrashDatabase,
 }
 
-pub const FAULTS: [Fault; 7] = {
+pub const FAULTS: [Fault; 8] = {
     use Fault::*;
-    [Kill, Freeze, Terminate, CutClients, CutDatabase, SilenceDatabase, CrashDatabase]
+    [Kill, Freeze, Terminate, CutClients, CutDatabase, SilenceDatabase, Jump, CrashDatabase]
 };
 
 struct Node {
@@ -61,6 +64,13 @@ impl Deployment {
         self.nodes.iter().map(|node| node.from_clients.address()).collect()
     }
 
+    /// The head after each jump, by the head before it.
+    pub fn jumps(&self) -> BTreeMap<u64, u64> {
+        let rows = self.database.psql("SELECT from_position, to_position FROM leat.jumps").unwrap();
+        let jumps = rows.lines().map(|row| row.split_once('|').unwrap());
+        jumps.map(|(from, to)| (from.parse().unwrap(), to.parse().unwrap())).collect()
+    }
+
     /// Inflicts the faults together, each on a node of its own, and heals them after a while.
     pub async fn suffer(&mut self, faults: &[Fault], random: &mut fastrand::Rng) {
         let mut blows: Vec<(Fault, usize)> =
@@ -86,6 +96,7 @@ impl Deployment {
             Fault::CutClients => node.from_clients.cut(),
             Fault::CutDatabase => node.to_database.cut(),
             Fault::SilenceDatabase => node.to_database.go_silent(),
+            Fault::Jump => _ = block_in_place(|| self.database.psql("CALL leat.mark_restored()")).unwrap(),
             Fault::CrashDatabase => block_in_place(|| self.database.crash()).unwrap(),
         }
     }
@@ -97,6 +108,7 @@ impl Deployment {
             Fault::Freeze => node.server.signal("CONT").await,
             Fault::CutClients => node.from_clients.restore(),
             Fault::CutDatabase | Fault::SilenceDatabase => node.to_database.restore(),
+            Fault::Jump => {}
             Fault::CrashDatabase => block_in_place(|| self.database.start()).unwrap(),
         }
     }

@@ -56,6 +56,8 @@ pub struct History {
     pub fresh_reads: Vec<(u64, u64)>,
     /// Of an `Ordered` group on the index.
     pub group: Vec<GroupStep>,
+    /// The head after each jump, by the head before it. Positions may have no other gap.
+    pub jumps: BTreeMap<u64, u64>,
 }
 
 impl Source {
@@ -78,7 +80,7 @@ impl History {
     }
 
     pub fn check(&self, log: &[Entry]) -> Result<()> {
-        let places = check_log(log)?;
+        let places = check_log(log, &self.jumps)?;
         self.check_appends(log, &places)?;
         if let Some((position, found)) = self.fresh_reads.iter().find(|(position, found)| found < position) {
             bail!("a read ended at position {found}, after the append at {position} was acknowledged");
@@ -153,15 +155,17 @@ impl History {
 }
 
 /// Returns where each event is.
-fn check_log(log: &[Entry]) -> Result<HashMap<Id, usize>> {
+fn check_log(log: &[Entry], jumps: &BTreeMap<u64, u64>) -> Result<HashMap<Id, usize>> {
     let (mut places, mut lengths) = (HashMap::new(), HashMap::new());
+    let mut head = 0;
     for (place, entry) in log.iter().enumerate() {
+        while let Some(&after_jump) = jumps.get(&head) {
+            head = after_jump;
+        }
+        head += 1;
         ensure!(places.insert(entry.id, place).is_none(), "{entry:?} is stored twice");
         let length = lengths.entry(&entry.stream).or_insert(0);
-        ensure!(
-            (entry.position, entry.revision) == (place as u64 + 1, *length),
-            "there is a gap before {entry:?}"
-        );
+        ensure!((entry.position, entry.revision) == (head, *length), "there is a gap before {entry:?}");
         *length += 1;
     }
     Ok(places)
@@ -213,6 +217,7 @@ mod tests {
             subscribers: [(("reader".into(), Source::Log), vec![2, 4, 6])].into(),
             fresh_reads: vec![(3, 3)],
             group: [2, 2, 4, 2, 6].into_iter().flat_map(|id| [Delivered(id), Acked(id)]).collect(),
+            jumps: BTreeMap::new(),
         };
         (history, stored(&[2, 4, 6]))
     }
@@ -245,6 +250,16 @@ mod tests {
             assert_caught(cause, |_, log| *log = stored(ids));
         }
         assert_caught("a gap", |_, log| log[2].position = 4);
+    }
+
+    #[test]
+    fn the_checker_allows_a_gap_exactly_where_the_log_jumped() {
+        let (mut history, mut log) = sound();
+        history.jumps = [(2, 50), (50, 90)].into();
+        history.appends[1].outcome = Outcome::Acknowledged(Some(91));
+        log[2].position = 91;
+        history.check(&log).unwrap();
+        assert_caught("a gap", |history, _| history.jumps = [(2, 50)].into());
     }
 
     #[test]

@@ -60,7 +60,8 @@ async fn the_promises_hold_while_things_go_wrong() {
     while let Some(ended) = readers.try_join_next() {
         ended.unwrap();
     }
-    let history = director.history().clone();
+    let history = History { jumps: deployment.jumps(), ..director.history().clone() };
+    assert!((1..=survived[&Fault::Jump]).contains(&history.jumps.len()), "{:?}", history.jumps);
     history.check(&log).unwrap();
     report(&survived, &history, &log, began.elapsed());
 }

@@ -8,7 +8,8 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION leat.head(known_position bigint, known_token uuid)
-RETURNS TABLE (last_position bigint, token uuid, created bigint, holds_known boolean, oldest_position bigint)
+RETURNS TABLE (last_position bigint, token uuid, created bigint, holds_known boolean, oldest_position bigint,
+               is_relocated boolean, last_jump bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     -- A standby that lags would pass for a log that was rewound.
@@ -21,6 +22,8 @@ BEGIN
     IF NOT holds_known THEN
         oldest_position := (SELECT c.last_position FROM leat.commits c ORDER BY c.first_position LIMIT 1);
     END IF;
+    is_relocated := (SELECT fingerprint FROM leat.location WHERE only_row) IS DISTINCT FROM leat.fingerprint();
+    last_jump := (SELECT to_position FROM leat.jumps ORDER BY to_position DESC LIMIT 1);
     RETURN NEXT;
 END $$;
 
@@ -36,7 +39,8 @@ CREATE TYPE leat.batch AS (
     ids uuid[], are_json boolean[], datas bytea[], metadatas bytea[],
     ruled_streams integer[], last_metadatas bigint[], truncate_befores bigint[], max_counts bigint[], max_ages bigint[],
     step_positions bigint[], step_from_times bigint[], step_to_times bigint[],
-    receipt_keys bigint[], receipt_positions bigint[], assumed_new_keys bigint[]
+    receipt_keys bigint[], receipt_positions bigint[], assumed_new_keys bigint[],
+    state_roles text[], state_keys bytea[], state_values bytea[]
 );
 
 -- If any name was looked up, `name_ids` has the numbers of all: streams, then categories, then types.
@@ -120,6 +124,12 @@ BEGIN
             max_count = batch.max_counts[i], max_age = batch.max_ages[i], has_unconfirmed_rules = false
         WHERE id = stream_ids[batch.ruled_streams[i]];
     END LOOP;
+    IF next.last_position - after_position > cardinality(batch.positions) THEN
+        PERFORM leat.record_gaps(after_position, next.last_position, batch.positions);
+    END IF;
+    IF cardinality(batch.state_keys) > 0 THEN
+        PERFORM leat.change_role_state(batch.state_roles, batch.state_keys, batch.state_values);
+    END IF;
     outcome := 'committed';
 END $$;
 

@@ -11,7 +11,7 @@ use crate::names::{ByKind, KnownIds, Names};
 
 const CALL: &str = "CALL leat.swap($1, $2, ROW($3, $4, $5, $6), ROW($7, $8, $9, $10, $11, $12, $13, $14, $15, $16, \
                     $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33, $34, $35, \
-                    $36, $37, $38), $39, $40, NULL, NULL, NULL)";
+                    $36, $37, $38, $39, $40, $41), $42, $43, NULL, NULL, NULL)";
 
 /// The call, and the names that it lists.
 pub fn swap_call<'a>(
@@ -19,7 +19,7 @@ pub fn swap_call<'a>(
     fences: &[Fence],
     known: &mut KnownIds,
 ) -> (Query<'static, Postgres, PgArguments>, ByKind<Names<'a>>) {
-    let Commit { after, head, events, rules, receipts } = commit;
+    let Commit { after, head, events, rules, receipts, state } = commit;
     let mut names = ByKind::<Names>::default();
     let [streams, categories, types] = &mut names;
     let event_streams = column(events, |event| streams.place(event.stream.as_str()));
@@ -69,6 +69,9 @@ pub fn swap_call<'a>(
         .bind(column(receipts, |receipt| receipt.key.0))
         .bind(column(receipts, |receipt| receipt.position.signed()))
         .bind(assumed_new_keys(commit))
+        .bind(column(state, |change| change.role.to_string()))
+        .bind(column(state, |change| &change.key[..]))
+        .bind(column(state, |change| change.value.as_deref()))
         .bind(column(fences, |fence| fence.role.to_string()))
         .bind(column(fences, |fence| fence.epoch));
     (call, names)

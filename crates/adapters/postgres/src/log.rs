@@ -1,15 +1,17 @@
 use std::time::Instant;
 
 use async_trait::async_trait;
-use leat_app::ports::{Lane, Lineage, LogStore, Payloads, Row, Scan, StoreError, Swap};
-use leat_domain::cluster::Fence;
+use bytes::Bytes;
+use leat_app::ports::{Lane, LogEnd, LogStore, Payloads, Row, Scan, StoreError, Swap};
+use leat_domain::cluster::{Fence, Role};
 use leat_domain::{
-    Commit, CounterNames, Counters, Direction, Event, EventRef, Head, Position, ReceiptKey, Timestamp,
+    Commit, CounterNames, Counters, Direction, Event, EventRef, Head, Jumps, Position, ReceiptKey, Timestamp,
 };
-use leat_sql::{Columns, counter_rows, damaged, head_row};
+use leat_sql::{Columns, counter_rows, damaged, head_row, jump_rows, state_row};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
 use sqlx::{Postgres, Row as _};
+use uuid::Uuid;
 
 use crate::PostgresStore;
 use crate::batch::{column, swap_call};
@@ -39,7 +41,7 @@ impl PostgresStore {
 
 #[async_trait]
 impl LogStore for PostgresStore {
-    async fn head(&self, known: Option<Head>) -> Result<(Head, Lineage), StoreError> {
+    async fn head(&self, known: Option<Head>) -> Result<LogEnd, StoreError> {
         let query = sqlx::query("SELECT *, leat.clock() FROM leat.head($1, $2)")
             .bind(known.map(|head| head.position.signed()))
             .bind(known.map(|head| head.token));
@@ -49,8 +51,33 @@ impl LogStore for PostgresStore {
         head_row(&row, known)
     }
 
+    async fn jump(&self, last_jump: Position, to: Position, token: Uuid) -> Result<(), StoreError> {
+        let call =
+            sqlx::query("CALL leat.jump($1, $2, $3)").bind(last_jump.signed()).bind(to.signed()).bind(token);
+        self.all(Work::Lookup, call).await.map(drop)
+    }
+
+    async fn jumps(&self) -> Result<Jumps, StoreError> {
+        let query = sqlx::query("SELECT from_position, to_position FROM leat.jumps ORDER BY to_position");
+        jump_rows(&self.all(Work::Probe, query).await?)
+    }
+
+    async fn count_through(&self, positions: &[Position]) -> Result<Vec<u64>, StoreError> {
+        let query = sqlx::query("SELECT * FROM leat.count_through($1)")
+            .bind(column(positions, |position| position.signed()));
+        self.all(Work::Lookup, query).await?.iter().map(|row| row.number(0)).collect()
+    }
+
+    async fn role_state(&self, role: &Role, keys: &[Bytes]) -> Result<Vec<Option<Bytes>>, StoreError> {
+        let query = sqlx::query("SELECT * FROM leat.read_role_state($1, $2)")
+            .bind(role.to_string())
+            .bind(column(keys, |key| &key[..]));
+        self.all(Work::Bulk, query).await?.iter().map(state_row).collect()
+    }
+
     async fn swap(&self, commit: &Commit, fences: &[Fence]) -> Result<Swap, StoreError> {
-        let bytes = commit.events.iter().map(|event| event.weight()).sum();
+        let event_bytes = commit.events.iter().map(|event| event.weight());
+        let bytes = event_bytes.chain(commit.state.iter().map(|change| change.weight())).sum();
         let (call, names) = swap_call(commit, fences, &mut self.known_ids());
         let answer = self.one(Work::Commit(bytes), call).await?;
         Ok(match answer.text(0)? {

@@ -22,6 +22,8 @@ const MIGRATIONS: &[&str] = &[
 const ROUTINES: &[&str] = &[
     include_str!("../routines/roles.sql"),
     include_str!("../routines/commit.sql"),
+    include_str!("../routines/restores.sql"),
+    include_str!("../routines/role_state.sql"),
     include_str!("../routines/read.sql"),
     include_str!("../routines/scavenge.sql"),
     include_str!("../routines/groups.sql"),
@@ -69,6 +71,15 @@ pub async fn migrate(connection: &mut PgConnection) -> Result<(), OpenError> {
         for &sql in ROUTINES {
             sqlx::raw_sql(sql).execute(&mut *transaction).await.map_err(failed)?;
         }
+    }
+    let fingerprint = sqlx::query_scalar::<_, String>("SELECT leat.fingerprint()");
+    let fingerprint = fingerprint.fetch_one(&mut *transaction).await.map_err(failed)?;
+    if fingerprint.contains('?') {
+        tracing::warn!(
+            fingerprint,
+            "PostgreSQL withholds its cluster id or timeline, so a restore or a failover can go unnoticed; \
+             after one, run CALL leat.mark_restored() before clients return"
+        );
     }
     transaction.commit().await.map_err(failed)
 }

@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use leat_app::ports::{Lineage, Payloads, Row, Scavenge, StoreError};
+use leat_app::ports::{Lineage, LogEnd, Payloads, Row, Scavenge, StoreError};
 use leat_domain::{
-    Commit, ContentType, Counters, Event, EventId, EventType, Head, Ordinals, Origin, Position, Retention,
-    StreamName, StreamState, Timestamp,
+    Commit, ContentType, Counters, Event, EventId, EventType, Head, Jump, Jumps, Ordinals, Origin, Position,
+    Retention, StreamName, StreamState, Timestamp,
 };
 
 use crate::Columns;
@@ -50,8 +50,9 @@ pub fn event_row(row: &impl Columns) -> Result<Row, StoreError> {
     Ok(Row { event: Arc::new(event), retention: retention(row, 14)?, stream_last: row.optional_number(17)? })
 }
 
-/// From `position, token, created, holds_known, oldest_position`, the last being the end of the oldest commit.
-pub fn head_row(row: &impl Columns, known: Option<Head>) -> Result<(Head, Lineage), StoreError> {
+/// From `position, token, created, holds_known, oldest_position, is_relocated, last_jump`, where
+/// `oldest_position` is the end of the oldest commit.
+pub fn head_row(row: &impl Columns, known: Option<Head>) -> Result<LogEnd, StoreError> {
     let head = Head { position: row.number(0)?, token: row.uuid(1)?, created: Timestamp(row.integer(2)?) };
     let lineage = match known {
         None => Lineage::Continued,
@@ -59,7 +60,23 @@ pub fn head_row(row: &impl Columns, known: Option<Head>) -> Result<(Head, Lineag
         Some(known) if known.position < row.number::<Position>(4)? => Lineage::Forgotten,
         Some(_) => Lineage::Rewound,
     };
-    Ok((head, lineage))
+    Ok(LogEnd {
+        head,
+        lineage,
+        is_relocated: row.flag(5)?,
+        last_jump: row.optional_number(6)?.unwrap_or_default(),
+    })
+}
+
+/// From `from_position, to_position`, oldest first.
+pub fn jump_rows(rows: &[impl Columns]) -> Result<Jumps, StoreError> {
+    let jumps = rows.iter().map(|row| Ok(Jump { from: row.number(0)?, to: row.number(1)? }));
+    jumps.collect::<Result<_, _>>().map(Jumps)
+}
+
+/// From `is_set, value`.
+pub fn state_row(row: &impl Columns) -> Result<Option<Bytes>, StoreError> {
+    Ok(if row.flag(0)? { Some(Bytes::copy_from_slice(row.bytes(1)?)) } else { None })
 }
 
 /// From `kind, last, last_metadata, truncate_before, max_count, max_age`, with one row for each name

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use leat_app::ports::Swap;
-use leat_domain::{Commit, ContentType, Event, Revision, RuleChange};
+use leat_domain::{Commit, ContentType, Event, Position, Revision, RuleChange, StateChange};
 use leat_sql::assumed_new_keys;
 use serde_json::json;
 use sqlx::{AssertSqlSafe, SqliteConnection};
@@ -48,7 +48,29 @@ pub async fn swap(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::R
         change_rules(connection, change).await?;
     }
     add_receipts(connection, commit).await?;
+    if commit.head.position.0 - commit.after.position.0 > commit.events.len() as u64 {
+        record_gaps(connection, commit.after.position, commit.head.position).await?;
+    }
+    for change in &commit.state {
+        change_state(connection, change).await?;
+    }
     Ok(Swap::Committed)
+}
+
+/// For a commit that has just moved the head from `after` to `head`, and whose events are in the log.
+pub async fn record_gaps(
+    connection: &mut SqliteConnection,
+    after: Position,
+    head: Position,
+) -> sqlx::Result<()> {
+    let record = "INSERT INTO gaps
+                  SELECT below + 1, above - 1, above - ?1 - rank
+                         + coalesce((SELECT skipped FROM gaps ORDER BY first_position DESC LIMIT 1), 0)
+                  FROM (SELECT lag(above, 1, ?1) OVER ascending AS below, above, row_number() OVER ascending AS rank
+                        FROM (SELECT position AS above FROM log WHERE position > ?1 UNION ALL SELECT ?2 + 1)
+                        WINDOW ascending AS (ORDER BY above))
+                  WHERE above > below + 1";
+    sqlx::query(record).bind(after.signed()).bind(head.signed()).execute(connection).await.map(drop)
 }
 
 /// Receipts above the predecessor can only be those of an earlier try of this swap, or of a rival that won.
@@ -140,4 +162,14 @@ async fn change_rules(connection: &mut SqliteConnection, change: &RuleChange) ->
     .execute(connection)
     .await
     .map(drop)
+}
+
+async fn change_state(connection: &mut SqliteConnection, change: &StateChange) -> sqlx::Result<()> {
+    let statement = match &change.value {
+        Some(value) => {
+            sqlx::query("REPLACE INTO role_state (value, role, key) VALUES (?, ?, ?)").bind(&value[..])
+        }
+        None => sqlx::query("DELETE FROM role_state WHERE role = ? AND key = ?"),
+    };
+    statement.bind(change.role.to_string()).bind(&change.key[..]).execute(connection).await.map(drop)
 }

@@ -7,6 +7,7 @@ mod envelopes;
 mod groups;
 mod indexes;
 mod log;
+mod restores;
 mod roles;
 mod scavenge;
 mod schema;
@@ -14,7 +15,7 @@ mod schema;
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use leat_app::ports::{Clock, StoreError};
@@ -37,7 +38,9 @@ pub struct SqliteStore {
     /// For the head and for counters, which must not wait behind pages of events.
     lookups: SqlitePool,
     roles: Mutex<Roles>,
-    _lock: File,
+    /// It also holds a note of the newest commit.
+    lock: Arc<File>,
+    fingerprint: String,
 }
 
 impl SqliteStore {
@@ -58,13 +61,20 @@ impl SqliteStore {
             let pool = pool.acquire_slow_threshold(TURN_TIMEOUT);
             pool.test_before_acquire(false).connect_lazy_with(options.clone())
         };
-        Ok(Self {
+        let unusable = |error: &dyn std::fmt::Display| OpenError::Unusable {
+            problem: format!("cannot tell whether {} was restored ({error})", path.display()),
+            advice: "check the disk, and that this user can write to the file and its folder",
+        };
+        let store = Self {
             writer: pool(1),
             readers: pool(READERS),
             lookups: pool(2),
             roles: Mutex::default(),
-            _lock: lock,
-        })
+            lock: Arc::new(lock),
+            fingerprint: restores::fingerprint(path).map_err(|error| unusable(&error))?,
+        };
+        store.check_location().await.map_err(|error| unusable(&error))?;
+        Ok(store)
     }
 
     /// Folds the write-ahead log into the file, which is then whole by itself.
@@ -97,7 +107,8 @@ fn lock(path: &Path) -> Result<File, OpenError> {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         // It will hold every event, and the hashes of passwords. SQLite gives its journal the same mode.
         File::options().append(true).create(true).mode(0o600).open(path)?;
-        File::create(fs::canonicalize(path)?.with_added_extension("lock"))
+        let beside = fs::canonicalize(path)?.with_added_extension("lock");
+        File::options().read(true).write(true).create(true).truncate(false).open(beside)
     };
     match open().map_err(TryLockError::Error).and_then(|file| file.try_lock().map(|()| file)) {
         Ok(file) => Ok(file),

@@ -1,21 +1,24 @@
 use async_trait::async_trait;
-use leat_app::ports::{Lane, Lineage, LogStore, Payloads, Row, Scan, StoreError, Swap};
-use leat_domain::cluster::Fence;
+use bytes::Bytes;
+use leat_app::ports::{Lane, LogEnd, LogStore, Payloads, Row, Scan, StoreError, Swap};
+use leat_domain::cluster::{Fence, Role};
 use leat_domain::{
-    Commit, CounterNames, Counters, Direction, EventRef, Head, Position, ReceiptKey, Timestamp,
+    Commit, CounterNames, Counters, Direction, EventRef, Head, Jumps, Position, ReceiptKey, Timestamp,
 };
-use leat_sql::{Columns, counter_rows, event_row, head_row, payload_budget};
+use leat_sql::{Columns, counter_rows, event_row, head_row, jump_rows, payload_budget, state_row};
 use serde_json::json;
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
 use sqlx::{AssertSqlSafe, Sqlite};
+use uuid::Uuid;
 
-use crate::{SqliteStore, classify, commit, json_list};
+use crate::{SqliteStore, classify, commit, json_list, restores};
 
 const HEAD: &str = "
     SELECT last_position, token, created,
            coalesce((SELECT token = ?2 FROM commits WHERE first_position <= ?1 ORDER BY first_position DESC LIMIT 1), 0),
-           (SELECT last_position FROM commits ORDER BY first_position LIMIT 1)
+           (SELECT last_position FROM commits ORDER BY first_position LIMIT 1),
+           (SELECT fingerprint FROM location) IS NOT ?3, (SELECT max(to_position) FROM jumps)
     FROM commits ORDER BY first_position DESC LIMIT 1";
 
 /// SQLite's `max` of several values is null if one is, hence the -1.
@@ -73,11 +76,46 @@ impl SqliteStore {
 
 #[async_trait]
 impl LogStore for SqliteStore {
-    async fn head(&self, known: Option<Head>) -> Result<(Head, Lineage), StoreError> {
+    async fn head(&self, known: Option<Head>) -> Result<LogEnd, StoreError> {
         let query = sqlx::query(HEAD)
             .bind(known.map(|head| head.position.signed()))
-            .bind(known.map(|head| head.token));
+            .bind(known.map(|head| head.token))
+            .bind(&self.fingerprint);
         head_row(&query.fetch_one(&self.lookups).await.map_err(classify)?, known)
+    }
+
+    async fn jump(&self, last_jump: Position, to: Position, token: Uuid) -> Result<(), StoreError> {
+        let mut transaction = self.begin_write().await?;
+        let has_jumped = restores::jump(&mut transaction, last_jump, to, token, &self.fingerprint)
+            .await
+            .map_err(classify)?;
+        transaction.commit().await.map_err(classify)?;
+        if has_jumped {
+            self.note_commit(to, token).await;
+        }
+        Ok(())
+    }
+
+    async fn jumps(&self) -> Result<Jumps, StoreError> {
+        let query = sqlx::query("SELECT from_position, to_position FROM jumps ORDER BY to_position");
+        jump_rows(&query.fetch_all(&self.lookups).await.map_err(classify)?)
+    }
+
+    async fn count_through(&self, positions: &[Position]) -> Result<Vec<u64>, StoreError> {
+        let counts = "SELECT coalesce((SELECT max(j.value, last_position) - skipped FROM gaps
+                                       WHERE first_position <= j.value ORDER BY first_position DESC LIMIT 1), j.value)
+                      FROM json_each(?) j ORDER BY j.key";
+        let query = sqlx::query(counts).bind(json_list(positions.iter().map(|position| position.signed())));
+        query.fetch_all(&self.lookups).await.map_err(classify)?.iter().map(|row| row.number(0)).collect()
+    }
+
+    async fn role_state(&self, role: &Role, keys: &[Bytes]) -> Result<Vec<Option<Bytes>>, StoreError> {
+        let values = "SELECT s.value IS NOT NULL, s.value FROM json_each(?2) j
+                      LEFT JOIN role_state s ON s.role = ?1 AND s.key = unhex(j.value) ORDER BY j.key";
+        let query = sqlx::query(values)
+            .bind(role.to_string())
+            .bind(json_list(keys.iter().map(|key| format!("{key:x}"))));
+        query.fetch_all(&self.readers).await.map_err(classify)?.iter().map(state_row).collect()
     }
 
     async fn swap(&self, commit: &Commit, fences: &[Fence]) -> Result<Swap, StoreError> {
@@ -90,6 +128,9 @@ impl LogStore for SqliteStore {
             },
         };
         transaction.commit().await.map_err(classify)?;
+        if swap == Swap::Committed {
+            self.note_commit(commit.head.position, commit.head.token).await;
+        }
         Ok(swap)
     }
 

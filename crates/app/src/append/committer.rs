@@ -178,10 +178,10 @@ impl Task {
 
     async fn planned_head(&mut self, guard: &RoleGuard) -> Result<Head, Error> {
         if !self.is_current {
-            // If the log was rewound, readers must learn of it before its positions are given out again.
+            self.planner.resume().await?;
+            // If that was the head of a restored log, this makes the log jump, so that no swap can follow it.
             self.log.head().await?;
             guard.check().map_err(|_| Error::moved())?;
-            self.planner.resume().await?;
         }
         Ok(self.planner.ledger.head())
     }
@@ -192,7 +192,7 @@ impl Task {
             // The log ends in a commit that this writer has not seen acknowledged, and a standby may lack it.
             self.store.await_durable().await?;
         }
-        Ok(if self.store.head(None).await?.0 == head { Swap::Committed } else { Swap::Conflict })
+        Ok(if self.store.head(None).await?.head == head { Swap::Committed } else { Swap::Conflict })
     }
 
     async fn commit(&mut self, commit: &Commit, fences: &[Fence]) -> Result<Swap, Error> {

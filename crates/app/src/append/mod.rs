@@ -76,6 +76,7 @@ impl Appender {
     }
 
     async fn enqueue(&self, write: Write, fence: Option<Fence>) -> Result<PendingWrite, Error> {
+        write.check_role(fence.as_ref().map(|fence| &fence.role))?;
         self.log.check_health()?;
         let timer = AppendTimer::start();
         let room = self.queue.reserve(write.weight()).await?;

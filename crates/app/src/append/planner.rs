@@ -8,7 +8,7 @@ use leat_domain::{
 };
 use uuid::Uuid;
 
-use crate::ports::{Clock, Lane, Lineage, LogStore, Payloads, Scan, StoreError};
+use crate::ports::{Clock, Lane, Lineage, LogEnd, LogStore, Payloads, Scan, StoreError};
 
 pub(super) struct Planner {
     store: Arc<dyn LogStore>,
@@ -24,7 +24,7 @@ impl Planner {
     /// Brings the ledger to the true head, with the ids written since it was last current.
     pub async fn resume(&mut self) -> Result<(), StoreError> {
         let known = Some(self.ledger.head()).filter(|head| head.position > Position::ZERO);
-        let (head, lineage) = self.store.head(known).await?;
+        let LogEnd { head, lineage, .. } = self.store.head(known).await?;
         if lineage != Lineage::Continued {
             self.ledger = Ledger::default();
         }

@@ -129,7 +129,8 @@ async fn a_retry_is_recognised_after_a_restart_but_not_after_a_rewind() {
     let restarted = database.log().await;
     assert_eq!((position(&restarted, &write).await, stored(&database)), (Ok(1), 1));
     database.disk().commits.clear();
-    assert_eq!((position(&restarted, &write).await, stored(&database)), (Ok(1), 1));
+    database.disk().now = leat_domain::Timestamp(1_000);
+    assert_eq!((position(&restarted, &write).await, stored(&database)), (Ok(1_001), 1));
 }
 
 #[tokio::test(start_paused = true)]

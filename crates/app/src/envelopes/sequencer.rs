@@ -125,6 +125,8 @@ impl RoleTask for Task {
     }
 
     async fn run(&mut self, guard: &RoleGuard) -> Result<(), RoleError> {
+        // So that this node knows of a restore before it numbers anything.
+        self.log.head().await?;
         loop {
             let batch = tokio::select! {
                 biased;
@@ -151,6 +153,8 @@ impl Task {
         batch: &[Job<Publication, Vec<Bytes>>],
     ) -> Result<Vec<Sealed>, Error> {
         for _ in 0..=RENUMBERINGS_MAX {
+            // Sequences jump with the log. None is above its envelope's position, so this passes all that were lost.
+            self.last = self.last.max(self.log.jumps().last().0);
             let sealed = self.seal(batch).await?;
             match append(&self.appender, guard, &sealed).await {
                 Ok(()) => {

@@ -127,15 +127,15 @@ impl Entries {
         let (from, head) = (Position(from.0.max(1)), self.log.head().await?);
         let built = self.watermark();
         let found = self.find(from..=built, Direction::Forwards, MEASURED_ENTRIES_MAX).await?;
-        let span = |last: Position| u128::from(last.next().0.saturating_sub(from.0));
-        let matches = match (found.positions.len() as u128, found.cut_at) {
-            (counted, Some(cut_at)) => (counted * span(built)).div_ceil(span(cut_at)).max(1),
-            (counted, None) => counted,
-        };
+        let mut matches = found.positions.len() as u64;
+        if let Some(cut_at) = found.cut_at {
+            let examined = self.log.count(from..=cut_at).await?.max(1);
+            let all = self.log.count(from..=built).await?;
+            let estimate = (u128::from(matches) * u128::from(all)).div_ceil(examined.into());
+            matches = u64::try_from(estimate).unwrap_or(u64::MAX).max(1);
+        }
         let unbuilt = from.max(built.next());
-        let events = u64::try_from(matches)
-            .unwrap_or(u64::MAX)
-            .saturating_add(head.next().0.saturating_sub(unbuilt.0));
+        let events = matches.saturating_add(self.log.count(unbuilt..=head).await?);
         let first = found.positions.first().copied().or(found.cut_at).unwrap_or(unbuilt);
         let oldest = self.log.peek(&Lane::Log, first.into()..=head.into(), Direction::Forwards).await?;
         Ok(Backlog { events, oldest: oldest.map(|event| event.created) })

@@ -1,7 +1,7 @@
 //! Questions about a source that a few single-row lookups answer, however large it is.
 
 use leat_domain::access::Action;
-use leat_domain::{Direction, Offset, Source, Timestamp};
+use leat_domain::{Direction, Offset, Position, Source, Timestamp};
 
 use super::Feed;
 use super::view::View;
@@ -47,12 +47,17 @@ impl Feed {
         let Some(first) = self.log.peek(&view.lane, places, Direction::Forwards).await? else {
             return Ok(Backlog::default());
         };
-        let (start, end) = match (&view.lane, first.ordinals) {
-            (Lane::Category(_), Some(ordinals)) => (ordinals.in_category.into(), view.members_ever().await?),
-            (Lane::Type(_), Some(ordinals)) => (ordinals.in_type.into(), view.members_ever().await?),
-            _ => (view.offset_of(&first), extent.end),
+        let events = match (&view.lane, first.ordinals) {
+            (Lane::Log, _) => self.log.count(first.position..=Position(extent.places.end().0)).await?,
+            (Lane::Category(_), Some(ordinals)) => {
+                view.members_ever().await?.0.saturating_sub(ordinals.in_category.0)
+            }
+            (Lane::Type(_), Some(ordinals)) => {
+                view.members_ever().await?.0.saturating_sub(ordinals.in_type.0)
+            }
+            _ => extent.end.0.saturating_sub(first.revision.0),
         };
-        Ok(Backlog { events: end.0.saturating_sub(start.0), oldest: Some(first.created) })
+        Ok(Backlog { events, oldest: Some(first.created) })
     }
 
     /// Where a reader starts who wants what was written at `time` or later.

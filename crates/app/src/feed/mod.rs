@@ -6,6 +6,9 @@ mod entries;
 mod links;
 mod measure;
 mod reading;
+#[cfg(test)]
+mod restore_tests;
+mod start;
 mod subscription;
 #[cfg(test)]
 mod tests;

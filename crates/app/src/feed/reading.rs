@@ -48,6 +48,9 @@ impl Feed {
         self.gate.authorize(caller, Action::Read(&source))?;
         let view = Arc::new(View::open(self, source).await?);
         let extent = view.extent().await?;
+        if let (Direction::Forwards, Start::At(from)) = (direction, start) {
+            self.check_start_of(caller, &view.source, from, extent.end).await?;
+        }
         if !extent.exists {
             return Err(Error::StreamNotFound(StreamName::new(&view.source.to_string())?));
         }

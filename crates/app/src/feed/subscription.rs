@@ -46,7 +46,7 @@ enum Phase {
 }
 
 impl Feed {
-    /// A stream need not exist yet, and `start` may lie beyond its end. A log position may not.
+    /// A stream need not exist yet, and `start` may lie beyond its end unless the log was ever restored.
     pub async fn subscribe(
         &self,
         caller: &Caller,
@@ -65,12 +65,11 @@ impl Feed {
         let extent = view.extent().await?;
         let head = Position(extent.places.end().0);
         let next = match start {
-            Start::At(from) if view.source.counts_positions() && from > extent.end => {
-                return Err(Error::BeyondHead { position: Position(from.0 - 1), head });
-            }
             Start::At(from) => from,
             Start::End => extent.end,
         };
+        self.check_start_of(caller, &view.source, next, extent.end).await?;
+        view.guard_against_rewind().await?;
         // The listener is older than the extent, so a second look at a stream could add nothing.
         let phase = match view.lane {
             Lane::Stream(_) => Phase::Paging(view.places_from(&extent, next).await?),
@@ -128,7 +127,12 @@ impl Subscription {
                 }
                 let turn = OptionFuture::from(turns.map(Semaphore::acquire)).await.and_then(Result::ok);
                 // Boxed, or an idle subscription would keep the room that reading needs.
-                match Box::pin(self.step()).await {
+                let mut stepped = Box::pin(self.step()).await;
+                // A page is handed out in the turn that read it, or every subscription could be holding one.
+                if matches!(stepped, Ok(None)) && self.page.is_some() {
+                    stepped = Box::pin(self.step()).await;
+                }
+                match stepped {
                     Ok(Some(update)) => return Ok((update, turn)),
                     Ok(None) => tokio::task::consume_budget().await,
                     Err(error) if error.is_transient() => {
@@ -184,6 +188,7 @@ impl Subscription {
         let head = self.listener.rearm()?.max(head);
         let built = self.view.entries.as_ref().map_or(Position::ZERO, Entries::watermark);
         let extent = self.view.extent_through(head.max(built)).await?;
+        self.view.guard_against_rewind().await?;
         self.phase = Phase::Paging(self.view.places_from(&extent, self.next).await?);
         Ok(())
     }
@@ -192,7 +197,7 @@ impl Subscription {
         let last = *places.end();
         let mut stretch =
             self.view.scan(places, Direction::Forwards, self.page_rows, self.resolve_links).await?;
-        // The scan may have read a rewound log, in which these positions mean other events.
+        // The scan may have read a rewound log, in which these revisions mean other events.
         let is_tail_intact = self.listener.can_resume()?;
         self.phase = match stretch.rest {
             Some(rest) => Phase::Paging(rest),

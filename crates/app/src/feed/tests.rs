@@ -189,9 +189,13 @@ async fn a_rewind_ends_subscriptions_even_if_the_log_has_grown_back() {
     fill(&log, "s", 1).await;
     let mut subscription = live(&log, "$all").await;
     database.disk().commits.clear();
+    database.disk().now = Timestamp(100);
     fill(&database.log().await, "other", 5).await;
     assert_eq!(arrivals(&mut subscription).await, Err(Error::Rewound));
-    assert_eq!(offsets(&mut subscribe(&log, "$all", Start::BEGINNING).await).await, [1, 2, 3, 4, 5]);
+    assert_eq!(
+        offsets(&mut subscribe(&log, "$all", Start::BEGINNING).await).await,
+        [101, 102, 103, 104, 105]
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -83,6 +83,15 @@ impl View {
         }
     }
 
+    /// Call this after reading an extent that a subscription will rely on. An extent in revisions can include
+    /// commits that the watcher has not seen, and it notices only the loss of those that it has.
+    pub async fn guard_against_rewind(&self) -> Result<(), Error> {
+        if !self.source.counts_positions() {
+            self.log.head().await?;
+        }
+        Ok(())
+    }
+
     async fn stream_extent(&self, stream: &StreamName) -> Result<Extent, Error> {
         let state = self.log.stream_state(stream).await?;
         if state.is_tombstoned() {

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use leat_domain::Source;
 use leat_domain::group::{GroupId, GroupStatus, Throughput};
+use leat_domain::{Direction, Offset, Source};
 use tokio::time::Instant;
 
+use crate::ports::Lane;
 use crate::{Caller, Error, Feed};
 
 /// Measures from one look to the next, so that an idle group needs no timer.
@@ -64,6 +65,13 @@ pub(super) async fn complete(
 async fn measure_source(feed: &Feed, status: &mut GroupStatus) -> Result<(), Error> {
     let source = status.definition.source.clone();
     status.set_last_offset(feed.newest(&Caller::Internal, &source).await?);
+    if let Some(checkpoint) = status.checkpoint
+        && source.counts_positions()
+    {
+        // Where positions have gaps, the one before the floor need not be an event's.
+        let event = feed.log().peek(&Lane::Log, Offset::ZERO..=checkpoint, Direction::Backwards).await?;
+        status.checkpoint = event.map(|event| event.position.into());
+    }
     let unread = feed.backlog(&Caller::Internal, &source, status.progress.next()).await?;
     let floor = status.progress.floor();
     let oldest = if floor < status.progress.next() {

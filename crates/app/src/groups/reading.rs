@@ -226,7 +226,10 @@ pub(super) async fn locate(
         Start::At(start) if start > end && source.counts_positions() => {
             Err(refused(id, GroupError::PastTheEnd { start, head: end.previous().unwrap_or_default() }))
         }
-        Start::At(start) => Ok(start.min(Offset::MAX)),
+        Start::At(start) => {
+            within_step(feed.check_start(source, start, end)).await?;
+            Ok(start.min(Offset::MAX))
+        }
         Start::End => Ok(end),
     }
 }

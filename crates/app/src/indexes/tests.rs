@@ -71,7 +71,14 @@ impl Rig {
         };
         let events = (after.position.0..).zip(types).map(event).collect();
         let head = Head { position: Position(after.position.0 + types.len() as u64), ..after };
-        disk.commits.push(Commit { after, head, events, rules: Vec::new(), receipts: Vec::new() });
+        disk.commits.push(Commit {
+            after,
+            head,
+            events,
+            rules: Vec::new(),
+            receipts: Vec::new(),
+            state: Vec::new(),
+        });
     }
 
     async fn start(&self) -> (TestNode, Indexes) {

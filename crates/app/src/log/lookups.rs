@@ -3,17 +3,34 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use leat_domain::{CounterNames, Direction, Event, Offset, StreamName, StreamState};
+use leat_domain::{CounterNames, Direction, Event, Offset, Position, StreamName, StreamState};
 
 use super::Log;
 use crate::Error;
-use crate::ports::{Lane, Payloads, Scan};
+use crate::ports::{Lane, Payloads, Scan, StoreError};
 
 impl Log {
     pub(crate) async fn stream_state(&self, stream: &StreamName) -> Result<StreamState, Error> {
         let names = CounterNames { streams: vec![stream.subject()], ..CounterNames::default() };
         let subject = self.store()?.counters(&names).await?.streams.pop().unwrap_or_default();
         Ok(if stream.is_metadata() { subject.of_metadata_stream() } else { subject })
+    }
+
+    /// For each position up to the head, how many events were ever written at or below it.
+    pub async fn count_through(&self, positions: &[Position]) -> Result<Vec<u64>, Error> {
+        Ok(self.store()?.count_through(positions).await?)
+    }
+
+    /// How many events were ever written in this range, which must not go beyond the head.
+    pub(crate) async fn count(&self, range: RangeInclusive<Position>) -> Result<u64, Error> {
+        if range.is_empty() {
+            return Ok(0);
+        }
+        let before = range.start().previous().unwrap_or_default();
+        match self.count_through(&[before, *range.end()]).await?[..] {
+            [before, through] => Ok(through.saturating_sub(before)),
+            _ => Err(StoreError::Damaged("a count is missing".into()).into()),
+        }
     }
 
     /// The place that parts the events which are `wanted` from those before them. `wanted` must hold from

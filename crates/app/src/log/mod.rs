@@ -13,7 +13,7 @@ mod watcher;
 
 use std::sync::Arc;
 
-use leat_domain::{Position, Timestamp};
+use leat_domain::{Jumps, Position, Timestamp};
 use tokio::sync::watch;
 
 pub use self::tail::{Listener, Taken};
@@ -48,10 +48,10 @@ impl Log {
         clock: Arc<dyn Clock>,
         cluster: &Cluster,
     ) -> Result<Self, Error> {
-        let (head, _) = store.head(None).await?;
+        let head = store.head(None).await?.head;
         let (ringer, ringing) = Ringer::new();
         let tail = Arc::new(Tail::new(head, ringer));
-        let (watcher, watching) = Watcher::new(store.clone(), tail.clone(), cluster.clone());
+        let (watcher, watching) = Watcher::new(store.clone(), clock.clone(), tail.clone(), cluster.clone());
         let tasks = cluster.tasks();
         tasks.spawn(Stage::Process, "waker", ringing);
         tasks.spawn(Stage::Process, "watcher", watching);
@@ -63,6 +63,11 @@ impl Log {
     /// The end of the log, no older than this call.
     pub async fn head(&self) -> Result<Position, Error> {
         self.0.watcher.true_head().await
+    }
+
+    /// As they were when [`Self::head`] last answered, or newer.
+    pub(crate) fn jumps(&self) -> Arc<Jumps> {
+        self.0.watcher.jumps()
     }
 
     /// Call this before a role saves progress. A database that was rewound may still hold the role's fence, and

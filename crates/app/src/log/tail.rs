@@ -193,6 +193,8 @@ impl Tail {
             }
             state.hold(event);
         }
+        // Readers of the whole log must reach the head also where no event stands, as after a jump.
+        spans.entry(self.key(LaneName::Log)).or_insert((through, through)).1 = through;
         state.wake(spans, &self.ringer);
     }
 
@@ -213,7 +215,7 @@ impl Tail {
         self.lock().wake([(self.key(LaneName::UnseenEntries(index)), (first, last))].into(), &self.ringer);
     }
 
-    /// Starts again from `head`, failing every listener: their positions may now be given out anew.
+    /// Starts again from `head`, and fails every listener: its reader may have had events that are lost.
     pub fn rewind(&self, head: Head) {
         let mut state = self.lock();
         state.commit = head;

@@ -1,17 +1,20 @@
 //! Asks the database for the head, on request and on a timer. That one query tells whether the
-//! database is up, whether the log was rewound, and whether the tail lacks anything.
+//! database is up, whether the log was restored or rewound, and whether the tail lacks anything.
+//!
+//! A restored or rewound log is made to jump before its head is told to anyone. Any node may do that.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use leat_domain::{Direction, Position};
+use leat_domain::{Direction, Head, Jump, Jumps, Position};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior};
+use uuid::Uuid;
 
 use super::tail::Tail;
 use super::{Health, PAGE_PAYLOADS, PAGE_ROWS};
 use crate::Error;
-use crate::ports::{Lane, Lineage, LogStore, Scan, StoreError};
+use crate::ports::{Clock, Lane, Lineage, LogEnd, LogStore, Scan, StoreError};
 use crate::runtime::Cluster;
 
 /// The longest that an event which this node did not announce waits for its live readers.
@@ -24,17 +27,26 @@ type Question = oneshot::Sender<Result<Position, StoreError>>;
 pub(super) struct Watcher {
     questions: mpsc::Sender<Question>,
     health: watch::Receiver<Health>,
+    jumps: watch::Receiver<Arc<Jumps>>,
 }
 
 impl Watcher {
     pub fn new(
         store: Arc<dyn LogStore>,
+        clock: Arc<dyn Clock>,
         tail: Arc<Tail>,
         cluster: Cluster,
     ) -> (Self, impl Future<Output = ()>) {
         let (questions, inbox) = mpsc::channel(QUESTIONS_MAX);
-        let (reporter, health) = watch::channel(Ok(()));
-        (Self { questions, health }, Task { store, tail, cluster, health: reporter }.run(inbox))
+        let task = Task {
+            store,
+            clock,
+            tail,
+            cluster,
+            health: watch::Sender::new(Ok(())),
+            jumps: watch::Sender::default(),
+        };
+        (Self { questions, health: task.health.subscribe(), jumps: task.jumps.subscribe() }, task.run(inbox))
     }
 
     /// Callers share a query, but only one that begins after they asked.
@@ -43,6 +55,10 @@ impl Watcher {
         let (question, answer) = oneshot::channel();
         self.questions.send(question).await.map_err(|_| Error::ShuttingDown)?;
         Ok(answer.await.map_err(|_| Error::ShuttingDown)??)
+    }
+
+    pub fn jumps(&self) -> Arc<Jumps> {
+        self.jumps.borrow().clone()
     }
 
     pub fn health(&self) -> watch::Receiver<Health> {
@@ -56,9 +72,11 @@ impl Watcher {
 
 struct Task {
     store: Arc<dyn LogStore>,
+    clock: Arc<dyn Clock>,
     tail: Arc<Tail>,
     cluster: Cluster,
     health: watch::Sender<Health>,
+    jumps: watch::Sender<Arc<Jumps>>,
 }
 
 impl Task {
@@ -85,14 +103,53 @@ impl Task {
 
     async fn probe(&self) -> Result<Position, StoreError> {
         let known = self.tail.commit();
-        let (head, lineage) = self.store.head(Some(known)).await?;
-        if lineage == Lineage::Rewound {
-            tracing::error!(was = %known.position, now = %head.position, "the log was rewound: acknowledged events are gone");
-            self.cluster.lose_roles(Error::Rewound);
-            self.tail.rewind(head);
+        let mut end = self.read_end(known).await?;
+        // The jump comes first. If it fails, the tail still has the lost commit, so the next probe tries again.
+        if end.is_relocated || (end.lineage == Lineage::Rewound && !self.has_jumped_over(known)) {
+            end = self.jump(known, end).await?;
         }
-        self.tail.note_commit(head);
-        Ok(head.position)
+        // The store takes a lost commit for a pruned one if it lies below all the commits that are left.
+        let is_lost = end.lineage == Lineage::Forgotten && self.has_jumped_over(known);
+        if end.lineage == Lineage::Rewound || is_lost {
+            tracing::error!(was = %known.position, "the log was rewound: acknowledged events are gone");
+            self.cluster.lose_roles(Error::Rewound);
+            self.tail.rewind(end.head);
+        }
+        self.tail.note_commit(end.head);
+        Ok(end.head.position)
+    }
+
+    /// Also brings the list of jumps up to date.
+    async fn read_end(&self, known: Head) -> Result<LogEnd, StoreError> {
+        let end = self.store.head(Some(known)).await?;
+        if end.last_jump != self.jumps.borrow().last() {
+            let jumps = self.store.jumps().await?;
+            self.jumps.send_replace(Arc::new(jumps));
+        }
+        Ok(end)
+    }
+
+    fn has_jumped_over(&self, commit: Head) -> bool {
+        self.jumps.borrow().over(commit.position).is_some()
+    }
+
+    /// Returns the end of the log after the jump, whether this node made it or another was first.
+    async fn jump(&self, known: Head, before: LogEnd) -> Result<LogEnd, StoreError> {
+        let token = Uuid::new_v4();
+        let (_, random) = token.as_u64_pair();
+        let target = Jump::target(known.position.max(before.head.position), self.clock.now(), random);
+        self.store.jump(before.last_jump, target, token).await?;
+        let after = self.read_end(known).await?;
+        if after.is_relocated || after.last_jump == before.last_jump {
+            return Err(StoreError::Unavailable("the log was restored, and has yet to jump ahead".into()));
+        }
+        if let Some(Jump { from, to }) = self.jumps.borrow().0.last() {
+            tracing::warn!(
+                %from, %to,
+                "the database was restored, promoted or moved, so positions jump ahead; checkpoints in between are refused"
+            );
+        }
+        Ok(after)
     }
 
     fn report(&self, health: Health) {

@@ -63,7 +63,7 @@ impl Identity {
 pub struct IndexMetrics {
     pub name: UserIndexName,
     pub identity: Identity,
-    /// Positions of the log that have yet to be judged.
+    /// Events of the log that have yet to be judged.
     pub lag: u64,
     pub script_failures: u64,
     pub is_halted: bool,
@@ -104,7 +104,7 @@ impl MetricsCollector {
         let head = *snapshot.head.insert(log.head().await?);
         for index in indexes.list(&Caller::Internal).await? {
             if index.state == IndexState::Running {
-                let lag = head.0.saturating_sub(index.progress.watermark.0);
+                let lag = log.count(index.progress.watermark.next()..=head).await?;
                 let script_failures = index.progress.failures;
                 let is_halted = index.progress.halted_at.is_some();
                 let identity = Identity { source: index.name.source(), opaque_id: index.id.0.to_string() };

@@ -2,11 +2,13 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use leat_domain::cluster::Fence;
+use bytes::Bytes;
+use leat_domain::cluster::{Fence, Role};
 use leat_domain::{
-    Category, Commit, CounterNames, Counters, Direction, Event, EventRef, EventType, Head, Offset, Position,
-    ReceiptKey, Retention, Revision, StreamName, Timestamp,
+    Category, Commit, CounterNames, Counters, Direction, Event, EventRef, EventType, Head, Jumps, Offset,
+    Position, ReceiptKey, Retention, Revision, StreamName, Timestamp,
 };
+use uuid::Uuid;
 
 use super::StoreError;
 
@@ -16,7 +18,20 @@ use super::StoreError;
 pub trait LogStore: Send + Sync + 'static {
     /// The newest commit, and how it relates to `known`, a head seen earlier. This doubles as the
     /// health probe, so it must not queue behind other calls.
-    async fn head(&self, known: Option<Head>) -> Result<(Head, Lineage), StoreError>;
+    async fn head(&self, known: Option<Head>) -> Result<LogEnd, StoreError>;
+
+    /// Adds a commit without events that ends at `to`, records it as a jump, and takes this database as the log's
+    /// own. It does nothing if the newest jump is no longer `last_jump`, or if the head is not below `to`. It
+    /// needs no fence, and does not compete with swaps: it follows whatever the head is by then.
+    async fn jump(&self, last_jump: Position, to: Position, token: Uuid) -> Result<(), StoreError>;
+
+    async fn jumps(&self) -> Result<Jumps, StoreError>;
+
+    /// For each position up to the head, how many events were ever written at or below it, scavenged ones too.
+    async fn count_through(&self, positions: &[Position]) -> Result<Vec<u64>, StoreError>;
+
+    /// The value that commits have left under each of the role's keys.
+    async fn role_state(&self, role: &Role, keys: &[Bytes]) -> Result<Vec<Option<Bytes>>, StoreError>;
 
     /// Stores the commit, durably and whole, if `commit.after` is the head and all the fences stand; else
     /// changes nothing.
@@ -49,6 +64,16 @@ pub trait LogStore: Send + Sync + 'static {
     /// The position of the first [step back](Commit::steps_back) above `after` that
     /// [crosses](leat_domain::StepBack::crosses) `time`. Steps outlast their events.
     async fn next_step_back(&self, after: Position, time: Timestamp) -> Result<Option<Position>, StoreError>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogEnd {
+    pub head: Head,
+    pub lineage: Lineage,
+    /// The log is in another database than when it was created or last jumped: it was restored, promoted or moved.
+    pub is_relocated: bool,
+    /// Where the newest jump ended, or zero.
+    pub last_jump: Position,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,9 @@ use leat_domain::cluster::Fence;
 use leat_domain::*;
 use uuid::Uuid;
 
-use crate::ports::{Frontier, Lane, Lineage, MockClock, MockLogStore, Payloads, Row, Scan, StoreError, Swap};
+use crate::ports::{
+    Frontier, Lane, Lineage, LogEnd, MockClock, MockLogStore, Payloads, Row, Scan, StoreError, Swap,
+};
 use crate::{Caller, Error};
 
 mod cluster;
@@ -47,6 +49,7 @@ pub struct Disk {
     pub commits: Vec<Commit>,
     /// The receipts up to here are pruned.
     pub receipts_pruned: Position,
+    pub is_relocated: bool,
     pub now: Timestamp,
     pub faults: Faults,
     pub nodes: Nodes,
@@ -91,6 +94,38 @@ impl Disk {
 
     fn holds(&self, head: Head) -> bool {
         head == Head::default() || self.commits.iter().any(|commit| commit.head == head)
+    }
+
+    /// The mock takes every commit without events for a jump.
+    pub fn jumps(&self) -> Jumps {
+        let jumps = self.commits.iter().filter(|commit| commit.events.is_empty());
+        Jumps(jumps.map(|commit| Jump { from: commit.after.position, to: commit.head.position }).collect())
+    }
+
+    fn end(&self, known: Option<Head>) -> LogEnd {
+        let lineage =
+            if known.is_none_or(|known| self.holds(known)) { Lineage::Continued } else { Lineage::Rewound };
+        LogEnd { head: self.head(), lineage, is_relocated: self.is_relocated, last_jump: self.jumps().last() }
+    }
+
+    fn jump(&mut self, last_jump: Position, to: Position, token: Uuid) {
+        let after = self.head();
+        if last_jump == self.jumps().last() && after.position < to {
+            let head = Head { position: to, token, ..after };
+            self.commits.push(Commit {
+                after,
+                head,
+                events: Vec::new(),
+                rules: Vec::new(),
+                state: Vec::new(),
+            });
+            self.is_relocated = false;
+        }
+    }
+
+    fn count_through(&self, positions: &[Position]) -> Vec<u64> {
+        let count = |&through| self.events().filter(|event| event.position <= through).count() as u64;
+        positions.iter().map(count).collect()
     }
 
     fn swap(&mut self, commit: &Commit, fences: &[Fence]) -> Swap {
@@ -220,7 +255,6 @@ impl Database {
     pub async fn node_with(&self, options: NodeOptions) -> TestNode {
         let (mut store, mut clock) = (MockLogStore::new(), MockClock::new());
         let [a, b, c, d, e, f, g] = std::array::from_fn(|_| self.clone());
-        let lineage = |holds: bool| if holds { Lineage::Continued } else { Lineage::Rewound };
         clock.expect_now().returning(move || a.disk().now);
         let database = self.clone();
         clock.expect_host_now().returning(move || database.disk().now);
@@ -228,9 +262,17 @@ impl Database {
         store.expect_next_step_back().returning(move |after, time| {
             database.call("next_step_back", |disk| disk.next_step_back(after, time))
         });
-        store.expect_head().returning(move |known| {
-            b.call("head", |disk| (disk.head(), lineage(known.is_none_or(|known| disk.holds(known)))))
-        });
+        store.expect_head().returning(move |known| b.call("head", |disk| disk.end(known)));
+        let database = self.clone();
+        store
+            .expect_jump()
+            .returning(move |last, to, token| database.call("jump", |disk| disk.jump(last, to, token)));
+        let database = self.clone();
+        store.expect_jumps().returning(move || database.call("jumps", |disk| disk.jumps()));
+        let database = self.clone();
+        store
+            .expect_count_through()
+            .returning(move |positions| database.call("count_through", |disk| disk.count_through(positions)));
         store.expect_swap().returning(move |commit, fences| c.call("swap", |disk| disk.swap(commit, fences)));
         store.expect_counters().returning(move |names| d.call("counters", |disk| disk.counters(names)));
         store.expect_scan().returning(move |scan| e.call("scan", |disk| disk.scan(scan)));

@@ -37,7 +37,7 @@ async fn the_frontier_has_every_originator_whatever_is_scavenged(store: Arc<impl
     assert_eq!(store.frontier().await, Ok(Frontier::default()));
     fill(&*store).await;
     let frontier =
-        Frontier { head: Position(8), newest: [(0, 9), (7, LARGEST), (100, 7)].into_iter().collect() };
+        Frontier { head: position(8), newest: [(0, 9), (7, LARGEST), (100, 7)].into_iter().collect() };
     assert_eq!(store.frontier().await.as_ref(), Ok(&frontier));
     assert_eq!(store.remove_expired(&any_fence(&*store).await, Timestamp(2), 10).await, Ok(1));
     assert_eq!(store.frontier().await, Ok(frontier));

@@ -1,5 +1,6 @@
 //! Fresh stores, and events to put in them.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,6 +12,25 @@ use leat_sqlite::SqliteStore;
 use leat_testkit::Database;
 use tempfile::TempDir;
 use uuid::Uuid;
+
+/// More than 32 bits between one event and the next.
+pub const SPARSE: u64 = 10_000_000_019;
+
+thread_local! {
+    /// The distance between the positions of this test's events.
+    pub static SPACING: Cell<u64> = const { Cell::new(1) };
+}
+
+/// Cases number their events from 1. This is the position that such a number stands for.
+pub fn position(number: u64) -> Position {
+    Position(number * SPACING.get())
+}
+
+/// The reverse of [`position`].
+pub fn number(position: Position) -> u64 {
+    assert!(position.0.is_multiple_of(SPACING.get()), "no event was put at position {position}");
+    position.0 / SPACING.get()
+}
 
 pub async fn sqlite() -> (Arc<SqliteStore>, TempDir) {
     let folder = TempDir::new().unwrap();
@@ -47,14 +67,14 @@ pub fn stream(name: &str) -> StreamName {
     StreamName::new(name).unwrap()
 }
 
-/// Of type `Tested`, with its position as both ordinals and as its time.
-pub fn event(name: &str, revision: u64, position: u64) -> Event {
+/// Of type `Tested`, with its number as both ordinals and as its time.
+pub fn event(name: &str, revision: u64, number: u64) -> Event {
     Event {
-        position: Position(position),
+        position: position(number),
         stream: stream(name),
         revision: Revision(revision),
-        created: Timestamp(position as i64),
-        ordinals: Some(Ordinals { in_category: Ordinal(position), in_type: Ordinal(position) }),
+        created: Timestamp(number as i64),
+        ordinals: Some(Ordinals { in_category: Ordinal(number), in_type: Ordinal(number) }),
         id: EventId(Uuid::new_v4()),
         event_type: EventType::new("Tested").unwrap(),
         content_type: ContentType::Json,
@@ -73,11 +93,12 @@ pub fn commit_after(after: Head, events: Vec<Event>) -> Commit {
         events: events.into_iter().map(Arc::new).collect(),
         rules: Vec::new(),
         receipts: Vec::new(),
+        state: Vec::new(),
     }
 }
 
 pub async fn head(store: &impl LogStore) -> Head {
-    store.head(None).await.unwrap().0
+    store.head(None).await.unwrap().head
 }
 
 pub async fn put(store: &impl LogStore, events: Vec<Event>) -> Commit {
@@ -97,7 +118,7 @@ pub fn scan_of(lane: Lane) -> Scan {
 }
 
 pub fn positions(rows: &[Row]) -> Vec<u64> {
-    rows.iter().map(|row| row.event.position.0).collect()
+    rows.iter().map(|row| number(row.event.position)).collect()
 }
 
 pub async fn scanned(store: &impl LogStore, scan: Scan) -> Vec<u64> {

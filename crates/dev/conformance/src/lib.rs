@@ -3,31 +3,33 @@
 
 mod envelopes;
 mod fixtures;
+mod gaps;
 mod groups;
 mod indexes;
 mod log;
 mod model;
 mod opening;
+mod restores;
+mod role_state;
 mod roles;
 mod scavenge;
 mod times;
 
-/// Runs each case, an `async fn(store: Arc<impl Store>)`, on a fresh store of every kind. A case that is
-/// not listed is dead code, which the lints refuse.
+/// Runs each case, an `async fn(store: Arc<impl Store>)`, on a fresh store of every kind, with dense
+/// positions and with sparse ones. A case that is not listed is dead code, which the lints refuse.
 macro_rules! on_every_store {
     ($($case:ident),+ $(,)?) => {
-        mod sqlite {
+        $crate::on_every_store!(@ sqlite, sqlite, 1, $($case),+);
+        $crate::on_every_store!(@ postgres, postgres, 1, $($case),+);
+        $crate::on_every_store!(@ sparse_sqlite, sqlite, $crate::fixtures::SPARSE, $($case),+);
+        $crate::on_every_store!(@ sparse_postgres, postgres, $crate::fixtures::SPARSE, $($case),+);
+    };
+    (@ $module:ident, $open:ident, $spacing:expr, $($case:ident),+) => {
+        mod $module {
             $(#[tokio::test]
             async fn $case() {
-                let (store, _folder) = $crate::fixtures::sqlite().await;
-                super::$case(store).await;
-            })+
-        }
-
-        mod postgres {
-            $(#[tokio::test]
-            async fn $case() {
-                let (store, _database) = $crate::fixtures::postgres().await;
+                $crate::fixtures::SPACING.set($spacing);
+                let (store, _place) = $crate::fixtures::$open().await;
                 super::$case(store).await;
             })+
         }

@@ -82,10 +82,10 @@ async fn a_swap_that_fails_midway_leaves_nothing(store: Arc<impl Store>) {
 
 async fn a_swap_on_a_head_that_never_was_conflicts(store: Arc<impl Store>) {
     let real = put(&*store, vec![event("s", 0, 1)]).await.head;
-    for position in [1, 5] {
-        let imagined = Head { position: Position(position), token: Uuid::new_v4(), ..real };
+    for number in [1, 5] {
+        let imagined = Head { position: position(number), token: Uuid::new_v4(), ..real };
         assert_eq!(
-            store.swap(&commit_after(imagined, vec![event("s", 1, position + 1)]), &[]).await,
+            store.swap(&commit_after(imagined, vec![event("s", 1, number + 1)]), &[]).await,
             Ok(Swap::Conflict)
         );
     }
@@ -139,7 +139,7 @@ async fn receipts_are_found_until_they_are_pruned(store: Arc<impl Store>) {
 }
 
 async fn the_head_tells_whether_a_known_commit_is_in_the_log(store: Arc<impl Store>) {
-    let lineage = async |known| store.head(Some(known)).await.unwrap().1;
+    let lineage = async |known| store.head(Some(known)).await.unwrap().lineage;
     let empty = head(&*store).await;
     assert_eq!((empty.position, lineage(empty).await), (Position::ZERO, Lineage::Continued));
     let first = put(&*store, vec![event("s", 0, 1), event("s", 1, 2)]).await.head;
@@ -148,8 +148,8 @@ async fn the_head_tells_whether_a_known_commit_is_in_the_log(store: Arc<impl Sto
     assert_eq!(lineage(empty).await, Lineage::Forgotten);
     assert_eq!(lineage(first).await, Lineage::Continued);
     assert_eq!(lineage(second).await, Lineage::Continued);
-    for position in [2, 3, 9] {
-        let lost = Head { position: Position(position), token: Uuid::new_v4(), ..first };
+    for number in [2, 3, 9] {
+        let lost = Head { position: position(number), token: Uuid::new_v4(), ..first };
         assert_eq!(lineage(lost).await, Lineage::Rewound);
     }
 }
@@ -174,8 +174,10 @@ async fn scans_keep_to_their_lane_range_and_direction(store: Arc<impl Store>) {
         (Lane::Stream(stream("none")), vec![], vec![]),
         (Lane::Category(Category::new("none").unwrap()), vec![], vec![]),
     ] {
+        let offset =
+            |number| if matches!(lane, Lane::Stream(_)) { Offset(number) } else { position(number).into() };
         for (range, mut expected) in
-            [(Offset::ZERO..=Offset::MAX, all), (Offset(2)..=Offset(4), within_2_to_4)]
+            [(Offset::ZERO..=Offset::MAX, all), (offset(2)..=offset(4), within_2_to_4)]
         {
             for direction in [Direction::Forwards, Direction::Backwards] {
                 let scan = Scan { range: range.clone(), direction, ..scan_of(lane.clone()) };

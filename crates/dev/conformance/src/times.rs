@@ -25,7 +25,7 @@ async fn the_clock_tells_the_time_of_day(store: Arc<impl Store + Clock>) {
 }
 
 async fn steps_back_are_found_by_the_time_that_they_cross(store: Arc<impl Store>) {
-    let at = |position: u64, time| Event { created: Timestamp(time), ..event("s", position, position) };
+    let at = |number: u64, time| Event { created: Timestamp(time), ..event("s", number, number) };
     put(&*store, vec![at(1, 10), at(2, 90)]).await;
     let commit = put(&*store, vec![at(5, 20), at(6, 30), at(7, 25), at(8, 25)]).await;
     store.swap(&commit, &[]).await.unwrap();
@@ -38,8 +38,8 @@ async fn steps_back_are_found_by_the_time_that_they_cross(store: Arc<impl Store>
         (5, 30, Some(7)),
         (7, 30, None),
     ] {
-        let found = store.next_step_back(Position(after), Timestamp(time)).await;
-        assert_eq!(found, Ok(step.map(Position)), "after {after}, across {time}");
+        let found = store.next_step_back(position(after), Timestamp(time)).await;
+        assert_eq!(found, Ok(step.map(position)), "after {after}, across {time}");
     }
 }
 

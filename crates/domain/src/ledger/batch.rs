@@ -11,22 +11,27 @@ use super::verdict::{self, Original, Originals, Place, Verdict};
 use super::{
     Attempt, Commit, EarlierTries, Evidence, FoundReceipts, Head, Ledger, Receipt, ReceiptKey, RuleChange,
 };
+use crate::cluster::Role;
 use crate::retention::{metadata_deleted, metadata_truncated};
 use crate::write::Part;
 use crate::{
     Append, Conflict, ContentType, Event, EventId, EventRef, EventType, Expected, NewEvent, Refusal,
-    Retention, Revision, StreamName, StreamState, Write, Written,
+    Retention, Revision, StateChange, StreamName, StreamState, Timestamp, Write, Written,
 };
 
 pub(super) struct Batch<'a> {
-    ledger: &'a mut Ledger,
-    head: Head,
+    pub ledger: &'a mut Ledger,
+    pub head: Head,
+    /// The time of the events that are not given one.
+    now: Timestamp,
     events: Vec<Arc<Event>>,
     receipts: Vec<Receipt>,
     known: Known,
     found_receipts: FoundReceipts,
     /// Streams whose rules have changed.
-    ruled: BTreeSet<StreamName>,
+    pub ruled: BTreeSet<StreamName>,
+    /// The newest value for each role and key.
+    state: HashMap<(Role, Bytes), Option<Bytes>>,
 }
 
 /// The events that were fetched as evidence, and those planned so far.
@@ -56,20 +61,31 @@ impl<'a> Batch<'a> {
         Self {
             ledger,
             head,
+            now: head.created,
             events: Vec::new(),
             receipts: Vec::new(),
             known,
             found_receipts: evidence.receipts,
             ruled: BTreeSet::new(),
+            state: HashMap::default(),
         }
     }
 
     pub fn apply(&mut self, attempt: Attempt<'_>) -> Result<Written, Refusal> {
-        match attempt.write {
+        let write = attempt.write;
+        let before = self.head.position;
+        let outcome = match write {
+            Write::Append(append @ Append { given: Some(given), .. }) => self.append_given(append, given),
             Write::Append(append) => self.append(append, attempt.earlier),
             Write::Delete { stream, expected } => self.delete(stream, *expected),
             Write::Tombstone { stream, expected } => self.tombstone(stream, *expected),
+        };
+        if self.head.position > before {
+            for StateChange { role, key, value } in write.state().iter().cloned() {
+                self.state.insert((role, key), value);
+            }
         }
+        outcome
     }
 
     pub fn finish(self, after: Head) -> Option<Commit> {
@@ -82,10 +98,18 @@ impl<'a> Batch<'a> {
             }
         };
         let rules = self.ruled.iter().map(change).collect();
-        if self.events.is_empty() {
-            return None;
-        }
-        Some(Commit { after, head: self.head, events: self.events, rules, receipts: self.receipts })
+        let state =
+            self.state.into_iter().map(|((role, key), value)| StateChange { role, key, value }).collect();
+        let created = self.events.last().map_or(after.created, |last| last.created);
+        let commit = Commit {
+            after,
+            head: Head { created, ..self.head },
+            events: self.events,
+            rules,
+            receipts: self.receipts,
+            state,
+        };
+        (commit.head.position > after.position).then_some(commit)
     }
 
     fn append(&mut self, append: &Append, earlier: EarlierTries) -> Result<Written, Refusal> {
@@ -211,7 +235,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Changes nothing unless every sequence is above the one before it.
-    fn claim_sequences(&mut self, append: &Append) -> Result<(), Refusal> {
+    pub fn claim_sequences(&mut self, append: &Append) -> Result<(), Refusal> {
         let mut claimed = BTreeMap::new();
         for origin in append.events().filter_map(|(_, event)| event.origin) {
             let (originator, sequence) = (origin.originator, origin.sequence);
@@ -255,13 +279,13 @@ impl<'a> Batch<'a> {
     }
 
     fn record(&mut self, stream: &StreamName, revision: Revision, new: NewEvent) {
-        let is_indexed = !stream.is_system() && !new.event_type.is_system();
+        let is_indexed = new.is_indexed_in(stream);
         self.head.position = self.head.position.next();
-        let event = Arc::new(Event {
+        let event = Event {
             position: self.head.position,
             stream: stream.clone(),
             revision,
-            created: self.head.created,
+            created: self.now,
             ordinals: is_indexed.then(|| self.ledger.cache.take_ordinals(stream, &new.event_type)),
             id: new.id,
             event_type: new.event_type,
@@ -269,7 +293,12 @@ impl<'a> Batch<'a> {
             data: new.data,
             metadata: new.metadata,
             origin: new.origin,
-        });
+        };
+        self.add(event);
+    }
+
+    pub fn add(&mut self, event: Event) {
+        let event = Arc::new(event);
         self.known.add(Arc::clone(&event));
         self.events.push(event);
     }
@@ -341,7 +370,7 @@ impl<'a> PartEvidence<'a> {
 impl Originals for PartEvidence<'_> {
     fn at(&self, revision: Revision) -> Option<Original> {
         let event = self.batch.known.at(&self.part.stream, revision)?;
-        let is_shown = self.state.retention.shows(event, self.state.last?, self.batch.head.created);
+        let is_shown = self.state.retention.shows(event, self.state.last?, self.batch.now);
         Some(Original {
             id: event.id,
             place: Place { revision, position: event.position },

@@ -97,11 +97,19 @@ impl Cache {
         self.originators.get_mut(&originator).expect(LOADED)
     }
 
+    pub fn last_in_category(&mut self, category: &str) -> &mut Option<Ordinal> {
+        self.categories.get_mut(category).expect(LOADED)
+    }
+
+    pub fn last_in_type(&mut self, event_type: &EventType) -> &mut Option<Ordinal> {
+        self.types.get_mut(event_type).expect(LOADED)
+    }
+
     pub fn take_ordinals(&mut self, stream: &StreamName, event_type: &EventType) -> Ordinals {
         let take = |last: &mut Option<Ordinal>| *last.insert(last.map_or(Ordinal::ZERO, Ordinal::next));
         Ordinals {
-            in_category: take(self.categories.get_mut(stream.category()).expect(LOADED)),
-            in_type: take(self.types.get_mut(event_type).expect(LOADED)),
+            in_category: take(self.last_in_category(stream.category())),
+            in_type: take(self.last_in_type(event_type)),
         }
     }
 

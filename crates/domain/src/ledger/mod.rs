@@ -9,6 +9,7 @@ mod attempt;
 mod batch;
 mod counters;
 mod evidence;
+mod given;
 mod receipts;
 mod recent;
 #[cfg(test)]
@@ -27,7 +28,9 @@ pub use self::evidence::{Evidence, EvidenceNeeded, ReceiptLookup};
 pub use self::receipts::{FoundReceipts, RETRY_WINDOW, Receipt, ReceiptExpiry, ReceiptKey};
 pub use self::recent::RECENT_IDS_MAX;
 use self::recent::RecentIds;
-use crate::{Event, Position, Refusal, Retention, Revision, StreamName, Timestamp, Write, Written};
+use crate::{
+    Event, Position, Refusal, Retention, Revision, StateChange, StreamName, Timestamp, Write, Written,
+};
 
 /// The end of the log: its newest commit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,11 +46,13 @@ pub struct Head {
 pub struct Commit {
     pub after: Head,
     pub head: Head,
-    /// Never empty, and in position order.
+    /// In position order. There may be gaps between them, and after the last. There may be none.
     pub events: Vec<Arc<Event>>,
     /// At most one for each stream.
     pub rules: Vec<RuleChange>,
     pub receipts: Vec<Receipt>,
+    /// At most one for each role and key.
+    pub state: Vec<StateChange>,
 }
 
 /// New values for the stored part of a [`StreamState`](crate::StreamState).

@@ -1,6 +1,9 @@
 //! Random operations, on the real services over a real store and on a reference model, must agree.
+//!
+//! With an odd seed the log is sparse: it also jumps, and gets events whose numbers are given.
 
 mod reference;
+mod sparse;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -73,6 +76,9 @@ async fn run(store: Arc<impl Store>, seed: u64) {
     let mut services = start(&store, &clock).await;
     for step in 0..STEPS {
         let at = format!("seed {seed}, step {step}");
+        if seed % 2 == 1 && random.u8(..6) == 0 {
+            sparse::make_gap(&*store, &mut random, &mut model).await;
+        }
         match random.u8(..40) {
             0 => {
                 services.close().await;
@@ -95,9 +101,9 @@ async fn run(store: Arc<impl Store>, seed: u64) {
             }
             kind => {
                 let source = pick(&mut random, &[&STREAMS[..], &VIEWS].concat());
-                let reach =
-                    [6, model.log.len() as u64 + 1][random.usize(..2)].min(model.log.len() as u64 + 1);
-                let from = random.u64(..=reach);
+                let from = random_start(&mut random, &model);
+                let backlog = services.feed.backlog(ANYONE, &Source::Log(None), Offset(from)).await;
+                assert_eq!(backlog.unwrap().events, model.backlog(from), "{at}: the backlog from {from}");
                 if kind < 26 {
                     let expected = model.read(source, from, Direction::Forwards, usize::MAX);
                     let expected = if expected == Err(Failure::NotFound) { Ok(Vec::new()) } else { expected };
@@ -127,6 +133,16 @@ async fn run(store: Arc<impl Store>, seed: u64) {
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
+}
+
+/// A small number, or one near an event's position or the head.
+fn random_start(random: &mut Rng, model: &Reference) -> u64 {
+    let near = match random.u8(..8) {
+        0..4 => return random.u64(..=6),
+        4 => model.head,
+        _ => random.choice(&model.log).map_or(0, |record| record.position),
+    };
+    (near + random.u64(..5)).saturating_sub(2)
 }
 
 /// A write, and what the model makes of it.
@@ -188,6 +204,8 @@ fn failure(error: Error) -> Failure {
         Error::Refused(_) => Failure::Refused,
         Error::StreamNotFound(_) => Failure::NotFound,
         Error::StreamTombstoned(_) => Failure::Tombstoned,
+        Error::BeyondHead { .. } => Failure::BeyondHead,
+        Error::LostCheckpoint(_) => Failure::LostCheckpoint,
         other => panic!("{other}"),
     }
 }

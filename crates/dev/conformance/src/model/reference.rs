@@ -32,12 +32,17 @@ pub enum Failure {
     Refused,
     NotFound,
     Tombstoned,
+    BeyondHead,
+    LostCheckpoint,
 }
 
 #[derive(Default)]
 pub struct Reference {
     pub second: i64,
     pub log: Vec<Record>,
+    pub head: u64,
+    /// The head before and after each restore.
+    jumps: Vec<(u64, u64)>,
     rules: HashMap<String, Rules>,
 }
 
@@ -46,7 +51,7 @@ impl Reference {
         self.log.iter().rfind(|record| record.stream == stream).map(|record| record.revision)
     }
 
-    fn is_tombstoned(&self, stream: &str) -> bool {
+    pub fn is_tombstoned(&self, stream: &str) -> bool {
         self.last(stream.trim_start_matches("$$")) == Some(DELETED)
     }
 
@@ -66,15 +71,36 @@ impl Reference {
     }
 
     fn push(&mut self, stream: &str, event_type: &str, target: Option<(String, u64)>) -> u64 {
-        let (position, revision) = (self.log.len() as u64 + 1, self.last(stream).map_or(0, |last| last + 1));
+        self.head += 1;
+        let position = self.head;
+        let revision = self.last(stream).map_or(0, |last| last + 1);
         let (stream, event_type) = (stream.into(), event_type.into());
         // A clock that is set back by no more than a second does not show in the log.
-        let second = match self.log.last() {
-            Some(last) if last.second == self.second + 1 => last.second,
-            _ => self.second,
-        };
+        let previous = self.log.last().map_or(0, |last| last.second);
+        let second = if previous == self.second + 1 { previous } else { self.second };
         self.log.push(Record { position, stream, revision, event_type, second, target, is_scavenged: false });
         position
+    }
+
+    /// Adds an event that skips some positions and revisions, and returns its position and its revision.
+    pub fn push_given(
+        &mut self,
+        stream: &str,
+        skipped_positions: u64,
+        skipped_revisions: u64,
+        second: i64,
+    ) -> (u64, u64) {
+        self.head += skipped_positions;
+        self.push(stream, "X", None);
+        let record = self.log.last_mut().unwrap();
+        record.revision += skipped_revisions;
+        record.second = second;
+        (record.position, record.revision)
+    }
+
+    pub fn jump(&mut self, to: u64) {
+        self.jumps.push((self.head, to));
+        self.head = to;
     }
 
     fn push_rules(&mut self, stream: &str, rules: Rules) -> u64 {
@@ -141,6 +167,38 @@ impl Reference {
         self.log.iter_mut().zip(is_gone).for_each(|(record, is_gone)| record.is_scavenged = is_gone);
     }
 
+    /// Every event that was ever in `all`, `ce-CATEGORY` or `et-TYPE`.
+    fn members(&self, kind: &str) -> Vec<&Record> {
+        let is_indexed =
+            |record: &&Record| !record.stream.starts_with('$') && !record.event_type.starts_with('$');
+        let is_member = |record: &&Record| match kind.split_once('-') {
+            Some(("ce", category)) => record.stream.split('-').next() == Some(category),
+            Some((_, event_type)) => record.event_type == event_type,
+            None => true,
+        };
+        self.log.iter().filter(is_indexed).filter(is_member).collect()
+    }
+
+    fn check_start(&self, source: &str, from: u64) -> Result<(), Failure> {
+        let is_lost = if source == "$all" || source.starts_with("$idx-") {
+            if from > self.head + 1 {
+                return Err(Failure::BeyondHead);
+            }
+            self.jumps.iter().any(|&(before, after)| before + 1 < from && from < after)
+        } else if source.starts_with("$ce-") || source.starts_with("$et-") {
+            !self.jumps.is_empty() && from > self.members(&source[1..]).len() as u64
+        } else {
+            let next = self.last(source).map_or(0, |last| last + 1);
+            !self.jumps.is_empty() && from > next && !self.is_tombstoned(source)
+        };
+        if is_lost { Err(Failure::LostCheckpoint) } else { Ok(()) }
+    }
+
+    /// The events of `$all` from `from` on, and those scavenged from among them.
+    pub fn backlog(&self, from: u64) -> u64 {
+        self.log.iter().skip_while(|record| record.position < from || record.is_scavenged).count() as u64
+    }
+
     /// The whole source, with links resolved.
     pub fn contents(&self, source: &str) -> Result<Vec<Seen>, Failure> {
         let shown = |record: &Record| self.is_visible(record).then_some(record.position);
@@ -150,18 +208,6 @@ impl Reference {
             }
             None => Some(record.position),
         };
-        let indexed = self
-            .log
-            .iter()
-            .filter(|record| !record.stream.starts_with('$') && !record.event_type.starts_with('$'));
-        let members = |kind: &str| -> Vec<&Record> {
-            let is_member = |record: &&Record| match kind.split_once('-') {
-                Some(("ce", category)) => record.stream.split('-').next() == Some(category),
-                Some((_, event_type)) => record.event_type == event_type,
-                None => true,
-            };
-            indexed.clone().filter(is_member).collect()
-        };
         if source == "$all" {
             Ok(self
                 .log
@@ -170,14 +216,16 @@ impl Reference {
                 .map(|r| (r.position, resolved(r)))
                 .collect())
         } else if let Some(kind) = source.strip_prefix("$idx-") {
-            Ok(members(kind)
+            Ok(self
+                .members(kind)
                 .into_iter()
                 .filter_map(shown)
                 .map(|position| (position, Some(position)))
                 .collect())
         } else if source.starts_with("$ce-") || source.starts_with("$et-") {
-            let members =
-                Some(members(&source[1..])).filter(|members| !members.is_empty()).ok_or(Failure::NotFound)?;
+            let members = Some(self.members(&source[1..]))
+                .filter(|members| !members.is_empty())
+                .ok_or(Failure::NotFound)?;
             Ok((0..)
                 .zip(members)
                 .filter(|(_, record)| !record.is_scavenged)
@@ -200,6 +248,9 @@ impl Reference {
         direction: Direction,
         count: usize,
     ) -> Result<Vec<Seen>, Failure> {
+        if direction == Direction::Forwards {
+            self.check_start(source, from)?;
+        }
         let all = self.contents(source)?.into_iter();
         Ok(match direction {
             Direction::Forwards => all.filter(|(offset, _)| *offset >= from).take(count).collect(),

@@ -1,0 +1,23 @@
+-- What roles store in the same commit as their events.
+
+-- A null value removes its key. No role and key come twice.
+CREATE OR REPLACE FUNCTION leat.change_role_state(roles text[], keys bytea[], new_values bytea[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    change record;
+BEGIN
+    INSERT INTO leat.role_state SELECT * FROM unnest(roles, keys, new_values) u(role, key, value) WHERE value IS NOT NULL
+    ON CONFLICT (role, key) DO UPDATE SET value = excluded.value;
+    FOR change IN SELECT * FROM unnest(roles, keys, new_values) u(role, key, value) WHERE value IS NULL LOOP
+        DELETE FROM leat.role_state WHERE role = change.role COLLATE "C" AND key = change.key;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION leat.read_role_state(wanted_role text, keys bytea[]) RETURNS TABLE (is_set boolean, stored bytea)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY
+    SELECT s.value IS NOT NULL, s.value FROM unnest(keys) WITH ORDINALITY u(key, rank)
+    LEFT JOIN LATERAL (SELECT value FROM leat.role_state WHERE role = wanted_role AND key = u.key OFFSET 0) s ON true
+    ORDER BY u.rank;
+END $$;
