@@ -15,7 +15,7 @@ use leat_testkit::Cluster;
 use tempfile::NamedTempFile;
 
 use crate::harness::client::*;
-use crate::harness::{Proxy, Server, Store, eventually, on_both_stores, run};
+use crate::harness::{Proxy, Server, Store, eventually, leat, on_both_stores, run};
 use crate::postgres_faults::append_patiently;
 use crate::telemetry::until_scraped;
 use crate::xmtp::client as xmtp;
@@ -213,11 +213,21 @@ async fn lag_and_progress_count_events_after_a_jump(database: Restorable) {
     let mut server = Server::start_with(&database.url(), &[]).await;
     append(&server.client(), "order-1", 3).await;
     index_everything(&native(&server, "http")).await;
+    let stopped = native(&server, "http").index("stopped");
+    stopped.create(IndexDefinition::new().filter("r => true")).await.unwrap();
+    eventually("it is built", async || stopped.info().await.unwrap().position == 3).await;
+    stopped.stop().await.unwrap();
     let backup = database.back_up(&mut server).await;
     database.restore(&mut server, &backup).await;
     let client = native(&server, "http");
     assert_eq!(read_from(&client, "$idx-user-everything", 4).await, Ok(0));
     append(&server.client(), "order-1", 2).await;
+
+    let info = client.index("stopped").info().await.unwrap();
+    assert_eq!((info.events_examined, info.events_total), (3, 5));
+    let url = format!("http://{}", server.address());
+    let listed = leat().args(["index", "list", "--url", &url]).output().await.unwrap();
+    assert!(String::from_utf8_lossy(&listed.stdout).contains(" 60% "), "{listed:?}");
 
     let filtered = NewGroup::new().filter(Filter::prefixes(FilterField::Stream, ["order"]));
     let mut groups = Vec::from(BY_POSITION.map(|source| (client.group(source, "plain"), NewGroup::new())));

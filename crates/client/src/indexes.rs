@@ -80,6 +80,10 @@ pub struct IndexInfo {
     pub target: u64,
     /// The end of the log now.
     pub head: u64,
+    /// How many events the log has had up to `position`. Positions can have gaps, so progress is counted in these.
+    pub events_examined: u64,
+    /// How many it has had up to `head`.
+    pub events_total: u64,
     /// How many events were ever included.
     pub entries: u64,
     /// How often a script has failed. Several can fail on one event.
@@ -174,6 +178,8 @@ impl IndexInfo {
             position: info.position,
             target: info.target,
             head: info.head,
+            events_examined: info.events_examined,
+            events_total: info.events_total,
             entries: info.entries,
             failures: info.failures,
             last_failure: info.last_failure.map(ScriptFailure::from_wire),

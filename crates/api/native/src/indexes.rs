@@ -44,20 +44,29 @@ pub async fn skip(call: Call, request: pb::SkipIndexEventRequest) -> Result<(), 
 
 pub async fn get(call: Call, request: pb::GetIndexRequest) -> Result<pb::GetIndexResponse, Error> {
     let index = call.services.indexes.get(&call.caller, &name(&request.name)?).await?;
-    let failures = call.services.indexes.failures(&call.caller, &index).await?;
-    Ok(pb::GetIndexResponse { info: Some(describe(index, failures, call.services.log.head().await?)) })
+    Ok(pb::GetIndexResponse { info: describe_all(&call, vec![index]).await?.pop() })
 }
 
 pub async fn list(call: Call, _: pb::ListIndexesRequest) -> Result<pb::ListIndexesResponse, Error> {
     let stored = call.services.indexes.list(&call.caller).await?;
-    let head = call.services.log.head().await?;
-    let mut indexes = Vec::new();
-    for index in stored {
-        let failures = call.services.indexes.failures(&call.caller, &index).await?;
-        // All failures of all indexes could pass the size of a response.
-        indexes.push(pb::IndexInfo { recent_failures: Vec::new(), ..describe(index, failures, head) });
-    }
+    let mut indexes = describe_all(&call, stored).await?;
+    // All failures of all indexes could pass the size of a response.
+    indexes.iter_mut().for_each(|info| info.recent_failures.clear());
     Ok(pb::ListIndexesResponse { indexes })
+}
+
+async fn describe_all(call: &Call, indexes: Vec<UserIndex>) -> Result<Vec<pb::IndexInfo>, Error> {
+    let log = &call.services.log;
+    let head = log.head().await?;
+    let watermarks = indexes.iter().map(|index| index.progress.watermark);
+    let mut counts = log.count_through(&Vec::from_iter(watermarks.chain([head]))).await?;
+    let events_total = counts.pop().unwrap_or_default();
+    let mut infos = Vec::new();
+    for (index, events_examined) in indexes.into_iter().zip(counts) {
+        let failures = call.services.indexes.failures(&call.caller, &index).await?;
+        infos.push(pb::IndexInfo { events_examined, events_total, ..describe(index, failures, head) });
+    }
+    Ok(infos)
 }
 
 fn definition(definition: pb::IndexDefinition) -> Result<IndexDefinition, DefinitionError> {
@@ -99,6 +108,7 @@ fn describe(index: UserIndex, failures: Vec<ScriptFailure>, head: Position) -> p
         last_failure: recent_failures.first().cloned(),
         recent_failures,
         halted_at: progress.halted_at.map(|position| position.0),
+        ..pb::IndexInfo::default()
     }
 }
 

@@ -115,6 +115,7 @@ impl Disk {
             self.commits.push(Commit {
                 after,
                 head,
+                receipts: Vec::new(),
                 events: Vec::new(),
                 rules: Vec::new(),
                 state: Vec::new(),

@@ -192,9 +192,10 @@ impl Wait {
         let index = client.index(name);
         let mut info = index.info().await?;
         // An index that existed already can be live, and yet behind.
-        let (from, to) = (info.position, info.head);
-        let bar = progress(Some(to.saturating_sub(from)));
-        while info.position < to || info.state != IndexState::Live {
+        let goal = info.head;
+        let examined_before = info.events_examined;
+        let bar = progress(Some(info.events_total.saturating_sub(examined_before)));
+        while info.position < goal || info.state != IndexState::Live {
             if info.state == IndexState::Stopped {
                 return Err(Failure::new(
                     Exit::Conflict,
@@ -204,7 +205,7 @@ impl Wait {
             if let Some(halt) = view::halt(&info) {
                 return Err(Failure::new(Exit::Conflict, format_args!("index {name} is halted {halt}")));
             }
-            bar.set_position(info.position.saturating_sub(from));
+            bar.set_position(info.events_examined.saturating_sub(examined_before));
             bar.set_message(format!("{} found", events(info.entries)));
             tokio::time::sleep(POLL_PAUSE).await;
             info = index.info().await?;

@@ -82,6 +82,8 @@ pub fn json(index: &IndexInfo) -> Value {
         "position": index.position,
         "target": index.target,
         "head": index.head,
+        "events_examined": index.events_examined,
+        "events_total": index.events_total,
         "entries": index.entries,
         "failures": index.failures,
         "last_failure": index.last_failure.as_ref().map(failure_json),
@@ -132,7 +134,8 @@ fn state(index: &IndexInfo) -> &'static str {
 
 /// Rounded down, so that 100% means all.
 fn built(index: &IndexInfo) -> String {
-    format!("{}%", (u128::from(index.position) * 100).checked_div(index.head.into()).unwrap_or(100).min(100))
+    let percent = (u128::from(index.events_examined) * 100).checked_div(index.events_total.into());
+    format!("{}%", percent.unwrap_or(100).min(100))
 }
 
 fn type_name(field: &Field) -> &'static str {

@@ -156,7 +156,8 @@ mod tests {
             originators: vec![None; names.originators.len()],
         };
         ledger.learn(names, counters);
-        ledger.plan(writes, Vec::new(), Uuid::from_u128(1), Timestamp(50))
+        let attempts: Vec<_> = writes.iter().map(|&write| write.into()).collect();
+        ledger.plan(&attempts, Default::default(), Uuid::from_u128(1), Timestamp(50))
     }
 
     fn given(events: Vec<Event>, through: u64) -> Write {

@@ -241,7 +241,7 @@ pub enum ErrorCode {
     AlreadyExists = 10,
     /// The present state rules the request out, as with a stopped index or a position beyond the log.
     FailedPrecondition = 11,
-    /// The log was rewound by a failover or a restore, so saved offsets may now mean other events.
+    /// A failover or a restore lost events. Either the subscription was open then, or the start is at a lost event.
     Rewound = 12,
     /// The server is busy or stopping, its database is down, or a group dropped its consumers.
     Unavailable = 13,
@@ -706,6 +706,11 @@ pub struct IndexInfo {
     /// The position of the event that halts the index, also while it is stopped.
     #[prost(uint64, optional, tag = "11")]
     pub halted_at: ::core::option::Option<u64>,
+    /// How many events the log has had up to `position`, and up to `head`. Positions can have gaps.
+    #[prost(uint64, tag = "12")]
+    pub events_examined: u64,
+    #[prost(uint64, tag = "13")]
+    pub events_total: u64,
 }
 /// A script's error on one event. It is shown to `$ops`, to readers of `$all`, and to readers of the index if
 /// the event is in the index or they may read its stream.
@@ -1174,7 +1179,7 @@ pub mod add {
     }
 }
 /// Every event of a source. A stream need not exist yet. An offset in $all or an index may not lie beyond
-/// the end of the log.
+/// the log's next position. An offset that a restore has lost fails with REWOUND.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Follow {
     #[prost(message, optional, tag = "1")]
