@@ -8,3 +8,7 @@ DROP ROUTINE
     leat.locate_positions, leat.remove_entries, leat.clear_entries, leat.remove_entries_of_gone, leat.frontier,
     leat.topic_sequences, leat.scan_envelopes, leat.locate_envelopes, leat.newest_envelopes, leat.claim_signing_key
 CASCADE;
+
+-- Nodes of the first release lose their roles here. They cannot join again or pass their health probe, since
+-- leat.enrol and leat.head do not come back under those names.
+DELETE FROM leat.nodes;

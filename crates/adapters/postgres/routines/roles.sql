@@ -55,7 +55,7 @@ BEGIN
 END $$;
 
 -- Only a claim is durable: a node finds out at its next heartbeat or write if a crash has undone the others.
-CREATE OR REPLACE PROCEDURE leat.enrol(node uuid, at_address text, with_credentials bytea, lease_ms bigint)
+CREATE OR REPLACE PROCEDURE leat.add_node(node uuid, at_address text, with_credentials bytea, lease_ms bigint)
 LANGUAGE plpgsql AS $$
 BEGIN
     CALL leat.begin_write(false);

@@ -29,7 +29,7 @@ fn member_row(row: &PgRow) -> Result<(Member, bool), StoreError> {
 #[async_trait]
 impl RoleStore for PostgresStore {
     async fn enrol(&self, member: &Member, lease: Duration) -> Result<(), StoreError> {
-        let query = sqlx::query("CALL leat.enrol($1, $2, $3, $4)")
+        let query = sqlx::query("CALL leat.add_node($1, $2, $3, $4)")
             .bind(member.id.0)
             .bind(&member.address)
             .bind(&member.credentials[..])

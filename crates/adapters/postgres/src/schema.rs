@@ -50,6 +50,28 @@ const PREPARE: &str = "
         END IF;
     END $$";
 
+/// Older nodes may still be serving, and they lock tables in any order. So an upgrade takes all its locks at once,
+/// and gives them back whenever a wait could be a deadlock.
+const LOCK_TABLES: &str = "
+    DO $$ DECLARE
+        tables text := (SELECT string_agg(format('leat.%I', tablename), ', ') FROM pg_tables WHERE schemaname = 'leat');
+        deadline timestamptz := clock_timestamp() + interval '60 s';
+    BEGIN
+        SET LOCAL lock_timeout = '250ms';
+        LOOP
+            BEGIN
+                EXECUTE 'LOCK TABLE ' || tables;
+                EXIT;
+            EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+                IF clock_timestamp() > deadline THEN
+                    RAISE 'another transaction, such as a dump, has been using its tables for a minute';
+                END IF;
+                PERFORM pg_sleep(0.1);
+            END;
+        END LOOP;
+        SET LOCAL lock_timeout = '60s';
+    END $$";
+
 /// All pending migrations are applied in one transaction, or none.
 pub async fn migrate(connection: &mut PgConnection) -> Result<(), OpenError> {
     check_server(connection).await?;
@@ -59,6 +81,9 @@ pub async fn migrate(connection: &mut PgConnection) -> Result<(), OpenError> {
     let applied = sqlx::query_scalar::<_, i64>("SELECT coalesce(max(version), 0) FROM leat.migrations");
     let applied = applied.fetch_one(&mut *transaction).await.map_err(failed)?;
     let applied = usize::try_from(applied).unwrap_or(usize::MAX);
+    if (1..MIGRATIONS.len()).contains(&applied) {
+        sqlx::raw_sql(LOCK_TABLES).execute(&mut *transaction).await.map_err(failed)?;
+    }
     for (version, sql) in pending_migrations(MIGRATIONS, applied)? {
         sqlx::raw_sql(sql).execute(&mut *transaction).await.map_err(failed)?;
         let record = sqlx::query("INSERT INTO leat.migrations (version) VALUES ($1)").bind(version as i64);
