@@ -36,6 +36,6 @@ async fn commit(store: &impl Store, head: Head, write: Write) {
     let names = ledger.missing(&[&write]);
     let counters = store.counters(&names).await.unwrap();
     ledger.learn(names, counters);
-    let plan = ledger.plan(&[&write], Vec::new(), Uuid::new_v4(), head.created);
+    let plan = ledger.plan(&[(&write).into()], Default::default(), Uuid::new_v4(), head.created);
     assert_eq!(store.swap(&plan.commit.unwrap(), &[]).await, Ok(Swap::Committed));
 }
