@@ -4,8 +4,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::layers;
 use crate::tools::{self, NODE_DIRECTORY, PYTHON_DIRECTORY, cargo};
+use crate::{layers, modules};
 
 /// Carries on past a failure, so that one run shows everything there is to fix.
 pub fn run() -> Result<()> {
@@ -24,6 +24,7 @@ pub fn run() -> Result<()> {
             .context("cargo-deny, which `cargo install --locked cargo-deny` provides"),
         tools::run(Command::new("buf").args(["lint", "proto"])).context("buf, which conda-forge provides"),
         layers::check(),
+        modules::check(),
         python(),
         javascript(),
     ];

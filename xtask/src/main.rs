@@ -7,6 +7,7 @@ mod dist;
 mod interop;
 mod layers;
 mod lint;
+mod modules;
 mod test;
 mod tools;
 

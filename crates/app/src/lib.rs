@@ -2,6 +2,7 @@
 //! stable interface.
 //!
 //! This crate knows no SQL and no client's protocol. It decides little: the rules are in `leat-domain`.
+//! A module uses only those below it, in the order that `xtask/src/modules.rs` lists and checks.
 
 mod access;
 mod append;
@@ -24,18 +25,18 @@ mod telemetry;
 #[cfg(test)]
 mod testing;
 
-pub use access::*;
-pub use append::*;
-pub use caller::*;
-pub use envelopes::*;
-pub use error::*;
-pub use feed::*;
-pub use groups::*;
-pub use indexes::*;
-pub use log::*;
-pub use metrics::*;
-pub use runtime::*;
-pub use scavenger::*;
-pub use services::*;
-pub use session::*;
-pub use telemetry::*;
+pub use access::{Access, Client, ClientLimits, Clients, NARROW_WINDOW_BYTES, Reservation, Resource};
+pub use append::{Appender, PendingWrite};
+pub use caller::Caller;
+pub use envelopes::{EnvelopeQuery, Envelopes, Notice, Notices};
+pub use error::{Error, ErrorKind};
+pub use feed::{Backlog, Feed, Page, Read, Reading, Subscription, Update};
+pub use groups::{Consumer, ConsumerOptions, GroupStatus, Groups, NewGroup, Seek, Selection, Settler};
+pub use indexes::{IndexDependents, Indexes};
+pub use log::{Health, Listener, Log, Taken};
+pub use metrics::{Identity, IndexMetrics, MetricsCollector, MetricsSnapshot};
+pub use runtime::{Cluster, Stage, Tasks};
+pub use scavenger::{ScavengeStart, Scavenger};
+pub use services::{Services, Settings};
+pub use session::{Frames, HistorySource, Input, Replay, Replayed, SessionSettings, Sessions, Watchable, v1};
+pub use telemetry::TraceContext;
