@@ -12,49 +12,49 @@ END $$;
 
 -- A read has two halves: leat.scan or leat.locate picks rows, and leat.load fetches them. Both halves
 -- must be in one statement, so that they share a snapshot in which the row addresses hold.
-CREATE OR REPLACE FUNCTION leat.scan(lane text, lane_name text, low bigint, high bigint, forwards boolean, rows_max bigint)
+CREATE OR REPLACE FUNCTION leat.scan(subset text, subset_name text, low bigint, high bigint, forwards boolean, rows_max bigint)
 RETURNS tid[]
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
 SET max_parallel_workers_per_gather = 0 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    lane_id bigint;
+    subset_id bigint;
 BEGIN
-    CASE lane
+    CASE subset
     WHEN 'log' THEN
         IF forwards THEN
             RETURN ARRAY(SELECT ctid FROM leat.log WHERE position BETWEEN low AND high ORDER BY position LIMIT rows_max);
         END IF;
         RETURN ARRAY(SELECT ctid FROM leat.log WHERE position BETWEEN low AND high ORDER BY position DESC LIMIT rows_max);
     WHEN 'stream' THEN
-        lane_id := (SELECT id FROM leat.streams WHERE name = lane_name);
+        subset_id := (SELECT id FROM leat.streams WHERE name = subset_name);
         IF forwards THEN
-            RETURN ARRAY(SELECT ctid FROM leat.log WHERE stream_id = lane_id AND revision BETWEEN low AND high
+            RETURN ARRAY(SELECT ctid FROM leat.log WHERE stream_id = subset_id AND revision BETWEEN low AND high
                          ORDER BY revision LIMIT rows_max);
         END IF;
-        RETURN ARRAY(SELECT ctid FROM leat.log WHERE stream_id = lane_id AND revision BETWEEN low AND high
+        RETURN ARRAY(SELECT ctid FROM leat.log WHERE stream_id = subset_id AND revision BETWEEN low AND high
                      ORDER BY revision DESC LIMIT rows_max);
     WHEN 'category' THEN
-        lane_id := (SELECT id FROM leat.categories WHERE name = lane_name);
+        subset_id := (SELECT id FROM leat.categories WHERE name = subset_name);
         IF forwards THEN
             RETURN ARRAY(SELECT ctid FROM leat.log
-                         WHERE category_id = ANY (ARRAY[lane_id]) AND category_id IS NOT NULL
+                         WHERE category_id = ANY (ARRAY[subset_id]) AND category_id IS NOT NULL
                            AND position BETWEEN low AND high
                          ORDER BY category_id, position LIMIT rows_max);
         END IF;
         RETURN ARRAY(SELECT ctid FROM leat.log
-                     WHERE category_id = ANY (ARRAY[lane_id]) AND category_id IS NOT NULL
+                     WHERE category_id = ANY (ARRAY[subset_id]) AND category_id IS NOT NULL
                        AND position BETWEEN low AND high
                      ORDER BY category_id DESC, position DESC LIMIT rows_max);
     WHEN 'type' THEN
-        lane_id := (SELECT id FROM leat.types WHERE name = lane_name);
+        subset_id := (SELECT id FROM leat.types WHERE name = subset_name);
         IF forwards THEN
             RETURN ARRAY(SELECT ctid FROM leat.log
-                         WHERE type_id = ANY (ARRAY[lane_id]) AND type_ordinal IS NOT NULL
+                         WHERE type_id = ANY (ARRAY[subset_id]) AND type_ordinal IS NOT NULL
                            AND position BETWEEN low AND high
                          ORDER BY type_id, position LIMIT rows_max);
         END IF;
         RETURN ARRAY(SELECT ctid FROM leat.log
-                     WHERE type_id = ANY (ARRAY[lane_id]) AND type_ordinal IS NOT NULL
+                     WHERE type_id = ANY (ARRAY[subset_id]) AND type_ordinal IS NOT NULL
                        AND position BETWEEN low AND high
                      ORDER BY type_id DESC, position DESC LIMIT rows_max);
     END CASE;

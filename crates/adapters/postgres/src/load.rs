@@ -14,7 +14,7 @@ use crate::PostgresStore;
 use crate::pool::Work;
 
 impl PostgresStore {
-    /// For a scan. Revisions and sequences ascend with positions, so this is the order of every lane.
+    /// For a scan. Revisions and sequences ascend with positions, so this is the order of every subset.
     pub(crate) async fn load_along(
         &self,
         query: Query<'_, Postgres, PgArguments>,

@@ -2,7 +2,7 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use leat_app::ports::{Lane, LogEnd, LogStore, Payloads, Row, Scan, StoreError, Swap};
+use leat_app::ports::{LogEnd, LogStore, Payloads, Row, Scan, StoreError, Subset, Swap};
 use leat_domain::cluster::{Fence, Role};
 use leat_domain::{
     Commit, CounterNames, Counters, Direction, Event, EventRef, Head, Jumps, Position, ReceiptKey, Timestamp,
@@ -128,14 +128,14 @@ impl LogStore for PostgresStore {
     }
 
     async fn scan(&self, scan: &Scan) -> Result<Vec<Row>, StoreError> {
-        let (lane, name) = match &scan.lane {
-            Lane::Log => ("log", ""),
-            Lane::Stream(stream) => ("stream", stream.as_str()),
-            Lane::Category(category) => ("category", category.as_str()),
-            Lane::Type(event_type) => ("type", event_type.as_str()),
+        let (subset, name) = match &scan.subset {
+            Subset::Log => ("log", ""),
+            Subset::Stream(stream) => ("stream", stream.as_str()),
+            Subset::Category(category) => ("category", category.as_str()),
+            Subset::Type(event_type) => ("type", event_type.as_str()),
         };
         let query = sqlx::query("SELECT * FROM leat.load(leat.scan($1, $2, $3, $4, $5, $6), $7)")
-            .bind(lane)
+            .bind(subset)
             .bind(name)
             .bind(scan.range.start().signed())
             .bind(scan.range.end().signed())

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use leat_app::ports::{IndexScript, ScriptEngine, ScriptError};
 use leat_domain::Event;
-use leat_domain::index::{IndexDefinition, Verdict};
+use leat_domain::index::{Evaluation, IndexDefinition};
 use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -94,7 +94,7 @@ impl Worker {
 
 #[async_trait]
 impl IndexScript for Worker {
-    async fn judge(&mut self, events: Vec<Arc<Event>>) -> Result<Vec<Verdict>, ScriptError> {
+    async fn judge(&mut self, events: Vec<Arc<Event>>) -> Result<Vec<Evaluation>, ScriptError> {
         self.call(&events).await
     }
 }

@@ -4,7 +4,7 @@
 //! is its length in four bytes, followed by MessagePack.
 
 use leat_app::ports::ScriptError;
-use leat_domain::index::Verdict;
+use leat_domain::index::Evaluation;
 use serde::{Deserialize, Serialize};
 
 use crate::{Limits, engine_error};
@@ -17,8 +17,8 @@ pub struct Setup {
     pub definition: String,
 }
 
-/// The verdicts on the first events of a batch, or none for a `Setup`.
-pub type Reply = Result<Vec<Verdict>, ScriptError>;
+/// The evaluations of the first events of a batch, or none for a `Setup`.
+pub type Reply = Result<Vec<Evaluation>, ScriptError>;
 
 pub fn encode(message: &impl Serialize) -> Result<Vec<u8>, ScriptError> {
     let mut frame = vec![0; 4];

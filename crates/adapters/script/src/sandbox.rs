@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use leat_app::ports::ScriptError;
 use leat_domain::Event;
-use leat_domain::index::{IndexDefinition, IndexError, Returned, Script, ScriptFault, Verdict};
+use leat_domain::index::{Evaluation, IndexDefinition, IndexError, Returned, Script, ScriptFault};
 use rquickjs::context::EvalOptions;
 use rquickjs::{Coerced, Context, Ctx, Error, Function, Persistent, Runtime, Value};
 
@@ -67,12 +67,12 @@ impl Sandbox {
 
     /// Only a new runtime can say that an event passes a limit. In a used one, earlier events may have filled the
     /// heap, and QuickJS's countdown to the next poll stands wherever they left it.
-    pub fn judge(&mut self, event: Event) -> Result<Verdict, ScriptError> {
+    pub fn judge(&mut self, event: Event) -> Result<Evaluation, ScriptError> {
         self.current.replace(Some(event));
         // That countdown can save an event one poll. Charging for it means that what passes here passes anywhere.
-        let verdict = self.judge_current(STEPS_PER_POLL);
-        if !matches!(verdict, Verdict::Halt(_)) {
-            return Ok(verdict);
+        let evaluation = self.judge_current(STEPS_PER_POLL);
+        if !matches!(evaluation, Evaluation::Halt(_)) {
+            return Ok(evaluation);
         }
         let event = self.current.take();
         *self = Self::new(self.budget.limits, Arc::clone(&self.definition))?;
@@ -80,7 +80,7 @@ impl Sandbox {
         Ok(self.judge_current(0))
     }
 
-    fn judge_current(&self, steps_charged: u64) -> Verdict {
+    fn judge_current(&self, steps_charged: u64) -> Evaluation {
         self.budget.steps.set(steps_charged);
         self.context.with(|ctx| {
             let mut record = None;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use leat_app::ports::ScriptEngine;
-use leat_domain::index::{FieldType, FieldValue, IndexDefinition, IndexField, IndexKey, Verdict};
+use leat_domain::index::{Evaluation, FieldType, FieldValue, IndexDefinition, IndexField, IndexKey};
 use leat_domain::{ContentType, Event, EventId, EventType, Position, Revision, StreamName, Timestamp};
 
 use super::*;
@@ -38,30 +38,30 @@ fn definition(filter: &str, selectors: &[(&str, FieldType)]) -> Arc<IndexDefinit
     IndexDefinition::new(filter, selectors.iter().enumerate().map(field).collect()).unwrap().into()
 }
 
-async fn judge(engine: QuickJs, definition: Arc<IndexDefinition>, events: Vec<Event>) -> Vec<Verdict> {
+async fn judge(engine: QuickJs, definition: Arc<IndexDefinition>, events: Vec<Event>) -> Vec<Evaluation> {
     let mut script = engine.compile(definition).await.unwrap();
     let events: Vec<_> = events.into_iter().map(Arc::new).collect();
-    let mut verdicts = Vec::new();
-    while verdicts.len() < events.len() && !matches!(verdicts.last(), Some(Verdict::Halt(_))) {
-        verdicts.extend(script.judge(events[verdicts.len()..].to_vec()).await.unwrap());
+    let mut evaluations = Vec::new();
+    while evaluations.len() < events.len() && !matches!(evaluations.last(), Some(Evaluation::Halt(_))) {
+        evaluations.extend(script.judge(events[evaluations.len()..].to_vec()).await.unwrap());
     }
-    verdicts
+    evaluations
 }
 
-async fn select(selector: &str, field_type: FieldType, event: Event) -> Verdict {
+async fn select(selector: &str, field_type: FieldType, event: Event) -> Evaluation {
     judge(ENGINE, definition("", &[(selector, field_type)]), vec![event]).await.remove(0)
 }
 
-fn included(value: FieldValue<'_>) -> Verdict {
-    Verdict::included(vec![IndexKey::new(0, value)])
+fn included(value: FieldValue<'_>) -> Evaluation {
+    Evaluation::included(vec![IndexKey::new(0, value)])
 }
 
 #[track_caller]
-fn assert_failed(verdict: &Verdict, cause: &str) {
-    let (Verdict::Included { failures, .. } | Verdict::Excluded { failures }) = verdict else {
-        panic!("{verdict:?}")
+fn assert_failed(evaluation: &Evaluation, cause: &str) {
+    let (Evaluation::Included { failures, .. } | Evaluation::Excluded { failures }) = evaluation else {
+        panic!("{evaluation:?}")
     };
-    assert!(failures.iter().any(|failure| failure.message.contains(cause)), "{verdict:?} lacks {cause}");
+    assert!(failures.iter().any(|failure| failure.message.contains(cause)), "{evaluation:?} lacks {cause}");
 }
 
 #[tokio::test]
@@ -72,13 +72,13 @@ async fn the_record_shows_the_event() {
         r#""schema":{"name":"Placed","format":"Json"},"sequence":42,"redacted":false,"#,
         r#""value":{"n":[1]},"properties":{"by":"é"}}"#
     );
-    let verdict = select("r => JSON.stringify(r)", FieldType::String, event(r#"{"n": [1]}"#)).await;
-    assert_eq!(verdict, included(FieldValue::Text(record)));
+    let evaluation = select("r => JSON.stringify(r)", FieldType::String, event(r#"{"n": [1]}"#)).await;
+    assert_eq!(evaluation, included(FieldValue::Text(record)));
 
     let binary = Event { content_type: ContentType::Binary, metadata: "".into(), ..event("{}") };
-    let verdict =
+    let evaluation =
         select("r => `${r.schema.format} ${r.value} ${r.properties}`", FieldType::String, binary).await;
-    assert_eq!(verdict, included(FieldValue::Text("Bytes null null")));
+    assert_eq!(evaluation, included(FieldValue::Text("Bytes null null")));
 }
 
 #[tokio::test]
@@ -96,8 +96,8 @@ async fn data_is_parsed_only_when_it_is_touched() {
 async fn a_byte_order_mark_changes_nothing() {
     let marked = |data: &str| Event { metadata: "\u{feff}[2]".into(), ..event(&format!("\u{feff}{data}")) };
     for (data, expected) in [("1", "1 2"), ("", "null 2"), ("9007199254740993", "9007199254740993 2")] {
-        let verdict = select("r => `${r.value} ${r.properties}`", FieldType::String, marked(data)).await;
-        assert_eq!(verdict, included(FieldValue::Text(expected)));
+        let evaluation = select("r => `${r.value} ${r.properties}`", FieldType::String, marked(data)).await;
+        assert_eq!(evaluation, included(FieldValue::Text(expected)));
     }
 }
 
@@ -111,20 +111,20 @@ async fn the_format_of_a_binary_event_comes_from_its_metadata() {
         (ContentType::Json, r#"{"$schema.format":"Avro"}"#, "Json"),
     ] {
         let event = Event { content_type, metadata: metadata.into(), ..event("{}") };
-        let verdict = select("r => r.schema.format", FieldType::String, event).await;
-        assert_eq!(verdict, included(FieldValue::Text(format)), "{metadata}");
+        let evaluation = select("r => r.schema.format", FieldType::String, event).await;
+        assert_eq!(evaluation, included(FieldValue::Text(format)), "{metadata}");
     }
 }
 
 #[tokio::test]
 async fn each_kind_of_result_reaches_the_rule() {
     let filter = definition("function (r) { return r.value == 'skip' ? skip : r.value };", &[]);
-    let verdicts =
+    let evaluations =
         judge(ENGINE, filter, ["true", "false", "null", "\"skip\"", "1", "[]"].map(event).into()).await;
-    assert_eq!(verdicts[0], Verdict::included(vec![]));
-    assert_eq!(verdicts[1..4], [Verdict::EXCLUDED; 3]);
-    assert_failed(&verdicts[4], "the filter failed: it returned the number 1.0, which is not a boolean");
-    assert_failed(&verdicts[5], "a value of type array");
+    assert_eq!(evaluations[0], Evaluation::included(vec![]));
+    assert_eq!(evaluations[1..4], [Evaluation::EXCLUDED; 3]);
+    assert_failed(&evaluations[4], "the filter failed: it returned the number 1.0, which is not a boolean");
+    assert_failed(&evaluations[5], "a value of type array");
 }
 
 #[tokio::test]
@@ -160,9 +160,9 @@ async fn a_script_that_throws_fails_only_on_its_event() {
         ("throw 'InternalError: out of memory'", "out of memory"),
     ] {
         let filter = format!("r => {{ if (r.value) {statement}; return true }}");
-        let verdicts = judge(ENGINE, definition(&filter, &[]), vec![event("true"), event("false")]).await;
-        assert_failed(&verdicts[0], cause);
-        assert_eq!(verdicts[1], Verdict::included(vec![]), "after {statement}");
+        let evaluations = judge(ENGINE, definition(&filter, &[]), vec![event("true"), event("false")]).await;
+        assert_failed(&evaluations[0], cause);
+        assert_eq!(evaluations[1], Evaluation::included(vec![]), "after {statement}");
     }
 }
 
@@ -183,10 +183,10 @@ async fn a_script_that_passes_a_limit_halts_after_the_events_before() {
         (brief, "for (const n = 3n ** 300000n;;) n * n", "processor time"),
     ] {
         let filter = format!("r => {{ if (r.value) {{ {runaway} }} return true }}");
-        let verdicts =
+        let evaluations =
             judge(engine, definition(&filter, &[]), ["false", "true", "false"].map(event).into()).await;
-        let [Verdict::Included { .. }, Verdict::Halt(halt)] = &verdicts[..] else {
-            panic!("{runaway}: {verdicts:?}")
+        let [Evaluation::Included { .. }, Evaluation::Halt(halt)] = &evaluations[..] else {
+            panic!("{runaway}: {evaluations:?}")
         };
         assert!(halt.message.contains(cause), "{runaway}: {halt:?}");
     }
@@ -198,7 +198,7 @@ async fn the_limit_on_steps_does_not_depend_on_earlier_events() {
     let counting = definition("r => { for (let n = r.value; n > 0; n--); return true }", &[]);
     let passes = async |before: u32, turns: u32| {
         let events = [before, turns].map(|turns| event(&turns.to_string()));
-        !matches!(judge(engine, counting.clone(), events.into()).await[1], Verdict::Halt(_))
+        !matches!(judge(engine, counting.clone(), events.into()).await[1], Evaluation::Halt(_))
     };
     let mut outcomes = Vec::new();
     for turns in [24_000, 26_000, 28_000, 29_500, 31_000] {
@@ -219,22 +219,22 @@ async fn processor_time_is_counted_for_each_event() {
     let limits = Limits { processor_time: Duration::from_millis(300), ..LIMITS };
     let slow =
         definition("r => { for (const until = Date.now() + 120; Date.now() < until; ); return true }", &[]);
-    let verdicts = judge(QuickJs { limits, ..ENGINE }, slow, vec![event("{}"); 6]).await;
-    assert_eq!(verdicts, vec![Verdict::included(vec![]); 6]);
+    let evaluations = judge(QuickJs { limits, ..ENGINE }, slow, vec![event("{}"); 6]).await;
+    assert_eq!(evaluations, vec![Evaluation::included(vec![]); 6]);
 }
 
 #[tokio::test]
 async fn a_script_that_hoards_memory_loses_no_event() {
     let filter = "r => (globalThis.hoard ??= []).push(new Uint8Array(1 << 20)) > 0";
-    let verdicts = judge(ENGINE, definition(filter, &[]), vec![event("{}"); 40]).await;
-    assert_eq!(verdicts, vec![Verdict::included(vec![]); 40]);
+    let evaluations = judge(ENGINE, definition(filter, &[]), vec![event("{}"); 40]).await;
+    assert_eq!(evaluations, vec![Evaluation::included(vec![]); 40]);
 }
 
 #[tokio::test]
 async fn a_slow_batch_is_answered_in_part() {
     let slow = definition("r => { for (const until = Date.now() + 300; Date.now() < until; ); }", &[]);
     let mut script = QuickJs { limits: LIMITS, ..ENGINE }.compile(slow).await.unwrap();
-    assert_eq!(script.judge(vec![event("{}").into(); 100]).await.unwrap(), [Verdict::EXCLUDED]);
+    assert_eq!(script.judge(vec![event("{}").into(); 100]).await.unwrap(), [Evaluation::EXCLUDED]);
 }
 
 #[tokio::test]

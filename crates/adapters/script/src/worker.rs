@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use leat_app::ports::ScriptError;
 use leat_domain::Event;
-use leat_domain::index::{FailureCause, IndexDefinition, IndexError, Verdict};
+use leat_domain::index::{Evaluation, FailureCause, IndexDefinition, IndexError};
 use rustix::time::{ClockId, clock_gettime};
 use serde::de::DeserializeOwned;
 
@@ -21,7 +21,7 @@ use crate::protocol::{Reply, Setup, decode, encode};
 use crate::sandbox::Sandbox;
 use crate::{STACK_BYTES, engine_error};
 
-/// After this long, a batch is answered with the verdicts reached so far, so that a slow build saves its progress.
+/// After this long, a batch is answered with the evaluations reached so far, so that a slow build saves its progress.
 const BATCH_TIME: Duration = Duration::from_millis(250);
 /// How often the main thread looks at a script that has not finished.
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
@@ -53,14 +53,15 @@ fn serve(socket: &mut UnixStream) -> Result<(), ScriptError> {
         let events: Vec<Event> = receive(socket)?;
         scripts.batches.send(events).map_err(engine_error)?;
         let task = scripts.await_task()?;
-        let mut verdicts = std::mem::take(&mut *scripts.verdicts.lock());
+        let mut evaluations = std::mem::take(&mut *scripts.evaluations.lock());
         if let Task::OutOfTime { judged } = task {
             // The slow event may have finished in the meantime.
-            verdicts.truncate(judged);
-            verdicts.push(Verdict::Halt(FailureCause::new(None, &format!("the scripts used {over_limit}"))));
-            return send(socket, &Ok(verdicts));
+            evaluations.truncate(judged);
+            evaluations
+                .push(Evaluation::Halt(FailureCause::new(None, &format!("the scripts used {over_limit}"))));
+            return send(socket, &Ok(evaluations));
         }
-        send(socket, &Ok(verdicts))?;
+        send(socket, &Ok(evaluations))?;
     }
 }
 
@@ -76,20 +77,20 @@ fn send(socket: &mut UnixStream, reply: &Reply) -> Result<(), ScriptError> {
     socket.write_all(&encode(reply)?).map_err(engine_error)
 }
 
-/// The verdicts on the current batch so far. Both threads see them, so a stuck script does not take them with it.
+/// The evaluations of the current batch so far. Both threads see them, so a stuck script does not take them with it.
 #[derive(Clone, Default)]
-struct Verdicts(Arc<Mutex<Vec<Verdict>>>);
+struct Evaluations(Arc<Mutex<Vec<Evaluation>>>);
 
-impl Verdicts {
-    fn lock(&self) -> MutexGuard<'_, Vec<Verdict>> {
-        self.0.lock().expect("nothing panics while it holds the verdicts")
+impl Evaluations {
+    fn lock(&self) -> MutexGuard<'_, Vec<Evaluation>> {
+        self.0.lock().expect("nothing panics while it holds the evaluations")
     }
 }
 
 /// How the compilation or a batch ended.
 enum Task {
     Finished,
-    /// After `judged` verdicts, the next event has used up its processor time.
+    /// After `judged` evaluations, the next event has used up its processor time.
     OutOfTime {
         judged: usize,
     },
@@ -101,7 +102,7 @@ struct ScriptThread {
     batches: Sender<Vec<Event>>,
     /// One message when the scripts are compiled, and one after each batch.
     finished: Receiver<Result<(), ScriptError>>,
-    verdicts: Verdicts,
+    evaluations: Evaluations,
 }
 
 impl ScriptThread {
@@ -109,8 +110,8 @@ impl ScriptThread {
         let definition = Arc::new(IndexDefinition::from_json(&definition).map_err(engine_error)?);
         let (batches, inbox) = mpsc::channel::<Vec<Event>>();
         let (report, finished) = mpsc::channel();
-        let verdicts = Verdicts::default();
-        let reached = verdicts.clone();
+        let evaluations = Evaluations::default();
+        let reached = evaluations.clone();
         let work = move || match Sandbox::new(limits, definition) {
             Err(refusal) => _ = report.send(Err(refusal)),
             Ok(mut sandbox) => {
@@ -121,7 +122,7 @@ impl ScriptThread {
             }
         };
         thread::Builder::new().stack_size(THREAD_STACK_BYTES).spawn(work).map_err(engine_error)?;
-        Ok(Self { server_pid, time_limit: limits.processor_time, batches, finished, verdicts })
+        Ok(Self { server_pid, time_limit: limits.processor_time, batches, finished, evaluations })
     }
 
     /// Waits for the compilation or the batch under way.
@@ -138,7 +139,7 @@ impl ScriptThread {
             if parent_id() != self.server_pid {
                 return Err(engine_error("the server is gone"));
             }
-            let judged_now = self.verdicts.lock().len();
+            let judged_now = self.evaluations.lock().len();
             if judged_now > judged {
                 judged = judged_now;
                 event_began = processor_time();
@@ -149,12 +150,16 @@ impl ScriptThread {
     }
 }
 
-fn judge_batch(sandbox: &mut Sandbox, events: Vec<Event>, verdicts: &Verdicts) -> Result<(), ScriptError> {
+fn judge_batch(
+    sandbox: &mut Sandbox,
+    events: Vec<Event>,
+    evaluations: &Evaluations,
+) -> Result<(), ScriptError> {
     let began = Instant::now();
     for event in events {
-        let verdict = sandbox.judge(event)?;
-        let is_halt = matches!(verdict, Verdict::Halt(_));
-        verdicts.lock().push(verdict);
+        let evaluation = sandbox.judge(event)?;
+        let is_halt = matches!(evaluation, Evaluation::Halt(_));
+        evaluations.lock().push(evaluation);
         if is_halt || began.elapsed() > BATCH_TIME {
             break;
         }

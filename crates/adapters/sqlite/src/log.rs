@@ -1,6 +1,6 @@
 use async_trait::async_trait;
 use bytes::Bytes;
-use leat_app::ports::{Lane, LogEnd, LogStore, Payloads, Row, Scan, StoreError, Swap};
+use leat_app::ports::{LogEnd, LogStore, Payloads, Row, Scan, StoreError, Subset, Swap};
 use leat_domain::cluster::{Fence, Role};
 use leat_domain::{
     Commit, CounterNames, Counters, Direction, EventRef, Head, Jumps, Position, ReceiptKey, Timestamp,
@@ -179,19 +179,19 @@ impl LogStore for SqliteStore {
     }
 
     async fn scan(&self, scan: &Scan) -> Result<Vec<Row>, StoreError> {
-        let (lane, place, name) = match &scan.lane {
-            Lane::Log => ("WHERE true", "position", ""),
-            Lane::Stream(stream) => (
+        let (subset, place, name) = match &scan.subset {
+            Subset::Log => ("WHERE true", "position", ""),
+            Subset::Stream(stream) => (
                 "INDEXED BY log_by_stream WHERE stream_id = (SELECT id FROM streams WHERE name = ?2)",
                 "revision",
                 stream.as_str(),
             ),
-            Lane::Category(category) => (
+            Subset::Category(category) => (
                 "INDEXED BY log_by_category WHERE category_id = (SELECT id FROM categories WHERE name = ?2)",
                 "position",
                 category.as_str(),
             ),
-            Lane::Type(event_type) => (
+            Subset::Type(event_type) => (
                 "INDEXED BY log_by_type WHERE type_id = (SELECT id FROM types WHERE name = ?2) AND type_ordinal IS NOT NULL",
                 "position",
                 event_type.as_str(),
@@ -199,7 +199,7 @@ impl LogStore for SqliteStore {
         };
         let (sign, order) = if scan.direction == Direction::Forwards { ("", "ASC") } else { ("-", "DESC") };
         let picks = format!(
-            "SELECT position, {sign}{place} AS rank FROM log {lane} AND {place} BETWEEN ?3 AND ?4
+            "SELECT position, {sign}{place} AS rank FROM log {subset} AND {place} BETWEEN ?3 AND ?4
              ORDER BY {place} {order} LIMIT ?5"
         );
         let query = loading(&picks, scan.payloads).bind(name);

@@ -239,7 +239,7 @@ async fn metadata_is_checked_against_a_write_that_is_queued_before_it() {
 #[tokio::test]
 async fn a_node_without_logins_closes_when_users_appear() {
     let database = Database::default();
-    let open = database.log().await;
+    let open = database.node().await;
     let users = open.reserved(leat_domain::ReservedStreams::Users);
     database.inject("counters", [Fault::Unavailable]);
     let start =
@@ -281,7 +281,7 @@ async fn a_link_does_not_reveal_its_target() {
 async fn hashes_stay_hidden_on_a_server_without_logins() {
     let database = Database::default();
     let mut node = Node::start(&database).await;
-    node.log = database.log().await;
+    node.log = database.node().await;
     assert!(node.read(&Caller::Anonymous, Source::Stream(stream(USERS_STREAM))).await.is_err());
     assert_eq!(node.read(&Caller::Anonymous, Source::Log(None)).await, Ok(Vec::new()));
     assert!(!node.may_write(&Caller::Anonymous, USERS_STREAM).await);

@@ -5,32 +5,32 @@ use leat_domain::cluster::Role;
 use leat_domain::{Position, Written};
 use tokio::sync::Mutex;
 
-use super::committer::{CommitBatch, Committer, Order};
+use super::writer::{CommitBatch, WriteRequest, Writer};
 use super::{Outcome, QUEUE_LIMITS};
 use crate::runtime::{self, Cluster, Inbox, Job, Owner, Queue, Repeat, Stage};
 use crate::{Error, Log};
 
-type Queued = Job<Order, Written>;
+type Queued = Job<WriteRequest, Written>;
 
 struct Forwarder {
     cluster: Cluster,
     log: Log,
-    committer: Committer,
+    writer: Writer,
 }
 
-pub(super) fn start(cluster: &Cluster, log: Log, committer: Committer) -> Queue<Order, Written> {
+pub(super) fn start(cluster: &Cluster, log: Log, writer: Writer) -> Queue<WriteRequest, Written> {
     let (queue, inbox) = runtime::queue(QUEUE_LIMITS);
-    let forwarder = Forwarder { cluster: cluster.clone(), log, committer };
+    let forwarder = Forwarder { cluster: cluster.clone(), log, writer };
     cluster.tasks().spawn(Stage::Process, "forwarder", forwarder.run(inbox));
     queue
 }
 
 impl Forwarder {
-    async fn run(self, mut inbox: Inbox<Order, Written>) {
+    async fn run(self, mut inbox: Inbox<WriteRequest, Written>) {
         loop {
             // The tries follow one another, so this lock is never contended. It lets each of them change the batch.
             let batch = Mutex::new(inbox.next_batch().await);
-            let attempt = |writer: Owner| async { self.try_batch(writer, &mut *batch.lock().await).await };
+            let attempt = |owner: Owner| async { self.try_batch(owner, &mut *batch.lock().await).await };
             let outcomes = self.cluster.with_owner(&Role::Writer, Repeat::IfUnanswered, attempt).await;
             let batch = batch.into_inner().into_iter();
             match outcomes {
@@ -41,16 +41,16 @@ impl Forwarder {
     }
 
     /// The outcomes of the writes that it leaves in the batch.
-    async fn try_batch(&self, writer: Owner, batch: &mut Vec<Queued>) -> Result<Vec<Outcome>, Error> {
+    async fn try_batch(&self, owner: Owner, batch: &mut Vec<Queued>) -> Result<Vec<Outcome>, Error> {
         batch.retain(|queued| !queued.is_abandoned());
         if batch.is_empty() {
             return Ok(Vec::new());
         }
         let head = self.log.tail().commit().position;
-        let orders = batch.iter().map(|queued| queued.request.clone()).collect();
+        let requests = batch.iter().map(|queued| queued.request.clone()).collect();
         let outcomes = tokio::select! {
             biased;
-            outcomes = writer.call(&self.committer, CommitBatch(orders)) => outcomes,
+            outcomes = owner.call(&self.writer, CommitBatch(requests)) => outcomes,
             () = abandoned(batch) => return Ok(Vec::new()),
         };
         if let Err(Error::Unanswered(cause)) = &outcomes {

@@ -1,11 +1,11 @@
 //! Appending. Each node queues its writes and forwards them, in batches, to the one writer, which commits them.
 
-mod committer;
 mod forwarder;
 mod planner;
 mod series;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use leat_domain::access::{Action, Policy};
 use leat_domain::cluster::Fence;
 use leat_domain::{EarlierTries, Refusal, ReservedStreams, Write, Written};
 
-use self::committer::{Committer, Order};
+use self::writer::{WriteRequest, Writer};
 use crate::gate::Gate;
 use crate::ports::{Clock, LogStore};
 use crate::runtime::{Cluster, Pending, Queue, QueueLimits, RoleGuard};
@@ -29,7 +29,7 @@ type Outcome = Result<Written, Error>;
 pub struct Appender {
     log: Log,
     gate: Gate,
-    queue: Queue<Order, Written>,
+    queue: Queue<WriteRequest, Written>,
 }
 
 impl Appender {
@@ -40,8 +40,8 @@ impl Appender {
         log: Log,
         gate: Gate,
     ) -> Self {
-        let committer = Committer::start(store, clock, cluster, log.clone());
-        let queue = forwarder::start(cluster, log.clone(), committer);
+        let writer = Writer::start(store, clock, cluster, log.clone());
+        let queue = forwarder::start(cluster, log.clone(), writer);
         Self { log, gate, queue }
     }
 
@@ -80,7 +80,7 @@ impl Appender {
         self.log.check_health()?;
         let timer = AppendTimer::start();
         let room = self.queue.reserve(write.weight()).await?;
-        let pending = room.send(Order {
+        let pending = room.send(WriteRequest {
             write: Arc::new(write),
             fence,
             earlier: EarlierTries::default(),

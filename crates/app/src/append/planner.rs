@@ -8,7 +8,7 @@ use leat_domain::{
 };
 use uuid::Uuid;
 
-use crate::ports::{Clock, Lane, Lineage, LogEnd, LogStore, Payloads, Scan, StoreError};
+use crate::ports::{Clock, Lineage, LogEnd, LogStore, Payloads, Scan, StoreError, Subset};
 
 pub(super) struct Planner {
     store: Arc<dyn LogStore>,
@@ -30,7 +30,7 @@ impl Planner {
         }
         let seen = self.ledger.head().position;
         let scan = Scan {
-            lane: Lane::Log,
+            subset: Subset::Log,
             range: seen.next().into()..=head.position.into(),
             direction: Direction::Backwards,
             rows_max: RECENT_IDS_MAX as u32,
@@ -76,7 +76,7 @@ impl Planner {
         for (first, rows_max) in needed.runs {
             let range = first.into()..=Offset::MAX;
             let scan = Scan {
-                lane: Lane::Log,
+                subset: Subset::Log,
                 range,
                 direction: Direction::Forwards,
                 rows_max,

@@ -15,12 +15,12 @@ use crate::testing::*;
 
 async fn start() -> (Database, TestNode) {
     let database = Database::default();
-    let log = database.log().await;
-    (database, log)
+    let node = database.node().await;
+    (database, node)
 }
 
-async fn position(log: &TestNode, write: &Write) -> Result<u64, Error> {
-    log.write(ANYONE, write.clone()).await.map(|written| written.position.0)
+async fn position(node: &TestNode, write: &Write) -> Result<u64, Error> {
+    node.write(ANYONE, write.clone()).await.map(|written| written.position.0)
 }
 
 fn stored(database: &Database) -> usize {
@@ -29,14 +29,14 @@ fn stored(database: &Database) -> usize {
 
 #[tokio::test(start_paused = true)]
 async fn waiting_appends_share_a_commit_and_a_bad_one_fails_alone() {
-    let (database, log) = start().await;
+    let (database, node) = start().await;
     let writes = [
         appending("a", Expected::NoStream, 1),
         appending("a", Expected::NoStream, 1),
         appending("$idx-all", Expected::Any, 1),
         appending("b", Expected::Any, 2),
     ];
-    let outcomes = join_all(writes.iter().map(|write| position(&log, write))).await;
+    let outcomes = join_all(writes.iter().map(|write| position(&node, write))).await;
     assert!(matches!(
         outcomes[..],
         [Ok(1), Err(Error::Refused(_)), Err(Error::InvalidWrite(InvalidWrite::Reserved { .. })), Ok(3)]
@@ -46,20 +46,20 @@ async fn waiting_appends_share_a_commit_and_a_bad_one_fails_alone() {
 
 #[tokio::test(start_paused = true)]
 async fn an_append_to_a_cached_stream_takes_one_call() {
-    let (database, log) = start().await;
-    fill(&log, "s", 1).await;
+    let (database, node) = start().await;
+    fill(&node, "s", 1).await;
     database.disk().faults.calls.clear();
-    position(&log, &appending("s", Expected::Revision(Revision(0)), 1)).await.unwrap();
-    fill(&log, "s", 1).await;
+    position(&node, &appending("s", Expected::Revision(Revision(0)), 1)).await.unwrap();
+    fill(&node, "s", 1).await;
     assert_eq!(database.disk().faults.calls, [("swap", 2)].into());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_swap_without_an_answer_is_repeated_and_stored_once() {
     for fault in [Fault::LosesAnswer, Fault::Unavailable] {
-        let (database, log) = start().await;
+        let (database, node) = start().await;
         database.inject("swap", [fault, Fault::Unavailable, Fault::Refused]);
-        assert_eq!(position(&log, &appending("s", Expected::NoStream, 2)).await, Ok(2));
+        assert_eq!(position(&node, &appending("s", Expected::NoStream, 2)).await, Ok(2));
         assert_eq!(stored(&database), 2);
     }
 }
@@ -67,12 +67,12 @@ async fn a_swap_without_an_answer_is_repeated_and_stored_once() {
 #[tokio::test(start_paused = true)]
 async fn an_unsettled_append_is_called_unknown_and_its_retry_is_stored_once() {
     for fault in [Fault::LosesAnswer, Fault::Unavailable] {
-        let (database, log) = start().await;
+        let (database, node) = start().await;
         let write = appending("s", Expected::Any, 2);
         database.inject("swap", [fault].into_iter().chain(repeat_n(Fault::Unavailable, 100)));
-        assert!(matches!(position(&log, &write).await, Err(Error::OutcomeUnknown(_))));
+        assert!(matches!(position(&node, &write).await, Err(Error::OutcomeUnknown(_))));
         database.disk().faults.due.clear();
-        assert_eq!(position(&log, &write).await, Ok(2));
+        assert_eq!(position(&node, &write).await, Ok(2));
         assert_eq!(stored(&database), 2);
     }
 }
@@ -80,35 +80,35 @@ async fn an_unsettled_append_is_called_unknown_and_its_retry_is_stored_once() {
 #[tokio::test(start_paused = true)]
 async fn a_failed_call_is_reported_and_leaves_nothing_behind() {
     for method in ["counters", "swap"] {
-        let (database, log) = start().await;
+        let (database, node) = start().await;
         let write = appending("s", Expected::Any, 1);
         database.inject(method, [Fault::Refused]);
-        assert!(matches!(position(&log, &write).await, Err(Error::Store(StoreError::Failed(_)))));
-        assert_eq!((position(&log, &write).await, stored(&database)), (Ok(1), 1));
+        assert!(matches!(position(&node, &write).await, Err(Error::Store(StoreError::Failed(_)))));
+        assert_eq!((position(&node, &write).await, stored(&database)), (Ok(1), 1));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_stale_cache_gives_no_answer() {
-    let (database, log) = start().await;
-    fill(&log, "s", 1).await;
+    let (database, node) = start().await;
+    fill(&node, "s", 1).await;
     // Stands for a swap that was given up on, and lands behind the writer's back.
     let land_late = async |write: &Write| {
         let copy = Database::default();
         copy.disk().commits = database.disk().commits.clone();
-        position(&copy.log().await, write).await.unwrap();
+        position(&copy.node().await, write).await.unwrap();
         let commits = copy.disk().commits.clone();
         database.disk().commits = commits;
     };
 
     // By its cache, the writer would refuse this.
     land_late(&appending("s", Expected::Any, 1)).await;
-    assert_eq!(position(&log, &appending("s", Expected::Revision(Revision(1)), 1)).await, Ok(3));
+    assert_eq!(position(&node, &appending("s", Expected::Revision(Revision(1)), 1)).await, Ok(3));
 
     // It would accept this.
     land_late(&appending("s", Expected::Any, 1)).await;
     let Err(Error::Refused(Refusal::Conflict(conflicts))) =
-        position(&log, &appending("s", Expected::Revision(Revision(2)), 1)).await
+        position(&node, &appending("s", Expected::Revision(Revision(2)), 1)).await
     else {
         panic!("two appends won one revision");
     };
@@ -117,16 +117,16 @@ async fn a_stale_cache_gives_no_answer() {
     // And it would store this again.
     let write = appending("s", Expected::Any, 1);
     land_late(&write).await;
-    assert_eq!((position(&log, &write).await, stored(&database)), (Ok(5), 5));
+    assert_eq!((position(&node, &write).await, stored(&database)), (Ok(5), 5));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_retry_is_recognised_after_a_restart_but_not_after_a_rewind() {
-    let (database, log) = start().await;
+    let (database, node) = start().await;
     let write = appending("s", Expected::Any, 1);
-    position(&log, &write).await.unwrap();
-    database.kill(&log.cluster);
-    let restarted = database.log().await;
+    position(&node, &write).await.unwrap();
+    database.kill(&node.cluster);
+    let restarted = database.node().await;
     assert_eq!((position(&restarted, &write).await, stored(&database)), (Ok(1), 1));
     database.disk().commits.clear();
     database.disk().now = leat_domain::Timestamp(1_000);
@@ -135,28 +135,28 @@ async fn a_retry_is_recognised_after_a_restart_but_not_after_a_rewind() {
 
 #[tokio::test(start_paused = true)]
 async fn a_retry_is_recognised_for_five_minutes_whatever_is_written_and_whatever_the_clock_says() {
-    let (database, log) = start().await;
+    let (database, node) = start().await;
     let write = appending("s", Expected::Any, 2);
-    position(&log, &write).await.unwrap();
+    position(&node, &write).await.unwrap();
     database.disk().now = Timestamp(1 << 50);
-    fill(&log, "other", RECENT_IDS_MAX).await;
+    fill(&node, "other", RECENT_IDS_MAX).await;
     tokio::time::sleep(RETRY_WINDOW).await;
-    assert_eq!(position(&log, &write).await, Ok(2));
+    assert_eq!(position(&node, &write).await, Ok(2));
 
     tokio::time::sleep(RETRY_WINDOW).await;
     assert_eq!(database.calls("prune_receipts"), 1);
-    assert_eq!(position(&log, &write).await, Ok(RECENT_IDS_MAX as u64 + 4));
+    assert_eq!(position(&node, &write).await, Ok(RECENT_IDS_MAX as u64 + 4));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_retry_is_acknowledged_only_once_its_original_is_known_to_be_durable() {
-    let (database, log) = start().await;
+    let (database, node) = start().await;
     let write = appending("s", Expected::NoStream, 1);
-    position(&log, &write).await.unwrap();
-    assert_eq!((position(&log, &write).await, database.calls("await_durable")), (Ok(1), 0));
+    position(&node, &write).await.unwrap();
+    assert_eq!((position(&node, &write).await, database.calls("await_durable")), (Ok(1), 0));
 
-    database.kill(&log.cluster);
-    let restarted = database.log().await;
+    database.kill(&node.cluster);
+    let restarted = database.node().await;
     database.inject("await_durable", [Fault::Unavailable; 2]);
     for _ in 0..2 {
         assert_eq!(position(&restarted, &write).await, Err(outage().into()));
@@ -164,65 +164,68 @@ async fn a_retry_is_acknowledged_only_once_its_original_is_known_to_be_durable()
     assert_eq!(position(&restarted, &write).await, Ok(1));
 }
 
-fn series(log: &TestNode, writes: [Write; 2]) -> impl Stream<Item = Result<u64, Error>> + Unpin + use<> {
+fn series(node: &TestNode, writes: [Write; 2]) -> impl Stream<Item = Result<u64, Error>> + Unpin + use<> {
     let written =
-        log.appender.clone().write_series(Caller::Anonymous, futures_util::stream::iter(writes).map(Ok));
+        node.appender.clone().write_series(Caller::Anonymous, futures_util::stream::iter(writes).map(Ok));
     Box::pin(written.map_ok(|written| written.position.0))
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_write_ends_its_series_and_the_next_is_not_stored() {
-    let (database, log) = start().await;
+    let (database, node) = start().await;
     let second = appending("b", Expected::Any, 2);
     database.inject("swap", repeat_n(Fault::Unavailable, 100));
-    let outcomes: Vec<_> = series(&log, [appending("a", Expected::Any, 1), second.clone()]).collect().await;
+    let outcomes: Vec<_> = series(&node, [appending("a", Expected::Any, 1), second.clone()]).collect().await;
     assert!(matches!(outcomes[..], [Err(Error::OutcomeUnknown(_))]));
     assert_eq!(stored(&database), 0);
     database.disk().faults.due.clear();
-    assert_eq!((position(&log, &second).await, stored(&database)), (Ok(2), 2));
+    assert_eq!((position(&node, &second).await, stored(&database)), (Ok(2), 2));
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_invalid_write_of_a_series_is_refused_in_its_turn() {
-    let (database, log) = start().await;
+    let (database, node) = start().await;
     let writes = [appending("a", Expected::Any, 1), appending("$idx-all", Expected::Any, 1)];
     database.inject("swap", [Fault::Unavailable]);
-    let outcomes: Vec<_> = series(&log, writes).collect().await;
+    let outcomes: Vec<_> = series(&node, writes).collect().await;
     assert!(matches!(outcomes[..], [Ok(1), Err(Error::InvalidWrite(_))]));
     assert_eq!(stored(&database), 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn while_the_database_is_down_calls_fail_without_trying_it() {
-    let (database, log) = start().await;
-    let (mut health, write) = (log.log.health(), appending("s", Expected::Any, 1));
+    let (database, node) = start().await;
+    let (mut health, write) = (node.log.health(), appending("s", Expected::Any, 1));
     database.disk().faults.is_down = true;
     health.wait_for(Result::is_err).await.unwrap();
-    assert_eq!(position(&log, &write).await, Err(outage().into()));
-    assert_eq!(log.log.check_ready(), Err(outage().into()));
+    assert_eq!(position(&node, &write).await, Err(outage().into()));
+    assert_eq!(node.log.check_ready(), Err(outage().into()));
     assert_eq!(database.calls("counters") + database.calls("swap"), 0);
     database.disk().faults.is_down = false;
     health.wait_for(Result::is_ok).await.unwrap();
-    assert_eq!(position(&log, &write).await, Ok(1));
+    assert_eq!(position(&node, &write).await, Ok(1));
 }
 
 #[tokio::test(start_paused = true)]
 async fn old_commits_are_pruned_only_while_the_log_grows() {
-    let (database, log) = start().await;
-    fill(&log, "s", 1).await;
+    let (database, node) = start().await;
+    fill(&node, "s", 1).await;
     tokio::time::sleep(Duration::from_secs(600)).await;
     assert_eq!(database.calls("prune_commits"), 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_log_closes_if_its_writer_dies() {
-    let (database, log) = start().await;
-    fill(&log, "s", 1).await;
+    let (database, node) = start().await;
+    fill(&node, "s", 1).await;
     // The next call of the mock, from any task, panics on this poisoned lock.
     _ = std::panic::catch_unwind(|| {
         let _held = database.disk();
         panic!("poisoning the store");
     });
-    assert!(matches!(position(&log, &appending("s", Expected::Any, 1)).await, Err(Error::OutcomeUnknown(_))));
-    assert_eq!(log.log.check_ready(), Err(Error::ShuttingDown));
+    assert!(matches!(
+        position(&node, &appending("s", Expected::Any, 1)).await,
+        Err(Error::OutcomeUnknown(_))
+    ));
+    assert_eq!(node.log.check_ready(), Err(Error::ShuttingDown));
 }

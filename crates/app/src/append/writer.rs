@@ -26,9 +26,9 @@ const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
 /// Half a minute of commits at the highest rate. A repeated swap needs its commit to be among them.
 const COMMITS_KEPT: u32 = 65_536;
 
-/// A write on its way to the committer.
+/// A write on its way to the writer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct WriteRequest {
     pub(super) write: Arc<Write>,
     /// Of the role that it is made under, if any.
     pub(super) fence: Option<Fence>,
@@ -38,43 +38,43 @@ pub struct Order {
 }
 
 #[derive(Clone)]
-pub(super) struct Committer {
-    batches: Queue<Vec<Order>, Vec<Outcome>>,
+pub(super) struct Writer {
+    batches: Queue<Vec<WriteRequest>, Vec<Outcome>>,
 }
 
 /// One node's batch. The answer has an outcome for each write.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct CommitBatch(pub Vec<Order>);
+pub(super) struct CommitBatch(pub Vec<WriteRequest>);
 
 impl Call for CommitBatch {
     const NAME: &'static str = "commit batch";
-    type Service = Committer;
+    type Service = Writer;
     type Reply = Vec<Outcome>;
 
     fn role(&self) -> Role {
         Role::Writer
     }
 
-    async fn answer(self, committer: &Committer) -> Result<Vec<Outcome>, Error> {
-        let bytes = self.0.iter().map(|order| order.write.weight()).sum();
-        committer.batches.ask(self.0, bytes).await
+    async fn answer(self, writer: &Writer) -> Result<Vec<Outcome>, Error> {
+        let bytes = self.0.iter().map(|request| request.write.weight()).sum();
+        writer.batches.ask(self.0, bytes).await
     }
 
     fn forwarded_spans(&self) -> Vec<Span> {
-        self.0.iter().map(|order| order.trace.forwarded()).collect()
+        self.0.iter().map(|request| request.trace.forwarded()).collect()
     }
 }
 
-impl Committer {
+impl Writer {
     pub fn start(store: Arc<dyn LogStore>, clock: Arc<dyn Clock>, cluster: &Cluster, log: Log) -> Self {
         let (batches, inbox) = runtime::queue(QUEUE_LIMITS);
         let planner = Planner::new(store.clone(), clock);
         let tasks = cluster.tasks().clone();
         let task = Task { store, log, tasks, inbox, planner, is_current: false };
         cluster.spawn_role(Stage::Writing, Role::Writer, task);
-        let committer = Self { batches };
-        cluster.serve::<CommitBatch>(committer.clone());
-        committer
+        let writer = Self { batches };
+        cluster.serve::<CommitBatch>(writer.clone());
+        writer
     }
 }
 
@@ -90,7 +90,7 @@ struct Task {
     store: Arc<dyn LogStore>,
     log: Log,
     tasks: Tasks,
-    inbox: Inbox<Vec<Order>, Vec<Outcome>>,
+    inbox: Inbox<Vec<WriteRequest>, Vec<Outcome>>,
     planner: Planner,
     /// The ledger is at the head of the log, as far as this writer knows, and that head is durable.
     is_current: bool,
@@ -116,8 +116,8 @@ impl RoleTask for Task {
                 }
                 jobs = self.inbox.next_batch() => jobs,
             };
-            let orders: Vec<&Order> = jobs.iter().flat_map(|job| &job.request).collect();
-            let outcomes = self.decide(guard, &orders).await;
+            let requests: Vec<&WriteRequest> = jobs.iter().flat_map(|job| &job.request).collect();
+            let outcomes = self.decide(guard, &requests).await;
             let has_lost_role = matches!(outcomes, Err(Error::NoOwner(_)));
             runtime::share_answers(jobs, outcomes);
             if has_lost_role {
@@ -129,21 +129,26 @@ impl RoleTask for Task {
 
 impl Task {
     /// No outcome leaves here, not even a refusal, until the store has confirmed what it was planned on.
-    async fn decide(&mut self, guard: &RoleGuard, orders: &[&Order]) -> Result<Vec<Outcome>, Error> {
+    async fn decide(&mut self, guard: &RoleGuard, requests: &[&WriteRequest]) -> Result<Vec<Outcome>, Error> {
         self.log.check_health()?;
-        // Set for each order whose own role was lost. The rest of the batch is planned again without it.
-        let mut failed: Vec<Option<Error>> = vec![None; orders.len()];
+        // Set for each request whose own role was lost. The rest of the batch is planned again without it.
+        let mut failed: Vec<Option<Error>> = vec![None; requests.len()];
         let mut lookup = ReceiptLookup::WhereNeeded;
         let mut deadline = None;
         loop {
             let head = self.planned_head(guard).await?;
             let remaining = || {
-                orders.iter().zip(&failed).filter(|(_, failure)| failure.is_none()).map(|(order, _)| order)
+                requests
+                    .iter()
+                    .zip(&failed)
+                    .filter(|(_, failure)| failure.is_none())
+                    .map(|(request, _)| request)
             };
-            let attempts: Vec<Attempt<'_>> =
-                remaining().map(|order| Attempt { write: &order.write, earlier: order.earlier }).collect();
+            let attempts: Vec<Attempt<'_>> = remaining()
+                .map(|request| Attempt { write: &request.write, earlier: request.earlier })
+                .collect();
             let mut fences = vec![guard.fence().clone()];
-            fences.extend(remaining().filter_map(|order| order.fence.clone()));
+            fences.extend(remaining().filter_map(|request| request.fence.clone()));
 
             let Plan { commit, outcomes } = self.planner.plan(&attempts, lookup).await?;
             let swap = match &commit {
@@ -161,8 +166,8 @@ impl Task {
                 }
                 Swap::Fenced(0) => return Err(Error::moved()),
                 Swap::Fenced(lost) => {
-                    for (order, failure) in orders.iter().zip(&mut failed) {
-                        if order.fence.as_ref() == fences.get(lost) {
+                    for (request, failure) in requests.iter().zip(&mut failed) {
+                        if request.fence.as_ref() == fences.get(lost) {
                             *failure = Some(StoreError::Fenced.into());
                         }
                     }

@@ -10,7 +10,7 @@ use leat_domain::session::{Add, Frame, Keepalive, Mutate, Request, TopicData};
 use super::history::Scope;
 use super::queries::topic_filters;
 use super::{EnvelopeQuery, Envelopes, stream_of};
-use crate::ports::Lane;
+use crate::ports::Subset;
 use crate::{Caller, Error, Frames, HistorySource, Watchable};
 
 /// What a subscription with a fixed filter tells its caller.
@@ -25,14 +25,14 @@ pub enum Notice {
 pub type Notices = BoxStream<'static, Result<Notice, Error>>;
 
 impl Watchable for EnvelopeTopic {
-    fn lane(&self) -> Lane {
-        Lane::Stream(stream_of(self))
+    fn subset(&self) -> Subset {
+        Subset::Stream(stream_of(self))
     }
 }
 
 impl Watchable for Originator {
-    fn lane(&self) -> Lane {
-        Lane::Type(EventType::new(ENVELOPE_EVENT_TYPE).expect("a valid name"))
+    fn subset(&self) -> Subset {
+        Subset::Type(EventType::new(ENVELOPE_EVENT_TYPE).expect("a valid name"))
     }
 }
 

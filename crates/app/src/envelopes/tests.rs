@@ -51,19 +51,19 @@ fn sealed(originator: u8, sequence: u8) -> Bytes {
 
 async fn empty_log() -> (Database, TestNode) {
     let database = Database::default();
-    let log = database.log().await;
-    (database, log)
+    let node = database.node().await;
+    (database, node)
 }
 
-fn start(log: &TestNode, store: MockEnvelopeStore) -> Envelopes {
-    let sessions = Sessions::new(log.feed.clone(), SessionSettings::default());
-    let appender = log.reserved(leat_domain::ReservedStreams::Envelopes);
+fn start(node: &TestNode, store: MockEnvelopeStore) -> Envelopes {
+    let sessions = Sessions::new(node.feed.clone(), SessionSettings::default());
+    let appender = node.reserved(leat_domain::ReservedStreams::Envelopes);
     Envelopes::start(
         100,
         Arc::new(store),
         Arc::new(signer()),
-        &log.cluster,
-        log.gate.clone(),
+        &node.cluster,
+        node.gate.clone(),
         appender,
         sessions,
     )
@@ -85,11 +85,11 @@ async fn publish(envelopes: &Envelopes, payers: &[u8]) -> Result<Vec<Bytes>, Err
 
 #[tokio::test]
 async fn a_new_sequencer_carries_on_from_the_log() {
-    let (database, log) = empty_log().await;
-    let first = start(&log, MockEnvelopeStore::new());
+    let (database, node) = empty_log().await;
+    let first = start(&node, MockEnvelopeStore::new());
     assert_eq!(publish(&first, &[1, 1]).await, Ok(vec![sealed(100, 1), sealed(100, 2)]));
-    database.kill(&log.cluster);
-    let second = start(&database.log().await, MockEnvelopeStore::new());
+    database.kill(&node.cluster);
+    let second = start(&database.node().await, MockEnvelopeStore::new());
     assert_eq!(publish(&second, &[1]).await, Ok(vec![sealed(100, 3)]));
     assert!(publish(&first, &[1]).await.unwrap_err().is_transient());
     assert_eq!(publish(&second, &[1]).await, Ok(vec![sealed(100, 4)]));
@@ -98,8 +98,8 @@ async fn a_new_sequencer_carries_on_from_the_log() {
 
 #[tokio::test]
 async fn a_refused_or_failed_publish_stores_nothing_and_uses_no_sequence() {
-    let (database, log) = empty_log().await;
-    let envelopes = start(&log, MockEnvelopeStore::new());
+    let (database, node) = empty_log().await;
+    let envelopes = start(&node, MockEnvelopeStore::new());
     let second_payer = Error::Envelope { index: 1, cause: EnvelopeError::SecondPayer };
     assert_eq!(publish(&envelopes, &[1, 2]).await, Err(second_payer));
     database.inject("swap", [Fault::Refused]);
@@ -110,8 +110,8 @@ async fn a_refused_or_failed_publish_stores_nothing_and_uses_no_sequence() {
 
 #[tokio::test]
 async fn a_replay_repeats_a_failed_step_and_passes_over_what_expired_meanwhile() {
-    let (database, log) = empty_log().await;
-    publish(&start(&log, MockEnvelopeStore::new()), &[1, 1, 1]).await.unwrap();
+    let (database, node) = empty_log().await;
+    publish(&start(&node, MockEnvelopeStore::new()), &[1, 1, 1]).await.unwrap();
     let (events, down) =
         (Vec::from_iter(database.disk().events().cloned()), || StoreError::Unavailable("down".into()));
     let (mut store, mut order) = (MockEnvelopeStore::new(), mockall::Sequence::new());
@@ -132,7 +132,7 @@ async fn a_replay_repeats_a_failed_step_and_passes_over_what_expired_meanwhile()
     }
 
     let cursor = Some(Arc::new(VectorCursor::from_iter([(100, 1)])));
-    let mut replay = start(&log, store).replay([Add { topic: topic(), cursor }].into());
+    let mut replay = start(&node, store).replay([Add { topic: topic(), cursor }].into());
     let (mut failures, mut replayed) = (0, Vec::new());
     let ceiling = loop {
         match replay.next().await {
@@ -146,8 +146,8 @@ async fn a_replay_repeats_a_failed_step_and_passes_over_what_expired_meanwhile()
 
 #[tokio::test]
 async fn a_cursor_at_the_end_reads_no_history() {
-    let (database, log) = empty_log().await;
-    let envelopes = start(&log, store_with_frontier(&database));
+    let (database, node) = empty_log().await;
+    let envelopes = start(&node, store_with_frontier(&database));
     publish(&envelopes, &[1; 50]).await.unwrap();
     let query = EnvelopeQuery {
         topics: vec![topic()],
@@ -159,7 +159,7 @@ async fn a_cursor_at_the_end_reads_no_history() {
 
 #[tokio::test(start_paused = true)]
 async fn a_follower_stores_in_order_and_resumes_after_any_failure() {
-    let (database, log) = empty_log().await;
+    let (database, node) = empty_log().await;
     let batch = |envelopes: &[Bytes]| Ok(envelopes.to_vec());
     let noise =
         [sealed(200, 2), "unreadable".into(), sealed(9, 1), sealed(200, 2), sealed(200, 1), sealed(0, 5)];
@@ -177,7 +177,7 @@ async fn a_follower_stores_in_order_and_resumes_after_any_failure() {
         feeds.remove(0)
     });
     database.inject("swap", [Fault::Refused]);
-    start(&log, store_with_frontier(&database)).follow(vec![0, 200], Arc::new(upstream));
+    start(&node, store_with_frontier(&database)).follow(vec![0, 200], Arc::new(upstream));
 
     for (second, chain, node) in [(0, 0, 0), (1, 0, 0), (3, 0, 0), (4, 5, 2), (95, 5, 7)] {
         assert_eq!(calls.recv().await, Some((Duration::from_secs(second), vec![(0, chain), (200, node)])));

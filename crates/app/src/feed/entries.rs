@@ -9,7 +9,7 @@ use leat_domain::{Direction, Offset, Position, UserIndexRef};
 
 use super::{Backlog, Feed, PAGE_PAYLOADS};
 use crate::catalog::OpenIndex;
-use crate::ports::{EntryScan, Lane, Row};
+use crate::ports::{EntryScan, Row, Subset};
 use crate::{Error, Listener, Log, Taken};
 
 /// How long a backward read waits for the build, and a forward read for a build that does not move.
@@ -137,7 +137,7 @@ impl Entries {
         let unbuilt = from.max(built.next());
         let events = matches.saturating_add(self.log.count(unbuilt..=head).await?);
         let first = found.positions.first().copied().or(found.cut_at).unwrap_or(unbuilt);
-        let oldest = self.log.peek(&Lane::Log, first.into()..=head.into(), Direction::Forwards).await?;
+        let oldest = self.log.peek(&Subset::Log, first.into()..=head.into(), Direction::Forwards).await?;
         Ok(Backlog { events, oldest: oldest.map(|event| event.created) })
     }
 

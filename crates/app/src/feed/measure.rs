@@ -5,7 +5,7 @@ use leat_domain::{Direction, Offset, Position, Source, Timestamp};
 
 use super::Feed;
 use super::view::View;
-use crate::ports::Lane;
+use crate::ports::Subset;
 use crate::{Caller, Error};
 
 /// What a source holds from some offset on.
@@ -32,7 +32,7 @@ impl Feed {
         if let Some(entries) = &view.entries {
             return entries.newest().await;
         }
-        let newest = self.log.peek(&view.lane, view.extent().await?.places, Direction::Backwards).await?;
+        let newest = self.log.peek(&view.subset, view.extent().await?.places, Direction::Backwards).await?;
         Ok(newest.map(|event| view.offset_of(&event)))
     }
 
@@ -44,15 +44,15 @@ impl Feed {
         }
         let extent = view.extent().await?;
         let places = view.places_from(&extent, from).await?;
-        let Some(first) = self.log.peek(&view.lane, places, Direction::Forwards).await? else {
+        let Some(first) = self.log.peek(&view.subset, places, Direction::Forwards).await? else {
             return Ok(Backlog::default());
         };
-        let events = match (&view.lane, first.ordinals) {
-            (Lane::Log, _) => self.log.count(first.position..=Position(extent.places.end().0)).await?,
-            (Lane::Category(_), Some(ordinals)) => {
+        let events = match (&view.subset, first.ordinals) {
+            (Subset::Log, _) => self.log.count(first.position..=Position(extent.places.end().0)).await?,
+            (Subset::Category(_), Some(ordinals)) => {
                 view.members_ever().await?.0.saturating_sub(ordinals.in_category.0)
             }
-            (Lane::Type(_), Some(ordinals)) => {
+            (Subset::Type(_), Some(ordinals)) => {
                 view.members_ever().await?.0.saturating_sub(ordinals.in_type.0)
             }
             _ => extent.end.0.saturating_sub(first.revision.0),
@@ -70,8 +70,8 @@ impl Feed {
         self.gate.authorize(caller, Action::Read(source))?;
         let view = View::open(self, source.clone()).await?;
         let extent = view.extent().await?;
-        let place = self.log.seek_time(&view.lane, extent.places.clone(), time).await?;
-        let first = self.log.peek(&view.lane, place..=*extent.places.end(), Direction::Forwards).await?;
+        let place = self.log.seek_time(&view.subset, extent.places.clone(), time).await?;
+        let first = self.log.peek(&view.subset, place..=*extent.places.end(), Direction::Forwards).await?;
         Ok(first.map_or(extent.end, |event| view.offset_of(&event)))
     }
 }

@@ -8,7 +8,7 @@ use leat_domain::access::Action;
 use leat_domain::{Direction, Entry, Offset, Source, Start, StreamName};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::view::{Stretch, View};
+use super::view::{Scanned, View};
 use super::{Feed, PAGE_ROWS};
 use crate::runtime::let_woken_task_start;
 use crate::{Caller, Error};
@@ -33,7 +33,7 @@ pub struct Reading {
     /// What is still to be scanned.
     places: Option<RangeInclusive<Offset>>,
     /// The scan of those places, begun while the last page is being sent.
-    ahead: Option<AbortOnDropHandle<Result<Stretch, Error>>>,
+    ahead: Option<AbortOnDropHandle<Result<Scanned, Error>>>,
     wanted: u64,
     /// Starts at the count asked for, and grows while pages fall short of it.
     rows: u32,
@@ -97,7 +97,7 @@ impl Reading {
         })
     }
 
-    fn scan(&self) -> Option<impl Future<Output = Result<Stretch, Error>> + use<>> {
+    fn scan(&self) -> Option<impl Future<Output = Result<Scanned, Error>> + use<>> {
         let places = self.places.clone().filter(|_| self.wanted > 0)?;
         let (view, direction, rows, resolve_links) =
             (self.view.clone(), self.direction, self.rows, self.resolve_links);
@@ -108,14 +108,14 @@ impl Reading {
     pub async fn next(&mut self) -> Result<Option<Vec<Entry>>, Error> {
         self.feed.gate.authorize(&self.caller, Action::Read(&self.view.source))?;
         while self.entries.is_empty() {
-            let stretch = match (self.ahead.take(), self.scan()) {
+            let scanned = match (self.ahead.take(), self.scan()) {
                 (Some(ahead), _) => ahead.await.map_err(|_| Error::ShuttingDown)??,
                 (None, Some(scan)) => scan.await?,
                 (None, None) => return Ok(None),
             };
-            self.places = stretch.rest;
+            self.places = scanned.rest;
             self.rows = PAGE_ROWS.min(self.rows * 4);
-            self.entries = stretch.page.entries;
+            self.entries = scanned.page.entries;
             self.entries.truncate(usize::try_from(self.wanted).unwrap_or(usize::MAX));
             self.wanted -= self.entries.len() as u64;
         }

@@ -17,7 +17,7 @@ const NOW: u64 = 1_000_000;
 async fn start() -> (Database, TestNode) {
     let database = Database::default();
     database.disk().now = Timestamp(NOW as i64);
-    let node = database.log().await;
+    let node = database.node().await;
     for _ in 0..3 {
         fill(&node, "s", 1).await;
     }
@@ -46,7 +46,7 @@ async fn next_position(node: &TestNode) -> Result<u64, Error> {
 #[tokio::test(start_paused = true)]
 async fn nodes_that_see_one_rewind_jump_once() {
     let (database, first) = start().await;
-    let second = database.log().await;
+    let second = database.node().await;
     database.disk().commits.pop();
     sleep(Duration::from_secs(5)).await;
     assert_eq!(database.disk().jumps().0, [Jump { from: Position(2), to: Position(NOW) }]);
@@ -78,7 +78,7 @@ async fn a_promotion_that_loses_nothing_ends_no_subscription_and_takes_readers_t
 #[tokio::test(start_paused = true)]
 async fn a_stream_subscription_ends_if_it_read_a_lost_event_before_its_nodes_next_poll() {
     let (database, writer) = start().await;
-    let other = database.log().await;
+    let other = database.node().await;
     fill(&writer, "s", 1).await;
     let mut subscription = subscribe(&other, "s", 4).await.unwrap();
     database.disk().commits.pop();
@@ -90,7 +90,7 @@ async fn a_node_that_has_just_started_refuses_a_lost_revision() {
     let (database, old) = start().await;
     database.kill(&old.cluster);
     database.disk().is_relocated = true;
-    let node = database.log().await;
+    let node = database.node().await;
     assert!(matches!(subscribe(&node, "s", 4).await, Err(Error::LostCheckpoint(_))));
     assert!(subscribe(&node, "s", 3).await.is_ok());
 }
@@ -98,7 +98,7 @@ async fn a_node_that_has_just_started_refuses_a_lost_revision() {
 #[tokio::test(start_paused = true)]
 async fn only_a_role_that_stands_gives_numbers_and_its_state_is_in_the_same_commit() {
     let (database, writer) = start().await;
-    let other = database.log().await;
+    let other = database.node().await;
     let guard = other.cluster.try_claim(Stage::Serving, &Role::Follower(7)).await.unwrap();
     let state = vec![StateChange { role: Role::Follower(7), key: "at".into(), value: Some("here".into()) }];
     let given = |position: u64| {

@@ -10,7 +10,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::entries::Entries;
 use super::view::View;
 use super::{Feed, PAGE_ROWS, Page};
-use crate::ports::Lane;
+use crate::ports::Subset;
 use crate::runtime::Backoff;
 use crate::{Caller, Error, Listener, Taken};
 
@@ -60,7 +60,7 @@ impl Feed {
         let mut listener = self.log.listener();
         match &view.entries {
             Some(entries) => entries.listen(&mut listener),
-            None => _ = listener.watch(&view.lane),
+            None => _ = listener.watch(&view.subset),
         }
         let extent = view.extent().await?;
         let head = Position(extent.places.end().0);
@@ -71,8 +71,8 @@ impl Feed {
         self.check_start_of(caller, &view.source, next, extent.end).await?;
         view.guard_against_rewind().await?;
         // The listener is older than the extent, so a second look at a stream could add nothing.
-        let phase = match view.lane {
-            Lane::Stream(_) => Phase::Paging(view.places_from(&extent, next).await?),
+        let phase = match view.subset {
+            Subset::Stream(_) => Phase::Paging(view.places_from(&extent, next).await?),
             _ => Phase::Behind(head),
         };
         let caller = caller.clone();
@@ -195,19 +195,19 @@ impl Subscription {
 
     async fn read_storage(&mut self, places: RangeInclusive<Offset>) -> Result<(), Error> {
         let last = *places.end();
-        let mut stretch =
+        let mut scanned =
             self.view.scan(places, Direction::Forwards, self.page_rows, self.resolve_links).await?;
         // The scan may have read a rewound log, in which these revisions mean other events.
         let is_tail_intact = self.listener.can_resume()?;
-        self.phase = match stretch.rest {
+        self.phase = match scanned.rest {
             Some(rest) => Phase::Paging(rest),
             None if is_tail_intact => Phase::CaughtUp,
             None => Phase::Behind(Position::ZERO),
         };
         if self.view.source.counts_positions() && !matches!(self.phase, Phase::Paging(_)) {
-            stretch.page.next = last.next();
+            scanned.page.next = last.next();
         }
-        self.accept(stretch.page);
+        self.accept(scanned.page);
         Ok(())
     }
 
@@ -215,9 +215,9 @@ impl Subscription {
         let (view, next) = (&self.view, self.next);
         let taken = match &view.entries {
             Some(entries) => entries.take(&mut self.listener, next)?,
-            None => {
-                Some(self.listener.take(|event| view.lane.contains(event) && view.offset_of(event) >= next)?)
-            }
+            None => Some(
+                self.listener.take(|event| view.subset.contains(event) && view.offset_of(event) >= next)?,
+            ),
         };
         // From here until the page is accepted, only storage has these events.
         self.phase = Phase::Behind(Position::ZERO);
@@ -226,7 +226,7 @@ impl Subscription {
             return Ok(());
         }
         let tombstone =
-            events.last().filter(|event| matches!(view.lane, Lane::Stream(_)) && event.is_tombstone());
+            events.last().filter(|event| matches!(view.subset, Subset::Stream(_)) && event.is_tombstone());
         let ending = tombstone.map(|event| Error::StreamTombstoned(event.stream.clone()));
         let mut page =
             view.page_of(events.into_iter().map(|event| (true, event)).collect(), self.resolve_links).await?;

@@ -1,4 +1,4 @@
-//! How each kind of source is drawn from the store's lanes.
+//! How each kind of source is drawn from the store's subsets.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -10,16 +10,16 @@ use leat_domain::{
 
 use super::entries::Entries;
 use super::{Feed, PAGE_PAYLOADS, Page};
-use crate::ports::{Lane, Row, Scan};
+use crate::ports::{Row, Scan, Subset};
 use crate::{Error, Log};
 
-/// A source, tied to the lane that holds its events. A *place* is an offset in that lane. It is the
+/// A source, tied to the subset that holds its events. A *place* is an offset in that subset. It is the
 /// source's own offset too, except in a link stream, whose offsets are ordinals.
 pub(super) struct View {
     pub log: Log,
     pub source: Source,
-    pub lane: Lane,
-    /// For a user-defined index, which events of the lane it holds.
+    pub subset: Subset,
+    /// For a user-defined index, which events of the subset it holds.
     pub entries: Option<Entries>,
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Extent {
 }
 
 /// One scan's worth of a source.
-pub(super) struct Stretch {
+pub(super) struct Scanned {
     pub page: Page,
     /// The places that are left, or `None` if the scan reached the end of its range.
     pub rest: Option<RangeInclusive<Offset>>,
@@ -43,21 +43,21 @@ pub(super) struct Stretch {
 
 impl View {
     pub async fn open(feed: &Feed, source: Source) -> Result<Self, Error> {
-        let lane = match &source {
-            Source::Stream(stream) => Lane::Stream(stream.clone()),
-            Source::Log(_) | Source::Index(IndexName::All | IndexName::User(_)) => Lane::Log,
+        let subset = match &source {
+            Source::Stream(stream) => Subset::Stream(stream.clone()),
+            Source::Log(_) | Source::Index(IndexName::All | IndexName::User(_)) => Subset::Log,
             Source::Index(IndexName::Category(name)) | Source::Links(LinkStream::Category(name)) => {
-                Lane::Category(name.clone())
+                Subset::Category(name.clone())
             }
             Source::Index(IndexName::Type(name)) | Source::Links(LinkStream::Type(name)) => {
-                Lane::Type(name.clone())
+                Subset::Type(name.clone())
             }
         };
         let entries = match &source {
             Source::Index(IndexName::User(index)) => Some(Entries::open(feed, index).await?),
             _ => None,
         };
-        Ok(Self { log: feed.log.clone(), source, lane, entries })
+        Ok(Self { log: feed.log.clone(), source, subset, entries })
     }
 
     /// No older than this call.
@@ -108,10 +108,10 @@ impl View {
     /// How many events a category or a type has ever had.
     pub async fn members_ever(&self) -> Result<Offset, Error> {
         let mut names = CounterNames::default();
-        match &self.lane {
-            Lane::Category(category) => names.categories.push(category.clone()),
-            Lane::Type(event_type) => names.types.push(event_type.clone()),
-            Lane::Log | Lane::Stream(_) => unreachable!("only categories and types have ordinals"),
+        match &self.subset {
+            Subset::Category(category) => names.categories.push(category.clone()),
+            Subset::Type(event_type) => names.types.push(event_type.clone()),
+            Subset::Log | Subset::Stream(_) => unreachable!("only categories and types have ordinals"),
         }
         let counters = self.log.store()?.counters(&names).await?;
         let last = counters.categories.into_iter().chain(counters.types).flatten().next();
@@ -124,9 +124,9 @@ impl View {
         let first = match (&self.source, extent.stream.retention.oldest_kept(self.log.now())) {
             (Source::Links(_), _) if from >= extent.end => last.next(),
             (Source::Links(_), _) => {
-                self.log.seek(&self.lane, first..=last, |e| self.offset_of(e) >= from).await?
+                self.log.seek(&self.subset, first..=last, |e| self.offset_of(e) >= from).await?
             }
-            (_, Some(oldest)) => self.log.seek_time(&self.lane, first.max(from)..=last, oldest).await?,
+            (_, Some(oldest)) => self.log.seek_time(&self.subset, first.max(from)..=last, oldest).await?,
             (_, None) => first.max(from),
         };
         Ok(first..=last)
@@ -158,14 +158,14 @@ impl View {
         direction: Direction,
         rows_max: u32,
         resolve_links: bool,
-    ) -> Result<Stretch, Error> {
+    ) -> Result<Scanned, Error> {
         if places.is_empty() {
-            return Ok(Stretch { page: Page::default(), rest: None });
+            return Ok(Scanned { page: Page::default(), rest: None });
         }
         let (first, last) = places.clone().into_inner();
         let (rows, cut_at) = match &self.entries {
             Some(entries) => entries.scan(places, direction, rows_max).await?,
-            None => self.scan_lane(places, direction, rows_max).await?,
+            None => self.scan_subset(places, direction, rows_max).await?,
         };
         let now = self.log.now();
         let mut rest = cut_at.and_then(|place| match direction {
@@ -173,34 +173,34 @@ impl View {
             Direction::Backwards => Some(first..=place.previous()?),
         });
         // A page of a stream that ends among expired events is likely to be followed by many more.
-        if let (Lane::Stream(_), Some(places), Some(row)) = (&self.lane, &rest, rows.last())
+        if let (Subset::Stream(_), Some(places), Some(row)) = (&self.subset, &rest, rows.last())
             && let Some(oldest) = row.retention.oldest_kept(now)
             && row.event.created < oldest
         {
-            rest = self.log.skip_older(&self.lane, places.clone(), direction, oldest).await?;
+            rest = self.log.skip_older(&self.subset, places.clone(), direction, oldest).await?;
         }
         let events: Vec<_> = rows.into_iter().map(|row| (row.is_visible(now), row.event)).collect();
-        Ok(Stretch {
+        Ok(Scanned {
             page: self.page_of(events, resolve_links).await?,
             rest: rest.filter(|rest| !rest.is_empty()),
         })
     }
 
     /// The rows at the near end of `range`, and the last place covered unless that is all.
-    async fn scan_lane(
+    async fn scan_subset(
         &self,
         range: RangeInclusive<Offset>,
         direction: Direction,
         rows_max: u32,
     ) -> Result<(Vec<Row>, Option<Offset>), Error> {
-        let scan = Scan { lane: self.lane.clone(), range, direction, rows_max, payloads: PAGE_PAYLOADS };
+        let scan = Scan { subset: self.subset.clone(), range, direction, rows_max, payloads: PAGE_PAYLOADS };
         let rows = self.log.store()?.scan(&scan).await?;
         let cut_at =
-            rows.last().filter(|_| scan.is_cut_short(&rows)).map(|row| self.lane.offset_of(&row.event));
+            rows.last().filter(|_| scan.is_cut_short(&rows)).map(|row| self.subset.offset_of(&row.event));
         Ok((rows, cut_at))
     }
 
-    /// Turns events of the lane, each with whether it is visible, into the source's entries. Stored links
+    /// Turns events of the subset, each with whether it is visible, into the source's entries. Stored links
     /// are left for [`Feed::resolve_links`].
     pub async fn page_of(&self, events: Vec<(bool, Arc<Event>)>, resolve_links: bool) -> Result<Page, Error> {
         let mut page = Page { entries: Vec::with_capacity(events.len()), ..Page::default() };

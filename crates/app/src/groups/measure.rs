@@ -6,7 +6,7 @@ use leat_domain::group::{GroupId, GroupStatus, Throughput};
 use leat_domain::{Direction, Offset, Source};
 use tokio::time::Instant;
 
-use crate::ports::Lane;
+use crate::ports::Subset;
 use crate::{Caller, Error, Feed};
 
 /// Measures from one look to the next, so that an idle group needs no timer.
@@ -69,7 +69,7 @@ async fn measure_source(feed: &Feed, status: &mut GroupStatus) -> Result<(), Err
         && source.counts_positions()
     {
         // Where positions have gaps, the one before the floor need not be an event's.
-        let event = feed.log().peek(&Lane::Log, Offset::ZERO..=checkpoint, Direction::Backwards).await?;
+        let event = feed.log().peek(&Subset::Log, Offset::ZERO..=checkpoint, Direction::Backwards).await?;
         status.checkpoint = event.map(|event| event.position.into());
     }
     let unread = feed.backlog(&Caller::Internal, &source, status.progress.next()).await?;

@@ -18,7 +18,7 @@ async fn two_nodes(events: usize) -> (Rig, Rig) {
     let second = Rig::on(&first.storage).await;
     sleep(LEASE).await;
     first.status().await;
-    if owner(&first, &group()) == Some(first.log.cluster.id()) { (first, second) } else { (second, first) }
+    if owner(&first, &group()) == Some(first.node.cluster.id()) { (first, second) } else { (second, first) }
 }
 
 async fn take(consumer: &mut Consumer) -> (Vec<u64>, Vec<leat_domain::EventId>) {
@@ -51,8 +51,8 @@ async fn a_consumer_follows_its_group_when_the_owner_stops_and_gets_only_what_it
     let (_, ids) = take(&mut consumer).await;
     consumer.settler().settle(ids[..2].into(), Verdict::Ack).await;
     sleep(Duration::from_millis(1)).await;
-    owning.log.stop_serving().await;
-    owning.log.cluster.leave().await;
+    owning.node.stop_serving().await;
+    owning.node.cluster.leave().await;
     assert_eq!(answer_all(&mut consumer, Verdict::Ack).await, [2]);
 }
 
@@ -62,7 +62,7 @@ async fn a_node_that_stops_passes_on_its_consumers_last_acks_and_has_no_event_bl
     let mut consumer = other.join().await;
     let (_, ids) = take(&mut consumer).await;
     consumer.settler().settle(ids[..1].into(), Verdict::Ack).await;
-    other.log.stop_serving().await;
+    other.node.stop_serving().await;
     assert_eq!(consumer.next().await, Err(Error::ShuttingDown));
     let redelivered = owning.join().await.next().await.unwrap();
     assert_eq!(Vec::from_iter(redelivered.iter().map(|it| (it.entry.offset.0, it.retry_count))), [(1, 0)]);
@@ -73,7 +73,7 @@ async fn an_owner_that_was_evicted_can_neither_save_nor_park() {
     let (owning, other) = two_nodes(1).await;
     let (mut stranded, mut consumer) = (owning.join().await, other.join().await);
     let (_, ids) = take(&mut stranded).await;
-    owning.storage.database.disk().nodes.cut_off.insert(owning.log.cluster.id());
+    owning.storage.database.disk().nodes.cut_off.insert(owning.node.cluster.id());
     assert_eq!(take(&mut consumer).await.0, [0]);
 
     other.append(4).await;
@@ -86,7 +86,7 @@ async fn an_owner_that_was_evicted_can_neither_save_nor_park() {
 async fn a_group_delivers_nothing_while_its_nodes_lease_has_lapsed() {
     let rig = Rig::with(0).await;
     let mut consumer = rig.join().await;
-    rig.storage.database.disk().nodes.cut_off.insert(rig.log.cluster.id());
+    rig.storage.database.disk().nodes.cut_off.insert(rig.node.cluster.id());
     sleep(LEASE).await;
     rig.append(1).await;
     assert!(timeout(10 * LEASE, consumer.next()).await.is_err());
@@ -116,7 +116,7 @@ async fn a_new_node_takes_its_share_of_the_groups_but_none_that_has_events_in_fl
     let mut moved = [0, 0];
     for (n, (id, consumer)) in consumers.iter_mut().enumerate() {
         assert_eq!(take(consumer).await.0, [1]);
-        moved[n / 40] += usize::from(owner(&first, id) == Some(second.log.cluster.id()));
+        moved[n / 40] += usize::from(owner(&first, id) == Some(second.node.cluster.id()));
     }
     assert!(matches!(moved, [1..40, 0]), "{moved:?}");
 }

@@ -82,15 +82,15 @@ pub fn start_groups(node: &TestNode, store: impl GroupStore) -> Groups {
 
 pub struct Rig {
     pub storage: Storage,
-    pub log: TestNode,
+    pub node: TestNode,
     pub groups: Groups,
 }
 
 impl Rig {
     pub async fn on(storage: &Storage) -> Self {
-        let log = storage.database.log().await;
-        let groups = start_groups(&log, storage.group_store());
-        Self { storage: storage.clone(), log, groups }
+        let node = storage.database.node().await;
+        let groups = start_groups(&node, storage.group_store());
+        Self { storage: storage.clone(), node, groups }
     }
 
     /// A new store with this many events, and a group on them.
@@ -102,7 +102,7 @@ impl Rig {
     }
 
     pub async fn append(&self, count: usize) {
-        fill(&self.log, SOURCE, count).await;
+        fill(&self.node, SOURCE, count).await;
     }
 
     pub async fn join(&self) -> Consumer {

@@ -32,7 +32,7 @@ async fn an_ack_is_saved_within_a_second_and_at_shutdown() {
     assert_eq!(rig.storage.saved().floor(), Offset(2));
     rig.append(1).await;
     ack_next(&mut consumer).await;
-    rig.log.stop_serving().await;
+    rig.node.stop_serving().await;
     assert_eq!(rig.storage.saved().floor(), Offset(3));
     assert_eq!(consumer.next().await, Err(Error::ShuttingDown));
     assert_eq!(rig.groups.status(ANYONE, &group()).await.err(), Some(Error::ShuttingDown));
@@ -105,13 +105,13 @@ impl GroupStore for Silent {
 #[tokio::test(start_paused = true)]
 async fn nobody_hangs_on_a_silent_database() {
     let rig = Rig::with(1).await;
-    let groups = start_groups(&rig.log, Silent(rig.storage.group_store()));
+    let groups = start_groups(&rig.node, Silent(rig.storage.group_store()));
     let (start, other) = (Instant::now(), GroupId::new(SOURCE, "other").unwrap());
     assert_eq!(groups.create(ANYONE, &other, new_group(SOURCE)).await, Err(timed_out()));
     assert_eq!(groups.delete(ANYONE, &group()).await, Err(timed_out()));
     assert_eq!(groups.set_paused(ANYONE, &group(), true).await, Err(timed_out()));
     assert_eq!(start.elapsed(), 3 * STEP_TIMEOUT);
-    rig.log.cluster.tasks().stop(Stage::Serving, SECOND).await;
+    rig.node.cluster.tasks().stop(Stage::Serving, SECOND).await;
     assert!(start.elapsed() <= 3 * STEP_TIMEOUT + SECOND);
 }
 
@@ -131,7 +131,7 @@ async fn idle_groups_cause_no_database_traffic() {
     sleep(120 * SECOND).await;
     let mut calls = rig.storage.database.disk().faults.calls.clone();
     calls.retain(|&method, _| !["head", "prune_commits"].contains(&method));
-    assert_eq!(calls, [("swap", 1)].into(), "the log's own polls aside, the append is the only call");
+    assert_eq!(calls, [("swap", 1)].into(), "the node's own polls aside, the append is the only call");
     assert!(rig.storage.database.calls("head") < 1_000);
 }
 
@@ -147,8 +147,8 @@ async fn pause_and_seek_are_stored_and_lag_counts_all_that_is_unfinished() {
     rig.groups.seek(ANYONE, &group(), Seek::Time(Timestamp(0).plus(SECOND))).await.unwrap();
     rig.groups.set_paused(ANYONE, &group(), true).await.unwrap();
     assert_eq!(lag(&rig).await, (20, Some(SECOND)));
-    rig.log.stop_serving().await;
-    rig.log.cluster.leave().await;
+    rig.node.stop_serving().await;
+    rig.node.cluster.leave().await;
 
     let rig = Rig::on(&rig.storage).await;
     let mut consumer = rig.join().await;

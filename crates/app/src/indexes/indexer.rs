@@ -27,7 +27,7 @@ pub(super) struct Indexer {
     pub index: Arc<OpenIndex>,
 }
 
-/// The verdicts on at most one page of the log.
+/// The evaluations of at most one page of the log.
 struct Batch {
     progress: IndexProgress,
     additions: IndexAdditions,
@@ -134,11 +134,11 @@ impl Indexer {
             let events = page.entries.into_iter().map(|entry| entry.event);
             let mut events: Vec<_> = events.filter(|event| event.ordinals.is_some()).collect();
             loop {
-                let verdicts =
+                let evaluations =
                     if events.is_empty() { Vec::new() } else { script.judge(events.clone()).await? };
                 let mut additions = IndexAdditions::default();
-                for (event, verdict) in events.drain(..verdicts.len()).zip(verdicts) {
-                    progress.record(&event, verdict, &mut additions);
+                for (event, evaluation) in events.drain(..evaluations.len()).zip(evaluations) {
+                    progress.record(&event, evaluation, &mut additions);
                 }
                 let is_halted = progress.halted_at.is_some();
                 if events.is_empty() && !is_halted {

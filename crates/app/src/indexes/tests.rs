@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use leat_domain::index::{FailureCause, FieldType, FieldValue, IndexField, IndexId, IndexKey, Verdict};
+use leat_domain::index::{Evaluation, FailureCause, FieldType, FieldValue, IndexField, IndexId, IndexKey};
 use leat_domain::*;
 
 use super::*;
@@ -84,25 +84,25 @@ impl Rig {
     async fn start(&self) -> (TestNode, Indexes) {
         let database = self.world().database.clone();
         let store = Arc::new(self.index_store());
-        let log = database.node_with(NodeOptions { indexes: store.clone(), has_logins: false }).await;
+        let node = database.node_with(NodeOptions { indexes: store.clone(), has_logins: false }).await;
         let (mut dependents, rig) = (MockIndexDependents::new(), self.clone());
         dependents.expect_remove().returning(move |_| Ok(rig.world().call("remove groups")?));
         let indexes = Indexes::start(
             store,
             Arc::new(self.engine()),
-            &log.cluster,
-            log.feed.clone(),
-            log.gate.clone(),
-            log.take_catalog(),
+            &node.cluster,
+            node.feed.clone(),
+            node.gate.clone(),
+            node.take_catalog(),
             Arc::new(dependents),
         );
-        (log, indexes)
+        (node, indexes)
     }
 
     async fn start_with_index(&self) -> (TestNode, Indexes) {
-        let (log, indexes) = self.start().await;
+        let (node, indexes) = self.start().await;
         create(&indexes).await.unwrap();
-        (log, indexes)
+        (node, indexes)
     }
 
     fn engine(&self) -> MockScriptEngine {
@@ -113,15 +113,15 @@ impl Rig {
                 rig.world().call("judge").map_err(|error| ScriptError::Engine(error.to_string()))?;
                 let key = |field: usize, value: &str| IndexKey::new(field, FieldValue::Text(value));
                 let judge = |event: &Arc<Event>| match event.event_type.as_str().split_once(',') {
-                    Some((a, b)) => Verdict::included(vec![key(0, a), key(1, b)]),
+                    Some((a, b)) => Evaluation::included(vec![key(0, a), key(1, b)]),
                     None if event.event_type.as_str() == "halt" => {
-                        Verdict::Halt(FailureCause::new(None, "limit"))
+                        Evaluation::Halt(FailureCause::new(None, "limit"))
                     }
-                    None => Verdict::EXCLUDED,
+                    None => Evaluation::EXCLUDED,
                 };
-                let verdicts: Vec<_> = events.iter().take(700).map(judge).collect();
-                Ok(verdicts
-                    .split_inclusive(|verdict| matches!(verdict, Verdict::Halt(_)))
+                let evaluations: Vec<_> = events.iter().take(700).map(judge).collect();
+                Ok(evaluations
+                    .split_inclusive(|evaluation| matches!(evaluation, Evaluation::Halt(_)))
                     .next()
                     .unwrap()
                     .into())
@@ -207,18 +207,18 @@ async fn create(indexes: &Indexes) -> Result<(), Error> {
     indexes.create(ANYONE, &foo(), IndexDefinition::new("", fields.into()).unwrap(), true).await
 }
 
-async fn read(log: &TestNode, constraints: &str, direction: Direction) -> Result<Vec<u64>, Error> {
+async fn read(node: &TestNode, constraints: &str, direction: Direction) -> Result<Vec<u64>, Error> {
     let start = if direction == Direction::Forwards { Start::BEGINNING } else { Start::End };
     let read = Read { source: source(constraints), start, direction, count: u64::MAX, resolve_links: false };
-    let (mut reading, mut offsets) = (log.read(ANYONE, read).await?, Vec::new());
+    let (mut reading, mut offsets) = (node.read(ANYONE, read).await?, Vec::new());
     while let Some(entries) = reading.next().await? {
         offsets.extend(entries.iter().map(|entry| entry.offset.0));
     }
     Ok(offsets)
 }
 
-async fn subscribe(log: &TestNode, constraints: &str) -> Subscription {
-    log.subscribe(ANYONE, source(constraints), Start::BEGINNING, false).await.unwrap()
+async fn subscribe(node: &TestNode, constraints: &str) -> Subscription {
+    node.subscribe(ANYONE, source(constraints), Start::BEGINNING, false).await.unwrap()
 }
 
 /// All that a subscription delivers until it has been quiet for a while.
@@ -239,8 +239,8 @@ fn is_unknown<T>(outcome: Result<T, Error>) -> bool {
 #[tokio::test(start_paused = true)]
 async fn entries_whose_answer_was_lost_reach_a_live_reader_once() {
     let rig = Rig::default();
-    let (log, _indexes) = rig.start_with_index().await;
-    let mut subscription = subscribe(&log, ":a=x").await;
+    let (node, _indexes) = rig.start_with_index().await;
+    let mut subscription = subscribe(&node, ":a=x").await;
     assert_eq!(delivered(&mut subscription).await, [0; 0]);
     rig.fail(&["answer add"]);
     rig.append(&["x,1", "y,1", "x,2"]);
@@ -256,8 +256,8 @@ async fn another_node_follows_the_indexer_without_a_query_and_then_succeeds_it()
     let rig = Rig::default();
     let (owner, _its_indexes) = rig.start_with_index().await;
     sleep(Duration::from_secs(1)).await;
-    let (log, _indexes) = rig.start().await;
-    let mut subscription = subscribe(&log, "").await;
+    let (node, _indexes) = rig.start().await;
+    let mut subscription = subscribe(&node, "").await;
     assert_eq!(delivered(&mut subscription).await, [0; 0]);
     for position in 1..=6 {
         if position == 4 {
@@ -276,16 +276,16 @@ async fn a_stalled_build_fails_reads_keeps_subscribers_and_loses_nothing() {
     for broken in ["add", "judge"] {
         let rig = Rig::default();
         rig.append(&["x,1"]);
-        let (log, _indexes) = rig.start_with_index().await;
-        let mut subscription = subscribe(&log, "").await;
+        let (node, _indexes) = rig.start_with_index().await;
+        let mut subscription = subscribe(&node, "").await;
         assert_eq!(delivered(&mut subscription).await, [1]);
         rig.fail(&[broken]);
         rig.append(&["x,2"]);
         let behind = IndexError::Behind { name: foo(), built: Position(1), needed: Position(2) };
         for direction in [Direction::Forwards, Direction::Backwards] {
-            assert_eq!(read(&log, "", direction).await, Err(behind.clone().into()), "{broken}");
+            assert_eq!(read(&node, "", direction).await, Err(behind.clone().into()), "{broken}");
         }
-        let mut newcomer = subscribe(&log, "").await;
+        let mut newcomer = subscribe(&node, "").await;
         assert_eq!(delivered(&mut newcomer).await, [1]);
         assert!(rig.calls(broken) < 250, "{broken} was tried {} times", rig.calls(broken));
         rig.fail(&[]);
@@ -325,16 +325,16 @@ async fn a_halt_ends_readers_on_every_node_after_all_that_precedes_it_and_costs_
 
     rig.fail(&["answer skip"]);
     assert!(indexes.skip(ANYONE, &foo(), Position(3)).await.unwrap_err().is_transient());
-    for log in [&other, &owner] {
-        assert_eq!(read(log, "", Direction::Forwards).await, Ok(vec![1, 4]));
+    for node in [&other, &owner] {
+        assert_eq!(read(node, "", Direction::Forwards).await, Ok(vec![1, 4]));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn live_readers_cost_no_query_and_a_slow_one_catches_up_from_storage() {
     let rig = Rig::default();
-    let (log, _indexes) = rig.start_with_index().await;
-    let (mut busy, mut idle) = (subscribe(&log, ":b=1;a=x").await, subscribe(&log, ":a=z").await);
+    let (node, _indexes) = rig.start_with_index().await;
+    let (mut busy, mut idle) = (subscribe(&node, ":b=1;a=x").await, subscribe(&node, ":a=z").await);
     assert_eq!((delivered(&mut busy).await, delivered(&mut idle).await), (vec![], vec![]));
     rig.append(&["x,1", "x,2", "other", "y,1", "x,1"]);
     assert_eq!(delivered(&mut busy).await, [1, 5]);
@@ -352,12 +352,12 @@ async fn progress_without_entries_is_readable_at_once_and_saved_seldom() {
     let rig = Rig::default();
     rig.append(&["other"]);
     rig.fail(&["judge"]);
-    let (log, indexes) = rig.start_with_index().await;
+    let (node, indexes) = rig.start_with_index().await;
     assert_eq!(indexes.get(ANYONE, &foo()).await.unwrap().phase(), index::IndexPhase::Building);
     rig.fail(&[]);
     for _ in 0..50 {
         rig.append(&["other"]);
-        assert_eq!(read(&log, "", Direction::Backwards).await, Ok(vec![]));
+        assert_eq!(read(&node, "", Direction::Backwards).await, Ok(vec![]));
     }
     sleep(Duration::from_secs(2)).await;
     let index = indexes.get(ANYONE, &foo()).await.unwrap();
@@ -372,9 +372,9 @@ async fn a_common_value_beside_a_rare_one_costs_one_page() {
         rig.append(&["x,x"; 2_999]);
         rig.append(&[rare]);
     }
-    let (log, _indexes) = rig.start_with_index().await;
-    assert_eq!(read(&log, ":a=x;b=rare", Direction::Backwards).await, Ok(vec![9_000, 3_000]));
-    assert_eq!(read(&log, ":a=rare;b=x", Direction::Forwards).await, Ok(vec![6_000]));
+    let (node, _indexes) = rig.start_with_index().await;
+    assert_eq!(read(&node, ":a=x;b=rare", Direction::Backwards).await, Ok(vec![9_000, 3_000]));
+    assert_eq!(read(&node, ":a=rare;b=x", Direction::Forwards).await, Ok(vec![6_000]));
     assert_eq!((rig.calls("scan"), rig.calls("probe")), (3, 2));
 }
 
@@ -383,17 +383,17 @@ async fn the_backlog_counts_matches_and_what_is_not_built_yet() {
     let rig = Rig::default();
     rig.append(&["x,1", "y,1"].repeat(15_000));
     rig.append(&["z,1", "other"]);
-    let (log, _indexes) = rig.start_with_index().await;
-    read(&log, ":a=z", Direction::Backwards).await.unwrap();
+    let (node, _indexes) = rig.start_with_index().await;
+    read(&node, ":a=z", Direction::Backwards).await.unwrap();
     let backlog = async |constraints: &str, from: u64| {
-        log.feed.backlog(ANYONE, &source(constraints), Offset(from)).await.unwrap()
+        node.feed.backlog(ANYONE, &source(constraints), Offset(from)).await.unwrap()
     };
     assert_eq!(backlog(":a=x", 29_996).await, Backlog { events: 2, oldest: Some(Timestamp(299_970)) });
     assert_eq!(backlog(":a=x", 30_000).await, Backlog::default());
     assert!((15_000..15_010).contains(&backlog(":a=x", 0).await.events));
-    assert_eq!(log.feed.newest(ANYONE, &source(":a=y;b=1")).await, Ok(Some(Offset(30_000))));
-    assert_eq!(log.feed.end(ANYONE, &source("")).await, Ok(Offset(30_003)));
-    assert_eq!(log.feed.offset_at(ANYONE, &source(":a=x"), Timestamp(45)).await, Ok(Offset(5)));
+    assert_eq!(node.feed.newest(ANYONE, &source(":a=y;b=1")).await, Ok(Some(Offset(30_000))));
+    assert_eq!(node.feed.end(ANYONE, &source("")).await, Ok(Offset(30_003)));
+    assert_eq!(node.feed.offset_at(ANYONE, &source(":a=x"), Timestamp(45)).await, Ok(Offset(5)));
 
     rig.fail(&["judge"]);
     rig.append(&["other"; 3]);
@@ -403,17 +403,17 @@ async fn the_backlog_counts_matches_and_what_is_not_built_yet() {
 #[tokio::test(start_paused = true)]
 async fn nobody_is_told_done_for_what_was_not_stored() {
     let rig = Rig::default();
-    let (log, indexes) = rig.start().await;
+    let (node, indexes) = rig.start().await;
     rig.fail(&["create"]);
     assert!(create(&indexes).await.unwrap_err().is_transient());
-    assert!(is_unknown(read(&log, "", Direction::Forwards).await));
+    assert!(is_unknown(read(&node, "", Direction::Forwards).await));
     rig.fail(&["change"]);
     create(&indexes).await.unwrap();
     assert!(indexes.stop(ANYONE, &foo()).await.unwrap_err().is_transient());
     assert!(indexes.delete(ANYONE, &foo()).await.unwrap_err().is_transient());
-    assert_eq!((read(&log, "", Direction::Forwards).await, rig.calls("remove groups")), (Ok(vec![]), 0));
+    assert_eq!((read(&node, "", Direction::Forwards).await, rig.calls("remove groups")), (Ok(vec![]), 0));
 
-    log.stop_serving().await;
+    node.stop_serving().await;
     assert_eq!(indexes.stop(ANYONE, &foo()).await, Err(Error::ShuttingDown));
     assert_eq!(indexes.list(ANYONE).await, Err(Error::ShuttingDown));
 }
@@ -421,32 +421,32 @@ async fn nobody_is_told_done_for_what_was_not_stored() {
 #[tokio::test(start_paused = true)]
 async fn a_stop_whose_answer_was_lost_still_takes_effect() {
     let rig = Rig::default();
-    let (log, indexes) = rig.start_with_index().await;
-    let mut subscription = subscribe(&log, ":a=x").await;
+    let (node, indexes) = rig.start_with_index().await;
+    let mut subscription = subscribe(&node, ":a=x").await;
     delivered(&mut subscription).await;
     rig.fail(&["answer change"]);
     indexes.stop(ANYONE, &foo()).await.unwrap_err();
     let stopped = Error::IndexStopped("$idx-user-foo:a=x".into());
     assert_eq!(subscription.next().await, Err(stopped.clone()));
-    assert_eq!(read(&log, ":a=x", Direction::Forwards).await, Err(stopped));
+    assert_eq!(read(&node, ":a=x", Direction::Forwards).await, Err(stopped));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_deletion_holds_the_name_until_its_groups_are_gone_and_ends_after_a_restart() {
     let rig = Rig::default();
     rig.append(&["x,1"; 2_500]);
-    let (log, indexes) = rig.start_with_index().await;
-    read(&log, "", Direction::Backwards).await.unwrap();
+    let (node, indexes) = rig.start_with_index().await;
+    read(&node, "", Direction::Backwards).await.unwrap();
     let (start, direction) = (Start::BEGINNING, Direction::Forwards);
     let halfway = Read { source: source(""), start, direction, count: u64::MAX, resolve_links: false };
-    let mut halfway = log.read(ANYONE, halfway).await.unwrap();
+    let mut halfway = node.read(ANYONE, halfway).await.unwrap();
     halfway.next().await.unwrap();
 
     rig.fail(&["remove groups"]);
     indexes.delete(ANYONE, &foo()).await.unwrap_err();
-    assert!(is_unknown(halfway.next().await) && is_unknown(read(&log, "", direction).await));
+    assert!(is_unknown(halfway.next().await) && is_unknown(read(&node, "", direction).await));
     create(&indexes).await.unwrap_err();
-    log.stop_serving().await;
+    node.stop_serving().await;
     assert_eq!(
         rig.world().indexes.iter().map(|index| index.state).collect::<Vec<_>>(),
         [IndexState::Deleting]

@@ -7,7 +7,7 @@ use leat_domain::{CounterNames, Direction, Event, Offset, Position, StreamName, 
 
 use super::Log;
 use crate::Error;
-use crate::ports::{Lane, Payloads, Scan, StoreError};
+use crate::ports::{Payloads, Scan, StoreError, Subset};
 
 impl Log {
     pub(crate) async fn stream_state(&self, stream: &StreamName) -> Result<StreamState, Error> {
@@ -37,7 +37,7 @@ impl Log {
     /// some event on. The search strides back from the end, so what lies before that event costs nothing.
     pub(crate) async fn seek(
         &self,
-        lane: &Lane,
+        subset: &Subset,
         places: RangeInclusive<Offset>,
         wanted: impl Fn(&Event) -> bool,
     ) -> Result<Offset, Error> {
@@ -45,8 +45,8 @@ impl Log {
         let (mut low, mut high) = (places.start().0, places.end().next().0);
         let (mut probe, mut stride) = (low, 1_u64);
         while low < high {
-            match self.peek(lane, Offset(probe)..=Offset(high - 1), Direction::Forwards).await? {
-                Some(event) if !wanted(&event) => low = lane.offset_of(&event).next().0,
+            match self.peek(subset, Offset(probe)..=Offset(high - 1), Direction::Forwards).await? {
+                Some(event) if !wanted(&event) => low = subset.offset_of(&event).next().0,
                 _ => high = probe,
             }
             probe = high.saturating_sub(stride).max(low.midpoint(high));
@@ -58,14 +58,14 @@ impl Log {
     /// The first row in that direction, without its payload.
     pub(crate) async fn peek(
         &self,
-        lane: &Lane,
+        subset: &Subset,
         range: RangeInclusive<Offset>,
         direction: Direction,
     ) -> Result<Option<Arc<Event>>, Error> {
         if range.is_empty() {
             return Ok(None);
         }
-        let scan = Scan { lane: lane.clone(), range, direction, rows_max: 1, payloads: Payloads::Omit };
+        let scan = Scan { subset: subset.clone(), range, direction, rows_max: 1, payloads: Payloads::Omit };
         Ok(self.store()?.scan(&scan).await?.pop().map(|row| row.event))
     }
 }

@@ -18,7 +18,7 @@ use tokio::sync::watch;
 
 pub use self::tail::{Listener, Taken};
 pub(crate) use self::tail::{PolicyPositions, Tail};
-use self::waking::Ringer;
+use self::waking::WakeQueue;
 use self::watcher::Watcher;
 use crate::Error;
 use crate::ports::{Clock, LogStore, Payloads, StoreError};
@@ -49,11 +49,11 @@ impl Log {
         cluster: &Cluster,
     ) -> Result<Self, Error> {
         let head = store.head(None).await?.head;
-        let (ringer, ringing) = Ringer::new();
-        let tail = Arc::new(Tail::new(head, ringer));
+        let (wake_queue, waking) = WakeQueue::new();
+        let tail = Arc::new(Tail::new(head, wake_queue));
         let (watcher, watching) = Watcher::new(store.clone(), clock.clone(), tail.clone(), cluster.clone());
         let tasks = cluster.tasks();
-        tasks.spawn(Stage::Process, "waker", ringing);
+        tasks.spawn(Stage::Process, "waker", waking);
         tasks.spawn(Stage::Process, "watcher", watching);
         let log = Self(Arc::new(Shared { store, clock, tail, watcher, tasks: tasks.clone() }));
         relay::start(cluster, &log);
@@ -77,7 +77,7 @@ impl Log {
         guard.check()
     }
 
-    /// A listener on no lane yet.
+    /// A listener on no subset yet.
     pub fn listener(&self) -> Listener {
         Listener::new(self.0.tail.clone())
     }

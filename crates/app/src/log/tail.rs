@@ -9,35 +9,35 @@ use leat_domain::index::{IndexEntry, IndexId, IndexKey};
 use leat_domain::{Event, Head, Position, StreamName};
 use tokio::sync::{Notify, watch};
 
-use super::waking::{Bell, Ringer};
+use super::waking::{ReaderWaker, WakeQueue};
 use crate::Error;
-use crate::ports::Lane;
+use crate::ports::Subset;
 
 /// A reader that is further behind than this goes back to storage.
 const TAIL_BYTES_MAX: usize = 16 << 20;
 /// Bounds how long one reader holds the lock, and how much it takes away.
 const TAKE_EVENTS_MAX: usize = 1_000;
 const TAKE_BYTES_MAX: usize = 1 << 20;
-/// A listener watches the whole log in place of further lanes. Few can be this large, so waking them for
-/// every commit costs little, while a million lanes would take some 50 MiB.
-pub(super) const LANES_MAX: usize = 50_000;
-/// A listener with more lanes than this is taken apart off the async threads.
-const INLINE_DROP_LANES_MAX: usize = 1_000;
+/// A listener watches the whole log in place of further subsets. Few can be this large, so waking them for
+/// every commit costs little, while a million subsets would take some 50 MiB.
+pub(super) const SUBSETS_MAX: usize = 50_000;
+/// A listener with more subsets than this is taken apart off the async threads.
+const INLINE_DROP_SUBSETS_MAX: usize = 1_000;
 
-/// The hash of a lane. Two lanes that share one cause a needless wake-up and nothing worse.
+/// The hash of a subset. Two subsets that share one cause a needless wake-up and nothing worse.
 type Key = u64;
 type ListenerId = u64;
-/// The first and the last new position in each lane.
+/// The first and the last new position in each subset.
 type Spans = HashMap<Key, (Position, Position)>;
 type Held = (Vec<Arc<Event>>, Position);
 
 pub(crate) struct Tail {
     hasher: RandomState,
     state: Mutex<State>,
-    /// Both are told under the lock: when `through` has risen, and when a first lane is watched.
+    /// Both are told under the lock: when `through` has risen, and when a first subset is watched.
     progress: watch::Sender<()>,
     interest: Notify,
-    ringer: Ringer,
+    wake_queue: WakeQueue,
     /// Also updated under the lock.
     policy_changes: watch::Sender<PolicyPositions>,
 }
@@ -70,18 +70,18 @@ struct State {
     rule_changes: HashMap<StreamName, Position>,
     rewinds: u64,
     interests: BTreeSet<(Key, ListenerId)>,
-    listeners: HashMap<ListenerId, Slot>,
+    listeners: HashMap<ListenerId, ListenerState>,
     last_listener: ListenerId,
 }
 
-struct Slot {
+struct ListenerState {
     /// From the first to the last position that may concern the listener and is not yet taken.
     pending: Option<(Position, Position)>,
-    bell: Arc<Bell>,
+    waker: Arc<ReaderWaker>,
 }
 
 impl Tail {
-    pub(super) fn new(head: Head, ringer: Ringer) -> Self {
+    pub(super) fn new(head: Head, wake_queue: WakeQueue) -> Self {
         let state =
             State { commit: head, evicted: head.position, through: head.position, ..State::default() };
         Self {
@@ -89,7 +89,7 @@ impl Tail {
             state: Mutex::new(state),
             progress: watch::Sender::default(),
             interest: Notify::new(),
-            ringer,
+            wake_queue,
             policy_changes: watch::Sender::new(PolicyPositions::at(head.position)),
         }
     }
@@ -145,7 +145,7 @@ impl Tail {
         !self.lock().interests.is_empty()
     }
 
-    /// Resolves once some lane is watched. Only one task may wait for this.
+    /// Resolves once some subset is watched. Only one task may wait for this.
     pub async fn interested(&self) {
         while !self.is_watched() {
             self.interest.notified().await;
@@ -194,8 +194,8 @@ impl Tail {
             state.hold(event);
         }
         // Readers of the whole log must reach the head also where no event stands, as after a jump.
-        spans.entry(self.key(LaneName::Log)).or_insert((through, through)).1 = through;
-        state.wake(spans, &self.ringer);
+        spans.entry(self.key(SubsetName::Log)).or_insert((through, through)).1 = through;
+        state.wake(spans, &self.wake_queue);
     }
 
     /// Tells the readers of a user-defined index that it has these entries now.
@@ -203,16 +203,17 @@ impl Tail {
         let mut spans = Spans::new();
         for IndexEntry { position, keys } in entries {
             for key in keys.iter().map(Some).chain([None]) {
-                spans.entry(self.key(LaneName::Entries(index, key))).or_insert((*position, *position)).1 =
+                spans.entry(self.key(SubsetName::Entries(index, key))).or_insert((*position, *position)).1 =
                     *position;
             }
         }
-        self.lock().wake(spans, &self.ringer);
+        self.lock().wake(spans, &self.wake_queue);
     }
 
     /// Tells them all that it may have entries from `first` to `last`, whatever their keys.
     pub fn announce_unseen_entries(&self, index: IndexId, first: Position, last: Position) {
-        self.lock().wake([(self.key(LaneName::UnseenEntries(index)), (first, last))].into(), &self.ringer);
+        self.lock()
+            .wake([(self.key(SubsetName::UnseenEntries(index)), (first, last))].into(), &self.wake_queue);
     }
 
     /// Starts again from `head`, and fails every listener: its reader may have had events that are lost.
@@ -223,23 +224,23 @@ impl Tail {
         state.evict_all();
         self.policy_changes.send_replace(PolicyPositions::at(head.position));
         state.rewinds += 1;
-        state.listeners.values().for_each(|slot| self.ringer.ring(&slot.bell));
+        state.listeners.values().for_each(|listening| self.wake_queue.push(&listening.waker));
     }
 
     fn keys_of(&self, event: &Event) -> impl Iterator<Item = Key> {
         let indexed = event.ordinals.map(|_| {
             [
-                self.key(LaneName::Category(event.stream.category())),
-                self.key(LaneName::Type(event.event_type.as_str())),
+                self.key(SubsetName::Category(event.stream.category())),
+                self.key(SubsetName::Type(event.event_type.as_str())),
             ]
         });
-        [self.key(LaneName::Log), self.key(LaneName::Stream(event.stream.as_str()))]
+        [self.key(SubsetName::Log), self.key(SubsetName::Stream(event.stream.as_str()))]
             .into_iter()
             .chain(indexed.into_iter().flatten())
     }
 
-    fn key(&self, lane: LaneName<'_>) -> Key {
-        self.hasher.hash_one(lane)
+    fn key(&self, subset: SubsetName<'_>) -> Key {
+        self.hasher.hash_one(subset)
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -247,9 +248,9 @@ impl Tail {
     }
 }
 
-/// A lane that borrows its name, so that hashing an event's lanes allocates nothing.
+/// A subset that borrows its name, so that hashing an event's subsets allocates nothing.
 #[derive(Hash)]
-enum LaneName<'a> {
+enum SubsetName<'a> {
     Log,
     Stream(&'a str),
     Category(&'a str),
@@ -259,13 +260,13 @@ enum LaneName<'a> {
     UnseenEntries(IndexId),
 }
 
-impl<'a> From<&'a Lane> for LaneName<'a> {
-    fn from(lane: &'a Lane) -> Self {
-        match lane {
-            Lane::Log => Self::Log,
-            Lane::Stream(stream) => Self::Stream(stream.as_str()),
-            Lane::Category(category) => Self::Category(category.as_str()),
-            Lane::Type(event_type) => Self::Type(event_type.as_str()),
+impl<'a> From<&'a Subset> for SubsetName<'a> {
+    fn from(subset: &'a Subset) -> Self {
+        match subset {
+            Subset::Log => Self::Log,
+            Subset::Stream(stream) => Self::Stream(stream.as_str()),
+            Subset::Category(category) => Self::Category(category.as_str()),
+            Subset::Type(event_type) => Self::Type(event_type.as_str()),
         }
     }
 }
@@ -278,15 +279,16 @@ impl State {
         }
     }
 
-    fn wake(&mut self, spans: Spans, ringer: &Ringer) {
+    fn wake(&mut self, spans: Spans, wake_queue: &WakeQueue) {
         let State { interests, listeners, .. } = self;
         for (key, (first, last)) in spans {
             for (_, id) in interests.range((key, ListenerId::MIN)..=(key, ListenerId::MAX)) {
-                // A listener that is being taken apart has interests and no slot.
-                let Some(slot) = listeners.get_mut(id) else { continue };
-                slot.pending =
-                    Some(slot.pending.map_or((first, last), |(from, to)| (from.min(first), to.max(last))));
-                ringer.ring(&slot.bell);
+                // A listener that is being taken apart has interests and no listening.
+                let Some(listening) = listeners.get_mut(id) else { continue };
+                listening.pending = Some(
+                    listening.pending.map_or((first, last), |(from, to)| (from.min(first), to.max(last))),
+                );
+                wake_queue.push(&listening.waker);
             }
         }
     }
@@ -318,7 +320,11 @@ impl State {
     }
 
     fn pending(&mut self, listener: ListenerId) -> &mut Option<(Position, Position)> {
-        &mut self.listeners.get_mut(&listener).expect("a listener has its slot until it is dropped").pending
+        &mut self
+            .listeners
+            .get_mut(&listener)
+            .expect("a listener has its listening until it is dropped")
+            .pending
     }
 }
 
@@ -326,13 +332,13 @@ fn changes_rules(event: &Event) -> bool {
     event.stream.is_metadata() || event.is_tombstone()
 }
 
-/// One reader's claim on the tail. It costs a few words for each lane, however far behind the reader is.
+/// One reader's claim on the tail. It costs a few words for each subset, however far behind the reader is.
 pub struct Listener {
     tail: Arc<Tail>,
     id: ListenerId,
     rewinds: u64,
-    bell: Arc<Bell>,
-    /// How many of its lanes have each key.
+    waker: Arc<ReaderWaker>,
+    /// How many of its subsets have each key.
     keys: BTreeMap<Key, u32>,
 }
 
@@ -340,7 +346,7 @@ pub struct Listener {
 pub enum Taken {
     Events {
         events: Vec<Arc<Event>>,
-        /// Nothing at or below this is still to come on the listener's lanes.
+        /// Nothing at or below this is still to come on the listener's subsets.
         through: Position,
         /// Whether a later commit changed the retention of one of these events' streams.
         may_be_hidden: bool,
@@ -351,28 +357,28 @@ pub enum Taken {
 
 impl Listener {
     pub(super) fn new(tail: Arc<Tail>) -> Self {
-        let bell = Arc::<Bell>::default();
+        let waker = Arc::<ReaderWaker>::default();
         let mut state = tail.lock();
         state.last_listener += 1;
         let (id, rewinds) = (state.last_listener, state.rewinds);
-        state.listeners.insert(id, Slot { pending: None, bell: bell.clone() });
+        state.listeners.insert(id, ListenerState { pending: None, waker: waker.clone() });
         drop(state);
-        Self { tail, id, rewinds, bell, keys: BTreeMap::new() }
+        Self { tail, id, rewinds, waker, keys: BTreeMap::new() }
     }
 
-    /// Every event of the lane above the returned position will be offered. Each call needs its own `unwatch`.
-    pub fn watch(&mut self, lane: &Lane) -> Position {
-        self.watch_name(if self.keys.len() < LANES_MAX { lane.into() } else { LaneName::Log })
+    /// Every event of the subset above the returned position will be offered. Each call needs its own `unwatch`.
+    pub fn watch(&mut self, subset: &Subset) -> Position {
+        self.watch_name(if self.keys.len() < SUBSETS_MAX { subset.into() } else { SubsetName::Log })
     }
 
     /// The event of every entry that is announced from now on, and has `key`, will be offered.
     pub(crate) fn watch_entries(&mut self, index: IndexId, key: Option<&IndexKey>) {
-        self.watch_name(LaneName::Entries(index, key));
-        self.watch_name(LaneName::UnseenEntries(index));
+        self.watch_name(SubsetName::Entries(index, key));
+        self.watch_name(SubsetName::UnseenEntries(index));
     }
 
-    fn watch_name(&mut self, lane: LaneName<'_>) -> Position {
-        let key = self.tail.key(lane);
+    fn watch_name(&mut self, subset: SubsetName<'_>) -> Position {
+        let key = self.tail.key(subset);
         *self.keys.entry(key).or_default() += 1;
         let mut state = self.tail.lock();
         if state.interests.is_empty() {
@@ -382,9 +388,9 @@ impl Listener {
         state.through
     }
 
-    pub fn unwatch(&mut self, lane: &Lane) {
-        let own = Some(self.tail.key(lane.into())).filter(|key| self.keys.contains_key(key));
-        let key = own.unwrap_or_else(|| self.tail.key(LaneName::Log));
+    pub fn unwatch(&mut self, subset: &Subset) {
+        let own = Some(self.tail.key(subset.into())).filter(|key| self.keys.contains_key(key));
+        let key = own.unwrap_or_else(|| self.tail.key(SubsetName::Log));
         match self.keys.get_mut(&key) {
             Some(count @ 2..) => *count -= 1,
             _ => {
@@ -411,12 +417,12 @@ impl Listener {
     /// Resolves when there is something to take. It can be cancelled and called again.
     pub async fn ready(&self) {
         while self.lock().is_ok_and(|mut state| state.pending(self.id).is_none()) {
-            self.bell.rung().await;
+            self.waker.woken().await;
         }
     }
 
     /// The next of the events that are due and `wanted`, if any. `wanted` runs under the tail's lock, so
-    /// it must be quick, and it sees events of other lanes too.
+    /// it must be quick, and it sees events of other subsets too.
     pub fn take(&mut self, mut wanted: impl FnMut(&Event) -> bool) -> Result<Taken, Error> {
         let mut state = self.lock()?;
         let Some((first, last)) = *state.pending(self.id) else {
@@ -480,7 +486,7 @@ impl Drop for Listener {
     fn drop(&mut self) {
         let (tail, id, keys) = (self.tail.clone(), self.id, std::mem::take(&mut self.keys));
         tail.lock().listeners.remove(&id);
-        let is_large = keys.len() > INLINE_DROP_LANES_MAX;
+        let is_large = keys.len() > INLINE_DROP_SUBSETS_MAX;
         // The lock is taken for each key, so that commits get their turn.
         let forget = move || keys.into_keys().for_each(|key| _ = tail.lock().interests.remove(&(key, id)));
         match tokio::runtime::Handle::try_current() {

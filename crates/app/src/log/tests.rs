@@ -8,27 +8,27 @@ use crate::testing::*;
 #[tokio::test(start_paused = true)]
 async fn callers_share_one_query_for_the_true_head() {
     let database = Database::default();
-    let log = database.log().await;
-    fill(&database.log().await, "s", 3).await;
+    let node = database.node().await;
+    fill(&database.node().await, "s", 3).await;
     let before = database.calls("head");
-    assert_eq!(join_all((0..50).map(|_| log.log.head())).await, vec![Ok(Position(3)); 50]);
+    assert_eq!(join_all((0..50).map(|_| node.log.head())).await, vec![Ok(Position(3)); 50]);
     assert_eq!(database.calls("head"), before + 1);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_listener_with_very_many_lanes_watches_the_whole_log_until_it_has_fewer() {
-    let log = Database::default().log().await;
-    let (mut listener, most) = (log.log.listener(), tail::LANES_MAX);
-    let lane = |number: usize| crate::ports::Lane::Stream(stream(&number.to_string()));
+async fn a_listener_with_very_many_subsets_watches_the_whole_log_until_it_has_fewer() {
+    let node = Database::default().node().await;
+    let (mut listener, most) = (node.log.listener(), tail::SUBSETS_MAX);
+    let subset = |number: usize| crate::ports::Subset::Stream(stream(&number.to_string()));
     let hears = async |listener: &mut Listener, number: usize| {
-        fill(&log, &number.to_string(), 1).await;
+        fill(&node, &number.to_string(), 1).await;
         listener.claim().unwrap().is_some()
     };
-    (0..most + 2).for_each(|number| _ = listener.watch(&lane(number)));
-    listener.unwatch(&lane(0));
-    listener.unwatch(&lane(most));
+    (0..most + 2).for_each(|number| _ = listener.watch(&subset(number)));
+    listener.unwatch(&subset(0));
+    listener.unwatch(&subset(most));
     assert!(hears(&mut listener, most + 1).await && hears(&mut listener, most + 2).await);
-    listener.unwatch(&lane(most + 1));
+    listener.unwatch(&subset(most + 1));
     assert!(hears(&mut listener, 1).await);
     assert!(!hears(&mut listener, 0).await && !hears(&mut listener, most + 1).await);
 }

@@ -7,26 +7,26 @@ use std::ops::{Range, RangeInclusive};
 
 use leat_domain::{Direction, Event, Offset, Timestamp};
 
-use crate::ports::Lane;
+use crate::ports::Subset;
 use crate::{Error, Log};
 
 impl Log {
     /// The place before which every event is older than `time`, and from which the first event, if any, is not.
     pub(crate) async fn seek_time(
         &self,
-        lane: &Lane,
+        subset: &Subset,
         places: RangeInclusive<Offset>,
         time: Timestamp,
     ) -> Result<Offset, Error> {
         let (mut from, last) = places.into_inner();
-        while let Some(first) = self.peek(lane, from..=last, Direction::Forwards).await? {
+        while let Some(first) = self.peek(subset, from..=last, Direction::Forwards).await? {
             if first.created >= time {
-                return Ok(lane.offset_of(&first));
+                return Ok(subset.offset_of(&first));
             }
             let step = self.store()?.next_step_back(first.position, time).await?;
             let ends_search =
                 |event: &Event| event.created >= time || step.is_some_and(|step| event.position >= step);
-            from = self.seek(lane, lane.offset_of(&first).next()..=last, ends_search).await?;
+            from = self.seek(subset, subset.offset_of(&first).next()..=last, ends_search).await?;
             if step.is_none() {
                 break;
             }
@@ -37,18 +37,18 @@ impl Log {
     /// What is left of `places` without the events at its near end that were created before `time`.
     pub(crate) async fn skip_older(
         &self,
-        lane: &Lane,
+        subset: &Subset,
         places: RangeInclusive<Offset>,
         direction: Direction,
         time: Timestamp,
     ) -> Result<Option<RangeInclusive<Offset>>, Error> {
         let (first, last) = places.into_inner();
         if direction == Direction::Forwards {
-            return Ok(Some(self.seek_time(lane, first..=last, time).await?..=last));
+            return Ok(Some(self.seek_time(subset, first..=last, time).await?..=last));
         }
         let mut from = first;
-        while let Some(older) = self.first_older_range(lane, from..=last, time).await? {
-            if self.peek(lane, older.end..=last, Direction::Forwards).await?.is_none() {
+        while let Some(older) = self.first_older_range(subset, from..=last, time).await? {
+            if self.peek(subset, older.end..=last, Direction::Forwards).await?.is_none() {
                 return Ok(older.start.previous().map(|end| first..=end));
             }
             from = older.end;
@@ -59,18 +59,18 @@ impl Log {
     /// The first unbroken range of places whose events were all created before `time`.
     pub(crate) async fn first_older_range(
         &self,
-        lane: &Lane,
+        subset: &Subset,
         places: RangeInclusive<Offset>,
         time: Timestamp,
     ) -> Result<Option<Range<Offset>>, Error> {
         let (mut from, last) = places.into_inner();
-        while let Some(first) = self.peek(lane, from..=last, Direction::Forwards).await? {
-            let next = lane.offset_of(&first).next();
+        while let Some(first) = self.peek(subset, from..=last, Direction::Forwards).await? {
+            let next = subset.offset_of(&first).next();
             if first.created < time {
-                return Ok(Some(lane.offset_of(&first)..self.seek_time(lane, next..=last, time).await?));
+                return Ok(Some(subset.offset_of(&first)..self.seek_time(subset, next..=last, time).await?));
             }
             let Some(step) = self.store()?.next_step_back(first.position, time).await? else { break };
-            from = self.seek(lane, next..=last, |event| event.position >= step).await?;
+            from = self.seek(subset, next..=last, |event| event.position >= step).await?;
         }
         Ok(None)
     }

@@ -1,8 +1,8 @@
 //! Wakes live readers a few at a time, in the order that they became due.
 //!
-//! Woken all at once, a thousand readers would stand between the scheduler and the next append, and each would
-//! then get every commit in a message of its own. This way other work passes between them, and a reader takes
-//! together all that was committed while it waited.
+//! Woken all at once, a thousand readers would delay the next append, and each would then get every commit in a
+//! message of its own. This way other work runs between them, and a reader takes together all that was committed
+//! while it waited.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -14,30 +14,31 @@ const READERS_PER_TURN: usize = 16;
 
 /// What one reader waits on.
 #[derive(Default)]
-pub(super) struct Bell {
+pub(super) struct ReaderWaker {
     is_queued: AtomicBool,
-    ringing: Notify,
+    notify: Notify,
 }
 
-impl Bell {
-    /// A ring that nobody waited for is kept, so this can resolve with nothing new.
-    pub async fn rung(&self) {
-        self.ringing.notified().await;
+impl ReaderWaker {
+    /// A wake-up that nobody waited for is kept, so this can resolve with nothing new.
+    pub async fn woken(&self) {
+        self.notify.notified().await;
     }
 }
 
-/// A bell is in the queue once at most, which bounds it.
-pub(super) struct Ringer(mpsc::UnboundedSender<Arc<Bell>>);
+/// A reader is in the queue once at most, which bounds it.
+pub(super) struct WakeQueue(mpsc::UnboundedSender<Arc<ReaderWaker>>);
 
-impl Ringer {
+impl WakeQueue {
+    /// The queue, and the task that works through it.
     pub fn new() -> (Self, impl Future<Output = ()>) {
-        let (queue, mut inbox) = mpsc::unbounded_channel::<Arc<Bell>>();
+        let (queue, mut inbox) = mpsc::unbounded_channel::<Arc<ReaderWaker>>();
         let task = async move {
-            let mut bells = Vec::new();
-            while inbox.recv_many(&mut bells, READERS_PER_TURN).await > 0 {
-                for bell in bells.drain(..) {
-                    bell.is_queued.store(false, SeqCst);
-                    bell.ringing.notify_one();
+            let mut wakers = Vec::new();
+            while inbox.recv_many(&mut wakers, READERS_PER_TURN).await > 0 {
+                for waker in wakers.drain(..) {
+                    waker.is_queued.store(false, SeqCst);
+                    waker.notify.notify_one();
                 }
                 if !inbox.is_empty() {
                     tokio::task::yield_now().await;
@@ -47,9 +48,9 @@ impl Ringer {
         (Self(queue), task)
     }
 
-    pub fn ring(&self, bell: &Arc<Bell>) {
-        if !bell.is_queued.swap(true, SeqCst) {
-            _ = self.0.send(bell.clone());
+    pub fn push(&self, waker: &Arc<ReaderWaker>) {
+        if !waker.is_queued.swap(true, SeqCst) {
+            _ = self.0.send(waker.clone());
         }
     }
 }

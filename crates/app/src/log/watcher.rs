@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::tail::Tail;
 use super::{Health, PAGE_PAYLOADS, PAGE_ROWS};
 use crate::Error;
-use crate::ports::{Clock, Lane, Lineage, LogEnd, LogStore, Scan, StoreError};
+use crate::ports::{Clock, Lineage, LogEnd, LogStore, Scan, StoreError, Subset};
 use crate::runtime::Cluster;
 
 /// The longest that an event which this node did not announce waits for its live readers.
@@ -168,7 +168,7 @@ impl Task {
             return Ok(());
         }
         let scan = Scan {
-            lane: Lane::Log,
+            subset: Subset::Log,
             range: after.next().into()..=head.into(),
             direction: Direction::Forwards,
             rows_max: PAGE_ROWS,

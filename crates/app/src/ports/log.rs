@@ -55,7 +55,7 @@ pub trait LogStore: Send + Sync + 'static {
     /// Counters never go back, whatever has been scavenged.
     async fn counters(&self, names: &CounterNames) -> Result<Counters, StoreError>;
 
-    /// Rows in the order of the scan. Its cost does not depend on what lies outside the lane.
+    /// Rows in the order of the scan. Its cost does not depend on what lies outside the subset.
     async fn scan(&self, scan: &Scan) -> Result<Vec<Row>, StoreError>;
 
     /// The rows that exist, in the order asked for.
@@ -100,9 +100,9 @@ pub enum Swap {
     Fenced(usize),
 }
 
-/// An order in which the store can walk its rows.
+/// The whole log, or a part of it that the store can scan without looking at the rest.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Lane {
+pub enum Subset {
     Log,
     /// By revision. All the others go by position.
     Stream(StreamName),
@@ -110,7 +110,7 @@ pub enum Lane {
     Type(EventType),
 }
 
-impl Lane {
+impl Subset {
     pub fn offset_of(&self, event: &Event) -> Offset {
         match self {
             Self::Stream(_) => event.revision.into(),
@@ -132,7 +132,7 @@ impl Lane {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scan {
-    pub lane: Lane,
+    pub subset: Subset,
     pub range: RangeInclusive<Offset>,
     pub direction: Direction,
     pub rows_max: u32,

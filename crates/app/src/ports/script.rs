@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use leat_domain::Event;
-use leat_domain::index::{IndexDefinition, IndexError, Verdict};
+use leat_domain::index::{Evaluation, IndexDefinition, IndexError};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
@@ -29,8 +29,8 @@ pub trait ScriptEngine: Send + Sync + 'static {
 #[cfg_attr(test, mockall::automock)]
 #[async_trait]
 pub trait IndexScript: Send + Sync {
-    /// The verdicts on the first of `events`, in order: on at least one, and on all unless the scripts are slow, so
-    /// that a slow build is saved as it goes. A halt is the last verdict. After a halt, an error or a call that
+    /// The evaluations of the first of `events`, in order: on at least one, and on all unless the scripts are slow, so
+    /// that a slow build is saved as it goes. A halt is the last evaluation. After a halt, an error or a call that
     /// was given up, the scripts must be compiled again.
-    async fn judge(&mut self, events: Vec<Arc<Event>>) -> Result<Vec<Verdict>, ScriptError>;
+    async fn judge(&mut self, events: Vec<Arc<Event>>) -> Result<Vec<Evaluation>, ScriptError>;
 }

@@ -14,7 +14,7 @@ use crate::{Error, Subscription, Update};
 /// The first is the writer.
 async fn nodes() -> (Database, TestNode, TestNode) {
     let database = Database::default();
-    let (first, second) = (database.log().await, database.log().await);
+    let (first, second) = (database.node().await, database.node().await);
     assert_eq!(writer(&database), Some(first.cluster.id()));
     (database, first, second)
 }
@@ -27,8 +27,8 @@ fn stored(database: &Database) -> usize {
     database.disk().events().count()
 }
 
-async fn live(log: &TestNode) -> Subscription {
-    let mut subscription = log.subscribe(ANYONE, Source::Log(None), Start::End, false).await.unwrap();
+async fn live(node: &TestNode) -> Subscription {
+    let mut subscription = node.subscribe(ANYONE, Source::Log(None), Start::End, false).await.unwrap();
     while subscription.next().await != Ok(Update::CaughtUp) {}
     subscription
 }
@@ -144,11 +144,11 @@ async fn an_outage_of_the_database_moves_no_role() {
 #[tokio::test(start_paused = true)]
 async fn a_write_under_a_lost_role_fails_alone() {
     let (database, first, second) = nodes().await;
-    let tenure = second.cluster.try_claim(Stage::Serving, &Role::Follower(7)).await.unwrap();
-    second.appender.write_under(&tenure, appending("s", Expected::Any, 1)).await.unwrap();
-    tenure.release().await.unwrap();
+    let guard = second.cluster.try_claim(Stage::Serving, &Role::Follower(7)).await.unwrap();
+    second.appender.write_under(&guard, appending("s", Expected::Any, 1)).await.unwrap();
+    guard.release().await.unwrap();
     let (fenced, plain) = tokio::join!(
-        first.appender.write_under(&tenure, appending("s", Expected::Any, 1)),
+        first.appender.write_under(&guard, appending("s", Expected::Any, 1)),
         first.write(ANYONE, appending("s", Expected::Any, 2)),
     );
     assert_eq!((fenced, plain.unwrap().position), (Err(StoreError::Fenced.into()), Position(3)));

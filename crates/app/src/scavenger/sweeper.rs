@@ -8,7 +8,7 @@ use leat_domain::cluster::Fence;
 use leat_domain::{JUMP_TRUSTED_AFTER, Offset, Position, Revision, ScavengeClock, StreamName, Timestamp};
 use tokio::time::{Instant, sleep};
 
-use crate::ports::{Hidden, Lane, Scavenge, ScavengeStore, StoreError};
+use crate::ports::{Hidden, Scavenge, ScavengeStore, StoreError, Subset};
 use crate::{Error, Log};
 
 const STEP_ROWS: u32 = 500;
@@ -58,10 +58,10 @@ impl Sweeper {
         let mut removed = self.remove(fence, hidden(Revision::ZERO..removable.before)).await?;
 
         let (Some(time), Some(last)) = (removable.created_before, state.last) else { return Ok(removed) };
-        let lane = Lane::Stream(stream.clone());
+        let subset = Subset::Stream(stream.clone());
         let mut from = Offset::from(removable.before);
         while let Some(Range { start, end }) =
-            self.log.first_older_range(&lane, from..=last.into(), time).await?
+            self.log.first_older_range(&subset, from..=last.into(), time).await?
         {
             removed += self.remove(fence, hidden(Revision(start.0)..Revision(end.0))).await?;
             from = end;

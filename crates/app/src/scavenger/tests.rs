@@ -18,7 +18,7 @@ struct Rig {
 impl Rig {
     async fn new() -> Self {
         let rig = Self::default();
-        let log = rig.database.log().await;
+        let log = rig.database.node().await;
         for name in ["a", "b"] {
             fill(&log, name, 3).await;
             set_metadata(&log, name, r#"{"$tb":2}"#).await;
@@ -46,7 +46,7 @@ impl Rig {
             *e.envelopes_expired_before.lock().unwrap() = now;
             e.database.fenced("expire", fence, || 1)
         });
-        let node = self.database.log().await;
+        let node = self.database.node().await;
         Scavenger::start(Arc::new(store), &node.cluster, node.log, node.gate, every)
     }
 
@@ -117,7 +117,7 @@ fn day(number: u32) -> Timestamp {
 
 /// Gives `a` an age of 30 days, and one more event for each of these days.
 async fn age_a(rig: &Rig, days: &[u32]) {
-    let log = rig.database.log().await;
+    let log = rig.database.node().await;
     set_metadata(&log, "a", r#"{"$maxAge":2592000}"#).await;
     for &number in days {
         rig.database.disk().now = day(number);

@@ -100,7 +100,7 @@ impl Client {
 }
 
 async fn start(settings: SessionSettings) -> (Sessions, TestNode) {
-    let node = Database::default().log().await;
+    let node = Database::default().node().await;
     (Sessions::new(node.feed.clone(), settings), node)
 }
 
@@ -198,7 +198,7 @@ async fn a_wave_rides_out_an_outage_and_ends_the_session_on_a_lasting_failure() 
 #[tokio::test(start_paused = true)]
 async fn a_reader_that_falls_behind_the_tail_gets_everything_from_the_log() {
     let database = Database::default();
-    let node = database.log().await;
+    let node = database.node().await;
     let sessions = Sessions::new(node.feed.clone(), SessionSettings::default());
     let mut client = Client::open(&sessions).await.unwrap();
     client.subscribe(1, [1]).await;

@@ -17,14 +17,14 @@ use leat_domain::{Direction, Event, Position};
 use super::driver::Delivery;
 use super::{Input, Sessions};
 use crate::log::{PAGE_PAYLOADS, PAGE_ROWS};
-use crate::ports::{Lane, Scan};
+use crate::ports::{Scan, Subset};
 use crate::runtime::Backoff;
 use crate::{Error, Listener, Log};
 
 /// A topic that the log can be watched for.
 pub trait Watchable: Topic {
-    /// A lane that holds all of its events. It is asked only of a topic that passed its check.
-    fn lane(&self) -> Lane;
+    /// A subset that holds all of its events. It is asked only of a topic that passed its check.
+    fn subset(&self) -> Subset;
 }
 
 /// Where the waves of a session get their history.
@@ -93,12 +93,12 @@ impl<T: Watchable> Delivery for TopicReads<T> {
 
     async fn apply(&mut self, control: &mut Control<T>, mutate: Mutate<T>) {
         for topic in &mutate.removes {
-            self.listener.unwatch(&topic.lane());
+            self.listener.unwatch(&topic.subset());
         }
         // Listen first: an event committed between the wave's ceiling and a later watch would be lost.
         if !mutate.history_only {
             for add in &mutate.adds {
-                self.listener.watch(&add.topic.lane());
+                self.listener.watch(&add.topic.subset());
             }
         }
         if let Some(wave) = self.rules.apply(control, mutate) {
@@ -186,7 +186,7 @@ async fn read_history<C>(
 
 async fn read_log<C>(log: Log, reader: Reader, span: Span) -> Result<FinishedRead<C>, Error> {
     let scan = Scan {
-        lane: Lane::Log,
+        subset: Subset::Log,
         range: span.first.into()..=span.last.into(),
         direction: Direction::Forwards,
         rows_max: PAGE_ROWS,

@@ -8,7 +8,7 @@ use leat_domain::*;
 use uuid::Uuid;
 
 use crate::ports::{
-    Frontier, Lane, Lineage, LogEnd, MockClock, MockLogStore, Payloads, Row, Scan, StoreError, Swap,
+    Frontier, Lineage, LogEnd, MockClock, MockLogStore, Payloads, Row, Scan, StoreError, Subset, Swap,
 };
 use crate::{Caller, Error};
 
@@ -80,13 +80,13 @@ impl Disk {
         self.commits.iter().rev().flat_map(|commit| &commit.rules).find(|change| change.stream == *stream)
     }
 
-    fn newest(&self, lane: Lane) -> Option<&Arc<Event>> {
-        self.events().rfind(|event| lane.contains(event))
+    fn newest(&self, subset: Subset) -> Option<&Arc<Event>> {
+        self.events().rfind(|event| subset.contains(event))
     }
 
     fn state(&self, stream: &StreamName) -> StreamState {
         StreamState {
-            last: self.newest(Lane::Stream(stream.clone())).map(|event| event.revision),
+            last: self.newest(Subset::Stream(stream.clone())).map(|event| event.revision),
             last_metadata: self.rules(stream).and_then(|rules| rules.last_metadata),
             retention: self.rules(stream).map(|rules| rules.retention).unwrap_or_default(),
         }
@@ -149,7 +149,7 @@ impl Disk {
     }
 
     fn counters(&self, names: &CounterNames) -> Counters {
-        let ordinals = |lane| self.newest(lane)?.ordinals;
+        let ordinals = |subset| self.newest(subset)?.ordinals;
         let sequence =
             |&id| self.events().filter_map(|e| e.origin).rfind(|o| o.originator == id).map(|o| o.sequence);
         Counters {
@@ -157,16 +157,16 @@ impl Disk {
             categories: names
                 .categories
                 .iter()
-                .map(|c| Some(ordinals(Lane::Category(c.clone()))?.in_category))
+                .map(|c| Some(ordinals(Subset::Category(c.clone()))?.in_category))
                 .collect(),
-            types: names.types.iter().map(|t| Some(ordinals(Lane::Type(t.clone()))?.in_type)).collect(),
+            types: names.types.iter().map(|t| Some(ordinals(Subset::Type(t.clone()))?.in_type)).collect(),
             originators: names.originators.iter().map(sequence).collect(),
         }
     }
 
     fn scan(&self, scan: &Scan) -> Vec<Row> {
         let is_wanted =
-            |e: &&Arc<Event>| scan.lane.contains(e) && scan.range.contains(&scan.lane.offset_of(e));
+            |e: &&Arc<Event>| scan.subset.contains(e) && scan.range.contains(&scan.subset.offset_of(e));
         let mut events: Vec<_> = self.events().filter(is_wanted).collect();
         if scan.direction == Direction::Backwards {
             events.reverse();
@@ -249,7 +249,7 @@ impl Database {
     }
 
     /// One more node on this database.
-    pub async fn log(&self) -> TestNode {
+    pub async fn node(&self) -> TestNode {
         self.node_with(NodeOptions::default()).await
     }
 
@@ -317,14 +317,14 @@ pub fn appending(name: &str, expected: Expected, count: usize) -> Write {
     Write::append(stream(name), expected, (0..count).map(|_| new_event("{}")).collect())
 }
 
-pub async fn append(log: &TestNode, name: &str, events: Vec<NewEvent>) -> Result<Written, Error> {
-    log.write(ANYONE, Write::append(stream(name), Expected::Any, events)).await
+pub async fn append(node: &TestNode, name: &str, events: Vec<NewEvent>) -> Result<Written, Error> {
+    node.write(ANYONE, Write::append(stream(name), Expected::Any, events)).await
 }
 
-pub async fn fill(log: &TestNode, name: &str, count: usize) {
-    log.write(ANYONE, appending(name, Expected::Any, count)).await.unwrap();
+pub async fn fill(node: &TestNode, name: &str, count: usize) {
+    node.write(ANYONE, appending(name, Expected::Any, count)).await.unwrap();
 }
 
-pub async fn set_metadata(log: &TestNode, name: &str, json: &str) {
-    append(log, &format!("$${name}"), vec![new_event(json.to_owned())]).await.unwrap();
+pub async fn set_metadata(node: &TestNode, name: &str, json: &str) {
+    append(node, &format!("$${name}"), vec![new_event(json.to_owned())]).await.unwrap();
 }

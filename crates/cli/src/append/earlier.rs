@@ -18,13 +18,13 @@ const READS_AT_ONCE: usize = 32;
 /// What became of a line in an earlier run.
 #[derive(Clone, Copy)]
 pub enum Earlier {
-    Visible(Place),
+    Visible(StoredAt),
     /// It comes before the line of its stream's first visible event, so retention has dropped it since.
     Dropped,
 }
 
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct StoredAt {
     pub revision: u64,
     pub position: u64,
 }
@@ -47,7 +47,7 @@ struct Noted {
 
 #[derive(Default)]
 struct StoredIds {
-    visible: HashMap<Uuid, Place>,
+    visible: HashMap<Uuid, StoredAt>,
     /// Lines before this one are [`Earlier::Dropped`].
     first_visible_line: u64,
     /// The stream has dropped events, and the input may yet turn out to hold them.
@@ -150,7 +150,9 @@ impl StoredIds {
                 }
             }
             if line.is_some() || !is_whole_input {
-                stored.visible.insert(event.id, Place { revision: event.revision, position: event.position });
+                stored
+                    .visible
+                    .insert(event.id, StoredAt { revision: event.revision, position: event.position });
             }
         }
         Ok(stored)

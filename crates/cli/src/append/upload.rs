@@ -9,7 +9,7 @@ use leat_client::{Appended, Batch, Client, Error, ErrorKind, Expected, Results};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
-use super::earlier::{Earlier, Place};
+use super::earlier::{Earlier, StoredAt};
 use super::input::{Batches, Input, Lines};
 use super::screen;
 use crate::failure::{Failure, Result};
@@ -149,13 +149,13 @@ impl Upload {
         let stream = line.parsed.stream;
         let place = match (line.earlier, appended) {
             (Some(Earlier::Visible(place)), _) => Some(place),
-            (None, Some(appended)) => Some(Place {
+            (None, Some(appended)) => Some(StoredAt {
                 revision: appended.revision(&stream).unwrap_or_default(),
                 position: appended.position,
             }),
             _ => None,
         };
-        if let Some(Place { revision, position }) = place {
+        if let Some(StoredAt { revision, position }) = place {
             self.expected = self.expected.map(|_| Expected::Revision(revision));
             self.stored.last = Some(Last { stream, revision, position });
         }

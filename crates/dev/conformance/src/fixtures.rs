@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use leat_app::ports::{Lane, LogStore, Member, Payloads, RoleStore, Row, Scan, Swap};
+use leat_app::ports::{LogStore, Member, Payloads, RoleStore, Row, Scan, Subset, Swap};
 use leat_domain::cluster::{Fence, LEASE, NodeId, Role};
 use leat_domain::*;
 use leat_postgres::PostgresStore;
@@ -111,10 +111,10 @@ pub async fn put_with_rules(store: &impl LogStore, events: Vec<Event>, rules: Ve
     commit
 }
 
-/// All of a lane, forwards.
-pub fn scan_of(lane: Lane) -> Scan {
+/// All of a subset, forwards.
+pub fn scan_of(subset: Subset) -> Scan {
     let (range, payloads) = (Offset::ZERO..=Offset::MAX, Payloads::UpTo(u32::MAX));
-    Scan { lane, range, direction: Direction::Forwards, rows_max: 10_000, payloads }
+    Scan { subset, range, direction: Direction::Forwards, rows_max: 10_000, payloads }
 }
 
 pub fn positions(rows: &[Row]) -> Vec<u64> {

@@ -179,11 +179,13 @@ async fn the_latest_failures_are_kept_until_their_events_or_their_index_go(store
         let after = progress.watermark;
         let mut additions = IndexAdditions::default();
         for event in batch {
-            let verdict = match event.revision.0 % 2 {
-                0 => Verdict::Excluded { failures: vec![FailureCause::new(None, r#"it's "é" \ {1}"#)] },
-                _ => Verdict::Included { keys: vec![], failures: vec![FailureCause::new(Some("7"), "42")] },
+            let evaluation = match event.revision.0 % 2 {
+                0 => Evaluation::Excluded { failures: vec![FailureCause::new(None, r#"it's "é" \ {1}"#)] },
+                _ => {
+                    Evaluation::Included { keys: vec![], failures: vec![FailureCause::new(Some("7"), "42")] }
+                }
             };
-            progress.record(event, verdict, &mut additions);
+            progress.record(event, evaluation, &mut additions);
         }
         for id in ids {
             assert_eq!(store.add_entries(&fence, id, after, &progress, &additions).await, Ok(true));

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use leat_app::ports::{Lane, Lineage, Payloads, Scan, Store, Swap};
+use leat_app::ports::{Lineage, Payloads, Scan, Store, Subset, Swap};
 use leat_domain::*;
 use uuid::Uuid;
 
@@ -18,7 +18,7 @@ crate::on_every_store!(
     a_receipt_that_is_wrongly_assumed_new_stops_its_commit,
     receipts_are_found_until_they_are_pruned,
     the_head_tells_whether_a_known_commit_is_in_the_log,
-    scans_keep_to_their_lane_range_and_direction,
+    scans_keep_to_their_subset_range_and_direction,
     a_payload_budget_ends_with_the_row_that_reaches_it,
     fetch_keeps_the_order_asked_for,
     counters_continue_from_the_newest_rows,
@@ -44,7 +44,7 @@ async fn events_come_back_exactly_as_stored(store: Arc<impl Store>) {
     ];
     events.extend((0..149).map(|revision| event("many", revision, 10 + revision)));
     let commit = put(&*store, events).await;
-    let rows = store.scan(&scan_of(Lane::Log)).await.unwrap();
+    let rows = store.scan(&scan_of(Subset::Log)).await.unwrap();
     assert!(rows.iter().map(|row| &row.event).eq(&commit.events));
     let references: Vec<_> = commit.events.iter().map(|event| event.reference()).collect();
     assert_eq!(store.fetch(&references, Payloads::UpTo(u32::MAX)).await.unwrap(), rows);
@@ -59,7 +59,7 @@ async fn of_rival_swaps_one_wins_and_the_others_leave_nothing(store: Arc<impl St
     let outcomes = join_all(rivals.iter().map(|commit| store.swap(commit, &[]))).await;
     let winner = outcomes.iter().position(|outcome| *outcome == Ok(Swap::Committed)).unwrap();
     assert_eq!(outcomes.iter().filter(|outcome| **outcome == Ok(Swap::Conflict)).count(), 5);
-    let rows = store.scan(&scan_of(Lane::Log)).await.unwrap();
+    let rows = store.scan(&scan_of(Subset::Log)).await.unwrap();
     assert!(rows.iter().map(|row| &row.event).eq(&rivals[winner].events));
 }
 
@@ -68,7 +68,7 @@ async fn a_repeated_swap_tells_the_fate_of_the_first(store: Arc<impl Store>) {
     put(&*store, vec![event("s", 1, 2)]).await;
     assert_eq!(store.swap(&first, &[]).await, Ok(Swap::Committed));
     assert_eq!(store.swap(&commit_after(first.after, vec![event("s", 0, 1)]), &[]).await, Ok(Swap::Conflict));
-    assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, [1, 2]);
+    assert_eq!(scanned(&*store, scan_of(Subset::Log)).await, [1, 2]);
 }
 
 async fn a_swap_that_fails_midway_leaves_nothing(store: Arc<impl Store>) {
@@ -77,7 +77,7 @@ async fn a_swap_that_fails_midway_leaves_nothing(store: Arc<impl Store>) {
     assert!(matches!(store.swap(&revision_twice, &[]).await, Err(leat_app::ports::StoreError::Failed(_))));
     assert_eq!(head(&*store).await, before);
     put(&*store, vec![event("s", 0, 1)]).await;
-    assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, [1]);
+    assert_eq!(scanned(&*store, scan_of(Subset::Log)).await, [1]);
 }
 
 async fn a_swap_on_a_head_that_never_was_conflicts(store: Arc<impl Store>) {
@@ -105,7 +105,7 @@ async fn pruning_keeps_events_and_admits_no_stale_swap(store: Arc<impl Store>) {
         Ok(Swap::Conflict)
     );
     put(&*store, vec![event("s", 4, 5)]).await;
-    assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, [1, 2, 3, 4, 5]);
+    assert_eq!(scanned(&*store, scan_of(Subset::Log)).await, [1, 2, 3, 4, 5]);
 }
 
 /// The next commit, of one event that has a receipt.
@@ -154,7 +154,7 @@ async fn the_head_tells_whether_a_known_commit_is_in_the_log(store: Arc<impl Sto
     }
 }
 
-async fn scans_keep_to_their_lane_range_and_direction(store: Arc<impl Store>) {
+async fn scans_keep_to_their_subset_range_and_direction(store: Arc<impl Store>) {
     let other = EventType::new("Other").unwrap();
     let events = vec![
         event("a-1", 0, 1),
@@ -165,22 +165,23 @@ async fn scans_keep_to_their_lane_range_and_direction(store: Arc<impl Store>) {
         event("A-1", 0, 8),
     ];
     put(&*store, events).await;
-    for (lane, all, within_2_to_4) in [
-        (Lane::Log, vec![1, 2, 3, 4, 7, 8], vec![2, 3, 4]),
-        (Lane::Stream(stream("a-1")), vec![1, 4, 7], vec![7]),
-        (Lane::Category(Category::new("a").unwrap()), vec![1, 3, 7], vec![3]),
-        (Lane::Type(EventType::new("Tested").unwrap()), vec![1, 3, 8], vec![3]),
-        (Lane::Type(other), vec![2, 7], vec![2]),
-        (Lane::Stream(stream("none")), vec![], vec![]),
-        (Lane::Category(Category::new("none").unwrap()), vec![], vec![]),
+    for (subset, all, within_2_to_4) in [
+        (Subset::Log, vec![1, 2, 3, 4, 7, 8], vec![2, 3, 4]),
+        (Subset::Stream(stream("a-1")), vec![1, 4, 7], vec![7]),
+        (Subset::Category(Category::new("a").unwrap()), vec![1, 3, 7], vec![3]),
+        (Subset::Type(EventType::new("Tested").unwrap()), vec![1, 3, 8], vec![3]),
+        (Subset::Type(other), vec![2, 7], vec![2]),
+        (Subset::Stream(stream("none")), vec![], vec![]),
+        (Subset::Category(Category::new("none").unwrap()), vec![], vec![]),
     ] {
-        let offset =
-            |number| if matches!(lane, Lane::Stream(_)) { Offset(number) } else { position(number).into() };
+        let offset = |number| {
+            if matches!(subset, Subset::Stream(_)) { Offset(number) } else { position(number).into() }
+        };
         for (range, mut expected) in
             [(Offset::ZERO..=Offset::MAX, all), (offset(2)..=offset(4), within_2_to_4)]
         {
             for direction in [Direction::Forwards, Direction::Backwards] {
-                let scan = Scan { range: range.clone(), direction, ..scan_of(lane.clone()) };
+                let scan = Scan { range: range.clone(), direction, ..scan_of(subset.clone()) };
                 assert_eq!(scanned(&*store, scan.clone()).await, expected, "{scan:?}");
                 assert_eq!(
                     scanned(&*store, Scan { rows_max: 2, ..scan }).await,
@@ -198,14 +199,14 @@ async fn a_payload_budget_ends_with_the_row_that_reaches_it(store: Arc<impl Stor
     put(&*store, (0..4).map(ten_bytes).collect()).await;
     for (budget, expected) in [(1, vec![1]), (20, vec![1, 2]), (21, vec![1, 2, 3])] {
         assert_eq!(
-            scanned(&*store, Scan { payloads: Payloads::UpTo(budget), ..scan_of(Lane::Log) }).await,
+            scanned(&*store, Scan { payloads: Payloads::UpTo(budget), ..scan_of(Subset::Log) }).await,
             expected
         );
     }
     let backwards =
-        Scan { payloads: Payloads::UpTo(20), direction: Direction::Backwards, ..scan_of(Lane::Log) };
+        Scan { payloads: Payloads::UpTo(20), direction: Direction::Backwards, ..scan_of(Subset::Log) };
     assert_eq!(scanned(&*store, backwards).await, [4, 3]);
-    let bare = store.scan(&Scan { payloads: Payloads::Omit, ..scan_of(Lane::Log) }).await.unwrap();
+    let bare = store.scan(&Scan { payloads: Payloads::Omit, ..scan_of(Subset::Log) }).await.unwrap();
     assert_eq!(bare.iter().map(|row| row.payload_bytes()).collect::<Vec<_>>(), [0; 4]);
 }
 
@@ -244,7 +245,7 @@ async fn rows_carry_their_streams_current_rules(store: Arc<impl Store>) {
     let change = |name| RuleChange { stream: stream(name), last_metadata: Some(Revision(6)), retention };
     put(&*store, vec![event("s", 0, 1), event("t", 0, 2)]).await;
     put_with_rules(&*store, vec![event("s", 1, 3)], vec![change("s"), change("unwritten")]).await;
-    let rows = store.scan(&scan_of(Lane::Log)).await.unwrap();
+    let rows = store.scan(&scan_of(Subset::Log)).await.unwrap();
     assert_eq!((rows[0].retention, rows[0].stream_last), (retention, Some(Revision(1))));
     assert_eq!((rows[1].retention, rows[1].stream_last), (Retention::default(), None));
     let names = CounterNames { streams: vec![stream("unwritten")], ..CounterNames::default() };

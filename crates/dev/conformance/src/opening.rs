@@ -1,7 +1,7 @@
 //! Opening a database, and the view that people query. These differ by store, so each has its own cases.
 
 use futures_util::future::join_all;
-use leat_app::ports::{Lane, LogStore, Swap};
+use leat_app::ports::{LogStore, Subset, Swap};
 use leat_domain::{Event, EventId, StreamName, Timestamp};
 use leat_postgres::PostgresStore;
 use leat_sqlite::SqliteStore;
@@ -51,7 +51,7 @@ async fn postgres_stores_that_open_together_share_one_log_at_any_isolation_level
         let outcomes = join_all(stores.iter().map(swap)).await;
         assert_eq!(outcomes.iter().filter(|&&outcome| outcome == Swap::Committed).count(), 1);
     }
-    assert_eq!(scanned(&stores[3], scan_of(Lane::Log)).await, Vec::from_iter(1..=10));
+    assert_eq!(scanned(&stores[3], scan_of(Subset::Log)).await, Vec::from_iter(1..=10));
 }
 
 #[tokio::test]
@@ -90,8 +90,8 @@ async fn postgres_files_events_under_the_names_of_a_database_that_was_replaced()
     put(&*store, vec![event("old-1", 0, 2)]).await;
     put(&*store, vec![event("new-1", 1, 3), event("old-1", 1, 4)]).await;
     for (name, positions) in [("new-1", [1, 3]), ("old-1", [2, 4])] {
-        let lane = Lane::Stream(StreamName::new(name).unwrap());
-        assert_eq!(scanned(&*store, scan_of(lane)).await, positions);
+        let subset = Subset::Stream(StreamName::new(name).unwrap());
+        assert_eq!(scanned(&*store, scan_of(subset)).await, positions);
     }
 }
 
@@ -105,8 +105,8 @@ async fn postgres_keeps_apart_more_names_than_it_remembers() {
         put(&*store, (first..first + 1_000).map(numbered).collect()).await;
     }
     for stream in (0..STREAMS).step_by(99) {
-        let lane = Lane::Stream(StreamName::new(&name(stream)).unwrap());
-        assert_eq!(scanned(&*store, scan_of(lane)).await, [stream + 1, STREAMS + stream + 1]);
+        let subset = Subset::Stream(StreamName::new(&name(stream)).unwrap());
+        assert_eq!(scanned(&*store, scan_of(subset)).await, [stream + 1, STREAMS + stream + 1]);
     }
 }
 

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use leat_app::ports::{Hidden, Lane, Scavenge, Store};
+use leat_app::ports::{Hidden, Scavenge, Store, Subset};
 use leat_domain::*;
 use uuid::Uuid;
 
@@ -43,9 +43,9 @@ async fn hidden_rows_go_oldest_first_and_only_under_the_same_metadata(store: Arc
     assert_eq!(store.remove_hidden(&fence, &hidden(Some(2)), 9).await, Ok(0));
     assert_eq!(store.remove_hidden(&fence, &hidden(None), 9).await, Ok(0));
     assert_eq!(store.remove_hidden(&fence, &hidden(Some(3)), 2).await, Ok(2));
-    assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, [3, 4, 5]);
+    assert_eq!(scanned(&*store, scan_of(Subset::Log)).await, [3, 4, 5]);
     assert_eq!(store.remove_hidden(&fence, &hidden(Some(3)), 2).await, Ok(1));
-    assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, [4, 5]);
+    assert_eq!(scanned(&*store, scan_of(Subset::Log)).await, [4, 5]);
 }
 
 async fn the_newest_rows_of_a_stream_can_go_before_older_ones(store: Arc<impl Store>) {
@@ -54,7 +54,7 @@ async fn the_newest_rows_of_a_stream_can_go_before_older_ones(store: Arc<impl St
     let newest =
         Hidden { stream: stream("s"), revisions: Revision(2)..Revision(4), last_metadata: Some(Revision(3)) };
     assert_eq!(store.remove_hidden(&any_fence(&*store).await, &newest, 9).await, Ok(2));
-    let rows = store.scan(&scan_of(Lane::Log)).await.unwrap();
+    let rows = store.scan(&scan_of(Subset::Log)).await.unwrap();
     assert_eq!(positions(&rows), [1, 2]);
     assert_eq!(rows[1].stream_last, Some(Revision(3)));
 }
@@ -75,7 +75,7 @@ async fn counters_outlive_their_newest_rows(store: Arc<impl Store>) {
     let before = store.counters(&names).await.unwrap();
     for (now, removed, left) in [(5, 0, vec![1, 2, 3]), (6, 1, vec![1, 2]), (i64::MAX, 1, vec![1])] {
         assert_eq!(store.remove_expired(&fence, Timestamp(now), 9).await, Ok(removed));
-        assert_eq!(scanned(&*store, scan_of(Lane::Log)).await, left);
+        assert_eq!(scanned(&*store, scan_of(Subset::Log)).await, left);
         assert_eq!(store.counters(&names).await.unwrap(), before);
     }
     let all = Hidden { stream: stream("x-1"), revisions: Revision::ZERO..Revision(3), last_metadata: None };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use leat_app::ports::{Clock, Lane, RoleStore, Store};
+use leat_app::ports::{Clock, RoleStore, Store, Subset};
 use leat_domain::*;
 use leat_postgres::PostgresStore;
 use leat_sqlite::SqliteStore;
@@ -99,7 +99,7 @@ const SHOWN: [&str; 8] =
 async fn voided_rules_hide_and_are_scavenged_only_once_written_again(store: &impl Store) {
     let rules = |row: &leat_app::ports::Row| row.retention;
     let float = Retention { truncate_before: Revision(1), max_count: None, max_age_seconds: Some(3_600) };
-    let rows = store.scan(&scan_of(Lane::Log)).await.unwrap();
+    let rows = store.scan(&scan_of(Subset::Log)).await.unwrap();
     assert_eq!(rows.len(), 3 * VOIDED.len());
     assert_eq!([rules(&rows[0]), rules(&rows[3])], [float, Retention::NEWEST_ONLY]);
 

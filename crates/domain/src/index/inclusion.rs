@@ -40,7 +40,7 @@ pub enum ScriptFault {
 
 /// What an index makes of one event.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Verdict {
+pub enum Evaluation {
     /// With a key for each field that has a value. A field whose selector failed is null.
     Included {
         keys: Vec<IndexKey>,
@@ -53,7 +53,7 @@ pub enum Verdict {
     Halt(FailureCause),
 }
 
-impl Verdict {
+impl Evaluation {
     pub const EXCLUDED: Self = Self::Excluded { failures: Vec::new() };
 
     pub fn included(keys: Vec<IndexKey>) -> Self {
@@ -67,17 +67,19 @@ impl IndexDefinition {
     /// An index shows its events to its readers whatever the ACLs of their streams. So an event is included only if
     /// a script has chosen it: the filter by returning true or, without a filter, a selector by returning a value.
     /// A script that throws has chosen nothing. Most often it has met an event of a kind that it was not written for.
-    pub fn judge(&self, mut run: impl FnMut(Script) -> Result<Returned, ScriptFault>) -> Verdict {
+    pub fn judge(&self, mut run: impl FnMut(Script) -> Result<Returned, ScriptFault>) -> Evaluation {
         if self.filter().is_some() {
             let failed =
-                |cause: &str| Verdict::Excluded { failures: vec![self.failure(Script::Filter, cause)] };
+                |cause: &str| Evaluation::Excluded { failures: vec![self.failure(Script::Filter, cause)] };
             match run(Script::Filter) {
                 Ok(Returned::Boolean(true)) => {}
-                Ok(Returned::Boolean(false) | Returned::Null | Returned::Skip) => return Verdict::EXCLUDED,
+                Ok(Returned::Boolean(false) | Returned::Null | Returned::Skip) => {
+                    return Evaluation::EXCLUDED;
+                }
                 Ok(other) => return failed(&format!("it returned {other}, which is not a boolean")),
                 Err(ScriptFault::Threw(cause)) => return failed(&cause),
                 Err(ScriptFault::OverLimit(cause)) => {
-                    return Verdict::Halt(self.failure(Script::Filter, &cause));
+                    return Evaluation::Halt(self.failure(Script::Filter, &cause));
                 }
             }
         }
@@ -89,7 +91,7 @@ impl IndexDefinition {
             let selector = Script::Selector(number);
             match run(selector) {
                 Ok(Returned::Null) => {}
-                Ok(Returned::Skip) => return Verdict::EXCLUDED,
+                Ok(Returned::Skip) => return Evaluation::EXCLUDED,
                 Ok(returned) => {
                     is_chosen = true;
                     match returned.as_value(field.field_type) {
@@ -98,16 +100,18 @@ impl IndexDefinition {
                     }
                 }
                 Err(ScriptFault::Threw(cause)) => failures.push(self.failure(selector, &cause)),
-                Err(ScriptFault::OverLimit(cause)) => return Verdict::Halt(self.failure(selector, &cause)),
+                Err(ScriptFault::OverLimit(cause)) => {
+                    return Evaluation::Halt(self.failure(selector, &cause));
+                }
             }
         }
 
         // As in KurrentDB, returning null from every selector is a way to leave an event out.
         let is_all_null = !self.fields().is_empty() && keys.is_empty() && failures.is_empty();
         if is_chosen && !is_all_null {
-            Verdict::Included { keys, failures }
+            Evaluation::Included { keys, failures }
         } else {
-            Verdict::Excluded { failures }
+            Evaluation::Excluded { failures }
         }
     }
 
@@ -185,7 +189,7 @@ mod tests {
     }
 
     /// For an index with an int32 field for each selector, named `f0` and so on.
-    fn judge(filter: Option<Outcome>, selectors: &[Outcome]) -> Verdict {
+    fn judge(filter: Option<Outcome>, selectors: &[Outcome]) -> Evaluation {
         let fields =
             (0..selectors.len()).map(|n| IndexField::new(&format!("f{n}"), "script", FieldType::Int32));
         let definition = IndexDefinition::new(if filter.is_some() { "script" } else { "" }, fields.collect());
@@ -196,17 +200,17 @@ mod tests {
     }
 
     /// Whether the event is included, with how many keys and failures.
-    fn counts(verdict: Verdict) -> (bool, usize, usize) {
-        match verdict {
-            Verdict::Included { keys, failures } => (true, keys.len(), failures.len()),
-            Verdict::Excluded { failures } => (false, 0, failures.len()),
-            Verdict::Halt(cause) => panic!("{cause:?}"),
+    fn counts(evaluation: Evaluation) -> (bool, usize, usize) {
+        match evaluation {
+            Evaluation::Included { keys, failures } => (true, keys.len(), failures.len()),
+            Evaluation::Excluded { failures } => (false, 0, failures.len()),
+            Evaluation::Halt(cause) => panic!("{cause:?}"),
         }
     }
 
     #[test]
     fn an_accepted_event_stays_in_with_its_failed_fields_null() {
-        let verdict = judge(ACCEPTS, &[Ok(Number(19.99)), Ok(Number(7.0)), threw()]);
+        let evaluation = judge(ACCEPTS, &[Ok(Number(19.99)), Ok(Number(7.0)), threw()]);
         let not_whole =
             "the selector of field 'f0' failed: it returned the number 19.99, which is not an int32";
         let failures = vec![
@@ -214,15 +218,15 @@ mod tests {
             FailureCause::new(Some("f2"), "the selector of field 'f2' failed: TypeError"),
         ];
         let keys = vec![IndexKey::new(1, FieldValue::Integer(7))];
-        assert_eq!(verdict, Verdict::Included { keys, failures });
+        assert_eq!(evaluation, Evaluation::Included { keys, failures });
         assert_eq!(counts(judge(ACCEPTS, &[threw(), Ok(Null)])), (true, 0, 1));
     }
 
     #[test]
     fn a_filter_accepts_only_by_returning_true() {
-        assert_eq!(judge(ACCEPTS, &[]), Verdict::included(vec![]));
+        assert_eq!(judge(ACCEPTS, &[]), Evaluation::included(vec![]));
         for refusal in [Boolean(false), Null, Skip] {
-            assert_eq!(judge(Some(Ok(refusal)), &[threw()]), Verdict::EXCLUDED);
+            assert_eq!(judge(Some(Ok(refusal)), &[threw()]), Evaluation::EXCLUDED);
         }
         for failure in [threw(), Ok(Number(1.0)), Ok(Other("promise"))] {
             assert_eq!(counts(judge(Some(failure), &[Ok(Number(1.0))])), (false, 0, 1));
@@ -238,17 +242,17 @@ mod tests {
 
     #[test]
     fn selectors_leave_an_event_out_by_skip_or_by_all_being_null() {
-        assert_eq!(judge(ACCEPTS, &[Ok(Null), Ok(Null)]), Verdict::EXCLUDED);
-        assert_eq!(judge(ACCEPTS, &[threw(), Ok(Number(1.0)), Ok(Skip)]), Verdict::EXCLUDED);
+        assert_eq!(judge(ACCEPTS, &[Ok(Null), Ok(Null)]), Evaluation::EXCLUDED);
+        assert_eq!(judge(ACCEPTS, &[threw(), Ok(Number(1.0)), Ok(Skip)]), Evaluation::EXCLUDED);
     }
 
     #[test]
     fn a_limit_in_any_script_halts() {
         let over = || Err(ScriptFault::OverLimit("too much".into()));
         let in_filter = FailureCause::new(None, "the filter failed: too much");
-        assert_eq!(judge(Some(over()), &[]), Verdict::Halt(in_filter));
+        assert_eq!(judge(Some(over()), &[]), Evaluation::Halt(in_filter));
         let in_selector = FailureCause::new(Some("f1"), "the selector of field 'f1' failed: too much");
-        assert_eq!(judge(ACCEPTS, &[threw(), over()]), Verdict::Halt(in_selector));
+        assert_eq!(judge(ACCEPTS, &[threw(), over()]), Evaluation::Halt(in_selector));
     }
 
     #[test]

@@ -1,6 +1,6 @@
-//! How far an index is built, and how each verdict moves that on.
+//! How far an index is built, and how each evaluation moves that on.
 
-use super::{FAILURES_KEPT, IndexEntry, ScriptFailure, Verdict};
+use super::{Evaluation, FAILURES_KEPT, IndexEntry, ScriptFailure};
 use crate::{Event, Position};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub struct IndexProgress {
     pub halted_at: Option<Position>,
 }
 
-/// What some verdicts add to an index. It is stored together with the progress that covers it.
+/// What some evaluations add to an index. It is stored together with the progress that covers it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct IndexAdditions {
     pub entries: Vec<IndexEntry>,
@@ -24,21 +24,21 @@ pub struct IndexAdditions {
 }
 
 impl IndexProgress {
-    /// Takes the verdict on the next event, and puts its entry and its failures into `additions`.
-    pub fn record(&mut self, event: &Event, verdict: Verdict, additions: &mut IndexAdditions) {
+    /// Takes the evaluation of the next event, and puts its entry and its failures into `additions`.
+    pub fn record(&mut self, event: &Event, evaluation: Evaluation, additions: &mut IndexAdditions) {
         let position = event.position;
         assert!(position > self.watermark, "an event was indexed twice");
         assert!(self.halted_at.is_none(), "a halted index went on");
         self.watermark = position;
-        let is_included = matches!(verdict, Verdict::Included { .. });
-        let causes = match verdict {
-            Verdict::Included { keys, failures } => {
+        let is_included = matches!(evaluation, Evaluation::Included { .. });
+        let causes = match evaluation {
+            Evaluation::Included { keys, failures } => {
                 self.included += 1;
                 additions.entries.push(IndexEntry { position, keys });
                 failures
             }
-            Verdict::Excluded { failures } => failures,
-            Verdict::Halt(cause) => {
+            Evaluation::Excluded { failures } => failures,
+            Evaluation::Halt(cause) => {
                 self.watermark = Position(position.0 - 1);
                 self.halted_at = Some(position);
                 vec![cause]
@@ -81,8 +81,8 @@ mod tests {
         let mut progress = IndexProgress::default();
         let mut additions = IndexAdditions::default();
         for revision in 0..60 {
-            let verdict = Verdict::Included { keys: vec![], failures: vec![cause(), cause()] };
-            progress.record(&Event::sample("s", revision, 10 * revision + 10), verdict, &mut additions);
+            let evaluation = Evaluation::Included { keys: vec![], failures: vec![cause(), cause()] };
+            progress.record(&Event::sample("s", revision, 10 * revision + 10), evaluation, &mut additions);
         }
         assert_eq!((progress.included, progress.failures, additions.entries.len()), (60, 120, 60));
         assert!(additions.failures.iter().map(|failure| failure.number).eq(21..=120));
@@ -95,7 +95,7 @@ mod tests {
     fn a_halt_leaves_the_watermark_before_its_event() {
         let mut progress = IndexProgress::default();
         let mut additions = IndexAdditions::default();
-        progress.record(&Event::sample("s", 0, 9), Verdict::Halt(cause()), &mut additions);
+        progress.record(&Event::sample("s", 0, 9), Evaluation::Halt(cause()), &mut additions);
         assert_eq!((progress.watermark, progress.halted_at), (Position(8), Some(Position(9))));
         assert_eq!((additions.entries.len(), additions.failures[0].is_included), (0, false));
     }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use uuid::Uuid;
 
-use super::verdict::{self, Original, Originals, Place, Verdict};
+use super::decision::{self, Decision, Original, Originals, StoredAt};
 use super::{
     Attempt, Commit, EarlierTries, Evidence, FoundReceipts, Head, Ledger, Receipt, ReceiptKey, RuleChange,
 };
@@ -163,24 +163,25 @@ impl<'a> Batch<'a> {
         let lookup = key.and_then(|key| self.found_receipts.get(&key));
         let has_receipt = matches!(lookup, Some(Some(_)));
         let evidence_for = |part| PartEvidence::new(self, part, earlier, has_receipt);
-        let verdicts: Vec<Verdict> =
+        let decisions: Vec<Decision> =
             append.parts.iter().map(|part| evidence_for(part).judge(append)).collect();
-        if let Some(replay) = replay(append, &verdicts) {
+        if let Some(replay) = replay(append, &decisions) {
             return Ok(Some(replay));
         }
         self.check_author(append)?;
-        if verdicts.iter().all(|&verdict| verdict == Verdict::Accept) {
+        if decisions.iter().all(|&decision| decision == Decision::Accept) {
             return Ok(None);
         }
         // An earlier try would have written every stream, so one that plainly lacks its events rules it out.
         let is_searched = key.is_none() || lookup.is_some();
         let rules_out_earlier_tries = is_searched
-            && append.parts.iter().zip(&verdicts).any(|(part, verdict)| {
-                let is_replay = matches!(verdict, Verdict::Replay(_));
+            && append.parts.iter().zip(&decisions).any(|(part, decision)| {
+                let is_replay = matches!(decision, Decision::Replay(_));
                 !part.events.is_empty() && !is_replay && !evidence_for(part).may_hide_original()
             });
         // A replay of some streams beside new events for others is a conflict too.
-        let failed = append.parts.iter().enumerate().filter(|&(check, _)| verdicts[check] != Verdict::Accept);
+        let failed =
+            append.parts.iter().enumerate().filter(|&(check, _)| decisions[check] != Decision::Accept);
         let conflicts = failed.map(|(check, part)| Conflict {
             rules_out_earlier_tries,
             ..self.conflict(check, &part.stream, part.expected)
@@ -204,7 +205,7 @@ impl<'a> Batch<'a> {
 
     fn delete(&mut self, stream: &StreamName, expected: Expected) -> Result<Written, Refusal> {
         let state = self.ledger.cache.stream(stream);
-        if !verdict::allows_change(expected, &state) || state.last.or(state.last_metadata).is_none() {
+        if !decision::allows_change(expected, &state) || state.last.or(state.last_metadata).is_none() {
             return Err(Refusal::Conflict(vec![self.conflict(0, stream, expected)]));
         }
         self.push_metadata(
@@ -216,7 +217,7 @@ impl<'a> Batch<'a> {
     }
 
     fn tombstone(&mut self, stream: &StreamName, expected: Expected) -> Result<Written, Refusal> {
-        if !verdict::allows_change(expected, &self.ledger.cache.stream(stream)) {
+        if !decision::allows_change(expected, &self.ledger.cache.stream(stream)) {
             return Err(Refusal::Conflict(vec![self.conflict(0, stream, expected)]));
         }
         let state = self.ledger.cache.stream_mut(stream);
@@ -230,7 +231,7 @@ impl<'a> Batch<'a> {
     }
 
     fn conflict(&self, check: usize, stream: &StreamName, expected: Expected) -> Conflict {
-        let actual = verdict::actual(&self.ledger.cache.stream(stream));
+        let actual = decision::actual(&self.ledger.cache.stream(stream));
         Conflict { check, stream: stream.clone(), expected, actual, rules_out_earlier_tries: false }
     }
 
@@ -315,10 +316,14 @@ fn id_of_rewrite(original: EventId) -> EventId {
 }
 
 /// The answer to an append whose every written stream is a replay. Its other checks held the first time.
-fn replay(append: &Append, verdicts: &[Verdict]) -> Option<Written> {
-    let written = append.parts.iter().zip(verdicts).filter(|(part, _)| append.writes(part));
-    let places: Vec<(&Part, Place)> = written
-        .map(|(part, verdict)| if let Verdict::Replay(place) = verdict { Some((part, *place)) } else { None })
+fn replay(append: &Append, decisions: &[Decision]) -> Option<Written> {
+    let written = append.parts.iter().zip(decisions).filter(|(part, _)| append.writes(part));
+    let places: Vec<(&Part, StoredAt)> = written
+        .map(
+            |(part, decision)| {
+                if let Decision::Replay(place) = decision { Some((part, *place)) } else { None }
+            },
+        )
         .collect::<Option<_>>()?;
     Some(Written {
         position: places.iter().map(|(_, place)| place.position).max()?,
@@ -340,18 +345,18 @@ impl<'a> PartEvidence<'a> {
         Self { batch, part, state: batch.ledger.cache.stream(&part.stream), earlier, has_receipt }
     }
 
-    fn judge(&self, append: &Append) -> Verdict {
+    fn judge(&self, append: &Append) -> Decision {
         if append.writes(self.part) {
-            verdict::of_append(self.part.expected, &self.state, &self.part.events, self)
-        } else if verdict::holds(self.part.expected, &self.state) {
-            Verdict::Accept
+            decision::of_append(self.part.expected, &self.state, &self.part.events, self)
+        } else if decision::holds(self.part.expected, &self.state) {
+            Decision::Accept
         } else {
-            Verdict::Conflict
+            Decision::Conflict
         }
     }
 
     fn may_hide_original(&self) -> bool {
-        verdict::may_hide_original(self.part.expected, &self.state, &self.part.events, self)
+        decision::may_hide_original(self.part.expected, &self.state, &self.part.events, self)
     }
 
     /// Whether a hidden event counts as an original all the same, since storing it again could only do harm.
@@ -373,7 +378,7 @@ impl Originals for PartEvidence<'_> {
         let is_shown = self.state.retention.shows(event, self.state.last?, self.batch.now);
         Some(Original {
             id: event.id,
-            place: Place { revision, position: event.position },
+            place: StoredAt { revision, position: event.position },
             is_hidden: !is_shown && !self.counts_though_hidden(event),
         })
     }

@@ -3,15 +3,15 @@
 use crate::{Actual, EventId, Expected, NewEvent, Position, Retention, Revision, StreamState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum Decision {
     Accept,
     /// The events are stored already; this is where the last of them is.
-    Replay(Place),
+    Replay(StoredAt),
     Conflict,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct StoredAt {
     pub revision: Revision,
     pub position: Position,
 }
@@ -20,7 +20,7 @@ pub(super) struct Place {
 #[derive(Clone, Copy)]
 pub(super) struct Original {
     pub id: EventId,
-    pub place: Place,
+    pub place: StoredAt,
     /// Hidden by deletion or retention, so that appending it again must store it again.
     pub is_hidden: bool,
 }
@@ -36,7 +36,7 @@ pub(super) trait Originals {
 /// What became of one of an append's events on an earlier try.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Found {
-    Visible(Place),
+    Visible(StoredAt),
     /// Hidden, or removed by a scavenge.
     Hidden,
     Absent,
@@ -98,7 +98,7 @@ pub(super) fn of_append(
     state: &StreamState,
     events: &[NewEvent],
     originals: &impl Originals,
-) -> Verdict {
+) -> Decision {
     let is_allowed = allows_change(expected, state);
     let retry = if expected.names_no_revision() && is_allowed {
         repeats(found_by_id(state, events, originals))
@@ -106,7 +106,7 @@ pub(super) fn of_append(
         retry_revisions(expected, state)
             .find_map(|first| repeats(found_from(first, state, events, originals)))
     };
-    retry.unwrap_or(if is_allowed { Verdict::Accept } else { Verdict::Conflict })
+    retry.unwrap_or(if is_allowed { Decision::Accept } else { Decision::Conflict })
 }
 
 fn found_by_id(
@@ -143,14 +143,14 @@ fn found_from(
 /// `None` if the append is no retry. Retention may hide the start of an append as soon as it is stored, as
 /// `$maxCount` 1 does with three events, so a retry needs only the rest to be visible. If the rest is stored only
 /// in part, it was written by some other append.
-fn repeats(found: impl Iterator<Item = Found>) -> Option<Verdict> {
+fn repeats(found: impl Iterator<Item = Found>) -> Option<Decision> {
     let mut rest = found.skip_while(|&found| found == Found::Hidden);
     let Found::Visible(mut last) = rest.next()? else { return None };
     for found in rest {
-        let Found::Visible(place) = found else { return Some(Verdict::Conflict) };
+        let Found::Visible(place) = found else { return Some(Decision::Conflict) };
         last = place;
     }
-    Some(Verdict::Replay(last))
+    Some(Decision::Replay(last))
 }
 
 /// For events that are no replay: whether an earlier try may have stored them all the same, out of sight.

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{Attempt, FoundReceipts, Ledger, ReceiptKey, verdict};
+use super::{Attempt, FoundReceipts, Ledger, ReceiptKey, decision};
 use crate::write::Part;
 use crate::{
     Append, Event, EventRef, Expected, Position, Retention, Revision, StreamName, StreamState, Write,
@@ -139,9 +139,9 @@ impl Ledger {
             return part.events.iter().filter_map(|event| self.recent.find(&part.stream, event.id)).collect();
         }
         let state = self.cache.stream(&part.stream);
-        let mut firsts: Vec<Revision> = verdict::retry_revisions(part.expected, &state).collect();
+        let mut firsts: Vec<Revision> = decision::retry_revisions(part.expected, &state).collect();
         for &retention in new_rules {
-            firsts.extend(verdict::retry_revisions(part.expected, &StreamState { retention, ..state }));
+            firsts.extend(decision::retry_revisions(part.expected, &StreamState { retention, ..state }));
         }
         firsts.sort();
         firsts.dedup();

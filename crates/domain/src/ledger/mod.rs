@@ -8,13 +8,13 @@
 mod attempt;
 mod batch;
 mod counters;
+mod decision;
 mod evidence;
 mod given;
 mod receipts;
 mod recent;
 #[cfg(test)]
 mod tests;
-mod verdict;
 
 use std::sync::Arc;
 

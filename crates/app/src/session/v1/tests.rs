@@ -19,7 +19,7 @@ impl TestClient {
         let (client, _) = Clients::new(ClientLimits::default()).connect([127, 0, 0, 1].into()).unwrap();
         let (requests, mut inbox) = mpsc::unbounded_channel();
         let inbox = stream::poll_fn(move |context| inbox.poll_recv(context)).map(Ok);
-        let sessions = Sessions::new(rig.log.feed.clone(), SessionSettings::default());
+        let sessions = Sessions::new(rig.node.feed.clone(), SessionSettings::default());
         let session = sessions.open_v1(&rig.groups, ANYONE, &client, inbox).unwrap();
         let mut client = Self { requests, session };
         assert!(matches!(client.response().await, Some(Response::Started { .. })));
@@ -125,7 +125,7 @@ async fn an_outage_delays_a_subscription_and_a_refusal_ends_it_alone() {
     assert_eq!(wave.next().await, None);
     wave.delivered();
     assert_eq!(client.response().await, Some(Response::CaughtUp { mutate_id: 1 }));
-    fill(&rig.log, SOURCE, 1).await;
+    fill(&rig.node, SOURCE, 1).await;
     assert_eq!(offsets(client.response().await), [1]);
     assert_eq!(client.response().await, None);
 }
