@@ -63,7 +63,9 @@ fn violations(sources: &HashMap<PathBuf, String>) -> Vec<String> {
     let mut levels: HashMap<&str, usize> = HashMap::new();
     for (level, &module) in ORDER.iter().enumerate() {
         levels.insert(module, level);
-        levels.extend(names_after(&sources[root], &format!("pub use {module}::")).map(|name| (name, level)));
+        for name in names_after(&sources[root], &format!("pub use {module}::")) {
+            levels.insert(name, level);
+        }
     }
 
     let mut violations = Vec::new();
@@ -91,29 +93,32 @@ fn violations(sources: &HashMap<PathBuf, String>) -> Vec<String> {
 }
 
 /// The first name of each path that follows `prefix`: `a` and `d` in `prefix{a::{b, c}, d}`.
-fn names_after<'a>(text: &'a str, prefix: &'a str) -> impl Iterator<Item = &'a str> {
+fn names_after<'a>(text: &'a str, prefix: &str) -> Vec<&'a str> {
     fn first_name(path: &str) -> &str {
         let path = path.trim_start();
         &path[..path.find(|c: char| !c.is_alphanumeric() && c != '_' && c != '*').unwrap_or(path.len())]
     }
-    text.split(prefix).skip(1).flat_map(|rest| {
-        let mut names = vec![first_name(rest)];
-        let mut depth = 0;
-        for (at, character) in rest.char_indices() {
-            match character {
-                '{' => depth += 1,
-                '}' if depth > 0 => depth -= 1,
-                _ => {}
+    text.split(prefix)
+        .skip(1)
+        .flat_map(|rest| {
+            let mut names = vec![first_name(rest)];
+            let mut depth = 0;
+            for (at, character) in rest.char_indices() {
+                match character {
+                    '{' => depth += 1,
+                    '}' if depth > 0 => depth -= 1,
+                    _ => {}
+                }
+                match (depth, character) {
+                    (0, _) => break,
+                    (1, '{' | ',') => names.push(first_name(&rest[at + 1..])),
+                    _ => {}
+                }
             }
-            match (depth, character) {
-                (0, _) => break,
-                (1, '{' | ',') => names.push(first_name(&rest[at + 1..])),
-                _ => {}
-            }
-        }
-        names.retain(|name| !name.is_empty());
-        names
-    })
+            names.retain(|name| !name.is_empty());
+            names
+        })
+        .collect()
 }
 
 #[cfg(test)]

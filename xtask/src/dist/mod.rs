@@ -51,5 +51,5 @@ fn stage(binary: &Path, platform: &str, directory: &Path) -> Result<()> {
         fs::write(directory.join("completions").join(file), script)?;
     }
     fs::write(directory.join("THIRD-PARTY-LICENSES"), notices::text(platform)?)?;
-    tools::run(Command::new("cp").args(["-R", "LICENSE", "README.md", "docs"]).arg(directory))
+    tools::run(Command::new("cp").args(["-R", "LICENSE", "README.md", "CHANGELOG.md", "docs"]).arg(directory))
 }
