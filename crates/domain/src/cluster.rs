@@ -38,7 +38,7 @@ impl fmt::Display for Role {
         let kind = self.kind();
         match self {
             Self::Writer | Self::Scavenger => f.write_str(kind),
-            // An address may itself hold the two colons that end it.
+            // The address may itself contain `::`, so its length is added to keep the name unambiguous.
             Self::Group(id) => write!(f, "{kind} {id} ({})", id.address().len()),
             Self::Indexer(id) => write!(f, "{kind} {}", id.0),
             Self::Sequencer(originator) | Self::Follower(originator) => write!(f, "{kind} {originator}"),
@@ -70,7 +70,7 @@ impl Role {
     }
 }
 
-/// One claim of a role. The next claim ends it, also if the same node makes it.
+/// A fencing token for one claim of a role. The next claim invalidates it, even a claim by the same node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fence {
     pub role: Role,
@@ -78,12 +78,12 @@ pub struct Fence {
     pub epoch: Uuid,
 }
 
-/// What a node can tell from its own heartbeats. Each is dated by when it was sent, so this runs out
-/// no later than the lease in the database.
+/// This node's own view of its lease. A renewal counts from when its heartbeat was sent, so this view expires no later
+/// than the lease in the database.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lease {
     until: Instant,
-    /// The end of the restraint that follows a lapse.
+    /// After its own lease has lapsed, this node evicts no other node until this time.
     steady_from: Instant,
 }
 
@@ -104,8 +104,8 @@ impl Lease {
         now < self.until
     }
 
-    /// If this node lapsed, the database may have been down for all. The others get a lease's time to
-    /// come back, so that an outage moves no role.
+    /// If this node's lease lapsed, the database may have been down for every node. The others then get one lease
+    /// period to renew theirs, so that an outage moves no role.
     pub fn may_evict(&self, now: Instant) -> bool {
         self.is_current(now) && now >= self.steady_from
     }

@@ -12,7 +12,7 @@ use crate::{EventType, Offset, Ordinal, Position, Revision, StreamName, Timestam
 /// Roughly what an event costs in memory besides its payload and names.
 pub const EVENT_OVERHEAD_BYTES: usize = 256;
 
-/// Chosen by the writer of an event. Ids recognise retries; they need not be unique.
+/// Chosen by the client that appends the event. Ids are used to recognise retries; they need not be unique.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct EventId(pub Uuid);
 
@@ -55,11 +55,11 @@ pub struct Origin {
     pub originator: u32,
     /// At most `i64::MAX`.
     pub sequence: u64,
-    /// From when a scavenge may remove the envelope.
+    /// The time from which a scavenge may remove the envelope.
     pub expires: Option<Timestamp>,
 }
 
-/// What the writer of an event supplies.
+/// An event as a client supplies it, before it has a place in the log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewEvent {
     pub id: EventId,
@@ -162,14 +162,14 @@ impl fmt::Display for EventRef {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub offset: Offset,
-    /// What stands at `offset`: for a resolved link, the link. Its id is the one that consumers ack.
+    /// The event at `offset`: for a resolved link, the link itself. Its id is the one that consumers ack.
     pub event: Arc<Event>,
     pub resolution: Resolution,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Resolution {
-    /// The event is no link, or the reader did not ask for links to be resolved.
+    /// The event is not a link, or the reader did not ask for links to be resolved.
     Plain,
     Target(Arc<Event>),
     /// The link is malformed, or its target is hidden or gone.
@@ -177,7 +177,7 @@ pub enum Resolution {
 }
 
 impl Entry {
-    /// The event that a reader is after: a link's target if there is one.
+    /// The link's target if it was resolved, and otherwise the event itself.
     pub fn resolved(&self) -> &Arc<Event> {
         match &self.resolution {
             Resolution::Target(target) => target,

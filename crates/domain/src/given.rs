@@ -46,8 +46,8 @@ pub enum Misfit {
 impl Write {
     /// Appends the events as they are, and moves the head to `through`, which may lie beyond the last of them.
     ///
-    /// Each kind of number must ascend, and may have gaps. An event without ordinals gets the next ones, if it
-    /// is due any. The ledger checks no expected state, recognises no retry, and adds no event of its own.
+    /// Each kind of number must ascend, and may have gaps. An event without ordinals gets the next ones, unless
+    /// it is a system event. The ledger checks no expected state, recognises no retry, and adds no event of its own.
     pub fn append_given(events: Vec<Event>, through: Position) -> Result<Self, InvalidWrite> {
         let mut numbers = Vec::with_capacity(events.len());
         let mut new_events = Vec::with_capacity(events.len());

@@ -9,7 +9,7 @@ use crate::{Offset, Position, Source, Timestamp};
 
 /// A jump by the clock leaves at least this many positions for events.
 const ROOM_MIN: u64 = 1 << 44;
-/// A jump that cannot go by the clock is once to twice this long: months of writing at full speed.
+/// When the clock cannot be used, a jump is one to two times this long: months of writing at full speed.
 const BLIND_JUMP_MIN: u64 = 1 << 40;
 
 /// The head moved from `from` to `to` without events. Any position in between may belong to a lost event.
@@ -63,7 +63,7 @@ impl Jumps {
         self.0.last().map_or(Position::ZERO, |jump| jump.to)
     }
 
-    /// The jump that passed over this position. Its end does not count, since that was the head.
+    /// The jump that skipped this position, if any. A jump's end does not count as skipped, since it became the head.
     pub fn over(&self, position: Position) -> Option<Jump> {
         self.0.iter().copied().find(|jump| jump.from < position && position < jump.to)
     }

@@ -71,7 +71,7 @@ macro_rules! checked_name {
 checked_name!(StreamName, check_stream_name);
 checked_name!(EventType, |name| check_name("event type", name));
 
-/// The prefix is not counted, so that every stream can have metadata.
+/// The `$$` prefix does not count towards the length limit, so that every stream can have metadata.
 fn check_stream_name(name: &str) -> Result<(), NameError> {
     match name.strip_prefix(METADATA_PREFIX) {
         Some(subject) => check_name("stream name after $$", subject),
@@ -161,7 +161,7 @@ impl Category {
         Self::unchecked(stream.category())
     }
 
-    /// For what [`StreamName::category`] gave.
+    /// For a name returned by [`StreamName::category`], which is valid already.
     pub(crate) fn unchecked(name: &str) -> Self {
         Self(name.into())
     }

@@ -26,7 +26,7 @@ macro_rules! number {
                 self.0.checked_sub(1).map(Self)
             }
 
-            /// As SQL and the wire want it. Anything above `MAX` becomes `MAX`.
+            /// For SQL and the wire, which use signed integers. Anything above `MAX` becomes `MAX`.
             pub fn signed(self) -> i64 {
                 i64::try_from(self.0).unwrap_or(i64::MAX)
             }

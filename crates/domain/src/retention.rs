@@ -46,7 +46,7 @@ pub struct Retention {
 
 impl Retention {
     pub const DELETED: Self = Self { truncate_before: Revision::MAX, max_count: None, max_age_seconds: None };
-    /// What holds for a metadata stream.
+    /// The retention of every metadata stream.
     pub const NEWEST_ONLY: Self =
         Self { truncate_before: Revision::ZERO, max_count: Some(1), max_age_seconds: None };
 
@@ -59,7 +59,7 @@ impl Retention {
         Ok(())
     }
 
-    /// The rules of stored metadata. That may never have been checked, and a bad rule does not void the others.
+    /// The rules of stored metadata. It may never have been validated, so a bad rule is ignored and the others apply.
     pub fn from_metadata(content_type: ContentType, data: &[u8]) -> Self {
         let document = document(content_type, data).unwrap_or_default();
         let honoured = |key| rule(&document, key).unwrap_or_default();
@@ -87,7 +87,7 @@ impl Retention {
     }
 }
 
-/// Stream metadata with its rules apart from its other keys. A value may be one that no rule can have.
+/// Stream metadata, split into its retention rules and its other keys. The values are not validated.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MetadataFields {
     pub truncate_before: u64,
@@ -159,7 +159,7 @@ fn whole_number(value: &Value) -> Option<u64> {
     is_whole.then_some(float as u64)
 }
 
-/// Short whatever the value, since an error travels in a header.
+/// Describes a value briefly however large it is, since an error message travels in a header.
 fn describe(value: &Value) -> String {
     match value {
         Value::String(_) => "a string".into(),
@@ -184,7 +184,7 @@ pub(crate) fn document(content_type: ContentType, data: &[u8]) -> Option<Map<Str
     parse_document(content_type, data).ok()
 }
 
-/// The metadata `current` with `$tb` set. All else in it is kept, except rules that would have it refused.
+/// The metadata `current` with `$tb` set. Everything else is kept, except invalid rules, which would get it refused.
 pub(crate) fn metadata_truncated(current: Option<&Event>, before: Revision) -> Bytes {
     let valid = current.and_then(|event| document(event.content_type, &event.data));
     let mut document = valid.unwrap_or_else(|| only_acl(current));
@@ -196,7 +196,8 @@ pub(crate) fn metadata_truncated(current: Option<&Event>, before: Revision) -> B
     with_truncation(document, before)
 }
 
-/// The ACL outlives a deletion. Anyone could otherwise relax `$tb`, and read what it had kept from them.
+/// The metadata of a soft-deleted stream. It keeps the ACL, or anyone could lower `$tb` and read the
+/// events that the ACL protected.
 pub(crate) fn metadata_deleted(current: Option<&Event>) -> Bytes {
     with_truncation(only_acl(current), Revision::MAX)
 }
@@ -226,7 +227,7 @@ impl StreamState {
         self.last == Some(Revision::MAX)
     }
 
-    /// Deleted in the way that an append undoes.
+    /// Soft-deleted: a later append re-creates the stream.
     pub fn is_soft_deleted(&self) -> bool {
         self.retention.truncate_before == Revision::MAX && !self.is_tombstoned()
     }

@@ -57,8 +57,8 @@ impl Write {
         }
     }
 
-    /// Only a role may give numbers or change state, and only its own state. `role` is the one whose fence the
-    /// write will carry.
+    /// Only a role may supply its events' numbers ([`Self::append_given`]) or change state, and only its own
+    /// state. `role` is the one whose fence the write will carry.
     pub fn check_role(&self, role: Option<&Role>) -> Result<(), InvalidWrite> {
         let gives_numbers = matches!(self, Self::Append(Append { given: Some(_), .. }));
         let is_foreign = |change: &StateChange| Some(&change.role) != role;

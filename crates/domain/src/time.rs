@@ -7,9 +7,9 @@ use crate::{Commit, Position, Timestamp};
 
 /// Two nodes' estimates of the database's time differ by less than this.
 const JITTER_MAX: Duration = Duration::from_secs(1);
-/// A scavenge takes a smaller difference between two clocks for drift.
+/// A scavenge treats a smaller difference between two clocks as drift, and not as a jump.
 const DRIFT_MAX: Duration = Duration::from_secs(60);
-/// How long an operator has to set right a clock that jumped ahead, before a scavenge deletes by it.
+/// How long an operator has to correct a clock that jumped ahead, before a scavenge trusts it and deletes events.
 pub const JUMP_TRUSTED_AFTER: Duration = Duration::from_secs(24 * 3_600);
 
 impl Timestamp {
@@ -30,14 +30,15 @@ pub struct StepBack {
 }
 
 impl StepBack {
-    /// Whether it leads from events created at `time` or later to events created before it.
+    /// Whether the step goes from `time` or later back to before `time`.
     pub fn crosses(&self, time: Timestamp) -> bool {
         self.to < time && time <= self.from
     }
 }
 
 impl Commit {
-    /// A store keeps these with the commit. The head's time must be that of the last event.
+    /// The places in this commit where `created` goes back. A store saves them with the commit. The head's time must be
+    /// that of the last event.
     pub fn steps_back(&self) -> Vec<StepBack> {
         let mut steps = Vec::new();
         let mut previous = self.after.created;
@@ -51,7 +52,7 @@ impl Commit {
     }
 }
 
-/// A time of day that runs on by this host's monotonic clock, which nobody can set.
+/// A time of day that advances with this host's monotonic clock, which nobody can set.
 #[derive(Clone, Copy, Debug)]
 pub struct RunningClock {
     time: Timestamp,

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use crate::{Entry, Event, FilterError, Offset, Resolution, Source};
 
-/// What a source makes of one event.
+/// How a source presents one event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Shown {
     Entry(Entry),
-    /// The source's filter turned it down.
+    /// The source's filter rejected the event.
     FilteredOut,
-    /// It is hidden, or not the source's to show.
+    /// The event is hidden, or is not part of the source.
     Nothing,
 }
 
 impl Source {
-    /// Where an event that the store filed under this source stands in it.
+    /// The event's offset in this source. The event must belong to the source.
     pub fn offset_of(&self, event: &Event) -> Offset {
         match self {
             Self::Stream(_) => event.revision.into(),
@@ -57,8 +57,8 @@ impl Source {
 }
 
 impl Event {
-    /// Whether a stored link to this event resolves. One to a user never does, even for Leat's own services:
-    /// a group would pass the password hash on.
+    /// Whether a stored link to this event resolves. A link into the users' stream never does, even for Leat's own
+    /// services: a group would pass the password hash on.
     pub fn is_shown_through_links(&self, is_visible: bool) -> bool {
         is_visible && !self.is_tombstone() && !self.stream.holds_users()
     }

@@ -84,7 +84,7 @@ pub enum Write {
 pub struct Append {
     /// One for each stream named.
     pub(crate) parts: Vec<Part>,
-    /// The part of each event, in log order.
+    /// For each event, in log order, the index of its part.
     order: Vec<usize>,
     /// Set if the ledger must check what the append changes in metadata.
     pub(crate) author: Option<Box<Author>>,
@@ -208,7 +208,8 @@ impl Write {
         names + state + events.map(|event| EVENT_OVERHEAD_BYTES + event.size()).sum::<usize>()
     }
 
-    /// Checks all that needs no knowledge of the log. A write with a `grant` may name those streams, and no others.
+    /// Makes every check that needs no knowledge of the log. With a `grant`, the write may name only
+    /// those reserved streams.
     pub fn validate(&self, grant: Option<ReservedStreams>) -> Result<(), InvalidWrite> {
         if self.parts().len() > APPEND_EVENTS_MAX {
             return Err(InvalidWrite::TooManyEvents);
@@ -325,7 +326,7 @@ impl Append {
         Some((&part.stream, part.events.first()?))
     }
 
-    /// Whether the part is more than a check on another stream.
+    /// Whether the append writes to this part's stream, as opposed to only checking it.
     pub(crate) fn writes(&self, part: &Part) -> bool {
         !part.events.is_empty() || self.order.is_empty()
     }
@@ -334,7 +335,7 @@ impl Append {
 /// A write that is in the log, whether it went in now or on an earlier try.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Written {
-    /// Of its last event, or the head if it has none.
+    /// The position of the write's last event, or the head if it has no events.
     pub position: Position,
     /// For each stream appended to, the revision of the append's last event there. Checked streams come
     /// first, in the order of their checks.
@@ -351,7 +352,7 @@ pub enum Refusal {
         "sequence {sequence} of originator {originator} is not above its last, {last}; this write changed nothing"
     )]
     StaleSequence { originator: u32, sequence: u64, last: u64 },
-    /// Its author may not replace the metadata that a stream had by then.
+    /// The write's author may not make this change to the stream's current metadata.
     #[error(transparent)]
     Denied(AccessError),
     #[error("{0}; this write changed nothing")]
@@ -367,7 +368,7 @@ impl Refusal {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Conflict {
-    /// Which of the write's checks failed. Streams without a check count on from the last one.
+    /// The index of the check that failed. Streams without a check are numbered after the last check.
     pub check: usize,
     pub stream: StreamName,
     pub expected: Expected,

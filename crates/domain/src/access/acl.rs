@@ -33,7 +33,7 @@ impl Permission {
     }
 }
 
-/// The roles that have each permission. One that is not set comes from the defaults.
+/// The roles that have each permission. A permission that is not set comes from the defaults.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Acl {
     roles: [Option<Box<[String]>>; 5],
@@ -42,12 +42,12 @@ pub(super) struct Acl {
 }
 
 impl Acl {
-    /// What holds in place of an ACL that cannot be understood: its author meant to keep someone out.
+    /// Replaces an ACL that cannot be parsed. It fails closed, since the ACL's author meant to keep someone out.
     pub fn admins_only() -> Self {
         Self { roles: std::array::from_fn(|_| Some([ADMINS.to_owned()].into())), is_system: false }
     }
 
-    /// The ACL that holds once this metadata is stored.
+    /// The ACL that is in force once this metadata is stored.
     pub fn stored(data: &[u8]) -> Option<Self> {
         Self::from_metadata(data).unwrap_or_else(|_| Some(Self::admins_only()))
     }
@@ -97,7 +97,7 @@ impl Acl {
     }
 }
 
-/// What `$settings` says of streams that have no ACL of their own.
+/// The default ACLs in `$settings`, for streams that have none of their own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Defaults {
     user: Acl,

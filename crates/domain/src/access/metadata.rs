@@ -97,7 +97,8 @@ impl Author {
         })
     }
 
-    /// The author's own name adds nobody, since changing an ACL takes every right.
+    /// Whether `after` admits nobody that `before` did not. The author's own name does not count, since changing an ACL
+    /// requires every right already.
     fn adds_nobody(&self, before: Option<&[String]>, after: Option<&[String]>) -> bool {
         if admits_everyone(before) {
             return true;

@@ -9,12 +9,12 @@ use super::subject::Subject;
 use super::{ADMINS, AccessError, Author, Directory, Login, LoginName, OPERATORS, SETTINGS_STREAM, invalid};
 use crate::{ContentType, Event, IndexName, NewEvent, Retention, Source, StreamName, UserIndexRef, Write};
 
-/// Every ACL is held in memory, so that no call waits for one. Past this, no further one is accepted.
+/// Every ACL is held in memory, so that no call waits for one. Past this total, new or larger ACLs are refused.
 pub const ACL_BYTES_MAX: usize = 512 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Action<'a> {
-    /// Read it, subscribe to it, or consume a group on it.
+    /// Read the source, subscribe to it, or consume a group on it.
     Read(&'a Source),
     /// A write to metadata is checked once more when it is planned, against its [`Author`].
     Write(&'a Write),
@@ -43,7 +43,8 @@ impl Policy {
         stream.is_metadata() || stream.as_str() == SETTINGS_STREAM
     }
 
-    /// Takes the newest event of a stream that it depends on, and says whether any ACL changed.
+    /// Applies the newest event of a stream that the policy [depends on](Self::depends_on). Returns
+    /// whether any ACL changed.
     pub fn apply(&mut self, event: &Event) -> bool {
         if event.stream.as_str() == SETTINGS_STREAM {
             let defaults = if event.is_tombstone() {
@@ -87,7 +88,7 @@ impl Policy {
         }
     }
 
-    /// What a write to metadata must carry. `None` for an admin, who may change anything.
+    /// The [`Author`] that a write to metadata must carry. `None` for an admin, who may change anything.
     pub fn author(&self, login: Option<&Login>) -> Result<Option<Author>, AccessError> {
         let user = self.subject(login)?;
         if user.is_admin() {
@@ -202,7 +203,8 @@ fn weight(name: &str, acl: Option<&Acl>) -> usize {
     acl.map_or(0, |acl| name.len() + acl.weight())
 }
 
-/// A scavenge would then remove the newest event of `$settings`, and the next start would load no defaults.
+/// Refuses to delete `$settings` or to give it retention. A scavenge could then remove its newest event, and the next
+/// start would load no defaults.
 fn keep_settings() -> Result<(), AccessError> {
     invalid("$settings cannot be deleted, truncated or given an age: append {} to it to restore the defaults")
 }

@@ -1,4 +1,4 @@
-//! Users. Each event of their stream holds all that is known of one of them from then on.
+//! Users. Each event of the users' stream holds the complete new state of one user.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -59,7 +59,7 @@ fn check_text(what: &str, text: &str) -> Result<(), AccessError> {
     Ok(())
 }
 
-/// It can be neither shown nor serialised.
+/// A clear-text password. It cannot be printed or serialised, so that it does not leak.
 #[derive(Clone)]
 pub struct Password(String);
 
@@ -96,7 +96,7 @@ impl fmt::Debug for PasswordHash {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Login {
     pub name: LoginName,
-    /// The login is good while its user has this epoch.
+    /// The login is valid while this equals its user's [`Account::epoch`].
     pub epoch: Revision,
 }
 
@@ -147,13 +147,13 @@ impl Account {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum UserChange {
     Create(Profile, PasswordHash),
-    /// What is `None` stays as it is.
+    /// A field that is `None` is left unchanged.
     Update {
         full_name: Option<String>,
         groups: Option<Vec<String>>,
     },
     SetDisabled(bool),
-    /// With an epoch, only while the user still has it.
+    /// If an epoch is given, the change is refused unless the user still has that epoch.
     SetPassword(PasswordHash, Option<Revision>),
     /// Makes the user an enabled admin with this password, whether or not it exists.
     Reinstate(PasswordHash),
@@ -202,12 +202,12 @@ impl Directory {
         })
     }
 
-    /// By name.
+    /// All users, sorted by name.
     pub fn users(&self) -> Vec<User> {
         self.accounts.keys().flat_map(|name| self.user(name)).collect()
     }
 
-    /// Takes the next event of the users' stream. The error leaves out its data, which holds a hash.
+    /// Applies the next event of the users' stream. The error leaves out the event's data, which holds a password hash.
     pub fn apply(&mut self, event: &Event) -> Result<(), AccessError> {
         let Ok(Stored { name, account }) = serde_json::from_slice(&event.data) else {
             return invalid(format!("event {} is no user", event.reference()));

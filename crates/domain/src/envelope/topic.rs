@@ -14,7 +14,7 @@ pub const TOPIC_BYTES_MAX: usize = 512;
 /// The longest topic that can be published to or named in a query.
 pub const QUERY_TOPIC_BYTES_MAX: usize = 128;
 
-/// As much as fits beside a length and a tag in the space that a boxed slice needs anyway.
+/// The most bytes that fit, with a length and the enum's tag, in the space that the boxed variant needs anyway.
 const INLINE_BYTES: usize = 22;
 
 /// The first byte of a topic.
@@ -63,7 +63,7 @@ pub enum TopicError {
 #[derive(Clone, PartialEq, Eq)]
 pub struct EnvelopeTopic(TopicBytes);
 
-/// A gateway holds a million group topics, and an allocation for each would double their cost.
+/// Short topics are stored inline: a gateway holds a million, and an allocation for each would double their cost.
 #[derive(Clone, PartialEq, Eq)]
 enum TopicBytes {
     Inline { length: u8, bytes: [u8; INLINE_BYTES] },

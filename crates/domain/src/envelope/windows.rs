@@ -35,7 +35,7 @@ impl Windows {
         Self { waiting, ceiling, width: FIRST_WIDTH, through: 0, found: Vec::new() }
     }
 
-    /// Opens the next window and returns its last sequence, unless all is found.
+    /// Opens the next window and returns its last sequence, or `None` if no topic has any more.
     pub fn open(&mut self) -> Option<u64> {
         let Reverse(first) = self.waiting.peek()?;
         self.through = first.after.saturating_add(self.width).min(self.ceiling);
@@ -53,7 +53,7 @@ impl Windows {
         lookups
     }
 
-    /// Takes a sequence of the topic that is in the window, or its first one beyond.
+    /// Records a result of a lookup: a sequence within the window, or the topic's first one beyond it.
     pub fn found(&mut self, topic: usize, sequence: u64) {
         if sequence <= self.through {
             self.found.push(sequence);

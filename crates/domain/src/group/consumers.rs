@@ -12,13 +12,13 @@ use crate::access::LoginName;
 /// With this many points each on the ring, consumers' shares differ by about a tenth.
 const RING_POINTS: u64 = 100;
 
-/// Ascends in the order of joining.
+/// Ids ascend in the order that consumers join.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConsumerId(pub u64);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConsumerLoad {
-    /// The most events that it wants in flight.
+    /// The most events that the consumer wants in flight.
     pub window: usize,
     pub in_flight: usize,
     pub delivered: u64,
@@ -34,7 +34,7 @@ pub(super) struct Consumer {
     /// The cost of what was delivered and still waits for the transport. Without a limit on it,
     /// each timeout would queue more events for a consumer that has stopped reading.
     pub unsent: usize,
-    /// How many of its events in flight are suspects.
+    /// How many of its events in flight are *suspects*: events that may be crashing their consumers.
     suspects: usize,
     /// The lowest `max_in_flight` among those suspects.
     max_in_flight: Option<usize>,
@@ -48,7 +48,8 @@ impl Consumer {
         self.load.in_flight < limit && self.unsent < self.load.window.saturating_mul(EVENT_COST_MIN)
     }
 
-    /// Events offered to it alone go first. Otherwise it might never be idle enough for a suspect among them.
+    /// Whether it can take an event that is offered to any consumer. Events offered to it alone go first: otherwise it
+    /// might never have few enough in flight to take a suspect.
     pub fn takes_shared_offers(&self) -> bool {
         self.offered.is_empty() && self.has_room(None)
     }
@@ -105,7 +106,7 @@ impl Consumers {
         clockwise.find(|id| eligible(&self.members[id]))
     }
 
-    /// Those that can take an event meant for anyone, starting with the one whose turn it is.
+    /// The consumers that can take an event offered to anyone, starting with the one whose turn it is.
     pub fn available_in_turn(&self) -> impl Iterator<Item = ConsumerId> {
         let turn = self.turn.unwrap_or(ConsumerId(0));
         let members = self.members.range(turn..).chain(self.members.range(..turn));

@@ -1,4 +1,4 @@
-//! What a group is called and what it is.
+//! A group's id and its definition.
 
 use std::fmt;
 use std::sync::Arc;
@@ -54,7 +54,7 @@ impl TryFrom<(String, String)> for GroupId {
     }
 }
 
-/// As KurrentDB spells a subscription's id.
+/// The same format as KurrentDB's subscription ids.
 impl fmt::Display for GroupId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}::{}", self.address, self.name)
@@ -67,7 +67,7 @@ pub struct Definition {
     /// Tells this group from an earlier one of the same name.
     pub incarnation: Uuid,
     pub source: Source,
-    /// As it was asked for. Where the end was at the time is in the progress.
+    /// The start as it was requested. For `End`, the offset that it resolved to is in the group's progress.
     pub start: Start,
     pub settings: Settings,
     pub paused: bool,
@@ -77,7 +77,7 @@ pub struct Definition {
 struct Stored {
     incarnation: String,
     source: StoredSource,
-    /// Absent for the end.
+    /// `None` means `Start::End`.
     start: Option<Offset>,
     settings: Settings,
     paused: bool,

@@ -41,7 +41,7 @@ pub(super) enum State {
         consumer: ConsumerId,
         deadline: Instant,
     },
-    /// It is retried at this time.
+    /// Waiting to be retried at this time.
     BackingOff(Instant),
     /// Waiting for another event with the same id to be finished.
     WaitingForId,
@@ -81,9 +81,9 @@ pub(super) struct KeyQueue {
     pub cost: usize,
     offered: Option<Slot>,
     pub in_flight: usize,
-    /// Who has those in flight.
+    /// The consumer that has this key's events in flight.
     consumer: Option<ConsumerId>,
-    /// How many parked events hold it up.
+    /// How many parked events block this key.
     pub holds: usize,
 }
 
@@ -236,8 +236,9 @@ impl Group {
         let item = &self.items[&slot];
         let eligible = |consumer: &Consumer| item.may_go_to(consumer);
         if item.attempts.max_in_flight.is_some() {
-            // A suspect goes to the newest and to the oldest consumer in turn. If consumers are being stopped
-            // from either end, it soon rests with the one that goes last. A true crash follows it to both.
+            // A suspect goes to the newest and the oldest consumer alternately. If a deploy is stopping
+            // consumers in either order, it soon reaches the one that stops last. An event that really
+            // crashes consumers crashes both.
             let mut by_age = self.consumers.members.iter().filter(|(_, consumer)| eligible(consumer));
             let chosen =
                 if item.attempts.disconnects.is_multiple_of(2) { by_age.next_back() } else { by_age.next() };
@@ -263,7 +264,7 @@ impl Group {
         }
     }
 
-    /// Takes back the offers made to single consumers, which depend on who is there.
+    /// Takes back the offers made to single consumers, since they depend on which consumers are connected.
     pub(super) fn withdraw_offers(&mut self) {
         let members = self.consumers.members.values();
         let offered: Vec<Slot> = members.flat_map(|consumer| consumer.offered.iter().copied()).collect();

@@ -12,9 +12,10 @@ use super::progress::{Deferral, Slot};
 use super::{Group, Stall};
 use crate::{Entry, Offset, Resolution};
 
-/// What a group may hold of its source, give or take a page. Tests get a small one, to reach it often.
+/// The memory that a group may use for its source's events, give or take a page. Tests use a small
+/// limit, to reach it often.
 pub(super) const BUFFER_BYTES_MAX: usize = if cfg!(test) { 128 << 10 } else { 32 << 20 };
-/// No event counts as less, which bounds the number of events too, and so the size of saved progress.
+/// The minimum cost of an event. It bounds the number of events in memory, and so the size of saved progress.
 pub(super) const EVENT_COST_MIN: usize = 2 << 10;
 /// With this much waiting, more is read only for a consumer that has room and gets nothing.
 const READ_AHEAD_BYTES: usize = BUFFER_BYTES_MAX / 8;
@@ -22,11 +23,11 @@ const READ_AHEAD_BYTES: usize = BUFFER_BYTES_MAX / 8;
 const CROWDED_BYTES: usize = BUFFER_BYTES_MAX / 2;
 /// The memory that the deferred keys share equally when they are read again.
 const DEFERRED_BYTES: usize = BUFFER_BYTES_MAX / 4;
-/// A replay has room of its own, because it may be the only thing that can free a buffer full of held events.
+/// Replayed events have a separate budget, because a replay may be the only way to free a buffer full of held events.
 const REPLAY_BYTES_MAX: usize = BUFFER_BYTES_MAX / 4;
 /// Reading ahead stops at this many deferred keys, or this many held ones.
 pub(super) const BLOCKED_KEYS_MAX: usize = if cfg!(test) { 8 } else { 4_096 };
-/// Delivery stops while this many links are unwritten.
+/// Delivery stops while this many parked events wait for their links to be written.
 const OUTBOX_MAX: usize = 1_000;
 
 /// The reads that would be useful now. Each may be answered at any later time, in part, or never.
@@ -40,7 +41,7 @@ pub struct Reads {
     pub parked: Option<Range<Offset>>,
 }
 
-/// All that is visible within `offsets`, in order.
+/// A page that was read: every visible entry within `offsets`, in order.
 #[derive(Clone, Debug)]
 pub struct Span {
     pub offsets: Range<Offset>,
@@ -81,7 +82,7 @@ impl Group {
         }
         let can_replay = self.replay_cost < REPLAY_BYTES_MAX && !self.outbox_is_full();
         let parked = if can_replay { self.replay_unread.first().cloned() } else { None };
-        // What a restart left unfinished is older than all else of its key, and so must come first.
+        // Events left unfinished by a restart are the oldest of their keys, so they must be read first.
         if let (Some(&first), Some(&last)) = (self.to_reload.first(), self.to_reload.last()) {
             return Reads { ahead: None, again: Some(first..last.next()), parked };
         }
@@ -99,7 +100,7 @@ impl Group {
         self.source_cost + self.replay_cost - self.in_flight_cost
     }
 
-    /// True only if it will still want to read ahead once it has taken `span`, so that read can begin now.
+    /// True only if the group will still want to read ahead after taking `span`, so that the next read can start early.
     pub fn wants_more_than(&self, span: &Span) -> bool {
         let added: usize = span.entries.iter().map(cost).sum();
         let may_defer = self.source_cost + added >= CROWDED_BYTES || !self.deferred.is_empty();
@@ -130,7 +131,8 @@ impl Group {
         }
     }
 
-    /// Takes the unfinished events of a stretch that was read before. Those that no longer show are finished.
+    /// Takes the unfinished events from a range that was read again. Those that are no longer visible
+    /// count as finished.
     pub fn read_again(&mut self, mut span: Span) {
         span.entries.retain(|entry| !is_target_gone(entry));
         match self.to_reload.first() {

@@ -19,7 +19,7 @@ use crate::{Entry, EventId, Offset};
 
 /// An ack is promised to be saved within a second. This leaves the store most of that.
 const SAVE_VERDICT_WITHIN: Duration = Duration::from_millis(250);
-/// For progress that no consumer made, such as passing events that a filter rejects. It is cheap to make again.
+/// For progress that involves no consumer, such as skipping events that a filter rejects. It is cheap to redo.
 pub(super) const SAVE_READING_WITHIN: Duration = Duration::from_secs(5);
 /// One disconnect is normal in a deploy. From the second, an event is suspected of crashing its consumers.
 const DISCONNECTS_TO_SUSPECT: u32 = 2;
@@ -33,7 +33,7 @@ const CRASH_PAUSE: Duration = Duration::from_secs(1);
 /// Put before the reason of a parked event that a replay could not read.
 const UNREPLAYABLE: &str = "not replayed, as the event is deleted or expired; parked for: ";
 
-/// What a consumer says about events that it was given.
+/// A consumer's response to events that were delivered to it: an ack, a nack or the like.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verdict {
     /// Handled, or to be skipped.
@@ -63,7 +63,7 @@ pub enum Stall {
     Parking,
 }
 
-/// What the driver is to do now.
+/// What the task that runs the group must do now.
 #[derive(Debug)]
 pub struct Work {
     pub batches: Vec<ConsumerBatch>,
@@ -81,10 +81,10 @@ pub struct Group {
     pub(super) consumers: Consumers,
     pub(super) parked: Parked,
     origin: Offset,
-    /// Where reading ahead goes on.
+    /// The offset of the next event to read from the source.
     pub(super) next: Offset,
     pub(super) save_within: Option<Duration>,
-    /// Events finished since their number last forced a save.
+    /// Events finished since `max_checkpoint_count` last forced a save.
     finished: u32,
 
     /// Unfinished events in memory, and the memory that those from the source, the replayed ones and those
@@ -174,7 +174,7 @@ impl Group {
         self.consumers.members.iter().map(|(&id, consumer)| (id, consumer.load))
     }
 
-    /// Call this after any other change, and at the time that it last asked for.
+    /// Call this after every other change to the group, and at the time given in the last [`Work::wake`].
     pub fn poll(&mut self, now: Instant) -> Work {
         while let Some(&(_, slot)) = self.timers.first().filter(|(due, _)| *due <= now) {
             match self.items[&slot].state {
@@ -203,7 +203,7 @@ impl Group {
         Ok(())
     }
 
-    /// The consumer went away by itself, perhaps because of an event that it had.
+    /// The consumer disconnected without resigning, perhaps because one of its events crashed it.
     pub fn leave(&mut self, id: ConsumerId, now: Instant) {
         let in_flight = self.in_flight_at(id);
         for &slot in &in_flight {
@@ -212,7 +212,7 @@ impl Group {
         self.remove_consumer(id);
     }
 
-    /// The consumer closed on purpose, so the events that it still had count no failure.
+    /// The consumer closed on purpose, so no failure is counted against its events in flight.
     pub fn resign(&mut self, id: ConsumerId) {
         for slot in self.in_flight_at(id) {
             self.requeue(slot, State::Queued);
@@ -233,8 +233,8 @@ impl Group {
         if self.consumers.members.is_empty() { self.drop_consumers() } else { self.reroute() }
     }
 
-    /// Drops every consumer, and counts that against no event. Events leave memory too, so that the next consumer
-    /// gets none that was deleted meanwhile.
+    /// Drops every consumer, without counting a disconnect against any event. Events leave memory too, so that the next
+    /// consumer gets none that was deleted meanwhile.
     pub fn drop_consumers(&mut self) {
         *self =
             Self { save_within: self.save_within, ..Self::new(self.settings, self.paused, self.progress()) };
@@ -296,7 +296,7 @@ impl Group {
         self.replay_unread.extend(self.parked.replay(entries));
     }
 
-    /// Gives up these entries of the parked stream, also those that are being replayed.
+    /// Discards these entries of the parked stream, including those that are being replayed.
     pub fn discard(&mut self, entries: Range<Offset>) {
         if entries.is_empty() {
             return;
@@ -385,7 +385,7 @@ impl Group {
         self.detach(slot);
         let attempts = &mut self.item(slot).attempts;
         attempts.failures += 1;
-        // Its consumer did not crash, so it is no suspect any more.
+        // The consumer survived this event, so the event is no longer a suspect.
         attempts.max_in_flight = None;
         let backing_off =
             self.settings.backoff.map(|backoff| State::BackingOff(now + backoff.after(failures)));

@@ -65,7 +65,7 @@ impl PendingLinks {
         Self { revisions: links.iter().map(|link| (link.id, None)).collect(), links }
     }
 
-    /// Takes a page of the parked stream.
+    /// Notes which of the links this page of the parked stream already contains.
     pub fn look_in(&mut self, entries: &[Entry]) {
         for entry in entries {
             if let Some(revision) = self.revisions.get_mut(&entry.event.id) {
@@ -102,7 +102,7 @@ pub struct ParkingNote {
 }
 
 impl ParkingNote {
-    /// Users can write to a parked stream too, and their links may say nothing.
+    /// Users can write to a parked stream too, so a link may have no note. It then gets the default.
     pub fn of(link: &Event) -> Self {
         crate::json::parse(&link.metadata).unwrap_or_default()
     }
@@ -116,7 +116,7 @@ pub struct Parked {
     end: Offset,
     /// To be replayed, or being replayed.
     pub(super) replaying: RangeSet<Offset>,
-    /// Replayed to the end, or discarded.
+    /// Replayed and finished, or discarded.
     done: RangeSet<Offset>,
     holds: BTreeMap<Offset, Key>,
     truncated_before: Offset,
@@ -137,8 +137,8 @@ impl Parked {
         self.done.get(&Offset::ZERO).map_or(Offset::ZERO, |range| range.end)
     }
 
-    /// How many events are parked, if the stream shows `shown` entries from the floor on. Those are its newest,
-    /// since a user can only delete or truncate it.
+    /// How many events are parked, given that `shown` entries of the parked stream are visible from the floor on. The
+    /// visible entries are always the newest, since a user can only delete or truncate the stream.
     pub fn count(&self, shown: u64) -> u64 {
         let visible = Offset(self.end.0.saturating_sub(shown))..self.end;
         let open: u64 = self.done.gaps(&visible).map(|range| range.end.0 - range.start.0).sum();
@@ -153,12 +153,12 @@ impl Parked {
         !self.replaying.is_empty()
     }
 
-    /// Where the stream's `$tb` should be, if it is not known to be there.
+    /// The `$tb` to write to the parked stream, or `None` if it is up to date.
     pub fn truncation_due(&self) -> Option<Offset> {
         Some(self.floor()).filter(|&floor| floor > self.truncated_before)
     }
 
-    /// Whether the stream lacks links or a truncation.
+    /// Whether links or a truncation have yet to be written to the parked stream.
     pub fn has_writes_due(&self) -> bool {
         !self.outbox.is_empty() || self.truncation_due().is_some()
     }
@@ -178,7 +178,7 @@ impl Parked {
         }
     }
 
-    /// Returns the entries that were neither done nor being replayed.
+    /// Marks the entries for replay. Returns those that were neither done nor already being replayed.
     pub fn replay(&mut self, entries: Range<Offset>) -> Vec<Range<Offset>> {
         let open: Vec<_> = self.done.gaps(&entries).collect();
         let added: Vec<_> = open.iter().flat_map(|range| self.replaying.gaps(range)).collect();
@@ -190,7 +190,7 @@ impl Parked {
         self.finish(entries);
     }
 
-    /// Returns the keys that these entries held.
+    /// Marks the entries as done. Returns the keys that they blocked.
     pub(super) fn finish(&mut self, entries: Range<Offset>) -> Vec<Key> {
         if entries.is_empty() {
             return Vec::new();

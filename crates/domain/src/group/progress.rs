@@ -8,7 +8,8 @@ use super::key::{Key, Keying};
 use super::{GroupError, Parked, Settings, stored};
 use crate::{Offset, Start};
 
-/// Names an event by its offset in the parked stream or in the source. Replayed events sort first, and so are delivered first.
+/// Names an event by its offset in the parked stream or in the source.
+/// Replayed events sort first, and so are delivered first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Slot {
@@ -32,7 +33,7 @@ pub(super) struct Attempts {
     pub failures: u32,
     /// How often a consumer left while it had the event.
     pub disconnects: u32,
-    /// The disconnects at which it was a suspect that had its consumer to itself.
+    /// The disconnects that happened while it was a suspect and its consumer's only event in flight.
     pub crashes: u32,
     /// Set while the event is a *suspect*, one that may be crashing its consumers: the most events that its
     /// consumer may have in flight, itself included.
@@ -78,12 +79,12 @@ impl Progress {
         deferred.chain(self.unfinished.first().copied()).min().unwrap_or(self.next)
     }
 
-    /// The offset before the floor, once the floor has left the start.
+    /// The last offset up to which everything is finished. `None` until the floor has moved past the group's start.
     pub fn checkpoint(&self) -> Option<Offset> {
         self.floor().previous().filter(|&last| last >= self.origin)
     }
 
-    /// Where reading ahead goes on.
+    /// The offset of the next event to read from the source.
     pub fn next(&self) -> Offset {
         self.next
     }
@@ -102,8 +103,8 @@ impl Progress {
 
     /// Replaces the group's start `old` by `new`, which lies at `offset`. Returns the start that now applies.
     ///
-    /// The end applies only to a group that is still where it was created, so that an update never skips an
-    /// event that was delivered or sought. Any other start is refused once there is a checkpoint.
+    /// `Start::End` applies only to a group that has not moved since it was created, so that an update never skips an
+    /// event that was delivered, or that a seek went back to. Any other start is refused once there is a checkpoint.
     pub fn change_start(&mut self, old: Start, new: Start, offset: Offset) -> Result<Start, GroupError> {
         let is_unused = old == Start::At(self.origin) && self.next == self.origin;
         if new == Start::End && !is_unused {
@@ -123,7 +124,8 @@ impl Progress {
         if !new.hold_on_park {
             self.parked.release_all();
         }
-        // Under other keys, deferred events cannot be told from finished ones, so both come again.
+        // Deferrals are stored by key. If keys change, deferred events cannot be told from finished ones, so both are
+        // delivered again.
         if Keying::of(old) != Keying::of(new)
             && let Some(from) = self.deferred.values().map(|deferral| deferral.from).min()
         {

@@ -56,7 +56,7 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    /// From this count on, time alone decides when to save. A fast group would otherwise save without a pause.
+    /// A `max_checkpoint_count` this high or higher is ignored, or a fast group would save continuously.
     const CHECKPOINT_COUNT_MAX: u32 = 1_000;
 
     /// How soon progress is to be saved once `finished` events are unsaved, if that is sooner than `usual`.
@@ -90,9 +90,10 @@ impl Default for Tuning {
 pub struct Settings {
     pub strategy: Strategy,
     pub resolve_links: bool,
-    /// How long a consumer has for its verdict.
+    /// How long a consumer has to ack or nack an event.
     pub ack_timeout: Duration,
-    /// A shorter `ack_timeout` acts as this. It lets an API report a timeout as given and still allow more time.
+    /// A shorter `ack_timeout` is raised to this. An API can then report the timeout as given and still
+    /// allow more time.
     #[serde(default = "floor_of_older_rows")]
     pub ack_timeout_floor: Duration,
     /// How often an event is retried after a nack or a timeout before it is parked.
@@ -106,7 +107,7 @@ pub struct Settings {
     pub tuning: Tuning,
 }
 
-/// Groups that were stored without a floor all had this one.
+/// The floor for definitions that were stored before `ack_timeout_floor` existed.
 fn floor_of_older_rows() -> Duration {
     Duration::from_millis(500)
 }
@@ -168,7 +169,7 @@ impl Settings {
     }
 }
 
-/// Some settings. Those that are `None` stay as they are.
+/// A partial update of [`Settings`]. Fields that are `None` are left unchanged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Patch {
     pub strategy: Option<Strategy>,

@@ -1,4 +1,4 @@
-//! A group as it stands, for every API and for metrics.
+//! A group's current status, for every API and for metrics.
 
 use std::time::Duration;
 
@@ -22,25 +22,25 @@ pub struct GroupStatus {
     pub held_streams: usize,
     pub stall: Option<Stall>,
 
-    // Whoever runs the group adds these.
-    /// Of the saved progress: after a kill, nothing up to here comes again.
+    // The task that runs the group fills in these fields.
+    /// The checkpoint of the saved progress: after a crash, no event up to here is delivered again.
     pub checkpoint: Option<Offset>,
     pub consumers: Vec<ConsumerStatus>,
     pub throughput: Throughput,
     /// The deliveries in `throughput` that were not an event's first.
     pub retries: u64,
-    /// It has read its source to the end.
+    /// The group has read its source to the end.
     pub is_live: bool,
     /// Why reading or saving fails at present. Both are tried again.
     pub trouble: Option<String>,
 
     // These are measured against the log.
-    /// Of the source's last event.
+    /// The offset of the source's last event.
     pub last_offset: Option<Offset>,
     pub parked: u64,
     /// Unfinished events, not counting parked ones. `None` if the source cannot be read.
     pub lag_events: Option<u64>,
-    /// The age of the oldest of them.
+    /// The age of the oldest unfinished event.
     pub lag_age: Option<Duration>,
 }
 
@@ -62,7 +62,7 @@ pub struct Throughput {
 }
 
 impl GroupStatus {
-    /// As much as the machine knows.
+    /// Fills in the fields that the state machine knows. The others start empty.
     pub fn new(definition: Definition, group: &Group) -> Self {
         let waiting = group.items.values().filter(|item| !matches!(item.state, State::InFlight { .. }));
         let retrying = waiting.filter(|item| item.retry_count() > 0).count();

@@ -35,14 +35,14 @@ pub struct ScriptFailure {
     pub position: Position,
     pub stream: StreamName,
     pub revision: Revision,
-    /// Whether the event is in the index all the same.
+    /// Whether the event is in the index despite the failure.
     pub is_included: bool,
     pub cause: FailureCause,
 }
 
 impl ScriptFailure {
-    /// Whether a user who `may` do certain things may see this failure of `index`. Scripts run on every event, so
-    /// the right to read the index is not enough to see one that was left out.
+    /// Whether a user may see this failure of `index`, where `may` checks the user's rights. Scripts run on every
+    /// event, so the right to read the index is not enough to see a failure on an event that was left out.
     pub fn is_visible(&self, index: &UserIndexName, may: impl Fn(Action<'_>) -> bool) -> bool {
         if may(Action::Operate) || may(Action::Read(&Source::Log(None))) {
             return true;

@@ -10,7 +10,7 @@ use super::{FailureCause, FieldType, FieldValue, IndexDefinition, IndexKey};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Script {
     Filter,
-    /// Of the field with this number.
+    /// The selector of the field with this number.
     Selector(usize),
 }
 
@@ -34,11 +34,11 @@ pub enum Returned {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ScriptFault {
     Threw(String),
-    /// It passed the limit on work, memory or stack.
+    /// The script exceeded the limit on work, memory or stack.
     OverLimit(String),
 }
 
-/// What an index makes of one event.
+/// The result of running an index's scripts on one event.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Evaluation {
     /// With a key for each field that has a value. A field whose selector failed is null.
@@ -49,7 +49,7 @@ pub enum Evaluation {
     Excluded {
         failures: Vec<FailureCause>,
     },
-    /// A script passed a limit, so nobody knows whether the event belongs. An operator must decide.
+    /// A script exceeded a limit, so nobody knows whether the event belongs. An operator must decide.
     Halt(FailureCause),
 }
 
@@ -62,7 +62,7 @@ impl Evaluation {
 }
 
 impl IndexDefinition {
-    /// Decides on one event, for which `run` runs a script.
+    /// Evaluates one event. `run` runs the given script on that event.
     ///
     /// An index shows its events to its readers whatever the ACLs of their streams. So an event is included only if
     /// a script has chosen it: the filter by returning true or, without a filter, a selector by returning a value.

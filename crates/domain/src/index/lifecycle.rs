@@ -21,7 +21,7 @@ pub struct IndexId(pub i64);
 pub enum IndexState {
     Running,
     Stopped,
-    /// Gone for readers. Its groups are being removed, and until they are the name stays taken.
+    /// Readers no longer see the index. Its groups are being removed, and its name stays taken until they are gone.
     Deleting,
     /// The name is free. The entries are being removed.
     Clearing,
@@ -85,7 +85,7 @@ pub struct UserIndex {
 /// What a request to create an index must do when an earlier index has, or had, its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recreation {
-    /// It repeats the request that made this index.
+    /// The request is a repeat of the one that created this index.
     Repeat,
     /// This index's groups must go first, or the new index would inherit them.
     AfterDeletion,

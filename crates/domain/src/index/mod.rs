@@ -1,4 +1,4 @@
-//! User-defined indexes: what they are made of, how they are looked up, and how they live and end.
+//! User-defined indexes: their definitions, lookups and life cycle.
 
 use serde::{Deserialize, Serialize};
 

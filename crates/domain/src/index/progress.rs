@@ -5,13 +5,13 @@ use crate::{Event, Position};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct IndexProgress {
-    /// Every event up to here has been judged or skipped.
+    /// Every event up to here has been evaluated or skipped.
     pub watermark: Position,
     /// How many events were ever included. A scavenge does not lower it.
     pub included: u64,
     /// How often a script has failed. Several can fail on one event.
     pub failures: u64,
-    /// The event on which a script passed a limit. The watermark stays before it until an operator skips it.
+    /// The event on which a script exceeded a limit. The watermark stays before it until an operator skips it.
     pub halted_at: Option<Position>,
 }
 

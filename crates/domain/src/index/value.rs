@@ -76,7 +76,7 @@ impl fmt::Display for FieldType {
     }
 }
 
-/// One field with one value. Keys are equal when both are. Their bytes are a stored format.
+/// A field's number and a value, encoded as bytes. The encoding is stored, so it must not change.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct IndexKey(Box<[u8]>);
 

@@ -20,7 +20,7 @@ impl<'a> From<&'a Write> for Attempt<'a> {
 /// The tries of a write that a node sent to the writer, and that got no answer. By default there are none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EarlierTries {
-    /// The head of the log before the first of them.
+    /// The head of the log before the first of those tries.
     after: Option<Position>,
 }
 
@@ -33,7 +33,8 @@ impl EarlierTries {
         write.event_count() > 0
     }
 
-    /// Whether the write may be stored although its latest try failed, with this refusal or for another reason.
+    /// Whether an earlier try may have stored the write, given that the latest try failed. `refusal` is `None` if it
+    /// failed for another reason than a refusal.
     pub fn leave_doubt(self, refusal: Option<&Refusal>) -> bool {
         self.exist() && !refusal.is_some_and(Refusal::rules_out_earlier_tries)
     }

@@ -22,13 +22,13 @@ use crate::{
 pub(super) struct Batch<'a> {
     pub ledger: &'a mut Ledger,
     pub head: Head,
-    /// The time of the events that are not given one.
+    /// The `created` time of the batch's events, unless their append supplies one.
     now: Timestamp,
     events: Vec<Arc<Event>>,
     receipts: Vec<Receipt>,
     known: Known,
     found_receipts: FoundReceipts,
-    /// Streams whose rules have changed.
+    /// Streams whose metadata or retention has changed in this batch.
     pub ruled: BTreeSet<StreamName>,
     /// The newest value for each role and key.
     state: HashMap<(Role, Bytes), Option<Bytes>>,
@@ -153,7 +153,7 @@ impl<'a> Batch<'a> {
         Ok(outcome)
     }
 
-    /// The first answer again if the append is a retry, and `None` if it is to be stored.
+    /// Returns the original answer if the append is a retry, and `None` if it is new and may be stored.
     fn check(
         &self,
         append: &Append,
@@ -172,7 +172,7 @@ impl<'a> Batch<'a> {
         if decisions.iter().all(|&decision| decision == Decision::Accept) {
             return Ok(None);
         }
-        // An earlier try would have written every stream, so one that plainly lacks its events rules it out.
+        // Appends are atomic, so one stream that certainly lacks its events proves that no earlier try was stored.
         let is_searched = key.is_none() || lookup.is_some();
         let rules_out_earlier_tries = is_searched
             && append.parts.iter().zip(&decisions).any(|(part, decision)| {
@@ -235,7 +235,7 @@ impl<'a> Batch<'a> {
         Conflict { check, stream: stream.clone(), expected, actual, rules_out_earlier_tries: false }
     }
 
-    /// Changes nothing unless every sequence is above the one before it.
+    /// Records the append's envelope sequences. Fails, and changes nothing, unless each originator's sequences ascend.
     pub fn claim_sequences(&mut self, append: &Append) -> Result<(), Refusal> {
         let mut claimed = BTreeMap::new();
         for origin in append.events().filter_map(|(_, event)| event.origin) {
@@ -315,7 +315,8 @@ fn id_of_rewrite(original: EventId) -> EventId {
     EventId(Uuid::new_v5(&original.0, b"rewrite"))
 }
 
-/// The answer to an append whose every written stream is a replay. Its other checks held the first time.
+/// The original answer, if the append is a retry on every stream that it writes. Its checks of other streams are
+/// ignored, since they passed the first time.
 fn replay(append: &Append, decisions: &[Decision]) -> Option<Written> {
     let written = append.parts.iter().zip(decisions).filter(|(part, _)| append.writes(part));
     let places: Vec<(&Part, StoredAt)> = written
@@ -367,7 +368,7 @@ impl<'a> PartEvidence<'a> {
         let newest = state.last.and_then(|last| self.batch.known.at(&event.stream, last));
         let is_rewritten =
             event.stream.is_metadata() && newest.is_some_and(|newest| newest.id == id_of_rewrite(event.id));
-        // If this very call stored it, the caller is owed the answer that was lost.
+        // If an earlier try of this same call stored the event, the caller must get the answer that was lost.
         would_hide_copy || is_rewritten || self.earlier.may_have_written(event.position)
     }
 }

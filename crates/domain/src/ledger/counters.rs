@@ -1,4 +1,4 @@
-//! Where revisions, ordinals and sequences have got to, and the writer's cache of that.
+//! The latest revisions, ordinals and sequences, and the writer's cache of them.
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -7,7 +7,7 @@ use hashlink::LruCache;
 
 use crate::{Category, EventType, Ordinal, Ordinals, StreamName, StreamState, Write};
 
-/// For each kind of counter. A miss costs its batch one more round trip.
+/// The cache's size for each kind of counter. A miss costs its batch one more round trip.
 const CACHED_MAX: usize = 65_536;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub struct Counters {
     pub originators: Vec<Option<u64>>,
 }
 
-/// Grows freely within a batch, so that nothing loaded is gone before it is used.
+/// Trimmed only after a batch is planned, so that no counter is evicted between being loaded and being used.
 #[derive(Debug)]
 pub(super) struct Cache {
     streams: LruCache<StreamName, StreamState>,

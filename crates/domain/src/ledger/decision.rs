@@ -25,7 +25,7 @@ pub(super) struct Original {
     pub is_hidden: bool,
 }
 
-/// What was found of one stream's events.
+/// The stored events of one stream that were fetched as evidence.
 pub(super) trait Originals {
     fn at(&self, revision: Revision) -> Option<Original>;
     fn newest_with(&self, id: EventId) -> Option<Original>;
@@ -57,7 +57,7 @@ pub(super) fn actual(state: &StreamState) -> Actual {
     }
 }
 
-/// For a stream that is checked and not changed.
+/// Whether the stream is in the expected state. This is the whole check for a stream that a write does not change.
 pub(super) fn holds(expected: Expected, state: &StreamState) -> bool {
     match (expected, actual(state)) {
         (Expected::Any, _) => true,
@@ -78,7 +78,7 @@ pub(super) fn allows_change(expected: Expected, state: &StreamState) -> bool {
     !state.is_tombstoned() && holds(expected, state)
 }
 
-/// Where the first event of an append would be, had an earlier try of it gone in.
+/// The revisions at which an append's first event could be, had an earlier try of it been stored.
 pub(super) fn retry_revisions(expected: Expected, state: &StreamState) -> impl Iterator<Item = Revision> {
     // A stream that was re-created starts where it is truncated.
     let recreated = Some(state.retention.truncate_before).filter(|&first| first > Revision::ZERO);
@@ -153,7 +153,7 @@ fn repeats(found: impl Iterator<Item = Found>) -> Option<Decision> {
     Some(Decision::Replay(last))
 }
 
-/// For events that are no replay: whether an earlier try may have stored them all the same, out of sight.
+/// For an append that was not recognised as a retry: whether deletion or retention could be hiding an earlier try.
 pub(super) fn may_hide_original(
     expected: Expected,
     state: &StreamState,

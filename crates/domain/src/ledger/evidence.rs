@@ -12,9 +12,9 @@ use crate::{
 /// Stored events that deciding a batch depends on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EvidenceNeeded {
-    /// Their ids tell a retry from a conflict. Payloads are not needed.
+    /// Events whose ids tell a retry from a conflict. Their payloads are not needed.
     pub ids: Vec<EventRef>,
-    /// The same, for appends that receipts point to: this many events of the log, from this position on.
+    /// Like `ids`, for the appends that receipts point to: a position in the log, and how many events to fetch from it.
     pub runs: Vec<(Position, u32)>,
     /// The metadata of streams that are deleted or re-created, some of which is carried over, and the metadata
     /// that a user wants to replace.
@@ -32,9 +32,9 @@ pub struct Evidence {
 /// Which appends of a batch have their receipts looked up before it is planned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReceiptLookup {
-    /// Only those that look like retries, or that might be refused. The commit checks the others.
+    /// Only appends that look like retries, or that might be refused. The store checks the others when it commits.
     WhereNeeded,
-    /// For when that check has failed.
+    /// Every append. Used once the store has refused a commit as a possible retry.
     All,
 }
 
@@ -59,7 +59,7 @@ impl Ledger {
         !has_checks && !append.parts.iter().any(|part| self.repeats_recent_ids(part))
     }
 
-    /// The first id may have been forgotten while the last is still known.
+    /// Checks both the first id and the last, since the first may have been forgotten while the last is still known.
     fn repeats_recent_ids(&self, part: &Part) -> bool {
         let mut events = part.events.iter();
         let mut ends = [events.next(), events.next_back()].into_iter().flatten();
@@ -119,7 +119,8 @@ impl Ledger {
         }
     }
 
-    /// `None` also if the recent ids reach back to the original, since those are fetched for all writes in one call.
+    /// Where the append's receipt says that its original is: the first position and the number of events. `None` if it
+    /// has no receipt, or if the recent ids cover the original, since those are fetched for all writes in one call.
     fn run_of_original(&self, append: &Append, receipts: &FoundReceipts) -> Option<(Position, u32)> {
         if receipts.is_empty() {
             return None;

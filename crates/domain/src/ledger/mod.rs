@@ -1,4 +1,4 @@
-//! Turns writes into commits, against what it remembers of the log.
+//! The ledger turns writes into commits, using its cached state of the log.
 //!
 //! For each batch the writer loads the counters that are [missing](Ledger::missing), then the
 //! [receipts](Ledger::receipts_needed) and the [evidence](Ledger::evidence_needed) that are needed, and has the
@@ -67,7 +67,8 @@ pub struct RuleChange {
 pub struct Plan {
     /// `None` if no write adds anything.
     pub commit: Option<Commit>,
-    /// One for each write. They hold only once the commit is in or, without one, the head is seen unchanged.
+    /// One for each write. They are valid only once the commit is stored or, if there is none, once the head is
+    /// confirmed to be unchanged.
     pub outcomes: Vec<Result<Written, Refusal>>,
 }
 
@@ -90,7 +91,7 @@ impl Ledger {
         newest.into_iter().for_each(|event| self.recent.remember(event));
     }
 
-    /// The commit of the newest plan is in the log.
+    /// Call this once the newest plan's commit is stored.
     pub fn confirm(&mut self, commit: &Commit) {
         commit.events.iter().for_each(|event| self.recent.remember(event));
     }

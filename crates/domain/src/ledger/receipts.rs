@@ -33,7 +33,7 @@ impl ReceiptKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Receipt {
     pub key: ReceiptKey,
-    /// Of the append's first event.
+    /// The position of the append's first event.
     pub position: Position,
     /// The key was not looked up, to save a round trip. If the store has a receipt with it, the append may be a
     /// retry, and the store must refuse the commit.

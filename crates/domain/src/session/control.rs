@@ -53,7 +53,7 @@ pub enum Request<K: SubscriptionKey> {
     Unknown,
 }
 
-/// Unlike the id that the client gives a Mutate, a key is never used twice.
+/// Identifies a wave within its session. Unlike the id that the client gives a Mutate, a key is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct WaveKey(u64);
 
@@ -81,7 +81,7 @@ pub struct Control<K: SubscriptionKey> {
     /// An `IndexMap` stores its entries densely, so a million take half the memory of a `HashMap`.
     pub(super) subscriptions: IndexMap<K, Subscription<K::State>>,
     cursor_entries: usize,
-    /// Only the running ones.
+    /// The waves that are still running.
     pub(super) waves: HashMap<WaveKey, Wave<K::WaveState>>,
     waves_started: u64,
 }
@@ -130,7 +130,7 @@ impl<K: SubscriptionKey> Control<K> {
         Ok(None)
     }
 
-    /// Notes a request that only the delivery understands, since it too shows that the client is alive.
+    /// Records that the client is alive. For requests that go to the delivery, and not through [`Self::request`].
     pub fn heard(&mut self, now: Instant) {
         self.liveness.heard(now);
     }

@@ -31,7 +31,7 @@ pub struct Limits {
     pub cursor_entries_per_mutate: usize,
     pub subscriptions: usize,
     pub waves: usize,
-    /// With this many subscriptions in running waves, further large Mutates wait. None is refused.
+    /// With this many subscriptions in running waves, further large Mutates are delayed, not refused.
     pub replaying_subscriptions: usize,
     /// No events are read for a client that is behind, but the answers to its requests could still pile up.
     pub unread_frames: usize,

@@ -59,7 +59,7 @@ pub enum TopicData<T> {
 #[derive(Debug)]
 pub struct TopicState<C> {
     cursor: Option<Arc<C>>,
-    /// How far its wave had read when it completed. The live reader sends only the events above this.
+    /// How far the topic's wave had read when it completed. The live reader sends only the events above this.
     live_after: Position,
 }
 
@@ -232,7 +232,7 @@ impl TopicDelivery {
 
     /// History is complete up to `ceiling`, which is at least the head of the log at the Mutate.
     ///
-    /// A cursor `is_passed` if it has seen nothing above the ceiling. It is then dropped to save memory.
+    /// `is_passed` says whether a cursor has seen nothing above the ceiling. Such a cursor is dropped to save memory.
     pub fn replay_ended<T: Topic>(
         &mut self,
         control: &mut Control<T>,
