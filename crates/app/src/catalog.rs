@@ -26,12 +26,12 @@ struct Shared {
     log: Log,
     store: Arc<dyn IndexStore>,
     open: RwLock<HashMap<UserIndexName, Arc<OpenIndex>>>,
-    /// Held to follow the rows, so that an older reading of them never undoes a newer one.
+    /// Held while the stored rows are read and applied, so that an older read never undoes a newer one.
     following: tokio::sync::Mutex<()>,
     started: mpsc::UnboundedSender<Arc<OpenIndex>>,
 }
 
-/// Each index as it begins to run, for whoever starts its indexer. The number of indexes bounds it.
+/// Yields each index that starts running, so that its indexer can be started. The number of indexes bounds the channel.
 pub(crate) type StartedIndexes = mpsc::UnboundedReceiver<Arc<OpenIndex>>;
 
 impl Catalog {
@@ -124,7 +124,7 @@ pub(crate) struct OpenIndex {
     pub definition: Arc<IndexDefinition>,
     pub store: Arc<dyn IndexStore>,
     state: watch::Sender<IndexState>,
-    /// The watermark again, for those who wait for it.
+    /// A copy of the watermark in `recent`, for tasks that wait for it to move.
     built: watch::Sender<Position>,
     /// The progress in the index's row when it was last read. Every node learns of a halt and a skip from this.
     stored: watch::Sender<IndexProgress>,
@@ -200,7 +200,7 @@ impl OpenIndex {
         self.recent().watermark
     }
 
-    /// Shows readers `entries`, which are stored, and are all that there are up to `watermark`.
+    /// Publishes `entries` to readers. They must be stored already, and be all the new entries up to `watermark`.
     pub fn advance(&self, log: &Log, watermark: Position, entries: Vec<IndexEntry>) {
         let mut recent = self.recent();
         log.tail().announce_entries(self.id, &entries);

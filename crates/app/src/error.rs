@@ -99,7 +99,7 @@ enum Retry {
     /// It may succeed at another node, on a new call, or once other calls have ended. Only the client can
     /// arrange that, so the server's own work does not wait for it.
     ByClient,
-    /// The cause passes by itself.
+    /// The cause is temporary.
     Later,
     /// As `Later`, but the call may have taken effect.
     InDoubt,
@@ -110,12 +110,12 @@ impl Error {
         classify(self).0
     }
 
-    /// Whether a client's same request may well succeed later, or at another node.
+    /// Whether the same request may succeed if the client repeats it later, or at another node.
     pub fn is_retryable(&self) -> bool {
         classify(self).1 != Retry::Never
     }
 
-    /// Whether the cause passes by itself, so that the server's own work should wait and try again.
+    /// Whether the cause is temporary, so that the server's own work should wait and try again.
     pub fn is_transient(&self) -> bool {
         matches!(classify(self).1, Retry::Later | Retry::InDoubt)
     }
@@ -125,8 +125,8 @@ impl Error {
         classify(self).1 == Retry::InDoubt
     }
 
-    /// This error as the outcome of a change to a group or an index. Unlike a write to the log, such a change
-    /// does not find out what became of a statement that got no answer.
+    /// Converts the error of a change to a group or an index. Unlike a write to the log, such a change does not find
+    /// out whether an unanswered statement took effect, so the outcome is reported as unknown.
     pub fn of_change(self) -> Self {
         match self {
             Self::Store(StoreError::Unavailable(_)) | Self::ShuttingDown => {

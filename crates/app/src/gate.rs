@@ -1,4 +1,4 @@
-//! The checks that services make, on this node's copy of the policy.
+//! The *gate* makes the services' access checks, against this node's copy of the policy (the users and ACLs).
 //!
 //! A task keeps that copy current, so it can be behind the log. Whoever hands out events therefore first waits for
 //! it to reach them, with [`Gate::await_policy`], and checks after that.
@@ -23,7 +23,7 @@ const CATCH_UP_WAIT_MAX: Duration = Duration::from_secs(5);
 const NOTHING_TO_APPLY: PolicyPositions = PolicyPositions::at(Position::MAX);
 const UNPOISONED: &str = "nothing panics while it holds the policy";
 
-/// It is handed to each service that takes a [`Caller`].
+/// Checks access. Every service that takes a [`Caller`] has one.
 #[derive(Clone)]
 pub(crate) struct Gate(Arc<Shared>);
 
@@ -71,7 +71,7 @@ impl Gate {
         self.read(|_| ()).is_ok()
     }
 
-    /// From now on it refuses every client, with an error that sends it to another node.
+    /// Refuses every client from now on, with an error that sends it to another node.
     pub fn close(&self) {
         self.0.is_closed.store(true, Ordering::Relaxed);
     }
@@ -95,13 +95,13 @@ impl Gate {
         self.authorize(caller, Action::Read(&Source::Stream(stream.clone()))).is_ok()
     }
 
-    /// What the caller's write to metadata must carry, unless the caller may change anything.
+    /// The [`Author`] that the caller's write to metadata must carry. `None` if the caller may change anything.
     pub async fn author(&self, caller: &Caller) -> Result<Option<Author>, Error> {
         let author = || self.read(|policy| policy.author(caller.login()))?;
         if !self.checks(caller) || author()?.is_none() {
             return Ok(None);
         }
-        // An ACL that passed on outdated defaults or groups would outlast them.
+        // Catch up first: an ACL change that was allowed by outdated defaults or groups would stay in force for good.
         self.catch_up().await?;
         Ok(author()?)
     }
@@ -177,13 +177,13 @@ impl Gate {
             outcome = timeout(CATCH_UP_WAIT_MAX, applied) => {
                 outcome.map_err(|_| StoreError::Unavailable("this node is behind on users and ACLs".into()).into())
             }
-            // The policy is no longer followed.
+            // A node that is closing no longer updates its policy.
             () = log.closing() => Err(Error::ShuttingDown),
         }
     }
 }
 
-/// Of the entries' events, and of their links' targets.
+/// The highest position among the entries' events and their links' targets.
 pub(crate) fn newest_position<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Position {
     let positions = entries.into_iter().map(|entry| entry.event.position.max(entry.resolved().position));
     positions.max().unwrap_or_default()

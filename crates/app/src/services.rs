@@ -26,7 +26,7 @@ pub struct Settings {
     pub scavenge_every: Option<Duration>,
     pub sessions: SessionSettings,
     pub clients: ClientLimits,
-    /// With it, callers must log in, and may do only what they are granted.
+    /// If set, callers must log in, and may do only what they are granted.
     pub logins: Option<Arc<dyn PasswordHasher>>,
     /// Without logins, whether to serve a database that has users.
     pub ignores_users: bool,
@@ -117,8 +117,8 @@ impl Services {
         )
     }
 
-    /// Ends subscriptions and background work, saves what must be saved, and frees this node's roles. The
-    /// writer's goes last, since the others may need it.
+    /// Ends subscriptions and background work, saves what must be saved, and frees this node's roles. The writer's role
+    /// is freed last, since the others may need it.
     pub async fn close(&self) {
         if !self.cluster.tasks().stop(Stage::Serving, SAVE_WAIT_MAX).await {
             tracing::warn!(
@@ -131,7 +131,7 @@ impl Services {
 
     /// Serves one call of another node.
     pub async fn serve_peer(&self, stream: PeerStream) {
-        // The caller has a database, so it will soon have this node's roles.
+        // The caller can still reach the database, so it should look again: this node will soon lose its roles.
         let readiness =
             self.log.check_health().map_err(|_| Error::NoOwner("its node has lost the database".into()));
         self.cluster.answer_peer(stream, readiness).await;

@@ -13,7 +13,7 @@ use crate::Error;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ClientLimits {
-    /// For all clients together. The others are for each.
+    /// The limit for all clients together. The other limits apply to each client.
     pub connections_in_all: usize,
     pub connections: usize,
     pub calls: usize,
@@ -30,7 +30,7 @@ impl Default for ClientLimits {
 pub enum Resource {
     Connections,
     Calls,
-    /// Of requests that are not yet whole or answered, and of answers that the client has not taken.
+    /// The bytes of requests that are incomplete or unanswered, and of responses that the client has not read.
     Bytes,
     /// The flow-control windows of its connections, in bytes. A transport buffers that much of what no call
     /// has read yet, so a connection that finds no room here gets [`NARROW_WINDOW_BYTES`].
@@ -48,16 +48,16 @@ pub struct Clients {
     everyone: Client,
 }
 
-/// All that comes from one IPv4 address or one IPv6 /64.
+/// One client, which means all traffic from one IPv4 address or one IPv6 /64.
 #[derive(Clone)]
 pub struct Client(Arc<Usage>);
 
 struct Usage {
     address: Option<IpAddr>,
-    /// Both by [`Resource`].
+    /// Both arrays are indexed by [`Resource`].
     held: [AtomicUsize; 4],
     limits: [usize; 4],
-    /// Held while one of its passwords waits to be checked.
+    /// Held while one of the client's passwords waits to be hashed, so that it hashes one at a time.
     login_turn: Mutex<()>,
 }
 
@@ -130,7 +130,7 @@ impl Reservation {
         self.amount
     }
 
-    /// Only raising it can fail, and then it stays as it was.
+    /// Only an increase can fail, and it then leaves the amount unchanged.
     pub fn set(&mut self, amount: usize) -> Result<(), Error> {
         let usage = &self.client.0;
         let (held, limit) = (&usage.held[self.resource as usize], usage.limits[self.resource as usize]);

@@ -13,7 +13,7 @@ use crate::ports::{ScavengeStore, StoreError};
 use crate::runtime::{Backoff, Stage, Tasks};
 use crate::{Caller, Error, Feed, Log, Page, Subscription, Update};
 
-/// The users' stream has a subscription of its own, since the log leaves it out.
+/// The users' stream has a subscription of its own, since `$all` leaves it out.
 struct Feeds {
     users: Subscription,
     acls: Subscription,
@@ -115,7 +115,8 @@ async fn load(feed: &Feed, gate: &Gate, store: &dyn ScavengeStore) -> Result<Fee
     let mut progress = PolicyPositions::at(position_before(acls.offset()));
 
     load_newest(log, &mut policy, vec![StreamName::new(SETTINGS_STREAM)?]).await?;
-    // A metadata stream keeps only its newest event, so all are among those with a rule, right after this name.
+    // Every metadata stream has a retention rule, so `ruled_streams` lists them all. Their names start with `$$`, which
+    // sorts right after this name.
     let mut after = StreamName::new(&format!("$#{}", char::MAX))?;
     while let names = store.ruled_streams(Some(after.clone()), PAGE_ROWS).await?
         && let Some(last) = names.last().filter(|_| names[0].as_str() < "$%")
@@ -133,7 +134,8 @@ async fn load(feed: &Feed, gate: &Gate, store: &dyn ScavengeStore) -> Result<Fee
     Ok(Feeds { users, acls })
 }
 
-/// An event that a scavenge takes meanwhile has a successor, which the feed brings.
+/// Loads the newest event of each stream. If a scavenge removes one meanwhile, it has a successor, which the
+/// subscription delivers.
 async fn load_newest(log: &Log, policy: &mut Policy, streams: Vec<StreamName>) -> Result<(), Error> {
     let names = CounterNames {
         streams: streams.iter().map(StreamName::subject).collect(),

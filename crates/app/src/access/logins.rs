@@ -75,7 +75,7 @@ impl Logins {
         self.run_limited(move || hasher.hash(&password)).await
     }
 
-    /// For a password that any user can ask to have hashed.
+    /// As `hash`, but one at a time for each client. For calls that any user can make.
     pub async fn hash_in_turn(&self, client: &Client, password: Password) -> Result<PasswordHash, Error> {
         let _turn = timeout(WAIT_MAX, client.login_turn().lock()).await.map_err(|_| AccessError::Busy)?;
         self.hash(password).await
@@ -91,8 +91,8 @@ impl Logins {
         if let Some(result) = self.cached_result(&self.attempt(&name, &password)?) {
             return Ok(result);
         }
-        // A client's guesses at one name queue first, then its names, then the clients. So a flood of
-        // guesses takes only one place in the queue for a core.
+        // Attempts queue by client and name, then by client, then for a core. So a flood of guesses takes only one
+        // place in the queue for a core.
         let same_name = self.turns.get((client.address(), name.clone()), Default::default);
         let turns = async { (same_name.lock().await, client.login_turn().lock().await) };
         let _turns = timeout(WAIT_MAX, turns).await.map_err(|_| AccessError::Busy)?;
@@ -124,7 +124,7 @@ impl Logins {
         })?;
         let (hash, login) =
             known.map_or_else(|| (self.decoy.clone(), None), |(hash, login)| (hash, Some(login)));
-        // Neither a hash nor a name holds a colon.
+        // Neither a hash nor a name contains a colon, so the concatenation is unambiguous.
         let parts = [hash.0.as_bytes(), b":", name.as_str().as_bytes(), b":", password.expose()];
         let fingerprint = parts.into_iter().fold(Sha256::new(), Digest::chain_update).finalize().into();
         Ok(Attempt { hash, fingerprint, login })

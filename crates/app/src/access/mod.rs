@@ -29,7 +29,7 @@ use crate::runtime::Tasks;
 use crate::{Caller, Error, Feed, Log};
 
 const FIRST_ADMIN: &str = "admin";
-/// How often a change is planned again because another came first.
+/// How many times a change to a user is planned again after losing a race with another change.
 const REPLANS_MAX: usize = 16;
 const TURN_WAIT_MAX: Duration = Duration::from_secs(30);
 
@@ -37,7 +37,7 @@ const TURN_WAIT_MAX: Duration = Duration::from_secs(30);
 pub struct Access {
     gate: Gate,
     users: ReservedAppender,
-    /// Without it there are no users, and everyone may do everything.
+    /// `None` on a server without logins, where everyone may do everything.
     logins: Option<Arc<Logins>>,
     /// Cancelled when a node without logins finds users.
     users_found: CancellationToken,
@@ -92,8 +92,8 @@ impl Access {
         self.gate.authorize(caller, Action::Monitor(source)).is_ok()
     }
 
-    /// Makes `admin` an enabled admin with this password. Of nodes that start together on a new database
-    /// only one does, so that none ends the logins that another has begun.
+    /// Makes `admin` an enabled admin with this password. If several nodes start together on a new database, only one
+    /// does so: a second change of the password would revoke the logins made since the first.
     pub async fn set_up_admin(&self, password: Password, even_with_users: bool) -> Result<(), Error> {
         let (name, hash) = (LoginName::new(FIRST_ADMIN)?, self.logins()?.hash(password).await?);
         if even_with_users {
@@ -129,7 +129,7 @@ impl Access {
         self.audited(caller, "created", &name, UserChange::Create(profile, hash)).await
     }
 
-    /// What is `None` stays as it is.
+    /// An argument that is `None` leaves its field unchanged.
     pub async fn update_user(
         &self,
         caller: &Caller,
@@ -184,7 +184,7 @@ impl Access {
         Ok(self.gate.read(|policy| policy.users.user(&name))??)
     }
 
-    /// By name.
+    /// All users, sorted by name.
     pub async fn users(&self, caller: &Caller) -> Result<Vec<User>, Error> {
         self.gate.authorize(caller, Action::ManageUsers)?;
         self.gate.catch_up().await?;
@@ -214,7 +214,7 @@ impl Access {
         Ok(())
     }
 
-    /// Returns once this node acts on the change.
+    /// Returns once the change is in force on this node.
     async fn change(&self, name: &LoginName, change: UserChange) -> Result<(), Error> {
         let _turn =
             timeout(TURN_WAIT_MAX, self.logins()?.changing.lock()).await.map_err(|_| Error::Overloaded)?;

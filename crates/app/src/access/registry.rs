@@ -18,7 +18,8 @@ impl<K: Eq + Hash, V> Registry<K, V> {
         if let Some(value) = values.get(&key).and_then(Weak::upgrade) {
             return value;
         }
-        // Sweeping only when the map would grow, and then leaving it half empty, costs each entry once.
+        // Dead entries are swept only when the map is full, and it is then left half empty, so the
+        // amortised cost is constant.
         if values.len() == values.capacity() {
             values.retain(|_, value| value.strong_count() > 0);
             let live = values.len();

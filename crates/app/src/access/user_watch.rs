@@ -42,7 +42,8 @@ impl UserWatch {
         }
     }
 
-    /// The gate's progress stays below the first user, so no later event is delivered.
+    /// Closes the gate if there are users. The gate's progress then stays below the first user's event, so no later
+    /// event is delivered.
     async fn check(&mut self) -> Result<(), Error> {
         let checked = self.changes.borrow_and_update().users;
         if self.log.stream_state(&Directory::stream()).await?.last.is_some() {

@@ -40,7 +40,8 @@ impl Forwarder {
         }
     }
 
-    /// The outcomes of the writes that it leaves in the batch.
+    /// Sends the batch once, and returns an outcome for each write that is still in `batch` afterwards. Writes that are
+    /// abandoned, or that may not be sent again, are removed.
     async fn try_batch(&self, owner: Owner, batch: &mut Vec<Queued>) -> Result<Vec<Outcome>, Error> {
         batch.retain(|queued| !queued.is_abandoned());
         if batch.is_empty() {
@@ -67,14 +68,15 @@ async fn abandoned(batch: &mut [Queued]) {
     }
 }
 
-/// Answers the writes that may not be sent again.
+/// Records the unanswered try on each write. Those that may not be sent again are removed and answered.
 fn prepare_second_tries(batch: &mut Vec<Queued>, head: Position, cause: &str) {
     for queued in batch.extract_if(.., |queued| !queued.request.earlier.add(&queued.request.write, head)) {
         answer(queued, Err(Error::OutcomeUnknown(cause.to_owned())));
     }
 }
 
-/// A failed retry does not prove that the first try failed.
+/// Answers the caller. A failed retry does not prove that the first try failed, so its error can become
+/// `OutcomeUnknown`.
 fn answer(queued: Queued, outcome: Outcome) {
     let earlier = queued.request.earlier;
     queued.answer(outcome.map_err(|error| {

@@ -114,7 +114,7 @@ impl ReservedAppender {
 pub struct PendingWrite {
     pending: Pending<Written>,
     timer: AppendTimer,
-    /// Set for a write that may change an ACL, which must be in force by the time that its caller has the answer.
+    /// Set for a write that may change an ACL. The change must be in force before the caller gets the answer.
     gate: Option<Gate>,
 }
 

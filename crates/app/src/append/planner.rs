@@ -1,4 +1,4 @@
-//! Brings the ledger what it needs from the store.
+//! Loads what the ledger needs from the store, and has it plan a batch.
 
 use std::sync::Arc;
 

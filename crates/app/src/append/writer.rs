@@ -23,17 +23,17 @@ use crate::{Error, Log, TraceContext};
 /// How long a batch goes on repeating an unanswered swap, or planning again after conflicts.
 const RETRY_TIME_MAX: Duration = Duration::from_secs(3);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
-/// Half a minute of commits at the highest rate. A repeated swap needs its commit to be among them.
+/// Half a minute of commits at the highest rate. A repeated swap can find its first try only among the commits kept.
 const COMMITS_KEPT: u32 = 65_536;
 
 /// A write on its way to the writer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WriteRequest {
     pub(super) write: Arc<Write>,
-    /// Of the role that it is made under, if any.
+    /// The fence of the role that makes this write, if a role does.
     pub(super) fence: Option<Fence>,
     pub(super) earlier: EarlierTries,
-    /// A batch holds the writes of many calls, so each carries its own.
+    /// A batch holds the writes of many calls, so each write carries its own trace context.
     pub(super) trace: TraceContext,
 }
 
@@ -128,7 +128,8 @@ impl RoleTask for Task {
 }
 
 impl Task {
-    /// No outcome leaves here, not even a refusal, until the store has confirmed what it was planned on.
+    /// Plans and commits a batch. No outcome is returned, not even a refusal, until the store has confirmed the head
+    /// that it was planned on.
     async fn decide(&mut self, guard: &RoleGuard, requests: &[&WriteRequest]) -> Result<Vec<Outcome>, Error> {
         self.log.check_health()?;
         // Set for each request whose own role was lost. The rest of the batch is planned again without it.
@@ -184,7 +185,8 @@ impl Task {
     async fn planned_head(&mut self, guard: &RoleGuard) -> Result<Head, Error> {
         if !self.is_current {
             self.planner.resume().await?;
-            // If that was the head of a restored log, this makes the log jump, so that no swap can follow it.
+            // If the ledger resumed on a restored log, this makes the log jump, so that no swap can
+            // build on the old head.
             self.log.head().await?;
             guard.check().map_err(|_| Error::moved())?;
         }
@@ -247,7 +249,8 @@ async fn settle(store: &dyn LogStore, log: &Log, commit: &Commit, fences: &[Fenc
         sleep(pause).await;
         match store.swap(commit, fences).await {
             Ok(Swap::Forgotten) => break,
-            // The first try may still be under way. The successor's claim ends it, so the successor can tell.
+            // The first try may still be running. The next writer's claim fences it off, so only that writer can tell
+            // whether it was stored.
             Ok(Swap::Fenced(_)) => return Err(Error::Unanswered(cause)),
             Ok(swap) => return Ok(swap),
             Err(error) => cause = error.to_string(),

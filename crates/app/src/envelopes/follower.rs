@@ -16,7 +16,7 @@ use crate::runtime::{Backoff, RoleError, RoleGuard, RoleTask, Stage};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_MAX: Duration = Duration::from_secs(30);
-/// An upstream node that has sent nothing for this many keepalive intervals is taken for dead.
+/// An upstream node that has sent nothing for this many keepalive intervals is presumed dead.
 const SILENT_INTERVALS_MAX: u32 = 3;
 const ENVELOPES_PER_APPEND_MAX: usize = 1_000;
 

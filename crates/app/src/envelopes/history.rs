@@ -27,7 +27,7 @@ pub(super) struct History {
     scope: Scope,
     page_rows: u32,
     frontier: Option<Frontier>,
-    /// Those not yet begun, each with its last sequence at the frontier.
+    /// The originators still to be read, each with its last sequence at the frontier.
     originators: VecDeque<(u32, u64)>,
     current: Option<(u32, OriginatorRead)>,
 }
@@ -94,7 +94,7 @@ impl Replay<VectorCursor> for History {
     async fn next(&mut self) -> Result<Replayed<VectorCursor>, Error> {
         let store = self.envelopes.store()?;
         let Some(frontier) = &self.frontier else {
-            // Read for each wave, so that an originator first stored a moment ago is not missed.
+            // The frontier is read anew for each wave, so that an originator first stored a moment ago is not missed.
             let frontier = self.frontier.insert(store.frontier().await?);
             self.originators = frontier.newest.iter().collect();
             return Ok(Replayed::Page(Vec::new()));

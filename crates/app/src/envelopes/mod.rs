@@ -74,7 +74,8 @@ impl Envelopes {
         envelopes
     }
 
-    /// Only these may publish. With none, anyone may on a server without logins, and nobody on one with them.
+    /// Restricts publishing to these payers. If the list is empty, anyone may publish on a server without logins, and
+    /// nobody on a server with logins.
     pub fn with_payers(self, payers: &[Payer]) -> Self {
         Self { payers: payers.into(), ..self }
     }

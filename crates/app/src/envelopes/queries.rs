@@ -1,4 +1,4 @@
-//! The calls that read stored envelopes and return.
+//! Queries: the calls that read stored envelopes without subscribing.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;

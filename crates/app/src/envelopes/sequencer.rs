@@ -23,11 +23,11 @@ const QUEUE_LIMITS: QueueLimits = QueueLimits { queue_bytes: 64 << 20, batch_byt
 /// How often a batch is numbered again because the log already has its sequences.
 const RENUMBERINGS_MAX: usize = 8;
 
-/// Payer envelopes, each with what was found in it.
+/// Payer envelopes, each with its decoded form.
 type Publication = Vec<(Bytes, Submission)>;
 pub(super) type Sequencer = Queue<Publication, Vec<Bytes>>;
 
-/// A second try would be numbered anew, so one that may have gone in is never repeated.
+/// A retry would get new sequences and store duplicates, so a call that may have been stored is never repeated.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Publish {
     originator: u32,
@@ -77,7 +77,7 @@ impl Envelopes {
     }
 }
 
-/// The size of the answer, at most.
+/// Checks the size limits, and returns an upper bound on the size of the answer.
 fn check_size(envelopes: &[Bytes]) -> Result<usize, Error> {
     let count = envelopes.len();
     if !(1..=PUBLISH_ENVELOPES_MAX).contains(&count) {
@@ -115,7 +115,7 @@ struct Task {
     appender: ReservedAppender,
     inbox: Inbox<Publication, Vec<Bytes>>,
     signer: Arc<dyn EnvelopeSigner>,
-    /// A guess: the log refuses a sequence that is taken, and its refusal names the true one.
+    /// A guess at the last sequence used. If it is too low, the log refuses the append and reports the true one.
     last: u64,
 }
 
@@ -125,7 +125,7 @@ impl RoleTask for Task {
     }
 
     async fn run(&mut self, guard: &RoleGuard) -> Result<(), RoleError> {
-        // So that this node knows of a restore before it numbers anything.
+        // Reading the head makes this node notice a restore before it numbers anything.
         self.log.head().await?;
         loop {
             let batch = tokio::select! {
@@ -153,7 +153,8 @@ impl Task {
         batch: &[Job<Publication, Vec<Bytes>>],
     ) -> Result<Vec<Sealed>, Error> {
         for _ in 0..=RENUMBERINGS_MAX {
-            // Sequences jump with the log. None is above its envelope's position, so this passes all that were lost.
+            // Sequences jump when the log does. No sequence is above its envelope's position, so the end of the last
+            // jump is above every sequence that a restore lost.
             self.last = self.last.max(self.log.jumps().last().0);
             let sealed = self.seal(batch).await?;
             match append(&self.appender, guard, &sealed).await {

@@ -37,7 +37,7 @@ impl Watchable for Originator {
 }
 
 impl Envelopes {
-    /// A stream whose topics change in place.
+    /// Opens a session, on which the client can add and remove topics.
     pub fn subscribe(
         &self,
         _caller: &Caller,
@@ -46,7 +46,7 @@ impl Envelopes {
         self.sessions.open_topics(self.clone(), Keepalive::PingPong, requests)
     }
 
-    /// Each topic from its own cursor, or from its beginning.
+    /// Subscribes to each topic from its own cursor, or from its beginning.
     pub fn subscribe_topics(
         &self,
         _caller: &Caller,
@@ -58,7 +58,7 @@ impl Envelopes {
         self.subscribe_once(&topic_filters(filters)?)
     }
 
-    /// From the query's cursor. Without one, only what is stored from now on.
+    /// Subscribes from the query's cursor or, if it has none, to envelopes stored from now on.
     pub async fn subscribe_query(
         &self,
         _caller: &Caller,

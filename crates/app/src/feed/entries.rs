@@ -14,7 +14,7 @@ use crate::{Error, Listener, Log, Taken};
 
 /// How long a backward read waits for the build, and a forward read for a build that does not move.
 const BUILD_WAIT_MAX: Duration = Duration::from_secs(10);
-/// How many entries a question about the index may look at.
+/// The most entries that are scanned to find an index's newest match or to estimate its backlog.
 const MEASURED_ENTRIES_MAX: u32 = 10_000;
 
 /// The entries of a running index that match a lookup.
@@ -66,7 +66,8 @@ impl Entries {
         self.index.halted_by(Position::MAX).await
     }
 
-    /// The matching rows at the near end of `places`, and the last place covered unless that is all.
+    /// The first page of matching rows in `direction`, and the last place scanned, or `None` if the
+    /// scan covered all of `places`.
     pub async fn scan(
         &self,
         places: RangeInclusive<Offset>,
@@ -86,7 +87,7 @@ impl Entries {
             [] => Vec::new(),
             positions => self.index.store.indexed_rows(positions, PAGE_PAYLOADS).await?,
         };
-        // Checked last: a deleted index is losing its entries, and what is left must not pass for all.
+        // Checked after the read: a deleted index is losing its entries, and a partial result must not look complete.
         self.index.check_running(&self.reference)?;
         let spent_at = rows.last().filter(|_| PAGE_PAYLOADS.is_spent(&rows)).map(|row| row.event.position);
         Ok((rows, spent_at.or(found.cut_at).or((built < last).then_some(built)).map(Offset::from)))
@@ -121,8 +122,8 @@ impl Entries {
         Ok(found.positions.first().map(|&position| position.into()))
     }
 
-    /// Counts the first matches and, if there are more, supposes that they go on as densely. Events
-    /// that the build has yet to reach all count, so that zero means that nothing is to come.
+    /// Counts the first matches and extrapolates to the rest. Every event that the build has yet to reach is counted
+    /// too, so that zero really means that nothing is left.
     pub async fn backlog(&self, from: Offset) -> Result<Backlog, Error> {
         let (from, head) = (Position(from.0.max(1)), self.log.head().await?);
         let built = self.watermark();
@@ -141,8 +142,8 @@ impl Entries {
         Ok(Backlog { events, oldest: oldest.map(|event| event.created) })
     }
 
-    /// Walks the key that is rarest here, and looks up the others only where that one is. So a common
-    /// value beside a rare one costs one page, however many entries have it.
+    /// Scans the key that is rarest in this range, and checks the other keys only at its positions. So a common value
+    /// combined with a rare one costs one page, however many entries have the common one.
     async fn find(
         &self,
         range: RangeInclusive<Position>,

@@ -42,7 +42,7 @@ impl Feed {
     }
 }
 
-/// A stretch of a source. It has no entries if all of it is filtered out or hidden.
+/// A range of a source. It has no entries if all its events are filtered out or hidden.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Page {
     pub entries: Vec<Entry>,

@@ -35,7 +35,7 @@ pub struct Reading {
     /// The scan of those places, begun while the last page is being sent.
     ahead: Option<AbortOnDropHandle<Result<Scanned, Error>>>,
     wanted: u64,
-    /// Starts at the count asked for, and grows while pages fall short of it.
+    /// The number of rows to scan next. It starts at the count asked for, and grows while pages fall short of it.
     rows: u32,
     /// Scanned, and not yet handed out.
     entries: Vec<Entry>,

@@ -19,8 +19,8 @@ impl Feed {
         Ok(self.log.jumps().check_start(source, start, end)?)
     }
 
-    /// Leat's own services keep their progress in the database, so a restore takes it back with the log. If it
-    /// lies beyond the end of a stream, that is a group which was created to start there.
+    /// As `check_start`, but Leat's own services may start beyond the end of a stream. Their progress is restored
+    /// together with the log, so such a start can only be that of a group which was created to start there.
     pub(super) async fn check_start_of(
         &self,
         caller: &Caller,

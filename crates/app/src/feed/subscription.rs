@@ -36,7 +36,7 @@ pub struct Subscription {
 }
 
 enum Phase {
-    /// To read storage, at least as far as this.
+    /// The next step is to read storage, at least up to this position.
     Behind(Position),
     /// Reading these places, which cover all that the listener will not offer.
     Paging(RangeInclusive<Offset>),
@@ -70,7 +70,7 @@ impl Feed {
         };
         self.check_start_of(caller, &view.source, next, extent.end).await?;
         view.guard_against_rewind().await?;
-        // The listener is older than the extent, so a second look at a stream could add nothing.
+        // The listener was registered before the extent was read, so a stream's extent need not be read again.
         let phase = match view.subset {
             Subset::Stream(_) => Phase::Paging(view.places_from(&extent, next).await?),
             _ => Phase::Behind(head),
@@ -108,8 +108,8 @@ impl Subscription {
         self.next_in_turn(None).await.map(|(update, _)| update)
     }
 
-    /// As `next`, but it reads only while it has one of `turns`, which comes with the update. So subscriptions
-    /// that share them hold only that many pages together.
+    /// As `next`, but it reads only while it holds a permit from `turns`, and returns the permit with the update. So
+    /// subscriptions that share the semaphore hold at most one page for each permit.
     pub(crate) async fn next_in_turn<'a>(
         &mut self,
         turns: Option<&'a Semaphore>,
@@ -126,9 +126,9 @@ impl Subscription {
                     self.await_news().await;
                 }
                 let turn = OptionFuture::from(turns.map(Semaphore::acquire)).await.and_then(Result::ok);
-                // Boxed, or an idle subscription would keep the room that reading needs.
+                // Boxed, or every idle subscription would reserve memory for this large future.
                 let mut stepped = Box::pin(self.step()).await;
-                // A page is handed out in the turn that read it, or every subscription could be holding one.
+                // Return a page under the permit that read it, or every subscription could be holding a page at once.
                 if matches!(stepped, Ok(None)) && self.page.is_some() {
                     stepped = Box::pin(self.step()).await;
                 }
@@ -152,12 +152,12 @@ impl Subscription {
         }
     }
 
-    /// Waits while it is live. When its index halts it returns to storage, to hand out all that lies before the halt.
+    /// Waits for a live event. If the index halts, switches back to storage, to deliver everything before the halt.
     async fn await_news(&mut self) {
         let Some(entries) = &self.view.entries else { return self.listener.ready().await };
         tokio::select! {
             biased;
-            // Boxed, or every idle subscription would keep room for it.
+            // Boxed, to keep an idle subscription small.
             halt = Box::pin(entries.halted()) => self.phase = Phase::Behind(halt),
             () = self.listener.ready() => {}
         }
@@ -183,7 +183,8 @@ impl Subscription {
         Ok(None)
     }
 
-    /// The listener is armed first: an event committed after the survey would otherwise reach neither path.
+    /// Finds the range to read from storage. The listener is armed first: an event committed in between would otherwise
+    /// come from neither storage nor the tail.
     async fn survey(&mut self, head: Position) -> Result<(), Error> {
         let head = self.listener.rearm()?.max(head);
         let built = self.view.entries.as_ref().map_or(Position::ZERO, Entries::watermark);

@@ -60,7 +60,7 @@ impl View {
         Ok(Self { log: feed.log.clone(), source, subset, entries })
     }
 
-    /// No older than this call.
+    /// The source's extent, read no earlier than this call.
     pub async fn extent(&self) -> Result<Extent, Error> {
         match &self.source {
             Source::Stream(stream) => self.stream_extent(stream).await,
@@ -83,8 +83,8 @@ impl View {
         }
     }
 
-    /// Call this after reading an extent that a subscription will rely on. An extent in revisions can include
-    /// commits that the watcher has not seen, and it notices only the loss of those that it has.
+    /// Call this after reading an extent that a subscription will rely on. An extent in revisions can include commits
+    /// that the watcher has not seen, and the watcher detects a rewind only if it loses a commit that it has seen.
     pub async fn guard_against_rewind(&self) -> Result<(), Error> {
         if !self.source.counts_positions() {
             self.log.head().await?;
@@ -186,7 +186,7 @@ impl View {
         })
     }
 
-    /// The rows at the near end of `range`, and the last place covered unless that is all.
+    /// The first page of `range` in `direction`, and the last place scanned, or `None` if the scan covered all of it.
     async fn scan_subset(
         &self,
         range: RangeInclusive<Offset>,

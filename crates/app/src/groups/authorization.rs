@@ -1,4 +1,4 @@
-//! A group's events are for whoever may read its source. Its name and its state are also for operators.
+//! Access to groups. Whoever may read a group's source may read its events. Operators may also see its name and state.
 
 use leat_domain::access::Action;
 use leat_domain::group::{Definition, GroupId};
@@ -40,12 +40,12 @@ impl Groups {
             Err(denial) if id.address() == LOG_NAME => denial,
             Err(denial) => return Err(denial),
         };
-        // A group at this address can be on an index, which is granted apart from the log. Every refusal is the
-        // same, so that none tells whether the group exists, or what it is on.
+        // A group at the address `$all` may really be on an index, which has its own ACL. Every refusal is the same, so
+        // that none reveals whether the group exists, or what its source is.
         let Some(checked) = self.stored_definition(id).await? else { return Err(denial) };
         let Ok(permit) = ReadPermit::new(gate, caller, checked.source) else { return Err(denial) };
         let answer = call.await?;
-        // Meanwhile, a group on something else may have taken its name.
+        // The group may have been replaced meanwhile by one of the same name on another source.
         match self.stored_definition(id).await? {
             Some(current) if current.incarnation == checked.incarnation => Ok((answer, Some(permit))),
             _ => Err(denial),

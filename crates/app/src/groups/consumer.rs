@@ -21,13 +21,13 @@ use crate::runtime::Backoff;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConsumerOptions {
-    /// The most events that it wants in flight.
+    /// The most events that the consumer wants in flight.
     pub window: usize,
     /// Shown in the group's info.
     pub name: Option<String>,
 }
 
-/// All that it takes to join a group again.
+/// A request to join a group. The consumer keeps it, to join again when the group moves.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JoinRequest {
     pub(super) id: GroupId,
@@ -37,14 +37,15 @@ pub struct JoinRequest {
     pub(super) incarnation: Option<Uuid>,
 }
 
-/// It leaves the group when it and all its [`Settler`]s are dropped, so its last verdicts arrive first.
+/// A member of a group. It leaves once it and all its [`Settler`]s are dropped, so its last verdicts
+/// arrive before it leaves.
 pub struct Consumer {
     groups: Groups,
     request: JoinRequest,
     handle: ConsumerHandle,
     /// Kept here so that cancelling `next` does not start it over. The lock only makes the type `Sync`.
     rejoining: Option<tokio::sync::Mutex<BoxFuture<'static, Result<ConsumerHandle, Error>>>>,
-    /// Received, and waiting for the policy. Kept here so that cancelling `next` does not lose it.
+    /// A batch that waits for this node's policy to catch up. Kept here so that cancelling `next` does not lose it.
     held: Option<Batch>,
     settler: Settler,
 }
@@ -68,7 +69,7 @@ impl Consumer {
         Self { groups, request, handle, rejoining: None, held: None, settler }
     }
 
-    /// The next events, never none. An error is final, and says why the consumer was dropped. Cancel-safe.
+    /// The next events, at least one. An error is final, and says why the consumer was dropped. Cancel-safe.
     ///
     /// When the group moves to another node, the events whose acks were not yet saved come again.
     pub async fn next(&mut self) -> Result<Vec<Delivery>, Error> {
@@ -90,7 +91,7 @@ impl Consumer {
         permit.map_or(Ok(()), |permit| {
             permit.screen(deliveries.iter_mut().map(|delivery| &mut delivery.entry))
         })?;
-        // The group sends no link without its target, so a missing one was removed just now.
+        // The group never sends a dangling link, so these are the links whose targets `screen` has just removed.
         let withheld =
             deliveries.extract_if(.., |delivery| delivery.entry.resolution == Resolution::Dangling);
         let ids: Vec<EventId> = withheld.map(|delivery| delivery.entry.event.id).collect();
@@ -145,9 +146,9 @@ impl fmt::Debug for Consumer {
 }
 
 impl Settler {
-    /// There is no answer: a verdict that is lost has the effect that its events come again.
+    /// Sends the verdict without waiting for a reply. If it is lost, its events are delivered again.
     pub async fn settle(&self, ids: Vec<EventId>, verdict: Verdict) {
-        // A consumer that has stopped reading does not learn that it was revoked.
+        // Checked here too, since a consumer that has stopped reading would not learn that its access was revoked.
         if self.permit.as_ref().is_some_and(|permit| permit.check().is_err()) {
             return;
         }

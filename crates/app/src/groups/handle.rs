@@ -14,7 +14,7 @@ const VERDICT_BYTES_MAX: u32 = 256 << 10;
 
 /// Events, and their cost, which goes back in [`Signal::Taken`].
 pub(super) type Batch = (Vec<Delivery>, usize);
-/// Unbounded, because the machine sends a consumer nothing more while too many of its batches are not yet taken.
+/// Unbounded, because the group sends a consumer nothing more while too many of its batches are not yet taken.
 pub(super) type BatchSender = mpsc::UnboundedSender<Result<Batch, Error>>;
 
 #[derive(Debug)]

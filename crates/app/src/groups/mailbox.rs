@@ -1,4 +1,4 @@
-//! What a group's task is told.
+//! The messages to a group's task.
 //!
 //! The channel is unbounded so that a consumer can leave from `Drop`. What is in it is bounded all
 //! the same: a call waits for its answer, verdicts hold permits, and `Withheld` and `Taken` answer a batch.
@@ -43,7 +43,8 @@ pub enum Signal {
 pub enum Command {
     Create(Definition),
     Change(Change),
-    /// With `only_on`, a group counts as not found unless it is on that user index, and the index is gone.
+    /// With `only_on`, the group is deleted only if it is on that user index and the index is gone. Otherwise the
+    /// answer is `NotFound`.
     Delete {
         only_on: Option<String>,
     },
@@ -90,7 +91,7 @@ impl Message {
 }
 
 impl Command {
-    /// Whether making it twice has the effect and the answer of making it once.
+    /// Whether the command is idempotent: running it twice has the same effect and answer as running it once.
     pub(super) fn is_repeatable(&self) -> bool {
         matches!(self, Self::Create(_) | Self::Restart | Self::Load | Self::Delete { only_on: Some(_) })
     }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use crate::ports::Subset;
 use crate::{Caller, Error, Feed};
 
-/// Measures from one look to the next, so that an idle group needs no timer.
+/// Computes the rate between one reading and the next, so that an idle group needs no timer.
 pub(super) struct RateMeter {
     delivered: u64,
     measured: Throughput,
@@ -51,7 +51,7 @@ pub(super) async fn complete(
     let parked = &status.progress.parked;
     let mut shown = 0;
     if parked.floor() < parked.end() {
-        // The stream is asked, since users clear it by deleting it.
+        // Count in the parked stream itself, since users can clear it by deleting it.
         let stream = Source::Stream(id.parked_stream().clone());
         shown = match feed.backlog(&Caller::Internal, &stream, parked.floor()).await {
             Err(Error::StreamTombstoned(_)) => 0,
@@ -68,7 +68,7 @@ async fn measure_source(feed: &Feed, status: &mut GroupStatus) -> Result<(), Err
     if let Some(checkpoint) = status.checkpoint
         && source.counts_positions()
     {
-        // Where positions have gaps, the one before the floor need not be an event's.
+        // Positions have gaps, so report the last event at or before the checkpoint.
         let event = feed.log().peek(&Subset::Log, Offset::ZERO..=checkpoint, Direction::Backwards).await?;
         status.checkpoint = event.map(|event| event.position.into());
     }

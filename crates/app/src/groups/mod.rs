@@ -1,6 +1,6 @@
 //! Consumer groups.
 //!
-//! Each group that is in use has one task, on one node, which alone touches its row and runs its machine.
+//! Each group that is in use has one task, on one node, which alone writes its row and runs its state machine.
 //! Calls are messages to that task, so changes to one group are serial and those to different groups share
 //! nothing. The store is the only list of groups.
 
@@ -109,7 +109,8 @@ impl Groups {
         groups
     }
 
-    /// A node that has gone, like this one's last run, may have left deletions and parked events half written.
+    /// A node that has stopped, including this node's previous run, may have left deletions and parked events half
+    /// written. This finishes them at the start, and whenever a node comes or goes.
     async fn keep_resuming(self) {
         let mut member_changes = self.0.cluster.member_changes();
         loop {
@@ -273,7 +274,7 @@ impl Groups {
         self.0.cluster.call(self, RunCommand(id.clone(), command)).await
     }
 
-    /// Passes over those that are gone by their turn, or too damaged to load.
+    /// Runs the command on each group, skipping those that are deleted meanwhile or too damaged to load.
     async fn call_each(&self, rows: Vec<GroupRow>, call: &Command) -> Result<(), Error> {
         let call = |row: GroupRow| async move {
             match self.call(&row.id, call.clone()).await {

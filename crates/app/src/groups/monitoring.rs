@@ -10,7 +10,7 @@ use crate::ports::GroupRow;
 use crate::{Caller, Error};
 
 impl Groups {
-    /// Each group has one home, so between them the nodes report each once.
+    /// The groups whose home is this node. Each group has one home, so the cluster reports each group once.
     pub(crate) async fn at_home(&self) -> Result<Vec<GroupRow>, Error> {
         let mut rows = self.rows(None).await?;
         rows.retain(|row| !row.deleted && !self.0.cluster.is_away_from_home(&Role::Group(row.id.clone())));

@@ -14,7 +14,7 @@ use crate::runtime::Backoff;
 use crate::runtime::let_woken_task_start;
 use crate::{Caller, Error, Feed, Read, Subscription, Update};
 
-/// One kind of read, of which one is under way at most.
+/// Runs one kind of read, at most one at a time.
 struct Reader<T> {
     under_way: Option<AbortOnDropHandle<Result<T, Error>>>,
     backoff: Backoff,
@@ -28,11 +28,11 @@ pub(super) struct Readers {
     parked: Reader<Span>,
     /// Waits for someone to delete or truncate the parked stream.
     truncation: Reader<Offset>,
-    /// Its entries before this are known to be hidden.
+    /// The parked stream's entries before this are known to be hidden.
     pub parked_from: Offset,
-    /// Between two reads ahead.
+    /// The subscription to the source, kept here between two reads ahead.
     subscription: Option<Subscription>,
-    /// Read ahead, and kept from the machine until the next read has begun.
+    /// A page that was read ahead. It is given to the state machine only once the next read has begun.
     arrived: Option<Span>,
     is_live: bool,
 }
@@ -44,7 +44,8 @@ impl<T> Default for Reader<T> {
 }
 
 impl<T: Send + 'static> Reader<T> {
-    /// After these errors, reading on could skip events or would find none. The next consumer tries again.
+    /// Whether a read may start. None does after an error that would make it skip events or find none, until the
+    /// readers are reset for the next consumer.
     fn is_ready(&self) -> bool {
         let is_over = matches!(
             self.error,
@@ -122,7 +123,7 @@ impl Readers {
         }
     }
 
-    /// Waits for a read to end, and gives the machine what it brought. Cancel-safe.
+    /// Waits for a read to finish, and gives its result to the state machine. Cancel-safe.
     pub async fn feed(&mut self, id: &GroupId, machine: &mut Group) {
         if self.arrived.is_none() {
             self.await_read(id, machine).await;
@@ -214,7 +215,7 @@ pub(super) async fn read_range(
     Ok(Span { offsets: offsets.start..end, entries })
 }
 
-/// The offset at which a start lies now. Asking the log also shows that the source exists.
+/// Resolves a start to an offset. This also checks that the source exists.
 pub(super) async fn locate(
     feed: &Feed,
     id: &GroupId,

@@ -151,7 +151,7 @@ impl Groups {
                 () = &mut receiving => {}
                 () = groups.send_signals(mailbox, outgoing) => {
                     _ = batches_out.send(Err(Error::ShuttingDown));
-                    // The owner ends the call once it has had the last verdicts.
+                    // The owner ends the call once it has received the last verdicts.
                     receiving.await;
                 }
             }
@@ -168,7 +168,8 @@ impl Groups {
         loop {
             tokio::select! {
                 count = mailbox.recv_many(&mut messages, SIGNALS_MAX) => if count == 0 { return },
-                // Stopping this node must count against no event, so the consumer resigns after its last signals.
+                // Stopping this node must not count as a failure of any event, so the consumer resigns
+                // after its last signals.
                 () = self.0.log.closing(), if !mailbox.is_closed() => {
                     mailbox.close();
                     while let Ok(message) = mailbox.try_recv() {

@@ -1,4 +1,4 @@
-//! A loaded group: its machine, and the reads, writes and timers that the machine asks for.
+//! A loaded group: its state machine, and the reads, writes and timers that the machine asks for.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -30,8 +30,8 @@ use crate::runtime::Backoff;
 use crate::runtime::RoleGuard;
 use crate::{Caller, Error};
 
-/// How long a group that belongs on another node delivers nothing, so that it can move with nothing in flight.
-/// If its consumers take longer, it stays.
+/// How long a group that belongs on another node pauses delivery, so that it can move with nothing in flight. If its
+/// consumers take longer to ack, the group stays here.
 const DRAIN_MAX: Duration = Duration::from_secs(2);
 
 struct Connection {
@@ -94,7 +94,7 @@ impl Running {
         &self.writer.guard
     }
 
-    /// Once the group is no longer this node's, what its consumers are to be told.
+    /// The error to give the consumers, if this node no longer owns the group.
     pub fn lost_reason(&self) -> Option<Error> {
         self.guard().check().err().or_else(|| self.has_moved.then(Error::moved))
     }
@@ -218,7 +218,7 @@ impl Running {
         self.stored(round)
     }
 
-    /// Lets the round under way end. If it fails, it is tried again later like any other.
+    /// Waits for the round of writes under way. If it fails, it is retried later like any other.
     pub async fn await_storing(&mut self) {
         _ = self.finish_storing().await;
     }
@@ -301,7 +301,7 @@ impl Running {
         }
     }
 
-    /// Works the change out on a copy and stores that. Only then does the running group change.
+    /// Applies the change to a copy and stores that. Only then does the running group change.
     pub async fn change(&mut self, change: Change) -> Result<(), Error> {
         self.await_storing().await;
         match change {
@@ -326,7 +326,8 @@ impl Running {
             Change::Discard(selection) => {
                 let entries = self.commit_parked(selection, Parked::discard).await?;
                 self.machine.discard(entries);
-                // The caller may read the parked stream next. If this fails, the discard stands and it is retried.
+                // Truncate the parked stream now, since the caller may read it next. If this fails, the discard still
+                // holds and the truncation is retried.
                 self.start_storing();
                 self.await_storing().await;
                 Ok(())
@@ -381,7 +382,7 @@ impl Running {
         selection: Selection,
         apply: impl FnOnce(&mut Parked, Range<Offset>),
     ) -> Result<Range<Offset>, Error> {
-        // An event that was parked before this call must have a revision to be selected by.
+        // Write the outbox first: a parked event can be selected only once its link has a revision.
         while !self.machine.parked().outbox().is_empty() {
             self.start_storing();
             self.finish_storing().await?;

@@ -105,7 +105,8 @@ impl RoleTask for Task {
 }
 
 impl Task {
-    /// Calls are sent under the same lock, so none can be left in the mailbox.
+    /// The next message, or `None` after unregistering this task. Calls are sent under the same lock, so none can be
+    /// left in the mailbox.
     fn next_or_retire(&mut self) -> Option<Message> {
         let mut tasks = self.shared.tasks();
         let message = self.taken.pop_front().or_else(|| self.mailbox.try_recv().ok());
@@ -150,7 +151,7 @@ impl Task {
         }
     }
 
-    /// A reply that cannot be sent has no one waiting for it.
+    /// Errors from sending a reply are ignored: they mean that the caller has given up.
     async fn handle(&mut self, guard: &RoleGuard, message: Message) {
         match message {
             Message::From(consumer, signal, _permit) => {
@@ -186,7 +187,7 @@ impl Task {
         Ok((handle, self.load(guard).await?.join(id, request, batches_out)?))
     }
 
-    /// A damaged group is never kept, so that repairing its row needs no restart.
+    /// Loads the group if necessary. A damaged group is not cached, so that repairing its row needs no restart.
     async fn load(&mut self, guard: &RoleGuard) -> Result<&mut Running, Error> {
         let running = match self.running.take() {
             Some(running) => running,
@@ -203,7 +204,7 @@ impl Task {
         within_step(self.shared.store.group(&self.id)).await
     }
 
-    /// Finishes a deletion that it finds begun.
+    /// Reads the group's row. If the row is marked deleted, this finishes the deletion and returns `None`.
     async fn row(&self, guard: &RoleGuard) -> Result<Option<GroupRow>, Error> {
         match self.stored_row().await? {
             Some(row) if row.deleted => writer::purge(&self.shared, guard, &self.id).await.map(|()| None),
@@ -229,7 +230,8 @@ impl Task {
         if !is_created {
             return Err(refused(&self.id, GroupError::Exists));
         }
-        // Deleting an index marks it and then lists its groups. So either that list has this row, or the mark shows here.
+        // Deleting an index marks it as deleted and then lists its groups. So either that list includes this row, or
+        // this check sees the mark.
         if let Source::Index(IndexName::User(index)) = &definition.source
             && self.is_gone(&index.index).await?
         {
@@ -255,13 +257,14 @@ impl Task {
         }
         let missing = refused(&self.id, GroupError::NotFound);
         let Some(row) = self.stored_row().await? else { return Err(missing) };
-        // A node that is behind may ask for this when a new index has the name.
+        // A node that is behind may send this after a new index has taken the name, so check that the
+        // index is still gone.
         if let Some(index) = only_on
             && !(is_on_index(&row, &index) && self.is_gone(&index).await?)
         {
             return Err(missing);
         }
-        // No save that is still under way can land on top of this version.
+        // The highest version, so that no save still under way can overwrite the mark.
         let mark = GroupRow { version: i64::MAX, deleted: true, ..row };
         let marked = within_step(self.shared.store.save_group(guard.fence(), &mark)).await;
         // After an error the mark may be stored all the same, so the row must be read again.
@@ -274,7 +277,7 @@ impl Task {
         let Some(running) = &mut self.running else { return Ok(()) };
         running.save_now().await?;
         self.unload(refused(&self.id, GroupError::Dropped));
-        // Links may be waiting to be written.
+        // Load the group again at once, since parked links may be waiting to be written.
         self.load(guard).await.map(drop)
     }
 }

@@ -20,11 +20,11 @@ pub(super) struct GroupWriter {
     pub guard: RoleGuard,
     /// The row's version in the last save, whether or not that succeeded.
     version: i64,
-    /// Of the progress last saved.
+    /// The checkpoint of the progress last saved.
     pub checkpoint: Option<Offset>,
 }
 
-/// How far a round of writes came.
+/// The result of one *round* of writes: saving the row, then updating the parked stream. It may have failed part-way.
 pub(super) struct Round {
     pub writer: GroupWriter,
     pub linked: Vec<Offset>,
@@ -42,7 +42,8 @@ impl GroupWriter {
         self.version += 1;
         let (id, version, definition) = (self.id.clone(), self.version, definition.encode());
         let row = GroupRow { id, version, definition, progress: progress.encode(), deleted: false };
-        // If the row is gone or ahead, someone has changed it by hand. As after losing the role, it is loaded again.
+        // If the row is gone or has a higher version, someone changed it by hand. Treat that as losing the role, so
+        // that the group is loaded again.
         if !within_step(self.shared.store.save_group(self.guard.fence(), &row)).await? {
             return Err(StoreError::Fenced.into());
         }

@@ -15,8 +15,8 @@ use crate::ports::{IndexScript, ScriptEngine, ScriptError};
 use crate::runtime::{Backoff, Candidate, Cluster, RoleError, RoleGuard, RoleTask};
 use crate::{Caller, Error, Feed, Log, Update};
 
-/// How long progress that brought no entry may stay unsaved. Saving it at once would cost every
-/// index a write for every commit to the log; losing it costs only judging those events again.
+/// How long progress that added no entry may stay unsaved. Saving it at once would cost every index a write for every
+/// commit to the log; losing it costs only evaluating those events again.
 const SAVE_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct Indexer {
@@ -87,7 +87,8 @@ impl Indexer {
         Ok(progress)
     }
 
-    /// While the owner cannot be reached, each new try finds the entries that it has stored.
+    /// Follows the node that builds the index. While that node is unreachable, each retry reads its
+    /// progress from the store.
     async fn keep_mirroring(&self) -> Infallible {
         let mut backoff = Backoff::default();
         loop {
@@ -112,7 +113,7 @@ impl Indexer {
             return Err(Restart::RowChanged);
         }
         let script = self.engine.compile(self.index.definition.clone()).await?;
-        // One batch is judged while the last is being saved.
+        // One batch is evaluated while the previous one is being saved.
         let (judged, unsaved) = mpsc::channel(1);
         tokio::select! {
             restart = self.judge(script, progress.clone(), judged) => restart,
@@ -194,7 +195,8 @@ impl Indexer {
         }
     }
 
-    /// A failure's message and stream stay out of the log, whose readers may have no right to the event.
+    /// A failure's message and stream are not logged, since whoever reads the server's logs may have no
+    /// right to the event.
     fn log_failures(&self, before: &IndexProgress, now: &IndexProgress) {
         let index = &self.index.name;
         if let Some(position) = now.halted_at {

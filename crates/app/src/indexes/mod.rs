@@ -65,7 +65,7 @@ struct Shared {
     store: Arc<dyn IndexStore>,
     engine: Arc<dyn ScriptEngine>,
     dependents: Arc<dyn IndexDependents>,
-    /// This node's changes take turns, so that they race only with other nodes'.
+    /// Serialises this node's changes, so that they race only with those of other nodes.
     turn: Mutex<()>,
     checks: Semaphore,
     deleted: Notify,
@@ -115,7 +115,7 @@ impl Indexes {
         }
     }
 
-    /// Repeating it succeeds while the definition and the state still match.
+    /// Idempotent: creating the index again succeeds while its definition and state still match.
     pub async fn create(
         &self,
         caller: &Caller,
@@ -197,7 +197,7 @@ impl Indexes {
             return Ok(Vec::new());
         }
         let mut failures = self.store().index_failures(index.id).await?;
-        // Those that came after `index` was read would not match its count.
+        // Leave out failures recorded after `index` was read, so that the list agrees with its count.
         failures.retain(|failure| failure.number <= index.progress.failures);
         failures.retain(|failure| {
             failure.is_visible(&index.name, |action| self.0.gate.authorize(caller, action).is_ok())
@@ -205,7 +205,7 @@ impl Indexes {
         Ok(failures)
     }
 
-    /// With the progress last saved, which is at most a second old.
+    /// The index with its last saved progress, which is at most a second old.
     pub async fn get(&self, caller: &Caller, name: &UserIndexName) -> Result<UserIndex, Error> {
         self.0.gate.authorize(caller, Action::Monitor(&name.source()))?;
         self.log().check_ready()?;
@@ -213,7 +213,7 @@ impl Indexes {
         Ok(index.ok_or_else(|| IndexError::NotFound(name.clone()))?)
     }
 
-    /// Those that the caller may see, in the order of their names.
+    /// The indexes that the caller may see, sorted by name.
     pub async fn list(&self, caller: &Caller) -> Result<Vec<UserIndex>, Error> {
         self.0.gate.authorize(caller, Action::Inspect)?;
         self.log().check_ready()?;
@@ -284,7 +284,8 @@ impl Indexes {
         }
     }
 
-    /// Follows the rows and takes deletions further. True if there is more to do.
+    /// Brings the catalog in line with the stored rows, and continues unfinished deletions. True if
+    /// there is more to do.
     async fn review(&self) -> Result<bool, Error> {
         let turn = self.turn().await?;
         let stored = self.follow_rows().await?;

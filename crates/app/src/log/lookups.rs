@@ -33,8 +33,8 @@ impl Log {
         }
     }
 
-    /// The place that parts the events which are `wanted` from those before them. `wanted` must hold from
-    /// some event on. The search strides back from the end, so what lies before that event costs nothing.
+    /// Binary search for the boundary before the first event that is `wanted`. `wanted` must hold for every event from
+    /// some point on. The search gallops back from the end, so the events before the boundary add no cost.
     pub(crate) async fn seek(
         &self,
         subset: &Subset,

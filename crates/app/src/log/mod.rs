@@ -60,12 +60,12 @@ impl Log {
         Ok(log)
     }
 
-    /// The end of the log, no older than this call.
+    /// The head of the log, read from the database no earlier than this call.
     pub async fn head(&self) -> Result<Position, Error> {
         self.0.watcher.true_head().await
     }
 
-    /// As they were when [`Self::head`] last answered, or newer.
+    /// The log's jumps, at least as fresh as the last answer of [`Self::head`].
     pub(crate) fn jumps(&self) -> Arc<Jumps> {
         self.0.watcher.jumps()
     }
@@ -77,12 +77,12 @@ impl Log {
         guard.check()
     }
 
-    /// A listener on no subset yet.
+    /// A new listener, which watches no subset yet.
     pub fn listener(&self) -> Listener {
         Listener::new(self.0.tail.clone())
     }
 
-    /// By the database's clock.
+    /// The time by the database's clock.
     pub fn now(&self) -> Timestamp {
         self.0.clock.now()
     }

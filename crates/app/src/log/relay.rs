@@ -1,5 +1,5 @@
-//! Tells the other nodes of the writer's commits. A node that is not told finds them by its poll, so
-//! nothing but latency rests on this.
+//! Tells the other nodes of the writer's commits. A node that misses one finds it when it next polls the database, so
+//! this affects only latency.
 
 use leat_domain::Position;
 use leat_domain::cluster::Role;
@@ -37,7 +37,7 @@ pub(super) fn start(cluster: &Cluster, log: &Log) {
     cluster.tasks().spawn(Stage::Writing, "relay", listen(cluster.clone(), log.clone()));
 }
 
-/// Asks only while this node has live readers.
+/// Long-polls the writer's node for commits, but only while this node has live readers.
 async fn listen(cluster: Cluster, log: Log) {
     loop {
         log.tail().interested().await;

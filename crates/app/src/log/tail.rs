@@ -18,10 +18,10 @@ const TAIL_BYTES_MAX: usize = 16 << 20;
 /// Bounds how long one reader holds the lock, and how much it takes away.
 const TAKE_EVENTS_MAX: usize = 1_000;
 const TAKE_BYTES_MAX: usize = 1 << 20;
-/// A listener watches the whole log in place of further subsets. Few can be this large, so waking them for
-/// every commit costs little, while a million subsets would take some 50 MiB.
+/// Past this many subsets, a listener watches the whole log instead of adding more. Few listeners can be this large, so
+/// waking them for every commit costs little, while a million subsets would take some 50 MiB.
 pub(super) const SUBSETS_MAX: usize = 50_000;
-/// A listener with more subsets than this is taken apart off the async threads.
+/// A listener with more subsets than this is unregistered on a blocking thread.
 const INLINE_DROP_SUBSETS_MAX: usize = 1_000;
 
 /// The hash of a subset. Two subsets that share one cause a needless wake-up and nothing worse.
@@ -34,7 +34,8 @@ type Held = (Vec<Arc<Event>>, Position);
 pub(crate) struct Tail {
     hasher: RandomState,
     state: Mutex<State>,
-    /// Both are told under the lock: when `through` has risen, and when a first subset is watched.
+    /// Both are signalled under the lock: `progress` when `through` rises, and `interest` when the
+    /// first subset is watched.
     progress: watch::Sender<()>,
     interest: Notify,
     wake_queue: WakeQueue,
@@ -94,7 +95,7 @@ impl Tail {
         }
     }
 
-    /// Where users and ACLs last changed, up to the tail's end. Events that it has not seen count as changes.
+    /// Where users and ACLs last changed, up to the tail's end. Events that the tail skipped count as changes.
     pub fn policy_changes(&self) -> watch::Receiver<PolicyPositions> {
         self.policy_changes.subscribe()
     }
@@ -152,7 +153,7 @@ impl Tail {
         }
     }
 
-    /// With nobody to hold events for, moves to `head` without them. Returns how far the tail is.
+    /// If there are no listeners, skips to `head` without reading the events. Returns the tail's end.
     pub fn skip_if_unwatched(&self, head: Position) -> Position {
         let mut state = self.lock();
         if state.interests.is_empty() && state.through < head {
@@ -193,7 +194,7 @@ impl Tail {
             }
             state.hold(event);
         }
-        // Readers of the whole log must reach the head also where no event stands, as after a jump.
+        // Readers of the whole log must reach the head even if no event is there, as after a jump.
         spans.entry(self.key(SubsetName::Log)).or_insert((through, through)).1 = through;
         state.wake(spans, &self.wake_queue);
     }
@@ -210,7 +211,7 @@ impl Tail {
         self.lock().wake(spans, &self.wake_queue);
     }
 
-    /// Tells them all that it may have entries from `first` to `last`, whatever their keys.
+    /// Tells all readers of the index that it may have entries from `first` to `last`, with any keys.
     pub fn announce_unseen_entries(&self, index: IndexId, first: Position, last: Position) {
         self.lock()
             .wake([(self.key(SubsetName::UnseenEntries(index)), (first, last))].into(), &self.wake_queue);
@@ -283,7 +284,7 @@ impl State {
         let State { interests, listeners, .. } = self;
         for (key, (first, last)) in spans {
             for (_, id) in interests.range((key, ListenerId::MIN)..=(key, ListenerId::MAX)) {
-                // A listener that is being taken apart has interests and no listening.
+                // A listener that is being dropped is removed from `listeners` before its interests are.
                 let Some(listening) = listeners.get_mut(id) else { continue };
                 listening.pending = Some(
                     listening.pending.map_or((first, last), |(from, to)| (from.min(first), to.max(last))),
@@ -332,7 +333,7 @@ fn changes_rules(event: &Event) -> bool {
     event.stream.is_metadata() || event.is_tombstone()
 }
 
-/// One reader's claim on the tail. It costs a few words for each subset, however far behind the reader is.
+/// One reader's registration with the tail. It costs a few words for each subset, however far behind the reader is.
 pub struct Listener {
     tail: Arc<Tail>,
     id: ListenerId,
@@ -400,14 +401,15 @@ impl Listener {
         }
     }
 
-    /// Forgets what is due. The caller reads storage up to the returned position, and is offered all above it.
+    /// Clears the pending range. The caller must read storage up to the returned position, and is
+    /// offered every event above it.
     pub fn rearm(&mut self) -> Result<Position, Error> {
         let mut state = self.lock()?;
         *state.pending(self.id) = None;
         Ok(state.through)
     }
 
-    /// Whether the tail still holds all that is due. Like every call here, it fails after a rewind.
+    /// Whether the tail still holds every pending event. Like every call here, it fails after a rewind.
     pub fn can_resume(&self) -> Result<bool, Error> {
         let mut state = self.lock()?;
         let evicted = state.evicted;
@@ -421,8 +423,8 @@ impl Listener {
         }
     }
 
-    /// The next of the events that are due and `wanted`, if any. `wanted` runs under the tail's lock, so
-    /// it must be quick, and it sees events of other subsets too.
+    /// Takes the next pending events that are `wanted`, if any. `wanted` runs under the tail's lock, so it must be
+    /// quick, and it sees events of other subsets too.
     pub fn take(&mut self, mut wanted: impl FnMut(&Event) -> bool) -> Result<Taken, Error> {
         let mut state = self.lock()?;
         let Some((first, last)) = *state.pending(self.id) else {
@@ -453,7 +455,7 @@ impl Listener {
         Ok(Taken::Events { events, through, may_be_hidden })
     }
 
-    /// Takes over the first and last position of what is due, for a reader that keeps track of it itself.
+    /// Returns the pending range and clears it, for a reader that tracks the range itself.
     pub fn claim(&mut self) -> Result<Option<(Position, Position)>, Error> {
         Ok(self.lock()?.pending(self.id).take())
     }

@@ -1,7 +1,7 @@
 //! Finds events by their time, in a log whose times can go back.
 //!
-//! The store knows where they do. Up to the next step back across the time sought, all older events come before
-//! all newer ones, so that part of the log can be bisected.
+//! The store records each step back. Up to the next one that crosses the time sought, all older events come before all
+//! newer ones, so that part of the log can be bisected.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -11,7 +11,8 @@ use crate::ports::Subset;
 use crate::{Error, Log};
 
 impl Log {
-    /// The place before which every event is older than `time`, and from which the first event, if any, is not.
+    /// Finds the first event created at or after `time`. The result is a place with only older events before it, and
+    /// none between it and that event.
     pub(crate) async fn seek_time(
         &self,
         subset: &Subset,
@@ -34,7 +35,7 @@ impl Log {
         Ok(from)
     }
 
-    /// What is left of `places` without the events at its near end that were created before `time`.
+    /// `places` without the leading events, in `direction`, that were created before `time`.
     pub(crate) async fn skip_older(
         &self,
         subset: &Subset,

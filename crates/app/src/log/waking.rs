@@ -26,7 +26,7 @@ impl ReaderWaker {
     }
 }
 
-/// A reader is in the queue once at most, which bounds it.
+/// Each reader is in the queue at most once, which bounds the queue.
 pub(super) struct WakeQueue(mpsc::UnboundedSender<Arc<ReaderWaker>>);
 
 impl WakeQueue {

@@ -17,7 +17,7 @@ use crate::Error;
 use crate::ports::{Clock, Lineage, LogEnd, LogStore, Scan, StoreError, Subset};
 use crate::runtime::Cluster;
 
-/// The longest that an event which this node did not announce waits for its live readers.
+/// The longest that live readers wait for an event whose commit this node was not told of.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const QUESTIONS_MAX: usize = 4_096;
 
@@ -49,7 +49,7 @@ impl Watcher {
         (Self { questions, health: task.health.subscribe(), jumps: task.jumps.subscribe() }, task.run(inbox))
     }
 
-    /// Callers share a query, but only one that begins after they asked.
+    /// Reads the head from the database. Concurrent callers share a query, but only one that starts after they asked.
     pub async fn true_head(&self) -> Result<Position, Error> {
         self.check_health()?;
         let (question, answer) = oneshot::channel();
@@ -108,7 +108,8 @@ impl Task {
         if end.is_relocated || (end.lineage == Lineage::Rewound && !self.has_jumped_over(known)) {
             end = self.jump(known, end).await?;
         }
-        // The store takes a lost commit for a pruned one if it lies below all the commits that are left.
+        // A lost commit that is below every remembered commit looks pruned to the store. A jump over it
+        // shows that it was lost.
         let is_lost = end.lineage == Lineage::Forgotten && self.has_jumped_over(known);
         if end.lineage == Lineage::Rewound || is_lost {
             tracing::error!(was = %known.position, "the log was rewound: acknowledged events are gone");
@@ -161,7 +162,7 @@ impl Task {
         self.health.send_modify(|reported| *reported = health);
     }
 
-    /// One page at a time, so that questions are not kept waiting.
+    /// Reads one page into the tail. No more, so that requests for the head are not kept waiting.
     async fn fill_tail(&self, head: Position) -> Result<(), StoreError> {
         let after = self.tail.skip_if_unwatched(head);
         if after >= head {

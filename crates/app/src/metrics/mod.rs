@@ -1,4 +1,4 @@
-//! The state of the services, which is looked at only when somebody asks for it.
+//! Metrics that describe the services' current state. They are collected only on request.
 
 mod sampler;
 mod snapshot;

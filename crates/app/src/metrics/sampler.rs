@@ -27,7 +27,7 @@ impl<Subject: Ord + Clone, Values: Clone> MetricsSampler<Subject, Values> {
         Self(BTreeMap::new())
     }
 
-    /// Forgets any other subject.
+    /// Sets the subjects to measure, and forgets all others.
     pub fn set_subjects(&mut self, subjects: impl IntoIterator<Item = Subject>) {
         let mut before = std::mem::take(&mut self.0);
         for subject in subjects {
@@ -36,7 +36,8 @@ impl<Subject: Ord + Clone, Values: Clone> MetricsSampler<Subject, Values> {
         }
     }
 
-    /// Those that have waited longest go first. What was measured is kept if this is cancelled.
+    /// Measures subjects until the budget is spent, longest-waiting first. Results so far are kept if
+    /// this is cancelled.
     pub async fn measure<F: Future<Output = Option<Values>>>(
         &mut self,
         began: Instant,

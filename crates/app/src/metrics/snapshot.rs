@@ -18,14 +18,14 @@ use crate::{Caller, Error, GroupStatus, Services};
 /// After this a snapshot leaves out what it has not yet got. Prometheus waits 10 s by default.
 const DEADLINE: Duration = Duration::from_secs(4);
 
-/// What needs the database is absent while that does not answer.
+/// Values that need the database are absent while it does not answer.
 #[derive(Debug, Default)]
 pub struct MetricsSnapshot {
     pub is_ready: bool,
     pub head: Option<Position>,
     pub sessions: usize,
     pub topics: usize,
-    /// How many this node holds of each kind.
+    /// How many roles of each kind this node holds.
     pub roles: Vec<(&'static str, usize)>,
     pub indexes: Vec<IndexMetrics>,
     /// A group whose row is damaged has no status.
@@ -39,9 +39,9 @@ pub struct MetricsSnapshot {
 /// Who may see the name of a group or an index, and what everyone else sees.
 #[derive(Clone, Debug)]
 pub struct Identity {
-    /// The name is for those who may monitor this.
+    /// The name is shown only to users who may monitor this source.
     pub source: Source,
-    /// The same on every node. It says nothing about the name, not even to someone who tries guesses.
+    /// The same on every node. It reveals nothing about the name, even to someone who can test guesses.
     pub opaque_id: String,
 }
 
@@ -50,7 +50,7 @@ impl Identity {
         if let Ok(definition) = Definition::decode(&row.definition) {
             return Self { source: definition.source, opaque_id: definition.incarnation.to_string() };
         }
-        // What is left of a damaged definition salts the hash.
+        // The damaged definition's text salts the hash, so that the name cannot be guessed from it.
         let salted = format!("{:?}", (&row.definition, row.id.address(), row.id.name()));
         Self {
             source: Source::named(row.id.address()).unwrap_or(Source::Log(None)),
@@ -63,7 +63,7 @@ impl Identity {
 pub struct IndexMetrics {
     pub name: UserIndexName,
     pub identity: Identity,
-    /// Events of the log that have yet to be judged.
+    /// How many events of the log the index has yet to evaluate.
     pub lag: u64,
     pub script_failures: u64,
     pub is_halted: bool,

@@ -26,7 +26,8 @@ pub trait EnvelopeStore: Send + Sync + 'static {
         through: u64,
     ) -> Result<Vec<(usize, u64)>, StoreError>;
 
-    /// Those that exist, ascending, ending with the one that brings their data up to `bytes_max`.
+    /// The picked envelopes that exist, in ascending order. The result ends with the one that brings
+    /// their data up to `bytes_max`.
     async fn envelopes(
         &self,
         originator: u32,
@@ -59,7 +60,7 @@ pub enum Pick {
     Listed(Vec<u64>),
 }
 
-/// The encoding and the signatures of envelopes. Calls take processor time, and do not wait.
+/// The encoding and the signatures of envelopes. Calls are CPU-bound and do no I/O.
 #[cfg_attr(test, mockall::automock)]
 pub trait EnvelopeSigner: Send + Sync + 'static {
     /// Takes a payer envelope apart, and recovers its payer.
@@ -68,7 +69,7 @@ pub trait EnvelopeSigner: Send + Sync + 'static {
     /// Wraps a payer envelope in an originator envelope, signed with this node's key.
     fn seal(&self, payer_envelope: &Bytes, origin: Origin, signed: Timestamp) -> Bytes;
 
-    /// Takes apart an envelope that another originator sealed. Unless it is the chain's, it needs a payer.
+    /// Decodes an envelope that another originator sealed. It must have a payer, unless it comes from the chain.
     fn inspect(&self, originator_envelope: &Bytes) -> Result<Sealed, EnvelopeError>;
 }
 
@@ -79,7 +80,8 @@ pub struct UpstreamError(pub String);
 /// Batches of originator envelopes. An empty one is a sign of life.
 pub type UpstreamFeed = BoxStream<'static, Result<Vec<Bytes>, UpstreamError>>;
 
-/// Another XMTP node, from which envelopes are copied. Nothing that it sends is trusted, and the caller bounds every wait.
+/// Another XMTP node, from which envelopes are copied. Nothing that it sends is trusted,
+/// and the caller bounds every wait.
 #[cfg_attr(test, mockall::automock)]
 pub trait Upstream: Send + Sync + 'static {
     /// Asks for the envelopes above `last_seen`, of exactly the originators that it lists.

@@ -9,9 +9,9 @@ use super::StoreError;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupRow {
     pub id: GroupId,
-    /// Ascends with each write, so that one whose answer was lost cannot land on top of a later one.
+    /// Increases with each write, so that a delayed write cannot overwrite a later one.
     pub version: i64,
-    /// The store does not look into these two, so that damage fails one group and not the list.
+    /// The store does not parse `definition` or `progress`, so that damage fails one group and not the whole list.
     pub definition: String,
     pub progress: String,
     /// The group is deleted, but its parked stream may not be yet.

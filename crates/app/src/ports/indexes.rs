@@ -84,7 +84,7 @@ pub trait IndexStore: Send + Sync + 'static {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EntryScan {
     pub index: IndexId,
-    /// Without one, every entry.
+    /// `None` scans every entry.
     pub key: Option<IndexKey>,
     pub range: RangeInclusive<Position>,
     pub direction: Direction,

@@ -80,15 +80,15 @@ pub struct LogEnd {
 pub enum Lineage {
     /// The known commit is in the log, or none was given.
     Continued,
-    /// It is older than any commit that is remembered.
+    /// The known commit is older than any that the store remembers.
     Forgotten,
-    /// It should be there and is not.
+    /// The known commit should be in the log, and is not.
     Rewound,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Swap {
-    /// By this call or an earlier one.
+    /// The commit was stored, by this call or by an earlier try.
     Committed,
     /// The commit is not in the log and never will be.
     Conflict,
@@ -104,7 +104,7 @@ pub enum Swap {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Subset {
     Log,
-    /// By revision. All the others go by position.
+    /// Scanned by revision. All the other subsets are scanned by position.
     Stream(StreamName),
     Category(Category),
     Type(EventType),
@@ -164,7 +164,7 @@ impl Payloads {
     }
 }
 
-/// An event, and what decides whether it is hidden.
+/// An event, with what is needed to decide whether retention hides it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
     pub event: Arc<Event>,

@@ -69,6 +69,6 @@ pub trait Clock: Send + Sync + 'static {
     /// by the end of the next [`LogStore::head`].
     fn now(&self) -> Timestamp;
 
-    /// By this host's own clock. It serves only as a second opinion.
+    /// By this host's own clock. It is used only to cross-check the database's.
     fn host_now(&self) -> Timestamp;
 }

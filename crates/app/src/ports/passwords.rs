@@ -1,6 +1,6 @@
 use leat_domain::access::{Password, PasswordHash};
 
-/// Calls take much processor time, on purpose, and do not wait.
+/// Calls are CPU-bound and deliberately slow. They do no I/O.
 #[cfg_attr(test, mockall::automock)]
 pub trait PasswordHasher: Send + Sync + 'static {
     /// With a new salt each time.

@@ -11,8 +11,8 @@ use super::StoreError;
 #[cfg_attr(test, mockall::automock)]
 #[async_trait]
 pub trait ScavengeStore: Send + Sync + 'static {
-    /// Streams after `after`, in the order of their names, that have a retention rule. Left out is a stream
-    /// whose rules an upgrade brought into force, until its rules are next written: nobody has seen their effect.
+    /// The streams after `after` that have a retention rule, sorted by name. A stream whose rules came into force
+    /// through an upgrade is left out until its rules are next written, since nobody has yet seen what they hide.
     async fn ruled_streams(
         &self,
         after: Option<StreamName>,
@@ -36,7 +36,8 @@ pub trait ScavengeStore: Send + Sync + 'static {
 pub struct Hidden {
     pub stream: StreamName,
     pub revisions: Range<Revision>,
-    /// The metadata that hides them. Once there is newer, they may be visible again, and nothing is removed.
+    /// The revision of the metadata that hides the rows. If the stream has newer metadata, they may be visible again,
+    /// so nothing is removed.
     pub last_metadata: Option<Revision>,
 }
 

@@ -12,7 +12,7 @@ pub enum ScriptError {
     /// The definition is at fault.
     #[error(transparent)]
     Refused(IndexError),
-    /// The engine is at fault, and compiling again may help. No event has been judged by this.
+    /// The engine is at fault, and compiling again may help. The error says nothing about any event.
     #[error("the script engine failed: {0}")]
     Engine(String),
 }
@@ -29,8 +29,8 @@ pub trait ScriptEngine: Send + Sync + 'static {
 #[cfg_attr(test, mockall::automock)]
 #[async_trait]
 pub trait IndexScript: Send + Sync {
-    /// The evaluations of the first of `events`, in order: on at least one, and on all unless the scripts are slow, so
-    /// that a slow build is saved as it goes. A halt is the last evaluation. After a halt, an error or a call that
-    /// was given up, the scripts must be compiled again.
+    /// Evaluates a prefix of `events`, in order: at least one, and all unless the scripts are slow, so that a slow
+    /// build is saved as it goes. A halt is the last evaluation. After a halt, an error or a cancelled call, the
+    /// scripts must be compiled again.
     async fn judge(&mut self, events: Vec<Arc<Event>>) -> Result<Vec<Evaluation>, ScriptError>;
 }

@@ -40,12 +40,12 @@ impl Backoff {
         tokio::time::sleep(self.fail()).await;
     }
 
-    /// After a success.
+    /// Call this after a success.
     pub fn reset(&mut self) {
         *self = Self::new(self.builder);
     }
 
-    /// Since the last success.
+    /// The number of failures since the last success.
     pub fn failures(&self) -> u32 {
         self.failures
     }

@@ -20,7 +20,7 @@ use super::{Cluster, Owner, Repeat};
 use crate::Error;
 use crate::ports::PeerStream;
 
-/// A call that waits for news is answered by this time, so that its caller finds out if the role has moved.
+/// A long poll is answered within this time even without news, so that its caller finds out if the role has moved.
 pub(crate) const LONG_POLL: Duration = Duration::from_secs(1);
 
 /// A request with one answer.
@@ -46,7 +46,7 @@ pub(crate) trait Call: Clone + Serialize + DeserializeOwned + Send + Sync + 'sta
     fn answer(self, service: &Self::Service) -> impl Future<Output = Result<Self::Reply, Error>> + Send;
 }
 
-/// A request after whose answer messages flow both ways, until one side ends.
+/// A request that, once accepted, opens a two-way stream of messages until one side ends it.
 pub(crate) trait StreamCall: Serialize + DeserializeOwned + Send + Sync + 'static {
     const NAME: &'static str;
     type Service: Clone + Send + Sync + 'static;
@@ -104,7 +104,8 @@ impl Cluster {
             let answering = async move {
                 let call: C = remote::decode(&request)?;
                 drop(request);
-                // A role with a home is claimed by its first call. Any other must be here already.
+                // A role with a home node (a group) is claimed on its first call. Any other role must
+                // be held here already.
                 let role = call.role();
                 if cluster.home(&role).is_none() && !cluster.holds(&role) {
                     return Err(Error::moved());
@@ -142,7 +143,7 @@ impl Cluster {
         });
     }
 
-    /// Serves one call of another node, or refuses it with the error in `readiness`. Nothing is passed on from here.
+    /// Serves one call from another node, or refuses it with the error in `readiness`. It never forwards the call.
     pub(crate) async fn answer_peer(&self, mut stream: PeerStream, readiness: Result<(), Error>) {
         let Some(first) = stream.incoming.recv().await else { return };
         let opened = readiness.and_then(|()| remote::decode_opening(first)).and_then(|(header, request)| {

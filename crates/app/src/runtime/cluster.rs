@@ -31,7 +31,7 @@ pub(super) struct Shared {
     pub membership: tokio::sync::Mutex<()>,
     /// Signalled when a node has come or gone.
     pub member_changes: watch::Sender<()>,
-    /// Signalled then too, and when this node has taken a role that it waited for.
+    /// Signalled when a node has come or gone, and when this node has taken a role that it waited for.
     pub owner_changes: watch::Sender<()>,
 }
 
@@ -81,7 +81,7 @@ impl Cluster {
     /// Stops the tasks of all this node's roles and frees the roles, so that others can take them at once.
     pub async fn leave(&self) {
         self.tasks().stop(Stage::Writing, COMMIT_WAIT_MAX).await;
-        // The handlers hold the services, which hold the cluster.
+        // Break a reference cycle: the handlers hold the services, which hold the cluster.
         let _handlers = std::mem::take(&mut self.state().handlers);
         let _membership = self.0.membership.lock().await;
         if let Err(error) = self.0.store.evict(self.id(), Eviction::Now).await {
@@ -102,12 +102,12 @@ impl Cluster {
         self.state().alive().map(|member| (member.id, member.address.clone())).collect()
     }
 
-    /// Whether the database has that node now. False if it does not answer.
+    /// Whether the database lists that node now. False if the database does not answer.
     pub async fn is_listed(self, node: NodeId) -> bool {
         self.0.store.members().await.is_ok_and(|members| members.iter().any(|(member, _)| member.id == node))
     }
 
-    /// The roles that this node can be sure of.
+    /// The roles that this node holds, or none while its lease has lapsed.
     pub fn roles(&self) -> Vec<Role> {
         let state = self.state();
         if state.is_current() { state.held.keys().cloned().collect() } else { Vec::new() }
@@ -144,7 +144,7 @@ impl State {
         self.lease.is_current(Instant::now().into_std())
     }
 
-    /// For when any role may have become free.
+    /// Call this when any role may have become free.
     pub fn wake_candidates(&self) {
         self.candidates.values().for_each(|vacancy| vacancy.notify_one());
     }

@@ -10,7 +10,8 @@ use crate::ports::{Eviction, Member, StoreError};
 
 impl Cluster {
     pub(super) async fn start_heartbeat(&self) -> Result<(), StoreError> {
-        // This process has the address now, so whoever had it is dead, and nobody need wait for its lease.
+        // This process has the address now, so an earlier node with that address is dead. Evict it
+        // without waiting for its lease.
         for (member, _) in self.0.store.members().await? {
             if member.address == self.0.me.address {
                 self.0.store.evict(member.id, Eviction::Now).await?;
@@ -22,7 +23,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// A beat is never cut short, since it could then list this node again after it has left.
+    /// A heartbeat is never cancelled: its statement could still run, and list this node again after it has left.
     async fn keep_beating(self) {
         let mut is_failing = false;
         while timeout(HEARTBEAT_INTERVAL, self.tasks().stopping(Stage::Writing)).await.is_err() {
@@ -67,7 +68,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// For a node that has joined since the last heartbeat.
+    /// Reads the list of nodes now, to find one that has joined since the last heartbeat.
     pub(super) async fn refresh_members(&self) -> Result<(), StoreError> {
         // If the lock is taken, a heartbeat is under way, which brings the list soon enough.
         if let Ok(_membership) = self.0.membership.try_lock() {

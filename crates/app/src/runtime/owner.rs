@@ -82,7 +82,7 @@ impl Cluster {
                 self.state().owners.insert(role.clone(), owner);
                 owner
             }
-            // A role with a home is claimed by its first call. If its home has failed to, any node will do.
+            // A role with a home node is claimed there on its first call. If that has failed, this node claims it.
             (None, Some(home)) if stored.is_none() && home != self.id() && is_first_try => home,
             (None, Some(_)) => return Ok(Some(Owner::ThisNode)),
             (None, None) => {

@@ -134,7 +134,7 @@ impl<T, R> Inbox<T, R> {
     }
 }
 
-/// Nothing has been done for the requests that are left, and their callers may know so.
+/// Answers the requests still queued with `ShuttingDown`, which tells their callers that nothing was done.
 impl<T, R> Drop for Inbox<T, R> {
     fn drop(&mut self) {
         self.receiver.close();
@@ -160,7 +160,7 @@ impl<T, R> Job<T, R> {
     }
 }
 
-/// Answers a batch of requests that are lists, given one result for each item of them all.
+/// Answers a batch of jobs whose requests are lists. `results` has one result for each item, over all jobs in order.
 pub(crate) fn share_answers<T, R>(jobs: Vec<Job<Vec<T>, Vec<R>>>, results: Result<Vec<R>, Error>) {
     let mut results = results.map(Vec::into_iter);
     for job in jobs {

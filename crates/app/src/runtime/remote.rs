@@ -21,7 +21,7 @@ use super::{Call, StreamCall};
 use crate::ports::{Member, PeerStream, Peers};
 use crate::{Error, TraceContext};
 
-/// Above the time that any service allows a call, so only a broken node meets it.
+/// Longer than any service's own timeout, so only a broken node reaches it.
 const ANSWER_WAIT_MAX: Duration = Duration::from_secs(180);
 
 #[derive(Serialize, Deserialize)]
@@ -38,7 +38,7 @@ struct Shared {
     peers: Arc<dyn Peers>,
     /// Cancelled when the node is no longer listed.
     gone: CancellationToken,
-    /// Kept so that the log has one line for each outage.
+    /// Remembered so that each outage is logged only once.
     is_unreachable: AtomicBool,
 }
 
@@ -52,12 +52,12 @@ impl RemoteNode {
         &self.0.member
     }
 
-    /// Ends the calls to it.
+    /// Ends the calls to this node.
     pub(super) fn mark_gone(&self) {
         self.0.gone.cancel();
     }
 
-    /// Dropping this withdraws the request, so it lasts no longer than its caller's deadline.
+    /// Dropping the future cancels the request, so it lasts no longer than its caller's deadline.
     pub(super) async fn call<C: Call>(&self, call: &C) -> Result<C::Reply, Error> {
         let (reply, _) = self.open(C::NAME, call).await?;
         Ok(reply)

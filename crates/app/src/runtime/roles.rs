@@ -122,7 +122,7 @@ impl Cluster {
     }
 }
 
-/// This node as one that may take a role.
+/// This node's candidacy for one role, through which the role's task claims it.
 pub(crate) struct Candidate {
     cluster: Cluster,
     stage: Stage,
@@ -172,7 +172,8 @@ impl Candidate {
         }
     }
 
-    /// While this node's calls reach an owner, they will tell when it is gone, and there is no need to ask.
+    /// Waits until the role may be free. It does not poll while an owner is cached, since this node's calls to that
+    /// owner will fail when it is gone.
     async fn await_vacancy(&self) {
         while timeout(VACANCY_POLL, self.vacancy.notified()).await.is_err()
             && self.cluster.state().owners.contains_key(&self.role)
@@ -189,7 +190,7 @@ impl Drop for Candidate {
     }
 }
 
-/// The time until this node is evicted or the log is rewound. Either ends all its claims at once.
+/// A period that ends when this node is evicted or the log is rewound. Either ends all the node's claims at once.
 #[derive(Clone, Default)]
 pub(crate) struct Generation(watch::Sender<Option<Error>>);
 
@@ -248,7 +249,8 @@ impl RoleGuard {
 }
 
 impl Claim {
-    /// False if it was forgotten already, or a later claim has taken its place.
+    /// Removes the claim from the roles that this node holds. False if it was removed already, or
+    /// replaced by a later one.
     fn forget(&self) -> bool {
         let held = &mut self.cluster.state().held;
         held.get(&self.fence.role) == Some(&self.fence.epoch) && held.remove(&self.fence.role).is_some()

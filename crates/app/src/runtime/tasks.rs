@@ -16,7 +16,7 @@ pub enum Stage {
     Serving,
     /// The writer and the heartbeat, which groups need for their last saves.
     Writing,
-    /// What calls need that are still under way. It lasts as long as the process.
+    /// Tasks that calls still under way depend on. They last as long as the process.
     Process,
 }
 

@@ -172,7 +172,8 @@ impl Task {
         self.latest.as_ref().filter(|scavenge| scavenge.ended.is_none())
     }
 
-    /// Until the next scheduled scavenge. It counts from the end of the last, so restarts do not put it off.
+    /// The time until the next scheduled scavenge. It counts from the end of the last one, so restarts
+    /// do not put it off.
     fn pause(&self) -> Option<Duration> {
         let every = self.every?;
         let Some(latest) = &self.latest else { return Some(Duration::ZERO) };

@@ -24,7 +24,7 @@ pub(super) struct Sweeper {
 }
 
 impl Sweeper {
-    /// Call this before the node appends anything: its own commits say nothing for its clock.
+    /// Call this before the node appends anything: its own commits are timed by the very clock that is being checked.
     pub fn new(store: Arc<dyn ScavengeStore>, log: Log) -> Self {
         let head = log.tail().commit();
         let last_commit = (head.position > Position::ZERO).then_some(head.created);
@@ -95,8 +95,8 @@ impl Sweeper {
     }
 }
 
-/// Repeats a removal until nothing is left. It rests as long as it works, so that live traffic keeps half the
-/// database.
+/// Repeats a removal until nothing is left. It sleeps as long as each step took, leaving the database to live traffic
+/// half of the time.
 async fn remove_all<F>(remove: impl Fn() -> F) -> Result<u64, StoreError>
 where
     F: Future<Output = Result<u64, StoreError>>,

@@ -1,4 +1,5 @@
-//! The task that runs one session. It never waits for a read alone, so a slow database delays no Ping or Pong.
+//! The task that runs one session. It handles requests while reads are pending, so a slow database
+//! delays no Ping or Pong.
 
 use std::future::ready;
 

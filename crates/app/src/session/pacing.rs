@@ -1,5 +1,5 @@
-//! A topic in a running wave takes several times the memory of a live one. So a client that adds a million at
-//! once is left waiting in the transport's flow control, while its waves run a few at a time.
+//! Delays large Mutates. A topic in a running wave takes several times the memory of a live one, so a client that adds
+//! a million at once is held back by the transport's flow control while its waves run a few at a time.
 
 use std::time::Duration;
 

@@ -77,7 +77,7 @@ struct TopicReads<T: Watchable> {
     rules: TopicDelivery,
     listener: Listener,
     history: Box<dyn HistorySource<T>>,
-    /// Those that are between two reads. A read in progress owns its replay.
+    /// The replays that are between two reads. A read in progress owns its replay.
     replays: HashMap<WaveKey, Box<dyn Replay<T::Cursor>>>,
     reads: FuturesUnordered<BoxFuture<'static, Result<FinishedRead<T::Cursor>, Error>>>,
 }

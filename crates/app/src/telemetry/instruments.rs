@@ -1,4 +1,4 @@
-//! The metrics of events that leave no state to look at later.
+//! Metrics that are recorded as things happen, since they cannot be read from the state later.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -22,7 +22,7 @@ struct Instruments {
     commit_events: Histogram<u64>,
 }
 
-/// They bind to the meter provider of the moment, so that must be set before the first write.
+/// The instruments bind to the meter provider at first use, so the provider must be set before the first write.
 static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
     let meter = global::meter("leat");
     let duration = |name, description| {

@@ -1,4 +1,4 @@
-//! What the services tell of themselves. Where it goes is for the binary to say.
+//! The services' metrics and traces. The binary decides where they are exported.
 //!
 //! Events are counted as they happen, through OpenTelemetry's facade, as logs go through that of
 //! `tracing`.

@@ -8,7 +8,7 @@ use tracing::{Span, debug_span};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 const HEADERS: [&str; 2] = ["traceparent", "tracestate"];
-/// W3C asks that this much be passed on. Every span of the trace holds a copy.
+/// The W3C standard asks that at least this much be propagated. Every span of the trace holds a copy.
 const HEADER_BYTES_MAX: usize = 512;
 
 /// The W3C trace context of a call. It is empty while traces are off.
@@ -35,7 +35,8 @@ impl TraceContext {
         self.0.is_empty()
     }
 
-    /// The work that this node does for another's call. Background work has no context, and gets no span.
+    /// A span for the work that this node does for another node's call. Background work has no context,
+    /// and gets no span.
     pub(crate) fn forwarded(&self) -> Span {
         if self.is_empty() {
             Span::none()

@@ -84,7 +84,8 @@ pub struct Wave {
 }
 
 impl Wave {
-    /// If the session ends first, this never resolves, so a history that was cut short cannot look whole.
+    /// The next response of the history, or `None` at its end. If the session ends first, this never resolves, so a
+    /// history that was cut short cannot look whole.
     pub async fn next(&mut self) -> Option<Response> {
         match self.history.recv().await {
             None if self.delivered.is_closed() => std::future::pending().await,
@@ -139,7 +140,7 @@ impl Sessions {
     }
 }
 
-/// Control frames go before live events, and only they end the session.
+/// Control frames take priority over live events. Only the end of the control frames ends the session.
 fn poll_response<E>(
     frames: &mut BoxStream<'static, Result<Frame<GoLive>, E>>,
     live: &mut mpsc::Receiver<Response>,

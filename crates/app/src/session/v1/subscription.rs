@@ -76,7 +76,7 @@ impl SubscriptionHandle {
 struct Task {
     shared: Arc<Shared>,
     subscription: u64,
-    /// Its wave's at first, then the live one.
+    /// The wave's output at first, then the session's live output.
     output: Output,
     go_live: GoLive,
     settler: Arc<Mutex<Option<Settler>>>,
