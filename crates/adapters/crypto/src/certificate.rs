@@ -10,11 +10,12 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
-/// Contents are compared, since a renewal may rewrite a file, rename one over it, or swap a link above it.
+/// Polling compares contents, since a renewal may rewrite a file, rename another over it, or swap a symlink in its
+/// path.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const UNPOISONED: &str = "nothing panics while it holds the certificate";
 
-/// It never quotes a file, which may hold a key.
+/// The message never quotes a file's contents, which may hold a key.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot use {flag} {}: {cause}", path.display())]
 pub struct CertificateError {
@@ -41,7 +42,7 @@ impl Certificate {
         let contents = files.read()?;
         let certificate = Arc::new(Self { current: RwLock::new(files.parse(&contents)?) });
         let watched = Arc::downgrade(&certificate);
-        // A thread of its own, since a mounted file can block for long.
+        // Polling has its own thread, since reading a mounted file can block for a long time.
         std::thread::spawn(move || files.poll(&watched, contents));
         Ok(certificate)
     }

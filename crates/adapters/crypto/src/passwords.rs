@@ -3,7 +3,7 @@ use argon2::password_hash::{PasswordHasher as _, PasswordVerifier, phc};
 use leat_app::ports::PasswordHasher;
 use leat_domain::access::{Password, PasswordHash};
 
-/// Argon2id, with 19 MiB and two passes. A hash names its own costs, so these can rise later.
+/// Argon2id, with 19 MiB and two passes. Each hash records its cost parameters, so they can be raised later.
 pub struct Argon2Hasher;
 
 impl PasswordHasher for Argon2Hasher {

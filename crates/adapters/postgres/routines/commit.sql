@@ -12,7 +12,7 @@ RETURNS TABLE (last_position bigint, token uuid, created bigint, holds_known boo
                is_relocated boolean, last_jump bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    -- A standby that lags would pass for a log that was rewound.
+    -- A lagging standby would look like a log that was rewound.
     IF pg_is_in_recovery() THEN
         RAISE 'the server is a standby' USING ERRCODE = 'read_only_sql_transaction';
     END IF;
@@ -27,8 +27,8 @@ BEGIN
     RETURN NEXT;
 END $$;
 
--- A commit's events and rule changes, column by column. They name a stream, a category or a type by
--- its place in the matching list of names. Each name comes with its number, or a null if the caller has none.
+-- A commit's events and rule changes, column by column. They refer to a stream, a category or a type by its index in
+-- the matching list of names. Each name comes with its id, or a null if the caller does not know the id.
 DROP TYPE IF EXISTS leat.batch CASCADE;
 CREATE TYPE leat.batch AS (
     stream_names text[], category_names text[], type_names text[],
@@ -43,21 +43,22 @@ CREATE TYPE leat.batch AS (
     state_roles text[], state_keys bytea[], state_values bytea[]
 );
 
--- If any name was looked up, `name_ids` has the numbers of all: streams, then categories, then types.
+-- If any name was looked up, `name_ids` has the ids of all names: streams, then categories, then types.
 CREATE OR REPLACE FUNCTION leat.try_swap(
     after_position bigint, after_token uuid, next leat.commits, batch leat.batch,
     OUT outcome text, OUT name_ids bigint[])
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_sort = off
 SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    -- In a variable, an array of text is indexed in constant time.
+    -- Copied into variables, where an array of text is indexed in constant time.
     stream_names text[] := batch.stream_names;
     type_names text[] := batch.type_names;
     stream_ids bigint[] := batch.stream_ids;
     category_ids bigint[] := batch.category_ids;
     type_ids bigint[] := batch.type_ids;
 BEGIN
-    -- Receipts above the predecessor can only be those of an earlier try of this swap, or of a rival that wins.
+    -- Receipts after the preceding commit are ignored: they can only come from an earlier try of this swap, or from a
+    -- competing swap that wins.
     IF cardinality(batch.assumed_new_keys) > 0 THEN
         PERFORM FROM leat.receipts WHERE key = ANY (batch.assumed_new_keys) AND position <= after_position LIMIT 1;
         IF FOUND THEN
@@ -66,7 +67,7 @@ BEGIN
         END IF;
     END IF;
 
-    -- The lock stops a prune from taking the predecessor and its true successor between look and insert.
+    -- The row lock stops a prune from deleting the predecessor and its real successor between the check and the insert.
     INSERT INTO leat.commits
     SELECT next.first_position, next.last_position, next.created, next.token
     FROM (SELECT token FROM leat.commits WHERE first_position <= after_position
@@ -81,7 +82,7 @@ BEGIN
         RETURN;
     END IF;
 
-    -- Rivals now wait for this transaction, so nobody else adds names.
+    -- Competing swaps now wait for this transaction, so nobody else adds names.
     WHILE array_position(stream_ids || category_ids || type_ids, NULL) IS NOT NULL LOOP
         SELECT ARRAY(SELECT coalesce(known, (SELECT id FROM leat.streams WHERE name = n))
                      FROM unnest(batch.stream_names, stream_ids) u(n, known)),
@@ -133,7 +134,7 @@ BEGIN
     outcome := 'committed';
 END $$;
 
--- `fenced` is the place, from 0, of the first fence that no longer stands.
+-- `fenced` is the index, from 0, of the first fence that is no longer valid.
 CREATE OR REPLACE PROCEDURE leat.swap(
     after_position bigint, after_token uuid, next leat.commits, batch leat.batch, roles text[], epochs uuid[],
     OUT outcome text, OUT fenced bigint, OUT name_ids bigint[])
@@ -189,8 +190,8 @@ BEGIN
     COMMIT;
 END $$;
 
--- Here and in leat.scan, `= ANY` stands where `=` would let the planner drop the first sort key and walk
--- the primary key instead, which takes for ever in a rare category.
+-- Here and in leat.scan, `= ANY` replaces `=`, which would let the planner drop the first sort key and walk the primary
+-- key instead. That is very slow for a rare category.
 CREATE OR REPLACE FUNCTION leat.counters(stream_names text[], category_names text[], type_names text[], originator_ids bigint[])
 RETURNS TABLE (kind bigint, last bigint, last_metadata bigint, truncate_before bigint, max_count bigint, max_age bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off

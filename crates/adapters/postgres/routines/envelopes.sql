@@ -1,6 +1,7 @@
 -- Finding XMTP envelopes in the log, and the key that signs them.
 
--- A row for each originator, found by skipping along the index, and one without an originator.
+-- Each originator's highest sequence, found by skipping along the index, and a row with a null originator for the head
+-- of the log.
 CREATE OR REPLACE FUNCTION leat.frontier() RETURNS TABLE (originator_id bigint, reached bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -17,8 +18,8 @@ BEGIN
     END LOOP;
 END $$;
 
--- `= ANY` and the order leave the planner only log_by_topic. It might otherwise walk the whole stream, or
--- all of the originator's envelopes, for each topic.
+-- `= ANY` and the ORDER BY force the planner to use log_by_topic. It might otherwise walk the whole stream, or all of
+-- the originator's envelopes, for each topic.
 CREATE OR REPLACE FUNCTION leat.topic_sequences(wanted bigint, stream_names text[], bounds bigint[], through bigint)
 RETURNS TABLE (place bigint, found_sequence bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET enable_incremental_sort = off
@@ -38,7 +39,7 @@ BEGIN
          ORDER BY stream_id, sequence LIMIT 1)) e;
 END $$;
 
--- This and the next pick rows for leat.load.
+-- This function and the next pick rows for leat.load.
 CREATE OR REPLACE FUNCTION leat.scan_envelopes(wanted bigint, low bigint, high bigint, rows_max bigint) RETURNS tid[]
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
@@ -47,7 +48,7 @@ BEGIN
                  ORDER BY sequence LIMIT rows_max);
 END $$;
 
--- A range and an order, where `=` would let a plan made for a tiny table search all of log_by_topic.
+-- BETWEEN and ORDER BY replace `=`, which would let a plan made for a tiny table search all of log_by_topic.
 CREATE OR REPLACE FUNCTION leat.locate_envelopes(wanted bigint, sequences bigint[]) RETURNS tid[]
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$

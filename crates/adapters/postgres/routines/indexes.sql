@@ -83,7 +83,7 @@ BEGIN
     END CASE;
 END $$;
 
--- Asking for an order, where `position = p` would do, leaves index_entries_by_key as the only way.
+-- `position = p` would give the same result, but the ORDER BY forces the planner to use index_entries_by_key.
 CREATE OR REPLACE FUNCTION leat.probe_entries(of_index bigint, wanted bytea, positions bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$
@@ -94,14 +94,14 @@ BEGIN
                    WHERE index_id = of_index AND key = wanted AND position >= p ORDER BY position LIMIT 1));
 END $$;
 
--- The first half of a read, for leat.load.
+-- Picks rows by position, for leat.load.
 CREATE OR REPLACE FUNCTION leat.locate_positions(positions bigint[]) RETURNS tid[]
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN ARRAY(SELECT (SELECT ctid FROM leat.log WHERE position = p) FROM unnest(positions) p);
 END $$;
 
--- One lookup by the whole primary key for each row. The planner would rather filter a wider range.
+-- Looks each row up by its whole primary key. Left to itself, the planner would scan and filter a wider range.
 CREATE OR REPLACE FUNCTION leat.remove_entries(of_index bigint, positions bigint[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan AS $$

@@ -11,7 +11,7 @@ BEGIN
 END $$;
 
 -- A read has two halves: leat.scan or leat.locate picks rows, and leat.load fetches them. Both halves
--- must be in one statement, so that they share a snapshot in which the row addresses hold.
+-- must be in one statement, so that they share a snapshot in which the row addresses (ctids) stay valid.
 CREATE OR REPLACE FUNCTION leat.scan(subset text, subset_name text, low bigint, high bigint, forwards boolean, rows_max bigint)
 RETURNS tid[]
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
@@ -70,8 +70,8 @@ BEGIN
         FROM unnest(stream_names, revisions) u(name, revision));
 END $$;
 
--- The rows up to the one whose payload reaches the budget; without a budget, all of them with no payloads.
--- Each comes once, and in no order, which is a third cheaper. Measuring a payload does not read it.
+-- Returns the rows up to the one whose payload reaches the byte budget; with a null budget, all rows without payloads.
+-- Each row comes once and unsorted, which is a third cheaper. Taking a payload's length does not read the payload.
 CREATE OR REPLACE FUNCTION leat.load(addresses tid[], budget bigint)
 RETURNS TABLE ("position" bigint, stream text, revision bigint, created bigint, category_ordinal bigint,
                type_ordinal bigint, id uuid, type text, is_json boolean, data bytea, metadata bytea,
@@ -86,12 +86,12 @@ DECLARE
 BEGIN
     SELECT sum(length(l.data) + length(l.metadata)), array_agg(l.stream_id) INTO total, stream_ids
     FROM leat.log l WHERE ctid = ANY (addresses);
-    -- Most pages have no stream with rules, and one look for all costs a fraction of one for each row.
-    -- The order rules out streams_ruled, which a plan made while it was empty would walk.
+    -- Most pages have no stream with retention rules, and one check for the page is far cheaper than one for each row.
+    -- The ORDER BY rules out the index streams_ruled, which a plan made while it was empty would walk.
     is_any_ruled := (SELECT r.id FROM leat.streams r WHERE r.id = ANY (stream_ids)
                      AND (r.truncate_before > 0 OR r.max_count IS NOT NULL OR r.max_age IS NOT NULL)
                      ORDER BY r.id LIMIT 1) IS NOT NULL;
-    -- A running total costs several times as much as a plain one, and most pages fit.
+    -- A running total costs several times as much as a plain sum, and most pages fit the budget.
     IF budget <= total THEN
         addresses := ARRAY(
             SELECT address FROM (
@@ -108,7 +108,7 @@ BEGIN
            CASE WHEN s.max_count IS NOT NULL THEN greatest(s.scavenged,
                (SELECT l.revision FROM leat.log l WHERE l.stream_id = s.id ORDER BY l.revision DESC LIMIT 1)) END
     FROM leat.log e
-    -- As above, but here it takes a range to keep the order in the plan.
+    -- The ORDER BY again rules out streams_ruled. With `=` in place of BETWEEN, the planner would drop it.
     LEFT JOIN LATERAL (SELECT * FROM leat.streams r WHERE is_any_ruled AND r.id BETWEEN e.stream_id AND e.stream_id
                        AND (r.truncate_before > 0 OR r.max_count IS NOT NULL OR r.max_age IS NOT NULL)
                        ORDER BY r.id OFFSET 0) s ON true

@@ -1,10 +1,10 @@
 -- Noticing a restore, jumping ahead, and counting events where positions have gaps.
 
--- Differs after a restore into another cluster or database, a restore of the schema in place, a promotion and a
--- point-in-time recovery. A restart, a crash or VACUUM FULL leaves it as it is.
+-- Identifies where the log is stored. The result changes after a restore into another cluster or database, a restore of
+-- the schema in place, a promotion or a point-in-time recovery, but not after a restart, a crash or VACUUM FULL.
 --
--- Anyone may call the two system functions by default. A part that a provider withholds is shown as `?`. It runs
--- as its owner, so that nodes with different rights agree.
+-- Anyone may call the two system functions by default. A part that a hosting provider withholds is shown as `?`. This
+-- function runs as its owner, so that nodes with different rights get the same result.
 CREATE OR REPLACE FUNCTION leat.fingerprint() RETURNS text
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -24,7 +24,7 @@ BEGIN
                   (SELECT oid FROM pg_database WHERE datname = current_database()), 'leat.commits'::regclass::oid);
 END $$;
 
--- A new log, or one from a release that kept no location, belongs where it is.
+-- A new log, or one from a release that recorded no location, adopts its current location.
 INSERT INTO leat.location (fingerprint) VALUES (leat.fingerprint()) ON CONFLICT DO NOTHING;
 
 -- For operators, after a restore that leaves the fingerprint as it was.
@@ -63,7 +63,7 @@ BEGIN
     -- Reads wait for the jump, and a primary that was just promoted may have no standby yet. A standby that
     -- misses the jump makes its own when it is promoted.
     SET LOCAL synchronous_commit = local;
-    -- Holds up swaps and other jumps, but no reads. A compare-and-swap could lose to a busy writer for ever.
+    -- Blocks swaps and other jumps, but not reads. A compare-and-swap could lose to a busy writer for ever.
     LOCK TABLE leat.commits IN EXCLUSIVE MODE;
     SELECT * INTO newest FROM leat.commits ORDER BY first_position DESC LIMIT 1;
     IF newest.last_position < target AND last_jump = (SELECT coalesce(max(to_position), 0) FROM leat.jumps) THEN

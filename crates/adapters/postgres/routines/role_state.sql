@@ -1,6 +1,6 @@
 -- What roles store in the same commit as their events.
 
--- A null value removes its key. No role and key come twice.
+-- A null value removes its key. Each pair of role and key occurs at most once.
 CREATE OR REPLACE FUNCTION leat.change_role_state(roles text[], keys bytea[], new_values bytea[]) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE

@@ -3,7 +3,7 @@
 -- Writes are procedures that commit inside themselves. After a plain statement, a client that froze
 -- before its Sync would keep its locks, and no timeout would free them.
 
--- Overrides the database's defaults for this transaction. A stronger synchronous_commit stays.
+-- Overrides the database's defaults for this transaction. A durable write keeps a stronger synchronous_commit.
 CREATE OR REPLACE PROCEDURE leat.begin_write(durably boolean) LANGUAGE plpgsql AS $$
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
@@ -14,15 +14,15 @@ BEGIN
         WHEN NOT durably THEN 'off'
         WHEN current_setting('synchronous_commit') = 'remote_apply' THEN 'remote_apply'
         ELSE 'on' END, true), set_config('client_min_messages', 'error', true);
-    -- When a commit's wait for a standby is cancelled, PostgreSQL reports success with a warning. The client takes
-    -- any warning for that one, so those that can come with a new transaction id are got out of the way first.
+    -- When a commit's wait for a standby is cancelled, PostgreSQL reports success with a warning. The client treats
+    -- every warning as that one. Assigning a transaction id can warn too, so it is done before warnings are enabled.
     IF durably THEN
         PERFORM pg_current_xact_id(), set_config('client_min_messages', 'warning', true);
     END IF;
 END $$;
 
--- A commit waits for the standbys only if it wrote something, and that wait covers every commit before it.
--- Callers queue on the one row, where lock_timeout ends them, so that they do not pile up while no standby answers.
+-- A commit waits for the standbys only if it wrote something, and that wait covers every commit before it. Callers
+-- queue on the single row, where lock_timeout fails them, so they do not pile up while no standby answers.
 CREATE OR REPLACE FUNCTION leat.make_commit_wait() RETURNS void LANGUAGE sql AS $$
     INSERT INTO leat.barrier AS b VALUES (true, 1) ON CONFLICT (only_row) DO UPDATE SET passes = b.passes + 1;
 $$;
@@ -34,8 +34,8 @@ BEGIN
     COMMIT;
 END $$;
 
--- A role's writes share this lock until they commit, and a claim waits for it. Unlike a lock on the row,
--- it writes nothing, and pg_locks tells who holds it.
+-- The key of a role's advisory lock. The role's writes hold the lock shared until they commit, and a claim waits for
+-- it. Unlike a row lock, it writes nothing, and pg_locks shows who holds it.
 CREATE OR REPLACE FUNCTION leat.role_lock(role text) RETURNS bigint LANGUAGE sql IMMUTABLE
 RETURN hashtextextended(role COLLATE "C", x'6c656174'::int);
 
@@ -54,7 +54,8 @@ BEGIN
     END IF;
 END $$;
 
--- Only a claim is durable: a node finds out at its next heartbeat or write if a crash has undone the others.
+-- Of the procedures below, only `claim` commits durably. If a crash undoes one of the others, the node finds out at its
+-- next heartbeat or write.
 CREATE OR REPLACE PROCEDURE leat.add_node(node uuid, at_address text, with_credentials bytea, lease_ms bigint)
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -69,7 +70,8 @@ BEGIN
     CALL leat.begin_write(false);
     UPDATE leat.nodes SET lease_until = clock_timestamp() + lease_ms * interval '1 ms' WHERE id = node;
     is_listed := FOUND;
-    -- After the clock is set back, a dead node's lease would otherwise keep its roles for as long again.
+    -- Shortens leases that end too far ahead. If the clock is set back, a dead node would otherwise keep its roles
+    -- longer by that amount.
     UPDATE leat.nodes SET lease_until = clock_timestamp() + lease_ms * interval '1 ms'
     WHERE id IN (SELECT id FROM leat.nodes WHERE lease_until > clock_timestamp() + 2 * lease_ms * interval '1 ms'
                  FOR NO KEY UPDATE SKIP LOCKED);
@@ -92,7 +94,7 @@ BEGIN
     INSERT INTO leat.roles AS held SELECT role, id, claimed FROM leat.nodes WHERE id = node FOR KEY SHARE
     ON CONFLICT (name) DO UPDATE SET epoch = claimed WHERE held.owner = node;
     IF FOUND THEN
-        -- Whoever has the lock writes under an earlier claim. If it does not finish soon, it is ended.
+        -- Any holder of the lock is writing under an earlier claim. If it does not finish soon, it is terminated.
         WHILE NOT pg_try_advisory_xact_lock(key) LOOP
             IF clock_timestamp() > patience THEN
                 PERFORM pg_terminate_backend(pid) FROM pg_locks

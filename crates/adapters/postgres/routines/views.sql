@@ -1,8 +1,8 @@
 -- The views that users query. Everything else in this schema is internal.
 --
 -- They are replaced and never dropped, which keeps users' grants and their own views. They call none of Leat's
--- functions, since those would run with the rights of whoever asks. Neither shows $leat-users, which holds the hashes
--- of passwords.
+-- functions, since those would run with the querying user's rights. Neither view shows $leat-users, which holds the
+-- password hashes.
 
 -- What $all shows.
 CREATE OR REPLACE VIEW leat.all_events AS

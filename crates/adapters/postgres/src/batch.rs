@@ -13,7 +13,7 @@ const CALL: &str = "CALL leat.swap($1, $2, ROW($3, $4, $5, $6), ROW($7, $8, $9, 
                     $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33, $34, $35, \
                     $36, $37, $38, $39, $40, $41), $42, $43, NULL, NULL, NULL)";
 
-/// The call, and the names that it lists.
+/// Returns the call, and the names that it lists.
 pub fn swap_call<'a>(
     commit: &'a Commit,
     fences: &[Fence],

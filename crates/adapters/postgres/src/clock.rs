@@ -1,4 +1,4 @@
-//! The database's time of day. Each query for the head brings a reading, so telling the time costs no query.
+//! The database's time of day. Each query for the head also reads its clock, so telling the time needs no query.
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use sqlx::PgConnection;
 
 use crate::PostgresStore;
 
-/// A larger difference between two clocks is logged.
+/// Two clocks that differ by more than this cause a warning.
 const SKEW_REPORTED: Duration = Duration::from_secs(2);
 
 pub struct DatabaseClock(Mutex<State>);

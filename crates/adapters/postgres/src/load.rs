@@ -1,4 +1,4 @@
-//! Queries on `leat.load`, whose budget is their last parameter and not yet bound. Its rows are put in order here.
+//! Runs queries on `leat.load` and sorts their rows. A query's last parameter is the byte budget, which is bound here.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -14,7 +14,8 @@ use crate::PostgresStore;
 use crate::pool::Work;
 
 impl PostgresStore {
-    /// For a scan. Revisions and sequences ascend with positions, so this is the order of every subset.
+    /// Loads a scan's rows, sorted by position. Revisions and sequences ascend with positions, so that order suits a
+    /// scan of any subset of the log.
     pub(crate) async fn load_along(
         &self,
         query: Query<'_, Postgres, PgArguments>,
@@ -29,7 +30,7 @@ impl PostgresStore {
         Ok(rows)
     }
 
-    /// For the rows with these keys, of which some may be missing or repeated.
+    /// Loads rows in the order of `keys`. A key may be repeated, or have no row.
     pub(crate) async fn load_listed<Key: Hash + Eq>(
         &self,
         query: Query<'_, Postgres, PgArguments>,

@@ -18,7 +18,7 @@ use crate::batch::{column, swap_call};
 use crate::pool::Work;
 use crate::roles::fenced;
 
-/// In one statement, which then takes well under its deadline.
+/// The most receipts that one statement deletes, so that it ends well within its deadline.
 const RECEIPTS_PRUNED_MAX: i64 = 250_000;
 
 impl PostgresStore {

@@ -1,14 +1,14 @@
-//! The numbers under which the database knows streams, categories and types.
+//! A cache of the database's ids for streams, categories and types.
 
 use foldhash::HashMap;
 use leat_domain::Commit;
 use uuid::Uuid;
 
-/// About 50,000 ordinary names. Past it, all are forgotten, and the database looks them up again.
+/// Enough for about 50,000 ordinary names. Beyond it the cache is cleared, and the database looks the names up again.
 const KNOWN_BYTES_MAX: usize = 4 << 20;
 const ENTRY_OVERHEAD_BYTES: usize = 48;
 
-/// A commit's distinct names of one kind, each known by its place in the list, from 1.
+/// A commit's distinct names of one kind. Events refer to a name by its index in the list, from 1.
 #[derive(Default)]
 pub struct Names<'a> {
     pub list: Vec<&'a str>,
@@ -27,10 +27,10 @@ impl<'a> Names<'a> {
 /// Streams, categories and types, in that order.
 pub type ByKind<T> = [T; 3];
 
-/// Numbers from this store's own commits. They save up to a fifth of a large commit's time.
+/// Ids learnt from this store's own commits. Sending them saves up to a fifth of a large commit's time.
 ///
-/// A restored database may give a number to another name. So they are offered only for a commit that follows
-/// the last one here: if that swap goes in, the database holds every commit that they were learnt from.
+/// A restored database may give an id to another name. So ids are sent only with a commit that directly follows the
+/// last one seen here: if that swap succeeds, the database holds every commit that they were learnt from.
 #[derive(Default)]
 pub struct KnownIds {
     token: Uuid,
@@ -48,7 +48,7 @@ impl KnownIds {
         })
     }
 
-    /// Once the commit is in. `found` has a number for each name, or none if nothing was looked up.
+    /// Call this once the commit is stored. `found` has an id for each name, or is empty if nothing was looked up.
     pub fn learn(&mut self, commit: &Commit, names: &ByKind<Names<'_>>, found: Vec<i64>) {
         if commit.after.token != self.token {
             return;

@@ -1,7 +1,7 @@
 //! Connections, with a deadline on every wait.
 //!
-//! sqlx's pool pings a connection on each return, with no deadline, so one that went silent holds its
-//! place for good. It also retries a refused connection until it times out, and then hides the cause.
+//! sqlx's pool is not used. It pings a connection on each return, with no deadline, so one that went silent holds its
+//! slot for ever. It also retries a refused connection until it times out, and then hides the cause.
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
@@ -19,15 +19,15 @@ const TURN_TIMEOUT: Duration = Duration::from_secs(30);
 /// A connection idle for longer is tested before use: the server or a firewall may have dropped it.
 const TRUSTED_IDLE: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(1);
-/// The state that `leat.begin_fenced_write` raises.
+/// The SQLSTATE that `leat.begin_fenced_write` raises.
 const FENCED: &str = "LE001";
 
 /// Kinds of work, which do not wait for each other's connections.
 #[derive(Clone, Copy)]
 pub enum Work {
-    /// The head, which is also the health probe.
+    /// Reading the head of the log, which is also the health probe.
     Probe,
-    /// The list of nodes.
+    /// Reading or updating the list of nodes.
     Heartbeat,
     /// Taking or freeing a role.
     Claim,
@@ -71,7 +71,7 @@ struct Idle {
     has_read_a_page: bool,
 }
 
-/// The connections of one kind of work.
+/// Limits how many connections one kind of work uses at once.
 struct Turns {
     work: &'static str,
     max: usize,
@@ -99,11 +99,11 @@ impl Pool {
         }
     }
 
-    /// A connection goes back only after a call that succeeded. Otherwise it is closed, which also ends
-    /// any transaction that was left open on it.
+    /// A connection returns to the pool only after a call that succeeded. Otherwise it is closed, which also ends any
+    /// transaction that was left open on it.
     ///
-    /// A call that draws a warning counts as unanswered: see [`warnings`]. The text is not looked at, since the
-    /// server may translate it.
+    /// If PostgreSQL sends a warning, the call's outcome counts as unknown: see [`warnings`]. The warning's text is not
+    /// checked, since the server may translate it.
     pub async fn run<T>(
         &self,
         work: Work,
@@ -159,8 +159,8 @@ impl Pool {
         within(CONNECT_TIMEOUT, PgConnection::connect_with(&self.options)).await
     }
 
-    /// A backend takes a page fault for each shared buffer that it has not yet touched, so pages of events are
-    /// kept to as few backends as can be.
+    /// Prefers a connection whose last call was of the same kind. A backend takes a page fault for each shared buffer
+    /// that it has not yet touched, so pages of events are read on as few backends as possible.
     async fn take(&self, is_page: bool) -> sqlx::Result<PgConnection> {
         let newest = {
             let mut idle = self.idle();
@@ -197,8 +197,8 @@ fn is_lost(error: &sqlx::Error) -> bool {
 }
 
 fn classify(error: &sqlx::Error) -> StoreError {
-    // Login, missing database, rollback, resources, locks, cancellation, system and internal errors: all
-    // can pass, and some can follow a commit.
+    // Login, missing database, rollback, resources, locks, cancellation, system and internal errors: all can be
+    // transient, and some can be reported after the commit succeeded.
     let may_pass = has_state(error, &["28", "3D", "40", "53", "55", "57", "58", "XX"]) == Some(true);
     match error {
         sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_) | sqlx::Error::RowNotFound => {

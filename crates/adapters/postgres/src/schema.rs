@@ -37,8 +37,8 @@ const TIMES_VERSION: usize = 9;
 
 const SERVER_VERSION_MIN: i32 = 15_0000;
 
-/// Nodes that start together take turns, on a lock whose key spells "leat". The schema is made only if
-/// it is missing, so that a user who merely owns it needs no right on the database.
+/// Nodes that start together take turns, on a lock whose key spells "leat". The schema is created only if it is
+/// missing, so that a user who owns only the schema needs no CREATE right on the database.
 const PREPARE: &str = "
     SET LOCAL lock_timeout = '60s';
     SET LOCAL synchronous_commit = on;
@@ -123,7 +123,7 @@ async fn check_server(connection: &mut PgConnection) -> Result<(), OpenError> {
             advice: "connect to the primary",
         });
     }
-    // In any other, one stream name that cannot be converted would fail its whole batch.
+    // In any other encoding, one stream name that cannot be converted would fail its whole batch.
     if encoding != "UTF8" && encoding != "SQL_ASCII" {
         let problem = format!("the database's encoding is {encoding}");
         return Err(OpenError::Unusable { problem, advice: "use a database created with ENCODING 'UTF8'" });

@@ -36,7 +36,7 @@ pub fn configure(options: PgConnectOptions, parameters: &Parameters) -> Result<P
     let options = add_client_certificate(options, parameter("sslcert"), parameter("sslkey"));
     let authorities = match (named_root, default_file("root.crt"), mode) {
         (Some("system"), ..) | (None, None, VerifyFull) => system_authorities(),
-        // sqlx lets the variable hold the certificates themselves.
+        // sqlx lets PGSSLROOTCERT hold the certificates themselves, in place of a path.
         (Some(pem), ..) if pem.trim_start().starts_with("-----BEGIN") => pem.into(),
         (Some(file), ..) => read_authorities(Path::new(file))?,
         // sqlx would never try TLS for `allow`.
@@ -58,12 +58,13 @@ pub fn configure(options: PgConnectOptions, parameters: &Parameters) -> Result<P
             advice: "move it away, or run Leat with another HOME",
         });
     }
-    // An authority is always checked. Under `prefer`, libpq would go on in the clear when that check fails.
+    // Given an authority, Leat always verifies the server. Under `prefer`, libpq would fall back to plaintext if
+    // verification failed.
     let mode = if matches!(mode, VerifyFull) { VerifyFull } else { VerifyCa };
     Ok(options.ssl_mode(mode).ssl_root_cert_from_pem(authorities))
 }
 
-/// Takes from the home folder what the parameters do not name.
+/// Uses the files in `~/.postgresql` for a certificate or key that the parameters do not name.
 fn add_client_certificate(
     mut options: PgConnectOptions,
     named_certificate: Option<&str>,
@@ -94,11 +95,11 @@ fn read_authorities(file: &Path) -> Result<Vec<u8>, OpenError> {
     })
 }
 
-/// In PEM form, which is all that sqlx takes.
+/// The system's root certificates in PEM form, the only form that sqlx takes.
 fn system_authorities() -> Vec<u8> {
     let mut pem = String::new();
     for certificate in rustls_native_certs::load_native_certs().certs {
-        // sqlx would refuse them all for one that it cannot parse.
+        // Skip a certificate that cannot be parsed, or sqlx would refuse the whole list.
         if RootCertStore::empty().add(certificate.clone()).is_ok() {
             let encoded = BASE64_STANDARD.encode(certificate);
             pem += &format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n");

@@ -1,7 +1,7 @@
 //! The URL in `--db`, which can hold secrets, and the `PG…` variables that fill in what it leaves out.
 //!
-//! sqlx passes over whatever it does not understand. So each of libpq's parameters is checked here first, and
-//! one that asks for a protection which Leat cannot give stops the start.
+//! sqlx ignores whatever it does not understand. So each of libpq's parameters is checked here first, and Leat refuses
+//! to start if one asks for a protection that it cannot give.
 
 use std::collections::HashMap;
 use std::env;
@@ -18,11 +18,12 @@ use self::Support::{Full, Ignored, Only, Parsed};
 #[derive(Clone, Copy)]
 enum Support {
     Full,
-    /// sqlx would use the default in place of a variable that it cannot parse. The text says what is valid.
+    /// Validated here, since sqlx would use the default for a variable that it cannot parse. The text says what is
+    /// valid.
     Parsed(fn(&str) -> bool, &'static str),
-    /// These values describe what Leat does anyway.
+    /// Only these values are accepted. They describe what Leat does anyway.
     Only(&'static [&'static str]),
-    /// It has no bearing on security.
+    /// Ignored with a warning, since the parameter has no bearing on security.
     Ignored,
 }
 
@@ -80,7 +81,8 @@ const PARAMETERS: &[(&str, Option<&str>, Support)] = &[
     ("tcp_user_timeout", None, Ignored),
 ];
 
-/// An unknown variable that starts like this is misspelt, or newer than this list. Other programs own the rest.
+/// An unknown variable with one of these prefixes is misspelt, or newer than our list, and is refused. Other unknown
+/// variables may belong to other programs.
 const SECURITY_VARIABLE_PREFIXES: [&str; 4] = ["PGSSL", "PGGSS", "PGREQUIRE", "PGCHANNEL"];
 
 /// The value of each parameter that is set, by its name in libpq.
@@ -115,7 +117,7 @@ fn from_query(url: &Url) -> Result<Parameters, OpenError> {
     Ok(parameters)
 }
 
-/// sqlx has further spellings.
+/// Maps sqlx's alternative spellings of a parameter to libpq's name.
 fn libpq_name(key: &str) -> &str {
     match key {
         "ssl-mode" => "sslmode",
@@ -153,7 +155,7 @@ fn add_variables(parameters: &mut Parameters) -> Result<(), OpenError> {
     Ok(())
 }
 
-/// It quotes no value that could be a secret.
+/// The error quotes no value that could be a secret.
 fn check(setting: &str, value: &str, support: Support) -> Result<(), OpenError> {
     let problem = match support {
         Parsed(is_valid, advice) if !is_valid(value) => {

@@ -39,7 +39,8 @@ impl QuickJs {
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .stderr(Stdio::null())
-            // Ctrl-C goes to the terminal's whole group, and the server would log the worker's death as a fault.
+            // Ctrl-C signals the terminal's whole process group, and the server would log the worker's death as a
+            // fault.
             .process_group(0)
             .kill_on_drop(true)
             .spawn()?;
@@ -76,7 +77,7 @@ impl Worker {
         match self.exchange(&encode(request)?).await {
             Ok(body) => decode::<Reply>(&body)?,
             Err(error) => {
-                // It has most likely ended already, and then this leaves its status as it is.
+                // The process has most likely exited already, in which case the kill does not change its exit status.
                 _ = self.process.start_kill();
                 let status = self.process.wait().await.map_err(engine_error)?;
                 Err(engine_error(format!("its process ended with {status} ({error})")))

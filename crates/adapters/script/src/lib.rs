@@ -23,14 +23,14 @@ use serde::{Deserialize, Serialize};
 pub use crate::engine::QuickJs;
 pub use crate::worker::run_worker;
 
-/// What an index's scripts may use together on one event. None of it depends on how busy the machine is.
+/// What an index's scripts may use together on one event. No limit depends on how busy the machine is.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Limits {
     /// A step is a jump or a call, in a script or in a regular expression.
     steps: u64,
     /// Catches the work inside built-in functions, which QuickJS does not count in steps.
     processor_time: Duration,
-    /// For the heap, which must hold an event's parsed data.
+    /// The size of the heap, which must hold an event's parsed data.
     memory_bytes: usize,
 }
 

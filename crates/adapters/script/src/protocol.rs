@@ -13,11 +13,11 @@ use crate::{Limits, engine_error};
 pub struct Setup {
     pub server_pid: u32,
     pub limits: Limits,
-    /// In its stored form.
+    /// The index's definition, as the JSON in which it is stored.
     pub definition: String,
 }
 
-/// The evaluations of the first events of a batch, or none for a `Setup`.
+/// One evaluation for each event that the worker got to, from the start of the batch. Empty for a `Setup`.
 pub type Reply = Result<Vec<Evaluation>, ScriptError>;
 
 pub fn encode(message: &impl Serialize) -> Result<Vec<u8>, ScriptError> {

@@ -27,7 +27,7 @@ const GETTERS: [(&str, Getter); 9] = [
     ("metadata", |ctx, event| parse(ctx, &event.metadata)),
 ];
 
-/// Returns the function to call after each change of `current`, which gives the record.
+/// Returns a function that gives the record. Call it after each change of `current`.
 pub fn install<'js>(ctx: &Ctx<'js>, current: &Current) -> Result<Function<'js>> {
     let getters = Object::new(ctx.clone())?;
     for (name, getter) in GETTERS {
@@ -59,7 +59,7 @@ fn format(event: &Event) -> &'static str {
     }
 }
 
-/// The parsed JSON. If that might round an integer, a function that gives the text, for `record.js` to parse.
+/// Parses `json`. If parsing might round an integer, returns a function that gives the text, for `record.js` to parse.
 fn parse<'js>(ctx: &Ctx<'js>, json: &[u8]) -> Result<Value<'js>> {
     match json::without_bom(json) {
         [] => Ok(Value::new_null(ctx.clone())),
@@ -74,8 +74,8 @@ fn parse<'js>(ctx: &Ctx<'js>, json: &[u8]) -> Result<Value<'js>> {
     }
 }
 
-/// Whether 16 digits, as many as 2^53 has, stand where a number could start. Exact parsing is several times
-/// slower, so this spares most events from it.
+/// Whether 16 digits, as many as 2^53 has, occur where a number could start. Exact parsing is several times slower, and
+/// this check lets most events skip it.
 fn may_hold_large_integer(json: &[u8]) -> bool {
     let mut digits = 0;
     let mut before_digits = b' ';

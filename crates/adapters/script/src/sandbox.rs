@@ -65,11 +65,12 @@ impl Sandbox {
         Ok(Self { functions, context, definition, current, budget })
     }
 
-    /// Only a new runtime can say that an event passes a limit. In a used one, earlier events may have filled the
-    /// heap, and QuickJS's countdown to the next poll stands wherever they left it.
+    /// An event that exceeds a limit is evaluated again in a new runtime, and only that result counts. In a used
+    /// runtime, earlier events may have filled the heap and advanced QuickJS's countdown to the next poll.
     pub fn judge(&mut self, event: Event) -> Result<Evaluation, ScriptError> {
         self.current.replace(Some(event));
-        // That countdown can save an event one poll. Charging for it means that what passes here passes anywhere.
+        // A used countdown can save an event one poll. Charging for that poll up front means that an event within the
+        // limit here is within it in any runtime.
         let evaluation = self.judge_current(STEPS_PER_POLL);
         if !matches!(evaluation, Evaluation::Halt(_)) {
             return Ok(evaluation);
@@ -114,7 +115,7 @@ impl Sandbox {
     }
 }
 
-/// The function that `source` spells, or why it spells none.
+/// Compiles `source` to a function of one parameter, or says why it is not one.
 fn compile<'js>(ctx: &Ctx<'js>, budget: &Budget, source: &str) -> Result<Function<'js>, String> {
     let explain = |error: Error| {
         let (ScriptFault::Threw(cause) | ScriptFault::OverLimit(cause)) = budget.fault(ctx, error);
@@ -157,7 +158,7 @@ struct Budget {
 }
 
 impl Budget {
-    /// True to interrupt the script.
+    /// Returns true to interrupt the script.
     fn count_poll(&self) -> bool {
         self.steps.set(self.steps.get() + STEPS_PER_POLL);
         self.check_steps().is_err()
@@ -170,14 +171,15 @@ impl Budget {
         Ok(())
     }
 
-    /// Takes the pending exception, if `error` stands for one.
+    /// Classifies `error`, and takes the pending exception if there is one.
     fn fault(&self, ctx: &Ctx<'_>, error: Error) -> ScriptFault {
         let thrown = ctx.catch();
         let message = if error.is_exception() { text_of(ctx, &thrown) } else { error.to_string() };
         if let Err(fault) = self.check_steps() {
             return fault;
         }
-        // QuickJS reports both limits as plain errors. With no memory left even for that, it throws null.
+        // QuickJS reports the memory and stack limits as plain errors. With no memory left for an error, it throws
+        // null.
         let is_reported = |prefix: &str| thrown.is_error() && message.starts_with(prefix);
         let threw_null = error.is_exception() && thrown.is_null();
         if matches!(error, Error::Allocation) || threw_null || is_reported("InternalError: out of memory") {
@@ -193,11 +195,11 @@ impl Budget {
     }
 }
 
-/// The start of what was thrown. Turning it into text can run script, and so can fail in turn.
+/// The first 500 characters of what was thrown. Converting it to text can run script, and so can fail too.
 fn text_of(ctx: &Ctx<'_>, thrown: &Value<'_>) -> String {
     match thrown.get::<Coerced<String>>() {
         Ok(Coerced(text)) => text.chars().take(500).collect(),
-        // Describing an error fails in turn when the heap is full.
+        // Converting an error to text fails when the heap is full.
         Err(_) => match ctx.catch() {
             second if second.is_null() => "InternalError: out of memory".to_owned(),
             _ => format!("it threw a value of type {}", thrown.type_name()),

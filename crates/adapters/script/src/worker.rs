@@ -21,14 +21,15 @@ use crate::protocol::{Reply, Setup, decode, encode};
 use crate::sandbox::Sandbox;
 use crate::{STACK_BYTES, engine_error};
 
-/// After this long, a batch is answered with the evaluations reached so far, so that a slow build saves its progress.
+/// After this long, the worker replies with the evaluations that it has so far, so that a slow build saves its
+/// progress.
 const BATCH_TIME: Duration = Duration::from_millis(250);
 /// How often the main thread looks at a script that has not finished.
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
-/// Well above the scripts' share, so that QuickJS notices an overflow before the system does.
+/// Well above the scripts' stack limit, so that QuickJS notices an overflow before the system does.
 const THREAD_STACK_BYTES: usize = 8 * STACK_BYTES;
 
-/// The whole life of a worker. The process must exit when this returns, since a script may still be running.
+/// A worker's main function. The process must exit when this returns, since a script may still be running.
 pub fn run_worker() -> ExitCode {
     let Ok(input) = io::stdin().as_fd().try_clone_to_owned() else { return ExitCode::FAILURE };
     let mut socket = UnixStream::from(input);
@@ -77,7 +78,7 @@ fn send(socket: &mut UnixStream, reply: &Reply) -> Result<(), ScriptError> {
     socket.write_all(&encode(reply)?).map_err(engine_error)
 }
 
-/// The evaluations of the current batch so far. Both threads see them, so a stuck script does not take them with it.
+/// The current batch's evaluations so far. They are shared, so the main thread can send them even if a script is stuck.
 #[derive(Clone, Default)]
 struct Evaluations(Arc<Mutex<Vec<Evaluation>>>);
 
@@ -90,7 +91,7 @@ impl Evaluations {
 /// How the compilation or a batch ended.
 enum Task {
     Finished,
-    /// After `judged` evaluations, the next event has used up its processor time.
+    /// `judged` events were evaluated, and the next one has used up its processor time.
     OutOfTime {
         judged: usize,
     },
@@ -167,7 +168,7 @@ fn judge_batch(
     Ok(())
 }
 
-/// What this process has used. It stands still while the process waits for a core.
+/// The processor time that this process has used. It does not advance while the process waits for a core.
 fn processor_time() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }

@@ -5,7 +5,7 @@ use leat_domain::Position;
 
 use crate::Columns;
 
-/// From `originator, sequence`, where an originator's highest row counts, and `NULL, head`.
+/// From rows of `originator, sequence`, of which each originator's highest counts, and one row of `NULL, head`.
 pub fn frontier_rows(rows: &[impl Columns]) -> Result<Frontier, StoreError> {
     let (mut head, mut newest) = (Position::ZERO, Vec::new());
     for row in rows {

@@ -17,7 +17,7 @@ pub fn payload_budget(payloads: Payloads) -> Option<i64> {
     }
 }
 
-/// The keys that no stored receipt may have, if the commit is to go in.
+/// The receipt keys that the commit assumes to be new. The swap fails if a stored receipt has one of them.
 pub fn assumed_new_keys(commit: &Commit) -> Vec<i64> {
     commit.receipts.iter().filter(|receipt| receipt.is_assumed_new).map(|receipt| receipt.key.0).collect()
 }

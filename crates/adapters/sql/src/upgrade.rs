@@ -8,8 +8,8 @@ const PAGE_STREAMS: i64 = 256;
 /// A stream's id and name, and the JSON of its newest metadata.
 type Candidate = (i64, String, Vec<u8>);
 
-/// Brings into force the rules of metadata that was stored as setting none, because one rule in it was no plain
-/// integer. They hide events from now on, but are marked as unconfirmed, so that no scavenge deletes by them.
+/// Restores retention rules that an older release ignored, because one rule in the metadata was not a plain integer.
+/// They hide events from now on, but are marked as unconfirmed, so that no scavenge deletes events because of them.
 ///
 /// `schema` is the prefix of the tables' names.
 pub async fn restore_voided_rules<DB: Database>(
@@ -23,7 +23,8 @@ where
     for<'q> i64: Encode<'q, DB> + Type<DB>,
     for<'q> Option<i64>: Encode<'q, DB> + Type<DB>,
 {
-    // `$settings` must never be hidden, and was let have this metadata only because it had no effect.
+    // `$settings` is skipped: its events must never be hidden, and such metadata on it was accepted only because it had
+    // no effect.
     let candidates = format!(
         "SELECT s.id, s.name, log.data FROM {schema}streams s
          JOIN {schema}streams metadata ON metadata.name = '$$' || s.name

@@ -1,6 +1,7 @@
--- What goes with an event when a scavenge removes it, and with an index when it is deleted.
+-- Cleaning up after an event that a scavenge removes, and after an index that is deleted.
 
--- Raises the marks that counters continue from, in the statement that removes the row.
+-- Records the highest removed revision, ordinals and sequence, in the statement that removes the row, so that those
+-- numbers are not given out again.
 DROP TRIGGER IF EXISTS log_keeps_counters;
 CREATE TRIGGER log_keeps_counters AFTER DELETE ON log BEGIN
     UPDATE streams SET scavenged = old.revision WHERE id = old.stream_id AND coalesce(scavenged, -1) < old.revision;

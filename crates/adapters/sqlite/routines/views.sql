@@ -1,6 +1,6 @@
 -- The views `events` and `all_events`, which users query. Everything else in the file is internal.
 
--- What the two have in common. It leaves out $leat-users, which holds the hashes of passwords.
+-- The base of both views. It leaves out $leat-users, which holds the password hashes.
 DROP VIEW IF EXISTS stored_events;
 CREATE VIEW stored_events AS
 SELECT log.position, streams.name AS stream, log.revision, types.name AS type,

@@ -11,7 +11,8 @@ use sqlx::{AssertSqlSafe, SqliteConnection};
 
 use crate::json_list;
 
-/// Each statement is a trip to SQLite's thread, so rows go in bulk; few sizes mean few statements to prepare.
+/// Each statement is a round trip to SQLite's thread, so rows are inserted in chunks. Few chunk sizes mean few
+/// statements to prepare.
 const CHUNK_SIZES: [usize; 4] = [128, 16, 4, 1];
 
 const EVENT_VALUES: &str =
@@ -57,7 +58,8 @@ pub async fn swap(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::R
     Ok(Swap::Committed)
 }
 
-/// For a commit that has just moved the head from `after` to `head`, and whose events are in the log.
+/// Records the positions that a commit skipped. The commit must have just moved the head from `after` to `head`, and
+/// its events must be in the log.
 pub async fn record_gaps(
     connection: &mut SqliteConnection,
     after: Position,
@@ -73,7 +75,8 @@ pub async fn record_gaps(
     sqlx::query(record).bind(after.signed()).bind(head.signed()).execute(connection).await.map(drop)
 }
 
-/// Receipts above the predecessor can only be those of an earlier try of this swap, or of a rival that won.
+/// Receipts after the preceding commit are ignored: they can only come from an earlier try of this swap, or from a
+/// competing swap that won.
 async fn may_hold_a_retry(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::Result<bool> {
     let keys = assumed_new_keys(commit);
     if keys.is_empty() {
@@ -97,7 +100,7 @@ async fn add_receipts(connection: &mut SqliteConnection, commit: &Commit) -> sql
     add.bind(rows).execute(connection).await.map(drop)
 }
 
-/// What became of a commit that cannot go in now.
+/// The outcome of a commit that cannot be stored now. An earlier try may have stored it.
 pub async fn fate(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::Result<Swap> {
     let fate = "SELECT EXISTS (SELECT 1 FROM commits WHERE first_position = ?1 AND token = ?2),
                        (SELECT min(first_position) FROM commits) > ?1";

@@ -120,7 +120,8 @@ impl IndexStore for SqliteStore {
             .bind(progress.halted_at.map(Position::signed))
             .bind(id.0)
             .bind(after.signed());
-        // JSON has no bytes, so the keys go end to end in one blob, and each row says where its own lies.
+        // JSON cannot hold bytes, so the keys are concatenated in one blob, and each row gives its key's offset and
+        // length.
         let (mut rows, mut keys) = (Vec::new(), Vec::new());
         for (position, slot, key) in entry_rows(&additions.entries) {
             rows.push((position, slot, keys.len() + 1, key.map(<[u8]>::len)));

@@ -38,7 +38,7 @@ pub struct SqliteStore {
     /// For the head and for counters, which must not wait behind pages of events.
     lookups: SqlitePool,
     roles: Mutex<Roles>,
-    /// It also holds a note of the newest commit.
+    /// The lock file, which also records the newest commit: see [`restores`].
     lock: Arc<File>,
     fingerprint: String,
 }
@@ -77,7 +77,7 @@ impl SqliteStore {
         Ok(store)
     }
 
-    /// Folds the write-ahead log into the file, which is then whole by itself.
+    /// Checkpoints the write-ahead log into the database file, which is then complete by itself.
     pub async fn close(&self) {
         for pool in [&self.readers, &self.lookups, &self.writer] {
             pool.close().await;
@@ -105,7 +105,7 @@ impl Clock for SqliteStore {
 fn lock(path: &Path) -> Result<File, OpenError> {
     let open = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        // It will hold every event, and the hashes of passwords. SQLite gives its journal the same mode.
+        // The file will hold every event, and the password hashes. SQLite gives its journal the same mode.
         File::options().append(true).create(true).mode(0o600).open(path)?;
         let beside = fs::canonicalize(path)?.with_added_extension("lock");
         File::options().read(true).write(true).create(true).truncate(false).open(beside)

@@ -45,7 +45,7 @@ const COUNTERS: &str = "
     ) ORDER BY kind, key";
 
 /// A query for whole rows, in order of rank, up to the payload budget in `?1`. `picks` selects `position`
-/// and `rank`, with parameters from `?2` on. Measuring a payload does not read it.
+/// and `rank`, with parameters from `?2` on. Taking a payload's length does not read the payload.
 pub(crate) fn loading(picks: &str, payloads: Payloads) -> Query<'static, Sqlite, SqliteArguments> {
     let sql = format!(
         "SELECT e.position, s.name, e.revision, e.created, e.category_ordinal, e.type_ordinal, e.id, t.name, e.is_json,
@@ -134,7 +134,7 @@ impl LogStore for SqliteStore {
         Ok(swap)
     }
 
-    /// A commit is synced before anything can read it.
+    /// Nothing to wait for: a commit is synced before anything can read it.
     async fn await_durable(&self) -> Result<(), StoreError> {
         Ok(())
     }
@@ -151,7 +151,7 @@ impl LogStore for SqliteStore {
             .collect()
     }
 
-    /// It takes one range of keys at a time, so that appends get their turns in between.
+    /// Deletes one range of keys at a time, so that appends can run in between.
     async fn prune_receipts(&self, fence: &Fence, through: Position) -> Result<(), StoreError> {
         const RANGE_BITS: u32 = 58;
         for range in (i64::MIN >> RANGE_BITS)..=(i64::MAX >> RANGE_BITS) {

@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use crate::{SqliteStore, classify, commit};
 
-/// A position, then a token.
+/// The note in the lock file is the newest commit's position, then its token.
 const NOTE_BYTES: usize = 8 + 16;
 
 /// The file's inode and, since inodes are reused, its time of creation where the file system keeps that. The
@@ -49,7 +49,8 @@ impl SqliteStore {
         let is_new = !has_location && end.head.position == Position::ZERO;
         let is_restored = match noted {
             Some(_) => end.lineage != Lineage::Continued && !is_new,
-            // A release that kept no location kept no note either.
+            // A missing note means a restore, unless the file is from a release that recorded neither location nor
+            // note.
             None => has_location,
         };
         // In this order, a crash between two steps neither hides a restore nor invents one.
@@ -64,8 +65,8 @@ impl SqliteStore {
         adopt.execute(&self.writer).await.map(drop).map_err(classify)
     }
 
-    /// Call this once the commit is durable, so that the note is never ahead of an intact database. It is not synced:
-    /// a note that a power cut leaves behind names an older commit, which the database has too.
+    /// Call this once the commit is durable, so that the note is never ahead of an intact database. The note is not
+    /// synced: after a power cut it may name an older commit, which the database has too.
     pub(crate) async fn note_commit(&self, position: Position, token: Uuid) {
         let lock = self.lock.clone();
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || write_note(&lock, position, token)).await

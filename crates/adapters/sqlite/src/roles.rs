@@ -1,4 +1,4 @@
-//! Roles, in memory: the lock on the file lets in one process, and no role outlives it.
+//! Roles, kept in memory: the file lock admits only one process, and no role outlives that process.
 
 use std::collections::HashMap;
 use std::sync::MutexGuard;
@@ -15,7 +15,7 @@ use crate::{SqliteStore, classify};
 
 #[derive(Default)]
 pub struct Roles {
-    /// With the ends of their leases.
+    /// Each node, with the end of its lease.
     nodes: HashMap<NodeId, (Member, Instant)>,
     claims: HashMap<Role, (Fence, NodeId)>,
 }
@@ -86,7 +86,7 @@ impl RoleStore for SqliteStore {
     }
 
     async fn claim(&self, fence: &Fence, node: NodeId) -> Result<Option<NodeId>, StoreError> {
-        // With the one writing connection in hand, no write is between its fence and its commit.
+        // While we hold the only write connection, no write can be between its fence check and its commit.
         let _turn = self.writer.acquire().await.map_err(classify)?;
         let mut roles = self.roles();
         if roles.nodes.contains_key(&node) && roles.owner(&fence.role).is_none_or(|owner| owner == node) {

@@ -15,7 +15,7 @@ use crate::snapshots::SnapshotCache;
 pub const SOURCE_LABEL: &str = "source";
 pub const GROUP_LABEL: &str = "group";
 pub const INDEX_LABEL: &str = "index";
-/// Takes the place of those three for a caller who may not see them.
+/// Replaces the three labels above for a caller who may not see the names.
 pub const ID_LABEL: &str = "id";
 
 #[derive(Clone, Copy)]

@@ -34,7 +34,7 @@ use self::otlp::Exporters;
 use self::page::Page;
 use self::snapshots::SnapshotCache;
 
-/// For one metric, and so the number of groups that a node can report.
+/// The most series in one metric, and so the most groups that a node can report.
 const SERIES_MAX: usize = 10_000;
 /// A collector that is down must not hold up a shutdown.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -46,9 +46,9 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    /// Once in a process, on its runtime, after a TLS provider is installed and before any service starts.
+    /// Call this once in a process, on its runtime, after a TLS provider is installed and before any service starts.
     pub fn start(format: LogFormat) -> Result<Self> {
-        // The real subscriber needs the exporters, which warn of bad settings as they are built.
+        // A temporary subscriber: the real one needs the exporters, which warn of bad settings as they are built.
         let early = tracing::subscriber::set_default(registry().with(logs::layer(format)));
         let (exporters, resource) = (Exporters::from_env()?, otlp::resource());
         let traces = exporters.spans.map(|exporter| {
@@ -102,12 +102,12 @@ impl Telemetry {
     }
 }
 
-/// Leat's own spans, and its warnings inside them. The libraries' would trace the export of traces.
+/// Only Leat's own spans and warnings are traced. Libraries' spans would trace the export of traces itself.
 fn is_traced(metadata: &Metadata<'_>) -> bool {
     metadata.target().starts_with("leat") && (metadata.is_span() || *metadata.level() <= LevelFilter::WARN)
 }
 
-/// The runtime would wait for one of its blocking tasks before it let the process end.
+/// Not `spawn_blocking`: the runtime would wait for that task before it let the process end.
 fn on_own_thread(work: impl FnOnce() + Send + 'static) -> oneshot::Receiver<()> {
     let (done, ended) = oneshot::channel();
     std::thread::spawn(move || {

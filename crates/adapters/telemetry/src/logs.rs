@@ -57,7 +57,8 @@ pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(format: LogFormat) -> impl 
     )
 }
 
-/// Users choose names, and so a part of many errors. None may start a line or steer a terminal.
+/// Escapes control characters. Many errors quote names that users chose, which must not forge a log line or control a
+/// terminal.
 fn field(line: &mut Writer<'_>, field: &Field, value: &dyn Debug) -> fmt::Result {
     if field.name() != "message" {
         write!(line, "{field}=")?;

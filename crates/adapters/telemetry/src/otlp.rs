@@ -52,7 +52,7 @@ impl Exporters {
     }
 }
 
-/// What `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` say wins.
+/// Leat's default attributes, which `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` override.
 pub fn resource() -> Resource {
     let given = Resource::builder().build();
     let lacks = |key: &Key| given.get(key).is_none_or(|value| value.as_str().starts_with("unknown_service"));
@@ -65,7 +65,7 @@ pub fn resource() -> Resource {
     Resource::builder().with_attributes(defaults.into_iter().filter(|default| lacks(&default.key))).build()
 }
 
-/// As the names of the variables spell it.
+/// `TRACES` or `METRICS`, as spelt in the names of the variables.
 #[derive(Clone, Copy)]
 struct Signal(&'static str);
 
@@ -85,7 +85,7 @@ impl Signal {
         self.setting("PROTOCOL").is_some_and(|protocol| protocol == "grpc")
     }
 
-    /// A machine that exports in the clear need have no root certificates.
+    /// TLS is set up only if needed, since a machine that exports in plaintext may have no root certificates.
     fn may_need_tls(self) -> bool {
         self.setting("ENDPOINT").is_some_and(|endpoint| !endpoint.starts_with("http://"))
             && self.setting("INSECURE").is_none_or(|insecure| insecure != "true" || self.is_https())
@@ -121,7 +121,7 @@ fn variable(name: &str) -> Option<String> {
     Some(env::var(name).ok()?.trim().to_lowercase()).filter(|value| !value.is_empty())
 }
 
-/// The SDK exports from threads of its own, where hyper cannot run.
+/// Sends each request on the Tokio runtime: the SDK exports from threads of its own, where hyper cannot run.
 #[derive(Debug)]
 struct OnRuntime {
     client: Arc<dyn HttpClient>,

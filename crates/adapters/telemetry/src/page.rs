@@ -21,7 +21,7 @@ const NAME_LABELS: [&str; 3] = [SOURCE_LABEL, GROUP_LABEL, INDEX_LABEL];
 type Names<'a> = [Option<&'a str>; 3];
 
 pub struct Page {
-    /// Scrapes take turns, so that a crowd of them holds one thread.
+    /// Scrapes take turns, so that many at once still occupy only one thread.
     registry: Arc<Mutex<Registry>>,
     snapshots: SnapshotCache,
     access: Access,
@@ -58,7 +58,7 @@ fn hide_names(
     snapshot: &MetricsSnapshot,
     may_see: impl Fn(&Identity) -> bool,
 ) {
-    // The id that must stand in for each subject's names, if one must.
+    // For each group or index, the id that replaces its names, or `None` if the caller may see them.
     let mut stand_ins: HashMap<Names<'_>, Option<String>> = HashMap::from([([None; 3], None)]);
     let groups = snapshot.group_identities.iter();
     let groups = groups.map(|(id, identity)| ([Some(id.address()), Some(id.name()), None], identity));
@@ -70,7 +70,7 @@ fn hide_names(
 
     for family in families.iter_mut() {
         family.mut_metric().retain_mut(|series| {
-            // A subject that has gone since the series were gathered cannot be checked.
+            // A group or index that was removed since the series were gathered cannot be checked, so drop its series.
             let Some(stand_in) = stand_ins.get(&names_of(series)).cloned() else { return false };
             if let Some(id) = stand_in {
                 replace_names(series, id);

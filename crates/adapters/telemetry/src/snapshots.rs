@@ -32,7 +32,7 @@ impl SnapshotCache {
         Self(requests)
     }
 
-    /// Blocks, since the SDK's callbacks cannot wait otherwise. None once the runtime has ended.
+    /// Blocks, since the SDK's callbacks are not async. Returns `None` once the runtime has ended.
     pub fn latest(&self) -> Option<Arc<MetricsSnapshot>> {
         let (reply, snapshot) = oneshot::channel();
         self.0.blocking_send(reply).ok()?;

@@ -21,7 +21,7 @@ use prost::Message;
 
 pub use self::signature::{KeyError, SigningKey};
 
-/// The chain orders these originators' envelopes, and they have no payer.
+/// The blockchain orders these originators' envelopes, which have no payer.
 const CHAIN_ORIGINATORS: [u32; 2] = [0, 1];
 const MICROS_PER_SECOND: i64 = 1_000_000;
 
