@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use crate::settings::Serve;
 
 const PENDING_CONNECTIONS_MAX: u32 = 4_096;
-/// For port 0 the system picks a number that is free on TCP, and it may be taken on UDP.
+/// How often to try port 0: the system picks a number that is free on TCP, and it may be taken on UDP.
 const PICKS_MAX: usize = 16;
 
 pub struct Port {

@@ -15,7 +15,7 @@ use leat_domain::access::Password;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::server::ResolvesServerCert;
 
-/// It has no flag, since other users of a machine can see a command line.
+/// The password has no flag, since other users of a machine can see a command line.
 const ADMIN_PASSWORD_VARIABLE: &str = "LEAT_ADMIN_PASSWORD";
 pub const USERS_NEED_TLS: &str = "the database has users, and a server without TLS would check none of their ACLs: \
     give --tls-cert and --tls-key, or pass --ignore-users to let everyone who can connect read and change everything";

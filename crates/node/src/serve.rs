@@ -21,9 +21,9 @@ use crate::port::Port;
 use crate::security::USERS_NEED_TLS;
 use crate::settings::{Database, Serve};
 
-/// Stopping waits this long for calls. An unresponsive client would otherwise hold it for ever.
+/// How long a shutdown waits for calls to end. An unresponsive client would otherwise delay it for ever.
 const CALLS_GRACE: Duration = Duration::from_secs(5);
-/// And this long, at the same time, to save progress and free its roles.
+/// How long a shutdown waits, at the same time, for the node to save its progress and release its roles.
 const HANDOVER_GRACE: Duration = Duration::from_secs(7);
 const STORE_GRACE: Duration = Duration::from_secs(1);
 

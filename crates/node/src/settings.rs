@@ -64,16 +64,17 @@ pub enum Database<'a> {
 }
 
 impl Serve {
-    /// The host names that requests may use, against DNS rebinding. `None` unless loopback is its only protection.
+    /// The host names that requests may use, as a defence against DNS rebinding. `None`, which allows any name, unless
+    /// the server's only protection is that it is reached on loopback.
     pub fn own_hosts(&self) -> Option<Vec<String>> {
         let addresses = self.listen.parse().into_iter().chain(self.advertise.clone());
         let names = addresses.map(|address: Authority| address.host().to_owned());
-        // In a container, it is the publishing of the port that keeps it to loopback.
+        // A container listens on all addresses, but advertises loopback if its port is published only there.
         let is_local = !self.insecure || self.advertise.as_ref().is_some_and(leat_grpc::is_loopback);
         (is_local && !self.security.has_tls()).then(|| names.collect())
     }
 
-    /// Not left to clap, whose error would repeat the URL and so its password.
+    /// Parsed here and not by clap, whose error would print the URL and so its password.
     pub fn database(&self) -> Result<Database<'_>> {
         match self.db.split_once("://") {
             Some(("sqlite", "" | ":memory:")) => {

@@ -19,11 +19,11 @@ use tonic::transport::server::{Connected, TcpConnectInfo};
 
 /// Enough for many calls, so that one which is not being read does not stall the others on its connection.
 const WIDE_WINDOW_BYTES: u32 = 16 << 20;
-/// For the TLS handshake, and again for the first bytes after it.
+/// The timeout for the TLS handshake, and again for the first bytes after it.
 const GREETING_WAIT_MAX: Duration = Duration::from_secs(30);
-/// HTTP/2's preface. Until hyper has that much, none of its own timeouts runs.
+/// The length of HTTP/2's preface. Until hyper has read that much, none of its own timeouts runs.
 const GREETING_BYTES: usize = 24;
-/// Accepting fails while the process is out of files, and trying again at once would spin.
+/// Accepting fails while the process is out of file descriptors, and trying again at once would spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const WARNING_PAUSE: Duration = Duration::from_secs(10);
 
@@ -60,7 +60,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// The size of its flow-control window: wide while its client has room for that.
+    /// The size of the connection's flow-control window, which is wide if the client's quota had room for that.
     pub fn window_bytes(&self) -> u32 {
         if self.wide_window.is_some() { WIDE_WINDOW_BYTES } else { NARROW_WINDOW_BYTES }
     }

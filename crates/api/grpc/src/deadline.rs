@@ -86,7 +86,7 @@ impl Deadline {
 /// An answer that ends at the deadline. Its frames hold whole messages, so it can end after any of them.
 struct TimedBody {
     body: Body,
-    /// `None` once it has passed.
+    /// `None` once the deadline has passed.
     deadline: Option<Deadline>,
 }
 

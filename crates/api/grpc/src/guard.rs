@@ -63,7 +63,7 @@ impl RequestGuard {
         }
         let call = client.reserve(Resource::Calls, 1)?;
         let authorization = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
-        // A scrape logs in to see names. A scraper's token of another kind is meant for other targets.
+        // A scraper may log in to see names. Any other kind of token is meant for its other targets, and is ignored.
         let has_optional_login = path == "/metrics" && authorization.is_some_and(is_basic);
         if !has_optional_login && PUBLIC.iter().any(|public| path.starts_with(public)) {
             return Ok((Caller::Anonymous, call));
@@ -71,8 +71,8 @@ impl RequestGuard {
         Ok((leat_native::log_in(&self.access, client, authorization).await?, call))
     }
 
-    /// Any page can make a browser send a request to loopback, a form's POST included. The browser then
-    /// says where it came from, which other clients do not. Leat has no pages of its own.
+    /// Any page can make a browser send a request to loopback, a form's POST included. The browser then adds headers
+    /// that say where the request came from, which other clients do not. Leat has no pages of its own.
     fn refuse_web_pages(&self, head: &Parts) -> Result<(), Refusal> {
         let headers = &head.headers;
         let is_embedded = headers.get("sec-fetch-site").is_some_and(|site| site != "none");

@@ -12,7 +12,7 @@ use tonic_health::server::{HealthReporter, health_reporter};
 
 use crate::routes::Routes;
 
-/// Call this after adding the services that it is to report on.
+/// Call this after adding the gRPC services whose health is to be reported.
 pub fn add_routes(routes: &mut Routes, log: &Log) {
     let (reporter, service) = health_reporter();
     tokio::spawn(report(reporter, routes.names().to_vec(), log.clone()));
@@ -42,14 +42,14 @@ async fn report(mut reporter: HealthReporter, mut services: Vec<&'static str>, l
     }
     for service in &services {
         reporter.set_service_status(service, ServingStatus::NotServing).await;
-        // This ends the calls that watch it, which would hold up the shutdown.
+        // This ends the service's Watch calls, which would hold up the shutdown.
         reporter.clear_service_status(service).await;
     }
 }
 
 #[derive(Deserialize)]
 struct Probe {
-    /// For load balancers that accept only 200.
+    /// The status code for success, for load balancers that accept only 200.
     #[serde(rename = "liveCode")]
     success: Option<u16>,
 }

@@ -1,7 +1,7 @@
 //! The body of an answer whose messages are encoded already.
 //!
-//! tonic's own keeps a buffer as large as the largest message until the call ends, so a subscription that
-//! has once caught up would hold a page's memory for good.
+//! tonic's own body keeps a buffer as large as the largest message until the call ends, so a subscription would hold a
+//! page's memory long after it had caught up.
 
 use bytes::{BufMut, Bytes};
 use futures_util::StreamExt;
@@ -17,7 +17,7 @@ use crate::status::trailers;
 pub const PREFIX_BYTES: usize = 5;
 const UNCOMPRESSED: u8 = 0;
 
-/// It ends with the first error, as its status.
+/// The body ends at the first error, which becomes the call's status.
 pub fn body(mut messages: Responses<Bytes>) -> Body {
     Body::new(StreamBody::new(async_stream::stream! {
         let status = loop {

@@ -17,7 +17,7 @@ use crate::status::{plain, trailers};
 
 /// tonic ends a frame once it has this size, so a frame this large means that more data is waiting.
 const FULL_FRAME_BYTES: usize = 32 << 10;
-/// What is counted for that waiting data: one page of events.
+/// The bytes charged for that waiting data: one page of events.
 const WAITING_PAGE_BYTES: usize = 1 << 20;
 
 /// All of a request counts until its answer begins. If the call goes on reading after that, as a
@@ -64,7 +64,7 @@ impl RequestMeter {
 }
 
 impl Count {
-    /// A message counts from its prefix on, since tonic then sets aside room for all of it.
+    /// A message counts in full as soon as its length prefix arrives, since tonic then allocates room for all of it.
     fn add(&mut self, mut data: &[u8]) -> Result<(), Error> {
         if !self.is_grpc {
             return self.reservation.set(self.reservation.amount() + data.len());
@@ -95,7 +95,7 @@ impl Count {
     }
 }
 
-/// It ends early if too many bytes are waiting for its client to read them.
+/// A response body that is cut off if too many bytes are waiting for its client to read them.
 pub struct MeteredResponse {
     body: Body,
     client: Client,
@@ -105,7 +105,7 @@ pub struct MeteredResponse {
     _call: Reservation,
 }
 
-/// Counts until the connection has written it.
+/// Response bytes that count against the client until the connection has written them.
 struct UnsentData {
     data: Bytes,
     _reservation: Reservation,
@@ -128,7 +128,7 @@ impl MeteredResponse {
         let is_full = data.len() >= FULL_FRAME_BYTES;
         self.waiting_page.set(if is_full { WAITING_PAGE_BYTES } else { 0 })?;
         let reservation = if is_first && !is_full {
-            // Never refused: it may be the whole answer to a write, which its caller must learn.
+            // A small first frame is never refused: it may be the whole answer to a write, which the caller must get.
             self.client.charge(Resource::Bytes, data.len())
         } else {
             self.client.reserve(Resource::Bytes, data.len())?

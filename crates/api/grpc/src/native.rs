@@ -49,8 +49,8 @@ impl Service<http::Request<Body>> for Native {
     }
 }
 
-/// tonic checks the call, decodes its requests and makes the response headers. It hands the request over
-/// through a channel, so that the body can be our own: see [`messages`].
+/// tonic checks the call, decodes its requests and makes the response headers. A stub handler passes the request out
+/// through a channel, so that the response body can be our own: see [`messages`].
 async fn respond(services: Services, request: http::Request<Body>) -> Result<http::Response<Body>, Failure> {
     let method = Method::named(request.uri().path().trim_start_matches(PATH_PREFIX))?;
     let (accepted, mut call) = mpsc::unbounded_channel();
@@ -73,7 +73,8 @@ async fn answer(
     let call = Call { services, caller: request::caller(&request), client: request::client(&request) };
     let requests = request.into_inner().map_err(unreadable).boxed();
     let Answer { responses, waves } = method.call(call, requests).await?;
-    // gRPC has one stream for a call, so the waves' histories are mixed in. `None` marks the end of the responses.
+    // gRPC has one stream for a call, so the waves' histories are merged into it. `None` marks the end of the
+    // responses.
     let histories = waves.flat_map_unordered(None, history).map(|message| Some(Ok(message)));
     let merged = stream::select(responses.map(Some).chain(stream::iter([None])), histories);
     let merged = merged.scan((), |(), message| std::future::ready(message));

@@ -15,8 +15,8 @@ const PART_WAIT_MAX: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct Dialled(pub Authority);
 
-/// tonic's decoder takes a cancelled request stream for one that ended, so a streamed append would commit
-/// its first events. Any other status it passes on, so a reset is renamed here, below the decoder.
+/// tonic's decoder treats a cancelled request stream as one that ended normally, so a streamed append would commit its
+/// first events. It passes any other status on, so body errors become ABORTED here, before the decoder sees them.
 pub fn prepare(mut request: http::Request<Body>) -> http::Request<Body> {
     if let Some(authority) = request.uri().authority().cloned() {
         request.extensions_mut().insert(Dialled(authority));

@@ -29,7 +29,7 @@ impl Routes {
         self.grpc.add_service(service);
     }
 
-    /// Takes over the gRPC services of `others`, behind layers that cover nothing else.
+    /// Adds the gRPC services of `others`, wrapped in layers that apply to no other route.
     pub fn layered(&mut self, others: Self, layers: impl FnOnce(axum::Router) -> axum::Router) {
         self.names.extend(others.names);
         self.http(layers(others.grpc.routes().into_axum_router().reset_fallback()));

@@ -27,7 +27,8 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(20);
 /// Long, since a client that is merely busy must not lose its subscriptions.
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(60);
 const CALLS_PER_CONNECTION_MAX: u32 = 20_000;
-/// h2 closes a whole connection after a few resets, which ordinary clients that cancel often do reach.
+/// By default h2 closes a whole connection after a few stream resets, a limit that ordinary clients reach if they
+/// cancel often.
 const RESETS_PENDING_MAX: usize = 10_000;
 const RESETS_IN_LIFETIME_MAX: usize = 1_000_000;
 const CALL_WINDOW_BYTES_MAX: u32 = 1 << 20;
@@ -36,7 +37,7 @@ const CALL_WINDOW_BYTES_MAX: u32 = 1 << 20;
 pub struct Settings {
     /// What gossip gives as this node's address. Without it, each client is told the address that it dialled.
     pub advertise: Option<Authority>,
-    /// With it, the port speaks only TLS.
+    /// If set, the port speaks only TLS.
     pub certificate: Option<Arc<dyn ResolvesServerCert>>,
     /// If set, the only host names, besides addresses and `localhost`, that HTTP/1 requests may use.
     pub hosts: Option<Vec<String>>,

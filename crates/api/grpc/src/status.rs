@@ -61,8 +61,8 @@ pub fn json(status: &Status) -> Response {
     (code, Json(json!({ "code": status.code() as i32, "message": status.message() }))).into_response()
 }
 
-/// Clients drop a response whose trailers pass about 8 KiB, and percent-encoding can triple a message. This
-/// cuts out the middle of a long one, since clients match on how a message starts and ends.
+/// Clients drop a response whose trailers exceed about 8 KiB, and percent-encoding can triple a message. This cuts out
+/// the middle of a long message, since clients match on how it starts and ends.
 pub fn abridged(mut message: String) -> String {
     const KEPT_AT_EACH_END: usize = 300;
     if message.len() > 2 * KEPT_AT_EACH_END {

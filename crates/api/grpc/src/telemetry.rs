@@ -19,7 +19,7 @@ use tracing::{Span, debug_span};
 
 use crate::routes::Routes;
 
-/// Above the longest path that is served. A client chooses the rest.
+/// Longer than any path that is served. A client can send any path, so a span records only this much of it.
 const PATH_BYTES_MAX: usize = 300;
 
 pub fn add_routes(routes: &mut Routes, page: Arc<dyn MetricsPage>) {
@@ -54,7 +54,7 @@ pub fn traced(routes: Router) -> Router {
 
 fn span(request: &Request<Body>) -> Span {
     let path = request.uri().path();
-    // Probes and scrapes would drown the calls.
+    // Health probes and scrapes are not traced, since their spans would swamp those of real calls.
     if ["/health/", "/grpc.health.", "/metrics"].iter().any(|prefix| path.starts_with(prefix)) {
         return Span::none();
     }

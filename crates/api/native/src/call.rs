@@ -20,7 +20,7 @@ const REQUEST_WAIT_MAX: Duration = Duration::from_secs(60);
 /// A read that finds nothing for this long sends an empty page, so that its client knows it is not stuck.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
-/// Encoded messages, in either direction. They end without an error only if their sender meant them to.
+/// Encoded messages, in either direction. The stream ends without an error only if its sender ended it deliberately.
 pub type Messages = BoxStream<'static, Result<Bytes, Failure>>;
 
 pub struct Call {
@@ -109,7 +109,7 @@ impl Method {
         if self.effect == Effect::Appends { APPEND_BYTES_MAX } else { REQUEST_BYTES_MAX }
     }
 
-    /// How a call ends that is dropped when its timeout passes.
+    /// The failure of a call that is dropped at its timeout.
     pub fn timed_out(&self, timeout: Duration) -> Failure {
         let mut failure =
             Failure::new(ErrorCode::DeadlineExceeded, format!("the call did not end in {timeout:?}"));
@@ -117,7 +117,7 @@ impl Method {
         failure
     }
 
-    /// A call with one response is over when this returns.
+    /// For a method with one response, the work is done by the time this returns.
     pub async fn call(&self, call: Call, requests: Messages) -> Result<Answer, Failure> {
         (self.handler)(call, requests).await
     }

@@ -11,7 +11,7 @@ use crate::pb::{self, ErrorCode as Code};
 pub struct Failure(pub pb::Error);
 
 impl Failure {
-    /// For a failure that a transport finds itself, and that has changed nothing.
+    /// For a failure that a transport detects itself, before the call has changed anything.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         let retryable = matches!(code, Code::Unavailable | Code::DeadlineExceeded);
         Self(pb::Error { code: code.into(), message: message.into(), retryable, ..pb::Error::default() })

@@ -50,7 +50,7 @@ pub async fn get(call: Call, request: pb::GetIndexRequest) -> Result<pb::GetInde
 pub async fn list(call: Call, _: pb::ListIndexesRequest) -> Result<pb::ListIndexesResponse, Error> {
     let stored = call.services.indexes.list(&call.caller).await?;
     let mut indexes = describe_all(&call, stored).await?;
-    // All failures of all indexes could pass the size of a response.
+    // The failures of all indexes together could exceed the size limit of a response.
     indexes.iter_mut().for_each(|info| info.recent_failures.clear());
     Ok(pb::ListIndexesResponse { indexes })
 }

@@ -6,7 +6,7 @@ use leat_app::{Access, Caller, Client, Error};
 
 /// Who is calling, by the value of the `authorization` header.
 pub async fn log_in(access: &Access, client: &Client, authorization: Option<&[u8]>) -> Result<Caller, Error> {
-    // What cannot be decoded counts as a wrong login, and not as none.
+    // A header that cannot be decoded counts as a wrong login, not as a missing one.
     let text = authorization.filter(|_| access.needs_logins()).map(|value| basic(value).unwrap_or_default());
     access.log_in(client, text.as_deref().map(|text| text.split_once(':').unwrap_or_default())).await
 }

@@ -16,8 +16,8 @@ use uuid::Uuid;
 use crate::wire::{self, decode, invalid, required};
 use crate::{Answer, Call, Failure, Messages, pb};
 
-/// An append's request without the contents of its lists. An empty event takes two bytes to send and a
-/// hundred times that to hold, so they are counted before they are decoded.
+/// An append's request without the contents of its lists. An empty event takes two bytes on the wire and a hundred
+/// times that in memory, so events and checks are counted before they are decoded.
 #[derive(Message)]
 struct Outline {
     #[prost(message, optional, tag = "1")]
@@ -42,7 +42,7 @@ pub fn append_batches(call: Call, requests: Messages) -> Result<Answer, Failure>
     Ok(Answer::of(stored.map_ok(|written| pb::AppendBatchesResponse { appended: Some(appended(written)) })))
 }
 
-/// The requests of both methods have the same fields.
+/// Parses a request of `Append` or of `AppendBatches`, which have the same fields.
 fn parse(request: Bytes) -> Result<Write, Failure> {
     let outline = required(decode::<Outline>(request.clone())?.batch, "batch")?;
     if outline.events.len().max(outline.checks.len()) > APPEND_EVENTS_MAX {

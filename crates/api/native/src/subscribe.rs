@@ -26,7 +26,7 @@ impl Wave {
         self.0.next().await.map(|response| wire_response(response).encode_to_vec().into())
     }
 
-    /// Says that nothing sent from now on can overtake the history.
+    /// The transport calls this once nothing that it sends later can overtake the history.
     pub fn delivered(self) {
         self.0.delivered();
     }

@@ -1,4 +1,4 @@
-//! Holds each client to its share of connections and windows, from its first packet on.
+//! Enforces each client's limits on connections and flow-control windows, from its first packet on.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use leat_app::{Client, Clients, Error, Reservation, Resource};
 use quinn::{Connection, Incoming};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// Anyone can forge a first packet's address, so such a handshake does not count against that address. With
-/// this many under way, a new client must first validate its address by a round trip.
+/// Anyone can forge a first packet's source address, so an unvalidated handshake does not count against that address.
+/// With this many under way, a new client must first validate its address by a round trip (a QUIC Retry).
 pub(crate) const UNVALIDATED_HANDSHAKES_MAX: usize = 128;
 /// Enough for many calls, so that one which is not being read does not stall the others on its connection.
 const RECEIVE_WINDOW_BYTES: u32 = 16 << 20;
@@ -15,7 +15,7 @@ const SEND_WINDOW_BYTES: u32 = 16 << 20;
 
 pub(crate) struct Admission {
     unvalidated: Arc<Semaphore>,
-    /// Without them, only unvalidated handshakes are limited.
+    /// The per-client limits. If `None`, only unvalidated handshakes are limited.
     pub clients: Option<Clients>,
 }
 

@@ -8,11 +8,12 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-/// After `closing`, how long to wait for a finished answer to be acknowledged. A peer that has exited never does that.
+/// After `closing`, how long to wait for a finished answer to be acknowledged. A peer that has exited never
+/// acknowledges.
 const ARRIVAL_WAIT_MAX: Duration = Duration::from_secs(1);
 
-/// Runs `call` in a task of its own for each stream that the peer opens, and drops it if the peer stops
-/// reading. After `closing` it takes no more, and returns once the answers under way have arrived.
+/// Runs `call` in a task of its own for each stream that the peer opens, and drops it if the peer stops reading. After
+/// `closing`, accepts no more streams, and returns once the answers under way have reached the peer.
 pub async fn serve_calls<F: Future<Output = ()> + Send + 'static>(
     connection: Connection,
     closing: CancellationToken,

@@ -8,7 +8,7 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::ResolvesServerCert;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
-/// Named at every use, since a build that also has another provider has no default.
+/// Passed explicitly at every use, since rustls has no default provider in a build that contains two.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs only a C compiler to build")]
 pub fn crypto_provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())

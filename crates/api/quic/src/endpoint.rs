@@ -66,7 +66,7 @@ impl Endpoint {
             .with_no_client_auth()
             .with_cert_resolver(certificates);
         tls.alpn_protocols = protocols.iter().map(|protocol| protocol.alpn.to_vec()).collect();
-        // Whoever records 0-RTT data can send it again, and so repeat a write.
+        // 0-RTT is off: whoever records early data can replay it, and so repeat a write.
         tls.max_early_data_size = 0;
 
         let mut transport = TransportConfig::default();
@@ -77,7 +77,7 @@ impl Endpoint {
             .max_concurrent_uni_streams(0_u32.into())
             .datagram_receive_buffer_size(None)
             .stream_receive_window(STREAM_WINDOW_BYTES.into())
-            // A window that was offered cannot be taken back, so admission widens these.
+            // A window that was offered cannot be taken back, so these start narrow and `Admission` widens them.
             .receive_window(NARROW_WINDOW_BYTES.into())
             .send_window(NARROW_WINDOW_BYTES.into());
         let crypto = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
@@ -95,7 +95,7 @@ impl Endpoint {
         self
     }
 
-    /// Serves until `closing`, and then until the protocols have let their connections go.
+    /// Serves until `closing`, and then until the protocols have finished with their connections.
     pub async fn serve(self, closing: impl Future<Output = ()>) {
         let (connections, stop) = (TaskTracker::new(), CancellationToken::new());
         let admission = Arc::new(self.admission);

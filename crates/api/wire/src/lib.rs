@@ -14,7 +14,7 @@ include!("generated/modules.rs");
 /// Every file under `proto/` and its imports, as an encoded `FileDescriptorSet`, for gRPC reflection.
 pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!("generated/descriptors.bin");
 
-/// `None` if it is negative. prost's own conversion overflows on the most negative.
+/// `None` if the duration is negative. prost's own conversion overflows on the most negative value.
 pub fn duration(duration: prost_types::Duration) -> Option<std::time::Duration> {
     let prost_types::Duration { seconds, nanos } = duration.normalized();
     Some(std::time::Duration::new(seconds.try_into().ok()?, nanos.try_into().ok()?))

@@ -7,12 +7,12 @@ use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 pub const ALPN: &[u8] = b"leat/1";
 /// A gRPC path is this and a method's name.
 pub const PATH_PREFIX: &str = "/leat.v1.LeatService/";
-/// For a `CallHead` or a `WaveHead`.
+/// The size limit of a `CallHead` or a `WaveHead`.
 pub const HEAD_BYTES_MAX: usize = 16 << 10;
 /// The gRPC trailer that holds an encoded [`Error`](crate::leat::v1::Error).
 pub const ERROR_TRAILER: &str = "leat-error-bin";
 
-/// Has tonic pass messages on still encoded, so that the code above it serves QUIC too.
+/// A codec that makes tonic pass messages on still encoded, so that the code above it can serve QUIC too.
 #[derive(Clone, Copy)]
 pub struct Encoded;
 

@@ -57,7 +57,7 @@ pub fn identifier(name: &str) -> wire::StreamIdentifier {
     wire::StreamIdentifier { stream_name: Bytes::copy_from_slice(name.as_bytes()) }
 }
 
-/// Reads and groups each declare this message as a type of their own.
+/// A macro, since the protocols for reads and for groups each declare their own type for this message.
 macro_rules! recorded_event {
     ($kind:path, $event:ident, $position:expr, $form:expr) => {{
         use $crate::kurrent::convert;
@@ -75,7 +75,7 @@ macro_rules! recorded_event {
 }
 pub(super) use recorded_event;
 
-/// A copy. A decoded field shares the call's whole receive buffer, which a stored event must not keep alive.
+/// Copies a field. A decoded field shares the call's whole receive buffer, which a stored event must not keep alive.
 pub fn detached(field: &Bytes) -> Bytes {
     Bytes::copy_from_slice(field)
 }

@@ -21,7 +21,7 @@ use crate::request::{Dialled, is_loopback};
 use crate::routes::Routes;
 use crate::status::required;
 
-/// The KurrentDB release whose protocol this is. Clients switch features on by it.
+/// The KurrentDB release whose protocol Leat speaks. Clients enable features according to it.
 const KURRENTDB_VERSION: &str = "26.2.0";
 
 type Supported = (&'static str, &'static [&'static str], &'static [&'static str]);
@@ -105,7 +105,7 @@ impl Gossip for Discovery {
         let cluster = &self.cluster;
         let mut members = vec![member(cluster.id(), VNodeState::Leader, address.host(), port)];
         for (id, other) in cluster.others() {
-            // A client on another host would take a loopback address for one of its own.
+            // A client on another host would mistake a loopback address for its own host.
             if let Ok(other) = Authority::try_from(other)
                 && let Some(port) = other.port_u16()
                 && (is_loopback(address) || !is_loopback(&other))

@@ -10,7 +10,7 @@ use tonic::{Code, Status};
 use super::convert::{CONTENT_TYPE_KEY, TYPE_KEY};
 use crate::status::abridged;
 
-/// Clients drop a response whose trailers pass about 8 KiB.
+/// Clients drop a response whose trailers exceed about 8 KiB.
 const TRAILER_BYTES_MAX: usize = 2_048;
 
 pub fn status(error: impl Into<Error>) -> Status {
@@ -63,7 +63,7 @@ pub fn status(error: impl Into<Error>) -> Status {
     }
 }
 
-/// KurrentDB keeps UNAUTHENTICATED for a wrong login, and denies access to a caller who gave none.
+/// KurrentDB uses UNAUTHENTICATED only for a wrong login. A caller who gave none gets "access denied".
 pub fn is_access_denied(error: &Error) -> bool {
     error.kind() == ErrorKind::PermissionDenied || *error == Error::Access(AccessError::LoginNeeded)
 }

@@ -19,7 +19,7 @@ pub fn service(scavenger: &Scavenger) -> OperationsServer<Service> {
 
 #[tonic::async_trait]
 impl Operations for Service {
-    /// The options speak of chunks and threads, which Leat does not have.
+    /// The options are ignored: they concern chunks and threads, which Leat's scavenge does not have.
     async fn start_scavenge(
         &self,
         request: Request<StartScavengeReq>,

@@ -3,7 +3,7 @@
 use leat_domain::{FilterField, INDEX_PREFIX, Pattern, Source, SourceError};
 use tonic::Status;
 
-/// KurrentDB's words.
+/// KurrentDB's own error text.
 const INDEX_IS_NOT_ALONE: &str =
     "Index reads only work with one index name and cannot be combined with stream prefixes or other indexes";
 
@@ -43,7 +43,8 @@ pub fn parse_filter(
     source.map_err(refuse)
 }
 
-/// An index beside anything else would silently match nothing, so that is refused.
+/// The index that the filter names, if any. An index combined with anything else would silently match nothing, so that
+/// is refused.
 fn index_named_by(field: FilterField, pattern: &Pattern) -> Result<Option<&str>, Status> {
     if field != FilterField::Stream {
         return Ok(None);
@@ -69,13 +70,13 @@ fn names_in_regex(regex: &str) -> Vec<&str> {
     let Some(list) = regex.strip_prefix('^').and_then(|rest| rest.strip_suffix('$')) else {
         return Vec::new();
     };
-    // A quoted field value in an index's name may hold a bar.
+    // A quoted field value in an index's name may contain `|`.
     let mut is_quoted = false;
     let names = list.split(|character| {
         is_quoted ^= character == '"';
         character == '|' && !is_quoted
     });
-    // A user who knows that it is a regex escapes the dollar sign.
+    // A user who writes the regex by hand escapes the dollar sign.
     names.map(|name| name.strip_prefix('\\').unwrap_or(name)).collect()
 }
 

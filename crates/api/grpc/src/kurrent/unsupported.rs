@@ -10,7 +10,7 @@ const PROJECTIONS: &str = "Leat has no projections: $ce- and $et- streams are al
                            define an index, or run the code in a consumer group";
 const ATOM_PUB: &str = "Leat has no AtomPub API: use a gRPC client, or query the events view with SQL";
 
-/// By how the path starts.
+/// Path prefixes, each with its explanation.
 const MISSING: &[(&str, &str)] = &[
     ("/event_store.client.projections.", PROJECTIONS),
     ("/projection", PROJECTIONS),

@@ -26,7 +26,7 @@ use crate::routes::Routes;
 
 const PREFLIGHT_LIFETIME: Duration = Duration::from_secs(86_400);
 
-/// Any web page may call these routes, which is why the layers cover them and no others.
+/// Any web page may call these routes, so the CORS and gRPC-Web layers wrap them and no others.
 pub fn add_routes(routes: &mut Routes, services: &Services) {
     let Some(envelopes) = services.envelopes.clone() else { return };
     let xmtp = Xmtp { envelopes };

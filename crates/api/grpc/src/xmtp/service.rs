@@ -23,7 +23,7 @@ pub(super) struct Xmtp {
     pub envelopes: Envelopes,
 }
 
-/// xmtpd has codes of its own for these two, and its clients act on the code alone.
+/// xmtpd uses different codes for these two errors, and its clients act on the code alone.
 fn status(error: Error) -> Status {
     let plain = crate::status::plain(&error);
     match error {

@@ -48,7 +48,7 @@ impl Upstream for GrpcUpstream {
                 Ok::<_, Status>((responses.message().await?, responses))
             };
             match opened.await {
-                // Older nodes have only the other call.
+                // Older nodes have only `SubscribeEnvelopes`.
                 Err(status) if status.code() == Code::Unimplemented => {
                     let request = SubscribeEnvelopesRequest { query: Some(query) };
                     for await response in client.subscribe_envelopes(request).await?.into_inner() {
@@ -71,7 +71,7 @@ fn encode(envelopes: &[OriginatorEnvelope]) -> Vec<Bytes> {
     envelopes.iter().map(|envelope| envelope.encode_to_vec().into()).collect()
 }
 
-/// tonic's own text, such as "transport error", leaves the cause to its sources.
+/// Joins the whole chain of sources, since tonic's own text, such as "transport error", omits the cause.
 fn explain(error: &dyn Error) -> UpstreamError {
     let causes = std::iter::successors(Some(error), |&error| error.source());
     UpstreamError(Vec::from_iter(causes.map(ToString::to_string)).join(": "))

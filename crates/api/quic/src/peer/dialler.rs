@@ -1,4 +1,4 @@
-//! The end that calls. It keeps one connection to each node.
+//! The calling side. It keeps one connection to each node.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -21,10 +21,10 @@ use super::pump::pump;
 use super::{ALPN, SECRET_BYTES, SERVER_NAME};
 
 const CALL_WAIT_MAX: Duration = Duration::from_secs(2);
-/// Nodes are close to their database, and so to each other. A lost first packet is sent again that much sooner.
+/// Nodes are close to their database, and so to each other. A low estimate resends a lost first packet sooner.
 const EXPECTED_ROUND_TRIP: Duration = Duration::from_millis(20);
 
-/// Locked while it is being dialled.
+/// The connection to one node. The mutex is held while dialling, so that callers share one connection.
 type Line = Arc<tokio::sync::Mutex<Option<Connection>>>;
 
 pub struct Dialler {
@@ -102,7 +102,7 @@ fn trusting(certificate: &[u8]) -> Result<ClientConfig> {
         .with_no_client_auth();
     tls.alpn_protocols = vec![ALPN.to_vec()];
 
-    // Both ends take the shorter idle timeout, so each gives up on a silent node as soon as the database does.
+    // Both ends use the shorter idle timeout, so each gives up on a silent node at the time that its lease lapses.
     let mut transport = TransportConfig::default();
     transport
         .keep_alive_interval(Some(HEARTBEAT_INTERVAL))

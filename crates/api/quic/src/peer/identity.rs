@@ -1,4 +1,4 @@
-//! The end that is called.
+//! The called side, and the credentials that it checks.
 
 use std::io;
 use std::sync::Arc;
@@ -23,10 +23,10 @@ use super::pump::pump;
 use super::{ALPN, SECRET_BYTES, SERVER_NAME};
 
 const SECRET_WAIT_MAX: Duration = Duration::from_secs(3);
-/// Each consumer whose group is on the other node keeps one open.
+/// High, since each consumer whose group runs on the other node keeps a call open.
 const CALLS_MAX: u32 = 32_768;
 
-/// What this run of this node is known by. The certificate's key never leaves the process.
+/// This node's credentials, new at each start. The certificate's key never leaves the process.
 #[derive(Clone)]
 pub struct Identity {
     secret: [u8; SECRET_BYTES],
@@ -45,13 +45,13 @@ impl Identity {
         [&self.secret[..], &self.key.cert[0]].concat().into()
     }
 
-    /// Shows nodes this node's certificate, and clients theirs.
+    /// Presents this node's certificate to other nodes, and `for_clients` to clients.
     pub fn certificates(&self, for_clients: Arc<dyn ResolvesServerCert>) -> Arc<dyn ResolvesServerCert> {
         Arc::new(Certificates { for_nodes: self.key.clone(), for_clients })
     }
 
-    /// Hands each call to `serve`, until `left`. That comes after clients are sent away, since the others
-    /// need this node's roles until it has freed them.
+    /// Hands each call to `serve`, until `left` is cancelled. That happens after clients are disconnected, since other
+    /// nodes depend on this node's roles until it has released them.
     pub fn protocol<F: Future<Output = ()> + Send + 'static, L: Future<Output = bool> + Send>(
         &self,
         left: CancellationToken,

@@ -1,4 +1,4 @@
-//! Joins a stream between nodes to a QUIC stream. Each frame is one message.
+//! Copies messages between a `PeerStream` and a QUIC stream. Each frame is one message.
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -6,11 +6,11 @@ use leat_app::ports::PeerStream;
 use leat_domain::APPEND_BYTES_MAX;
 use leat_wire::framing::{Frame, FrameReader, FrameWriter};
 
-/// The largest append, with its names and the rest of its batch.
+/// Room for the largest append, with its names and the rest of its batch.
 const MESSAGE_BYTES_MAX: usize = 4 * APPEND_BYTES_MAX;
 
-/// Reads to the stream's end even if nobody listens, since to stop would make the other node drop what it
-/// has not yet read of this one's.
+/// Reads to the end of the stream even if nobody is receiving. Stopping early would make the other node drop the call,
+/// along with any of our messages that it has not yet read.
 pub async fn pump(stream: PeerStream, mut reader: FrameReader, mut writer: FrameWriter) {
     let PeerStream { outgoing, mut incoming } = stream;
     let send = async move {

@@ -17,10 +17,10 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 const HEADER_BYTES: usize = 5;
 const DATA: u8 = 1;
 const END: u8 = 2;
-/// What a peer can make a reader allocate by a header alone. Beyond it, memory follows the bytes received.
+/// The most that a reader allocates on the strength of a header alone. Beyond it, memory grows with the bytes received.
 const TRUSTED_BYTES: usize = 512 << 10;
 
-/// Linux's default holds about a hundred packets, so a burst would be dropped while the reader is busy.
+/// Linux's default buffer holds about a hundred packets, so a burst would be dropped while the reader is busy.
 /// The system may grant less (`net.core.rmem_max`), which only costs speed.
 pub fn deepen_receive_buffer(socket: &UdpSocket) {
     _ = socket2::SockRef::from(socket).set_recv_buffer_size(4 << 20);
@@ -39,7 +39,7 @@ impl Frame {
             Self::Data(payload) => (DATA, payload),
             Self::End(payload) => (END, payload),
         };
-        // A length that does not fit is over every reader's limit.
+        // A length over `u32::MAX` is clamped, and still exceeds every reader's limit.
         let [a, b, c, d] = u32::try_from(payload.len()).unwrap_or(u32::MAX).to_be_bytes();
         [Bytes::copy_from_slice(&[kind, a, b, c, d]), payload]
     }
@@ -88,7 +88,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
 
     /// The next frame, if its payload is at most `limit` bytes. An end or an error is final. Cancel-safe.
     ///
-    /// Each payload has an allocation of its own size, so a part of it that is kept pins no buffer.
+    /// Each payload has its own exactly sized allocation, so keeping a slice of it pins no larger buffer.
     pub async fn next(&mut self, limit: usize) -> Result<Frame, FrameError> {
         let (bytes, kind) = (self.announced(limit).await?, self.header[0]);
         while let missing @ 1.. = bytes - self.payload.len() {
@@ -121,7 +121,7 @@ impl FrameWriter {
         Self { stream, unsent: Vec::new() }
     }
 
-    /// The same at both ends.
+    /// The QUIC stream's id, which is the same at both ends.
     pub fn stream_id(&self) -> u64 {
         self.stream.id().into()
     }

@@ -1,4 +1,4 @@
-//! A consumer's call: events go down it, and acks and nacks come up.
+//! A consumer's call: the server sends events, and the client sends acks and nacks.
 
 use std::pin::pin;
 
@@ -21,7 +21,7 @@ use crate::kurrent::errors::status;
 use crate::request::{caller, next_part};
 use crate::status::required;
 
-/// Most clients ack each event in a message of its own. This many that have arrived go on as one.
+/// Most clients ack each event in its own message. Up to this many messages that have already arrived are merged.
 const ACKS_MERGED_MAX: usize = 64;
 
 pub async fn consume(
@@ -63,7 +63,7 @@ pub async fn consume(
     }))
 }
 
-/// A client that only closes its half stays a consumer. One that cancels leaves after its last ack.
+/// A client that only half-closes the call stays a consumer. One that cancels leaves once its last ack is relayed.
 async fn relay_verdicts(
     group: GroupId,
     requests: Streaming<ReadReq>,
@@ -90,7 +90,7 @@ async fn relay_verdicts(
     }
 }
 
-/// An error ends the call, once the verdicts so far are passed on.
+/// An error ends the call, after the verdicts collected so far have been relayed.
 fn add_verdict(
     group: &GroupId,
     verdicts: &mut Vec<(Vec<EventId>, Verdict)>,

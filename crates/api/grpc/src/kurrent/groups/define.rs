@@ -1,4 +1,4 @@
-//! Create and Update requests. They are alike, but each declares all its types for itself.
+//! Create and Update requests. They have much the same fields, but share no protobuf types.
 
 use std::time::Duration;
 
@@ -14,8 +14,8 @@ use crate::kurrent::source::{parse_filter, parse_named};
 use crate::status::required;
 
 const TICKS_PER_MILLISECOND: i64 = 10_000;
-/// KurrentDB looks for timeouts only once a second, so its users get away with settings that are shorter than
-/// the 200 ms for which the Python client holds acks back. Clients also send 0. Both are accepted.
+/// KurrentDB checks timeouts only once a second, so its users get away with timeouts shorter than the 200 ms for which
+/// the Python client holds acks back. Clients also send 0. Both are accepted, and act as this minimum.
 const ACK_TIMEOUT_FLOOR: Duration = Settings::ACK_TIMEOUT_MIN;
 
 /// Clients write "the end" as -1, in an unsigned field.
@@ -91,7 +91,7 @@ macro_rules! common_part {
                 if tuning.read_batch_size >= tuning.history_buffer_size {
                     return Err("the read batch size must be less than the history buffer size".into());
                 }
-                // The protocol has no backoff and no holding, so an update leaves them as they are.
+                // The protocol has no fields for backoff or `hold_on_park`, so an update leaves them as they are.
                 Ok(Patch {
                     strategy: Some(strategy::parse(&name)?.0),
                     resolve_links: Some(wire.resolve_links),

@@ -7,7 +7,7 @@ use tonic::{Code, Status};
 
 use crate::kurrent::errors::{exception, status};
 
-/// Names that are refused for their length come back too, and clients drop an answer with huge trailers.
+/// Errors also quote names that were refused as too long, and clients drop a response with huge trailers.
 const NAME_BYTES_SHOWN: usize = 500;
 
 fn shown(name: &str) -> &str {
@@ -47,7 +47,7 @@ pub fn failed(address: &str, name: &str, reason: &str) -> Status {
     )
 }
 
-/// To a call that defines a group, "not found" would say that the group is missing, not its index.
+/// Maps an error of Create or Update. There, "not found" for a missing index would be read as a missing group.
 pub fn of_definition(address: &str, name: &str, error: impl Into<Error>) -> Status {
     match error.into() {
         Error::Source(SourceError::UnknownIndex(index)) | Error::IndexStopped(index) => {

@@ -11,7 +11,8 @@ fn int32(number: impl TryInto<i32>) -> i32 {
     number.try_into().unwrap_or(i32::MAX)
 }
 
-/// Clients choose their parser by the address, so under an index's own name a position is a plain number.
+/// Formats an offset. Clients choose their parser by the group's address: `C:…/P:…` for `$all`, and a plain number for
+/// anything else, even an index.
 fn place(id: &GroupId, offset: i64) -> String {
     if id.address() == LOG_NAME { format!("C:{offset}/P:{offset}") } else { offset.to_string() }
 }
@@ -36,7 +37,7 @@ pub fn describe(id: &GroupId, state: &GroupStatus) -> SubscriptionInfo {
     }
 }
 
-/// Clients parse the settings of every group in a list, so a damaged one has the defaults.
+/// Clients parse the settings of every group in a list, so a damaged group is shown with the default settings.
 pub fn describe_failed(id: &GroupId, error: &GroupError) -> SubscriptionInfo {
     SubscriptionInfo {
         status: format!("NotReady: {error}"),

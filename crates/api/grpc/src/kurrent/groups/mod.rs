@@ -22,7 +22,7 @@ use crate::Responses;
 use crate::request::caller;
 use crate::status::required;
 
-/// Each request declares the choice between a stream and `$all` as a type of its own.
+/// A macro, since each request declares its own type for the choice between a stream and `$all`.
 macro_rules! address {
     ($choice:expr, $kind:path, $stream:ident) => {{
         use $kind as Kind;

@@ -2,7 +2,7 @@
 
 use leat_domain::group::Strategy;
 
-/// The protocol has no field for holding a stream behind a parked event, so the way to opt out is a name.
+/// The protocol has no field for `hold_on_park`, so this strategy name stands for `Ordered` with it turned off.
 const ORDERED_WITHOUT_HOLD: &str = "OrderedWithoutHold";
 
 fn name(strategy: Strategy) -> &'static str {
@@ -30,13 +30,13 @@ pub fn parse(text: &str) -> Result<(Strategy, Option<bool>), String> {
     }
 }
 
-/// The name in a group's info. Clients fail on one that they do not know.
+/// The name in a group's info. Clients fail on a name that they do not know, so `Ordered` shows as `Pinned`.
 pub fn reported_name(strategy: Strategy) -> &'static str {
     name(if strategy == Strategy::Ordered { Strategy::Pinned } else { strategy })
 }
 
-/// What an update that names `asked` changes the strategy to, if anything. An update can only say `Pinned` for
-/// the strategies that keep an order, and most clients say `RoundRobin` unless they are told otherwise.
+/// The new strategy after an update that names `asked`, or `None` to keep the current one. An update can only say
+/// `Pinned` for any strategy that keeps an order, and most clients send `RoundRobin` by default.
 pub fn updated(current: Strategy, asked: Strategy) -> Result<Option<Strategy>, String> {
     match (current, asked) {
         (Strategy::Ordered | Strategy::PinnedByCorrelation, Strategy::Pinned) => Ok(None),

@@ -40,7 +40,7 @@ struct Definition {
 struct Field {
     name: Option<String>,
     selector: Option<String>,
-    /// The value's name or its number.
+    /// The enum value's name or its number.
     r#type: Option<Value>,
     #[serde(alias = "optimizeLookups")]
     optimize_lookups: Option<bool>,
@@ -77,7 +77,7 @@ impl IntoResponse for Failure {
     }
 }
 
-/// The extensions go along, since they say who is calling.
+/// Keeps the request's extensions, since they say who is calling.
 fn request<T>(parts: Parts, message: T) -> Request<T> {
     Request::from_http(http::Request::from_parts(parts, message))
 }

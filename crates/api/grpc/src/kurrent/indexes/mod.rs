@@ -82,7 +82,7 @@ fn field(field: wire::IndexField) -> Result<IndexField, DefinitionError> {
     let wire::IndexField { name, selector, optimize_lookups, .. } = field;
     match known {
         Some(&(field_type, _)) => Ok(IndexField { name, selector, field_type, optimize_lookups }),
-        // The name is not checked yet, and a status must stay short.
+        // The name is truncated, since it is not validated yet and a status must stay short.
         None => Err(DefinitionError::NoType(name.chars().take(100).collect())),
     }
 }
@@ -98,7 +98,7 @@ fn described(index: &UserIndex) -> wire::Index {
         optimize_lookups: field.optimize_lookups,
     };
     let state = match index.phase() {
-        // KurrentDB has no state for a halt, and "stopped" would suggest that Start ends it.
+        // KurrentDB has no halted state, and "stopped" would suggest that Start resumes the index.
         IndexPhase::Building | IndexPhase::Live | IndexPhase::Halted => wire::IndexState::Started,
         IndexPhase::Stopped => wire::IndexState::Stopped,
         IndexPhase::Deleted => wire::IndexState::Deleted,

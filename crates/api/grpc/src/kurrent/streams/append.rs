@@ -1,4 +1,4 @@
-//! `Streams.Append`: one append for each call, which counts only once the request stream has ended cleanly.
+//! `Streams.Append`: one append for each call, submitted only once the request stream has ended cleanly.
 
 use std::collections::HashMap;
 
@@ -74,7 +74,7 @@ pub fn parse_event(
     })
 }
 
-/// Where an append to one stream left that stream.
+/// The stream's last revision after an append to a single stream.
 pub fn revision_reached(written: &Written) -> Option<u64> {
     Some(written.revisions.first()?.1?.0)
 }

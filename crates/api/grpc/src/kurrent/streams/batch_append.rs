@@ -32,10 +32,10 @@ use crate::{Responses, deadline};
 
 /// How long an unfinished batch waits for its next part.
 const PART_WAIT_MAX: Duration = Duration::from_secs(2);
-/// For the unfinished batches of one call.
+/// Limits on the unfinished batches of one call.
 const OPEN_BATCHES_MAX: usize = 1_000;
 const OPEN_BYTES_MAX: usize = 2 * APPEND_BYTES_MAX;
-/// With this many answers owed, the call reads no further.
+/// While this many batches await their answers, the call reads no further requests.
 const UNANSWERED_MAX: usize = 4_096;
 
 /// An error ends the call.
@@ -55,7 +55,7 @@ pub fn batch_append(
         let mut answers = FuturesUnordered::<Answer>::new();
         let mut held = client.reserve_nothing(Resource::Bytes);
         let mut has_more_parts = true;
-        // It is sent last, so that it concerns only the batches which have had no answer of their own.
+        // The call's final error. It is sent last, so that it applies only to batches that got no answer of their own.
         let mut ending: Option<Status> = None;
         loop {
             if let Err(error) = held.set(open.bytes()) {
@@ -70,7 +70,8 @@ pub fn batch_append(
                 biased;
                 Some(answer) = answers.next() => match answer {
                     Ok(response) => yield Ok(response),
-                    // Another batch's "nothing was written" must not stand for one that may be stored.
+                    // This error takes precedence: another batch's "nothing was written" is false of one that may be
+                    // stored.
                     Err(error) if error.may_have_applied() => ending = Some(status(error)),
                     Err(error) => _ = ending.get_or_insert_with(|| status(error)),
                 },
@@ -85,7 +86,7 @@ pub fn batch_append(
                         Err(error) => ending = Some(error),
                     }
                 }
-                // While a batch is queueing, the parts that others wait for may have come and be unread.
+                // Nothing expires while a batch waits for the write queue: the parts of others may have arrived unread.
                 () = sleep_until(expiry.unwrap_or_else(Instant::now)), if expiry.is_some() && queueing.is_empty() => {
                     for response in open.expire(|batch| Some(batch.expiry) <= expiry) {
                         yield Ok(response);
@@ -133,7 +134,7 @@ fn respond(reply: BatchAppendResp, outcome: Result<Written, Error>) -> Result<Ba
         Ok(written) => {
             Ok(BatchAppendResp { result: Some(resp::Result::Success(succeeded(&written))), ..reply })
         }
-        // Clients know an unavailable server or an ended login only by the status of the call.
+        // Clients recognise an unavailable server or a revoked login only by the status of the whole call.
         Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unauthenticated) => {
             Err(error)
         }
@@ -147,7 +148,7 @@ struct OpenBatches {
 }
 
 struct Batch {
-    /// All of the answer but its result.
+    /// The response, with every field set except its result.
     reply: BatchAppendResp,
     stream: StreamName,
     expected: Expected,
@@ -155,7 +156,7 @@ struct Batch {
     budget: AppendBudget,
     bytes: usize,
     deadline: Instant,
-    /// When it is given up if no further part has come.
+    /// When the batch times out if no further part has arrived.
     expiry: Instant,
 }
 
@@ -181,7 +182,7 @@ impl OpenBatches {
                     Err(error) => return Ok(Step::Refused(failed(reply, bad_request(error.message())))),
                 }
             }
-            // The rest of a batch that has been answered already.
+            // A later part of a batch that has been answered already, which is ignored.
             (None, None) => return Ok(Step::Waiting),
         };
         if let Err(error) = part.proposed_messages.iter().try_for_each(|message| batch.add(message)) {
@@ -348,7 +349,7 @@ fn bad_request(message: &str) -> BatchError {
     )
 }
 
-/// Puts the cause in the message, for a detail that has no room for it or that the Node client does not know.
+/// Puts the cause in the message, for a detail type that has no field for it or that the Node client does not know.
 fn explained(code: Code, name: &str, detail: &impl prost::Message, cause: &str) -> BatchError {
     BatchError { message: format!("{name}: {cause}"), ..detailed(code, name, detail) }
 }

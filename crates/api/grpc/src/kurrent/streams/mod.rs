@@ -16,10 +16,10 @@ use crate::Responses;
 use crate::request::{caller, client};
 use crate::status::required;
 
-/// Well above the largest event, so that one somewhat too large gets the error that clients know.
+/// Well above the largest event, so that a somewhat oversized event gets the KurrentDB error that clients know.
 const MESSAGE_BYTES_MAX: usize = 2 * leat_domain::EVENT_BYTES_MAX;
 
-/// Each request declares this choice as a type of its own.
+/// A macro, since each request declares its own type for the expected revision.
 macro_rules! expected {
     ($choice:expr, $kind:path, $revision:ident) => {{
         use $kind as Kind;

@@ -26,7 +26,7 @@ use crate::status::required;
 /// The size of KurrentDB's pages, which shows in its protocol: as the default filter window, and in when
 /// `first_stream_position` is sent.
 const KURRENTDB_PAGE: u64 = 32;
-/// A filtered subscription that has skipped events sends a checkpoint after this much quiet, however few they were.
+/// A filtered subscription that has skipped any events, however few, sends a checkpoint after being idle this long.
 const CHECKPOINT_DELAY: Duration = Duration::from_secs(1);
 
 /// Where a request says to start. Whether that is inclusive depends on the kind of read.
@@ -178,8 +178,8 @@ fn read_responses(
 ) -> Responses<ReadResp> {
     Box::pin(async_stream::try_stream! {
         let mut page = reading.next().await.map_err(status)?;
-        // .NET's `ReadState` waits for a first message. An index has no last revision, so it sends the log's last
-        // position, but only in place of events: beside them, that number would be taken for one of their revisions.
+        // .NET's `ReadState` waits for a first message. An index has no last revision, so its read sends the log's last
+        // position, but only if it has no events: after events, that number would be mistaken for a revision.
         let sends_last = sends_last || (sends_last_if_empty && page.is_none());
         if let Some((from, window @ 1..)) = expected_first {
             let found = page.as_ref().and_then(|entries| entries.first()).map(|entry| entry.offset);
@@ -244,7 +244,7 @@ struct ProgressReporter {
     log: Log,
     form: UuidForm,
     counts_positions: bool,
-    /// Events to examine between checkpoints. Only a filtered subscription gets any.
+    /// How many events to examine between checkpoints. Only a filtered subscription gets checkpoints.
     interval: Option<u64>,
     /// Events examined since the last checkpoint.
     examined: u64,

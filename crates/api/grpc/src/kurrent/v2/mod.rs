@@ -14,7 +14,7 @@ use tonic_types::pb;
 use super::errors::is_access_denied;
 use crate::status::abridged;
 
-/// Clients drop a response whose trailers pass about 8 KiB, and details grow by a third on the way.
+/// Clients drop a response whose trailers exceed about 8 KiB, and base64 makes the details a third larger.
 const DETAILS_BYTES_MAX: usize = 3_500;
 
 /// `reason` is what .NET switches on. Node reads only the last detail, so the typed one comes last.
@@ -27,7 +27,7 @@ pub fn rich_error(code: Code, message: String, domain: &str, reason: &str, detai
     Status::with_details(code, message, status.encode_to_vec().into())
 }
 
-/// For errors that any v2 call can meet.
+/// The status for errors that any v2 call can return.
 pub fn status(error: &Error) -> Status {
     if !is_access_denied(error) {
         return crate::status::plain(error);

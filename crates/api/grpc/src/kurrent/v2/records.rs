@@ -68,7 +68,7 @@ fn object(fields: impl IntoIterator<Item = (String, prost_types::Value)>) -> Map
     fields.into_iter().map(|(key, value)| (key, json(value))).collect()
 }
 
-/// As protobuf's JSON mapping has it. The decoder bounds the nesting.
+/// Follows protobuf's JSON mapping. The recursion is bounded, since the decoder limits nesting.
 fn json(value: prost_types::Value) -> Value {
     const EXACT_INTEGER_MAX: f64 = (1_u64 << 53) as f64;
     match value.kind {

@@ -212,7 +212,7 @@ fn first_conflict(conflicts: &[Conflict]) -> Status {
     typed(code, conflict.to_string(), "STREAM_REVISION_CONFLICT", "StreamRevisionConflict", &detail)
 }
 
-/// As many as fit in the trailers; the message says how many there are.
+/// Lists as many conflicts as fit in the trailers. The message gives the total.
 fn all_conflicts(conflicts: &[Conflict]) -> Status {
     let violations = conflicts.iter().map(|conflict| {
         let actual = match (conflict.expected, conflict.actual) {
