@@ -85,7 +85,8 @@ impl Bench {
         let connections = (0..CONSUMERS.max(self.clients.into())).map(|_| connect(builder.clone()));
         let (clients, stored) = (try_join_all(connections).await?, Workload::new(self.events, self.streams));
         if self.includes(Work::Append) || self.includes(Work::Bulk) {
-            // Both end by reading a category, so a login that may not is refused before it stores anything.
+            // Both end by reading a category. Try that now, so that a user who may not read fails before storing
+            // anything.
             load::read(&clients[0], Workload::new(0, 1), CATEGORY).await.map_err(failure)?;
         }
         let interrupt = interrupt::listen()?;
@@ -96,7 +97,7 @@ impl Bench {
         let outcome = tokio::select! {
             outcome = self.measure_all(&clients, stored, &mut figures, output) => outcome,
             failure = interrupt => {
-                // The group exists only during a drain.
+                // An interrupted drain leaves its group behind. At other times there is none, so the error is ignored.
                 _ = load::drained_group(&clients[0], stored, CATEGORY).delete().await;
                 Err(failure)
             }
@@ -127,7 +128,7 @@ impl Bench {
         Ok(())
     }
 
-    /// What was measured before a failure stays in `figures`. As JSON, each is printed at once.
+    /// What was measured before a failure stays in `figures`. With `--json`, each figure is printed at once.
     async fn measure_all(
         &self,
         clients: &[Client],
@@ -156,7 +157,7 @@ impl Bench {
         Work::value_variants().iter().copied().filter(|&work| self.includes(work))
     }
 
-    /// `latency` also appends for as long as its catch-up lasts.
+    /// A lower bound, since `latency` also appends for as long as its catch-up lasts.
     fn least_stored_by(&self, work: Work) -> u64 {
         match work {
             Work::Append | Work::Bulk => self.events,

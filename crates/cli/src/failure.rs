@@ -13,7 +13,7 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 /// Scripts depend on these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
-    /// The reader of stdout has had enough.
+    /// The reader of stdout has closed the pipe, as `head` does.
     PipeClosed = 0,
     Fault = 1,
     Usage = 2,

@@ -13,7 +13,7 @@ use crate::failure::{Exit, Failure, Result};
 /// A command that is stuck, as on a full pipe, is ended after this long or by a second signal.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// Completes at the first signal, with what the command is to end with.
+/// Completes at the first signal, with the failure that the command should exit with.
 pub fn listen() -> Result<BoxFuture<'static, Failure>> {
     let listen =
         |kind| signal(kind).map_err(|error| Failure::new(Exit::Fault, error).at("cannot take signals"));

@@ -1,7 +1,7 @@
 //! The commands of `leat` that talk to a server. They know it only through `leat-client`.
 //!
-//! Data goes to stdout and advice to stderr. Writing blocks, which is how a slow pipe slows a command, so a
-//! command must run beside the runtime's workers, as under `#[tokio::main]`, and leave those to keep the connection alive.
+//! Data goes to stdout and advice to stderr. Writing blocks, which is how a slow pipe slows a command. So a command
+//! must not run on a runtime worker, since the workers keep the connection alive. `#[tokio::main]` meets that need.
 
 mod append;
 mod bench;

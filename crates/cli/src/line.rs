@@ -144,7 +144,7 @@ pub struct Parsed {
     pub stream: String,
     /// If the line gave one.
     pub id: Option<Uuid>,
-    /// It has a position or a revision, so it was read from a log.
+    /// The line has a position or a revision, so it was read from a log.
     pub is_copy: bool,
     pub is_tombstone: bool,
 }
@@ -162,7 +162,7 @@ impl<'a> Typed<'a> {
         if text.is_empty() {
             return Ok(None);
         }
-        // serde would take an array for the fields in order.
+        // serde would also accept an array, as the fields in order.
         ensure!(text.trim_start().starts_with('{'), "it is not a JSON object: each line must hold one event");
         serde_json::from_str(text).map(Some).map_err(|error| {
             let message = error.to_string();
@@ -196,7 +196,8 @@ impl<'a> Typed<'a> {
     }
 }
 
-/// Where the two differ, either could be meant, and a stored event cannot be taken back.
+/// Takes a name from the line or from its flag. If they differ it fails: either could be meant, and a stored event
+/// cannot be taken back.
 fn name(key: &str, in_line: Option<String>, in_flag: &Option<String>) -> Result<String> {
     match (in_line, in_flag) {
         (Some(own), Some(given)) if own != *given => {

@@ -28,7 +28,7 @@ pub struct Format {
 pub struct Output {
     stdout: BufWriter<Stdout>,
     pub is_terminal: bool,
-    /// Set up at the first wait.
+    /// Completes when the reader of stdout has gone. Created at the first wait.
     closed: Option<Fuse<BoxFuture<'static, ()>>>,
 }
 
@@ -67,7 +67,7 @@ impl Output {
         }
     }
 
-    /// Passes on what has been printed, and waits. It fails as soon as the reader of stdout has gone.
+    /// Flushes stdout and awaits `work`. Fails as soon as the reader of stdout has gone.
     pub async fn wait_for<T>(&mut self, work: impl Future<Output = T>) -> Result<T> {
         self.flush()?;
         tokio::select! {
@@ -88,7 +88,7 @@ pub fn unwritable(error: io::Error) -> Failure {
     }
 }
 
-/// A closed stderr is no reason to stop.
+/// Prints to stderr. Write errors are ignored, since a closed stderr is no reason to stop.
 pub fn advise(advice: impl Display) {
     _ = writeln!(io::stderr(), "{}", printable(&advice.to_string()));
 }

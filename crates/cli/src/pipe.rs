@@ -10,7 +10,7 @@ use rustix::fs::{FileType, fstat};
 use rustix::io::{Errno, ioctl_fionread};
 use tokio::sync::oneshot;
 
-/// The system gives no signal when a pipe becomes empty, so it is checked after pauses that grow between these.
+/// The system gives no signal when a pipe becomes empty, so it is polled, with pauses that grow between these bounds.
 const PAUSE_MIN: Duration = Duration::from_micros(10);
 const PAUSE_MAX: Duration = Duration::from_millis(20);
 
@@ -68,7 +68,7 @@ fn stdout_type() -> FileType {
     fstat(io::stdout()).map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode))
 }
 
-/// A signal can end the wait early.
+/// Whether the reader closes stdout within `wait`. A signal can end the wait early.
 fn closes_within(wait: Option<Duration>) -> io::Result<bool> {
     let stdout = io::stdout();
     let wait = wait.map(Timespec::try_from).transpose().map_err(io::Error::other)?;

@@ -25,7 +25,7 @@ fn change(account: &str, event_type: &str, amount: i64) -> NewEvent {
     NewEvent::json(account, event_type, json!({ "amount": amount }).to_string())
 }
 
-/// The balance, and the revision that it is as of.
+/// The balance, and the revision of the last event that it includes.
 async fn load(client: &Client, account: &str) -> Result<(i64, Option<u64>)> {
     let (mut entries, mut balance, mut revision) = (client.read(account), 0, None);
     while let Some(entry) = entries.try_next().await? {

@@ -16,7 +16,7 @@ use crate::error::required;
 use crate::retry::{Attempts, Effect};
 use crate::{Client, ContentType, Expected, Result, Results, pb};
 
-/// No further batch is sent ahead while this much is unanswered.
+/// No further batch is sent while this many events, or this many bytes, are unanswered.
 const AHEAD_EVENTS_MAX: usize = 4_096;
 const AHEAD_BYTES_MAX: usize = 8 << 20;
 
@@ -26,7 +26,7 @@ const AHEAD_BYTES_MAX: usize = 8 << 20;
 pub struct NewEvent(pb::NewEvent);
 
 impl NewEvent {
-    /// An event whose data is of the given type. Data, metadata and twice the type's length may be 16 MiB.
+    /// An event whose data is of the given type. Data, metadata and twice the type's length may total 16 MiB.
     pub fn new(
         stream: impl Into<String>,
         event_type: impl Into<String>,
@@ -121,9 +121,9 @@ impl FromIterator<NewEvent> for Batch {
 pub struct Appended {
     /// How many events it had.
     pub events: usize,
-    /// Of its last event.
+    /// The position of its last event.
     pub position: u64,
-    /// For each stream that got an event, the revision of the last.
+    /// Each stream that got an event, with the revision of the last one.
     pub revisions: Vec<(String, u64)>,
 }
 
@@ -141,8 +141,8 @@ impl Appended {
 }
 
 impl Client {
-    /// Stores a batch durably. If the answer is lost it is sent again, and the server knows it by its ids.
-    /// That goes on for at most four minutes, since the server remembers an append for five.
+    /// Stores a batch durably. If the answer is lost, the batch is sent again, and the server recognises the repeat by
+    /// its event ids. Retries last at most four minutes, since the server remembers an append for five.
     pub async fn append(&self, batch: impl Into<Batch>) -> Result<Appended> {
         let batch = batch.into();
         let events = batch.len();
@@ -179,7 +179,7 @@ impl Client {
     }
 }
 
-/// One `AppendBatches` call after another, each beginning with what the last left unanswered.
+/// A series of `AppendBatches` calls. Each begins by resending the batches that the previous one left unanswered.
 struct Pipeline {
     client: Client,
     connecting: Option<BoxFuture<'static, Result<()>>>,
@@ -188,7 +188,7 @@ struct Pipeline {
     unanswered: VecDeque<SentBatch>,
     events: usize,
     bytes: usize,
-    /// How many of the unanswered an earlier call may have stored.
+    /// How many of the unanswered batches an earlier call may have stored.
     in_doubt: usize,
     attempts: Attempts,
 }
@@ -247,7 +247,7 @@ impl Pipeline {
         }
     }
 
-    /// How many events the oldest batch had.
+    /// Removes the oldest unanswered batch, and returns how many events it had.
     fn answered(&mut self) -> usize {
         let Some(batch) = self.unanswered.pop_front() else { return 0 };
         self.events -= batch.events;

@@ -1,6 +1,6 @@
 //! `AppendBatches` calls that are kept open for single appends, since opening a call costs as much as the append.
 //!
-//! A call carries one append at a time, so that a refusal, which ends it, touches no other.
+//! A call carries one append at a time: a refusal ends the call, and must not affect other appends.
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
@@ -28,7 +28,7 @@ struct OpenCall {
 }
 
 impl AppendCalls {
-    /// One try. Dropping it ends its call, and so withdraws the append.
+    /// One try. Dropping the future ends its call, and so withdraws the append.
     pub async fn append(&self, client: &Client, request: Bytes) -> Result<pb::AppendBatchesResponse> {
         let idle = std::iter::from_fn(|| self.idle().pop()).find_map(OpenCall::if_usable);
         let mut call = idle.unwrap_or_else(|| OpenCall::open(client));
@@ -56,7 +56,7 @@ impl OpenCall {
         Self { requests, responses: client.open("AppendBatches", None, outgoing.boxed()), opened }
     }
 
-    /// Between appends, anything from the server is the end of the call.
+    /// Between appends, anything that the server sends means that the call has ended.
     fn if_usable(mut self) -> Option<Self> {
         let is_usable = self.opened.elapsed() < USEFUL_LIFE && self.responses.next().now_or_never().is_none();
         is_usable.then_some(self)

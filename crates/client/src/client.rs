@@ -17,7 +17,7 @@ use crate::error::required;
 use crate::retry::{Attempts, Effect};
 use crate::{ClientBuilder, Error, Result, Results, pb};
 
-/// A connection to Leat, which it makes again when it is lost. Clones are cheap, and share it.
+/// A connection to Leat, which reconnects when it is lost. Clones are cheap, and share the connection.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) connector: Arc<Connector>,
@@ -112,7 +112,7 @@ impl Client {
         .await
     }
 
-    /// A traced append has a call of its own, since the trace is named in a call's head.
+    /// A traced append gets its own call, since `traceparent` is a header of the whole call.
     pub(crate) async fn store(&self, batch: pb::Batch) -> Result<Option<pb::Appended>> {
         if self.traceparent.is_some() {
             let response: pb::AppendResponse =
@@ -123,7 +123,7 @@ impl Client {
         Ok(self.repeat(Effect::Append, |_| self.append_calls.append(self, request.clone())).await?.appended)
     }
 
-    /// Each try is told the time that is left.
+    /// Retries `call` while that is safe, passing each try the time that is left.
     async fn repeat<A, F: Future<Output = Result<A>>>(
         &self,
         effect: Effect,

@@ -70,7 +70,7 @@ pub enum ErrorKind {
 pub struct Conflict {
     /// Its name.
     pub stream: String,
-    /// How it was found.
+    /// The state that it was found in.
     pub actual: StreamState,
 }
 
@@ -90,7 +90,7 @@ impl Error {
         self.may_have_applied
     }
 
-    /// The first check of a write that failed.
+    /// For a write that failed on a conflict, the first of its checks that did not hold.
     pub fn conflict(&self) -> Option<&Conflict> {
         self.conflict.as_deref()
     }

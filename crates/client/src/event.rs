@@ -32,13 +32,13 @@ pub struct Event {
     pub id: Uuid,
     /// Chosen by its writer.
     pub event_type: String,
-    /// Of `data`.
+    /// The format of `data`.
     pub content_type: ContentType,
-    /// It shares memory with the rest of its page, so copy it if you keep few events for long.
+    /// The payload. It shares memory with the rest of its page, so copy it if you keep a few events for a long time.
     pub data: Bytes,
-    /// It may be empty.
+    /// Bytes stored beside the data. They may be empty.
     pub metadata: Bytes,
-    /// By the database's clock, which can be set back: order events by position, not by this.
+    /// When it was stored, by the database's clock. That clock can be set back, so order events by position.
     pub created: SystemTime,
 }
 
@@ -90,7 +90,7 @@ pub(crate) fn duration(duration: Option<prost_types::Duration>) -> Duration {
     duration.and_then(leat_wire::duration).unwrap_or_default()
 }
 
-/// One that is too long becomes the longest, which the server then refuses or caps.
+/// A duration that is too long for protobuf becomes the maximum, which the server then refuses or caps.
 pub(crate) fn wire_duration(duration: Duration) -> prost_types::Duration {
     duration.try_into().unwrap_or(prost_types::Duration { seconds: i64::MAX, nanos: 0 })
 }

@@ -10,7 +10,7 @@ use crate::{Client, Result, pb};
 #[non_exhaustive]
 #[must_use]
 pub struct IndexDefinition {
-    /// Returns whether the event belongs. Without it, those do for which a selector returns a value.
+    /// A script that returns whether an event belongs. Without one, an event belongs if a selector returns a value.
     pub filter: Option<String>,
     /// The values by which the index can be narrowed.
     pub fields: Vec<Field>,
@@ -24,7 +24,7 @@ pub struct Field {
     pub name: String,
     /// The type of its values.
     pub field_type: FieldType,
-    /// Returns the event's value.
+    /// A script that returns the field's value for an event.
     pub selector: String,
 }
 
@@ -58,7 +58,7 @@ pub enum IndexState {
     Live,
     /// It cannot be read until it is started.
     Stopped,
-    /// Its scripts passed a limit on an event. It can be read up to that event, and waits for [`Index::skip`].
+    /// Its scripts exceeded a limit on an event. It can be read up to that event, and waits for [`Index::skip`].
     Halted,
     /// A state that is newer than this client.
     Unknown,
@@ -80,9 +80,9 @@ pub struct IndexInfo {
     pub target: u64,
     /// The end of the log now.
     pub head: u64,
-    /// How many events the log has had up to `position`. Positions can have gaps, so progress is counted in these.
+    /// How many events the log has had up to `position`. Positions can have gaps, so measure progress with this count.
     pub events_examined: u64,
-    /// How many it has had up to `head`.
+    /// How many events the log has had up to `head`.
     pub events_total: u64,
     /// How many events were ever included.
     pub entries: u64,
@@ -100,7 +100,7 @@ pub struct IndexInfo {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ScriptFailure {
-    /// Of the event.
+    /// The event's position.
     pub position: u64,
     /// The event's stream.
     pub stream: String,

@@ -7,18 +7,18 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{Error, ErrorKind, Result};
 
-/// The server recognises a repeated append for five minutes. The last minute is left for the repeat to get there.
+/// The server recognises a repeated append for five minutes. One minute is left as a margin for the repeat to arrive.
 const REPEAT_WINDOW: Duration = Duration::from_secs(4 * 60);
 
-/// What it would do to repeat a call that may have been applied.
+/// The effect of repeating a call that may already have been applied.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Effect {
     None,
-    /// Nothing more than the first time.
+    /// A repeat changes nothing further.
     Idempotent,
-    /// The same, but only within [`REPEAT_WINDOW`].
+    /// Idempotent, but only within [`REPEAT_WINDOW`].
     Append,
-    /// Something else, or it would be refused.
+    /// A repeat would have a further effect, or be refused.
     Once,
 }
 
@@ -45,10 +45,10 @@ pub(crate) struct Attempts {
     timeout: Duration,
     deadline: Instant,
     pauses: Pauses,
-    /// No try was sent before this.
+    /// No try was sent before this instant. [`REPEAT_WINDOW`] counts from it.
     began: Instant,
     may_have_applied: bool,
-    /// Why the previous try failed, which says more than a timeout that cuts the last one short.
+    /// Why the previous try failed. A timeout's message quotes it, since the timeout alone explains little.
     cause: Option<String>,
 }
 

@@ -16,7 +16,7 @@ pub struct Source {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Filter {
-    /// Which name.
+    /// Which of the event's names is tested.
     pub field: FilterField,
     /// What it must match.
     pub pattern: Pattern,
@@ -26,9 +26,9 @@ pub struct Filter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FilterField {
-    /// That of the event's stream.
+    /// The name of the event's stream.
     Stream,
-    /// That of the event's type.
+    /// The name of the event's type.
     EventType,
 }
 
@@ -36,9 +36,9 @@ pub enum FilterField {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pattern {
-    /// It starts with any of these.
+    /// The name starts with any of these.
     Prefixes(Vec<String>),
-    /// Unanchored, with look-around.
+    /// The regex finds a match in the name. It is unanchored, and may use look-around.
     Regex(String),
     /// The name starts with any of the prefixes, and the regex finds a match in it.
     PrefixesAndRegex(Vec<String>, String),

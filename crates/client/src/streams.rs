@@ -22,7 +22,7 @@ pub enum Expected {
     Exists,
     /// Its last event has this revision.
     Revision(u64),
-    /// Deleted in the way that an append undoes.
+    /// Soft-deleted: an append brings the stream back.
     Deleted,
     /// Deleted for good.
     Tombstoned,
@@ -36,7 +36,7 @@ pub enum StreamState {
     NoStream,
     /// Its last event has this revision.
     Revision(u64),
-    /// Deleted in the way that an append undoes.
+    /// Soft-deleted: an append brings the stream back.
     Deleted,
     /// Deleted for good.
     Tombstoned,
@@ -120,7 +120,8 @@ impl Client {
         Ok((StreamMetadata { max_count, max_age, truncate_before, custom_json }, response.revision))
     }
 
-    /// Replaces all of a stream's metadata, and returns its new revision. `expected` is of the metadata too.
+    /// Replaces all of a stream's metadata, and returns the metadata's new revision. `expected` also refers to the
+    /// metadata, not to the stream's events.
     pub async fn set_stream_metadata(
         &self,
         stream: &str,

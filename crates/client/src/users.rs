@@ -7,7 +7,7 @@ use crate::event::time;
 use crate::retry::Effect;
 use crate::{Client, Result, pb};
 
-/// What to set of a user. The rest stays as it is, or is empty for a new user.
+/// The fields of a user to set. The others stay as they are, or are empty for a new user.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[must_use]
@@ -102,7 +102,7 @@ impl User {
         self.client.unary("DeleteUser", Effect::Once, pb::DeleteUserRequest { name: self.name.clone() }).await
     }
 
-    /// Every user may see itself.
+    /// The user's details. Every user may read its own.
     pub async fn info(&self) -> Result<UserInfo> {
         let request = pb::GetUserRequest { name: self.name.clone() };
         let response: pb::GetUserResponse = self.client.unary("GetUser", Effect::None, request).await?;
@@ -126,7 +126,8 @@ impl User {
         self.set_password(None, new).await
     }
 
-    /// Every user may change its own. That ends its subscriptions, and it then needs a new [`Client`].
+    /// Changes the password, which every user may do for itself. That ends the user's subscriptions, and a [`Client`]
+    /// that logs in as the user must be replaced.
     pub async fn change_password(&self, current: &str, new: &str) -> Result<()> {
         self.set_password(Some(current.to_owned()), new).await
     }

@@ -19,7 +19,8 @@ const READS_AT_ONCE: usize = 32;
 #[derive(Clone, Copy)]
 pub enum Earlier {
     Visible(StoredAt),
-    /// It comes before the line of its stream's first visible event, so retention has dropped it since.
+    /// The line comes before that of its stream's first visible event, so it is taken as stored and since dropped by
+    /// retention.
     Dropped,
 }
 
@@ -50,7 +51,7 @@ struct StoredIds {
     visible: HashMap<Uuid, StoredAt>,
     /// Lines before this one are [`Earlier::Dropped`].
     first_visible_line: u64,
-    /// The stream has dropped events, and the input may yet turn out to hold them.
+    /// Retention has dropped events of the stream, and input that is not yet read may hold them.
     may_have_dropped_lines: bool,
 }
 
@@ -72,7 +73,7 @@ impl EarlierRuns {
         }
     }
 
-    /// Reads the streams that were noted. If the whole input was, only its own ids need be kept.
+    /// Reads the streams that were noted. If the whole input was noted, only the ids that occur in it are kept.
     pub async fn read_streams(&mut self, is_whole_input: bool) -> Result<()> {
         let client = self.client.clone();
         let reads = stream::iter(mem::take(&mut self.noted)).map(move |(name, noted)| {
@@ -96,8 +97,8 @@ impl EarlierRuns {
         Ok(())
     }
 
-    /// Passes a failed read only if it shows that there is nothing to find. Where a name is bad, the append
-    /// fails in its turn and names the line.
+    /// Ignores a failed read if there is nothing to find, or, with a warning, if the user may not read the stream. For
+    /// a bad stream name, the append fails later and names the line.
     fn excuse(&mut self, error: leat_client::Error, stream: &str) -> Result<()> {
         use ErrorKind::*;
         match error.kind() {

@@ -17,7 +17,7 @@ use crate::output::{advise, progress};
 
 /// Room for the largest event in base64, and under what one request may be.
 const LINE_BYTES_MAX: usize = 24 << 20;
-/// A batch ends with the line that reaches either.
+/// A batch ends with the line that reaches either limit.
 const BATCH_EVENTS: usize = 1_000;
 const BATCH_BYTES: usize = 1 << 20;
 
@@ -25,7 +25,7 @@ pub struct Line {
     pub parsed: Parsed,
     /// From 1, blank lines included.
     pub number: u64,
-    /// How many bytes of the input lie before its end.
+    /// The byte offset in the input at which the line ends.
     pub end: u64,
     /// Set if an earlier run has stored it, so that it is not sent.
     pub earlier: Option<Earlier>,
@@ -44,9 +44,9 @@ pub enum Input {
 
 pub struct Reader {
     file: BufReader<File>,
-    /// Only a regular file has one.
+    /// The length in bytes, known only for a regular file.
     length: Option<u64>,
-    /// Where a regular file is read from. Stdin need not stand at 0.
+    /// The offset at which reading a regular file starts. Redirected stdin need not be at offset 0.
     start: Option<u64>,
     names: Names,
     is_one_stream: bool,
@@ -73,7 +73,7 @@ impl Input {
         })
     }
 
-    /// A bar whose position is to be that of [`Line::end`].
+    /// A progress bar. The caller sets its position to [`Line::end`].
     pub fn progress_bar(&self) -> ProgressBar {
         match self {
             Self::Flags(_) => ProgressBar::hidden(),
@@ -85,7 +85,8 @@ impl Input {
         }
     }
 
-    /// The batches of a regular file, which [`Self::start`] can read again once these have ended.
+    /// A first pass over a regular file, or `None` for other input. Once it has ended, [`Self::start`] reads the file
+    /// again.
     pub fn preview(&self) -> Result<Option<Batches>> {
         let Self::Lines(reader @ Reader { start: Some(_), .. }) = self else { return Ok(None) };
         let file = reader.file.get_ref().try_clone();
@@ -98,7 +99,7 @@ impl Input {
         let (sender, batches) = mpsc::channel(1);
         match self {
             Self::Flags(line) => _ = sender.try_send(Ok(vec![line])),
-            // Not the runtime's thread: it would wait at exit for a read that may never return.
+            // Not `spawn_blocking`: at exit, the runtime would wait for a read that may never return.
             Self::Lines(reader) => _ = thread::spawn(move || reader.send_all(&sender)),
         }
         batches
@@ -143,7 +144,7 @@ impl Reader {
         }
     }
 
-    /// Whether more may follow. Events from a pipe are not held back for others that have yet to come.
+    /// Returns whether more input may follow. With a pipe, the batch ends as soon as reading on might block.
     fn fill(&mut self, batch: &mut Lines) -> anyhow::Result<bool> {
         let full_at = self.end + BATCH_BYTES as u64;
         while self.read_line()? {

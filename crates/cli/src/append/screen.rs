@@ -38,7 +38,8 @@ impl Screen {
         let mut held = Vec::new();
         let mut batches;
         if let Some(mut preview) = input.preview()? {
-            // A bad line ends this pass in silence. The second reports it, once the lines before it are stored.
+            // A bad line ends this first pass silently. The second pass reports it, once the lines before it are
+            // stored.
             while let Some(Ok(lines)) = preview.recv().await {
                 self.inspect(&lines)?;
             }
@@ -65,7 +66,8 @@ impl Screen {
         }
     }
 
-    /// Whether the input has ended. Lines that are no copies and have no ids gain nothing by waiting.
+    /// Buffers the start of a pipe in `held`, and returns whether the input has ended. It stops at a batch with no ids
+    /// and no lines copied from a log, since such lines gain nothing by waiting.
     async fn hold_start(&mut self, batches: &mut Batches, held: &mut Vec<Result<Lines>>) -> Result<bool> {
         let mut next = batches.recv().await;
         let deadline = Instant::now() + HOLD_TIME_MAX;

@@ -15,16 +15,16 @@ use super::screen;
 use crate::failure::{Failure, Result};
 use crate::output::events;
 
-/// Enough that the server never waits for the next.
+/// Enough that the server never waits for the next batch.
 const UNANSWERED_BATCHES_MAX: usize = 4;
 
 #[derive(Default)]
 pub struct Stored {
-    /// Those of an earlier run included.
+    /// The events that are stored, including those that an earlier run stored.
     pub events: u64,
-    /// How many of them are of an earlier run.
+    /// How many of `events` an earlier run stored.
     pub skipped: u64,
-    /// How many of those their streams no longer keep.
+    /// How many of `skipped` their streams no longer keep.
     pub dropped: u64,
     pub last: Option<Last>,
     last_line: u64,
@@ -41,7 +41,8 @@ pub struct Upload {
     call: Call,
     /// Read and not yet stored, in order.
     pending: VecDeque<Lines>,
-    /// Of the next batch's stream. With one, a batch waits for the revision that the one before it reached.
+    /// The expected state of the next batch's stream. If set, batches go one at a time, since each expects the revision
+    /// that the previous one reached.
     expected: Option<Expected>,
     has_lines: bool,
     stored: Stored,
@@ -51,7 +52,7 @@ pub struct Upload {
 struct Call {
     batches: mpsc::UnboundedSender<Batch>,
     answers: Results<Appended>,
-    /// How many of the pending batches it has been given. One with nothing to send counts too.
+    /// How many of the pending batches this call has been given, including any that had no lines to send.
     unanswered: usize,
 }
 
@@ -93,7 +94,7 @@ impl Upload {
         mut input: Batches,
         mut interrupt: BoxFuture<'static, Failure>,
     ) -> Result<()> {
-        // How the input ended. It is told only once all before that is stored.
+        // How the input ended. This is reported only once everything before it is stored.
         let mut ending = None;
         loop {
             if let Some(outcome) = ending.take_if(|_| self.pending.is_empty()) {
@@ -136,7 +137,7 @@ impl Upload {
         }
     }
 
-    /// The oldest pending batch is stored. It has no answer if none of its lines had to be sent.
+    /// Records that the oldest pending batch is stored. `appended` is `None` if none of its lines had to be sent.
     fn record(&mut self, appended: Option<&Appended>) {
         let mut lines = self.pending.pop_front().expect("a batch was sent");
         self.call.unanswered -= 1;

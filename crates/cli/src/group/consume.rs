@@ -21,7 +21,7 @@ use crate::{interrupt, pipe};
 const DEFAULT_WINDOW: u32 = 100;
 /// How often the ack timeout of held events is extended. No group's timeout is shorter than twice this.
 const EXTENSION_PAUSE: Duration = Duration::from_millis(250);
-/// If this process freezes, its events go to other consumers after so long.
+/// The length of each extension. If this process freezes, its events go to other consumers after this long.
 const EXTENSION: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
@@ -211,7 +211,7 @@ impl HeldEvents {
         }
     }
 
-    /// The consumer is out of its group, which will deliver all its events again.
+    /// Call this when the consumer has dropped out of its group, which will deliver all its events again.
     fn lose(&mut self) {
         self.waiting.clear();
         if let Some(delivery) = self.in_handler.first()

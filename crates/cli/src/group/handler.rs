@@ -17,7 +17,7 @@ const CANNOT_RUN: [i32; 2] = [126, 127];
 
 #[derive(Clone)]
 pub enum Handler {
-    /// Stdout is no pipe. An event is handled once it is written.
+    /// Stdout is not a pipe. An event is handled once it is written.
     Stdout,
     /// An event is handled once the reader has taken its line out of the pipe.
     Pipe,
@@ -39,7 +39,7 @@ impl Handler {
         }
     }
 
-    /// How many events it takes at once. A reader such as `head` empties the pipe into its buffer, so with
+    /// How many events the handler takes at once. A reader such as `head` empties the pipe into its buffer, so with
     /// several lines in the pipe, nobody could tell which of them it has used.
     pub fn batch_max(&self) -> usize {
         match self {
@@ -74,7 +74,7 @@ async fn run(command: &str, input: String) -> Result<Outcome> {
     if status.success() {
         Ok(Outcome::Handled)
     } else if pipe::is_closed() {
-        // The command shares stdout, so it probably failed for that and not because of its event.
+        // The command shares our stdout, so the closed pipe probably made it fail, and not its event.
         Err(Failure::quiet(Exit::PipeClosed))
     } else if status.code().is_some_and(|code| CANNOT_RUN.contains(&code)) {
         // Going on would park every event of the group.

@@ -54,7 +54,7 @@ impl List {
     }
 
     async fn watch(&self, client: &Client, output: &mut Output) -> Result<()> {
-        // Old figures must not pass for live ones while a call is being retried.
+        // A short timeout, so that old figures are not mistaken for live ones while a call is being retried.
         let client = client.with_timeout(3 * WATCH_PAUSE);
         let mut screen = (output.is_terminal && !self.format.json).then(Screen::new);
         loop {

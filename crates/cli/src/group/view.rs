@@ -115,7 +115,7 @@ fn backoff(settings: GroupSettings) -> String {
     }
 }
 
-/// Its prefixes and its regex, as far as it has them, each named as its flag is.
+/// The filter's prefixes and its regex, whichever it has, each with the name of its flag.
 fn filter_parts(filter: &Filter) -> Vec<(String, &[String])> {
     let field = if filter.field == FilterField::EventType { "type" } else { "stream" };
     let parts = match &filter.pattern {
@@ -216,7 +216,7 @@ pub struct ParkedJson<'a> {
     reason: &'a str,
     stream: &'a str,
     revision: u64,
-    /// Null if it is deleted or expired, or this user may not read it.
+    /// Null if the event is deleted or expired, or this user may not read it.
     event: Option<Printed<'a>>,
 }
 

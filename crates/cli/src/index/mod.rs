@@ -117,7 +117,7 @@ impl Definition {
 }
 
 pub(crate) fn field(text: &str) -> anyhow::Result<(String, FieldType, String)> {
-    // In a script that has no name before it, the first `=` is that of its arrow.
+    // If the user left out `NAME=`, the first `=` belongs to the script's `=>`.
     let parts = text.split_once('=').filter(|(_, script)| !script.starts_with('>'));
     let (head, script) = parts.context("write it like 'total:int32=e => e.value.total'")?;
     let (name, kind) = head.split_once(':').unwrap_or((head, "string"));
@@ -191,7 +191,7 @@ impl Wait {
         }
         let index = client.index(name);
         let mut info = index.info().await?;
-        // An index that existed already can be live, and yet behind.
+        // An index that already existed can be live and still behind the head, so wait for its position too.
         let goal = info.head;
         let examined_before = info.events_examined;
         let bar = progress(Some(info.events_total.saturating_sub(examined_before)));

@@ -18,7 +18,7 @@ pub const WINDOW: u32 = 1_000;
 const GROUP: &str = "bench";
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 
-/// What the consumers have had between them.
+/// Counts what the consumers have received between them.
 #[derive(Clone)]
 pub struct Drain {
     expected: Tally,
@@ -27,7 +27,7 @@ pub struct Drain {
 }
 
 impl Drain {
-    /// Events a second, until every consumer has returned, which it does once its acks have arrived.
+    /// Returns events a second, timed until every consumer has returned. Each returns once the server has its acks.
     pub async fn run<C, F>(
         expected: Tally,
         consumers: impl IntoIterator<Item = C>,

@@ -54,7 +54,7 @@ pub async fn fan_out(writer: &Client, readers: &[Client], subscribers: usize, ev
     for batch in workload.batches(FAN_OUT_BATCH) {
         writer.append(batch.map(|event| workload.event(event)).collect::<Batch>()).await?;
     }
-    // They all end together, so the wait for the first is as long as the whole run.
+    // The subscribers all finish together, so the wait for the first is as long as the whole run.
     let wait = SILENCE_MAX + Duration::from_micros(100).mul_f64(events as f64 * subscribers as f64);
     while let Some(outcome) = timeout(wait, tasks.join_next()).await.context("delivery stalled")? {
         outcome??;
@@ -129,7 +129,7 @@ impl LatencyProbe {
         Ok(delays)
     }
 
-    /// For as long as the same session takes to catch up on a stored workload, category by category.
+    /// Samples delays while the same session catches up on a stored workload, category by category.
     pub async fn beside_catch_up(mut self, history: Workload) -> Result<Delays> {
         let (mut delays, mut received) = (Delays::default(), Tally::default());
         for category in 0..CATEGORIES {

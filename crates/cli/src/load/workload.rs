@@ -14,10 +14,10 @@ pub const BATCH: u64 = 1_000;
 pub const EVENT_TYPE: &str = "Measured";
 const EVENT_BYTES: usize = 256;
 
-/// Events, numbered from 0, that are dealt out to the streams in turn, as the streams are to the categories.
+/// Events, numbered from 0. They are assigned to streams round-robin, and so are the streams to categories.
 #[derive(Clone, Copy, Debug)]
 pub struct Workload {
-    /// In every name, so that no two workloads share a stream.
+    /// A random part of every stream name, so that no two workloads share a stream.
     id: u32,
     pub events: u64,
     pub streams: u64,
@@ -54,7 +54,7 @@ impl Workload {
         (event / self.streams).checked_sub(1)
     }
 
-    /// Spelled as PostgreSQL prints `jsonb`, so that a store which keeps it as that returns the same bytes.
+    /// Formatted as PostgreSQL prints `jsonb`, so that a store which keeps it as `jsonb` returns the same bytes.
     pub fn data(event: u64) -> String {
         let end = format!(r#"", "total": 19.95, "number": {event}, "region": "r{}"}}"#, event % REGIONS);
         let start = r#"{"note": ""#;

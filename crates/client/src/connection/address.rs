@@ -27,7 +27,7 @@ pub(crate) struct Address {
 }
 
 impl Address {
-    /// Never empty. No error quotes the text, which may hold a password.
+    /// The list is never empty. No error quotes the text, which may hold a password.
     pub fn parse_list(urls: &str) -> Result<Vec<Self>> {
         let parse = |(index, url): (usize, &str)| {
             Self::parse(url.trim()).map_err(|cause| {
@@ -42,7 +42,7 @@ impl Address {
         let (scheme, rest) = text.split_once("://").unwrap_or_default();
         let known = SCHEMES.into_iter().find(|(_, name)| name.eq_ignore_ascii_case(scheme));
         let (scheme, _) = known.ok_or("does not start with quic://, http:// or https://")?;
-        // Under its own scheme, a port of 80 or 443 would be dropped as the default.
+        // Parsed with a dummy scheme, since `Url` drops port 80 from an http URL and 443 from an https one.
         let url = Url::parse(&format!("leat://{rest}")).map_err(|error| format!("is malformed ({error})"))?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err("holds a login, which must be given apart".into());
@@ -57,7 +57,7 @@ impl Address {
         self.scheme != Scheme::Http
     }
 
-    /// As a resolver or a certificate has it.
+    /// The host without IPv6 brackets, as a resolver or a certificate needs it.
     pub(super) fn host(&self) -> &str {
         self.host.trim_matches(['[', ']'])
     }

@@ -70,7 +70,8 @@ impl Connection {
     }
 }
 
-/// The kernel accepts a connection also for a server that is frozen or expects TLS. Any answer will do.
+/// Checks that the server answers, with any status. The kernel accepts a connection even for a server that is frozen or
+/// expects TLS.
 async fn greet(channel: Channel, address: &Address) -> Result<()> {
     let (mut grpc, path) = (Grpc::new(channel), HEALTH_PATH.parse().expect("it is a valid path"));
     grpc.ready().await.map_err(unreachable)?;

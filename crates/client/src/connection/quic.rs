@@ -25,14 +25,14 @@ use super::{Address, Head, RESPONSE_BYTES_MAX, STREAM_WINDOW_BYTES, Settings, lo
 use crate::event::wire_duration;
 use crate::{Error, ErrorKind, Result, Results, pb};
 
-/// For all sessions of a connection together. The server waits when they are in use.
+/// The limit for all sessions of a connection together. While all are in use, the server waits to open another.
 const WAVE_STREAMS_MAX: u32 = 1_024;
 /// QUIC reports a TLS alert as one of these codes.
 const TLS_ALERTS: std::ops::Range<u64> = 0x100..0x200;
 
 type WaveStream = (FrameWriter, FrameReader);
 
-/// Where each call under way takes its waves, by the id of its stream.
+/// For each open call, by the id of its stream, the channel that receives its waves' streams.
 #[derive(Clone, Default)]
 struct Calls(Arc<Mutex<HashMap<u64, mpsc::UnboundedSender<WaveStream>>>>);
 
@@ -58,7 +58,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    /// A name's addresses are tried side by side, since one that has no server just stays silent.
+    /// A name's addresses are tried concurrently, since over UDP one that has no server just stays silent.
     pub async fn dial(address: &Address, settings: &Settings) -> Result<Self> {
         let peers = lookup_host((address.host(), address.port)).await.map_err(unreachable)?;
         let tries: Vec<_> =
@@ -178,9 +178,10 @@ fn responses(mut reader: FrameReader) -> Results<Bytes> {
     })
 }
 
-/// Ends its own side only after the last response was taken, so that `CaughtUp` cannot overtake any.
+/// A wave's history. Our side of the stream ends only after the last response was consumed. The server waits for that
+/// before it sends `CaughtUp`, so `CaughtUp` cannot overtake the history.
 ///
-/// A history that breaks off is passed over. No `CaughtUp` follows it, and the call's own stream tells why.
+/// A history that breaks off yields no error. No `CaughtUp` follows it, and the call's own stream gives the cause.
 fn history((mut writer, reader): WaveStream) -> Results<Bytes> {
     Box::pin(async_stream::stream! {
         for await response in responses(reader) {

@@ -11,10 +11,10 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 use crate::{Error, Result};
 
 pub(crate) struct Trust {
-    /// Without the user's own, the system's are loaded when they are first needed.
+    /// The user's root certificates, or else the system's, which are loaded when first needed.
     roots: OnceLock<Arc<RootCertStore>>,
-    /// A server without a certificate makes one up for QUIC. That is accepted on loopback, unless the user
-    /// has named the certificates to trust or has a password to lose.
+    /// A server without a certificate generates a self-signed one for QUIC. That is accepted on loopback, unless the
+    /// user has named the certificates to trust or would send a password.
     accepts_throwaway: bool,
 }
 

@@ -15,7 +15,7 @@ pub struct GroupInfo {
     pub source: String,
     /// Its own name.
     pub name: String,
-    /// Only on `$all`.
+    /// Its filter, which only a group on `$all` can have.
     pub filter: Option<Filter>,
     /// Absent if the group's stored row is damaged, which `trouble` then says.
     pub settings: Option<GroupSettings>,
@@ -23,7 +23,7 @@ pub struct GroupInfo {
     pub paused: bool,
     /// Saved progress: nothing up to this offset comes again.
     pub checkpoint: Option<u64>,
-    /// Of the source's last event.
+    /// The offset of the source's last event.
     pub last_offset: Option<u64>,
     /// Absent if the source cannot be read at present.
     pub lag: Option<Lag>,
@@ -39,9 +39,9 @@ pub struct GroupInfo {
     pub replaying: bool,
     /// Deliveries since the server loaded the group.
     pub delivered: u64,
-    /// Since the previous look at the group, over a second at least.
+    /// The delivery rate since the group's info was last read, measured over at least a second.
     pub delivered_per_second: u64,
-    /// Those that are connected.
+    /// The consumers that are connected.
     pub consumers: Vec<ConsumerInfo>,
     /// Why it takes on no new events, if it does not.
     pub stall: Option<String>,
@@ -53,9 +53,9 @@ pub struct GroupInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Lag {
-    /// It can count too many for a filter or a user-defined index. 0 is always exact.
+    /// How many events. For a filter or a user-defined index this can be too high, but 0 is always exact.
     pub events: u64,
-    /// Of the oldest of them.
+    /// The age of the oldest unfinished event.
     pub age: Duration,
 }
 
@@ -63,13 +63,13 @@ pub struct Lag {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ConsumerInfo {
-    /// Empty if it gave none.
+    /// The name that it gave, or empty.
     pub name: String,
     /// Its login name. Empty on a server without logins.
     pub user: String,
     /// The most unsettled events that it wants.
     pub window: u64,
-    /// Those that it has now.
+    /// The unsettled events that it has now.
     pub in_flight: u64,
     /// Deliveries since it joined.
     pub delivered: u64,
@@ -87,7 +87,8 @@ pub struct ParkedEvent {
     pub stream: String,
     /// The event's revision in its stream.
     pub revision: u64,
-    /// With its offset in the group's source. Absent if it is deleted or expired, or this user may not read it.
+    /// The event, with its offset in the group's source. Absent if it is deleted or expired, or this user may not read
+    /// it.
     pub entry: Option<Entry>,
     /// What its last consumer said, or why the group gave up.
     pub reason: String,

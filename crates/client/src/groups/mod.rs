@@ -71,7 +71,7 @@ impl Group {
             .await
     }
 
-    /// Changes the settings that are given. Consumers rejoin, and get what they held again.
+    /// Changes the settings that are given. Consumers rejoin, and their unsettled events are delivered again.
     pub async fn update(&self, options: GroupOptions) -> Result<()> {
         let request = pb::UpdateGroupRequest { group: self.name(), settings: Some(options.0) };
         self.client.unary("UpdateGroup", Effect::Idempotent, request).await

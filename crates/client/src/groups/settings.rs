@@ -19,7 +19,7 @@ pub enum Strategy {
     PinnedByCorrelation,
     /// One event of a stream is in flight at a time, at any consumer.
     Ordered,
-    /// One that is newer than this client. As an option, it counts as none given.
+    /// A strategy that is newer than this client. In [`GroupOptions`], it counts as not given.
     Unknown,
 }
 

@@ -11,13 +11,13 @@ use crate::Entry;
 use crate::event::wire_duration;
 use crate::pb::settle::Verdict;
 
-/// The server keeps no more of a reason.
+/// The server truncates a longer reason.
 const REASON_BYTES_MAX: usize = 1_000;
 
 /// An event from a group. It comes again if it gets no verdict in time.
 ///
-/// Verdicts return at once, and are sent in batches. One that is lost has the effect that its event comes
-/// again. [`Session::close`](crate::Session::close) waits until they have arrived.
+/// A verdict is a call of `ack`, `retry` or `park`. It returns at once, and is sent in a batch. If it is lost, its
+/// event comes again. [`Session::close`](crate::Session::close) waits until all verdicts have arrived.
 #[derive(Debug)]
 #[must_use = "an event that gets no verdict comes again"]
 pub struct Delivery {
@@ -36,17 +36,17 @@ impl Delivery {
         self.settle(Verdict::Ack(()));
     }
 
-    /// Has it delivered again after the group's backoff, or parked if its retries are used up.
+    /// Has the event delivered again after the group's backoff, or parked if its retries are used up.
     pub fn retry(self, reason: &str) {
         self.settle(Verdict::Retry(abridged(reason)));
     }
 
-    /// Has it set aside at once.
+    /// Parks the event at once, without retries.
     pub fn park(self, reason: &str) {
         self.settle(Verdict::Park(abridged(reason)));
     }
 
-    /// Work on it goes on: its deadline is now this far away.
+    /// Asks for more time: the event's ack deadline becomes `by` from now.
     pub fn extend(&self, by: Duration) {
         self.settle(Verdict::Extend(wire_duration(by)));
     }

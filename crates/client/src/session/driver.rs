@@ -33,16 +33,17 @@ pub(super) enum Command {
     Close(oneshot::Sender<Result<()>>),
 }
 
-/// The user has ended the session: by `close`, which awaits this reply, or else by dropping it.
+/// The user has ended the session: by `close`, which awaits this reply, or by dropping it, with no reply.
 struct Closing(Option<oneshot::Sender<Result<()>>>);
 
 pub(super) struct Driver {
     client: Client,
     handle: Subscriptions,
-    /// Unbounded, so that a verdict need not wait. Each is taken at once, and the groups' windows bound them.
+    /// Unbounded, so that a verdict need not wait. The driver takes commands at once, and the groups' windows limit how
+    /// many verdicts there can be.
     commands: mpsc::UnboundedReceiver<Command>,
     batches: mpsc::Sender<Result<UpdateBatch>>,
-    /// No response is read while any waits here.
+    /// Updates not yet handed to the user. No response is read until this is empty.
     waiting: VecDeque<UpdateBatch>,
     set: SubscriptionSet,
     pauses: Pauses,
@@ -68,7 +69,7 @@ struct Call {
     /// The server must hear something this often.
     heartbeat_interval: Duration,
     sent_at: Instant,
-    /// Time in which the responses were not being read does not count as silence.
+    /// When the server was last heard from. Time in which we were not reading responses does not count as silence.
     heard_at: Instant,
     has_pinged: bool,
 }
@@ -330,8 +331,8 @@ impl Driver {
         }
     }
 
-    /// The consumers of a dropped session do not `resign`, so their unsettled events count a retry. One of those
-    /// events may be what made the program fail.
+    /// `resign` is false for a dropped session. Its consumers then do not leave their groups cleanly, so their
+    /// unsettled events count a retry. One of those events may be what made the program fail.
     async fn close(mut self, call: Option<Call>, resign: bool) -> Result<()> {
         while let Ok(command) = self.commands.try_recv() {
             _ = self.handle_command(command);

@@ -32,7 +32,7 @@ pub enum Update {
     CaughtUp(SubscriptionId),
     /// The subscription cannot go on, and is removed. The others are not affected.
     Ended(SubscriptionId, Error),
-    /// The server has ended the subscription for a passing reason, as when its group is changed or full.
+    /// The server has ended the subscription for a temporary reason, as when its group is changed or full.
     /// The session adds it again by itself, with backoff.
     Suspended(SubscriptionId, Error),
     /// The connection is lost. The session connects again by itself, for as long as it takes.
@@ -42,7 +42,7 @@ pub enum Update {
 /// Any mix of streams, filters, indexes and groups on one call. It is a stream of [`Update`]s, which ends
 /// only after an error that connecting again would not mend.
 ///
-/// It can be read as slowly as you like. Dropping it sends the verdicts given so far, if the runtime lives on.
+/// It can be read as slowly as you like. Dropping it sends the verdicts given so far, if the runtime keeps running.
 pub struct Session {
     subscriptions: Subscriptions,
     batches: mpsc::Receiver<Result<UpdateBatch>>,
@@ -189,7 +189,8 @@ impl Subscriptions {
         ids
     }
 
-    /// The session yields nothing more for it. A consumer leaves in good order, so later verdicts are void.
+    /// The session yields nothing more for this subscription. A consumer leaves its group cleanly, and its later
+    /// verdicts are ignored.
     pub fn remove(&self, id: SubscriptionId) {
         self.active.lock().current.remove(&id);
         _ = self.commands.send(Command::Remove(id));

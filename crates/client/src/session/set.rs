@@ -15,7 +15,7 @@ use crate::pb::settle::Verdict;
 use crate::pb::subscribe_request::Request;
 use crate::{Start, pb};
 
-/// Half of the server's limit.
+/// The most waves under way at once, which is half of the server's limit.
 const WAVES_MAX: usize = 32;
 /// These keep a request under the server's limits of 10,000 adds and 1 MiB.
 const ITEMS_PER_REQUEST_MAX: usize = 10_000;
@@ -24,7 +24,7 @@ pub(super) const ADD_BYTES_MAX: usize = 256 << 10;
 struct Tracked {
     /// A follower's start is its cursor.
     kind: Kind,
-    /// Present while the server has it.
+    /// Its number on the wire, while the server has the subscription.
     number: Option<u64>,
     has_caught_up: bool,
 }
@@ -36,11 +36,11 @@ pub(super) struct SubscriptionSet {
     last_number: u64,
     verdicts: VecDeque<pb::Settle>,
     removes: Vec<u64>,
-    /// Those still to be sent, in the groups in which they were added. Each group becomes a wave.
+    /// Subscriptions still to be sent, batched as they were added. Each batch becomes a wave.
     adds: VecDeque<VecDeque<SubscriptionId>>,
-    /// The numbers in each wave under way.
+    /// The subscription numbers in each wave under way, by the id of its Mutate.
     waves: HashMap<u64, Vec<u64>>,
-    /// Those that the server ended with a retryable error.
+    /// Subscriptions that the server ended with a retryable error.
     suspended: VecDeque<SubscriptionId>,
 }
 
@@ -63,7 +63,7 @@ impl SubscriptionSet {
         self.subscriptions.remove(&id);
     }
 
-    /// Has it added again at the next [`SubscriptionSet::resume`].
+    /// Removes the subscription from the server until the next [`SubscriptionSet::resume`].
     pub fn suspend(&mut self, id: SubscriptionId) {
         self.remove_from_server(id);
         self.suspended.push_back(id);
@@ -93,8 +93,8 @@ impl SubscriptionSet {
         self.adds.clear();
     }
 
-    /// For a new call, on which everything must be added again. Those that were live get a wave of their own, so
-    /// that they do not wait for the history of the others.
+    /// Prepares for a new call, on which every subscription must be added again. Those that were live get a wave of
+    /// their own, so that they do not wait for the history of the others.
     pub fn reset(&mut self) {
         let mut subscriptions = mem::take(&mut self.subscriptions);
         subscriptions.values_mut().for_each(|tracked| tracked.number = None);
@@ -111,7 +111,7 @@ impl SubscriptionSet {
             .map(|(&id, _)| id)
     }
 
-    /// False if it cannot be sent, since the consumer is not in its group at present.
+    /// Queues a verdict. Returns false if it cannot be sent, because the consumer is not in its group at present.
     pub fn settle(&mut self, id: SubscriptionId, event: Bytes, verdict: Verdict) -> bool {
         let Some(subscription) = self.subscriptions.get(&id).and_then(|tracked| tracked.number) else {
             return false;
@@ -180,7 +180,7 @@ impl SubscriptionSet {
         self.numbered.get(&number).copied()
     }
 
-    /// Moves a follower's cursor. False for a consumer.
+    /// Moves a follower's cursor. Returns false if the subscription is a consumer.
     pub fn advance(&mut self, id: SubscriptionId, next: u64) -> bool {
         let Some(Tracked { kind: Kind::Follow(follow), .. }) = self.subscriptions.get_mut(&id) else {
             return false;
@@ -189,7 +189,7 @@ impl SubscriptionSet {
         true
     }
 
-    /// Returns those of the wave that have not been removed.
+    /// Ends a wave, and returns its subscriptions that have not been removed.
     pub fn caught_up(&mut self, mutate_id: u64) -> Vec<SubscriptionId> {
         let numbers = self.waves.remove(&mutate_id).unwrap_or_default();
         let ids: Vec<_> = numbers.into_iter().filter_map(|number| self.id_of(number)).collect();
