@@ -145,7 +145,7 @@ async fn filters_choose_by_stream_or_type(store: &Store) {
     let cases: [(_, &[&str]); 7] = [
         (stream().add_prefix("order").add_prefix("cart"), &["0@order-1", "0@cart-1"]),
         (stream(), &[]),
-        (stream().regex(r"-\d$").add_prefix("x"), &["0@order-1", "0@Order-2", "0@cart-1"]),
+        (stream().regex(r"-\d$").add_prefix("x").add_prefix("cart"), &["0@cart-1"]),
         (event_type().add_prefix("Re"), &["0@Order-2", "0@x"]),
         (event_type().regex("laced"), &["0@order-1", "0@x"]),
         (event_type().exclude_system_events(), &["0@order-1", "0@Order-2", "0@x"]),

@@ -33,7 +33,12 @@ pub fn parse_filter(
     refuse: impl FnOnce(SourceError) -> Status,
 ) -> Result<Source, Status> {
     let regex = if regex.is_empty() { None } else { Some(regex) };
-    let source = match Pattern::new(prefixes, regex) {
+    // As in KurrentDB, an empty list of prefixes is a filter that matches nothing.
+    let pattern = match regex {
+        None => Ok(Pattern::Prefixes(prefixes)),
+        Some(_) => Pattern::new(prefixes, regex),
+    };
+    let source = match pattern {
         Ok(pattern) => match index_named_by(field, &pattern)? {
             Some(index) => Source::named(index),
             None => Source::filtered(field, pattern),
