@@ -111,9 +111,9 @@ async fn pruning_keeps_events_and_admits_no_stale_swap(store: Arc<impl Store>) {
 /// The next commit, of one event that has a receipt.
 async fn with_receipt(store: &impl Store, key: i64, is_assumed_new: bool) -> Commit {
     let after = head(store).await;
-    let position = after.position.next();
-    let receipts = vec![Receipt { key: ReceiptKey(key), position, is_assumed_new }];
-    Commit { receipts, ..commit_after(after, vec![event("s", position.0, position.0)]) }
+    let next = number(after.position) + 1;
+    let receipts = vec![Receipt { key: ReceiptKey(key), position: position(next), is_assumed_new }];
+    Commit { receipts, ..commit_after(after, vec![event("s", next, next)]) }
 }
 
 async fn a_receipt_that_is_wrongly_assumed_new_stops_its_commit(store: Arc<impl Store>) {
@@ -132,9 +132,9 @@ async fn receipts_are_found_until_they_are_pruned(store: Arc<impl Store>) {
         assert_eq!(store.swap(&with_receipt(&*store, key, false).await, &[]).await, Ok(Swap::Committed));
     }
     let keys = [-1, 5, i64::MAX, i64::MIN, 0].map(ReceiptKey);
-    let at = |positions: [Option<u64>; 5]| Ok(positions.map(|position| position.map(Position)).to_vec());
+    let at = |numbers: [Option<u64>; 5]| Ok(numbers.map(|number| number.map(position)).to_vec());
     assert_eq!(store.receipts(&keys).await, at([Some(5), None, Some(2), Some(1), Some(4)]));
-    store.prune_receipts(&any_fence(&*store).await, Position(4)).await.unwrap();
+    store.prune_receipts(&any_fence(&*store).await, position(4)).await.unwrap();
     assert_eq!(store.receipts(&keys).await, at([Some(5), None, None, None, None]));
 }
 
