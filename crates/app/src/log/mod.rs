@@ -13,7 +13,7 @@ mod watcher;
 
 use std::sync::Arc;
 
-use leat_domain::{Jumps, Position, Timestamp};
+use leat_domain::{Direction, Event, Jumps, Position, Timestamp};
 use tokio::sync::watch;
 
 pub use self::tail::{Listener, Taken};
@@ -21,7 +21,7 @@ pub(crate) use self::tail::{PolicyPositions, Tail};
 use self::waking::WakeQueue;
 use self::watcher::Watcher;
 use crate::Error;
-use crate::ports::{Clock, LogStore, Payloads, StoreError};
+use crate::ports::{Clock, LogStore, Payloads, Scan, StoreError, Subset};
 use crate::runtime::{Cluster, RoleGuard, Stage, Tasks};
 
 /// A page, the most that is read from the store at once, ends at this many rows or this much payload.
@@ -121,4 +121,25 @@ impl Log {
         self.check_health()?;
         Ok(self.0.store.as_ref())
     }
+}
+
+/// The first page of the log from `first` to `last`, and the position that the page reaches.
+pub(crate) async fn read_page(
+    store: &dyn LogStore,
+    first: Position,
+    last: Position,
+) -> Result<(Vec<Arc<Event>>, Position), StoreError> {
+    let scan = Scan {
+        subset: Subset::Log,
+        range: first.into()..=last.into(),
+        direction: Direction::Forwards,
+        rows_max: PAGE_ROWS,
+        payloads: PAGE_PAYLOADS,
+    };
+    let rows = store.scan(&scan).await?;
+    let through = match rows.last() {
+        Some(row) if scan.is_cut_short(&rows) => row.event.position,
+        _ => last,
+    };
+    Ok((rows.into_iter().map(|row| row.event).collect(), through))
 }

@@ -6,15 +6,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leat_domain::{Direction, Head, Jump, Jumps, Position};
+use leat_domain::{Head, Jump, Jumps, Position};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use uuid::Uuid;
 
 use super::tail::Tail;
-use super::{Health, PAGE_PAYLOADS, PAGE_ROWS};
+use super::{Health, read_page};
 use crate::Error;
-use crate::ports::{Clock, Lineage, LogEnd, LogStore, Scan, StoreError, Subset};
+use crate::ports::{Clock, Lineage, LogEnd, LogStore, StoreError};
 use crate::runtime::Cluster;
 
 /// The longest that live readers wait for an event whose commit this node was not told of.
@@ -168,16 +168,8 @@ impl Task {
         if after >= head {
             return Ok(());
         }
-        let scan = Scan {
-            subset: Subset::Log,
-            range: after.next().into()..=head.into(),
-            direction: Direction::Forwards,
-            rows_max: PAGE_ROWS,
-            payloads: PAGE_PAYLOADS,
-        };
-        let rows = self.store.scan(&scan).await?;
-        let through = rows.last().filter(|_| scan.is_cut_short(&rows)).map_or(head, |row| row.event.position);
-        self.tail.publish(after, through, &rows.into_iter().map(|row| row.event).collect::<Vec<_>>());
+        let (events, through) = read_page(self.store.as_ref(), after.next(), head).await?;
+        self.tail.publish(after, through, &events);
         Ok(())
     }
 }

@@ -12,12 +12,12 @@ use leat_domain::session::{
     Add, Control, Frame, Keepalive, Mutate, Read, Reader, Request, Span, Topic, TopicData, TopicDelivery,
     WaveKey,
 };
-use leat_domain::{Direction, Event, Position};
+use leat_domain::{Event, Position};
 
 use super::driver::Delivery;
 use super::{Input, Sessions};
-use crate::log::{PAGE_PAYLOADS, PAGE_ROWS};
-use crate::ports::{Scan, Subset};
+use crate::log::read_page;
+use crate::ports::Subset;
 use crate::runtime::Backoff;
 use crate::{Error, Listener, Log};
 
@@ -185,18 +185,8 @@ async fn read_history<C>(
 }
 
 async fn read_log<C>(log: Log, reader: Reader, span: Span) -> Result<FinishedRead<C>, Error> {
-    let scan = Scan {
-        subset: Subset::Log,
-        range: span.first.into()..=span.last.into(),
-        direction: Direction::Forwards,
-        rows_max: PAGE_ROWS,
-        payloads: PAGE_PAYLOADS,
-    };
-    let read = || async { Ok::<_, Error>(log.store()?.scan(&scan).await?) };
-    let rows = backon::Retryable::retry(read, Backoff::default()).when(Error::is_transient).await?;
-    let through = match rows.last() {
-        Some(last) if scan.is_cut_short(&rows) => last.event.position,
-        _ => span.last,
-    };
-    Ok(FinishedRead::Log(reader, rows.into_iter().map(|row| row.event).collect(), through))
+    let read = || async { Ok::<_, Error>(read_page(log.store()?, span.first, span.last).await?) };
+    let (events, through) =
+        backon::Retryable::retry(read, Backoff::default()).when(Error::is_transient).await?;
+    Ok(FinishedRead::Log(reader, events, through))
 }
