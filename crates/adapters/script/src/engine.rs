@@ -95,7 +95,7 @@ impl Worker {
 
 #[async_trait]
 impl IndexScript for Worker {
-    async fn judge(&mut self, events: Vec<Arc<Event>>) -> Result<Vec<Evaluation>, ScriptError> {
+    async fn evaluate(&mut self, events: Vec<Arc<Event>>) -> Result<Vec<Evaluation>, ScriptError> {
         self.call(&events).await
     }
 }

@@ -67,25 +67,25 @@ impl Sandbox {
 
     /// An event that exceeds a limit is evaluated again in a new runtime, and only that result counts. In a used
     /// runtime, earlier events may have filled the heap and advanced QuickJS's countdown to the next poll.
-    pub fn judge(&mut self, event: Event) -> Result<Evaluation, ScriptError> {
+    pub fn evaluate(&mut self, event: Event) -> Result<Evaluation, ScriptError> {
         self.current.replace(Some(event));
         // A used countdown can save an event one poll. Charging for that poll up front means that an event within the
         // limit here is within it in any runtime.
-        let evaluation = self.judge_current(STEPS_PER_POLL);
+        let evaluation = self.evaluate_current(STEPS_PER_POLL);
         if !matches!(evaluation, Evaluation::Halt(_)) {
             return Ok(evaluation);
         }
         let event = self.current.take();
         *self = Self::new(self.budget.limits, Arc::clone(&self.definition))?;
         self.current.replace(event);
-        Ok(self.judge_current(0))
+        Ok(self.evaluate_current(0))
     }
 
-    fn judge_current(&self, steps_charged: u64) -> Evaluation {
+    fn evaluate_current(&self, steps_charged: u64) -> Evaluation {
         self.budget.steps.set(steps_charged);
         self.context.with(|ctx| {
             let mut record = None;
-            self.definition.judge(|script| {
+            self.definition.evaluate(|script| {
                 let returned =
                     self.run(&ctx, script, &mut record).map_err(|error| self.budget.fault(&ctx, error))?;
                 // Some built-ins, such as the constructor of a promise, can swallow the interruption.

@@ -38,18 +38,22 @@ fn definition(filter: &str, selectors: &[(&str, FieldType)]) -> Arc<IndexDefinit
     IndexDefinition::new(filter, selectors.iter().enumerate().map(field).collect()).unwrap().into()
 }
 
-async fn judge(engine: QuickJs, definition: Arc<IndexDefinition>, events: Vec<Event>) -> Vec<Evaluation> {
+async fn evaluate_all(
+    engine: QuickJs,
+    definition: Arc<IndexDefinition>,
+    events: Vec<Event>,
+) -> Vec<Evaluation> {
     let mut script = engine.compile(definition).await.unwrap();
     let events: Vec<_> = events.into_iter().map(Arc::new).collect();
     let mut evaluations = Vec::new();
     while evaluations.len() < events.len() && !matches!(evaluations.last(), Some(Evaluation::Halt(_))) {
-        evaluations.extend(script.judge(events[evaluations.len()..].to_vec()).await.unwrap());
+        evaluations.extend(script.evaluate(events[evaluations.len()..].to_vec()).await.unwrap());
     }
     evaluations
 }
 
 async fn select(selector: &str, field_type: FieldType, event: Event) -> Evaluation {
-    judge(ENGINE, definition("", &[(selector, field_type)]), vec![event]).await.remove(0)
+    evaluate_all(ENGINE, definition("", &[(selector, field_type)]), vec![event]).await.remove(0)
 }
 
 fn included(value: FieldValue<'_>) -> Evaluation {
@@ -120,7 +124,8 @@ async fn the_format_of_a_binary_event_comes_from_its_metadata() {
 async fn each_kind_of_result_reaches_the_rule() {
     let filter = definition("function (r) { return r.value == 'skip' ? skip : r.value };", &[]);
     let evaluations =
-        judge(ENGINE, filter, ["true", "false", "null", "\"skip\"", "1", "[]"].map(event).into()).await;
+        evaluate_all(ENGINE, filter, ["true", "false", "null", "\"skip\"", "1", "[]"].map(event).into())
+            .await;
     assert_eq!(evaluations[0], Evaluation::included(vec![]));
     assert_eq!(evaluations[1..4], [Evaluation::EXCLUDED; 3]);
     assert_failed(&evaluations[4], "the filter failed: it returned the number 1.0, which is not a boolean");
@@ -160,7 +165,8 @@ async fn a_script_that_throws_fails_only_on_its_event() {
         ("throw 'InternalError: out of memory'", "out of memory"),
     ] {
         let filter = format!("r => {{ if (r.value) {statement}; return true }}");
-        let evaluations = judge(ENGINE, definition(&filter, &[]), vec![event("true"), event("false")]).await;
+        let evaluations =
+            evaluate_all(ENGINE, definition(&filter, &[]), vec![event("true"), event("false")]).await;
         assert_failed(&evaluations[0], cause);
         assert_eq!(evaluations[1], Evaluation::included(vec![]), "after {statement}");
     }
@@ -184,7 +190,8 @@ async fn a_script_that_passes_a_limit_halts_after_the_events_before() {
     ] {
         let filter = format!("r => {{ if (r.value) {{ {runaway} }} return true }}");
         let evaluations =
-            judge(engine, definition(&filter, &[]), ["false", "true", "false"].map(event).into()).await;
+            evaluate_all(engine, definition(&filter, &[]), ["false", "true", "false"].map(event).into())
+                .await;
         let [Evaluation::Included { .. }, Evaluation::Halt(halt)] = &evaluations[..] else {
             panic!("{runaway}: {evaluations:?}")
         };
@@ -198,7 +205,7 @@ async fn the_limit_on_steps_does_not_depend_on_earlier_events() {
     let counting = definition("r => { for (let n = r.value; n > 0; n--); return true }", &[]);
     let passes = async |before: u32, turns: u32| {
         let events = [before, turns].map(|turns| event(&turns.to_string()));
-        !matches!(judge(engine, counting.clone(), events.into()).await[1], Evaluation::Halt(_))
+        !matches!(evaluate_all(engine, counting.clone(), events.into()).await[1], Evaluation::Halt(_))
     };
     let mut outcomes = Vec::new();
     for turns in [24_000, 26_000, 28_000, 29_500, 31_000] {
@@ -219,14 +226,14 @@ async fn processor_time_is_counted_for_each_event() {
     let limits = Limits { processor_time: Duration::from_millis(300), ..LIMITS };
     let slow =
         definition("r => { for (const until = Date.now() + 120; Date.now() < until; ); return true }", &[]);
-    let evaluations = judge(QuickJs { limits, ..ENGINE }, slow, vec![event("{}"); 6]).await;
+    let evaluations = evaluate_all(QuickJs { limits, ..ENGINE }, slow, vec![event("{}"); 6]).await;
     assert_eq!(evaluations, vec![Evaluation::included(vec![]); 6]);
 }
 
 #[tokio::test]
 async fn a_script_that_hoards_memory_loses_no_event() {
     let filter = "r => (globalThis.hoard ??= []).push(new Uint8Array(1 << 20)) > 0";
-    let evaluations = judge(ENGINE, definition(filter, &[]), vec![event("{}"); 40]).await;
+    let evaluations = evaluate_all(ENGINE, definition(filter, &[]), vec![event("{}"); 40]).await;
     assert_eq!(evaluations, vec![Evaluation::included(vec![]); 40]);
 }
 
@@ -234,7 +241,7 @@ async fn a_script_that_hoards_memory_loses_no_event() {
 async fn a_slow_batch_is_answered_in_part() {
     let slow = definition("r => { for (const until = Date.now() + 300; Date.now() < until; ); }", &[]);
     let mut script = QuickJs { limits: LIMITS, ..ENGINE }.compile(slow).await.unwrap();
-    assert_eq!(script.judge(vec![event("{}").into(); 100]).await.unwrap(), [Evaluation::EXCLUDED]);
+    assert_eq!(script.evaluate(vec![event("{}").into(); 100]).await.unwrap(), [Evaluation::EXCLUDED]);
 }
 
 #[tokio::test]

@@ -55,9 +55,9 @@ fn serve(socket: &mut UnixStream) -> Result<(), ScriptError> {
         scripts.batches.send(events).map_err(engine_error)?;
         let task = scripts.await_task()?;
         let mut evaluations = std::mem::take(&mut *scripts.evaluations.lock());
-        if let Task::OutOfTime { judged } = task {
+        if let Task::OutOfTime { evaluated } = task {
             // The slow event may have finished in the meantime.
-            evaluations.truncate(judged);
+            evaluations.truncate(evaluated);
             evaluations
                 .push(Evaluation::Halt(FailureCause::new(None, &format!("the scripts used {over_limit}"))));
             return send(socket, &Ok(evaluations));
@@ -91,9 +91,9 @@ impl Evaluations {
 /// How the compilation or a batch ended.
 enum Task {
     Finished,
-    /// `judged` events were evaluated, and the next one has used up its processor time.
+    /// `evaluated` events were evaluated, and the next one has used up its processor time.
     OutOfTime {
-        judged: usize,
+        evaluated: usize,
     },
 }
 
@@ -118,7 +118,7 @@ impl ScriptThread {
             Ok(mut sandbox) => {
                 _ = report.send(Ok(()));
                 for events in inbox {
-                    _ = report.send(judge_batch(&mut sandbox, events, &reached));
+                    _ = report.send(evaluate_batch(&mut sandbox, events, &reached));
                 }
             }
         };
@@ -128,7 +128,7 @@ impl ScriptThread {
 
     /// Waits for the compilation or the batch under way.
     fn await_task(&self) -> Result<Task, ScriptError> {
-        let mut judged = 0;
+        let mut evaluated = 0;
         let mut event_began = processor_time();
         loop {
             match self.finished.recv_timeout(WATCH_INTERVAL) {
@@ -140,25 +140,25 @@ impl ScriptThread {
             if parent_id() != self.server_pid {
                 return Err(engine_error("the server is gone"));
             }
-            let judged_now = self.evaluations.lock().len();
-            if judged_now > judged {
-                judged = judged_now;
+            let evaluated_now = self.evaluations.lock().len();
+            if evaluated_now > evaluated {
+                evaluated = evaluated_now;
                 event_began = processor_time();
             } else if processor_time().saturating_sub(event_began) > self.time_limit {
-                return Ok(Task::OutOfTime { judged });
+                return Ok(Task::OutOfTime { evaluated });
             }
         }
     }
 }
 
-fn judge_batch(
+fn evaluate_batch(
     sandbox: &mut Sandbox,
     events: Vec<Event>,
     evaluations: &Evaluations,
 ) -> Result<(), ScriptError> {
     let began = Instant::now();
     for event in events {
-        let evaluation = sandbox.judge(event)?;
+        let evaluation = sandbox.evaluate(event)?;
         let is_halt = matches!(evaluation, Evaluation::Halt(_));
         evaluations.lock().push(evaluation);
         if is_halt || began.elapsed() > BATCH_TIME {

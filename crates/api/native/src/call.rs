@@ -15,7 +15,7 @@ use crate::wire::decode;
 use crate::{Failure, Wave, groups, indexes, streams, subscribe, users};
 
 const REQUEST_BYTES_MAX: usize = 1 << 20;
-const APPEND_BYTES_MAX: usize = 32 << 20;
+const APPEND_REQUEST_BYTES_MAX: usize = 32 << 20;
 const REQUEST_WAIT_MAX: Duration = Duration::from_secs(60);
 /// A read that finds nothing for this long sends an empty page, so that its client knows it is not stuck.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -106,7 +106,7 @@ impl Method {
 
     /// The transport refuses a longer request before it reads it.
     pub fn request_bytes_max(&self) -> usize {
-        if self.effect == Effect::Appends { APPEND_BYTES_MAX } else { REQUEST_BYTES_MAX }
+        if self.effect == Effect::Appends { APPEND_REQUEST_BYTES_MAX } else { REQUEST_BYTES_MAX }
     }
 
     /// The failure of a call that is dropped at its timeout.

@@ -171,7 +171,7 @@ impl Subscription {
             entries.check_not_halted(self.next)?;
         }
         match &self.phase {
-            Phase::Behind(head) => self.survey(*head).await?,
+            Phase::Behind(head) => self.begin_paging(*head).await?,
             Phase::Paging(places) => self.read_storage(places.clone()).await?,
             Phase::CaughtUp => {
                 self.phase = Phase::Live;
@@ -185,7 +185,7 @@ impl Subscription {
 
     /// Finds the range to read from storage. The listener is armed first: an event committed in between would otherwise
     /// come from neither storage nor the tail.
-    async fn survey(&mut self, head: Position) -> Result<(), Error> {
+    async fn begin_paging(&mut self, head: Position) -> Result<(), Error> {
         let head = self.listener.rearm()?.max(head);
         let built = self.view.entries.as_ref().map_or(Position::ZERO, Entries::watermark);
         let extent = self.view.extent_through(head.max(built)).await?;

@@ -114,19 +114,19 @@ impl Indexer {
         }
         let script = self.engine.compile(self.index.definition.clone()).await?;
         // One batch is evaluated while the previous one is being saved.
-        let (judged, unsaved) = mpsc::channel(1);
+        let (evaluated, unsaved) = mpsc::channel(1);
         tokio::select! {
-            restart = self.judge(script, progress.clone(), judged) => restart,
+            restart = self.evaluate(script, progress.clone(), evaluated) => restart,
             restart = self.save(guard, progress, unsaved) => restart,
         }
     }
 
     /// Reads the whole log rather than `$idx-all`: events that retention hides today can come back.
-    async fn judge(
+    async fn evaluate(
         &self,
         mut script: Box<dyn IndexScript>,
         mut progress: IndexProgress,
-        judged: mpsc::Sender<Batch>,
+        evaluated: mpsc::Sender<Batch>,
     ) -> Result<Infallible, Restart> {
         let start = Start::At(progress.watermark.next().into());
         let mut feed = self.feed.subscribe(&Caller::Internal, Source::Log(None), start, false).await?;
@@ -136,7 +136,7 @@ impl Indexer {
             let mut events: Vec<_> = events.filter(|event| event.ordinals.is_some()).collect();
             loop {
                 let evaluations =
-                    if events.is_empty() { Vec::new() } else { script.judge(events.clone()).await? };
+                    if events.is_empty() { Vec::new() } else { script.evaluate(events.clone()).await? };
                 let mut additions = IndexAdditions::default();
                 for (event, evaluation) in events.drain(..evaluations.len()).zip(evaluations) {
                     progress.record(&event, evaluation, &mut additions);
@@ -146,7 +146,7 @@ impl Indexer {
                     progress.watermark = Position(page.next.0.saturating_sub(1));
                 }
                 let batch = Batch { progress: progress.clone(), additions };
-                judged.send(batch).await.map_err(|_| Error::ShuttingDown)?;
+                evaluated.send(batch).await.map_err(|_| Error::ShuttingDown)?;
                 if is_halted {
                     // `save` ends the build once it has stored the halt.
                     return std::future::pending().await;
@@ -162,13 +162,13 @@ impl Indexer {
         &self,
         guard: &RoleGuard,
         mut saved: IndexProgress,
-        mut judged: mpsc::Receiver<Batch>,
+        mut evaluated: mpsc::Receiver<Batch>,
     ) -> Result<Infallible, Restart> {
         let mut latest = saved.clone();
         let mut due = Instant::now();
         loop {
             let additions = tokio::select! {
-                Some(batch) = judged.recv() => {
+                Some(batch) = evaluated.recv() => {
                     latest = batch.progress;
                     batch.additions
                 }

@@ -109,17 +109,17 @@ impl Rig {
         let (mut engine, rig) = (MockScriptEngine::new(), self.clone());
         engine.expect_compile().returning(move |_| {
             let (mut script, rig) = (MockIndexScript::new(), rig.clone());
-            script.expect_judge().returning(move |events| {
-                rig.world().call("judge").map_err(|error| ScriptError::Engine(error.to_string()))?;
+            script.expect_evaluate().returning(move |events| {
+                rig.world().call("evaluate").map_err(|error| ScriptError::Engine(error.to_string()))?;
                 let key = |field: usize, value: &str| IndexKey::new(field, FieldValue::Text(value));
-                let judge = |event: &Arc<Event>| match event.event_type.as_str().split_once(',') {
+                let evaluate = |event: &Arc<Event>| match event.event_type.as_str().split_once(',') {
                     Some((a, b)) => Evaluation::included(vec![key(0, a), key(1, b)]),
                     None if event.event_type.as_str() == "halt" => {
                         Evaluation::Halt(FailureCause::new(None, "limit"))
                     }
                     None => Evaluation::EXCLUDED,
                 };
-                let evaluations: Vec<_> = events.iter().take(700).map(judge).collect();
+                let evaluations: Vec<_> = events.iter().take(700).map(evaluate).collect();
                 Ok(evaluations
                     .split_inclusive(|evaluation| matches!(evaluation, Evaluation::Halt(_)))
                     .next()
@@ -261,7 +261,7 @@ async fn another_node_follows_the_indexer_without_a_query_and_then_succeeds_it()
     assert_eq!(delivered(&mut subscription).await, [0; 0]);
     for position in 1..=6 {
         if position == 4 {
-            assert_eq!((rig.calls("judge"), rig.calls("scan") + rig.calls("rows")), (3, 0));
+            assert_eq!((rig.calls("evaluate"), rig.calls("scan") + rig.calls("rows")), (3, 0));
             owner.stop_serving().await;
             rig.world().database.kill(&owner.cluster);
         }
@@ -273,7 +273,7 @@ async fn another_node_follows_the_indexer_without_a_query_and_then_succeeds_it()
 
 #[tokio::test(start_paused = true)]
 async fn a_stalled_build_fails_reads_keeps_subscribers_and_loses_nothing() {
-    for broken in ["add", "judge"] {
+    for broken in ["add", "evaluate"] {
         let rig = Rig::default();
         rig.append(&["x,1"]);
         let (node, _indexes) = rig.start_with_index().await;
@@ -321,7 +321,7 @@ async fn a_halt_ends_readers_on_every_node_after_all_that_precedes_it_and_costs_
         assert_eq!(read(&other, "", direction).await, Err(halted.clone()));
     }
     sleep(Duration::from_secs(60)).await;
-    assert_eq!((rig.calls("judge"), rig.calls("add")), (1, 1));
+    assert_eq!((rig.calls("evaluate"), rig.calls("add")), (1, 1));
 
     rig.fail(&["answer skip"]);
     assert!(indexes.skip(ANYONE, &foo(), Position(3)).await.unwrap_err().is_transient());
@@ -351,7 +351,7 @@ async fn live_readers_cost_no_query_and_a_slow_one_catches_up_from_storage() {
 async fn progress_without_entries_is_readable_at_once_and_saved_seldom() {
     let rig = Rig::default();
     rig.append(&["other"]);
-    rig.fail(&["judge"]);
+    rig.fail(&["evaluate"]);
     let (node, indexes) = rig.start_with_index().await;
     assert_eq!(indexes.get(ANYONE, &foo()).await.unwrap().phase(), index::IndexPhase::Building);
     rig.fail(&[]);
@@ -395,7 +395,7 @@ async fn the_backlog_counts_matches_and_what_is_not_built_yet() {
     assert_eq!(node.feed.end(ANYONE, &source("")).await, Ok(Offset(30_003)));
     assert_eq!(node.feed.offset_at(ANYONE, &source(":a=x"), Timestamp(45)).await, Ok(Offset(5)));
 
-    rig.fail(&["judge"]);
+    rig.fail(&["evaluate"]);
     rig.append(&["other"; 3]);
     assert_eq!(backlog(":a=x", 30_000).await, Backlog { events: 3, oldest: Some(Timestamp(300_030)) });
 }

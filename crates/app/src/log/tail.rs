@@ -225,7 +225,7 @@ impl Tail {
         state.evict_all();
         self.policy_changes.send_replace(PolicyPositions::at(head.position));
         state.rewinds += 1;
-        state.listeners.values().for_each(|listening| self.wake_queue.push(&listening.waker));
+        state.listeners.values().for_each(|listener| self.wake_queue.push(&listener.waker));
     }
 
     fn keys_of(&self, event: &Event) -> impl Iterator<Item = Key> {
@@ -285,11 +285,11 @@ impl State {
         for (key, (first, last)) in spans {
             for (_, id) in interests.range((key, ListenerId::MIN)..=(key, ListenerId::MAX)) {
                 // A listener that is being dropped is removed from `listeners` before its interests are.
-                let Some(listening) = listeners.get_mut(id) else { continue };
-                listening.pending = Some(
-                    listening.pending.map_or((first, last), |(from, to)| (from.min(first), to.max(last))),
+                let Some(listener) = listeners.get_mut(id) else { continue };
+                listener.pending = Some(
+                    listener.pending.map_or((first, last), |(from, to)| (from.min(first), to.max(last))),
                 );
-                wake_queue.push(&listening.waker);
+                wake_queue.push(&listener.waker);
             }
         }
     }
@@ -321,11 +321,7 @@ impl State {
     }
 
     fn pending(&mut self, listener: ListenerId) -> &mut Option<(Position, Position)> {
-        &mut self
-            .listeners
-            .get_mut(&listener)
-            .expect("a listener has its listening until it is dropped")
-            .pending
+        &mut self.listeners.get_mut(&listener).expect("a listener is registered until it is dropped").pending
     }
 }
 

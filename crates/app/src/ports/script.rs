@@ -32,5 +32,5 @@ pub trait IndexScript: Send + Sync {
     /// Evaluates a prefix of `events`, in order: at least one, and all unless the scripts are slow, so that a slow
     /// build is saved as it goes. A halt is the last evaluation. After a halt, an error or a cancelled call, the
     /// scripts must be compiled again.
-    async fn judge(&mut self, events: Vec<Arc<Event>>) -> Result<Vec<Evaluation>, ScriptError>;
+    async fn evaluate(&mut self, events: Vec<Arc<Event>>) -> Result<Vec<Evaluation>, ScriptError>;
 }

@@ -67,7 +67,7 @@ impl IndexDefinition {
     /// An index shows its events to its readers whatever the ACLs of their streams. So an event is included only if
     /// a script has chosen it: the filter by returning true or, without a filter, a selector by returning a value.
     /// A script that throws has chosen nothing. Most often it has met an event of a kind that it was not written for.
-    pub fn judge(&self, mut run: impl FnMut(Script) -> Result<Returned, ScriptFault>) -> Evaluation {
+    pub fn evaluate(&self, mut run: impl FnMut(Script) -> Result<Returned, ScriptFault>) -> Evaluation {
         if self.filter().is_some() {
             let failed =
                 |cause: &str| Evaluation::Excluded { failures: vec![self.failure(Script::Filter, cause)] };
@@ -189,11 +189,11 @@ mod tests {
     }
 
     /// For an index with an int32 field for each selector, named `f0` and so on.
-    fn judge(filter: Option<Outcome>, selectors: &[Outcome]) -> Evaluation {
+    fn evaluate(filter: Option<Outcome>, selectors: &[Outcome]) -> Evaluation {
         let fields =
             (0..selectors.len()).map(|n| IndexField::new(&format!("f{n}"), "script", FieldType::Int32));
         let definition = IndexDefinition::new(if filter.is_some() { "script" } else { "" }, fields.collect());
-        definition.unwrap().judge(|script| match script {
+        definition.unwrap().evaluate(|script| match script {
             Script::Filter => filter.clone().unwrap(),
             Script::Selector(number) => selectors[number].clone(),
         })
@@ -210,7 +210,7 @@ mod tests {
 
     #[test]
     fn an_accepted_event_stays_in_with_its_failed_fields_null() {
-        let evaluation = judge(ACCEPTS, &[Ok(Number(19.99)), Ok(Number(7.0)), threw()]);
+        let evaluation = evaluate(ACCEPTS, &[Ok(Number(19.99)), Ok(Number(7.0)), threw()]);
         let not_whole =
             "the selector of field 'f0' failed: it returned the number 19.99, which is not an int32";
         let failures = vec![
@@ -219,40 +219,40 @@ mod tests {
         ];
         let keys = vec![IndexKey::new(1, FieldValue::Integer(7))];
         assert_eq!(evaluation, Evaluation::Included { keys, failures });
-        assert_eq!(counts(judge(ACCEPTS, &[threw(), Ok(Null)])), (true, 0, 1));
+        assert_eq!(counts(evaluate(ACCEPTS, &[threw(), Ok(Null)])), (true, 0, 1));
     }
 
     #[test]
     fn a_filter_accepts_only_by_returning_true() {
-        assert_eq!(judge(ACCEPTS, &[]), Evaluation::included(vec![]));
+        assert_eq!(evaluate(ACCEPTS, &[]), Evaluation::included(vec![]));
         for refusal in [Boolean(false), Null, Skip] {
-            assert_eq!(judge(Some(Ok(refusal)), &[threw()]), Evaluation::EXCLUDED);
+            assert_eq!(evaluate(Some(Ok(refusal)), &[threw()]), Evaluation::EXCLUDED);
         }
         for failure in [threw(), Ok(Number(1.0)), Ok(Other("promise"))] {
-            assert_eq!(counts(judge(Some(failure), &[Ok(Number(1.0))])), (false, 0, 1));
+            assert_eq!(counts(evaluate(Some(failure), &[Ok(Number(1.0))])), (false, 0, 1));
         }
     }
 
     #[test]
     fn without_a_filter_some_selector_must_return_a_value() {
-        assert_eq!(counts(judge(None, &[Ok(Number(19.99))])), (true, 0, 1));
-        assert_eq!(counts(judge(None, &[threw(), Ok(Number(1.0))])), (true, 1, 1));
-        assert_eq!(counts(judge(None, &[threw(), Ok(Null)])), (false, 0, 1));
+        assert_eq!(counts(evaluate(None, &[Ok(Number(19.99))])), (true, 0, 1));
+        assert_eq!(counts(evaluate(None, &[threw(), Ok(Number(1.0))])), (true, 1, 1));
+        assert_eq!(counts(evaluate(None, &[threw(), Ok(Null)])), (false, 0, 1));
     }
 
     #[test]
     fn selectors_leave_an_event_out_by_skip_or_by_all_being_null() {
-        assert_eq!(judge(ACCEPTS, &[Ok(Null), Ok(Null)]), Evaluation::EXCLUDED);
-        assert_eq!(judge(ACCEPTS, &[threw(), Ok(Number(1.0)), Ok(Skip)]), Evaluation::EXCLUDED);
+        assert_eq!(evaluate(ACCEPTS, &[Ok(Null), Ok(Null)]), Evaluation::EXCLUDED);
+        assert_eq!(evaluate(ACCEPTS, &[threw(), Ok(Number(1.0)), Ok(Skip)]), Evaluation::EXCLUDED);
     }
 
     #[test]
     fn a_limit_in_any_script_halts() {
         let over = || Err(ScriptFault::OverLimit("too much".into()));
         let in_filter = FailureCause::new(None, "the filter failed: too much");
-        assert_eq!(judge(Some(over()), &[]), Evaluation::Halt(in_filter));
+        assert_eq!(evaluate(Some(over()), &[]), Evaluation::Halt(in_filter));
         let in_selector = FailureCause::new(Some("f1"), "the selector of field 'f1' failed: too much");
-        assert_eq!(judge(ACCEPTS, &[threw(), over()]), Evaluation::Halt(in_selector));
+        assert_eq!(evaluate(ACCEPTS, &[threw(), over()]), Evaluation::Halt(in_selector));
     }
 
     #[test]

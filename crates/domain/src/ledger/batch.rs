@@ -164,7 +164,7 @@ impl<'a> Batch<'a> {
         let has_receipt = matches!(lookup, Some(Some(_)));
         let evidence_for = |part| PartEvidence::new(self, part, earlier, has_receipt);
         let decisions: Vec<Decision> =
-            append.parts.iter().map(|part| evidence_for(part).judge(append)).collect();
+            append.parts.iter().map(|part| evidence_for(part).decide(append)).collect();
         if let Some(replay) = replay(append, &decisions) {
             return Ok(Some(replay));
         }
@@ -346,7 +346,7 @@ impl<'a> PartEvidence<'a> {
         Self { batch, part, state: batch.ledger.cache.stream(&part.stream), earlier, has_receipt }
     }
 
-    fn judge(&self, append: &Append) -> Decision {
+    fn decide(&self, append: &Append) -> Decision {
         if append.writes(self.part) {
             decision::of_append(self.part.expected, &self.state, &self.part.events, self)
         } else if decision::holds(self.part.expected, &self.state) {
