@@ -75,14 +75,20 @@ async fn serve(
     let address = port.address();
     let membership = Membership::new(address, settings.advertise.as_ref())?;
     let cluster = membership.join(store.clone()).await?;
+    let left = CancellationToken::new();
     let starting = async {
         let mut services =
             Services::start(store.clone(), cluster.clone(), clock, scripts, service_settings).await?;
         settings.security.prepare_users(&services.access).await?;
         services.envelopes = settings.xmtp.start(&services, store).await?;
-        anyhow::Ok((services, port.listen()?))
+        let (listener, udp) = port.listen()?;
+        let quic_certificate = certificate.clone().map_or_else(leat_quic::throwaway_certificate, Ok)?;
+        let protocols = vec![leat_quic::native(services.clone()), membership.protocol(&services, &left)];
+        let quic = leat_quic::Endpoint::new(udp, membership.certificates(quic_certificate), protocols)?
+            .limited_by(services.clients.clone());
+        anyhow::Ok((services, listener, quic))
     };
-    let (services, (listener, udp)) = match starting.await {
+    let (services, listener, quic) = match starting.await {
         Ok(started) => started,
         Err(error) => {
             cluster.leave().await;
@@ -90,11 +96,6 @@ async fn serve(
         }
     };
 
-    let left = CancellationToken::new();
-    let quic_certificate = certificate.clone().map_or_else(leat_quic::throwaway_certificate, Ok)?;
-    let protocols = vec![leat_quic::native(services.clone()), membership.protocol(&services, &left)];
-    let quic = leat_quic::Endpoint::new(udp, membership.certificates(quic_certificate), protocols)?
-        .limited_by(services.clients.clone());
     let log = services.log.clone();
     let quic = tokio::spawn(quic.serve(async move { log.closing().await }));
     let transport = leat_grpc::Settings {
