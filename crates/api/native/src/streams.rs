@@ -1,7 +1,5 @@
 //! Appending, reading, deleting, and stream metadata.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
@@ -148,11 +146,11 @@ pub async fn set_metadata(
     request: pb::SetStreamMetadataRequest,
 ) -> Result<pb::SetStreamMetadataResponse, Error> {
     let metadata = required(request.metadata, "metadata")?;
-    let max_age = metadata.max_age.map(Duration::try_from).transpose();
+    let max_age = metadata.max_age.map(|age| wire::duration(age, "max age")).transpose()?;
     let fields = MetadataFields {
         truncate_before: metadata.truncate_before,
         max_count: metadata.max_count,
-        max_age: max_age.map_err(|error| invalid(format!("the max age is no duration: {error}")))?,
+        max_age,
         custom: metadata.custom_json,
     };
     let event = NewEvent {
