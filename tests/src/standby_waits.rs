@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use leat_client::{Batch, Client, Expected, IndexDefinition, NewEvent, NewGroup};
 use leat_testkit::Cluster;
 
-use crate::harness::{Server, eventually, run};
+use crate::harness::{Server, eventually, leat, run};
 
 /// How long a client goes on trying.
 const PATIENCE: Duration = Duration::from_secs(8);
@@ -124,5 +124,32 @@ fn an_append_that_a_restart_has_made_readable_is_not_acknowledged_as_a_retry() {
         assert_eq!(count(&cluster, "FROM leat.log"), 2);
         assert_never_acknowledged(&client, &append).await;
         assert_stored_once_with_a_standby(&cluster, &client, &append).await;
+    });
+}
+
+#[test]
+fn a_second_run_of_leat_append_does_not_take_a_readable_line_for_a_stored_one() {
+    run(async {
+        let (cluster, server, _client) = start().await;
+        require_standby(&cluster).await;
+        set(&cluster, "statement_timeout", "1s").await;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let line = r#"{"stream":"s","type":"T","data":{},"id":"7e57ab1e-0000-4000-8000-000000000001"}"#;
+        std::fs::write(&file, line).unwrap();
+        let append = async |timeout: &str| {
+            let mut command = leat();
+            command.args(["append", "--timeout", timeout]).arg(file.path());
+            command.env("LEAT_URL", format!("http://{}", server.address())).output().await.unwrap()
+        };
+        for _ in 0..2 {
+            let outcome = append("8s").await;
+            assert!(!outcome.status.success(), "{outcome:?}");
+            assert_eq!(count(&cluster, "FROM leat.log"), 2);
+        }
+
+        set(&cluster, "statement_timeout", "0").await;
+        let _standby = cluster.standby().unwrap();
+        eventually("the line is acknowledged", async || append("30s").await.status.success()).await;
+        assert_eq!(count(&cluster, "FROM leat.log"), 2);
     });
 }

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::earlier::{Earlier, StoredAt};
-use super::input::{Batches, Input, Lines};
+use super::input::{Batches, Input, Line, Lines};
 use super::screen;
 use crate::failure::{Failure, Result};
 use crate::output::events;
@@ -101,7 +101,7 @@ impl Upload {
                 return outcome;
             }
             self.send();
-            if self.pending.front().is_some_and(|lines| lines.iter().all(|line| line.earlier.is_some())) {
+            if self.pending.front().is_some_and(|lines| lines.iter().all(is_dropped)) {
                 self.record(None);
                 continue;
             }
@@ -127,7 +127,9 @@ impl Upload {
         for lines in self.pending.iter().take(window).skip(self.call.unanswered) {
             let new = lines.iter().filter(|line| line.earlier.is_none());
             let mut batch: Batch = new.map(|line| line.parsed.event.clone()).collect();
-            if let Some(expected) = self.expected {
+            if batch.is_empty() {
+                batch = confirmation(lines);
+            } else if let Some(expected) = self.expected {
                 batch = batch.expect(&lines[0].parsed.stream, expected);
             }
             if !batch.is_empty() {
@@ -137,7 +139,7 @@ impl Upload {
         }
     }
 
-    /// Records that the oldest pending batch is stored. `appended` is `None` if none of its lines had to be sent.
+    /// Records that the oldest pending batch is stored. `appended` is `None` if nothing was sent for it.
     fn record(&mut self, appended: Option<&Appended>) {
         let mut lines = self.pending.pop_front().expect("a batch was sent");
         self.call.unanswered -= 1;
@@ -215,4 +217,20 @@ impl Upload {
             }
         }
     }
+}
+
+fn is_dropped(line: &Line) -> bool {
+    matches!(line.earlier, Some(Earlier::Dropped))
+}
+
+/// A retry of the newest of these stored lines. An event can be readable before a synchronous standby has it, and
+/// the server answers a retry only once that event, and so all before it, are durable.
+fn confirmation(lines: &[Line]) -> Batch {
+    let stored = lines.iter().filter_map(|line| match line.earlier {
+        Some(Earlier::Visible(at)) => Some((line, at)),
+        Some(Earlier::Dropped) | None => None,
+    });
+    let Some((line, at)) = stored.max_by_key(|(_, at)| at.position) else { return Batch::default() };
+    let expected = at.revision.checked_sub(1).map_or(Expected::NoStream, Expected::Revision);
+    Batch::from(line.parsed.event.clone()).expect(&line.parsed.stream, expected)
 }
