@@ -10,9 +10,9 @@ const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/app/src");
 
 /// From the bottom up.
 const ORDER: &[&str] = &[
+    "caller",
     "ports",
     "error",
-    "caller",
     "telemetry",
     "runtime",
     "log",

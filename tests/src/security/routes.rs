@@ -326,7 +326,7 @@ async fn call_quic(
                 PermissionDenied => Code::PermissionDenied,
                 StreamNotFound | GroupNotFound | IndexNotFound => Code::NotFound,
                 AlreadyExists => Code::AlreadyExists,
-                Conflict => Code::FailedPrecondition,
+                Conflict | FailedPrecondition => Code::FailedPrecondition,
                 _ => Code::Unknown,
             };
             Err(Status::new(code, error.message))

@@ -128,7 +128,10 @@ impl Search<'_> {
                     }
                 },
                 [Ident(name), Punct(bang), Group(input), rest @ ..] if bang.as_char() == '!' => {
-                    self.expand(name.to_string(), module, &[arguments, &words(input.stream())].concat());
+                    let given = words(input.stream());
+                    // A macro that calls itself with arguments could make any names from them.
+                    self.is_unsure |= !given.is_empty() && self.expanding.contains(&name.to_string());
+                    self.expand(name.to_string(), module, &[arguments, &given].concat());
                     self.visit(input.stream(), module, arguments);
                     rest
                 }
@@ -219,5 +222,8 @@ mod tests {
         assert_eq!(names_in(&[("src/lib.rs", r#"mod other { include!("shop.rs"); }"#), test]), None);
         assert_eq!(names_in(&[("src/lib.rs", r#"mod shop; #[path = "shop.rs"] mod other;"#), test]), None);
         assert_eq!(names_in(&[("src/lib.rs", "#[test_case(1)] fn opens(_: u8) {}")]), None);
+        let recursive =
+            "macro_rules! m { () => { m!(a); }; ($name:ident) => { #[test] fn $name() {} }; } m!();";
+        assert_eq!(names_in(&[("src/lib.rs", recursive)]), None);
     }
 }

@@ -19,12 +19,15 @@ mod times;
 /// positions and with sparse ones. A case that is not listed is dead code, which the lints refuse.
 macro_rules! on_every_store {
     ($($case:ident),+ $(,)?) => {
-        $crate::on_every_store!(@ sqlite, sqlite, 1, $($case),+);
-        $crate::on_every_store!(@ postgres, postgres, 1, $($case),+);
-        $crate::on_every_store!(@ sparse_sqlite, sqlite, $crate::fixtures::SPARSE, $($case),+);
-        $crate::on_every_store!(@ sparse_postgres, postgres, $crate::fixtures::SPARSE, $($case),+);
+        $crate::on_one_store!(sqlite, sqlite, 1, $($case),+);
+        $crate::on_one_store!(postgres, postgres, 1, $($case),+);
+        $crate::on_one_store!(sparse_sqlite, sqlite, $crate::fixtures::SPARSE, $($case),+);
+        $crate::on_one_store!(sparse_postgres, postgres, $crate::fixtures::SPARSE, $($case),+);
     };
-    (@ $module:ident, $open:ident, $spacing:expr, $($case:ident),+) => {
+}
+
+macro_rules! on_one_store {
+    ($module:ident, $open:ident, $spacing:expr, $($case:ident),+) => {
         mod $module {
             $(#[tokio::test]
             async fn $case() {
@@ -36,4 +39,4 @@ macro_rules! on_every_store {
     };
 }
 
-use on_every_store;
+use {on_every_store, on_one_store};

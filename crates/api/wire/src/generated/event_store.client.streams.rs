@@ -377,7 +377,7 @@ pub mod read_req {
         }
         /// Nested message and enum types in `FilterOptions`.
         pub mod filter_options {
-            /// A regex that is not empty wins over the prefixes.
+            /// An empty regex is an absent one. With both a regex and prefixes, a name must match both.
             #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
             pub struct Expression {
                 #[prost(string, tag = "1")]
