@@ -88,7 +88,8 @@ impl Reading {
         stream::try_unfold(self, |mut reading| async {
             let page = reading.next().await?;
             if reading.ahead.is_none() {
-                reading.ahead = reading.scan().map(|scan| AbortOnDropHandle::new(tokio::spawn(scan)));
+                reading.ahead =
+                    reading.scan().map(|scan| reading.feed.log.tasks().spawn_for_call("read", scan));
                 if reading.ahead.is_some() {
                     let_woken_task_start().await;
                 }

@@ -181,7 +181,7 @@ impl Running {
     fn start_storing(&mut self) {
         self.save_due = None;
         let round = self.writer.clone().round(self.definition.clone(), self.machine.progress());
-        self.storing = Some(tokio::spawn(round));
+        self.storing = Some(self.shared.cluster.tasks().spawn_graceful(Stage::Serving, "group save", round));
     }
 
     fn stored(&mut self, round: Round) -> Result<(), Error> {

@@ -112,6 +112,10 @@ impl Log {
         self.0.tasks.stopping(Stage::Serving).await;
     }
 
+    pub(crate) fn tasks(&self) -> &Tasks {
+        &self.0.tasks
+    }
+
     pub(crate) fn tail(&self) -> &Tail {
         &self.0.tail
     }

@@ -104,6 +104,7 @@ impl Cluster {
             return Err(taken());
         }
         self.state().held.insert(role.clone(), fence.epoch);
+        self.forget_owner(role);
         let guard = RoleGuard(Arc::new(Claim { cluster: self.clone(), stage, fence, generation }));
         guard.check()?;
         Ok(guard)

@@ -1,13 +1,14 @@
 //! The node's background tasks: who watches them, and in which order they stop.
 
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 /// When a task stops. Stopping a stage also stops the stages listed before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,20 +54,31 @@ impl Tasks {
     }
 
     /// For a task that has work to finish. It must watch [`Self::stopping`] itself.
-    pub(crate) fn spawn_graceful(
+    pub(crate) fn spawn_graceful<T: Send + 'static>(
         &self,
         stage: Stage,
         name: &'static str,
-        task: impl Future<Output = ()> + Send + 'static,
-    ) {
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<T> {
         let tasks = self.clone();
-        self.scope(stage).tracker.spawn(async move {
-            if AssertUnwindSafe(task).catch_unwind().await.is_err() {
+        let watched = AssertUnwindSafe(task).catch_unwind().map(move |outcome| {
+            outcome.unwrap_or_else(|panic| {
                 tracing::error!(task = name, "a task has died, so this node stops serving");
                 tasks.0.first_to_die.get_or_init(|| name);
                 tasks.scope(Stage::Serving).stop.cancel();
-            }
+                resume_unwind(panic)
+            })
         });
+        self.scope(stage).tracker.spawn(watched)
+    }
+
+    /// For a task that serves one call. It ends when its handle is dropped.
+    pub(crate) fn spawn_for_call<T: Send + 'static>(
+        &self,
+        name: &'static str,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> AbortOnDropHandle<T> {
+        AbortOnDropHandle::new(self.spawn_graceful(Stage::Process, name, task))
     }
 
     /// Stops the stage and waits for its tasks. False if some had not ended in time.
@@ -109,6 +121,17 @@ mod tests {
         tasks.stopping(Stage::Serving).await;
         assert_eq!(tasks.dead_task(), Some("dies"));
         assert!(!tasks.is_stopping(Stage::Writing));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_task_of_a_call_stops_serving_if_it_dies_and_not_if_it_is_dropped() {
+        let tasks = Tasks::default();
+        drop(tasks.spawn_for_call("dropped", std::future::pending::<()>()));
+        assert_eq!(tasks.spawn_for_call("finishes", async { 7 }).await.unwrap(), 7);
+        assert!(!tasks.is_stopping(Stage::Serving));
+        let dies = tasks.spawn_for_call::<()>("dies", async { panic!("a broken invariant") });
+        assert!(dies.await.unwrap_err().is_panic());
+        assert!(tasks.is_stopping(Stage::Serving));
     }
 
     #[tokio::test(start_paused = true)]

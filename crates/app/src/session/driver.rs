@@ -9,7 +9,6 @@ use futures_util::{FutureExt, StreamExt};
 use leat_domain::session::{Control, Frame, Keepalive, Limits, Mutate, Request, SubscriptionKey};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::Sessions;
 use super::pacing::paced;
@@ -88,7 +87,8 @@ impl Sessions {
         let started = stream::iter(control.take_frame(now()));
         let driver = Driver { delivery, control, share: self.quota.enter()? };
         let (sender, mut receiver) = mpsc::channel(1);
-        let task = AbortOnDropHandle::new(tokio::spawn(driver.run(self.log().clone(), inputs, sender)));
+        let task =
+            self.log().tasks().spawn_for_call("session", driver.run(self.log().clone(), inputs, sender));
 
         let frames = started.chain(stream::poll_fn(move |context| receiver.poll_recv(context))).map(Ok);
         let error = async { task.await.unwrap_or_else(|_| Err(Error::ShuttingDown.into())).err().map(Err) };

@@ -60,8 +60,9 @@ pub struct SubscriptionHandle {
 impl SubscriptionHandle {
     pub(super) fn start(shared: Arc<Shared>, add: Add, output: Output, go_live: GoLive) -> Self {
         let settler = Arc::<Mutex<_>>::default();
+        let tasks = shared.feed.log().tasks().clone();
         let task = Task { shared, subscription: add.id.0, output, go_live, settler: settler.clone() };
-        Self { settler, _task: AbortOnDropHandle::new(tokio::spawn(task.run(add.spec))) }
+        Self { settler, _task: tasks.spawn_for_call("subscription", task.run(add.spec)) }
     }
 
     /// Does nothing unless the subscription is a consumer that has joined its group.
