@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::Groups;
-use super::handle::{Batch, ConsumerHandle, SignalSender};
+use super::handle::{ConsumerHandle, Deliveries, SignalSender};
 use super::mailbox::Signal;
 use crate::Error;
 use crate::gate::{ReadPermit, newest_position};
@@ -46,7 +46,7 @@ pub struct Consumer {
     /// Kept here so that cancelling `next` does not start it over. The lock only makes the type `Sync`.
     rejoining: Option<tokio::sync::Mutex<BoxFuture<'static, Result<ConsumerHandle, Error>>>>,
     /// A batch that waits for this node's policy to catch up. Kept here so that cancelling `next` does not lose it.
-    held: Option<Batch>,
+    held: Option<Deliveries>,
     settler: Settler,
 }
 
@@ -107,7 +107,7 @@ impl Consumer {
     }
 
     /// The group may run on a node that is ahead of this one's users and ACLs.
-    async fn receive_after_policy(&mut self) -> Result<Batch, Error> {
+    async fn receive_after_policy(&mut self) -> Result<Deliveries, Error> {
         if self.held.is_none() {
             self.held = Some(self.receive().await?);
         }
@@ -119,7 +119,7 @@ impl Consumer {
         Ok(self.held.take().expect("it was set above"))
     }
 
-    async fn receive(&mut self) -> Result<Batch, Error> {
+    async fn receive(&mut self) -> Result<Deliveries, Error> {
         loop {
             if let Some(rejoining) = &mut self.rejoining {
                 let handle = rejoining.get_mut().await;

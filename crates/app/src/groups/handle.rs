@@ -13,13 +13,13 @@ use crate::Error;
 const VERDICT_BYTES_MAX: u32 = 256 << 10;
 
 /// Events, and their cost, which goes back in [`Signal::Taken`].
-pub(super) type Batch = (Vec<Delivery>, usize);
+pub(super) type Deliveries = (Vec<Delivery>, usize);
 /// Unbounded, because the group sends a consumer nothing more while too many of its batches are not yet taken.
-pub(super) type BatchSender = mpsc::UnboundedSender<Result<Batch, Error>>;
+pub(super) type BatchSender = mpsc::UnboundedSender<Result<Deliveries, Error>>;
 
 #[derive(Debug)]
 pub(crate) struct ConsumerHandle {
-    batches: mpsc::UnboundedReceiver<Result<Batch, Error>>,
+    batches: mpsc::UnboundedReceiver<Result<Deliveries, Error>>,
     pub(super) signals_out: Arc<SignalSender>,
 }
 
@@ -39,7 +39,7 @@ impl ConsumerHandle {
     }
 
     /// An error is final. Cancel-safe.
-    pub async fn next(&mut self) -> Result<Batch, Error> {
+    pub async fn next(&mut self) -> Result<Deliveries, Error> {
         self.batches.recv().await.ok_or(Error::ShuttingDown)?
     }
 }

@@ -128,7 +128,9 @@ impl Readers {
         if self.arrived.is_none() {
             self.await_read(id, machine).await;
         }
-        self.arrived.take().into_iter().for_each(|span| machine.read_ahead(span));
+        if let Some(span) = self.arrived.take() {
+            machine.read_ahead(span);
+        }
     }
 
     async fn await_read(&mut self, id: &GroupId, machine: &mut Group) {
@@ -150,8 +152,16 @@ impl Readers {
                     None => self.is_live = false,
                 }
             }
-            span = self.again.outcome(id) => span.into_iter().for_each(|span| machine.read_again(span)),
-            span = self.parked.outcome(id) => span.into_iter().for_each(|span| machine.read_parked(span)),
+            span = self.again.outcome(id) => {
+                if let Some(span) = span {
+                    machine.read_again(span);
+                }
+            }
+            span = self.parked.outcome(id) => {
+                if let Some(span) = span {
+                    machine.read_parked(span);
+                }
+            }
             first = self.truncation.outcome(id) => self.parked_from = first.unwrap_or(self.parked_from),
         }
     }

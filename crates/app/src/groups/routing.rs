@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
 use super::consumer::JoinRequest;
-use super::handle::{Batch, BatchSender, ConsumerHandle};
+use super::handle::{BatchSender, ConsumerHandle, Deliveries};
 use super::mailbox::{Command, Message, ReplyTo, Signal};
 use super::{CALL_TIMEOUT, GroupStatus, Groups, task, timed_out};
 use crate::Error;
@@ -66,14 +66,18 @@ impl StreamCall for JoinRequest {
     type Reply = Uuid;
     type State = ConsumerHandle;
     type ToOwner = Vec<Signal>;
-    type FromOwner = Batch;
+    type FromOwner = Deliveries;
 
     async fn accept(self, groups: &Groups) -> Result<(Uuid, ConsumerHandle), Error> {
         let (handle, incarnation) = groups.connect_here(self).await?;
         Ok((incarnation, handle))
     }
 
-    async fn serve(mut handle: ConsumerHandle, batches: Sender<Batch>, mut signals: Receiver<Vec<Signal>>) {
+    async fn serve(
+        mut handle: ConsumerHandle,
+        batches: Sender<Deliveries>,
+        mut signals: Receiver<Vec<Signal>>,
+    ) {
         let signals_out = handle.signals_out.clone();
         let deliver = async {
             loop {
@@ -187,7 +191,7 @@ impl Groups {
     }
 }
 
-async fn receive_batches(mut incoming: Receiver<Batch>, batches_out: &BatchSender) {
+async fn receive_batches(mut incoming: Receiver<Deliveries>, batches_out: &BatchSender) {
     let ending = loop {
         match incoming.next().await {
             Some(Ok(batch)) => _ = batches_out.send(Ok(batch)),

@@ -28,7 +28,7 @@ pub(super) struct Indexer {
 }
 
 /// The evaluations of at most one page of the log.
-struct Batch {
+struct EvaluatedPage {
     progress: IndexProgress,
     additions: IndexAdditions,
 }
@@ -126,7 +126,7 @@ impl Indexer {
         &self,
         mut script: Box<dyn IndexScript>,
         mut progress: IndexProgress,
-        evaluated: mpsc::Sender<Batch>,
+        evaluated: mpsc::Sender<EvaluatedPage>,
     ) -> Result<Infallible, Restart> {
         let start = Start::At(progress.watermark.next().into());
         let mut feed = self.feed.subscribe(&Caller::Internal, Source::Log(None), start, false).await?;
@@ -145,7 +145,7 @@ impl Indexer {
                 if events.is_empty() && !is_halted {
                     progress.watermark = Position(page.next.0.saturating_sub(1));
                 }
-                let batch = Batch { progress: progress.clone(), additions };
+                let batch = EvaluatedPage { progress: progress.clone(), additions };
                 evaluated.send(batch).await.map_err(|_| Error::ShuttingDown)?;
                 if is_halted {
                     // `save` ends the build once it has stored the halt.
@@ -162,7 +162,7 @@ impl Indexer {
         &self,
         guard: &RoleGuard,
         mut saved: IndexProgress,
-        mut evaluated: mpsc::Receiver<Batch>,
+        mut evaluated: mpsc::Receiver<EvaluatedPage>,
     ) -> Result<Infallible, Restart> {
         let mut latest = saved.clone();
         let mut due = Instant::now();

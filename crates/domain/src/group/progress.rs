@@ -80,6 +80,7 @@ impl Progress {
     }
 
     /// The last offset up to which everything is finished. `None` until the floor has moved past the group's start.
+    /// It is only a bound: where offsets have gaps, no event may have it.
     pub fn checkpoint(&self) -> Option<Offset> {
         self.floor().previous().filter(|&last| last >= self.origin)
     }

@@ -19,7 +19,7 @@ use crate::{
     Retention, Revision, StateChange, StreamName, StreamState, Timestamp, Write, Written,
 };
 
-pub(super) struct Batch<'a> {
+pub(super) struct CommitBuilder<'a> {
     pub ledger: &'a mut Ledger,
     pub head: Head,
     /// The `created` time of the batch's events, unless their append supplies one.
@@ -54,7 +54,7 @@ impl Known {
     }
 }
 
-impl<'a> Batch<'a> {
+impl<'a> CommitBuilder<'a> {
     pub fn new(ledger: &'a mut Ledger, evidence: Evidence, head: Head) -> Self {
         let mut known = Known::default();
         evidence.events.into_iter().for_each(|event| known.add(event));
@@ -334,7 +334,7 @@ fn replay(append: &Append, decisions: &[Decision]) -> Option<Written> {
 
 /// What the batch knows about one stream of an append.
 struct PartEvidence<'a> {
-    batch: &'a Batch<'a>,
+    batch: &'a CommitBuilder<'a>,
     part: &'a Part,
     state: StreamState,
     earlier: EarlierTries,
@@ -342,7 +342,7 @@ struct PartEvidence<'a> {
 }
 
 impl<'a> PartEvidence<'a> {
-    fn new(batch: &'a Batch<'a>, part: &'a Part, earlier: EarlierTries, has_receipt: bool) -> Self {
+    fn new(batch: &'a CommitBuilder<'a>, part: &'a Part, earlier: EarlierTries, has_receipt: bool) -> Self {
         Self { batch, part, state: batch.ledger.cache.stream(&part.stream), earlier, has_receipt }
     }
 

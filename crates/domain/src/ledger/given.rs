@@ -2,13 +2,13 @@
 
 use foldhash::HashMap;
 
-use super::batch::Batch;
+use super::batch::CommitBuilder;
 use crate::{
     Append, Event, EventType, Given, GivenNumbers, Misfit, NewEvent, Ordinal, Ordinals, Position, Refusal,
     Retention, Revision, StreamName, Written,
 };
 
-impl Batch<'_> {
+impl CommitBuilder<'_> {
     pub fn append_given(&mut self, append: &Append, given: &Given) -> Result<Written, Refusal> {
         self.check_positions(given)?;
         self.check_revisions(append, given)?;

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 pub use self::attempt::{Attempt, EarlierTries};
-use self::batch::Batch;
+use self::batch::CommitBuilder;
 use self::counters::Cache;
 pub use self::counters::{CounterNames, Counters};
 pub use self::evidence::{Evidence, EvidenceNeeded, ReceiptLookup};
@@ -120,7 +120,7 @@ impl Ledger {
     ) -> Plan {
         let after = self.head;
         let created = now.smoothed_after(after.created);
-        let mut batch = Batch::new(self, evidence, Head { position: after.position, token, created });
+        let mut batch = CommitBuilder::new(self, evidence, Head { position: after.position, token, created });
         let outcomes = attempts.iter().map(|&attempt| batch.apply(attempt)).collect();
         let commit = batch.finish(after);
         self.cache.trim();

@@ -32,7 +32,16 @@ pub fn refusal(address: &str, name: &str, error: &GroupError) -> Status {
             "maximum-subscribers-reached",
             format!("Maximum subscriptions reached for subscription group {name} on stream {address}."),
         ),
-        _ => return failed(address, name, &error.to_string()),
+        // KurrentDB's clients know one exception for all the rest.
+        GroupError::Name(_)
+        | GroupError::NamesTooLong
+        | GroupError::Invalid(_)
+        | GroupError::TooLong(_)
+        | GroupError::PastTheEnd { .. }
+        | GroupError::HasCheckpoint
+        | GroupError::NotParked(_)
+        | GroupError::Fragmented
+        | GroupError::Damaged { .. } => return failed(address, name, &error.to_string()),
     };
     exception(code, message, kind, [("stream-name", address.to_owned()), ("group-name", name.to_owned())])
 }

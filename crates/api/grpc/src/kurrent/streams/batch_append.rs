@@ -104,8 +104,8 @@ pub fn batch_append(
 }
 
 /// Returns once the batch is in the write queue, or has failed.
-async fn submit(appender: &Appender, caller: &Caller, batch: Batch) -> Answer {
-    let Batch { reply, stream, expected, events, deadline, .. } = batch;
+async fn submit(appender: &Appender, caller: &Caller, batch: OpenBatch) -> Answer {
+    let OpenBatch { reply, stream, expected, events, deadline, .. } = batch;
     if deadline <= Instant::now() {
         let cause =
             "the deadline had passed, by the server's clock, when the batch arrived; nothing was written";
@@ -144,10 +144,10 @@ fn respond(reply: BatchAppendResp, outcome: Result<Written, Error>) -> Result<Ba
 
 #[derive(Default)]
 struct OpenBatches {
-    by_correlation: HashMap<Uuid, Batch>,
+    by_correlation: HashMap<Uuid, OpenBatch>,
 }
 
-struct Batch {
+struct OpenBatch {
     /// The response, with every field set except its result.
     reply: BatchAppendResp,
     stream: StreamName,
@@ -162,7 +162,7 @@ struct Batch {
 
 enum Step {
     Waiting,
-    Complete(Batch),
+    Complete(OpenBatch),
     Refused(BatchAppendResp),
 }
 
@@ -177,7 +177,7 @@ impl OpenBatches {
             }
             (None, Some(options)) => {
                 let reply = reply_to(part.correlation_id, &options);
-                match Batch::new(reply.clone(), options, now) {
+                match OpenBatch::new(reply.clone(), options, now) {
                     Ok(batch) => batch,
                     Err(error) => return Ok(Step::Refused(failed(reply, bad_request(error.message())))),
                 }
@@ -210,7 +210,7 @@ impl OpenBatches {
         self.by_correlation.values().map(|batch| batch.expiry).min()
     }
 
-    fn expire(&mut self, is_due: impl Fn(&Batch) -> bool) -> Vec<BatchAppendResp> {
+    fn expire(&mut self, is_due: impl Fn(&OpenBatch) -> bool) -> Vec<BatchAppendResp> {
         let due = self.by_correlation.extract_if(|_, batch| is_due(batch));
         due.map(|(_, batch)| {
             timed_out(batch.reply, "the batch was not complete in time; nothing was written")
@@ -219,7 +219,7 @@ impl OpenBatches {
     }
 }
 
-impl Batch {
+impl OpenBatch {
     fn new(reply: BatchAppendResp, options: Options, now: Timestamp) -> Result<Self, Status> {
         let deadline = deadline::after(time_left(options.deadline_option, now));
         Ok(Self {
