@@ -44,7 +44,7 @@ enum Task {
         #[arg(long, default_value = "1m", value_parser = humantime::parse_duration)]
         duration: Duration,
     },
-    /// Measure a release build beside Message DB, Redis Streams and NATS JetStream
+    /// Measure a production build beside Message DB, Redis Streams and NATS JetStream
     #[command(disable_help_flag = true)]
     Bench {
         /// Passed on to the load generator: see --help

@@ -11,16 +11,16 @@ fn blocks(language: &str) -> impl Iterator<Item = &'static str> {
     README.split("```").filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
 }
 
-/// The binary under test stands in for the release build, and a free port for 2113.
+/// The binary under test stands in for the one that Cargo builds, and a free port for 2113.
 #[test]
 fn its_commands_print_what_it_shows() {
     let [start, tour] = blocks("sh").take(2).collect::<Vec<_>>()[..] else {
         panic!("it should have two scripts")
     };
     let folder = TempDir::new().unwrap();
-    let release = folder.path().join("target/release");
-    std::fs::create_dir_all(&release).unwrap();
-    std::os::unix::fs::symlink(leat().as_std().get_program(), release.join("leat")).unwrap();
+    let built = folder.path().join("target/debug");
+    std::fs::create_dir_all(&built).unwrap();
+    std::os::unix::fs::symlink(leat().as_std().get_program(), built.join("leat")).unwrap();
     let shell = |script: &str| {
         let mut shell = Command::new("sh");
         shell.args(["-ec", script]).current_dir(&folder).kill_on_drop(true);
@@ -28,8 +28,8 @@ fn its_commands_print_what_it_shows() {
         shell
     };
     run(async {
-        let serve = start.lines().next().unwrap().strip_prefix("cargo run --release -- ").unwrap();
-        let mut serve = shell(&format!("exec target/release/leat {serve}"));
+        let serve = start.lines().next().unwrap().strip_prefix("cargo run -- ").unwrap();
+        let mut serve = shell(&format!("exec target/debug/leat {serve}"));
         let server = Running::start(serve.env("LEAT_LISTEN", "127.0.0.1:0"));
         server.stdout.shows("Connect with").await;
         let address = server.stdout.text().lines().next().unwrap().replace("Leat is listening on ", "");

@@ -53,7 +53,7 @@ struct Options {
     /// How often to measure each; the median counts
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u64).range(1..=10))]
     rounds: u64,
-    /// The server to measure [default: this checkout's release build]
+    /// The server to measure [default: this checkout's production build]
     #[arg(long, env = "LEAT_BENCH_BINARY", hide_env = true)]
     binary: PathBuf,
     /// Draw Leat beside its peers in this SVG file, such as docs/performance.svg
