@@ -26,8 +26,7 @@ use super::reading::{self, Readers};
 use super::writer::{GroupWriter, Round};
 use super::{Seek, Selection, Shared, refused, within_step};
 use crate::ports::GroupRow;
-use crate::runtime::Backoff;
-use crate::runtime::{RoleGuard, Stage};
+use crate::runtime::{Backoff, RoleGuard, Stage};
 use crate::{Caller, Error};
 
 /// How long a group that belongs on another node pauses delivery, so that it can move with nothing in flight. If its

@@ -1887,7 +1887,7 @@ pub mod leat_service_client {
                 .insert(GrpcMethod::new("leat.v1.LeatService", "ListParked"));
             self.inner.server_streaming(req, path, codec).await
         }
-        /// Delivers parked events again. It returns once the wish is stored.
+        /// Delivers parked events again. It returns once the request is stored.
         pub async fn replay_parked(
             &mut self,
             request: impl tonic::IntoRequest<super::ReplayParkedRequest>,
@@ -2471,7 +2471,7 @@ pub mod leat_service_server {
             &self,
             request: tonic::Request<super::ListParkedRequest>,
         ) -> std::result::Result<tonic::Response<Self::ListParkedStream>, tonic::Status>;
-        /// Delivers parked events again. It returns once the wish is stored.
+        /// Delivers parked events again. It returns once the request is stored.
         async fn replay_parked(
             &self,
             request: tonic::Request<super::ReplayParkedRequest>,
