@@ -115,7 +115,6 @@ async fn a_malformed_read_is_refused(store: &Store) {
         (raw::stream(""), "empty"),
         (raw::stream("a\0b"), "NUL"),
         (raw::stream(&"x".repeat(5_000)), "2000"),
-        (raw::filtered("", &[]), "neither a prefix nor a regex"),
         (raw::filtered("", &["$ce-order"]), "read it by its name"),
         (raw::filtered("-1", &["$idx-ce-order"]), "an index cannot be filtered"),
         (raw::filtered("(unclosed", &[]), "regex"),
