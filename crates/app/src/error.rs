@@ -1,5 +1,7 @@
 //! How a service call fails, and the one classification of those failures that every transport maps.
 
+use std::borrow::Cow;
+
 use leat_domain::access::AccessError;
 use leat_domain::group::{GroupError, GroupId};
 use leat_domain::index::IndexError;
@@ -51,6 +53,8 @@ pub enum Error {
     Rewound,
     #[error("the server has too many writes waiting; nothing was written, so try again")]
     Overloaded,
+    #[error(transparent)]
+    Memory(#[from] MemoryError),
     #[error("the server is shutting down; try again")]
     ShuttingDown,
     #[error("the write may or may not be stored ({0}); repeat it with the same event ids to find out")]
@@ -61,6 +65,18 @@ pub enum Error {
     Unanswered(String),
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+/// Why a lease of memory was refused. Each variant names the kind of holder that asked.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+pub enum MemoryError {
+    #[error(
+        "this needs {} MiB of memory, and the server allows {} MiB for {holder}: ask for less at once, or raise --memory",
+        .bytes.div_ceil(1 << 20), .limit >> 20
+    )]
+    NeverFits { holder: Cow<'static, str>, bytes: usize, limit: usize },
+    #[error("the server has no memory free for {0}: try again, or raise --memory")]
+    Full(Cow<'static, str>),
 }
 
 /// What went wrong, in the terms that a client acts on. Each transport has one code for each kind.
@@ -234,6 +250,8 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
         Error::StreamTombstoned(_) => (StreamTombstoned, Never),
         Error::IndexStopped(_) | Error::BeyondHead { .. } => (FailedPrecondition, Never),
         Error::Rewound | Error::LostCheckpoint(_) => (Rewound, Never),
+        Error::Memory(MemoryError::NeverFits { .. }) => (LimitExceeded, Never),
+        Error::Memory(MemoryError::Full(_)) => (LimitExceeded, Later),
         Error::ShuttingDown => (Unavailable, ByClient),
         Error::Overloaded | Error::NoOwner(_) => (Unavailable, Later),
         Error::OutcomeUnknown(_) | Error::Unanswered(_) => (Unavailable, InDoubt),

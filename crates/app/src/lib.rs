@@ -29,13 +29,13 @@ pub use access::{Access, Client, ClientLimits, Clients, NARROW_WINDOW_BYTES, Res
 pub use append::{Appender, PendingWrite};
 pub use caller::Caller;
 pub use envelopes::{EnvelopeQuery, Envelopes, Notice, Notices};
-pub use error::{Error, ErrorKind};
+pub use error::{Error, ErrorKind, MemoryError};
 pub use feed::{Backlog, Feed, Page, Read, Reading, Subscription, Update};
 pub use groups::{Consumer, ConsumerOptions, GroupStatus, Groups, NewGroup, Seek, Selection, Settler};
 pub use indexes::{IndexDependents, Indexes};
 pub use log::{Health, Listener, Log, Taken};
 pub use metrics::{Identity, IndexMetrics, MetricsCollector, MetricsSnapshot};
-pub use runtime::{Cluster, Stage, Tasks};
+pub use runtime::{Cluster, DEFAULT_MEMORY_BYTES, Holder, Lease, Memory, Stage, Tasks};
 pub use scavenger::{ScavengeStart, Scavenger};
 pub use services::{Services, Settings};
 pub use session::{Frames, HistorySource, Input, Replay, Replayed, SessionSettings, Sessions, Watchable, v1};

@@ -11,7 +11,7 @@ use crate::catalog::Catalog;
 use crate::gate::Gate;
 use crate::ports::{Clock, EnvelopeSigner, EnvelopeStore, PasswordHasher, PeerStream, ScriptEngine, Store};
 use crate::{
-    Access, Appender, ClientLimits, Clients, Cluster, Envelopes, Error, Feed, Groups, Indexes, Log,
+    Access, Appender, ClientLimits, Clients, Cluster, Envelopes, Error, Feed, Groups, Indexes, Log, Memory,
     Scavenger, SessionSettings, Sessions, Stage,
 };
 
@@ -24,6 +24,8 @@ const FLUSH_WAIT_MAX: Duration = Duration::from_secs(1);
 pub struct Settings {
     /// The pause between one scavenge and the next. Without it, scavenges start only on request.
     pub scavenge_every: Option<Duration>,
+    /// The memory budget in bytes, if it is not the default.
+    pub memory: Option<usize>,
     pub sessions: SessionSettings,
     pub clients: ClientLimits,
     /// If set, callers must log in, and may do only what they are granted.
@@ -36,6 +38,7 @@ pub struct Settings {
 #[derive(Clone)]
 pub struct Services {
     pub cluster: Cluster,
+    pub memory: Memory,
     pub log: Log,
     gate: Gate,
     pub appender: Appender,
@@ -58,6 +61,10 @@ impl Services {
         scripts: Arc<dyn ScriptEngine>,
         settings: Settings,
     ) -> Result<Self, Error> {
+        let memory = cluster.memory().clone();
+        if let Some(budget) = settings.memory {
+            memory.set_budget(budget);
+        }
         let log = Log::start(store.clone(), clock.clone(), &cluster).await?;
         let gate = Gate::new(log.clone(), settings.logins.is_some());
         let appender = Appender::start(store.clone(), clock, &cluster, log.clone(), gate.clone());
@@ -89,6 +96,7 @@ impl Services {
             sessions: Sessions::new(feed.clone(), settings.sessions),
             envelopes: None,
             cluster,
+            memory,
             log,
             gate,
             appender,

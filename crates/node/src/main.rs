@@ -1,6 +1,7 @@
 //! The `leat` command: settings, wiring and telemetry.
 
 mod membership;
+mod memory;
 mod port;
 mod security;
 mod serve;

@@ -64,6 +64,7 @@ async fn serve(
     let (clients, logins) = (settings.security.client_limits(), settings.security.hasher());
     let service_settings = leat_app::Settings {
         scavenge_every: settings.scavenge_every,
+        memory: Some(settings.memory.unwrap_or_else(crate::memory::default_budget)),
         sessions,
         clients,
         logins,

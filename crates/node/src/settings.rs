@@ -38,6 +38,10 @@ pub struct Serve {
     #[arg(long, env = "LEAT_INSECURE", value_parser = BoolishValueParser::new())]
     pub insecure: bool,
 
+    /// The memory for all that grows with load, such as 512MiB [default: 3/4 of the cgroup's limit, or else 2GiB]
+    #[arg(long, env = "LEAT_MEMORY", value_name = "SIZE", value_parser = crate::memory::parse_budget)]
+    pub memory: Option<usize>,
+
     /// Scavenge on a schedule, with this pause between runs, such as 24h [default: only on request]
     #[arg(long, env = "LEAT_SCAVENGE_EVERY", value_name = "DURATION", value_parser = positive_duration)]
     pub scavenge_every: Option<Duration>,

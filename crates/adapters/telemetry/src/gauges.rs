@@ -1,15 +1,15 @@
 //! The metrics that are read off the node's state when they are collected.
 //!
-//! Prometheus sees `_` for each `.`, `_seconds` after a name with that unit, and `_total` after a counter.
+//! Prometheus sees `_` for each `.`, `_seconds` or `_bytes` after a name with that unit, and `_total` after a counter.
 
 use std::sync::Arc;
 
 use leat_app::ports::PoolUse;
-use leat_app::{GroupStatus, IndexMetrics, MetricsSnapshot};
+use leat_app::{GroupStatus, Holder, IndexMetrics, Memory, MetricsSnapshot};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Meter};
 
-use self::Kind::{Counter, Gauge, Seconds};
+use self::Kind::{Bytes, Counter, Gauge, Seconds};
 use crate::snapshots::SnapshotCache;
 
 pub const SOURCE_LABEL: &str = "source";
@@ -22,6 +22,7 @@ pub const ID_LABEL: &str = "id";
 enum Kind {
     Gauge,
     Seconds,
+    Bytes,
     Counter,
 }
 
@@ -95,6 +96,26 @@ const POOL: &[Metric<PoolUse>] = &[
     (Gauge, "leat.pool.connections.max", "Database connections allowed", |pool| Some(pool.max as f64)),
 ];
 
+const MEMORY: &[Metric<Memory>] = &[
+    (Bytes, "leat.memory.budget", "The memory that all holders may lease", |memory| {
+        Some(memory.budget() as f64)
+    }),
+    (Gauge, "leat.memory.waiting", "Leases that wait for memory", |memory| Some(memory.waiting() as f64)),
+];
+
+const HOLDER: &[Metric<usize>] =
+    &[(Bytes, "leat.memory.used", "The memory that a holder has leased", |&used| Some(used as f64))];
+
+pub fn of_memory(meter: &Meter, memory: Memory) {
+    let whole = memory.clone();
+    register(meter, MEMORY, move |report| report(&whole, &[]));
+    register(meter, HOLDER, move |report| {
+        for holder in Holder::ALL {
+            report(&memory.used(holder), &[label("holder", holder.name())]);
+        }
+    });
+}
+
 pub fn of_services(meter: &Meter, snapshots: SnapshotCache) {
     let with_snapshot =
         move |visit: &mut dyn FnMut(&MetricsSnapshot)| snapshots.latest().iter().for_each(|node| visit(node));
@@ -167,6 +188,7 @@ fn register<Subject>(
         match kind {
             Gauge => _ = gauge().with_callback(observe).build(),
             Seconds => _ = gauge().with_unit("s").with_callback(observe).build(),
+            Bytes => _ = gauge().with_unit("By").with_callback(observe).build(),
             Counter => {
                 meter
                     .f64_observable_counter(name)

@@ -84,6 +84,7 @@ impl Telemetry {
     /// Adds the state of the services to the metrics.
     pub fn observe(&self, services: Services) -> Arc<dyn MetricsPage> {
         let access = services.access.clone();
+        gauges::of_memory(&self.metrics.meter("leat"), services.memory.clone());
         let snapshots = SnapshotCache::start(services);
         gauges::of_services(&self.metrics.meter("leat"), snapshots.clone());
         Arc::new(Page::new(self.registry.clone(), snapshots, access))

@@ -6,8 +6,8 @@ use leat_domain::{Position, Written};
 use tokio::sync::Mutex;
 
 use super::writer::{CommitBatch, WriteRequest, Writer};
-use super::{Outcome, QUEUE_LIMITS};
-use crate::runtime::{self, Cluster, Inbox, Job, Owner, Queue, Repeat, Stage};
+use super::{BATCH_BYTES, Outcome};
+use crate::runtime::{self, Cluster, Holder, Inbox, Job, Owner, Queue, Repeat, Stage};
 use crate::{Error, Log};
 
 type Queued = Job<WriteRequest, Written>;
@@ -19,7 +19,7 @@ struct Forwarder {
 }
 
 pub(super) fn start(cluster: &Cluster, log: Log, writer: Writer) -> Queue<WriteRequest, Written> {
-    let (queue, inbox) = runtime::queue(QUEUE_LIMITS);
+    let (queue, inbox) = runtime::queue(cluster.memory(), Holder::Writes, BATCH_BYTES);
     let forwarder = Forwarder { cluster: cluster.clone(), log, writer };
     cluster.tasks().spawn(Stage::Process, "forwarder", forwarder.run(inbox));
     queue

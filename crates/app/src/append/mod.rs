@@ -16,12 +16,12 @@ use leat_domain::{EarlierTries, Refusal, ReservedStreams, Write, Written};
 use self::writer::{WriteRequest, Writer};
 use crate::gate::Gate;
 use crate::ports::{Clock, LogStore};
-use crate::runtime::{Cluster, Pending, Queue, QueueLimits, RoleGuard};
+use crate::runtime::{Cluster, Pending, Queue, RoleGuard};
 use crate::telemetry::instruments::AppendTimer;
 use crate::{Caller, Error, Log};
 
 /// For a node's queue, and for the writer's. A larger batch would add latency and no speed.
-const QUEUE_LIMITS: QueueLimits = QueueLimits { queue_bytes: 64 << 20, batch_bytes: 2 << 20 };
+const BATCH_BYTES: usize = 2 << 20;
 
 type Outcome = Result<Written, Error>;
 

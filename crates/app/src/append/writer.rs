@@ -12,10 +12,11 @@ use tokio::time::{Instant, interval_at, sleep};
 use tracing::Span;
 
 use super::planner::Planner;
-use super::{Outcome, QUEUE_LIMITS};
+use super::{BATCH_BYTES, Outcome};
 use crate::ports::{Clock, LogStore, StoreError, Swap};
 use crate::runtime::{
-    self, Backoff, Call, Candidate, Cluster, Inbox, Queue, RoleError, RoleGuard, RoleTask, Stage, Tasks,
+    self, Backoff, Call, Candidate, Cluster, Holder, Inbox, Queue, RoleError, RoleGuard, RoleTask, Stage,
+    Tasks,
 };
 use crate::telemetry::instruments::record_commit;
 use crate::{Error, Log, TraceContext};
@@ -57,7 +58,8 @@ impl Call for CommitBatch {
 
     async fn answer(self, writer: &Writer) -> Result<Vec<Outcome>, Error> {
         let bytes = self.0.iter().map(|request| request.write.weight()).sum();
-        writer.batches.ask(self.0, bytes).await
+        // Each node sends one batch at a time, which bounds this queue.
+        writer.batches.reserve_at_once(bytes).await?.send(self.0)?.answer().await
     }
 
     fn forwarded_spans(&self) -> Vec<Span> {
@@ -67,7 +69,7 @@ impl Call for CommitBatch {
 
 impl Writer {
     pub fn start(store: Arc<dyn LogStore>, clock: Arc<dyn Clock>, cluster: &Cluster, log: Log) -> Self {
-        let (batches, inbox) = runtime::queue(QUEUE_LIMITS);
+        let (batches, inbox) = runtime::queue(cluster.memory(), Holder::Writes, BATCH_BYTES);
         let planner = Planner::new(store.clone(), clock);
         let tasks = cluster.tasks().clone();
         let task = Task { store, log, tasks, inbox, planner, is_current: false };

@@ -14,12 +14,12 @@ use super::{Envelopes, append, in_parallel};
 use crate::append::ReservedAppender;
 use crate::ports::EnvelopeSigner;
 use crate::runtime::{
-    self, Call, Candidate, Cluster, Inbox, Job, Queue, QueueLimits, RoleError, RoleGuard, RoleTask, Stage,
+    self, Call, Candidate, Cluster, Holder, Inbox, Job, Queue, RoleError, RoleGuard, RoleTask, Stage,
 };
 use crate::{Caller, Error, Log};
 
 const PUBLISH_ENVELOPES_MAX: usize = 50_000;
-const QUEUE_LIMITS: QueueLimits = QueueLimits { queue_bytes: 64 << 20, batch_bytes: 1 << 20 };
+const BATCH_BYTES: usize = 1 << 20;
 /// How often a batch is numbered again because the log already has its sequences.
 const RENUMBERINGS_MAX: usize = 8;
 
@@ -103,7 +103,8 @@ pub(super) fn start(
     appender: ReservedAppender,
     signer: Arc<dyn EnvelopeSigner>,
 ) -> Sequencer {
-    let (queue, inbox) = runtime::queue(QUEUE_LIMITS);
+    // Not as writes: the envelopes keep their room while their write waits for its own.
+    let (queue, inbox) = runtime::queue(cluster.memory(), Holder::Requests, BATCH_BYTES);
     let task = Task { originator, log, appender, inbox, signer, last: 0 };
     cluster.spawn_role(Stage::Writing, Role::Sequencer(originator), task);
     queue

@@ -22,7 +22,7 @@ use self::waking::WakeQueue;
 use self::watcher::Watcher;
 use crate::Error;
 use crate::ports::{Clock, LogStore, Payloads, Scan, StoreError, Subset};
-use crate::runtime::{Cluster, RoleGuard, Stage, Tasks};
+use crate::runtime::{Cluster, Memory, RoleGuard, Stage, Tasks};
 
 /// A page, the most that is read from the store at once, ends at this many rows or this much payload.
 pub(crate) const PAGE_ROWS: u32 = 1_000;
@@ -40,6 +40,7 @@ struct Shared {
     tail: Arc<Tail>,
     watcher: Watcher,
     tasks: Tasks,
+    memory: Memory,
 }
 
 impl Log {
@@ -55,7 +56,14 @@ impl Log {
         let tasks = cluster.tasks();
         tasks.spawn(Stage::Process, "waker", waking);
         tasks.spawn(Stage::Process, "watcher", watching);
-        let log = Self(Arc::new(Shared { store, clock, tail, watcher, tasks: tasks.clone() }));
+        let log = Self(Arc::new(Shared {
+            store,
+            clock,
+            tail,
+            watcher,
+            tasks: tasks.clone(),
+            memory: cluster.memory().clone(),
+        }));
         relay::start(cluster, &log);
         Ok(log)
     }
@@ -110,6 +118,10 @@ impl Log {
     /// Resolves when subscriptions must end. Reads and writes still work, so that services can wind up.
     pub async fn closing(&self) {
         self.0.tasks.stopping(Stage::Serving).await;
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.0.memory
     }
 
     pub(crate) fn tasks(&self) -> &Tasks {

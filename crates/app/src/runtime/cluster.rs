@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::calls::Handlers;
 use super::roles::Generation;
-use super::{RemoteNode, Stage, Tasks};
+use super::{Memory, RemoteNode, Stage, Tasks};
 use crate::Error;
 use crate::ports::{Eviction, Member, Peers, RoleStore};
 
@@ -26,6 +26,7 @@ pub(super) struct Shared {
     pub store: Arc<dyn RoleStore>,
     pub peers: Arc<dyn Peers>,
     tasks: Tasks,
+    memory: Memory,
     state: Mutex<State>,
     /// Held to enrol, to leave, or to read the list of nodes, so that an older step never undoes a newer one.
     pub membership: tokio::sync::Mutex<()>,
@@ -69,6 +70,7 @@ impl Cluster {
             store,
             peers,
             tasks: Tasks::default(),
+            memory: Memory::default(),
             state: Mutex::new(state),
             membership: tokio::sync::Mutex::default(),
             member_changes: watch::Sender::default(),
@@ -95,6 +97,11 @@ impl Cluster {
 
     pub fn tasks(&self) -> &Tasks {
         &self.0.tasks
+    }
+
+    /// This node's memory budget.
+    pub fn memory(&self) -> &Memory {
+        &self.0.memory
     }
 
     /// The other nodes that are alive, with their addresses.

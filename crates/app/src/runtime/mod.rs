@@ -7,11 +7,13 @@
 //! | Call the node that does it | [`Call`] |
 //! | Hand work to a task, in batches | [`queue`] |
 //! | Pause between tries | [`Backoff`] |
+//! | Hold anything that grows with load | [`Memory`] |
 
 mod backoff;
 mod calls;
 mod cluster;
 mod heartbeat;
+mod memory;
 mod owner;
 mod queue;
 mod remote;
@@ -23,8 +25,9 @@ mod tests;
 pub(crate) use self::backoff::Backoff;
 pub(crate) use self::calls::{Call, LONG_POLL, StreamCall};
 pub use self::cluster::Cluster;
+pub use self::memory::{DEFAULT_MEMORY_BYTES, Holder, Lease, Memory};
 pub(crate) use self::owner::{Owner, Repeat};
-pub(crate) use self::queue::{Inbox, Job, Pending, Queue, QueueLimits, queue, share_answers};
+pub(crate) use self::queue::{Inbox, Job, Pending, Queue, queue, share_answers};
 pub(crate) use self::remote::{Receiver, RemoteNode, Sender};
 pub(crate) use self::roles::{Candidate, RoleError, RoleGuard, RoleTask};
 pub use self::tasks::{Stage, Tasks};

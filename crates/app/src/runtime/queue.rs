@@ -1,45 +1,42 @@
-//! A queue of requests to one task, bounded in bytes. The task takes all that is waiting as a batch, with no timer.
+//! A queue of requests to one task, each with a lease of memory. The task takes all that is waiting as a batch, with
+//! no timer.
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tokio::time::timeout;
 
+use super::{Holder, Lease, Memory};
 use crate::Error;
 
-/// After waiting this long for room, a request is refused.
-const ROOM_WAIT_MAX: Duration = Duration::from_secs(30);
+/// Only memory limits the requests in a queue. They are counted so that [`Queue::flush`] can wait for all of them.
+const UNANSWERED_MAX: u32 = u32::MAX >> 3;
 
-#[derive(Clone, Copy)]
-pub(crate) struct QueueLimits {
-    /// For all requests that have no answer yet. A larger request waits until it can have the queue to itself.
-    pub queue_bytes: u32,
-    /// A batch takes no further request once it is this large.
-    pub batch_bytes: usize,
-}
-
-/// For requests of type `T`, whose answers are of type `R`.
-pub(crate) fn queue<T, R>(limits: QueueLimits) -> (Queue<T, R>, Inbox<T, R>) {
+/// For requests of type `T`, whose answers are of type `R`. A batch takes no further request once it has `batch_bytes`.
+pub(crate) fn queue<T, R>(memory: &Memory, holder: Holder, batch_bytes: usize) -> (Queue<T, R>, Inbox<T, R>) {
     let (sender, receiver) = mpsc::unbounded_channel();
-    let room = Arc::new(Semaphore::new(limits.queue_bytes as usize));
-    let queue = Queue { sender, room, bytes_max: limits.queue_bytes };
-    (queue, Inbox { receiver, batch_bytes: limits.batch_bytes })
+    let unanswered = Arc::new(Semaphore::new(UNANSWERED_MAX as usize));
+    (Queue { sender, unanswered, memory: memory.clone(), holder }, Inbox { receiver, batch_bytes })
 }
 
 /// The callers' end.
 pub(crate) struct Queue<T, R> {
-    /// Bounded by `room`.
+    /// Bounded by the requests' leases.
     sender: mpsc::UnboundedSender<Job<T, R>>,
-    room: Arc<Semaphore>,
-    bytes_max: u32,
+    unanswered: Arc<Semaphore>,
+    memory: Memory,
+    holder: Holder,
 }
 
 /// Room in the queue for one request.
 pub(crate) struct Reservation<'a, T, R> {
     queue: &'a Queue<T, R>,
-    room: OwnedSemaphorePermit,
+    room: Room,
+}
+
+struct Room {
+    lease: Lease,
+    _unanswered: OwnedSemaphorePermit,
 }
 
 /// A queued request. Dropping this withdraws the request, unless the task has taken it already.
@@ -55,23 +52,37 @@ pub(crate) struct Inbox<T, R> {
 pub(crate) struct Job<T, R> {
     pub request: T,
     reply: oneshot::Sender<Result<R, Error>>,
-    room: OwnedSemaphorePermit,
+    room: Room,
 }
 
 impl<T, R> Clone for Queue<T, R> {
     fn clone(&self) -> Self {
-        Self { sender: self.sender.clone(), room: self.room.clone(), bytes_max: self.bytes_max }
+        Self {
+            sender: self.sender.clone(),
+            unanswered: self.unanswered.clone(),
+            memory: self.memory.clone(),
+            holder: self.holder,
+        }
     }
 }
 
 impl<T, R> Queue<T, R> {
-    /// Callers get their room in the order that they asked for it.
+    /// Callers get their room in the order that they asked for it. A request that is larger than its holder's limit
+    /// is in memory already, so it is not refused: it waits until it can have all of that limit.
     pub async fn reserve(&self, bytes: usize) -> Result<Reservation<'_, T, R>, Error> {
-        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).clamp(1, self.bytes_max);
-        match timeout(ROOM_WAIT_MAX, self.room.clone().acquire_many_owned(bytes)).await {
-            Ok(Ok(room)) => Ok(Reservation { queue: self, room }),
-            Ok(Err(_)) | Err(_) => Err(Error::Overloaded),
-        }
+        let lease = self.memory.lease(self.holder, bytes.clamp(1, self.memory.limit(self.holder))).await;
+        self.reserve_with(lease.map_err(|_| Error::Overloaded)?).await
+    }
+
+    /// Takes room without waiting, for a request that has waited in another queue. That one keeps its lease until
+    /// this request is answered, so a second wait might never end.
+    pub async fn reserve_at_once(&self, bytes: usize) -> Result<Reservation<'_, T, R>, Error> {
+        self.reserve_with(self.memory.charge(self.holder, bytes)).await
+    }
+
+    async fn reserve_with(&self, lease: Lease) -> Result<Reservation<'_, T, R>, Error> {
+        let permit = self.unanswered.clone().acquire_owned().await.map_err(|_| Error::ShuttingDown)?;
+        Ok(Reservation { queue: self, room: Room { lease, _unanswered: permit } })
     }
 
     /// Queues the request, and waits for its answer.
@@ -81,7 +92,7 @@ impl<T, R> Queue<T, R> {
 
     /// Waits until every request that is queued now has its answer.
     pub async fn flush(&self) {
-        _ = self.room.acquire_many(self.bytes_max).await;
+        _ = self.unanswered.acquire_many(UNANSWERED_MAX).await;
     }
 }
 
@@ -112,7 +123,7 @@ impl<T, R> Inbox<T, R> {
                 Err(_) => break,
             };
             if !job.is_abandoned() {
-                bytes += job.room.num_permits();
+                bytes += job.room.lease.bytes();
                 batch.push(job);
             }
         }
@@ -176,7 +187,9 @@ pub(crate) fn share_answers<T, R>(jobs: Vec<Job<Vec<T>, Vec<R>>>, results: Resul
 mod tests {
     use super::*;
 
-    const LIMITS: QueueLimits = QueueLimits { queue_bytes: 10, batch_bytes: 4 };
+    fn queue_of_ten_bytes() -> (Queue<char, ()>, Inbox<char, ()>) {
+        queue(&Memory::new(80), Holder::Writes, 4)
+    }
 
     async fn send(queue: &Queue<char, ()>, request: char, bytes: usize) -> Result<Pending<()>, Error> {
         queue.reserve(bytes).await?.send(request)
@@ -188,7 +201,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_batch_ends_at_its_size_and_leaves_out_what_was_withdrawn() {
-        let (queue, mut inbox) = queue(LIMITS);
+        let (queue, mut inbox) = queue_of_ten_bytes();
         let mut pending = Vec::new();
         for request in "abcd".chars() {
             pending.push(send(&queue, request, 2).await.unwrap());
@@ -200,7 +213,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_request_keeps_its_room_until_it_is_answered() {
-        let (queue, mut inbox) = queue(LIMITS);
+        let (queue, mut inbox) = queue_of_ten_bytes();
         let oversized = send(&queue, 'a', 1_000).await.unwrap();
         let batch = inbox.next_batch().await;
         assert_eq!(send(&queue, 'b', 1).await.err(), Some(Error::Overloaded));
@@ -211,7 +224,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn when_the_task_stops_only_what_it_had_taken_is_in_doubt() {
-        let (queue, mut inbox) = queue(LIMITS);
+        let (queue, mut inbox) = queue_of_ten_bytes();
         let taken = send(&queue, 'a', 4).await.unwrap();
         let waiting = send(&queue, 'b', 4).await.unwrap();
         drop(inbox.next_batch().await);

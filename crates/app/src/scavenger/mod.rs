@@ -18,12 +18,12 @@ use self::sweeper::Sweeper;
 use crate::gate::Gate;
 use crate::ports::{Scavenge, ScavengeStore};
 use crate::runtime::{
-    self, Backoff, Call, Candidate, Cluster, Inbox, Queue, QueueLimits, RoleError, RoleGuard, RoleTask, Stage,
+    self, Backoff, Call, Candidate, Cluster, Holder, Inbox, Queue, RoleError, RoleGuard, RoleTask, Stage,
 };
 use crate::{Caller, Error, Log};
 
 /// The task takes one command at a time.
-const QUEUE_LIMITS: QueueLimits = QueueLimits { queue_bytes: 64 << 10, batch_bytes: 1 };
+const BATCH_BYTES: usize = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScavengeStart {
@@ -70,7 +70,7 @@ impl Scavenger {
         gate: Gate,
         every: Option<Duration>,
     ) -> Self {
-        let (commands, inbox) = runtime::queue(QUEUE_LIMITS);
+        let (commands, inbox) = runtime::queue(cluster.memory(), Holder::Requests, BATCH_BYTES);
         cluster.spawn_role(
             Stage::Serving,
             Role::Scavenger,

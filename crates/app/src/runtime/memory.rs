@@ -1,0 +1,345 @@
+//! The node's one memory budget. Whatever grows with load takes a [`Lease`] from it before it allocates.
+//!
+//! An eighth of the budget is kept for writes, so that nothing else can hold up a commit. The other holders share the
+//! rest, in three classes, none of which may take more than half of the budget.
+
+use std::fmt;
+use std::pin::pin;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use crate::MemoryError;
+
+pub const DEFAULT_MEMORY_BYTES: usize = 2 << 30;
+/// Only readers wait for longer than this.
+const WAIT_MAX: Duration = Duration::from_secs(30);
+/// A request this small does not queue behind a large one that waits.
+const SMALL_REQUEST_BYTES: usize = 64 << 10;
+
+/// What a lease is for. The pool's use is exported by holder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holder {
+    /// Requests, as they arrive and as decoded.
+    Requests,
+    /// Writes that wait for their commit.
+    Writes,
+    /// Events that came through the tail.
+    Tail,
+    /// Events that were read from the store.
+    Pages,
+    /// What groups know of their unfinished events.
+    Groups,
+    /// Encoded responses that a connection has yet to send.
+    Responses,
+    /// Compiled filters.
+    Filters,
+    /// The heaps of indexes' scripts.
+    Scripts,
+    /// The topics of XMTP's sessions.
+    Topics,
+}
+
+/// Holders of one class share a limit, and wait in one line.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Class {
+    Requests,
+    Writes,
+    Readers,
+    /// Held for as long as a subscription or an index lasts.
+    Lasting,
+}
+
+impl Holder {
+    pub const ALL: [Self; 9] = [
+        Self::Requests,
+        Self::Writes,
+        Self::Tail,
+        Self::Pages,
+        Self::Groups,
+        Self::Responses,
+        Self::Filters,
+        Self::Scripts,
+        Self::Topics,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Requests => "requests",
+            Self::Writes => "writes",
+            Self::Tail => "tail",
+            Self::Pages => "pages",
+            Self::Groups => "groups",
+            Self::Responses => "responses",
+            Self::Filters => "filters",
+            Self::Scripts => "scripts",
+            Self::Topics => "topics",
+        }
+    }
+
+    fn class(self) -> Class {
+        match self {
+            Self::Requests => Class::Requests,
+            Self::Writes => Class::Writes,
+            Self::Tail | Self::Pages | Self::Groups | Self::Responses => Class::Readers,
+            Self::Filters | Self::Scripts | Self::Topics => Class::Lasting,
+        }
+    }
+}
+
+/// The pool. Its clones share one budget.
+#[derive(Clone)]
+pub struct Memory(Arc<Pool>);
+
+#[derive(Default)]
+struct Pool {
+    budget: AtomicUsize,
+    /// Indexed by [`Holder`].
+    used: [AtomicUsize; Holder::ALL.len()],
+    /// Held to check for room and take it. Giving memory back needs no lock.
+    taking: Mutex<()>,
+    /// Indexed by [`Class`]. Tokio's lock is fair, so those who wait are served in order.
+    lines: [tokio::sync::Mutex<()>; 4],
+    waiting: AtomicUsize,
+    freed: Notify,
+}
+
+/// Bytes that count against the budget until this is dropped.
+pub struct Lease {
+    memory: Memory,
+    holder: Holder,
+    bytes: usize,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self::new(DEFAULT_MEMORY_BYTES)
+    }
+}
+
+impl Memory {
+    pub fn new(budget: usize) -> Self {
+        Self(Arc::new(Pool { budget: budget.into(), ..Pool::default() }))
+    }
+
+    pub(crate) fn set_budget(&self, budget: usize) {
+        self.0.budget.store(budget, SeqCst);
+    }
+
+    pub fn budget(&self) -> usize {
+        self.0.budget.load(SeqCst)
+    }
+
+    pub fn used(&self, holder: Holder) -> usize {
+        self.0.used[holder as usize].load(SeqCst)
+    }
+
+    /// How many leases are waiting for room.
+    pub fn waiting(&self) -> usize {
+        self.0.waiting.load(SeqCst)
+    }
+
+    /// The largest lease that the holder can ever get.
+    pub fn limit(&self, holder: Holder) -> usize {
+        if holder.class() == Class::Writes { self.budget() / 8 } else { self.budget() / 2 }
+    }
+
+    /// The largest lease that the holder could get now.
+    pub fn room(&self, holder: Holder) -> usize {
+        let in_class = self.limit(holder).saturating_sub(self.sum(|class| class == holder.class()));
+        if holder.class() == Class::Writes {
+            return in_class;
+        }
+        let shared = self.budget() - self.limit(Holder::Writes);
+        in_class.min(shared.saturating_sub(self.sum(|class| class != Class::Writes)))
+    }
+
+    /// Waits for room: a reader for as long as it takes, any other holder for 30 s. Cancel-safe.
+    pub async fn lease(&self, holder: Holder, bytes: usize) -> Result<Lease, MemoryError> {
+        let mut lease = self.charge(holder, 0);
+        lease.resize(bytes).await?;
+        Ok(lease)
+    }
+
+    pub fn try_lease(&self, holder: Holder, bytes: usize) -> Result<Lease, MemoryError> {
+        let mut lease = self.charge(holder, 0);
+        lease.try_resize(bytes)?;
+        Ok(lease)
+    }
+
+    /// For memory that is in use already, or for an empty lease to grow later. It may overdraw the budget, and other
+    /// leases then wait.
+    pub fn charge(&self, holder: Holder, bytes: usize) -> Lease {
+        let mut lease = Lease { memory: self.clone(), holder, bytes: 0 };
+        lease.set(bytes);
+        lease
+    }
+
+    fn sum(&self, counts: impl Fn(Class) -> bool) -> usize {
+        Holder::ALL.into_iter().filter(|holder| counts(holder.class())).map(|holder| self.used(holder)).sum()
+    }
+}
+
+impl Lease {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Waits as [`Memory::lease`] does. If it fails or is cancelled, the lease is unchanged.
+    pub async fn resize(&mut self, bytes: usize) -> Result<(), MemoryError> {
+        let (memory, class) = (self.memory.clone(), self.holder.class());
+        let line = &memory.0.lines[class as usize];
+        // A lease that grows skips the line, since those in it may be waiting for what it already has.
+        let skips_line = self.bytes > 0 || (class == Class::Requests && bytes <= SMALL_REQUEST_BYTES);
+        if skips_line || memory.waiting() == 0 || line.try_lock().is_ok() {
+            match self.try_resize(bytes) {
+                Err(MemoryError::Full(_)) => {}
+                outcome => return outcome,
+            }
+        }
+        self.check_fits(bytes)?;
+        let holder = self.holder;
+        // Boxed, to keep the futures of the many callers that never wait small.
+        let granted = Box::pin(async {
+            let _waiting = Waiting::new(&memory.0);
+            let _first = if skips_line { None } else { Some(line.lock().await) };
+            loop {
+                let mut freed = pin!(memory.0.freed.notified());
+                freed.as_mut().enable();
+                if self.try_resize(bytes).is_ok() {
+                    return;
+                }
+                freed.await;
+            }
+        });
+        if class == Class::Readers {
+            granted.await;
+            return Ok(());
+        }
+        Box::pin(timeout(WAIT_MAX, granted)).await.map_err(|_| MemoryError::Full(holder.name().into()))
+    }
+
+    /// Only an increase can fail, and it then leaves the lease unchanged.
+    pub fn try_resize(&mut self, bytes: usize) -> Result<(), MemoryError> {
+        if bytes <= self.bytes {
+            self.set(bytes);
+            return Ok(());
+        }
+        self.check_fits(bytes)?;
+        let pool = &self.memory.0;
+        let _taking = pool.taking.lock().expect("nothing panics while it takes a lease");
+        if bytes - self.bytes > self.memory.room(self.holder) {
+            return Err(MemoryError::Full(self.holder.name().into()));
+        }
+        pool.used[self.holder as usize].fetch_add(bytes - self.bytes, SeqCst);
+        self.bytes = bytes;
+        Ok(())
+    }
+
+    /// Resizes without asking, as [`Memory::charge`] does.
+    pub fn set(&mut self, bytes: usize) {
+        let pool = &self.memory.0;
+        let used = &pool.used[self.holder as usize];
+        if bytes > self.bytes {
+            used.fetch_add(bytes - self.bytes, SeqCst);
+        } else if bytes < self.bytes {
+            used.fetch_sub(self.bytes - bytes, SeqCst);
+            if pool.waiting.load(SeqCst) > 0 {
+                pool.freed.notify_waiters();
+            }
+        }
+        self.bytes = bytes;
+    }
+
+    fn check_fits(&self, bytes: usize) -> Result<(), MemoryError> {
+        let (holder, limit) = (self.holder.name().into(), self.memory.limit(self.holder));
+        if bytes > limit { Err(MemoryError::NeverFits { holder, bytes, limit }) } else { Ok(()) }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Lease").field(&self.holder).field(&self.bytes).finish()
+    }
+}
+
+/// Counts a lease as waiting until this is dropped.
+struct Waiting<'a>(&'a Pool);
+
+impl<'a> Waiting<'a> {
+    fn new(pool: &'a Pool) -> Self {
+        pool.waiting.fetch_add(1, SeqCst);
+        Self(pool)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.waiting.fetch_sub(1, SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, poll};
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    #[test]
+    fn no_class_takes_more_than_half_and_none_takes_the_room_of_writes() {
+        let memory = Memory::new(64 * MIB);
+        let _pages = memory.try_lease(Holder::Pages, 32 * MIB).unwrap();
+        assert_eq!(memory.try_lease(Holder::Groups, 1).unwrap_err(), MemoryError::Full("groups".into()));
+        let scripts = memory.try_lease(Holder::Scripts, 24 * MIB).unwrap();
+        assert_eq!((memory.room(Holder::Requests), memory.room(Holder::Writes)), (0, 8 * MIB));
+        drop(scripts);
+        assert_eq!((memory.used(Holder::Scripts), memory.room(Holder::Requests)), (0, 24 * MIB));
+    }
+
+    #[test]
+    fn what_could_never_fit_is_refused_at_once_with_the_flags_name() {
+        let memory = Memory::new(64 * MIB);
+        let refusal = memory.lease(Holder::Requests, 33 * MIB).now_or_never().unwrap().unwrap_err();
+        assert!(matches!(refusal, MemoryError::NeverFits { .. }));
+        assert!(refusal.to_string().contains("--memory"), "{refusal}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn readers_wait_in_order_for_as_long_as_it_takes() {
+        let memory = Memory::new(64 * MIB);
+        let mut held = memory.charge(Holder::Pages, 40 * MIB);
+        let mut large = pin!(memory.lease(Holder::Pages, 8 * MIB));
+        assert!(timeout(10 * WAIT_MAX, &mut large).await.is_err());
+        held.set(30 * MIB);
+        let mut small = pin!(memory.lease(Holder::Pages, MIB));
+        assert!(poll!(&mut small).is_pending() && poll!(&mut large).is_pending());
+        assert_eq!(memory.waiting(), 2);
+        drop(held);
+        let _leases = (large.await.unwrap(), small.await.unwrap());
+        assert_eq!((memory.used(Holder::Pages), memory.waiting()), (9 * MIB, 0));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_request_gives_up_in_time_and_holds_up_no_small_one() {
+        let memory = Memory::new(64 * MIB);
+        let mut held = memory.charge(Holder::Requests, 30 * MIB);
+        let mut large = pin!(memory.lease(Holder::Requests, 8 * MIB));
+        assert!(poll!(&mut large).is_pending());
+        assert!(memory.lease(Holder::Requests, 1_000).now_or_never().unwrap().is_ok());
+        assert_eq!(held.resize(31 * MIB).now_or_never(), Some(Ok(())));
+        assert_eq!(large.await.unwrap_err(), MemoryError::Full("requests".into()));
+        assert_eq!((memory.used(Holder::Requests), memory.waiting()), (31 * MIB, 0));
+    }
+}
