@@ -13,7 +13,19 @@ tests:
         eval_time: 2m
         exp_alerts:
           - exp_labels: { severity: critical, instance: cut-off }
-            exp_annotations: { summary: cut-off cannot reach its database. }
+            exp_annotations: { summary: "cut-off cannot reach its database, or other nodes cannot reach it." }
+
+  - name: refused writes
+    interval: 1m
+    input_series:
+      - { series: 'leat_database_refused_writes_total{instance="full"}', values: 0x7 1+9x2 }
+      - { series: 'leat_database_refused_writes_total{instance="freed"}', values: 0 9x9 }
+    alert_rule_test:
+      - alertname: LeatDatabaseRefusesWrites
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: full }
+            exp_annotations: { summary: The database of full is full or read-only. }
 
   - name: no writer
     interval: 1m

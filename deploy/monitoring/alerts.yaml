@@ -13,7 +13,15 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.instance }} cannot reach its database."
+          summary: "{{ $labels.instance }} cannot reach its database, or other nodes cannot reach it."
+
+      - alert: LeatDatabaseRefusesWrites
+        expr: increase(leat_database_refused_writes_total[5m]) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The database of {{ $labels.instance }} is full or read-only."
 
       - alert: LeatNoWriter
         expr: sum by (namespace, job) (leat_roles_held{role="writer"}) == 0

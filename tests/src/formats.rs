@@ -29,6 +29,7 @@ on_both_stores!(
     groups_keep_their_settings_and_resume,
     parked_events_can_be_replayed,
     envelopes_continue_under_the_same_key,
+    a_server_that_refuses_to_start_without_tls_migrates_nothing,
 );
 
 /// The address of the payer that `xmtp::publish` signs as.
@@ -43,8 +44,8 @@ fn fixture(file: &str) -> PathBuf {
     repository("tests/formats/1").join(file)
 }
 
-/// Fills the empty store with format 1, and starts today's binary on it. The client is the admin's.
-async fn open(store: &Store) -> (Secured, Client) {
+/// Fills the empty store with format 1.
+async fn fill(store: &Store) {
     match store {
         Store::Sqlite(folder) => _ = fs::copy(fixture("sqlite.db"), folder.path().join("leat.db")).unwrap(),
         Store::Postgres(database) => {
@@ -53,9 +54,26 @@ async fn open(store: &Store) -> (Secured, Client) {
             sqlx::raw_sql(AssertSqlSafe(dump)).execute(&mut connection).await.unwrap();
         }
     }
+}
+
+/// Starts today's binary on format 1. The client is the admin's.
+async fn open(store: &Store) -> (Secured, Client) {
+    fill(store).await;
     let secured = Secured::start(store, &["--xmtp-originator=100", "--xmtp-payer", PAYER]).await;
     let admin = secured.native("https", "admin");
     (secured, admin)
+}
+
+async fn a_server_that_refuses_to_start_without_tls_migrates_nothing(store: &Store) {
+    fill(store).await;
+    let version = match store {
+        Store::Sqlite(_) => "SELECT CAST(user_version AS text) FROM pragma_user_version",
+        Store::Postgres(_) => "SELECT max(version)::text FROM leat.migrations",
+    };
+    let before = store.query(version).await;
+    let message = crate::security::refusal(&store.url(), &[], &[]).await;
+    assert!(message.contains("--ignore-users"), "{message}");
+    assert_eq!(store.query(version).await, before);
 }
 
 /// What the released binary printed for `leat read '$all'`.

@@ -13,11 +13,14 @@ use crate::harness::{Server, eventually, leat, run};
 const PATIENCE: Duration = Duration::from_secs(8);
 const WAITING: &str = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
 
+/// Leat turns off every `statement_timeout` but one that its own URL sets, or that a pooler keeps it from.
+const WITH_TIMEOUT: &str = "?options[statement_timeout]=1s";
+
 /// The server's user merely owns the schema, and by default is sent no warnings.
-async fn start() -> (Cluster, Server, Client) {
+async fn start(parameters: &str) -> (Cluster, Server, Client) {
     let cluster = Cluster::create(&["client_min_messages = error"]).unwrap();
     cluster.psql("CREATE USER tenant; CREATE SCHEMA leat AUTHORIZATION tenant").unwrap();
-    let server = Server::start_with(&cluster.url().replace("postgres@", "tenant@"), &[]).await;
+    let server = Server::start_with(&(cluster.url().replace("postgres@", "tenant@") + parameters), &[]).await;
     let client = Client::builder(&format!("http://{}", server.address())).build().unwrap();
     client.append(NewEvent::json("first", "T", "{}")).await.unwrap();
     (cluster, server, client)
@@ -69,9 +72,8 @@ async fn assert_stored_once_with_a_standby(cluster: &Cluster, client: &Client, a
 #[test]
 fn a_wait_that_statement_timeout_ends_is_no_acknowledgement() {
     run(async {
-        let (cluster, _server, client) = start().await;
+        let (cluster, _server, client) = start(WITH_TIMEOUT).await;
         require_standby(&cluster).await;
-        set(&cluster, "statement_timeout", "1s").await;
         let appends = appends();
         let hasty = client.with_timeout(PATIENCE);
         let group = hasty.group("first", "workers");
@@ -85,7 +87,6 @@ fn a_wait_that_statement_timeout_ends_is_no_acknowledgement() {
         assert!(created_group.is_err() && created_index.is_err(), "{created_group:?} {created_index:?}");
         assert!(count(&cluster, "FROM leat.log") > 1 && count(&cluster, "FROM leat.indexes") == 1);
 
-        set(&cluster, "statement_timeout", "0").await;
         let _standby = assert_stored_once_with_a_standby(&cluster, &client, &appends).await;
         eventually("the index is acknowledged", async || index.create(definition.clone()).await.is_ok())
             .await;
@@ -95,7 +96,7 @@ fn a_wait_that_statement_timeout_ends_is_no_acknowledgement() {
 #[test]
 fn a_wait_that_is_cancelled_is_no_acknowledgement() {
     run(async {
-        let (cluster, _server, client) = start().await;
+        let (cluster, _server, client) = start("").await;
         require_standby(&cluster).await;
         let appends = appends();
         let cancel_every_wait = eventually("the appends are given up", async || {
@@ -114,7 +115,7 @@ fn a_wait_that_is_cancelled_is_no_acknowledgement() {
 #[test]
 fn an_append_that_a_restart_has_made_readable_is_not_acknowledged_as_a_retry() {
     run(async {
-        let (mut cluster, _server, client) = start().await;
+        let (mut cluster, _server, client) = start("").await;
         require_standby(&cluster).await;
         let append = [Batch::from(NewEvent::json("any", "T", "{}"))];
         tokio::join!(assert_never_acknowledged(&client, &append), async {
@@ -130,9 +131,8 @@ fn an_append_that_a_restart_has_made_readable_is_not_acknowledged_as_a_retry() {
 #[test]
 fn a_second_run_of_leat_append_does_not_take_a_readable_line_for_a_stored_one() {
     run(async {
-        let (cluster, server, _client) = start().await;
+        let (cluster, server, _client) = start(WITH_TIMEOUT).await;
         require_standby(&cluster).await;
-        set(&cluster, "statement_timeout", "1s").await;
         let file = tempfile::NamedTempFile::new().unwrap();
         let line = r#"{"stream":"s","type":"T","data":{},"id":"7e57ab1e-0000-4000-8000-000000000001"}"#;
         std::fs::write(&file, line).unwrap();
@@ -147,7 +147,6 @@ fn a_second_run_of_leat_append_does_not_take_a_readable_line_for_a_stored_one() 
             assert_eq!(count(&cluster, "FROM leat.log"), 2);
         }
 
-        set(&cluster, "statement_timeout", "0").await;
         let _standby = cluster.standby().unwrap();
         eventually("the line is acknowledged", async || append("30s").await.status.success()).await;
         assert_eq!(count(&cluster, "FROM leat.log"), 2);

@@ -29,6 +29,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
             "leat-cli",
             "leat-domain",
             "leat-app",
+            "leat-sql",
             "leat-postgres",
             "leat-sqlite",
             "leat-script",

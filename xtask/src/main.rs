@@ -27,6 +27,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         filters: Vec<String>,
     },
+    /// Run the stores' suite on the newest PostgreSQL from conda-forge
+    NewestPostgres,
     /// Test the server through KurrentDB's Python and Node.js clients, on both stores
     Interop {
         /// Use only this client
@@ -75,6 +77,7 @@ fn main() -> Result<()> {
     env::set_current_dir(Path::new(&env::var("CARGO_MANIFEST_DIR")?).join(".."))?;
     match task {
         Task::Test { filters } => test::run(&filters),
+        Task::NewestPostgres => test::newest_postgres::run(),
         Task::Interop { client, filter } => interop::run(client, &filter.unwrap_or_default()),
         Task::Chaos { seed, duration } => test::chaos(seed, duration),
         Task::Bench { arguments } => bench::run(&arguments),

@@ -242,7 +242,9 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
             IndexError::Behind { .. } => (Unavailable, Later),
         },
         Error::Store(error) => match error {
-            StoreError::Unavailable(_) | StoreError::Fenced => (Unavailable, Later),
+            StoreError::Unavailable(_) | StoreError::Unwritable(_) | StoreError::Fenced => {
+                (Unavailable, Later)
+            }
             StoreError::Failed(_) | StoreError::Damaged(_) => (Internal, Never),
         },
         Error::Envelope { .. } | Error::InvalidRequest(_) => (InvalidArgument, Never),

@@ -39,4 +39,4 @@ pub use runtime::{Cluster, DEFAULT_MEMORY_BYTES, Holder, Lease, Memory, Stage, T
 pub use scavenger::{ScavengeStart, Scavenger};
 pub use services::{Services, Settings};
 pub use session::{Frames, HistorySource, Input, Replay, Replayed, SessionSettings, Sessions, Watchable, v1};
-pub use telemetry::TraceContext;
+pub use telemetry::{TraceContext, report_refused_write};

@@ -10,6 +10,7 @@ use crate::append::ReservedAppender;
 use crate::catalog::Catalog;
 use crate::gate::Gate;
 use crate::ports::{Clock, EnvelopeSigner, EnvelopeStore, PasswordHasher, PeerStream, ScriptEngine, Store};
+use crate::telemetry::refused_writes;
 use crate::{
     Access, Appender, ClientLimits, Clients, Cluster, Envelopes, Error, Feed, Groups, Indexes, Log, Memory,
     Scavenger, SessionSettings, Sessions, Stage,
@@ -65,6 +66,7 @@ impl Services {
         if let Some(budget) = settings.memory {
             memory.set_budget(budget);
         }
+        refused_writes::start_counting();
         let log = Log::start(store.clone(), clock.clone(), &cluster).await?;
         let gate = Gate::new(log.clone(), settings.logins.is_some());
         let appender = Appender::start(store.clone(), clock, &cluster, log.clone(), gate.clone());

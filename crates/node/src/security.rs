@@ -12,6 +12,7 @@ use leat_app::{Access, ClientLimits};
 use leat_cli::only_line;
 use leat_crypto::{Argon2Hasher, Certificate};
 use leat_domain::access::Password;
+use leat_sql::Users;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::server::ResolvesServerCert;
 
@@ -88,12 +89,17 @@ impl Security {
         }
     }
 
-    /// Fails if the flags do not suit the users that the database has. Makes the first admin if one is due.
-    pub async fn prepare_users(&self, access: &Access) -> Result<()> {
+    /// Whether this node may serve a database that has users.
+    pub fn users(&self) -> Result<Users> {
         ensure!(
             !(self.has_tls() && self.ignore_users),
             "--ignore-users (LEAT_IGNORE_USERS) is for a server without TLS: remove it, or remove --tls-cert"
         );
+        Ok(if self.has_tls() || self.ignore_users { Users::Allowed } else { Users::Refused })
+    }
+
+    /// Fails if the flags do not suit the users that the database has. Makes the first admin if one is due.
+    pub async fn prepare_users(&self, access: &Access) -> Result<()> {
         if !self.has_tls() {
             ensure!(!access.has_users(), USERS_NEED_TLS);
             if self.admin_password_file.is_some() || env::var_os(ADMIN_PASSWORD_VARIABLE).is_some() {

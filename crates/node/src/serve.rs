@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use leat_app::ports::{Clock, Store};
-use leat_app::{Services, SessionSettings};
+use leat_app::{Services, SessionSettings, Stage};
 use leat_postgres::PostgresStore;
 use leat_script::QuickJs;
+use leat_sql::OpenError;
 use leat_sqlite::SqliteStore;
 use leat_telemetry::Telemetry;
+use rustls::server::ResolvesServerCert;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -25,6 +27,7 @@ use crate::settings::{Database, Serve};
 const CALLS_GRACE: Duration = Duration::from_secs(5);
 /// How long a shutdown waits, at the same time, for the node to save its progress and release its roles.
 const HANDOVER_GRACE: Duration = Duration::from_secs(7);
+const TASKS_GRACE: Duration = Duration::from_millis(500);
 const STORE_GRACE: Duration = Duration::from_secs(1);
 
 pub async fn run(settings: &Serve) -> Result<()> {
@@ -36,31 +39,43 @@ pub async fn run(settings: &Serve) -> Result<()> {
 
 async fn open_and_serve(settings: &Serve, telemetry: &Telemetry) -> Result<()> {
     let database = settings.database()?;
+    // Whatever can refuse the start is checked before the database is migrated, which cannot be undone.
+    let users = settings.security.users()?;
+    let certificate = settings.security.certificate()?;
     let port = Port::claim(settings).await?;
     match database {
         Database::Postgres(url) => {
-            let store = Arc::new(PostgresStore::open(url).await?);
+            let store = Arc::new(PostgresStore::open_with(url, users).await.map_err(not_opened)?);
             let observed = store.clone();
             telemetry.observe_pools(move || observed.pool_use());
-            serve(store, port, settings, telemetry).await
+            serve(store.clone(), store.description(), port, certificate, settings, telemetry).await
         }
         Database::Sqlite(path) => {
-            let store = Arc::new(SqliteStore::open(&path).await?);
-            serve(store.clone(), port, settings, telemetry).await?;
+            let store = Arc::new(SqliteStore::open_with(&path, users).await.map_err(not_opened)?);
+            let description = format!("the SQLite file {}", std::path::absolute(&path)?.display());
+            serve(store.clone(), &description, port, certificate, settings, telemetry).await?;
             _ = timeout(STORE_GRACE, store.close()).await;
             Ok(())
         }
     }
 }
 
+fn not_opened(error: OpenError) -> anyhow::Error {
+    match error {
+        OpenError::HasUsers => anyhow!(USERS_NEED_TLS),
+        error => error.into(),
+    }
+}
+
 async fn serve(
     store: Arc<impl Store + Clock>,
+    database: &str,
     port: Port,
+    certificate: Option<Arc<dyn ResolvesServerCert>>,
     settings: &Serve,
     telemetry: &Telemetry,
 ) -> Result<()> {
     let sessions = SessionSettings { keepalive: settings.keepalive, ..SessionSettings::default() };
-    let certificate = settings.security.certificate()?;
     let (clients, logins) = (settings.security.client_limits(), settings.security.hasher());
     let service_settings = leat_app::Settings {
         scavenge_every: settings.scavenge_every,
@@ -106,7 +121,7 @@ async fn serve(
         metrics: telemetry.observe(services.clone()),
     };
     let mut server = tokio::spawn(leat_grpc::serve(listener, services.clone(), transport));
-    announce(address, settings);
+    announce(address, database, settings);
 
     let mut outcome = Ok(());
     // The server ends by itself only if it has failed, or a background task has died.
@@ -135,10 +150,12 @@ async fn serve(
     if tokio::join!(hand_over, timeout(CALLS_GRACE, async { tokio::join!(server, quic) })).1.is_err() {
         tracing::warn!("some calls had not ended after {CALLS_GRACE:?}");
     }
+    // The store closes next, which a task that still ran would log as an outage.
+    services.cluster.tasks().stop(Stage::Process, TASKS_GRACE).await;
     outcome
 }
 
-fn announce(address: SocketAddr, settings: &Serve) {
+fn announce(address: SocketAddr, database: &str, settings: &Serve) {
     let reachable = match &settings.advertise {
         Some(advertised) => {
             format!("{}:{}", advertised.host(), advertised.port_u16().unwrap_or(address.port()))
@@ -151,6 +168,7 @@ fn announce(address: SocketAddr, settings: &Serve) {
     // A closed stdout is no reason to stop serving.
     _ = writeln!(
         std::io::stdout(),
-        "Leat is listening on {address}\nConnect with kurrentdb://{login}{reachable}{options}"
+        "Leat is listening on {address}\nConnect with kurrentdb://{login}{reachable}{options}\n\
+         Events are stored in {database}"
     );
 }

@@ -34,6 +34,7 @@ pub struct Server {
     address: SocketAddr,
     process: Option<Child>,
     log: NamedTempFile,
+    database_line: String,
 }
 
 impl Server {
@@ -53,6 +54,7 @@ impl Server {
             address: (Ipv4Addr::LOCALHOST, leat_testkit::free_port().unwrap()).into(),
             process: None,
             log: NamedTempFile::new().unwrap(),
+            database_line: String::new(),
         };
         server.start_again().await;
         server
@@ -72,12 +74,14 @@ impl Server {
         let mut next_line = async || lines.next_line().await.unwrap().expect("the server ended at start-up");
 
         self.address = next_line().await.strip_prefix("Leat is listening on ").unwrap().parse().unwrap();
+        let connection_line = next_line().await;
+        self.database_line = next_line().await;
         if !self
             .arguments
             .iter()
             .any(|argument| argument.starts_with("--advertise") || argument.starts_with("--tls"))
         {
-            assert_eq!(next_line().await, format!("Connect with {}", self.url()));
+            assert_eq!(connection_line, format!("Connect with {}", self.url()));
         }
         self.process = Some(process);
     }
@@ -121,6 +125,11 @@ impl Server {
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// The start-up line that names its database.
+    pub fn database_line(&self) -> &str {
+        &self.database_line
     }
 
     /// The connection string for KurrentDB's clients.

@@ -7,12 +7,18 @@ use leat_testkit::Cluster;
 use super::*;
 use crate::harness::client::append;
 use crate::harness::{eventually, run};
+use crate::postgres_faults::{append_patiently, until_readiness_is};
 
 /// Has the cluster serve a new certificate for `name`.
 async fn serve_tls(cluster: &mut Cluster, authority: &Authority, name: &str) {
+    serve_tls_with(cluster, |data| _ = authority.issue(name, data));
+}
+
+/// `write` puts `tls.crt` and `tls.key` in the folder that it is given.
+fn serve_tls_with(cluster: &mut Cluster, write: impl FnOnce(&Path)) {
     let data = PathBuf::from(cluster.psql("SHOW data_directory").unwrap());
     let owner = fs::metadata(&data).unwrap();
-    authority.issue(name, &data);
+    write(&data);
     fs::set_permissions(data.join("tls.key"), fs::Permissions::from_mode(0o600)).unwrap();
     chown(data.join("tls.key"), Some(owner.uid()), Some(owner.gid())).unwrap();
     cluster.psql("ALTER SYSTEM SET ssl = on").unwrap();
@@ -147,8 +153,59 @@ fn a_setting_that_would_not_protect_as_asked_stops_the_start_by_name() {
             assert!(message.contains(cause) && !message.contains("Secret"), "{message}");
         }
 
-        let harmless = with("channel_binding=prefer&ssl_min_protocol_version=TLSv1.2&connect_timeout=9");
+        let harmless = with("channel_binding=prefer&ssl_min_protocol_version=TLSv1.2&keepalives=1");
         let server = Server::start_in(&harmless, &[], &[("PGCHANNELBINDING", "require")]).await;
-        assert!(server.log().contains("connect_timeout"));
+        assert!(server.log().contains("keepalives"));
+    });
+}
+
+#[test]
+fn a_self_signed_certificate_can_be_its_own_root_and_its_renewal_needs_no_restart() {
+    run(async {
+        let mut cluster =
+            Cluster::create(&["ssl_cert_file = 'tls.crt'", "ssl_key_file = 'tls.key'"]).unwrap();
+        let root = tempfile::NamedTempFile::new().unwrap();
+        let url = format!("{}?sslmode=verify-full&sslrootcert={}", cluster.url(), root.path().display());
+        let mut renew = |is_ca: IsCa| {
+            let key = KeyPair::generate().unwrap();
+            let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+            params.is_ca = is_ca;
+            let certificate = params.self_signed(&key).unwrap().pem();
+            serve_tls_with(&mut cluster, |data| {
+                fs::write(data.join("tls.crt"), &certificate).unwrap();
+                fs::write(data.join("tls.key"), key.serialize_pem()).unwrap();
+            });
+            certificate
+        };
+
+        fs::write(&root, renew(IsCa::Ca(BasicConstraints::Unconstrained))).unwrap();
+        let message = refusal(&url, &[], &[]).await;
+        assert!(message.contains("self-signed") && message.contains("CA:FALSE"), "{message}");
+
+        fs::write(&root, renew(IsCa::ExplicitNoCa)).unwrap();
+        let server = Server::start_with(&url, &[]).await;
+        let renewed = renew(IsCa::ExplicitNoCa);
+        until_readiness_is(&server, 503).await;
+        fs::write(&root, renewed).unwrap();
+        append_patiently(&server.client(), "s").await;
+    });
+}
+
+#[test]
+fn with_logins_only_the_log_says_why_the_database_is_unavailable() {
+    run(async {
+        let mut cluster = Cluster::create(&[]).unwrap();
+        let variables = [("LEAT_ADMIN_PASSWORD", &*password("admin"))];
+        let leat = Secured::start_with(&cluster.url(), &[], &variables).await;
+        cluster.stop().unwrap();
+        let place = format!("127.0.0.1:{}", cluster.port());
+        let is_logged = async || leat.server.log().lines().any(|line| line.contains(&place));
+        eventually("the cause is logged", is_logged).await;
+        eventually("it is not ready", async || leat.http("GET /health/ready", None, "").await.0 == 503).await;
+        let (_, answer) = leat.http("GET /health/ready", None, "").await;
+        assert!(
+            answer.ends_with("the database is unavailable; the server's log has the cause\n"),
+            "{answer}"
+        );
     });
 }

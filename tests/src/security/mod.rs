@@ -218,7 +218,7 @@ fn assert_denied<T>(outcome: kurrentdb::Result<T>) {
 }
 
 /// What `leat serve` says when it refuses to start.
-async fn refusal(db: &str, flags: &[String], variables: &[(&str, &str)]) -> String {
+pub async fn refusal(db: &str, flags: &[String], variables: &[(&str, &str)]) -> String {
     let mut command = crate::harness::leat();
     command.args(["serve", "--listen=127.0.0.1:0", "--db", db]).args(flags).envs(variables.iter().copied());
     let output = command.output().await.unwrap();

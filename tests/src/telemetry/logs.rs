@@ -52,3 +52,15 @@ fn a_name_cannot_forge_a_line_of_text() {
         assert!(server.log().contains(r"group=order\nERROR \u{1b}[2Jforged::workers"), "{}", server.log());
     });
 }
+
+crate::harness::on_both_stores!(a_clean_stop_logs_no_error);
+
+/// A collector that does not answer keeps the process alive for a second after its store has closed.
+async fn a_clean_stop_logs_no_error(store: &Store) {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", silent.local_addr().unwrap());
+    let mut server = Server::start_in(&store.url(), &[], &[("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint)]).await;
+    crate::harness::client::append(&server.client(), "order-1", 1).await;
+    assert!(server.terminate().await.success());
+    assert!(!server.log().contains("ERROR"), "{}", server.log());
+}

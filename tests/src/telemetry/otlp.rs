@@ -60,7 +60,9 @@ async fn exports_the_callers_trace_and_the_metrics(protocol: &str) {
     let call = collector.child_of(&CALLER).await;
     assert_eq!((&*call.name, call.kind()), ("event_store.client.streams.Streams/Append", SpanKind::Server));
     assert_eq!((&*call.trace_id, &*call.trace_state), (&TRACE[..], "shop=7"));
-    assert_eq!(attribute(&call.attributes, "rpc.grpc.status_code").unwrap(), "0");
+    assert_eq!(attribute(&call.attributes, "rpc.response.status_code").unwrap(), "OK");
+    assert_eq!(attribute(&call.attributes, "rpc.system.name").unwrap(), "grpc");
+    assert_eq!(attribute(&call.attributes, "rpc.method").unwrap(), call.name);
     let write = collector.child_of(&call.span_id).await;
     assert_eq!(
         (&*write.name, &*attribute(&write.attributes, "leat.outcome").unwrap()),
@@ -138,7 +140,11 @@ fn a_fault_of_the_server_marks_its_span() {
 
         let call = collector.child_of(&CALLER).await;
         assert_eq!(call.status.unwrap().code(), StatusCode::Error);
-        assert_eq!(attribute(&call.attributes, "rpc.grpc.status_code").unwrap(), "12");
+        let keys = ["rpc.response.status_code", "error.type", "rpc.method", "rpc.method_original"];
+        assert_eq!(
+            keys.map(|key| attribute(&call.attributes, key).unwrap()),
+            ["UNIMPLEMENTED", "UNIMPLEMENTED", "_OTHER", "event_store.client.projections.Projections/Create"]
+        );
         assert_eq!(attribute(&collector.received().resource, "service.name").unwrap(), "orders");
     });
 }

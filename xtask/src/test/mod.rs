@@ -1,6 +1,7 @@
 //! Runs the Rust tests, and provides what every kind of test needs.
 
 mod names;
+pub mod newest_postgres;
 mod selection;
 
 use std::env;

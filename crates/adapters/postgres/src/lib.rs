@@ -4,8 +4,12 @@
 
 mod batch;
 mod clock;
+mod connections;
+mod connector;
 mod envelopes;
+mod errors;
 mod groups;
+mod hosts;
 mod indexes;
 mod load;
 mod log;
@@ -14,6 +18,7 @@ mod pool;
 mod roles;
 mod scavenge;
 mod schema;
+mod server;
 mod tls;
 mod url;
 mod warnings;
@@ -21,36 +26,46 @@ mod warnings;
 use std::sync::{Mutex, MutexGuard};
 
 use leat_app::ports::PoolUse;
-use leat_sql::OpenError;
-use sqlx::{ConnectOptions, Connection};
+use leat_sql::{OpenError, Users};
 
 use self::clock::DatabaseClock;
+use self::connections::Connections;
+use self::connector::Connector;
 use self::names::KnownIds;
 use self::pool::Pool;
+use self::url::DatabaseUrl;
 
 pub struct PostgresStore {
     pool: Pool,
     clock: DatabaseClock,
     known_ids: Mutex<KnownIds>,
+    description: String,
 }
 
 impl PostgresStore {
     /// Connects, and brings the schema `leat` up to date.
     pub async fn open(url: &str) -> Result<Self, OpenError> {
-        let options = url::options(url)?;
-        let name = options.get_application_name().unwrap_or("leat").to_owned();
-        // PgBouncer refuses the start-up parameter extra_float_digits.
-        let options = options.application_name(&name).extra_float_digits(None).disable_statement_logging();
-        let place = format!("{}:{}", options.get_host(), options.get_port());
-        let pool = Pool::new(options);
-        let mut connection = pool.connect().await.map_err(|error| OpenError::Unusable {
-            problem: format!("cannot connect to PostgreSQL at {place} ({error})"),
+        Self::open_with(url, Users::Allowed).await
+    }
+
+    pub async fn open_with(url: &str, users: Users) -> Result<Self, OpenError> {
+        let connector = Connector::new(DatabaseUrl::parse(url)?);
+        let mut connection = connector.connect().await.map_err(|error| OpenError::Unusable {
+            problem: error.cause,
             advice: "check that it is running, and the host, port, database, user, password and sslmode in --db",
         })?;
-        schema::migrate(&mut connection).await?;
+        let description = server::check(&mut connection, connector.host()).await?;
+        let second = server::check_prepared_statements(&connector).await?;
+        schema::migrate(&mut connection, users).await?;
         let clock = DatabaseClock::start(&mut connection).await.map_err(schema::failed)?;
-        _ = connection.close().await;
-        Ok(Self { pool, clock, known_ids: Mutex::default() })
+        // The connections are kept, since the server may have no room for new ones.
+        let pool = Pool::new(Connections::new(connector, second.into_iter().chain([connection])));
+        Ok(Self { pool, clock, known_ids: Mutex::default(), description })
+    }
+
+    /// Names the database and its server, as they were when the store was opened. It holds no secret.
+    pub fn description(&self) -> &str {
+        &self.description
     }
 
     pub fn pool_use(&self) -> Vec<PoolUse> {

@@ -3,24 +3,19 @@
 //! sqlx's pool is not used. It pings a connection on each return, with no deadline, so one that went silent holds its
 //! slot for ever. It also retries a refused connection until it times out, and then hides the cause.
 
-use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use leat_app::ports::{PoolUse, StoreError};
-use sqlx::postgres::PgConnectOptions;
-use sqlx::{Connection, PgConnection};
+use leat_app::report_refused_write;
+use sqlx::PgConnection;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout_at};
 
+use crate::connections::{Connections, Need};
+use crate::errors::{classify, is_lost, within};
 use crate::warnings;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TURN_TIMEOUT: Duration = Duration::from_secs(30);
-/// A connection idle for longer is tested before use: the server or a firewall may have dropped it.
-const TRUSTED_IDLE: Duration = Duration::from_secs(1);
-const PING_TIMEOUT: Duration = Duration::from_secs(1);
-/// The SQLSTATE that `leat.begin_fenced_write` raises.
-const FENCED: &str = "LE001";
 
 /// Kinds of work, which do not wait for each other's connections.
 #[derive(Clone, Copy)]
@@ -51,24 +46,21 @@ impl Work {
             Self::Bulk | Self::Page => Duration::from_secs(30),
         }
     }
+
+    /// Whether the node's health, its lease or every append waits for it.
+    fn is_urgent(self) -> bool {
+        matches!(self, Self::Probe | Self::Heartbeat | Self::Commit(_))
+    }
 }
 
 pub struct Pool {
-    options: PgConnectOptions,
-    /// Oldest first.
-    idle: Mutex<Vec<Idle>>,
+    connections: Connections,
     probes: Turns,
     heartbeats: Turns,
     claims: Turns,
     commits: Turns,
     lookups: Turns,
     bulk: Turns,
-}
-
-struct Idle {
-    connection: PgConnection,
-    since: Instant,
-    has_read_a_page: bool,
 }
 
 /// Limits how many connections one kind of work uses at once.
@@ -86,10 +78,9 @@ impl Turns {
 
 impl Pool {
     /// Opens 17 connections at most.
-    pub fn new(options: PgConnectOptions) -> Self {
+    pub fn new(connections: Connections) -> Self {
         Self {
-            options,
-            idle: Mutex::default(),
+            connections,
             probes: Turns::new("probe", 2),
             heartbeats: Turns::new("heartbeat", 2),
             claims: Turns::new("claim", 2),
@@ -117,24 +108,15 @@ impl Pool {
             Work::Lookup => &self.lookups,
             Work::Bulk | Work::Page => &self.bulk,
         };
-        let Ok(Ok(_turn)) = timeout(TURN_TIMEOUT, turns.free.acquire()).await else {
+        let deadline = Instant::now() + TURN_TIMEOUT;
+        let Ok(Ok(_turn)) = timeout_at(deadline, turns.free.acquire()).await else {
             return Err(StoreError::Unavailable(format!("no connection was free for {TURN_TIMEOUT:?}")));
         };
-        let outcome = within(work.deadline(), async {
-            let is_page = matches!(work, Work::Page);
-            let mut connection = self.take(is_page).await?;
-            let (value, warning) = warnings::catch(call(&mut connection)).await;
-            let value = value?;
-            self.idle().push(Idle { connection, since: Instant::now(), has_read_a_page: is_page });
-            Ok((value, warning))
-        });
-        let (value, warning) = outcome.await.map_err(|error| {
-            // Whatever broke this connection has probably broken the idle ones too.
-            if is_lost(&error) {
-                self.idle().clear();
-            }
-            classify(&error)
-        })?;
+        let need = Need { reads_a_page: matches!(work, Work::Page), is_urgent: work.is_urgent(), deadline };
+        let mut connection = self.connections.take(need).await?;
+        let (outcome, warning) = warnings::catch(within(work.deadline(), call(&mut connection.inner))).await;
+        let value = outcome.map_err(|error| self.failure(work, &error))?;
+        self.connections.give_back(connection, need.reads_a_page);
         match warning {
             None => Ok(value),
             Some(warning) => Err(StoreError::Unavailable(format!(
@@ -155,57 +137,16 @@ impl Pool {
             .into()
     }
 
-    pub async fn connect(&self) -> sqlx::Result<PgConnection> {
-        within(CONNECT_TIMEOUT, PgConnection::connect_with(&self.options)).await
-    }
-
-    /// Prefers a connection whose last call was of the same kind. A backend takes a page fault for each shared buffer
-    /// that it has not yet touched, so pages of events are read on as few backends as possible.
-    async fn take(&self, is_page: bool) -> sqlx::Result<PgConnection> {
-        let newest = {
-            let mut idle = self.idle();
-            let alike = idle.iter().rposition(|idle| idle.has_read_a_page == is_page);
-            alike.map(|place| idle.remove(place)).or_else(|| idle.pop())
-        };
-        if let Some(Idle { mut connection, since, .. }) = newest {
-            if since.elapsed() < TRUSTED_IDLE || within(PING_TIMEOUT, connection.ping()).await.is_ok() {
-                return Ok(connection);
-            }
-            self.idle().clear();
+    fn failure(&self, work: Work, error: &sqlx::Error) -> StoreError {
+        // Whatever broke this connection has probably broken the idle ones too.
+        if is_lost(error) {
+            self.connections.close_idle();
         }
-        self.connect().await
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<Idle>> {
-        self.idle.lock().expect("nothing panics while it holds the idle list")
-    }
-}
-
-async fn within<T>(limit: Duration, call: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
-    let silence = || std::io::Error::new(std::io::ErrorKind::TimedOut, format!("no answer in {limit:?}"));
-    timeout(limit, call).await.unwrap_or_else(|_| Err(silence().into()))
-}
-
-fn has_state(error: &sqlx::Error, classes: &[&str]) -> Option<bool> {
-    let state = error.as_database_error()?.code()?;
-    Some(classes.iter().any(|class| state.starts_with(class)))
-}
-
-/// No answer, a connection exception, a shutdown, or a primary that has become a standby.
-fn is_lost(error: &sqlx::Error) -> bool {
-    has_state(error, &["08", "57P", "25006"]).unwrap_or(true)
-}
-
-fn classify(error: &sqlx::Error) -> StoreError {
-    // Login, missing database, rollback, resources, locks, cancellation, system and internal errors: all can be
-    // transient, and some can be reported after the commit succeeded.
-    let may_pass = has_state(error, &["28", "3D", "40", "53", "55", "57", "58", "XX"]) == Some(true);
-    match error {
-        sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_) | sqlx::Error::RowNotFound => {
-            StoreError::Damaged(error.to_string())
+        match (classify(error), work) {
+            // The probe writes nothing. It fails in this way on a standby, which Leat cannot use at all.
+            (StoreError::Unwritable(cause), Work::Probe) => StoreError::Unavailable(cause),
+            (StoreError::Unwritable(cause), _) => report_refused_write(cause),
+            (error, _) => error,
         }
-        _ if has_state(error, &[FENCED]) == Some(true) => StoreError::Fenced,
-        _ if may_pass || is_lost(error) => StoreError::Unavailable(error.to_string()),
-        _ => StoreError::Failed(error.to_string()),
     }
 }

@@ -1,7 +1,9 @@
 //! Migrations. sqlx's own migrator holds a session lock, which a transaction pooler breaks.
 
-use leat_sql::{OpenError, pending_migrations, restore_voided_rules};
+use leat_sql::{OpenError, Users, has_users, pending_migrations, restore_voided_rules};
 use sqlx::{Connection, PgConnection, Postgres};
+
+use crate::errors;
 
 /// A released migration is never changed.
 const MIGRATIONS: &[&str] = &[
@@ -39,14 +41,16 @@ const ROUTINES: &[&str] = &[
     include_str!("../routines/views.sql"),
 ];
 
+/// The version that the migration named `log` leads to.
+const LOG_VERSION: usize = 2;
 /// The version that the migration named `times` leads to.
 const TIMES_VERSION: usize = 9;
-
-const SERVER_VERSION_MIN: i32 = 15_0000;
 
 /// Nodes that start together take turns, on a lock whose key spells "leat". The schema is created only if it is
 /// missing, so that a user who owns only the schema needs no CREATE right on the database.
 const PREPARE: &str = "
+    SET LOCAL statement_timeout = 0;
+    SELECT set_config(name, '0', true) FROM pg_settings WHERE name = 'transaction_timeout';
     SET LOCAL lock_timeout = '60s';
     SET LOCAL synchronous_commit = on;
     SELECT pg_advisory_xact_lock(x'6c656174'::int);
@@ -80,14 +84,19 @@ const LOCK_TABLES: &str = "
     END $$";
 
 /// All pending migrations are applied in one transaction, or none.
-pub async fn migrate(connection: &mut PgConnection) -> Result<(), OpenError> {
-    check_server(connection).await?;
+pub async fn migrate(connection: &mut PgConnection, users: Users) -> Result<(), OpenError> {
     let mut transaction =
         connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await.map_err(failed)?;
     sqlx::raw_sql(PREPARE).execute(&mut *transaction).await.map_err(failed)?;
     let applied = sqlx::query_scalar::<_, i64>("SELECT coalesce(max(version), 0) FROM leat.migrations");
     let applied = applied.fetch_one(&mut *transaction).await.map_err(failed)?;
     let applied = usize::try_from(applied).unwrap_or(usize::MAX);
+    if users == Users::Refused
+        && (LOG_VERSION..=MIGRATIONS.len()).contains(&applied)
+        && has_users::<Postgres>(&mut transaction, "leat.").await.map_err(failed)?
+    {
+        return Err(OpenError::HasUsers);
+    }
     if (1..MIGRATIONS.len()).contains(&applied) {
         sqlx::raw_sql(LOCK_TABLES).execute(&mut *transaction).await.map_err(failed)?;
     }
@@ -116,31 +125,9 @@ pub async fn migrate(connection: &mut PgConnection) -> Result<(), OpenError> {
     transaction.commit().await.map_err(failed)
 }
 
-async fn check_server(connection: &mut PgConnection) -> Result<(), OpenError> {
-    let facts = "SELECT current_setting('server_version_num')::int, current_setting('server_encoding'), pg_is_in_recovery()";
-    let (version, encoding, is_standby): (i32, String, bool) =
-        sqlx::query_as(facts).fetch_one(connection).await.map_err(failed)?;
-    if version < SERVER_VERSION_MIN {
-        let problem = format!("the server is PostgreSQL {}", version / 1_0000);
-        return Err(OpenError::Unusable { problem, advice: "use 15 or newer" });
-    }
-    if is_standby {
-        return Err(OpenError::Unusable {
-            problem: "the server is a standby".into(),
-            advice: "connect to the primary",
-        });
-    }
-    // In any other encoding, one stream name that cannot be converted would fail its whole batch.
-    if encoding != "UTF8" && encoding != "SQL_ASCII" {
-        let problem = format!("the database's encoding is {encoding}");
-        return Err(OpenError::Unusable { problem, advice: "use a database created with ENCODING 'UTF8'" });
-    }
-    Ok(())
-}
-
 pub fn failed(error: sqlx::Error) -> OpenError {
     OpenError::Unusable {
-        problem: format!("cannot set up the schema leat ({error})"),
+        problem: format!("cannot set up the schema leat ({})", errors::describe(&error)),
         advice: "connect to the primary, as a user who owns that schema or may create it",
     }
 }

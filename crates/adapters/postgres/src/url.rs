@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::env;
-use std::net::IpAddr;
+use std::time::Duration;
 
 use leat_sql::OpenError;
 use sqlx::ConnectOptions;
@@ -14,6 +14,13 @@ use tracing::Dispatch;
 use url::Url;
 
 use self::Support::{Full, Ignored, Only, Parsed};
+use crate::hosts::{self, Host};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// For a `connect_timeout` that is longer, or that asks to wait for ever.
+const CONNECT_TIMEOUT_MAX: Duration = Duration::from_secs(120);
+/// Stands in for the URL's hosts, of which the `url` crate takes only one.
+const PLACEHOLDER_HOST: &str = "localhost";
 
 #[derive(Clone, Copy)]
 enum Support {
@@ -32,18 +39,30 @@ const SSL_MODE: Support = Parsed(
     |value| value.parse::<PgSslMode>().is_ok(),
     "use disable, allow, prefer, require, verify-ca or verify-full",
 );
+const SECONDS: Support = Parsed(|value| value.parse::<i32>().is_ok(), "give a whole number of seconds");
+const SESSION_KIND: Support = Parsed(
+    |value| ["any", "primary", "read-write"].contains(&value),
+    "Leat needs the primary, so use any, primary or read-write",
+);
+/// Without a cache, sqlx prepares a statement in one round trip and runs it in the next, under no name.
+const CACHE_CAPACITY: Support = Parsed(
+    |value| value.parse::<usize>().is_ok_and(|capacity| capacity > 0),
+    "remove it, since without the cache a pooler can run one statement in place of another",
+);
 
 /// Each parameter, with its variable if it has one.
 const PARAMETERS: &[(&str, Option<&str>, Support)] = &[
     ("host", Some("PGHOST"), Full),
-    ("hostaddr", Some("PGHOSTADDR"), Parsed(|value| value.parse::<IpAddr>().is_ok(), "give one IP address")),
-    ("port", Some("PGPORT"), Parsed(|value| value.parse::<u16>().is_ok(), "give one port number")),
+    ("hostaddr", Some("PGHOSTADDR"), Full),
+    ("port", Some("PGPORT"), Full),
     ("dbname", Some("PGDATABASE"), Full),
     ("user", Some("PGUSER"), Full),
     ("password", Some("PGPASSWORD"), Full),
     ("application_name", Some("PGAPPNAME"), Full),
     ("options", Some("PGOPTIONS"), Full),
-    ("statement-cache-capacity", None, Full),
+    ("connect_timeout", Some("PGCONNECT_TIMEOUT"), SECONDS),
+    ("target_session_attrs", Some("PGTARGETSESSIONATTRS"), SESSION_KIND),
+    ("statement-cache-capacity", None, CACHE_CAPACITY),
     ("sslmode", Some("PGSSLMODE"), SSL_MODE),
     ("sslrootcert", Some("PGSSLROOTCERT"), Full),
     ("sslcert", Some("PGSSLCERT"), Full),
@@ -68,7 +87,6 @@ const PARAMETERS: &[(&str, Option<&str>, Support)] = &[
     // A service's entry can set any of the others.
     ("service", Some("PGSERVICE"), UNSUPPORTED),
     ("client_encoding", Some("PGCLIENTENCODING"), Ignored),
-    ("connect_timeout", Some("PGCONNECT_TIMEOUT"), Ignored),
     ("fallback_application_name", None, Ignored),
     ("gsslib", Some("PGGSSLIB"), Ignored),
     ("keepalives", None, Ignored),
@@ -77,7 +95,6 @@ const PARAMETERS: &[(&str, Option<&str>, Support)] = &[
     ("keepalives_interval", None, Ignored),
     ("krbsrvname", Some("PGKRBSRVNAME"), Ignored),
     ("load_balance_hosts", Some("PGLOADBALANCEHOSTS"), Ignored),
-    ("target_session_attrs", Some("PGTARGETSESSIONATTRS"), Ignored),
     ("tcp_user_timeout", None, Ignored),
 ];
 
@@ -88,17 +105,86 @@ const SECURITY_VARIABLE_PREFIXES: [&str; 4] = ["PGSSL", "PGGSS", "PGREQUIRE", "P
 /// The value of each parameter that is set, by its name in libpq.
 pub type Parameters = HashMap<&'static str, String>;
 
-pub fn options(url: &str) -> Result<PgConnectOptions, OpenError> {
-    let url = Url::parse(url).map_err(invalid)?;
-    if url.fragment().is_some() {
-        return Err(invalid("all that follows a # would be dropped, so write it as %23"));
+pub struct DatabaseUrl {
+    pub hosts: Vec<Host>,
+    /// For each host.
+    pub connect_timeout: Duration,
+    /// Whether a primary that is read-only is refused, as a standby always is.
+    pub needs_read_write: bool,
+    /// The URL without its hosts, addresses and ports.
+    common: Url,
+    parameters: Parameters,
+}
+
+impl DatabaseUrl {
+    pub fn parse(text: &str) -> Result<Self, OpenError> {
+        let (before, listed_hosts, after) = split_at_hosts(text.trim());
+        let mut common = Url::parse(&format!("{before}{PLACEHOLDER_HOST}{after}")).map_err(invalid)?;
+        if common.fragment().is_some() {
+            return Err(invalid("all that follows a # would be dropped, so write it as %23"));
+        }
+        let mut parameters = from_query(&common)?;
+        hosts::add_parameters(listed_hosts, &mut parameters)?;
+        add_variables(&mut parameters)?;
+
+        let mut query: Vec<(String, String)> = common.query_pairs().into_owned().collect();
+        query.retain(|(key, _)| !["host", "hostaddr", "port"].contains(&key.as_str()));
+        common.query_pairs_mut().clear().extend_pairs(query);
+        let connect_timeout = match parameters.get("connect_timeout").map(|seconds| seconds.parse()) {
+            None => CONNECT_TIMEOUT,
+            Some(Ok(seconds @ 1..)) => Duration::from_secs(seconds).min(CONNECT_TIMEOUT_MAX),
+            Some(_) => CONNECT_TIMEOUT_MAX,
+        };
+        let url = Self {
+            hosts: hosts::from_parameters(&parameters)?,
+            connect_timeout,
+            needs_read_write: parameters.get("target_session_attrs").is_some_and(|kind| kind == "read-write"),
+            common,
+            parameters,
+        };
+        for host in &url.hosts {
+            url.options(host)?;
+        }
+        Ok(url)
     }
-    let mut parameters = from_query(&url)?;
-    add_variables(&mut parameters)?;
-    // sqlx would log the value of a parameter that it does not know, and a malformed line of .pgpass.
-    let options = tracing::dispatcher::with_default(&Dispatch::none(), || PgConnectOptions::from_url(&url))
-        .map_err(invalid)?;
-    crate::tls::configure(options, &parameters)
+
+    /// Reads the password file and the authorities' certificates, so it blocks.
+    pub fn options(&self, host: &Host) -> Result<PgConnectOptions, OpenError> {
+        let address = host.address.map(|address| address.to_string());
+        let local = || PgConnectOptions::new_without_pgpass().get_host().to_owned();
+        let name = host.name.clone().or_else(|| address.clone()).unwrap_or_else(local);
+        // These go in the URL, since sqlx looks the password up as it parses that.
+        let mut url = self.common.clone();
+        url.query_pairs_mut()
+            .append_pair("host", &name)
+            .append_pair("port", &host.port.to_string())
+            .extend_pairs(address.map(|address| ("hostaddr", address)));
+        // sqlx would log the value of a parameter that it does not know, and a malformed line of .pgpass.
+        let options =
+            tracing::dispatcher::with_default(&Dispatch::none(), || PgConnectOptions::from_url(&url))
+                .map_err(invalid)?;
+        let application = options.get_application_name().unwrap_or("leat").to_owned();
+        // PgBouncer refuses the start-up parameter extra_float_digits.
+        let options = options.application_name(&application).extra_float_digits(None);
+        crate::tls::configure(options.disable_statement_logging(), &self.parameters)
+    }
+
+    /// Whether the user has chosen a `statement_timeout` for Leat itself, in `options` or `PGOPTIONS`.
+    pub fn sets_statement_timeout(&self) -> bool {
+        let names_it = |text: &str| text.replace('-', "_").contains("statement_timeout");
+        self.common
+            .query_pairs()
+            .any(|(key, value)| key.starts_with("options") && (names_it(&key) || names_it(&value)))
+            || env::var("PGOPTIONS").is_ok_and(|options| names_it(&options))
+    }
+}
+
+/// Splits a URL into what comes before its list of hosts, that list, and the rest.
+fn split_at_hosts(url: &str) -> (&str, &str, &str) {
+    let authority = url.find("://").map_or(0, |scheme| scheme + "://".len());
+    let end = url[authority..].find(['/', '?', '#']).map_or(url.len(), |length| authority + length);
+    let start = url[..end].rfind('@').map_or(authority, |at| at + 1);
+    (&url[..start], &url[start..end], &url[end..])
 }
 
 fn from_query(url: &Url) -> Result<Parameters, OpenError> {
@@ -184,7 +270,7 @@ fn unknown(setting: String) -> OpenError {
     }
 }
 
-fn invalid(error: impl std::fmt::Display) -> OpenError {
+pub fn invalid(error: impl std::fmt::Display) -> OpenError {
     OpenError::Unusable {
         problem: format!("the PostgreSQL URL is invalid ({error})"),
         advice: "write it as postgres://user:password@host:port/database",

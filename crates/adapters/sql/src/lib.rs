@@ -15,7 +15,7 @@ pub use envelopes::*;
 pub use groups::*;
 pub use indexes::*;
 pub use rows::*;
-pub use upgrade::restore_voided_rules;
+pub use upgrade::{has_users, restore_voided_rules};
 
 /// Why a store could not be opened. Each message is one line, and says what to do.
 #[derive(Debug, thiserror::Error)]
@@ -24,8 +24,17 @@ pub enum OpenError {
         "the database has schema version {found}, and this Leat knows only up to {known}: run a newer Leat"
     )]
     NewerSchema { found: usize, known: usize },
+    #[error("the database has users")]
+    HasUsers,
     #[error("{problem}: {advice}")]
     Unusable { problem: String, advice: &'static str },
+}
+
+/// Whether a database that has users may be opened. If not, it is left as it is, and so is not migrated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Users {
+    Allowed,
+    Refused,
 }
 
 /// The migrations that a database at version `applied` lacks, each with the version it leads to.

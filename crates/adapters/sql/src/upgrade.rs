@@ -1,5 +1,6 @@
-//! The part of an upgrade that SQL cannot do, since it must read stream metadata exactly as the writer does.
+//! The parts of an upgrade that are the same on both stores, and that a migration cannot do.
 
+use leat_domain::access::USERS_STREAM;
 use leat_domain::{ContentType, Retention};
 use sqlx::{Database, Encode, Executor, FromRow, IntoArguments, Type};
 
@@ -64,4 +65,23 @@ where
             );
         }
     }
+}
+
+/// Whether a user was ever created. It works on every released schema, so it can be asked before a migration.
+pub async fn has_users<DB: Database>(
+    connection: &mut DB::Connection,
+    schema: &'static str,
+) -> sqlx::Result<bool>
+where
+    DB::Arguments: IntoArguments<DB>,
+    for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
+    for<'r> (Option<i64>,): FromRow<'r, DB::Row>,
+    for<'q> &'q str: Encode<'q, DB> + Type<DB>,
+{
+    let last = format!(
+        "SELECT max(revision) FROM {schema}log WHERE stream_id = (SELECT id FROM {schema}streams WHERE name = $1)"
+    );
+    let query = sqlx::query_as::<DB, (Option<i64>,)>(sqlx::AssertSqlSafe(last)).bind(USERS_STREAM);
+    let (last,) = query.fetch_one(connection).await?;
+    Ok(last.is_some())
 }

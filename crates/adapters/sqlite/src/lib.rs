@@ -19,8 +19,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use leat_app::ports::{Clock, StoreError};
+use leat_app::report_refused_write;
 use leat_domain::Timestamp;
-use leat_sql::{OpenError, host_time};
+use leat_sql::{OpenError, Users, host_time};
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Sqlite, SqlitePool, Transaction};
 
@@ -46,6 +47,10 @@ pub struct SqliteStore {
 impl SqliteStore {
     /// Creates the file and its folder if need be, and brings the schema up to date.
     pub async fn open(path: &Path) -> Result<Self, OpenError> {
+        Self::open_with(path, Users::Allowed).await
+    }
+
+    pub async fn open_with(path: &Path, users: Users) -> Result<Self, OpenError> {
         let lock = lock(path)?;
         let options = SqliteConnectOptions::new()
             .filename(path)
@@ -54,7 +59,7 @@ impl SqliteStore {
             .pragma("fullfsync", "on")
             .pragma("journal_size_limit", JOURNAL_BYTES_KEPT.to_string())
             .disable_statement_logging();
-        schema::migrate(&options).await?;
+        schema::migrate(&options, users).await?;
         let pool = |connections: u32| {
             let pool = SqlitePoolOptions::new().max_connections(connections).acquire_timeout(TURN_TIMEOUT);
             // Under a flood, sqlx would log a line for each call that waits.
@@ -126,11 +131,15 @@ fn lock(path: &Path) -> Result<File, OpenError> {
 fn classify(error: sqlx::Error) -> StoreError {
     const BUSY: i32 = 5;
     const LOCKED: i32 = 6;
+    const READ_ONLY: i32 = 8;
     const IO: i32 = 10;
+    const FULL: i32 = 13;
     let code = error.as_database_error().and_then(|error| error.code()?.parse::<i32>().ok());
     // The low byte of an extended result code is the primary one.
     match code.map(|code| code & 0xff) {
         None | Some(BUSY | LOCKED | IO) => StoreError::Unavailable(error.to_string()),
+        Some(FULL) => report_refused_write("SQLite's disk is full; free some of it, or enlarge it".into()),
+        Some(READ_ONLY) => report_refused_write("SQLite's file is read-only, or has been moved".into()),
         Some(_) => StoreError::Failed(error.to_string()),
     }
 }

@@ -1,6 +1,6 @@
 //! Migrations. The file's `user_version` counts those that are applied.
 
-use leat_sql::{OpenError, pending_migrations, restore_voided_rules};
+use leat_sql::{OpenError, Users, has_users, pending_migrations, restore_voided_rules};
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Sqlite};
 
@@ -34,7 +34,7 @@ const TIMES_VERSION: usize = 8;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"leat");
 
 /// All pending migrations are applied in one transaction, or none. Another program's file is left as it is.
-pub async fn migrate(options: &SqliteConnectOptions) -> Result<(), OpenError> {
+pub async fn migrate(options: &SqliteConnectOptions, users: Users) -> Result<(), OpenError> {
     let path = options.get_filename().display();
     let unusable = |cause: &dyn std::fmt::Display| OpenError::Unusable {
         problem: format!("cannot use {path} ({cause})"),
@@ -52,6 +52,13 @@ pub async fn migrate(options: &SqliteConnectOptions) -> Result<(), OpenError> {
     }
     let applied = usize::try_from(applied).unwrap_or(usize::MAX);
     let pending = pending_migrations(MIGRATIONS, applied)?;
+    if users == Users::Refused
+        && applied > 0
+        && has_users::<Sqlite>(&mut connection, "").await.map_err(failed)?
+    {
+        connection.close().await.map_err(failed)?;
+        return Err(OpenError::HasUsers);
+    }
     sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&mut connection).await.map_err(failed)?;
     let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await.map_err(failed)?;
     for (version, sql) in pending {

@@ -5,7 +5,7 @@ use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::StatusCode;
-use leat_app::Log;
+use leat_app::{Error, Log, Services};
 use serde::Deserialize;
 use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, health_reporter};
@@ -13,15 +13,15 @@ use tonic_health::server::{HealthReporter, health_reporter};
 use crate::routes::Routes;
 
 /// Call this after adding the gRPC services whose health is to be reported.
-pub fn add_routes(routes: &mut Routes, log: &Log) {
+pub fn add_routes(routes: &mut Routes, services: &Services) {
     let (reporter, service) = health_reporter();
-    tokio::spawn(report(reporter, routes.names().to_vec(), log.clone()));
+    tokio::spawn(report(reporter, routes.names().to_vec(), services.log.clone()));
     routes.grpc(service);
     routes.http(
         Router::new()
             .route("/health/live", get(live))
             .route("/health/ready", get(ready))
-            .with_state(log.clone()),
+            .with_state(services.clone()),
     );
 }
 
@@ -61,9 +61,14 @@ async fn live(Query(probe): Query<Probe>) -> Response {
     }
 }
 
-async fn ready(State(log): State<Log>, probe: Query<Probe>) -> Response {
-    match log.check_ready() {
-        Ok(()) => live(probe).await,
-        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")).into_response(),
-    }
+async fn ready(State(services): State<Services>, probe: Query<Probe>) -> Response {
+    let cause = match services.log.check_ready() {
+        Ok(()) => return live(probe).await,
+        // Anyone may ask, and the database's errors can name its host, its user and its files.
+        Err(Error::Store(_)) if services.access.needs_logins() => {
+            "the database is unavailable; the server's log has the cause".to_owned()
+        }
+        Err(error) => error.to_string(),
+    };
+    (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")).into_response()
 }

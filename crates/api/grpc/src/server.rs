@@ -50,7 +50,7 @@ pub async fn serve(listener: TcpListener, services: Services, settings: Settings
     kurrent::add_routes(&mut routes, &services, &settings);
     native::add_routes(&mut routes, &services);
     xmtp::add_routes(&mut routes, &services);
-    health::add_routes(&mut routes, &services.log);
+    health::add_routes(&mut routes, &services);
     telemetry::add_routes(&mut routes, settings.metrics);
     let routes = routes.finish().prepare();
     let guard = Arc::new(RequestGuard { routes, access: services.access, hosts: settings.hosts });

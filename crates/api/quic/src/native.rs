@@ -56,12 +56,15 @@ impl ClientConnection {
         let answer = self.answer(&head, method, reader, writer);
         let allowed = head.timeout.map(|allowed| leat_wire::duration(allowed).unwrap_or_default());
         let outcome = within(allowed, method, answer).instrument(span.clone()).await;
+        let code = outcome.as_ref().err().map(|Failure(error)| error.code().as_str_name());
+        let code = code.map_or("OK", |name| name.trim_start_matches("ERROR_CODE_"));
+        span.record("rpc.response.status_code", code);
         outcome.inspect_err(|Failure(error)| {
-            span.record("error.type", error.code().as_str_name());
             // As on gRPC, the other codes count as the client's fault.
             use ErrorCode::*;
             if matches!(error.code(), Unavailable | DeadlineExceeded | Unsupported | Rewound | Internal) {
                 span.record("otel.status_code", "error");
+                span.record("error.type", code);
             }
         })
     }
@@ -132,11 +135,15 @@ impl ClientConnection {
 
 /// The call's span, which has the same name as on gRPC.
 fn span(method: &Method, head: &CallHead) -> Span {
+    let name = || format!("{}{}", PATH_PREFIX.trim_start_matches('/'), method.name);
     let span = debug_span!(
         "call",
-        otel.name = format!("{}{}", PATH_PREFIX.trim_start_matches('/'), method.name),
+        otel.name = name(),
         otel.kind = "server",
         otel.status_code = Empty,
+        rpc.system.name = "leat",
+        rpc.method = name(),
+        rpc.response.status_code = Empty,
         network.transport = "quic",
         "error.type" = Empty,
     );

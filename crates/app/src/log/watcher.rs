@@ -153,13 +153,16 @@ impl Task {
         Ok(after)
     }
 
+    /// An outage can change its cause, as when a server that was down returns with another password.
     fn report(&self, health: Health) {
-        match (self.health.borrow().is_ok(), &health) {
-            (true, Err(error)) => tracing::error!(%error, "calls will fail until the database answers"),
-            (false, Ok(())) => tracing::info!("the database answers again"),
-            _ => return,
+        if *self.health.borrow() == health {
+            return;
         }
-        self.health.send_modify(|reported| *reported = health);
+        match (self.health.send_replace(health.clone()), health) {
+            (Ok(()), Err(error)) => tracing::error!(%error, "calls will fail until the database answers"),
+            (Err(_), Err(error)) => tracing::warn!(%error, "the database now fails for another reason"),
+            (_, Ok(())) => tracing::info!("the database answers again"),
+        }
     }
 
     /// Reads one page into the tail. No more, so that requests for the head are not kept waiting.

@@ -40,6 +40,9 @@ pub enum StoreError {
     /// There was no answer, so a change may or may not have been made. Trying again makes sense.
     #[error("the database is unavailable: {0}")]
     Unavailable(String),
+    /// Its disk is full, or it is read-only. Nothing was changed, and reads still work.
+    #[error("the database refuses writes, so nothing was changed: {0}")]
+    Unwritable(String),
     /// The database refused, and changed nothing.
     #[error("the database failed: {0}")]
     Failed(String),

@@ -4,6 +4,8 @@
 //! `tracing`.
 
 pub(crate) mod instruments;
+pub(crate) mod refused_writes;
 mod trace;
 
+pub use self::refused_writes::report_refused_write;
 pub use self::trace::TraceContext;

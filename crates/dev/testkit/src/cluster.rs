@@ -27,9 +27,13 @@ pub struct Cluster {
 impl Cluster {
     /// Makes a cluster and starts it. Each setting is a line of `postgresql.conf`.
     pub fn create(settings: &[&str]) -> Result<Self> {
+        Self::create_with(Programs::find_or_install()?, settings)
+    }
+
+    pub fn create_with(programs: Programs, settings: &[&str]) -> Result<Self> {
         // `--no-sync` concerns only these programs' own files. The server syncs as usual.
         let options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"];
-        Self::made_by("initdb", &options, settings)
+        Self::made_by(programs, "initdb", &options, settings)
     }
 
     /// A copy that follows this one, asynchronously unless this one's settings say otherwise.
@@ -42,12 +46,12 @@ impl Cluster {
             "--checkpoint=fast",
             "--no-sync",
         ];
-        Self::made_by("pg_basebackup", &options, &[])
+        Self::made_by(self.programs.clone(), "pg_basebackup", &options, &[])
     }
 
-    fn made_by(program: &str, options: &[&str], settings: &[&str]) -> Result<Self> {
+    fn made_by(programs: Programs, program: &str, options: &[&str], settings: &[&str]) -> Result<Self> {
         let mut cluster = Self {
-            programs: Programs::find_or_install()?,
+            programs,
             directory: TempDir::with_prefix("leat-postgres-")?,
             owner: server_owner()?,
             port: free_port()?,

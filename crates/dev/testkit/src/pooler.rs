@@ -26,14 +26,31 @@ impl Pooler {
 
     /// Lets `user` into the cluster's `postgres` database.
     pub fn before(cluster: &Cluster, user: &str) -> Result<Self> {
-        let (program, directory) = (Self::find_or_install()?, TempDir::with_prefix("leat-pooler-")?);
-        let version = run(Command::new(&program).arg("--version"))?;
-        let numbers =
-            version.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<u32>().ok());
-        let mode = match numbers.take(2).ge(TRANSACTION_MODE_SINCE) {
+        let mode = match Self::keeps_prepared_statements()? {
             true => "transaction\nmax_prepared_statements = 200\ndefault_pool_size = 10",
             false => "session\ndefault_pool_size = 100",
         };
+        Self::start(cluster, user, mode)
+    }
+
+    /// As `before`, in transaction mode, and passing prepared statements on to whichever session is free.
+    pub fn without_prepared_statements(cluster: &Cluster, user: &str) -> Result<Self> {
+        let mode = match Self::keeps_prepared_statements()? {
+            true => "transaction\nmax_prepared_statements = 0",
+            false => "transaction",
+        };
+        Self::start(cluster, user, mode)
+    }
+
+    fn keeps_prepared_statements() -> Result<bool> {
+        let version = run(Command::new(Self::find_or_install()?).arg("--version"))?;
+        let numbers =
+            version.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<u32>().ok());
+        Ok(numbers.take(2).ge(TRANSACTION_MODE_SINCE))
+    }
+
+    fn start(cluster: &Cluster, user: &str, mode: &str) -> Result<Self> {
+        let (program, directory) = (Self::find_or_install()?, TempDir::with_prefix("leat-pooler-")?);
         let port = free_port()?;
         let configuration = format!(
             "[databases]\npostgres = host=127.0.0.1 port={} user={user}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\

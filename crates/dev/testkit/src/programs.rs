@@ -57,6 +57,10 @@ impl Programs {
         Self::find()
     }
 
+    pub fn at(directory: PathBuf) -> Self {
+        Self { directory }
+    }
+
     pub fn directory(&self) -> &Path {
         &self.directory
     }

@@ -333,11 +333,17 @@ fn describe(error: &Error) -> BatchError {
         _ if matches!(error.kind(), ErrorKind::InvalidArgument | ErrorKind::LimitExceeded) => {
             bad_request(&error.to_string())
         }
-        _ => BatchError {
-            message: crate::status::plain(error).message().to_owned(),
-            ..detailed(Code::Internal, "Unknown", &shared::Unknown {})
-        },
+        _ => unnamed(&crate::status::plain(error)),
     }
+}
+
+/// For an error that KurrentDB has no detail for. Clients need some detail, and show the message only if they do not
+/// know its type: given KurrentDB's `Unknown`, the Python client raises an error without any text.
+fn unnamed(status: &Status) -> BatchError {
+    let message = status.message().to_owned();
+    let type_url = "type.googleapis.com/google.protobuf.Empty".into();
+    let details = Some(prost_types::Any { type_url, value: Vec::new() });
+    BatchError { code: status.code() as i32, message, details }
 }
 
 fn bad_request(message: &str) -> BatchError {
