@@ -9,7 +9,7 @@ use leat_domain::index::{
     UserIndexName,
 };
 use leat_domain::{Position, SourceError, UserIndexRef};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::ports::IndexStore;
@@ -28,18 +28,22 @@ struct Shared {
     open: RwLock<HashMap<UserIndexName, Arc<OpenIndex>>>,
     /// Held while the stored rows are read and applied, so that an older read never undoes a newer one.
     following: tokio::sync::Mutex<()>,
-    started: mpsc::UnboundedSender<Arc<OpenIndex>>,
+    /// Marked when an index starts, ends, halts or goes on after a halt.
+    changes: watch::Sender<()>,
+    /// Marked when any index is built further.
+    progress: watch::Sender<()>,
 }
 
-/// Yields each index that starts running, so that its indexer can be started. The number of indexes bounds the channel.
-pub(crate) type StartedIndexes = mpsc::UnboundedReceiver<Arc<OpenIndex>>;
-
 impl Catalog {
-    pub fn new(log: Log, store: Arc<dyn IndexStore>) -> (Self, StartedIndexes) {
-        let (started, receiver) = mpsc::unbounded_channel();
-        let shared =
-            Shared { log, store, open: RwLock::default(), following: tokio::sync::Mutex::default(), started };
-        (Self(Arc::new(shared)), receiver)
+    pub fn new(log: Log, store: Arc<dyn IndexStore>) -> Self {
+        Self(Arc::new(Shared {
+            log,
+            store,
+            open: RwLock::default(),
+            following: tokio::sync::Mutex::default(),
+            changes: watch::Sender::new(()),
+            progress: watch::Sender::new(()),
+        }))
     }
 
     /// The running index that `reference` names, and what its constraints ask for. It asks the store,
@@ -69,22 +73,48 @@ impl Catalog {
     pub async fn follow_rows(&self) -> Result<Vec<UserIndex>, Error> {
         let _turn = self.0.following.lock().await;
         let stored = self.0.store.indexes().await?;
-        for index in self.update(&stored, &self.0.store) {
-            // This fails only once the node has stopped its indexers.
-            _ = self.0.started.send(index);
-        }
+        self.update(&stored);
         Ok(stored)
     }
 
-    pub fn by_id(&self, id: IndexId) -> Option<Arc<OpenIndex>> {
-        self.read().values().find(|index| index.id == id).cloned()
+    /// As `follow_rows`, but it returns the running indexes, each with its stored progress.
+    pub async fn reread_running(&self) -> Result<Vec<(Arc<OpenIndex>, IndexProgress)>, Error> {
+        self.follow_rows().await?;
+        let with_progress = |index: Arc<OpenIndex>| {
+            let progress = index.stored.borrow().clone();
+            (index, progress)
+        };
+        Ok(self.running().into_values().map(with_progress).collect())
     }
 
-    /// Brings the catalog into line with `stored`, and returns the indexes that now need an indexer.
-    fn update(&self, stored: &[UserIndex], store: &Arc<dyn IndexStore>) -> Vec<Arc<OpenIndex>> {
+    pub fn running(&self) -> HashMap<IndexId, Arc<OpenIndex>> {
+        self.read()
+            .values()
+            .filter(|index| index.is_running())
+            .map(|index| (index.id, index.clone()))
+            .collect()
+    }
+
+    pub async fn any_running(&self) {
+        _ = self.changes().wait_for(|()| self.read().values().any(|index| index.is_running())).await;
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.0.changes.subscribe()
+    }
+
+    /// Checks `condition` whenever an index is built further, until it holds.
+    pub async fn await_progress(&self, condition: impl Fn() -> bool) {
+        // Not `wait_for`, which would hold the channel's lock while `condition` takes the locks of indexes.
+        let mut progress = self.0.progress.subscribe();
+        while !condition() && progress.changed().await.is_ok() {}
+    }
+
+    /// Brings the catalog into line with `stored`.
+    fn update(&self, stored: &[UserIndex]) {
         let mut catalog = self.0.open.write().expect("nothing panics while it holds the catalog");
         let mut before = std::mem::take(&mut *catalog);
-        let mut started = Vec::new();
+        let mut is_changed = false;
         for index in stored.iter().filter(|index| index.state.exists()) {
             let open = match before.remove(&index.name) {
                 Some(open) if open.stands_for(index) => open,
@@ -96,16 +126,20 @@ impl Catalog {
                             IndexState::Deleted
                         });
                     }
-                    let open = Arc::new(OpenIndex::new(index, store.clone()));
-                    started.extend((index.state == IndexState::Running).then(|| open.clone()));
-                    open
+                    is_changed = true;
+                    Arc::new(OpenIndex::new(index, &self.0))
                 }
             };
+            is_changed |= open.halted_at() != index.progress.halted_at;
             open.stored.send_if_modified(|known| std::mem::replace(known, index.progress.clone()) != *known);
             catalog.insert(index.name.clone(), open);
         }
+        drop(catalog);
+        is_changed |= !before.is_empty();
         before.into_values().for_each(|gone| gone.end(IndexState::Deleted));
-        started
+        if is_changed {
+            self.0.changes.send_replace(());
+        }
     }
 
     fn get(&self, name: &UserIndexName) -> Option<Arc<OpenIndex>> {
@@ -126,6 +160,8 @@ pub(crate) struct OpenIndex {
     state: watch::Sender<IndexState>,
     /// A copy of the watermark in `recent`, for tasks that wait for it to move.
     built: watch::Sender<Position>,
+    /// The catalog's, for tasks that wait for any index.
+    progress: watch::Sender<()>,
     /// The progress in the index's row when it was last read. Every node learns of a halt and a skip from this.
     stored: watch::Sender<IndexProgress>,
     recent: Mutex<Recent>,
@@ -171,12 +207,13 @@ impl Recent {
 }
 
 impl OpenIndex {
-    fn new(index: &UserIndex, store: Arc<dyn IndexStore>) -> Self {
+    fn new(index: &UserIndex, catalog: &Shared) -> Self {
         Self {
             id: index.id,
             name: index.name.clone(),
             definition: index.definition.clone(),
-            store,
+            store: catalog.store.clone(),
+            progress: catalog.progress.clone(),
             state: watch::Sender::new(index.state),
             built: watch::Sender::new(index.progress.watermark),
             stored: watch::Sender::new(index.progress.clone()),
@@ -207,6 +244,7 @@ impl OpenIndex {
         entries.into_iter().for_each(|entry| recent.hold(entry));
         recent.watermark = watermark;
         self.built.send_replace(watermark);
+        self.progress.send_replace(());
     }
 
     /// Goes on from the stored watermark. Entries up to it may have been stored and never announced:
@@ -218,10 +256,15 @@ impl OpenIndex {
         }
         *recent = Recent::empty_at(watermark);
         self.built.send_replace(watermark);
+        self.progress.send_replace(());
     }
 
     fn end(&self, state: IndexState) {
         self.state.send_replace(state);
+    }
+
+    pub fn is_running(&self) -> bool {
+        *self.state.borrow() == IndexState::Running
     }
 
     pub async fn ended(&self) {
@@ -242,26 +285,17 @@ impl OpenIndex {
 
     /// Resolves once the index is halted at `position` or before it, to the position of the halt.
     pub async fn halted_by(&self, position: Position) -> Position {
-        self.await_stored(|progress| progress.halted_at.filter(|&halt| halt <= position)).await
-    }
-
-    /// Resolves once the event at `halt` has been skipped.
-    pub async fn skipped(&self, halt: Position) {
-        self.await_stored(|progress| (progress.watermark >= halt).then_some(())).await;
-    }
-
-    async fn await_stored<T>(&self, find: impl Fn(&IndexProgress) -> Option<T>) -> T {
         let mut stored = self.stored.subscribe();
         loop {
-            if let Some(found) = find(&stored.borrow_and_update()) {
-                return found;
+            if let Some(halt) = stored.borrow_and_update().halted_at.filter(|&halt| halt <= position) {
+                return halt;
             }
             stored.changed().await.expect("the index owns the sender");
         }
     }
 
     /// The watermark, once it is at `needed` or beyond.
-    pub async fn built_to(&self, needed: Position) -> Position {
+    async fn built_to(&self, needed: Position) -> Position {
         *self.built.subscribe().wait_for(|&built| built >= needed).await.expect("the index owns the sender")
     }
 

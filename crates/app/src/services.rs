@@ -70,7 +70,7 @@ impl Services {
         let log = Log::start(store.clone(), clock.clone(), &cluster).await?;
         let gate = Gate::new(log.clone(), settings.logins.is_some());
         let appender = Appender::start(store.clone(), clock, &cluster, log.clone(), gate.clone());
-        let (catalog, started_indexes) = Catalog::new(log.clone(), store.clone());
+        let catalog = Catalog::new(log.clone(), store.clone());
         let feed = Feed::new(log.clone(), gate.clone(), catalog.clone());
 
         let users = ReservedAppender::new(&appender, ReservedStreams::Users);
@@ -89,7 +89,7 @@ impl Services {
             &cluster,
             feed.clone(),
             gate.clone(),
-            (catalog, started_indexes),
+            catalog,
             Arc::new(groups.clone()),
         );
         Ok(Self {

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::group::{GroupId, stable_hash};
-use crate::index::IndexId;
 
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 /// A node that has not been heard from for this long can be evicted, which frees its roles.
@@ -25,7 +24,10 @@ pub enum Role {
     Writer,
     Scavenger,
     Group(GroupId),
-    Indexer(IndexId),
+    /// Builds all user-defined indexes.
+    Indexer,
+    /// Removes the entries of deleted indexes.
+    IndexCleaner,
     /// Numbers the envelopes that are published to this originator.
     Sequencer(u32),
     /// Copies this originator, and any others that have the same source.
@@ -37,25 +39,26 @@ impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = self.kind();
         match self {
-            Self::Writer | Self::Scavenger => f.write_str(kind),
+            Self::Writer | Self::Scavenger | Self::Indexer | Self::IndexCleaner => f.write_str(kind),
             // The address may itself contain `::`, so its length is added to keep the name unambiguous.
             Self::Group(id) => write!(f, "{kind} {id} ({})", id.address().len()),
-            Self::Indexer(id) => write!(f, "{kind} {}", id.0),
             Self::Sequencer(originator) | Self::Follower(originator) => write!(f, "{kind} {originator}"),
         }
     }
 }
 
 impl Role {
-    pub const KINDS: [&str; 6] = ["writer", "scavenger", "group", "indexer", "sequencer", "follower"];
+    pub const KINDS: [&str; 7] =
+        ["writer", "scavenger", "group", "indexer", "index-cleaner", "sequencer", "follower"];
 
     pub fn kind(&self) -> &'static str {
-        let [writer, scavenger, group, indexer, sequencer, follower] = Self::KINDS;
+        let [writer, scavenger, group, indexer, index_cleaner, sequencer, follower] = Self::KINDS;
         match self {
             Self::Writer => writer,
             Self::Scavenger => scavenger,
             Self::Group(_) => group,
-            Self::Indexer(_) => indexer,
+            Self::Indexer => indexer,
+            Self::IndexCleaner => index_cleaner,
             Self::Sequencer(_) => sequencer,
             Self::Follower(_) => follower,
         }

@@ -43,7 +43,7 @@ fn appends_under_way_when_the_writer_dies_or_freezes_succeed_and_are_stored_once
 
 #[test]
 fn a_consumer_stays_connected_while_its_group_and_its_index_lose_their_nodes() {
-    for role in ["group ", "indexer "] {
+    for role in ["group ", "indexer"] {
         run(async {
             let (store, name) = (Store::postgres().await, "$idx-user-orders");
             let mut nodes: [Server; 2] = nodes(&store.url(), &[]).await;

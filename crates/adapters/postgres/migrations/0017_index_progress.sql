@@ -1,1 +1,2 @@
--- Only routines change.
+-- leat.update_indexes takes its place.
+DROP ROUTINE IF EXISTS leat.add_entries;

@@ -23,28 +23,37 @@ BEGIN
     COMMIT;
 END $$;
 
-CREATE OR REPLACE PROCEDURE leat.add_entries(
+-- The arguments are three tables, column by column: the indexes, their new entries, and their new failures.
+CREATE OR REPLACE PROCEDURE leat.update_indexes(
     role text, epoch uuid,
-    of_index bigint, after_watermark bigint, new_watermark bigint, new_included bigint, new_failures bigint,
-    new_halted_at bigint, positions bigint[], entry_slots smallint[], keys bytea[],
-    first_kept_failure bigint, failure_numbers bigint[], failure_positions bigint[], failure_streams text[],
+    ids bigint[], after_watermarks bigint[], new_watermarks bigint[], new_included bigint[], new_failures bigint[],
+    new_halts bigint[], first_kept_failures bigint[],
+    entry_indexes bigint[], entry_positions bigint[], entry_slots smallint[], entry_keys bytea[],
+    failure_indexes bigint[], failure_numbers bigint[], failure_positions bigint[], failure_streams text[],
     failure_revisions bigint[], failure_included boolean[], failure_fields text[], failure_messages text[],
-    OUT added boolean)
+    OUT updated bigint[])
 LANGUAGE plpgsql AS $$
 BEGIN
     CALL leat.begin_fenced_write(role, epoch);
-    UPDATE leat.indexes
-    SET watermark = new_watermark, included = new_included, failures = new_failures, halted_at = new_halted_at
-    WHERE id = of_index AND state = 'running' AND halted_at IS NULL AND watermark = after_watermark;
-    added := FOUND;
-    IF added THEN
-        INSERT INTO leat.index_entries SELECT of_index, unnest(positions), unnest(entry_slots), unnest(keys);
-    END IF;
-    IF added AND cardinality(failure_numbers) > 0 THEN
+    updated := '{}';
+    FOR n IN 1..cardinality(ids) LOOP
+        UPDATE leat.indexes
+        SET watermark = new_watermarks[n], included = new_included[n], failures = new_failures[n], halted_at = new_halts[n]
+        WHERE id = ids[n] AND state = 'running' AND halted_at IS NULL AND watermark = after_watermarks[n];
+        CONTINUE WHEN NOT FOUND;
+        updated := updated || ids[n];
+        IF ids[n] = ANY (failure_indexes) THEN
+            DELETE FROM leat.index_failures WHERE index_id = ids[n] AND number < first_kept_failures[n];
+        END IF;
+    END LOOP;
+    INSERT INTO leat.index_entries
+    SELECT * FROM (SELECT unnest(entry_indexes) AS of_index, unnest(entry_positions), unnest(entry_slots), unnest(entry_keys)) e
+    WHERE cardinality(updated) = cardinality(ids) OR of_index = ANY (updated);
+    IF cardinality(failure_indexes) > 0 THEN
         INSERT INTO leat.index_failures (index_id, number, position, stream, revision, included, field, message)
-        SELECT of_index, * FROM unnest(failure_numbers, failure_positions, failure_streams, failure_revisions,
-                                       failure_included, failure_fields, failure_messages);
-        DELETE FROM leat.index_failures WHERE index_id = of_index AND number < first_kept_failure;
+        SELECT * FROM unnest(failure_indexes, failure_numbers, failure_positions, failure_streams, failure_revisions,
+                             failure_included, failure_fields, failure_messages) f (of_index)
+        WHERE of_index = ANY (updated);
     END IF;
     COMMIT;
 END $$;

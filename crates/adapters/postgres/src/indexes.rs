@@ -1,15 +1,14 @@
 use async_trait::async_trait;
-use leat_app::ports::{EntryScan, IndexStore, Payloads, Row, StoreError};
+use leat_app::ports::{EntryScan, IndexStore, IndexUpdate, Payloads, Row, StoreError};
 use leat_domain::cluster::Fence;
 use leat_domain::index::{
-    IndexAdditions, IndexDefinition, IndexId, IndexKey, IndexProgress, IndexState, ScriptFailure, UserIndex,
-    UserIndexName,
+    IndexDefinition, IndexId, IndexKey, IndexState, ScriptFailure, UserIndex, UserIndexName,
 };
 use leat_domain::{Direction, Position};
 use leat_sql::{Columns, entry_rows, failure_row, index_row};
-use sqlx::Postgres;
 use sqlx::postgres::PgArguments;
 use sqlx::query::Query;
+use sqlx::{Postgres, Row as _};
 
 use crate::PostgresStore;
 use crate::batch::column;
@@ -71,37 +70,42 @@ impl IndexStore for PostgresStore {
         self.one(Work::Bulk, query).await?.flag(0)
     }
 
-    async fn add_entries(
+    async fn update_indexes(
         &self,
         fence: &Fence,
-        id: IndexId,
-        after: Position,
-        progress: &IndexProgress,
-        additions: &IndexAdditions,
-    ) -> Result<bool, StoreError> {
-        let (positions, slots, keys): (Vec<_>, Vec<_>, Vec<_>) = entry_rows(&additions.entries).collect();
-        let failures = &additions.failures;
-        let add = "CALL leat.add_entries($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11,
-                                         $12, $13, $14, $15, $16, $17, $18, $19, NULL)";
-        let query = fenced(add, fence)
-            .bind(id.0)
-            .bind(after.signed())
-            .bind(progress.watermark.signed())
-            .bind(progress.included.cast_signed())
-            .bind(progress.failures.cast_signed())
-            .bind(progress.halted_at.map(Position::signed))
+        updates: &[IndexUpdate],
+    ) -> Result<Vec<IndexId>, StoreError> {
+        let (entry_indexes, positions, slots, keys): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
+            updates.iter().flat_map(entry_rows).collect();
+        let (failure_indexes, failures): (Vec<i64>, Vec<&ScriptFailure>) = updates
+            .iter()
+            .flat_map(|update| update.additions.failures.iter().map(|failure| (update.id.0, failure)))
+            .collect();
+        let call = "CALL leat.update_indexes($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13,
+                                             $14, $15, $16, $17, $18, $19, $20, $21, NULL)";
+        let query = fenced(call, fence)
+            .bind(column(updates, |update| update.id.0))
+            .bind(column(updates, |update| update.after.signed()))
+            .bind(column(updates, |update| update.progress.watermark.signed()))
+            .bind(column(updates, |update| update.progress.included.cast_signed()))
+            .bind(column(updates, |update| update.progress.failures.cast_signed()))
+            .bind(column(updates, |update| update.progress.halted_at.map(Position::signed)))
+            .bind(column(updates, |update| update.progress.first_kept_failure().cast_signed()))
+            .bind(entry_indexes)
             .bind(positions)
             .bind(slots)
             .bind(keys)
-            .bind(progress.first_kept_failure().cast_signed())
-            .bind(column(failures, |failure| failure.number.cast_signed()))
-            .bind(column(failures, |failure| failure.position.signed()))
-            .bind(column(failures, |failure| failure.stream.as_str()))
-            .bind(column(failures, |failure| failure.revision.signed()))
-            .bind(column(failures, |failure| failure.is_included))
-            .bind(column(failures, |failure| failure.cause.field.as_deref()))
-            .bind(column(failures, |failure| failure.cause.message.as_str()));
-        self.one(Work::Bulk, query).await?.flag(0)
+            .bind(failure_indexes)
+            .bind(column(&failures, |failure| failure.number.cast_signed()))
+            .bind(column(&failures, |failure| failure.position.signed()))
+            .bind(column(&failures, |failure| failure.stream.as_str()))
+            .bind(column(&failures, |failure| failure.revision.signed()))
+            .bind(column(&failures, |failure| failure.is_included))
+            .bind(column(&failures, |failure| failure.cause.field.as_deref()))
+            .bind(column(&failures, |failure| failure.cause.message.as_str()));
+        let updated = self.one(Work::Bulk, query).await?.try_get::<Vec<i64>, _>(0);
+        let updated = updated.map_err(|error| StoreError::Damaged(error.to_string()))?;
+        Ok(updated.into_iter().map(IndexId).collect())
     }
 
     async fn skip_event(&self, id: IndexId, position: Position) -> Result<bool, StoreError> {

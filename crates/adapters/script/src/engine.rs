@@ -1,24 +1,25 @@
-//! The server's side: starts a worker for each index, and sends it events.
+//! The server's side: starts workers, and sends them events.
 
+use std::collections::HashMap;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use leat_app::ports::{IndexScript, ScriptEngine, ScriptError};
-use leat_domain::Event;
-use leat_domain::index::{Evaluation, IndexDefinition};
-use serde::Serialize;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
-use tokio::process::{Child, Command};
+use leat_app::ports::{ScriptBatch, ScriptEngine, ScriptError, ScriptRunner};
+use leat_domain::index::{Assignment, Evaluated, IndexDefinition};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
-use crate::protocol::{Reply, Setup, decode, encode};
-use crate::{LIMITS, Limits, engine_error};
+use crate::engine_error;
+use crate::limits::{LIMITS, Limits};
+use crate::protocol::{GREETING, Index, Reply, Request, decode, encode};
 
-#[derive(Clone, Copy, Debug)]
+/// A worker that has had a larger event is replaced, since only its exit is sure to give its memory back.
+const KEPT_AFTER_EVENT_BYTES_MAX: usize = 256 << 10;
+
+#[derive(Clone, Debug)]
 pub struct QuickJs {
     pub(crate) worker_arguments: &'static [&'static str],
     pub(crate) limits: Limits,
@@ -29,53 +30,97 @@ impl QuickJs {
     pub fn new(worker_arguments: &'static [&'static str]) -> Self {
         Self { worker_arguments, limits: LIMITS }
     }
+}
 
-    fn start_worker(&self) -> io::Result<Worker> {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
-        let process = Command::new(own_program()?)
-            .arg0("leat")
-            .args(self.worker_arguments)
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            // Ctrl-C signals the terminal's whole process group, and the server would log the worker's death as a
-            // fault.
-            .process_group(0)
-            .kill_on_drop(true)
-            .spawn()?;
-        Ok(Worker { process, socket: UnixStream::from_std(ours)? })
+impl ScriptEngine for QuickJs {
+    fn runner(&self) -> Box<dyn ScriptRunner> {
+        Box::new(Runner { engine: self.clone(), worker: None })
     }
 }
 
-fn own_program() -> io::Result<PathBuf> {
-    // This link leads to the running program even after an upgrade has replaced its file.
-    let link = PathBuf::from("/proc/self/exe");
-    if link.exists() { Ok(link) } else { std::env::current_exe() }
+struct Runner {
+    engine: QuickJs,
+    /// Taken out during a call, so that cancelling the call kills it.
+    worker: Option<Worker>,
 }
 
 #[async_trait]
-impl ScriptEngine for QuickJs {
-    async fn compile(&self, definition: Arc<IndexDefinition>) -> Result<Box<dyn IndexScript>, ScriptError> {
-        let started = self.start_worker();
-        let mut worker = started.map_err(|error| engine_error(format!("cannot start a process: {error}")))?;
-        let setup =
-            Setup { server_pid: std::process::id(), limits: self.limits, definition: definition.to_json() };
-        worker.call(&setup).await?;
-        Ok(Box::new(worker))
+impl ScriptRunner for Runner {
+    async fn evaluate(&mut self, batch: &ScriptBatch) -> Result<Vec<Evaluated>, ScriptError> {
+        let full = self.engine.limits;
+        let limits = if batch.is_alone { full } else { full.share(batch) };
+        let mut worker = match self.worker.take() {
+            Some(worker) => worker,
+            None => Worker::start(self.engine.worker_arguments)
+                .await
+                .map_err(|error| engine_error(format!("cannot start a process: {error}")))?,
+        };
+        let request = Request {
+            indexes: worker.load(&batch.indexes),
+            events: batch.events.clone(),
+            is_alone: batch.is_alone,
+            limits,
+            full_memory_bytes: full.memory_bytes,
+        };
+        let Reply { outcome, is_last } = worker.call(&request).await?;
+        if !is_last && batch.events.iter().all(|event| event.weight() <= KEPT_AFTER_EVENT_BYTES_MAX) {
+            self.worker = Some(worker);
+        }
+        outcome
     }
 }
 
 /// Dropping it kills the process.
 struct Worker {
     process: Child,
-    socket: UnixStream,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+    /// The definitions that it has, by their addresses. Holding them keeps those addresses from being used again.
+    loaded: HashMap<usize, Arc<IndexDefinition>>,
 }
 
 impl Worker {
-    async fn call(&mut self, request: &(impl Serialize + Sync)) -> Reply {
-        match self.exchange(&encode(request)?).await {
-            Ok(body) => decode::<Reply>(&body)?,
+    async fn start(arguments: &[&str]) -> io::Result<Self> {
+        let mut command = Command::new(own_program()?);
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        // Ctrl-C signals the terminal's whole process group, and the server would log the worker's death as a fault.
+        #[cfg(unix)]
+        command.arg0("leat").process_group(0);
+        #[cfg(windows)]
+        {
+            const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+            command.creation_flags(CREATE_NEW_PROCESS_GROUP);
+        }
+        let mut process = command.kill_on_drop(true).spawn()?;
+        let input = process.stdin.take().expect("it is piped");
+        let mut output = BufReader::new(process.stdout.take().expect("it is piped"));
+        let mut line = String::new();
+        while !line.ends_with(GREETING) {
+            if output.read_line(&mut line).await? == 0 {
+                return Err(io::Error::other(format!("it ended with {}", process.wait().await?)));
+            }
+        }
+        Ok(Self { process, input, output, loaded: HashMap::new() })
+    }
+
+    /// Describes the indexes for the next request, with only those definitions that the worker lacks.
+    fn load(&mut self, indexes: &[Assignment]) -> Vec<Index> {
+        let before = std::mem::take(&mut self.loaded);
+        let describe = |Assignment { definition, after }: &Assignment| {
+            let key = Arc::as_ptr(definition).addr();
+            self.loaded.insert(key, definition.clone());
+            Index {
+                key,
+                definition: (!before.contains_key(&key)).then(|| definition.to_json()),
+                after: *after,
+            }
+        };
+        indexes.iter().map(describe).collect()
+    }
+
+    async fn call(&mut self, request: &Request) -> Result<Reply, ScriptError> {
+        match self.exchange(encode(request)?).await {
+            Ok(body) => decode(&body),
             Err(error) => {
                 // The process has most likely exited already, in which case the kill does not change its exit status.
                 _ = self.process.start_kill();
@@ -85,17 +130,18 @@ impl Worker {
         }
     }
 
-    async fn exchange(&mut self, frame: &[u8]) -> io::Result<Vec<u8>> {
-        self.socket.write_all(frame).await?;
-        let mut body = vec![0; self.socket.read_u32().await? as usize];
-        self.socket.read_exact(&mut body).await?;
+    async fn exchange(&mut self, frame: Vec<u8>) -> io::Result<Vec<u8>> {
+        self.input.write_all(&frame).await?;
+        self.input.flush().await?;
+        drop(frame);
+        let mut body = vec![0; self.output.read_u32().await? as usize];
+        self.output.read_exact(&mut body).await?;
         Ok(body)
     }
 }
 
-#[async_trait]
-impl IndexScript for Worker {
-    async fn evaluate(&mut self, events: Vec<Arc<Event>>) -> Result<Vec<Evaluation>, ScriptError> {
-        self.call(&events).await
-    }
+fn own_program() -> io::Result<PathBuf> {
+    // This link leads to the running program even after an upgrade has replaced its file.
+    let link = PathBuf::from("/proc/self/exe");
+    if link.exists() { Ok(link) } else { std::env::current_exe() }
 }

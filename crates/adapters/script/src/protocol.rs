@@ -1,24 +1,48 @@
-//! What the server and a worker say to each other, over a socket that is the worker's standard input.
+//! What the server and a worker say to each other, on the worker's standard input and output.
 //!
-//! The server sends a [`Setup`], and then batches of events. The worker answers each with one [`Reply`]. A message
-//! is its length in four bytes, followed by MessagePack.
+//! The worker begins with [`GREETING`], and then answers each [`Request`] with one [`Reply`]. A message is its length
+//! in four bytes, followed by MessagePack.
+
+use std::sync::Arc;
 
 use leat_app::ports::ScriptError;
-use leat_domain::index::Evaluation;
+use leat_domain::index::Evaluated;
+use leat_domain::{Event, Position};
 use serde::{Deserialize, Serialize};
 
-use crate::{Limits, engine_error};
+use crate::engine_error;
+use crate::limits::Limits;
+
+/// Marks where the protocol begins, since a program can print before it calls the worker's main function.
+pub const GREETING: &str = "leat script worker\n";
 
 #[derive(Serialize, Deserialize)]
-pub struct Setup {
-    pub server_pid: u32,
+pub struct Request {
+    /// The worker forgets all others.
+    pub indexes: Vec<Index>,
+    pub events: Vec<Arc<Event>>,
+    pub is_alone: bool,
+    /// The limits for this batch.
     pub limits: Limits,
-    /// The index's definition, as the JSON in which it is stored.
-    pub definition: String,
+    /// The heap that an index would have alone.
+    pub full_memory_bytes: usize,
 }
 
-/// One evaluation for each event that the worker got to, from the start of the batch. Empty for a `Setup`.
-pub type Reply = Result<Vec<Evaluation>, ScriptError>;
+#[derive(Serialize, Deserialize)]
+pub struct Index {
+    /// The same for as long as each request has the index.
+    pub key: usize,
+    /// As the JSON in which it is stored. `None` if the last request had the index.
+    pub definition: Option<String>,
+    pub after: Position,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reply {
+    pub outcome: Result<Vec<Evaluated>, ScriptError>,
+    /// The worker exits after this.
+    pub is_last: bool,
+}
 
 pub fn encode(message: &impl Serialize) -> Result<Vec<u8>, ScriptError> {
     let mut frame = vec![0; 4];

@@ -1,8 +1,8 @@
 // Builds the record that filters and selectors are given, and a function that moves it to the next
 // event. Every property is a getter, so that a script pays only for what it touches.
-(event) => {
+(event, view) => {
   const unread = Symbol();
-  let value, properties;
+  let value, properties, shared;
 
   // As a Number, an integer from 2^53 on would be rounded, so it becomes a BigInt.
   const exactNumber = (_key, parsed, { source }) => {
@@ -29,11 +29,18 @@
     }),
     get sequence() { return event.position(); },
     redacted: false,
-    get value() { return value === unread ? (value = exact(event.data())) : value; },
-    get properties() { return properties === unread ? (properties = exact(event.metadata())) : properties; },
+    get value() {
+      if (value === unread) value = shared ? view(shared.value) : exact(event.data());
+      return value;
+    },
+    get properties() {
+      if (properties === unread) properties = shared ? view(shared.properties) : exact(event.metadata());
+      return properties;
+    },
   });
   Object.defineProperty(globalThis, "skip", { value: Object.freeze({}) });
-  return () => {
+  return (sharedRecord) => {
+    shared = sharedRecord;
     value = properties = unread;
     return record;
   };

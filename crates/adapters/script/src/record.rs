@@ -2,13 +2,14 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use leat_domain::{ContentType, Event, json};
 use rquickjs::{Ctx, Exception, Function, IntoJs, Object, Result, Value};
 use serde::Deserialize;
 
 /// The event that the record stands for.
-pub type Current = Rc<RefCell<Option<Event>>>;
+pub type Current = Rc<RefCell<Option<Arc<Event>>>>;
 
 type Getter = for<'js> fn(&Ctx<'js>, &Event) -> Result<Value<'js>>;
 
@@ -27,7 +28,8 @@ const GETTERS: [(&str, Getter); 9] = [
     ("metadata", |ctx, event| parse(ctx, &event.metadata)),
 ];
 
-/// Returns a function that gives the record. Call it after each change of `current`.
+/// Returns a function that gives the record. Call it after each change of `current`. If it is passed another context's
+/// record, this one parses nothing, and shows a view of what the other has parsed.
 pub fn install<'js>(ctx: &Ctx<'js>, current: &Current) -> Result<Function<'js>> {
     let getters = Object::new(ctx.clone())?;
     for (name, getter) in GETTERS {
@@ -38,7 +40,8 @@ pub fn install<'js>(ctx: &Ctx<'js>, current: &Current) -> Result<Function<'js>> 
         };
         getters.set(name, Function::new(ctx.clone(), get)?)?;
     }
-    ctx.eval::<Function, _>(include_str!("record.js"))?.call((getters,))
+    let view: Function = ctx.eval(include_str!("view.js"))?;
+    ctx.eval::<Function, _>(include_str!("record.js"))?.call((getters, view))
 }
 
 /// KurrentDB's v2 API stores every format but JSON as binary, and names the format in the metadata.

@@ -1,6 +1,6 @@
-//! One index's scripts in a QuickJS runtime of their own.
+//! A QuickJS runtime in which each index's scripts have a context, and so globals and built-ins, of their own.
 
-use std::cell::Cell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -10,45 +10,88 @@ use leat_domain::index::{Evaluation, IndexDefinition, IndexError, Returned, Scri
 use rquickjs::context::EvalOptions;
 use rquickjs::{Coerced, Context, Ctx, Error, Function, Persistent, Runtime, Value};
 
+use crate::budget::{Budget, STEPS_PER_POLL};
+use crate::engine_error;
+use crate::limits::{LIMITS, STACK_BYTES};
+use crate::protocol::Request;
 use crate::record::{self, Current};
-use crate::{Limits, STACK_BYTES, engine_error};
 
-/// QuickJS calls the interrupt handler once in this many steps.
-const STEPS_PER_POLL: u64 = 10_000;
+/// What an index has made of a larger event is freed before the next index runs.
+const HELD_EVENT_BYTES_MAX: usize = 16 << 10;
 
 type Saved = Persistent<Function<'static>>;
 
-struct Functions {
+// In both structs, values come before their context, to be dropped first: QuickJS must not be freed while they are held.
+struct Scripts {
     next_record: Saved,
     skip: Persistent<Value<'static>>,
     filter: Option<Saved>,
     selectors: Vec<Saved>,
+    context: Context,
+    definition: Arc<IndexDefinition>,
+    /// Such scripts could hide that they ran out of memory, and so give another result in a smaller heap.
+    may_catch: bool,
+}
+
+/// The record that parses each event once for all indexes. No script sees it.
+struct SharedRecord {
+    next_record: Saved,
+    current: Option<Persistent<Value<'static>>>,
+    context: Context,
 }
 
 pub struct Sandbox {
-    // Before `context`, to be dropped first: QuickJS must not be freed while its values are held.
-    functions: Functions,
-    context: Context,
-    definition: Arc<IndexDefinition>,
+    scripts: HashMap<usize, Scripts>,
+    shared: SharedRecord,
+    runtime: Runtime,
     current: Current,
     budget: Rc<Budget>,
+    full_memory_bytes: usize,
+    is_shared: bool,
 }
 
 impl Sandbox {
-    pub fn new(limits: Limits, definition: Arc<IndexDefinition>) -> Result<Self, ScriptError> {
+    pub fn new() -> Result<Self, ScriptError> {
         let runtime = Runtime::new().map_err(engine_error)?;
-        runtime.set_memory_limit(limits.memory_bytes);
         runtime.set_max_stack_size(STACK_BYTES);
-        let context = Context::full(&runtime).map_err(engine_error)?;
-        let budget = Rc::new(Budget { limits, steps: Cell::new(0) });
+        let budget = Rc::new(Budget::new(LIMITS));
         let polled = Rc::clone(&budget);
         runtime.set_interrupt_handler(Some(Box::new(move || polled.count_poll())));
-
         let current = Current::default();
-        let functions = context.with(|ctx| {
-            let next_record = Persistent::save(&ctx, record::install(&ctx, &current).map_err(engine_error)?);
+        let context = Context::full(&runtime).map_err(engine_error)?;
+        let next_record = context.with(|ctx| install_record(&ctx, &current))?;
+        Ok(Self {
+            scripts: HashMap::new(),
+            shared: SharedRecord { next_record, current: None, context },
+            runtime,
+            current,
+            budget,
+            full_memory_bytes: LIMITS.memory_bytes,
+            is_shared: false,
+        })
+    }
+
+    pub fn begin_batch(&mut self, request: &Request) {
+        self.budget.set_limits(request.limits);
+        self.full_memory_bytes = request.full_memory_bytes;
+        self.is_shared = request.indexes.len() > 1;
+    }
+
+    /// Does nothing if `key` is compiled already.
+    pub fn compile(&mut self, key: usize, definition: &Arc<IndexDefinition>) -> Result<(), ScriptError> {
+        if self.scripts.contains_key(&key) {
+            return Ok(());
+        }
+        self.lift_limits();
+        let context = Context::full(&self.runtime).map_err(engine_error)?;
+        let next_record = context.with(|ctx| install_record(&ctx, &self.current))?;
+        let mut sources =
+            definition.filter().into_iter().chain(definition.fields().iter().map(|field| &*field.selector));
+        let may_catch = sources.any(|source| source.contains("catch") || source.contains("finally"));
+        self.apply_limits(may_catch, 0);
+        let (skip, filter, selectors) = context.with(|ctx| {
             let skip = Persistent::save(&ctx, ctx.globals().get::<_, Value>("skip").map_err(engine_error)?);
-            let compile = |script: Script, source: &str| match compile(&ctx, &budget, source) {
+            let compile = |script: Script, source: &str| match compile(&ctx, &self.budget, source) {
                 Ok(function) => Ok(Persistent::save(&ctx, function)),
                 Err(cause) => Err(ScriptError::Refused(IndexError::Script {
                     script: definition.describe(script),
@@ -60,59 +103,117 @@ impl Sandbox {
             for (number, field) in definition.fields().iter().enumerate() {
                 selectors.push(compile(Script::Selector(number), &field.selector)?);
             }
-            Ok::<_, ScriptError>(Functions { next_record, skip, filter, selectors })
+            Ok::<_, ScriptError>((skip, filter, selectors))
         })?;
-        Ok(Self { functions, context, definition, current, budget })
+        let definition = definition.clone();
+        self.scripts
+            .insert(key, Scripts { next_record, skip, filter, selectors, context, definition, may_catch });
+        Ok(())
     }
 
-    /// An event that exceeds a limit is evaluated again in a new runtime, and only that result counts. In a used
-    /// runtime, earlier events may have filled the heap and advanced QuickJS's countdown to the next poll.
-    pub fn evaluate(&mut self, event: Event) -> Result<Evaluation, ScriptError> {
-        self.current.replace(Some(event));
+    /// Frees the scripts of the other indexes.
+    pub fn retain(&mut self, mut is_kept: impl FnMut(usize) -> bool) {
+        let before = self.scripts.len();
+        self.scripts.retain(|&key, _| is_kept(key));
+        if self.scripts.len() < before {
+            self.runtime.run_gc();
+        }
+    }
+
+    pub fn definition(&self, key: usize) -> Result<Arc<IndexDefinition>, ScriptError> {
+        Ok(self.scripts(key)?.definition.clone())
+    }
+
+    pub fn begin_event(&mut self, event: &Arc<Event>) -> Result<(), ScriptError> {
+        self.current.replace(Some(event.clone()));
+        self.shared.current = None;
+        if self.is_shared {
+            self.lift_limits();
+            let record = self.shared.context.with(|ctx| {
+                let record: Value = self.shared.next_record.clone().restore(&ctx)?.call(())?;
+                Ok::<_, Error>(Persistent::save(&ctx, record))
+            });
+            self.shared.current = Some(record.map_err(engine_error)?);
+        }
+        Ok(())
+    }
+
+    pub fn evaluate(&self, key: usize) -> Result<Evaluation, ScriptError> {
         // A used countdown can save an event one poll. Charging for that poll up front means that an event within the
         // limit here is within it in any runtime.
-        let evaluation = self.evaluate_current(STEPS_PER_POLL);
-        if !matches!(evaluation, Evaluation::Halt(_)) {
-            return Ok(evaluation);
-        }
-        let event = self.current.take();
-        *self = Self::new(self.budget.limits, Arc::clone(&self.definition))?;
-        self.current.replace(event);
-        Ok(self.evaluate_current(0))
+        Ok(self.evaluate_scripts(self.scripts(key)?, STEPS_PER_POLL))
     }
 
-    fn evaluate_current(&self, steps_charged: u64) -> Evaluation {
-        self.budget.steps.set(steps_charged);
-        self.context.with(|ctx| {
+    /// For the first event of a new sandbox.
+    pub fn evaluate_first(&self, key: usize) -> Result<Evaluation, ScriptError> {
+        Ok(self.evaluate_scripts(self.scripts(key)?, 0))
+    }
+
+    fn scripts(&self, key: usize) -> Result<&Scripts, ScriptError> {
+        self.scripts.get(&key).ok_or_else(|| engine_error("an index is not compiled"))
+    }
+
+    fn apply_limits(&self, may_catch: bool, steps_charged: u64) {
+        self.budget.restart(steps_charged);
+        let memory_bytes = if may_catch { self.full_memory_bytes } else { self.budget.limits().memory_bytes };
+        self.runtime.set_memory_limit(memory_bytes);
+    }
+
+    /// For Leat's own code, which must not fail for what the last script has used.
+    fn lift_limits(&self) {
+        self.budget.restart(0);
+        self.runtime.set_memory_limit(0);
+    }
+
+    fn evaluate_scripts(&self, scripts: &Scripts, steps_charged: u64) -> Evaluation {
+        self.apply_limits(scripts.may_catch, steps_charged);
+        let is_large =
+            self.current.borrow().as_ref().is_some_and(|event| event.weight() > HELD_EVENT_BYTES_MAX);
+        scripts.context.with(|ctx| {
             let mut record = None;
-            self.definition.evaluate(|script| {
-                let returned =
-                    self.run(&ctx, script, &mut record).map_err(|error| self.budget.fault(&ctx, error))?;
+            let evaluation = scripts.definition.evaluate(|script| {
+                let returned = self.run(&ctx, scripts, script, &mut record);
+                let returned = returned.map_err(|error| self.budget.fault(&ctx, error))?;
                 // Some built-ins, such as the constructor of a promise, can swallow the interruption.
                 self.budget.check_steps()?;
                 Ok(returned)
-            })
+            });
+            if is_large && self.next_record(&ctx, scripts).is_err() {
+                ctx.catch();
+            }
+            evaluation
         })
+    }
+
+    /// Makes the index's record forget what it has parsed, and returns it.
+    fn next_record<'js>(&self, ctx: &Ctx<'js>, scripts: &Scripts) -> Result<Value<'js>, Error> {
+        let shared = self.shared.current.clone().map(|record| record.restore(ctx)).transpose()?;
+        scripts.next_record.clone().restore(ctx)?.call((shared,))
     }
 
     /// `record` is made for an event's first script, and shared by the others.
     fn run<'js>(
         &self,
         ctx: &Ctx<'js>,
+        scripts: &Scripts,
         script: Script,
         record: &mut Option<Value<'js>>,
     ) -> Result<Returned, Error> {
         let record = match record {
             Some(record) => record,
-            None => record.insert(self.functions.next_record.clone().restore(ctx)?.call(())?),
+            None => record.insert(self.next_record(ctx, scripts)?),
         };
         let function = match script {
-            Script::Filter => self.functions.filter.as_ref().expect("only a filter that exists is run"),
-            Script::Selector(number) => &self.functions.selectors[number],
+            Script::Filter => scripts.filter.as_ref().expect("only a filter that exists is run"),
+            Script::Selector(number) => &scripts.selectors[number],
         };
         let value: Value = function.clone().restore(ctx)?.call((record.clone(),))?;
-        if value == self.functions.skip.clone().restore(ctx)? { Ok(Returned::Skip) } else { returned(&value) }
+        if value == scripts.skip.clone().restore(ctx)? { Ok(Returned::Skip) } else { returned(&value) }
     }
+}
+
+fn install_record(ctx: &Ctx<'_>, current: &Current) -> Result<Saved, ScriptError> {
+    Ok(Persistent::save(ctx, record::install(ctx, current).map_err(engine_error)?))
 }
 
 /// Compiles `source` to a function of one parameter, or says why it is not one.
@@ -146,63 +247,9 @@ fn returned(value: &Value<'_>) -> Result<Returned, Error> {
         Returned::Text(text.to_string_lossy()?)
     } else if value.is_big_int() {
         Returned::BigInt(value.get::<Coerced<String>>()?.0)
+    } else if let Some(view) = value.as_proxy() {
+        Returned::Other(view.target()?.type_name())
     } else {
         Returned::Other(value.type_name())
     })
-}
-
-/// Counts the steps of the current event, and tells a limit from an ordinary exception.
-struct Budget {
-    limits: Limits,
-    steps: Cell<u64>,
-}
-
-impl Budget {
-    /// Returns true to interrupt the script.
-    fn count_poll(&self) -> bool {
-        self.steps.set(self.steps.get() + STEPS_PER_POLL);
-        self.check_steps().is_err()
-    }
-
-    fn check_steps(&self) -> Result<(), ScriptFault> {
-        if self.steps.get() > self.limits.steps {
-            return Err(ScriptFault::OverLimit(format!("it took more than {} steps", self.limits.steps)));
-        }
-        Ok(())
-    }
-
-    /// Classifies `error`, and takes the pending exception if there is one.
-    fn fault(&self, ctx: &Ctx<'_>, error: Error) -> ScriptFault {
-        let thrown = ctx.catch();
-        let message = if error.is_exception() { text_of(ctx, &thrown) } else { error.to_string() };
-        if let Err(fault) = self.check_steps() {
-            return fault;
-        }
-        // QuickJS reports the memory and stack limits as plain errors. With no memory left for an error, it throws
-        // null.
-        let is_reported = |prefix: &str| thrown.is_error() && message.starts_with(prefix);
-        let threw_null = error.is_exception() && thrown.is_null();
-        if matches!(error, Error::Allocation) || threw_null || is_reported("InternalError: out of memory") {
-            ScriptFault::OverLimit(format!(
-                "it needed more than {} MiB of memory",
-                self.limits.memory_bytes >> 20
-            ))
-        } else if is_reported("RangeError: Maximum call stack size exceeded") {
-            ScriptFault::OverLimit(format!("it needed more than {} MiB of stack", STACK_BYTES >> 20))
-        } else {
-            ScriptFault::Threw(message)
-        }
-    }
-}
-
-/// The first 500 characters of what was thrown. Converting it to text can run script, and so can fail too.
-fn text_of(ctx: &Ctx<'_>, thrown: &Value<'_>) -> String {
-    match thrown.get::<Coerced<String>>() {
-        Ok(Coerced(text)) => text.chars().take(500).collect(),
-        // Converting an error to text fails when the heap is full.
-        Err(_) => match ctx.catch() {
-            second if second.is_null() => "InternalError: out of memory".to_owned(),
-            _ => format!("it threw a value of type {}", thrown.type_name()),
-        },
-    }
 }

@@ -1,7 +1,7 @@
-use leat_app::ports::StoreError;
+use leat_app::ports::{IndexUpdate, StoreError};
 use leat_domain::StreamName;
 use leat_domain::index::{
-    FailureCause, IndexDefinition, IndexEntry, IndexId, IndexProgress, IndexState, ScriptFailure, UserIndex,
+    FailureCause, IndexDefinition, IndexId, IndexProgress, IndexState, ScriptFailure, UserIndex,
     UserIndexName,
 };
 
@@ -38,11 +38,11 @@ pub fn failure_row(row: &impl Columns) -> Result<ScriptFailure, StoreError> {
     })
 }
 
-/// The `position, slot, key` of each row that stores `entries`.
-pub fn entry_rows(entries: &[IndexEntry]) -> impl Iterator<Item = (i64, i16, Option<&[u8]>)> {
-    entries.iter().flat_map(|entry| {
+/// The `index_id, position, slot, key` of each row that stores the update's entries.
+pub fn entry_rows(update: &IndexUpdate) -> impl Iterator<Item = (i64, i64, i16, Option<&[u8]>)> {
+    update.additions.entries.iter().flat_map(|entry| {
         let keys =
             entry.keys.iter().map(|key| Some(key.as_bytes())).chain(entry.keys.is_empty().then_some(None));
-        (0..).zip(keys).map(|(slot, key)| (entry.position.signed(), slot, key))
+        (0..).zip(keys).map(|(slot, key)| (update.id.0, entry.position.signed(), slot, key))
     })
 }

@@ -1,9 +1,8 @@
 use async_trait::async_trait;
-use leat_app::ports::{EntryScan, IndexStore, Payloads, Row, StoreError};
+use leat_app::ports::{EntryScan, IndexStore, IndexUpdate, Payloads, Row, StoreError};
 use leat_domain::cluster::Fence;
 use leat_domain::index::{
-    IndexAdditions, IndexDefinition, IndexId, IndexKey, IndexProgress, IndexState, ScriptFailure, UserIndex,
-    UserIndexName,
+    IndexDefinition, IndexId, IndexKey, IndexState, ScriptFailure, UserIndex, UserIndexName,
 };
 use leat_domain::{Direction, Position};
 use leat_sql::{Columns, entry_rows, failure_row, index_row};
@@ -16,6 +15,50 @@ use crate::{SqliteStore, classify, json_list};
 
 fn position_list(positions: &[Position]) -> String {
     json_list(positions.iter().map(|position| position.signed()))
+}
+
+/// Returns the indexes whose progress it has saved.
+async fn save_progress(
+    connection: &mut SqliteConnection,
+    updates: &[IndexUpdate],
+) -> Result<Vec<IndexId>, StoreError> {
+    let row = |IndexUpdate { id, after, progress, .. }: &IndexUpdate| {
+        let halted_at = progress.halted_at.map(Position::signed);
+        serde_json::json!([
+            id.0,
+            after.0,
+            progress.watermark.0,
+            progress.included,
+            progress.failures,
+            halted_at
+        ])
+    };
+    let rows: serde_json::Value = updates.iter().map(row).collect();
+    let save = sqlx::query_scalar(
+        "UPDATE indexes
+         SET watermark = u.value ->> 2, included = u.value ->> 3, failures = u.value ->> 4, halted_at = u.value ->> 5
+         FROM json_each(?) u
+         WHERE indexes.id = u.value ->> 0 AND state = 'running' AND halted_at IS NULL AND watermark = u.value ->> 1
+         RETURNING indexes.id",
+    );
+    let updated = save.bind(rows.to_string()).fetch_all(connection).await.map_err(classify)?;
+    Ok(updated.into_iter().map(IndexId).collect())
+}
+
+async fn add_entries(connection: &mut SqliteConnection, updates: &[&IndexUpdate]) -> Result<(), StoreError> {
+    // JSON cannot hold bytes, so the keys are concatenated in one blob, and each row gives its key's offset and length.
+    let (mut rows, mut keys) = (Vec::new(), Vec::new());
+    for (index, position, slot, key) in updates.iter().copied().flat_map(entry_rows) {
+        rows.push((index, position, slot, keys.len() + 1, key.map(<[u8]>::len)));
+        keys.extend_from_slice(key.unwrap_or_default());
+    }
+    let insert = sqlx::query(
+        "INSERT INTO index_entries
+         SELECT value ->> 0, value ->> 1, value ->> 2, substr(?2, value ->> 3, value ->> 4) FROM json_each(?1)",
+    );
+    let rows = serde_json::to_string(&rows).expect("numbers always serialise");
+    insert.bind(rows).bind(keys).execute(connection).await.map_err(classify)?;
+    Ok(())
 }
 
 async fn add_failures(
@@ -103,46 +146,21 @@ impl IndexStore for SqliteStore {
         self.changes_a_row(query.bind(to.as_str()).bind(target.signed()).bind(id.0).bind(from.as_str())).await
     }
 
-    async fn add_entries(
+    async fn update_indexes(
         &self,
         fence: &Fence,
-        id: IndexId,
-        after: Position,
-        progress: &IndexProgress,
-        additions: &IndexAdditions,
-    ) -> Result<bool, StoreError> {
-        let advance = "UPDATE indexes SET watermark = ?, included = ?, failures = ?, halted_at = ?
-                       WHERE id = ? AND state = 'running' AND halted_at IS NULL AND watermark = ?";
-        let advance = sqlx::query(advance)
-            .bind(progress.watermark.signed())
-            .bind(progress.included.cast_signed())
-            .bind(progress.failures.cast_signed())
-            .bind(progress.halted_at.map(Position::signed))
-            .bind(id.0)
-            .bind(after.signed());
-        // JSON cannot hold bytes, so the keys are concatenated in one blob, and each row gives its key's offset and
-        // length.
-        let (mut rows, mut keys) = (Vec::new(), Vec::new());
-        for (position, slot, key) in entry_rows(&additions.entries) {
-            rows.push((position, slot, keys.len() + 1, key.map(<[u8]>::len)));
-            keys.extend_from_slice(key.unwrap_or_default());
-        }
-        let insert = "INSERT INTO index_entries
-                      SELECT ?1, value ->> 0, value ->> 1, substr(?3, value ->> 2, value ->> 3) FROM json_each(?2)";
-        let rows = serde_json::to_string(&rows).expect("numbers always serialise");
-        let insert = sqlx::query(insert).bind(id.0).bind(rows).bind(keys);
-
+        updates: &[IndexUpdate],
+    ) -> Result<Vec<IndexId>, StoreError> {
         let mut transaction = self.begin_fenced_write(fence).await?;
-        let is_added = advance.execute(&mut *transaction).await.map_err(classify)?.rows_affected() > 0;
-        if is_added {
-            insert.execute(&mut *transaction).await.map_err(classify)?;
-            if !additions.failures.is_empty() {
-                add_failures(&mut transaction, id, &additions.failures, progress.first_kept_failure())
-                    .await?;
-            }
+        let updated = save_progress(&mut transaction, updates).await?;
+        let updates: Vec<_> = updates.iter().filter(|update| updated.contains(&update.id)).collect();
+        add_entries(&mut transaction, &updates).await?;
+        for update in updates.iter().filter(|update| !update.additions.failures.is_empty()) {
+            let first_kept = update.progress.first_kept_failure();
+            add_failures(&mut transaction, update.id, &update.additions.failures, first_kept).await?;
         }
         transaction.commit().await.map_err(classify)?;
-        Ok(is_added)
+        Ok(updated)
     }
 
     async fn skip_event(&self, id: IndexId, position: Position) -> Result<bool, StoreError> {

@@ -1,9 +1,11 @@
-//! User-defined indexes. A call changes only an index's stored row. The catalog, the indexers and the
+//! User-defined indexes. A call changes only an index's stored row. The catalog, the indexer and the
 //! clean-up after a deletion all act on what the rows say, so the same code recovers from a restart, a lost
 //! answer and a caller who leaves midway.
 
 mod indexer;
 mod mirror;
+mod pass;
+mod saver;
 #[cfg(test)]
 mod tests;
 
@@ -23,9 +25,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::indexer::Indexer;
 use self::mirror::AwaitEntries;
-use crate::catalog::{Catalog, StartedIndexes};
+use crate::catalog::Catalog;
 use crate::gate::Gate;
-use crate::ports::{EntryScan, IndexStore, ScriptEngine, ScriptError};
+use crate::ports::{EntryScan, IndexStore, ScriptBatch, ScriptEngine, ScriptError};
 use crate::runtime::{Cluster, RoleGuard, Stage};
 use crate::{Caller, Error, Feed, Groups, Log};
 
@@ -79,10 +81,18 @@ impl Indexes {
         cluster: &Cluster,
         feed: Feed,
         gate: Gate,
-        (catalog, started): (Catalog, StartedIndexes),
+        catalog: Catalog,
         dependents: Arc<dyn IndexDependents>,
     ) -> Self {
         cluster.serve::<AwaitEntries>(catalog.clone());
+        let indexer = Indexer {
+            cluster: cluster.clone(),
+            feed: feed.clone(),
+            catalog: catalog.clone(),
+            store: store.clone(),
+            engine: engine.clone(),
+        };
+        cluster.spawn_role(Stage::Serving, Role::Indexer, indexer);
         let indexes = Self(Arc::new(Shared {
             cluster: cluster.clone(),
             feed,
@@ -95,24 +105,8 @@ impl Indexes {
             checks: Semaphore::new(CHECKS_MAX),
             deleted: Notify::new(),
         }));
-        cluster.tasks().spawn(Stage::Serving, "index starter", indexes.clone().start_indexers(started));
         cluster.tasks().spawn(Stage::Serving, "index review", indexes.clone().keep_reviewing());
         indexes
-    }
-
-    async fn start_indexers(self, mut started: StartedIndexes) {
-        let Shared { cluster, feed, engine, .. } = &*self.0;
-        while let Some(index) = started.recv().await {
-            let role = Role::Indexer(index.id);
-            let indexer = Indexer {
-                cluster: cluster.clone(),
-                log: self.log().clone(),
-                feed: feed.clone(),
-                engine: engine.clone(),
-                index,
-            };
-            cluster.spawn_role(Stage::Serving, role, indexer);
-        }
     }
 
     /// Idempotent: creating the index again succeeds while its definition and state still match.
@@ -227,7 +221,7 @@ impl Indexes {
     async fn check_scripts(&self, definition: Arc<IndexDefinition>) -> Result<(), Error> {
         let check = async {
             let _permit = self.0.checks.acquire().await;
-            self.0.engine.compile(definition).await
+            self.0.engine.runner().evaluate(&ScriptBatch::alone(definition, Vec::new())).await
         };
         match timeout(TURN_WAIT_MAX, check).await.map_err(|_| Error::Overloaded)? {
             Ok(_) => Ok(()),
@@ -294,14 +288,14 @@ impl Indexes {
         }
         drop(turn);
 
-        for index in stored.iter().filter(|index| index.state == IndexState::Clearing) {
-            match self.0.cluster.try_claim(Stage::Serving, &Role::Indexer(index.id)).await {
-                Ok(guard) => return self.clear(&guard, index).await.map(|()| true),
-                Err(Error::NoOwner(_)) => {}
-                Err(error) => return Err(error),
-            }
+        let Some(index) = stored.iter().find(|index| index.state == IndexState::Clearing) else {
+            return Ok(false);
+        };
+        match self.0.cluster.try_claim(Stage::Serving, &Role::IndexCleaner).await {
+            Ok(guard) => self.clear(&guard, index).await.map(|()| true),
+            Err(Error::NoOwner(_)) => Ok(false),
+            Err(error) => Err(error),
         }
-        Ok(false)
     }
 
     /// Removes a deleted index's entries, until the next review is due.

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use leat_domain::index::{Evaluation, FailureCause, FieldType, FieldValue, IndexField, IndexId, IndexKey};
+use leat_domain::index::{
+    Assignment, Evaluated, Evaluation, FailureCause, FieldType, FieldValue, IndexField, IndexId, IndexKey,
+};
 use leat_domain::*;
 
 use super::*;
-use crate::ports::{MockIndexScript, MockIndexStore, MockScriptEngine, Row, StoreError};
+use crate::ports::{IndexUpdate, MockIndexStore, MockScriptEngine, MockScriptRunner, Row, StoreError};
 use crate::testing::{ANYONE, Database, NodeOptions, TestNode};
 use crate::{Backlog, Read, Subscription, Update};
 
@@ -93,7 +95,7 @@ impl Rig {
             &node.cluster,
             node.feed.clone(),
             node.gate.clone(),
-            node.take_catalog(),
+            node.catalog.clone(),
             Arc::new(dependents),
         );
         (node, indexes)
@@ -107,26 +109,15 @@ impl Rig {
 
     fn engine(&self) -> MockScriptEngine {
         let (mut engine, rig) = (MockScriptEngine::new(), self.clone());
-        engine.expect_compile().returning(move |_| {
-            let (mut script, rig) = (MockIndexScript::new(), rig.clone());
-            script.expect_evaluate().returning(move |events| {
-                rig.world().call("evaluate").map_err(|error| ScriptError::Engine(error.to_string()))?;
-                let key = |field: usize, value: &str| IndexKey::new(field, FieldValue::Text(value));
-                let evaluate = |event: &Arc<Event>| match event.event_type.as_str().split_once(',') {
-                    Some((a, b)) => Evaluation::included(vec![key(0, a), key(1, b)]),
-                    None if event.event_type.as_str() == "halt" => {
-                        Evaluation::Halt(FailureCause::new(None, "limit"))
-                    }
-                    None => Evaluation::EXCLUDED,
-                };
-                let evaluations: Vec<_> = events.iter().take(700).map(evaluate).collect();
-                Ok(evaluations
-                    .split_inclusive(|evaluation| matches!(evaluation, Evaluation::Halt(_)))
-                    .next()
-                    .unwrap()
-                    .into())
+        engine.expect_runner().returning(move || {
+            let (mut runner, rig) = (MockScriptRunner::new(), rig.clone());
+            runner.expect_evaluate().returning(move |batch| {
+                if !batch.events.is_empty() {
+                    rig.world().call("evaluate").map_err(|error| ScriptError::Engine(error.to_string()))?;
+                }
+                Ok(batch.indexes.iter().map(|index| evaluate(batch, index)).collect())
             });
-            Ok(Box::new(script))
+            Box::new(runner)
         });
         engine
     }
@@ -146,7 +137,11 @@ impl Rig {
         answer!(expect_indexes, "list", |world| {
             world.indexes.iter().filter(|index| index.state != IndexState::Deleted).cloned().collect()
         });
-        answer!(expect_index, "get", |world, _| world.indexes.last().cloned());
+        answer!(expect_index, "get", |world, name| world
+            .indexes
+            .iter()
+            .rfind(|index| index.name == *name)
+            .cloned());
         answer!(expect_create_index, "create", |world, name, definition, state, target| {
             let (id, name) = (IndexId(world.indexes.len() as i64), name.clone());
             let (definition, progress) = (Arc::new(definition.clone()), Default::default());
@@ -157,14 +152,19 @@ impl Rig {
             assert_eq!(std::mem::replace(&mut world.indexes[id.0 as usize].state, to), from);
             world.call("answer change").map(|()| true)?
         });
-        answer!(expect_add_entries, "add", |world, _, id, after, progress, additions| {
-            let index = &mut world.indexes[id.0 as usize];
-            if index.progress.watermark != after {
-                return Ok(false);
+        answer!(expect_update_indexes, "add", |world, _, updates| {
+            let mut updated = Vec::new();
+            for IndexUpdate { id, after, progress, additions } in updates {
+                let index = &mut world.indexes[id.0 as usize];
+                if index.state == IndexState::Running && index.progress.watermark == *after {
+                    index.progress = progress.clone();
+                    world
+                        .entries
+                        .extend(additions.entries.iter().map(|entry| (entry.position, entry.keys.clone())));
+                    updated.push(*id);
+                }
             }
-            index.progress = progress.clone();
-            world.entries.extend(additions.entries.iter().map(|entry| (entry.position, entry.keys.clone())));
-            world.call("answer add").map(|()| true)?
+            world.call("answer add").map(|()| updated)?
         });
         answer!(expect_skip_event, "skip", |world, id, position| {
             let progress = &mut world.indexes[id.0 as usize].progress;
@@ -192,6 +192,23 @@ impl Rig {
         });
         store
     }
+}
+
+fn evaluate(batch: &ScriptBatch, index: &Assignment) -> Evaluated {
+    let key = |field: usize, value: &str| IndexKey::new(field, FieldValue::Text(value));
+    let mut evaluated = Evaluated::default();
+    for (place, event) in batch.events.iter().enumerate().take(700) {
+        let event_type = if event.position > index.after { event.event_type.as_str() } else { "seen" };
+        if let Some((a, b)) = event_type.split_once(',') {
+            evaluated.results.push((place, Evaluation::included(vec![key(0, a), key(1, b)])));
+        } else if event_type == "halt" {
+            let halt = Evaluation::Halt(FailureCause::new(None, "limit"));
+            evaluated.results.extend(batch.is_alone.then_some((place, halt)));
+            return Evaluated { is_slow: true, ..evaluated };
+        }
+        evaluated.count += 1;
+    }
+    evaluated
 }
 
 fn foo() -> UserIndexName {
@@ -320,8 +337,10 @@ async fn a_halt_ends_readers_on_every_node_after_all_that_precedes_it_and_costs_
     for direction in [Direction::Forwards, Direction::Backwards] {
         assert_eq!(read(&other, "", direction).await, Err(halted.clone()));
     }
+    let calls = || (rig.calls("evaluate"), rig.calls("add"));
+    let when_halted = calls();
     sleep(Duration::from_secs(60)).await;
-    assert_eq!((rig.calls("evaluate"), rig.calls("add")), (1, 1));
+    assert_eq!(calls(), when_halted);
 
     rig.fail(&["answer skip"]);
     assert!(indexes.skip(ANYONE, &foo(), Position(3)).await.unwrap_err().is_transient());
@@ -457,4 +476,36 @@ async fn a_deletion_holds_the_name_until_its_groups_are_gone_and_ends_after_a_re
     sleep(Duration::from_secs(1)).await;
     assert_eq!((rig.calls("remove"), rig.world().entries.len()), (3, 0));
     assert_eq!(rig.world().indexes[0].state, IndexState::Deleted);
+}
+
+#[tokio::test(start_paused = true)]
+async fn live_indexes_share_each_evaluation_and_each_write() {
+    let rig = Rig::default();
+    let (_node, indexes) = rig.start().await;
+    for number in 0..200 {
+        let name = UserIndexName::new(&format!("index-{number}")).unwrap();
+        indexes.create(ANYONE, &name, IndexDefinition::new("mocked", vec![]).unwrap(), true).await.unwrap();
+    }
+    for _ in 0..5 {
+        sleep(Duration::from_secs(3)).await;
+        rig.append(&["x,1"]);
+    }
+    sleep(Duration::from_secs(3)).await;
+    assert_eq!((rig.calls("evaluate"), rig.calls("add")), (5, 5));
+    assert!(rig.world().indexes.iter().all(|index| index.progress.included == 5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_index_that_another_node_creates_is_built_at_once() {
+    let rig = Rig::default();
+    rig.append(&["x,1"]);
+    let (_owner, its_indexes) = rig.start().await;
+    let (first, definition) = (UserIndexName::new("first").unwrap(), IndexDefinition::new("mocked", vec![]));
+    its_indexes.create(ANYONE, &first, definition.unwrap(), true).await.unwrap();
+    sleep(Duration::from_millis(50)).await;
+    let (other, indexes) = rig.start().await;
+    let began = Instant::now();
+    create(&indexes).await.unwrap();
+    assert_eq!(read(&other, "", Direction::Backwards).await, Ok(vec![1]));
+    assert!(began.elapsed() < REVIEW_INTERVAL / 2, "the owner waited for its next review");
 }

@@ -41,16 +41,14 @@ pub trait IndexStore: Send + Sync + 'static {
         target: Position,
     ) -> Result<bool, StoreError>;
 
-    /// Stores the additions together with the progress that covers them, and removes the failures that are no
-    /// longer kept. False, and no change, unless the index is running, is not halted, and has the watermark `after`.
-    async fn add_entries(
+    /// Stores each index's additions together with the progress that covers them, and removes the failures that are
+    /// no longer kept. An update is left out unless its index is running, is not halted, and has the watermark `after`.
+    /// Returns the indexes that were updated.
+    async fn update_indexes(
         &self,
         fence: &Fence,
-        id: IndexId,
-        after: Position,
-        progress: &IndexProgress,
-        additions: &IndexAdditions,
-    ) -> Result<bool, StoreError>;
+        updates: &[IndexUpdate],
+    ) -> Result<Vec<IndexId>, StoreError>;
 
     /// Ends the halt and moves the watermark to `position`. False, and no change, unless the index is halted there.
     async fn skip_event(&self, id: IndexId, position: Position) -> Result<bool, StoreError>;
@@ -79,6 +77,14 @@ pub trait IndexStore: Send + Sync + 'static {
 
     /// The rows of the log that exist at `positions`, in the order asked for.
     async fn indexed_rows(&self, positions: &[Position], payloads: Payloads) -> Result<Vec<Row>, StoreError>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IndexUpdate {
+    pub id: IndexId,
+    pub after: Position,
+    pub progress: IndexProgress,
+    pub additions: IndexAdditions,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

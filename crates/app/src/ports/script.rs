@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use leat_domain::Event;
-use leat_domain::index::{Evaluation, IndexDefinition, IndexError};
+use leat_domain::index::{Assignment, Evaluated, IndexDefinition, IndexError};
+use leat_domain::{Event, Position};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
@@ -12,25 +12,41 @@ pub enum ScriptError {
     /// The definition is at fault.
     #[error(transparent)]
     Refused(IndexError),
-    /// The engine is at fault, and compiling again may help. The error says nothing about any event.
+    /// The engine is at fault, and trying again may help. The error says nothing about any event.
     #[error("the script engine failed: {0}")]
     Engine(String),
 }
 
-/// Scripts can do no I/O, are limited in work, memory and stack, and never run on the caller's thread.
-#[cfg_attr(test, mockall::automock)]
-#[async_trait]
-pub trait ScriptEngine: Send + Sync + 'static {
-    /// Refuses a filter or selector that is not a function of exactly one parameter.
-    async fn compile(&self, definition: Arc<IndexDefinition>) -> Result<Box<dyn IndexScript>, ScriptError>;
+/// Some events, and the indexes that are to evaluate them.
+#[derive(Clone, Debug)]
+pub struct ScriptBatch {
+    pub indexes: Vec<Assignment>,
+    /// In the order of the log.
+    pub events: Vec<Arc<Event>>,
+    /// If so, there is one index. It gets the full limits, and halts if it passes one. A filter or selector that is
+    /// not a function of exactly one parameter is refused.
+    ///
+    /// Otherwise each index gets a small share. One that needs more is reported as slow, and never halts.
+    pub is_alone: bool,
 }
 
-/// The filter and selectors of one index. Dropping it stops them at once, whatever they are doing.
+impl ScriptBatch {
+    pub fn alone(definition: Arc<IndexDefinition>, events: Vec<Arc<Event>>) -> Self {
+        Self { indexes: vec![Assignment { definition, after: Position::ZERO }], events, is_alone: true }
+    }
+}
+
+/// Scripts can do no I/O, are limited in work, memory and stack, and never run on the caller's thread.
+#[cfg_attr(test, mockall::automock)]
+pub trait ScriptEngine: Send + Sync + 'static {
+    fn runner(&self) -> Box<dyn ScriptRunner>;
+}
+
+/// Keeps the scripts of its last batch compiled. Dropping it, or a call to it, stops them whatever they are doing.
 #[cfg_attr(test, mockall::automock)]
 #[async_trait]
-pub trait IndexScript: Send + Sync {
-    /// Evaluates a prefix of `events`, in order: at least one, and all unless the scripts are slow, so that a slow
-    /// build is saved as it goes. A halt is the last evaluation. After a halt, an error or a cancelled call, the
-    /// scripts must be compiled again.
-    async fn evaluate(&mut self, events: Vec<Arc<Event>>) -> Result<Vec<Evaluation>, ScriptError>;
+pub trait ScriptRunner: Send + Sync {
+    /// One answer for each index. Each may cover only the first events, so that a slow build is saved as it goes; an
+    /// index that is alone gets at least one. A halt is its last evaluation. No index affects another's results.
+    async fn evaluate(&mut self, batch: &ScriptBatch) -> Result<Vec<Evaluated>, ScriptError>;
 }

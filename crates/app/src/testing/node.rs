@@ -1,12 +1,12 @@
 //! One node's log, appender and feed, for the tests of the services that are built on them.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use leat_domain::{ReservedStreams, Source, Start, Write, Written};
 
 use crate::append::ReservedAppender;
-use crate::catalog::{Catalog, StartedIndexes};
+use crate::catalog::Catalog;
 use crate::gate::Gate;
 use crate::ports::{Clock, IndexStore, LogStore, MockIndexStore};
 use crate::{Appender, Caller, Cluster, Error, Feed, Log, Read, Reading, Stage, Subscription};
@@ -18,7 +18,7 @@ pub struct TestNode {
     pub gate: Gate,
     pub appender: Appender,
     pub feed: Feed,
-    catalog: Arc<Mutex<Option<(Catalog, StartedIndexes)>>>,
+    pub(crate) catalog: Catalog,
 }
 
 pub struct NodeOptions {
@@ -44,13 +44,9 @@ impl TestNode {
         let log = Log::start(store.clone(), clock.clone(), &cluster).await.unwrap();
         let gate = Gate::new(log.clone(), options.has_logins);
         let appender = Appender::start(store, clock, &cluster, log.clone(), gate.clone());
-        let (catalog, started) = Catalog::new(log.clone(), options.indexes);
+        let catalog = Catalog::new(log.clone(), options.indexes);
         let feed = Feed::new(log.clone(), gate.clone(), catalog.clone());
-        Self { cluster, log, gate, appender, feed, catalog: Arc::new(Mutex::new(Some((catalog, started)))) }
-    }
-
-    pub fn take_catalog(&self) -> (Catalog, StartedIndexes) {
-        self.catalog.lock().unwrap().take().unwrap()
+        Self { cluster, log, gate, appender, feed, catalog }
     }
 
     pub fn reserved(&self, streams: ReservedStreams) -> ReservedAppender {

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
-use leat_app::ports::{EntryScan, Hidden, Payloads, Store};
+use leat_app::ports::{EntryScan, Hidden, IndexUpdate, Payloads, Store, StoreError};
+use leat_domain::cluster::Fence;
 use leat_domain::index::IndexState::*;
 use leat_domain::index::*;
 use leat_domain::{Direction, Position, Revision};
@@ -10,6 +11,7 @@ use crate::fixtures::{any_fence, event, number, position, positions, put, stream
 crate::on_every_store!(
     a_name_is_held_until_its_index_is_clearing,
     entries_and_progress_are_stored_together_and_once,
+    one_write_updates_many_indexes_and_leaves_out_those_that_have_changed,
     entries_are_found_by_key_in_both_directions,
     rows_come_by_position_within_the_budget,
     entries_go_on_request_and_with_their_events,
@@ -42,12 +44,25 @@ fn adding(entries: &[IndexEntry]) -> IndexAdditions {
     IndexAdditions { entries: entries.into(), failures: Vec::new() }
 }
 
+/// Whether the one update went in.
+async fn update(
+    store: &impl Store,
+    fence: &Fence,
+    id: IndexId,
+    after: Position,
+    progress: &IndexProgress,
+    additions: &IndexAdditions,
+) -> Result<bool, StoreError> {
+    let update = IndexUpdate { id, after, progress: progress.clone(), additions: additions.clone() };
+    Ok(store.update_indexes(fence, &[update]).await? == [id])
+}
+
 async fn create(store: &impl Store, index: &str, entries: &[IndexEntry]) -> IndexId {
     assert_eq!(store.create_index(&name(index), &definition(), Running, position(7)).await, Ok(true));
     let id = store.index(&name(index)).await.unwrap().unwrap().id;
     let progress = at(entries.last().map_or(0, |entry| number(entry.position)));
     assert_eq!(
-        store.add_entries(&any_fence(store).await, id, Position::ZERO, &progress, &adding(entries)).await,
+        update(store, &any_fence(store).await, id, Position::ZERO, &progress, &adding(entries)).await,
         Ok(true)
     );
     id
@@ -99,17 +114,48 @@ async fn entries_and_progress_are_stored_together_and_once(store: Arc<impl Store
     let id = create(&*store, "foo", &[]).await;
     let progress = IndexProgress { watermark: position(5), included: 1, failures: 2, halted_at: None };
     let (fence, entries) = (any_fence(&*store).await, adding(&[entry(2, &[])]));
-    let add = || store.add_entries(&fence, id, Position::ZERO, &progress, &entries);
+    let add = || update(&*store, &fence, id, Position::ZERO, &progress, &entries);
     let (a, b) = tokio::join!(add(), add());
     assert_ne!(a.unwrap(), b.unwrap());
 
     // The second entry cannot be stored, so neither the first nor the progress may be.
     let clash = [entry(6, &[]), entry(2, &[])];
-    store.add_entries(&fence, id, position(5), &at(6), &adding(&clash)).await.unwrap_err();
+    update(&*store, &fence, id, position(5), &at(6), &adding(&clash)).await.unwrap_err();
     assert_eq!(store.change_index(id, Running, Stopped, position(7)).await, Ok(true));
-    assert_eq!(store.add_entries(&fence, id, position(5), &at(6), &adding(&clash[..1])).await, Ok(false));
+    assert_eq!(update(&*store, &fence, id, position(5), &at(6), &adding(&clash[..1])).await, Ok(false));
     assert_eq!(store.index(&name("foo")).await.unwrap().unwrap().progress, progress);
     assert_eq!(scanned(&*store, all_of(id, None)).await, [2]);
+}
+
+async fn one_write_updates_many_indexes_and_leaves_out_those_that_have_changed(store: Arc<impl Store>) {
+    let mut updates = Vec::new();
+    for (number, index) in (1..).zip(["a", "moved", "b", "stopped"]) {
+        let (mut progress, mut additions) = (at(0), IndexAdditions::default());
+        let failures = vec![FailureCause::new(None, index)];
+        let evaluation = Evaluation::Included { keys: vec![key(0, index)], failures };
+        progress.record(&event("s", number, number), evaluation, &mut additions);
+        let id = create(&*store, index, &[]).await;
+        updates.push(IndexUpdate { id, after: Position::ZERO, progress, additions });
+    }
+    updates[1].after = position(1);
+    assert_eq!(store.change_index(updates[3].id, Running, Stopped, position(7)).await, Ok(true));
+    let mut updated = store.update_indexes(&any_fence(&*store).await, &updates).await.unwrap();
+    updated.sort();
+    assert_eq!(updated, [updates[0].id, updates[2].id]);
+
+    for (index, update) in ["a", "moved", "b", "stopped"].into_iter().zip(updates) {
+        let stored = (
+            store.index(&name(index)).await.unwrap().unwrap().progress,
+            store.scan_entries(&all_of(update.id, Some(key(0, index)))).await.unwrap(),
+            store.index_failures(update.id).await.unwrap(),
+        );
+        if updated.contains(&update.id) {
+            let positions = vec![update.progress.watermark];
+            assert_eq!(stored, (update.progress, positions, update.additions.failures));
+        } else {
+            assert_eq!(stored, (at(0), vec![], vec![]));
+        }
+    }
 }
 
 async fn entries_are_found_by_key_in_both_directions(store: Arc<impl Store>) {
@@ -188,8 +234,8 @@ async fn the_latest_failures_are_kept_until_their_events_or_their_index_go(store
             progress.record(event, evaluation, &mut additions);
         }
         for id in ids {
-            assert_eq!(store.add_entries(&fence, id, after, &progress, &additions).await, Ok(true));
-            assert_eq!(store.add_entries(&fence, id, after, &progress, &additions).await, Ok(false));
+            assert_eq!(update(&*store, &fence, id, after, &progress, &additions).await, Ok(true));
+            assert_eq!(update(&*store, &fence, id, after, &progress, &additions).await, Ok(false));
         }
         expected.extend(additions.failures);
     }
@@ -212,8 +258,8 @@ async fn a_halt_holds_until_its_position_is_skipped(store: Arc<impl Store>) {
     let nothing = IndexAdditions::default();
     let progress = async || store.index(&name("foo")).await.unwrap().unwrap().progress;
     let halted = IndexProgress { halted_at: Some(position(5)), ..at(4) };
-    assert_eq!(store.add_entries(&fence, id, Position::ZERO, &halted, &nothing).await, Ok(true));
-    assert_eq!(store.add_entries(&fence, id, position(4), &at(9), &nothing).await, Ok(false));
+    assert_eq!(update(&*store, &fence, id, Position::ZERO, &halted, &nothing).await, Ok(true));
+    assert_eq!(update(&*store, &fence, id, position(4), &at(9), &nothing).await, Ok(false));
     assert_eq!(store.skip_event(id, position(4)).await, Ok(false));
     assert_eq!(progress().await, halted);
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use leat_app::ports::{Eviction, Hidden, RoleStore, Scavenge, Store, StoreError, Swap};
 use leat_domain::cluster::{Fence, Role};
-use leat_domain::index::{IndexId, IndexProgress};
+use leat_domain::index::IndexId;
 use leat_domain::{Position, Revision, Timestamp};
 use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
@@ -87,10 +87,7 @@ async fn no_write_goes_in_under_a_fence_that_has_fallen(store: Arc<impl Store>) 
         store.create_group(fallen, &group).await.err(),
         store.save_group(fallen, &group).await.err(),
         store.purge_group(fallen, &group.id).await.err(),
-        store
-            .add_entries(fallen, index, Position::ZERO, &IndexProgress::default(), &Default::default())
-            .await
-            .err(),
+        store.update_indexes(fallen, &[]).await.err(),
         store.remove_entries(fallen, index, &[Position(1)]).await.err(),
         store.remove_hidden(fallen, &hidden, 9).await.err(),
         store.remove_expired(fallen, Timestamp(0), 9).await.err(),

@@ -8,6 +8,7 @@ mod inclusion;
 mod lifecycle;
 mod lookup;
 mod progress;
+mod schedule;
 mod value;
 
 pub use definition::*;
@@ -16,9 +17,10 @@ pub use inclusion::*;
 pub use lifecycle::*;
 pub use lookup::*;
 pub use progress::*;
+pub use schedule::*;
 pub use value::*;
 
-/// More indexes than this are refused: each costs a process and a pass over every event.
+/// More indexes than this are refused: each runs its scripts on every event.
 pub const INDEXES_MAX: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]

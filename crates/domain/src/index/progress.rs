@@ -23,6 +23,24 @@ pub struct IndexAdditions {
     pub failures: Vec<ScriptFailure>,
 }
 
+impl IndexAdditions {
+    /// The number of entries and failures.
+    pub fn len(&self) -> usize {
+        self.entries.len() + self.failures.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Adds those that follow.
+    pub fn extend(&mut self, later: Self) {
+        self.entries.extend(later.entries);
+        self.failures.extend(later.failures);
+        self.failures.drain(..self.failures.len().saturating_sub(FAILURES_KEPT));
+    }
+}
+
 impl IndexProgress {
     /// Takes the evaluation of the next event, and puts its entry and its failures into `additions`.
     pub fn record(&mut self, event: &Event, evaluation: Evaluation, additions: &mut IndexAdditions) {
