@@ -17,6 +17,8 @@ use crate::{Error, Log};
 
 /// At under 100 bytes a key. A live reader that needs older entries goes back to storage.
 const RECENT_KEYS_MAX: usize = 8_192;
+/// For all indexes together.
+const ALL_RECENT_KEYS_MAX: usize = 131_072;
 
 /// The indexes that are running or stopped.
 #[derive(Clone)]
@@ -134,6 +136,7 @@ impl Catalog {
             open.stored.send_if_modified(|known| std::mem::replace(known, index.progress.clone()) != *known);
             catalog.insert(index.name.clone(), open);
         }
+        catalog.values().for_each(|index| index.recent().index_count = catalog.len());
         drop(catalog);
         is_changed |= !before.is_empty();
         before.into_values().for_each(|gone| gone.end(IndexState::Deleted));
@@ -175,6 +178,8 @@ pub(crate) struct Recent {
     pub watermark: Position,
     entries: VecDeque<IndexEntry>,
     keys: usize,
+    /// How many indexes share [`ALL_RECENT_KEYS_MAX`].
+    index_count: usize,
 }
 
 impl Recent {
@@ -197,7 +202,7 @@ impl Recent {
     fn hold(&mut self, entry: IndexEntry) {
         self.keys += 1 + entry.keys.len();
         self.entries.push_back(entry);
-        while self.keys > RECENT_KEYS_MAX
+        while self.keys > RECENT_KEYS_MAX.min(ALL_RECENT_KEYS_MAX / self.index_count.max(1))
             && let Some(oldest) = self.entries.pop_front()
         {
             self.keys -= 1 + oldest.keys.len();
@@ -254,7 +259,7 @@ impl OpenIndex {
         if watermark > recent.watermark {
             log.tail().announce_unseen_entries(self.id, recent.watermark.next(), watermark);
         }
-        *recent = Recent::empty_at(watermark);
+        *recent = Recent { index_count: recent.index_count, ..Recent::empty_at(watermark) };
         self.built.send_replace(watermark);
         self.progress.send_replace(());
     }

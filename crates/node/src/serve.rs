@@ -85,12 +85,13 @@ async fn serve(
         logins,
         ignores_users: settings.security.ignore_users,
     };
-    let (clock, scripts) = (store.clone(), Arc::new(QuickJs::new(crate::SCRIPT_WORKER_ARGUMENTS)));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     let address = port.address();
     let membership = Membership::new(address, settings.advertise.as_ref())?;
     let cluster = membership.join(store.clone()).await?;
+    let clock = store.clone();
+    let scripts = Arc::new(QuickJs::new(crate::SCRIPT_WORKER_ARGUMENTS, cluster.memory().clone()));
     let left = CancellationToken::new();
     let starting = async {
         let mut services =

@@ -160,6 +160,11 @@ impl Evaluator {
         Ok(std::mem::take(&mut progress.lock().answers))
     }
 
+    /// Whether the last batch has met the heap's limit.
+    pub fn lacked_memory(&self) -> bool {
+        self.sandbox.as_ref().is_some_and(Sandbox::lacked_memory)
+    }
+
     /// Keeps the definitions that `request` names, and no others.
     fn load(&mut self, request: &Request) -> Result<(), ScriptError> {
         let before = std::mem::take(&mut self.definitions);

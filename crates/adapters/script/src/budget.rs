@@ -13,11 +13,12 @@ pub const STEPS_PER_POLL: u64 = 10_000;
 pub struct Budget {
     limits: Cell<Limits>,
     steps: Cell<u64>,
+    pub lacked_memory: Cell<bool>,
 }
 
 impl Budget {
     pub fn new(limits: Limits) -> Self {
-        Self { limits: Cell::new(limits), steps: Cell::new(0) }
+        Self { limits: Cell::new(limits), steps: Cell::new(0), lacked_memory: Cell::new(false) }
     }
 
     pub fn limits(&self) -> Limits {
@@ -57,6 +58,7 @@ impl Budget {
         let is_reported = |prefix: &str| thrown.is_error() && message.starts_with(prefix);
         let threw_null = error.is_exception() && thrown.is_null();
         if matches!(error, Error::Allocation) || threw_null || is_reported("InternalError: out of memory") {
+            self.lacked_memory.set(true);
             ScriptFault::OverLimit(format!(
                 "it needed more than {} MiB of memory",
                 self.limits().memory_bytes >> 20

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use leat_app::ports::{ScriptBatch, ScriptEngine, ScriptError, ScriptRunner};
+use leat_app::{Holder, Lease, Memory, MemoryError};
 use leat_domain::index::{Assignment, Evaluated, IndexDefinition};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
@@ -16,19 +17,20 @@ use crate::engine_error;
 use crate::limits::{LIMITS, Limits};
 use crate::protocol::{GREETING, Index, Reply, Request, decode, encode};
 
-/// A worker that has had a larger event is replaced, since only its exit is sure to give its memory back.
-const KEPT_AFTER_EVENT_BYTES_MAX: usize = 256 << 10;
+/// A worker that could have had a larger heap is replaced, since only its exit is sure to give its memory back.
+const KEPT_HEAP_BYTES_MAX: usize = 48 << 20;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct QuickJs {
+    pub(crate) memory: Memory,
     pub(crate) worker_arguments: &'static [&'static str],
     pub(crate) limits: Limits,
 }
 
 impl QuickJs {
     /// Started with `worker_arguments`, the running program must call [`run_worker`](crate::run_worker).
-    pub fn new(worker_arguments: &'static [&'static str]) -> Self {
-        Self { worker_arguments, limits: LIMITS }
+    pub fn new(worker_arguments: &'static [&'static str], memory: Memory) -> Self {
+        Self { memory, worker_arguments, limits: LIMITS }
     }
 }
 
@@ -41,32 +43,66 @@ impl ScriptEngine for QuickJs {
 struct Runner {
     engine: QuickJs,
     /// Taken out during a call, so that cancelling the call kills it.
-    worker: Option<Worker>,
+    worker: Option<(Worker, Lease)>,
 }
 
 #[async_trait]
 impl ScriptRunner for Runner {
+    /// The largest heap is leased only once a smaller one has proved too small.
     async fn evaluate(&mut self, batch: &ScriptBatch) -> Result<Vec<Evaluated>, ScriptError> {
-        let full = self.engine.limits;
-        let limits = if batch.is_alone { full } else { full.share(batch) };
-        let mut worker = match self.worker.take() {
-            Some(worker) => worker,
-            None => Worker::start(self.engine.worker_arguments)
-                .await
-                .map_err(|error| engine_error(format!("cannot start a process: {error}")))?,
-        };
+        let full = self.full_limits();
+        let share = full.share(batch);
+        if !batch.is_alone {
+            return self.run(batch, share).await?.outcome;
+        }
+        let reply = self.run(batch, Limits { memory_bytes: share.memory_bytes, ..full }).await?;
+        if reply.lacked_memory && share.memory_bytes < full.memory_bytes {
+            return self.run(batch, full).await?.outcome;
+        }
+        reply.outcome
+    }
+}
+
+impl Runner {
+    /// One heap leaves a quarter of what scripts may lease to a worker that is kept between batches.
+    fn full_limits(&self) -> Limits {
+        let QuickJs { limits, memory, .. } = &self.engine;
+        Limits { memory_bytes: limits.memory_bytes.min(memory.limit(Holder::Scripts) / 4 * 3), ..*limits }
+    }
+
+    async fn run(&mut self, batch: &ScriptBatch, limits: Limits) -> Result<Reply, ScriptError> {
+        let (mut worker, lease) = self.worker_with_heap(limits.memory_bytes).await?;
         let request = Request {
             indexes: worker.load(&batch.indexes),
             events: batch.events.clone(),
             is_alone: batch.is_alone,
             limits,
-            full_memory_bytes: full.memory_bytes,
+            full_memory_bytes: self.full_limits().memory_bytes,
         };
-        let Reply { outcome, is_last } = worker.call(&request).await?;
-        if !is_last && batch.events.iter().all(|event| event.weight() <= KEPT_AFTER_EVENT_BYTES_MAX) {
-            self.worker = Some(worker);
+        let reply = worker.call(&request).await?;
+        if !reply.is_last
+            && lease.bytes() <= KEPT_HEAP_BYTES_MAX.min(self.engine.memory.limit(Holder::Scripts) / 4)
+        {
+            self.worker = Some((worker, lease));
         }
-        outcome
+        Ok(reply)
+    }
+
+    /// It holds nothing while it waits, so runners cannot wait for each other.
+    async fn worker_with_heap(&mut self, bytes: usize) -> Result<(Worker, Lease), ScriptError> {
+        if let Some((worker, mut lease)) = self.worker.take()
+            && lease.try_resize(bytes.max(lease.bytes())).is_ok()
+        {
+            return Ok((worker, lease));
+        }
+        let lease = loop {
+            match self.engine.memory.lease(Holder::Scripts, bytes).await {
+                Err(MemoryError::Full(_)) => tracing::warn!(bytes, "indexes wait for memory: raise --memory"),
+                leased => break leased.map_err(engine_error)?,
+            }
+        };
+        let started = Worker::start(self.engine.worker_arguments).await;
+        Ok((started.map_err(|error| engine_error(format!("cannot start a process: {error}")))?, lease))
     }
 }
 

@@ -40,6 +40,8 @@ pub struct Index {
 #[derive(Serialize, Deserialize)]
 pub struct Reply {
     pub outcome: Result<Vec<Evaluated>, ScriptError>,
+    /// The outcome might be another with a larger heap.
+    pub lacked_memory: bool,
     /// The worker exits after this.
     pub is_last: bool,
 }

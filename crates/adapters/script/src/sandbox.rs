@@ -73,8 +73,13 @@ impl Sandbox {
 
     pub fn begin_batch(&mut self, request: &Request) {
         self.budget.set_limits(request.limits);
+        self.budget.lacked_memory.set(false);
         self.full_memory_bytes = request.full_memory_bytes;
         self.is_shared = request.indexes.len() > 1;
+    }
+
+    pub fn lacked_memory(&self) -> bool {
+        self.budget.lacked_memory.get()
     }
 
     /// Does nothing if `key` is compiled already.

@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leat_app::ports::{ScriptBatch, ScriptEngine};
+use leat_app::{Holder, Memory};
 use leat_domain::index::{
     Assignment, Evaluated, Evaluation, FieldType, FieldValue, IndexDefinition, IndexField, IndexKey,
 };
@@ -13,7 +14,7 @@ use crate::limits::{LIMITS, Limits};
 const SMALL: Limits = Limits { steps: 2_000_000, memory_bytes: 8 << 20, ..LIMITS };
 
 fn engine(limits: Limits) -> QuickJs {
-    QuickJs { limits, ..QuickJs::new(&["--ignored", "--exact", "tests::worker"]) }
+    QuickJs { limits, ..QuickJs::new(&["--ignored", "--exact", "tests::worker"], Memory::default()) }
 }
 
 #[test]
@@ -362,4 +363,22 @@ async fn an_index_skips_the_events_that_it_has_seen() {
     batch.indexes[0].after = Position(5);
     let answer = engine(LIMITS).runner().evaluate(&batch).await.unwrap().remove(0);
     assert_eq!(unpack(answer), [Evaluation::EXCLUDED, Evaluation::included(vec![])]);
+}
+
+#[tokio::test]
+async fn a_large_heap_is_leased_only_while_it_is_needed_and_fits_the_budget() {
+    let memory = Memory::new(128 << 20);
+    let mut runner = QuickJs { memory: memory.clone(), ..engine(LIMITS) }.runner();
+    let allocating = definition("r => new Uint8Array(r.value << 20).length >= 0", &[]);
+    let mut evaluate = async |mib: &str| {
+        let batch = ScriptBatch::alone(allocating.clone(), vec![event(mib).into()]);
+        (
+            unpack(runner.evaluate(&batch).await.unwrap().remove(0)).remove(0),
+            memory.used(Holder::Scripts) >> 20,
+        )
+    };
+    assert_eq!(evaluate("1").await, (Evaluation::included(vec![]), 4));
+    assert_eq!(evaluate("40").await, (Evaluation::included(vec![]), 0));
+    let (Evaluation::Halt(cause), 0) = evaluate("50").await else { panic!("50 MiB should not fit") };
+    assert!(cause.message.contains("more than 48 MiB"), "{cause:?}");
 }

@@ -54,7 +54,7 @@ fn answer(requests: Receiver<Request>, progress: &Progress) {
         let outcome = evaluator.evaluate(&request, progress);
         drop(request);
         let is_last = outcome.is_err();
-        send(&Reply { outcome, is_last });
+        send(&Reply { outcome, lacked_memory: evaluator.lacked_memory(), is_last });
     }
 }
 
@@ -68,7 +68,7 @@ fn watch(progress: &Progress) {
         if state.task != task {
             (task, began) = (state.task, ProcessTime::now());
         } else if let Some(outcome) = state.give_up_after(began.elapsed()) {
-            send(&Reply { outcome, is_last: true });
+            send(&Reply { outcome, lacked_memory: false, is_last: true });
         }
     }
 }
