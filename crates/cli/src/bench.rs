@@ -1,6 +1,6 @@
 //! `leat bench`.
 
-use crate::load::{self, CONSUMERS, Delays, LatencyProbe, Workload};
+use crate::load::{self, CONSUMERS, Delays, LatencyProbe, Operation, Workload};
 use clap::{Args, ValueEnum, value_parser};
 use futures_util::future::try_join_all;
 use leat_client::{Client, Strategy};
@@ -16,6 +16,8 @@ use crate::table::{self, count};
 const RATE: &str = "events/s";
 /// `latency` and `fan-out` wait for each commit, so they store `--events` divided by this.
 const LIVE_SHARE: u64 = 100;
+/// `load` and `command` run `--events` divided by this many times.
+const OPERATION_SHARE: u64 = 10;
 /// The category that is read and drained.
 const CATEGORY: u64 = 0;
 /// A QUIC connection carries 4,096 calls, and the appends need some.
@@ -30,7 +32,8 @@ pub struct Bench {
     /// What to measure [default: all]
     work: Vec<Work>,
 
-    /// How many events of 256 bytes `append` and `bulk` each store, at least 100; `fan-out` and `latency` store a hundredth
+    /// How many events of 256 bytes `append` and `bulk` each store, at least 100; `command` stores a tenth, and
+    /// `fan-out` and `latency` a hundredth
     #[arg(long, env = "LEAT_EVENTS", value_name = "N", default_value_t = 200_000)]
     #[arg(value_parser = value_parser!(u64).range(LIVE_SHARE..=1_000_000_000))]
     events: u64,
@@ -40,7 +43,7 @@ pub struct Bench {
     #[arg(value_parser = value_parser!(u64).range(1..=1_000_000_000))]
     streams: u64,
 
-    /// How many connections append at once (no more than there are streams), or carry the subscribers
+    /// How many connections append or load at once (no more than there are streams), or carry the subscribers
     #[arg(long, env = "LEAT_CLIENTS", value_name = "N", default_value_t = 64)]
     #[arg(value_parser = value_parser!(u16).range(1..=4_096))]
     clients: u16,
@@ -73,6 +76,11 @@ enum Work {
     Latency,
     /// One stream to many live subscribers
     FanOut,
+    /// Reading a random stream of the bulk events
+    Load,
+    // It comes last, since its events would spoil the checks of the work that reads the bulk events.
+    /// Reading one, and then appending an event with the expected revision
+    Command,
 }
 
 /// What was measured, its value and its unit.
@@ -162,7 +170,8 @@ impl Bench {
         match work {
             Work::Append | Work::Bulk => self.events,
             Work::Latency | Work::FanOut => self.events / LIVE_SHARE,
-            Work::Read | Work::Drain | Work::Ordered => 0,
+            Work::Command => self.events / OPERATION_SHARE,
+            Work::Read | Work::Drain | Work::Ordered | Work::Load => 0,
         }
     }
 
@@ -182,6 +191,7 @@ impl Bench {
     ) -> anyhow::Result<Vec<Figure>> {
         let (client, many, consumers) = (&clients[0], &clients[..self.clients.into()], &clients[..CONSUMERS]);
         let live_events = self.least_stored_by(work);
+        let run = |operation| load::run_operations(many.to_vec(), stored, operation, self.events / OPERATION_SHARE);
         let (value, unit) = match work {
             Work::Append => (load::append(many, Workload::new(self.events, self.streams)).await?, RATE),
             Work::Bulk => (load::bulk(client, stored).await?, RATE),
@@ -191,6 +201,8 @@ impl Bench {
             Work::FanOut => {
                 (load::fan_out(client, many, self.subscribers.into(), live_events).await?, "deliveries/s")
             }
+            Work::Load => (run(Operation::Load).await?, "streams/s"),
+            Work::Command => (run(Operation::Command).await?, "commands/s"),
             Work::Latency => {
                 let mut probe = LatencyProbe::new(client, &clients[1]).await?;
                 let (idle, busy) = (probe.idle(live_events).await?, probe.beside_catch_up(stored).await?);

@@ -19,7 +19,7 @@ async fn it_measures_everything_and_leaves_no_group(leat: &mut Leat) {
     let mut work: Vec<_> =
         figures.iter().filter_map(|figure| figure["work"].as_str()?.split(' ').next()).collect();
     work.dedup();
-    assert_eq!(work, ["append", "bulk", "read", "drain", "ordered", "latency", "fan-out"]);
+    assert_eq!(work, ["append", "bulk", "read", "drain", "ordered", "latency", "fan-out", "load", "command"]);
     assert!(figures.iter().all(|figure| figure["value"].as_f64().unwrap() > 0.0), "{figures:?}");
     assert_eq!(leat.run("group list --json").await.ok().stdout, "");
 }
@@ -32,9 +32,9 @@ async fn it_stores_only_what_the_work_needs(leat: &mut Leat) {
 }
 
 async fn it_announces_the_events_of_all_its_work(leat: &mut Leat) {
-    let line = "bench append read fan-out --events 100 --clients 1 --subscribers 1";
-    leat.run(line).await.ok().says(&["201 events"]);
-    assert_eq!(leat.stored().await.len(), 201);
+    let line = "bench append read fan-out load command --events 100 --clients 3 --subscribers 1";
+    leat.run(line).await.ok().says(&["211 events"]);
+    assert_eq!(leat.stored().await.len(), 211);
 }
 
 #[test]

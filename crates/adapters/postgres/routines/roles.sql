@@ -5,19 +5,23 @@
 
 -- Overrides the database's defaults for this transaction. A durable write keeps a stronger synchronous_commit.
 CREATE OR REPLACE PROCEDURE leat.begin_write(durably boolean) LANGUAGE plpgsql AS $$
+DECLARE
+    -- An assignment only evaluates its expression, where PERFORM would start a whole query.
+    unused text;
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     END IF;
-    PERFORM set_config('lock_timeout', '5s', true), set_config('synchronous_commit', CASE
+    unused := set_config('lock_timeout', '5s', true) || set_config('synchronous_commit', CASE
         WHEN NOT durably THEN 'off'
         WHEN current_setting('synchronous_commit') = 'remote_apply' THEN 'remote_apply'
-        ELSE 'on' END, true), set_config('client_min_messages', 'error', true);
+        ELSE 'on' END, true) || set_config('client_min_messages', 'error', true);
     -- When a commit's wait for a standby is cancelled, PostgreSQL reports success with a warning. The client treats
     -- every warning as that one. Assigning a transaction id can warn too, so it is done before warnings are enabled.
     IF durably THEN
-        PERFORM pg_current_xact_id(), set_config('client_min_messages', 'warning', true);
+        unused := pg_current_xact_id()::text;
+        unused := set_config('client_min_messages', 'warning', true);
     END IF;
 END $$;
 
@@ -41,9 +45,12 @@ RETURN hashtextextended(role COLLATE "C", x'6c656174'::int);
 
 CREATE OR REPLACE FUNCTION leat.fence_stands(role text, claimed uuid) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    unused text;
 BEGIN
-    PERFORM pg_advisory_xact_lock_shared(leat.role_lock(role));
-    RETURN EXISTS (SELECT FROM leat.roles WHERE name = role AND epoch = claimed);
+    unused := pg_advisory_xact_lock_shared(leat.role_lock(role))::text;
+    PERFORM FROM leat.roles WHERE name = role AND epoch = claimed;
+    RETURN FOUND;
 END $$;
 
 CREATE OR REPLACE PROCEDURE leat.begin_fenced_write(role text, claimed uuid) LANGUAGE plpgsql AS $$

@@ -2,19 +2,26 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use leat_app::ports::{LogEnd, LogStore, Payloads, Row, Scan, StoreError, Subset, Swap};
+use leat_app::ports::{
+    FoundOrdinal, LogEnd, LogStore, Payloads, Row, Scan, StoreError, StreamPage, StreamRead, Subset, Swap,
+    VisibleRows,
+};
 use leat_domain::cluster::{Fence, Role};
 use leat_domain::{
-    Commit, CounterNames, Counters, Direction, Event, EventRef, Head, Jumps, Position, ReceiptKey, Timestamp,
+    Commit, CounterNames, Counters, Direction, Event, EventRef, Head, Jumps, Ordinal, Position, ReceiptKey,
+    Timestamp,
 };
-use leat_sql::{Columns, counter_rows, damaged, head_row, jump_rows, state_row};
+use leat_sql::{
+    Columns, EXPIRED_ROWS_MAX, add_stream_row, counter_rows, damaged, head_row, jump_rows, ordinal_row,
+    state_row,
+};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
 use sqlx::{Postgres, Row as _};
 use uuid::Uuid;
 
 use crate::PostgresStore;
-use crate::batch::{column, swap_call};
+use crate::batch::{column, found_counters, swap_call};
 use crate::pool::Work;
 use crate::roles::fenced;
 
@@ -81,12 +88,17 @@ impl LogStore for PostgresStore {
         let (call, names) = swap_call(commit, fences, &mut self.known_ids());
         let answer = self.one(Work::Commit(bytes), call).await?;
         Ok(match answer.text(0)? {
-            "committed" => {
+            outcome @ ("committed" | "committed earlier") => {
                 let found: Option<Vec<i64>> = answer.try_get(2).map_err(damaged)?;
                 self.known_ids().learn(commit, &names, found.unwrap_or_default());
-                Swap::Committed
+                if outcome == "committed" && !commit.assumed.is_empty() {
+                    let counters: Vec<Option<i64>> = answer.try_get(3).map_err(damaged)?;
+                    Swap::CommittedOn(found_counters(&commit.assumed, &counters)?)
+                } else {
+                    Swap::Committed
+                }
             }
-            "possible retry" => Swap::PossibleRetry,
+            "wrong assumption" => Swap::WrongAssumption,
             "forgotten" => Swap::Forgotten,
             "fenced" => Swap::Fenced(answer.number(1)?),
             _ => Swap::Conflict,
@@ -128,20 +140,66 @@ impl LogStore for PostgresStore {
     }
 
     async fn scan(&self, scan: &Scan) -> Result<Vec<Row>, StoreError> {
-        let (subset, name) = match &scan.subset {
-            Subset::Log => ("log", ""),
-            Subset::Stream(stream) => ("stream", stream.as_str()),
-            Subset::Category(category) => ("category", category.as_str()),
-            Subset::Type(event_type) => ("type", event_type.as_str()),
-        };
-        let query = sqlx::query("SELECT * FROM leat.load(leat.scan($1, $2, $3, $4, $5, $6), $7)")
-            .bind(subset)
-            .bind(name)
-            .bind(scan.range.start().signed())
-            .bind(scan.range.end().signed())
-            .bind(scan.direction == Direction::Forwards)
-            .bind(i64::from(scan.rows_max));
+        let query = scanning("SELECT * FROM leat.load(leat.scan($1, $2, $3, $4, $5, $6), $7)", scan);
         self.load_along(query, scan.direction, scan.payloads).await
+    }
+
+    async fn scan_visible(&self, scan: &Scan, visible: VisibleRows) -> Result<Vec<Row>, StoreError> {
+        let load =
+            "SELECT * FROM leat.load(leat.drop_hidden(leat.scan($1, $2, $3, $4, $5, $6), $5, $7, $8), $9)";
+        let query = scanning(load, scan).bind(i64::from(visible.rows_max)).bind(visible.now.0);
+        self.load_along(query, scan.direction, scan.payloads).await
+    }
+
+    async fn fetch_visible(
+        &self,
+        positions: &[Position],
+        direction: Direction,
+        visible: VisibleRows,
+        payloads: Payloads,
+    ) -> Result<Vec<Row>, StoreError> {
+        let query = sqlx::query(
+            "SELECT * FROM leat.load(leat.drop_hidden(leat.locate_positions($1), $2, $3, $4), $5)",
+        )
+        .bind(column(positions, |position| position.signed()))
+        .bind(direction == Direction::Forwards)
+        .bind(i64::from(visible.rows_max))
+        .bind(visible.now.0);
+        self.load_along(query, direction, payloads).await
+    }
+
+    async fn read_streams(
+        &self,
+        reads: &[StreamRead],
+        bytes_max: u32,
+        now: Timestamp,
+    ) -> Result<Vec<StreamPage>, StoreError> {
+        let query = sqlx::query("SELECT * FROM leat.read_streams($1, $2, $3, $4, $5, $6, $7)")
+            .bind(column(reads, |read| read.stream.as_str()))
+            .bind(column(reads, |read| read.start.signed()))
+            .bind(column(reads, |read| read.direction == Direction::Forwards))
+            .bind(column(reads, |read| i64::from(read.rows_max)))
+            .bind(i64::from(bytes_max))
+            .bind(EXPIRED_ROWS_MAX)
+            .bind(now.0);
+        let mut pages = vec![StreamPage::default(); reads.len()];
+        for row in self.all(Work::Page, query).await? {
+            let index = row.number::<usize>(1)?.wrapping_sub(1);
+            let Some((page, read)) = pages.get_mut(index).zip(reads.get(index)) else {
+                return Err(StoreError::Damaged("a row belongs to no read".into()));
+            };
+            add_stream_row(page, &read.stream, &row)?;
+        }
+        Ok(pages)
+    }
+
+    async fn find_ordinal(&self, subset: &Subset, ordinal: Ordinal) -> Result<FoundOrdinal, StoreError> {
+        let (kind, name) = kind_and_name(subset);
+        let query = sqlx::query("SELECT * FROM leat.find_ordinal($1, $2, $3)")
+            .bind(kind == "category")
+            .bind(name)
+            .bind(ordinal.signed());
+        ordinal_row(&self.one(Work::Lookup, query).await?)
     }
 
     async fn fetch(&self, events: &[EventRef], payloads: Payloads) -> Result<Vec<Row>, StoreError> {
@@ -156,4 +214,25 @@ impl LogStore for PostgresStore {
         let step = "SELECT min(position) FROM leat.steps_back WHERE position > $1 AND to_time < $2 AND $2 <= from_time";
         self.one(Work::Lookup, sqlx::query(step).bind(after.signed()).bind(time.0)).await?.optional_number(0)
     }
+}
+
+fn kind_and_name(subset: &Subset) -> (&'static str, &str) {
+    match subset {
+        Subset::Log => ("log", ""),
+        Subset::Stream(stream) => ("stream", stream.as_str()),
+        Subset::Category(category) => ("category", category.as_str()),
+        Subset::Type(event_type) => ("type", event_type.as_str()),
+    }
+}
+
+/// Binds the six arguments of `leat.scan`.
+fn scanning(sql: &'static str, scan: &Scan) -> Query<'static, Postgres, PgArguments> {
+    let (kind, name) = kind_and_name(&scan.subset);
+    sqlx::query(sql)
+        .bind(kind)
+        .bind(name)
+        .bind(scan.range.start().signed())
+        .bind(scan.range.end().signed())
+        .bind(scan.direction == Direction::Forwards)
+        .bind(i64::from(scan.rows_max))
 }

@@ -34,6 +34,7 @@ const ROUTINES: &[&str] = &[
     include_str!("../routines/restores.sql"),
     include_str!("../routines/role_state.sql"),
     include_str!("../routines/read.sql"),
+    include_str!("../routines/seek.sql"),
     include_str!("../routines/scavenge.sql"),
     include_str!("../routines/groups.sql"),
     include_str!("../routines/indexes.sql"),

@@ -6,12 +6,16 @@ use uuid::Uuid;
 pub trait Columns {
     fn optional_integer(&self, column: usize) -> Result<Option<i64>, StoreError>;
     fn optional_text(&self, column: usize) -> Result<Option<&str>, StoreError>;
-    fn bytes(&self, column: usize) -> Result<&[u8], StoreError>;
+    fn optional_bytes(&self, column: usize) -> Result<Option<&[u8]>, StoreError>;
     fn flag(&self, column: usize) -> Result<bool, StoreError>;
     fn optional_uuid(&self, column: usize) -> Result<Option<Uuid>, StoreError>;
 
     fn uuid(&self, column: usize) -> Result<Uuid, StoreError> {
         self.optional_uuid(column)?.ok_or_else(|| unexpected_null(column))
+    }
+
+    fn bytes(&self, column: usize) -> Result<&[u8], StoreError> {
+        self.optional_bytes(column)?.ok_or_else(|| unexpected_null(column))
     }
 
     fn integer(&self, column: usize) -> Result<i64, StoreError> {
@@ -52,7 +56,7 @@ where
         self.try_get(column).map_err(damaged)
     }
 
-    fn bytes(&self, column: usize) -> Result<&[u8], StoreError> {
+    fn optional_bytes(&self, column: usize) -> Result<Option<&[u8]>, StoreError> {
         self.try_get(column).map_err(damaged)
     }
 

@@ -1,13 +1,16 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use leat_app::ports::{Lineage, LogEnd, Payloads, Row, Scavenge, StoreError};
+use leat_app::ports::{FoundOrdinal, Lineage, LogEnd, Payloads, Row, Scavenge, StoreError, StreamPage};
 use leat_domain::{
     Commit, ContentType, Counters, Event, EventId, EventType, Head, Jump, Jumps, Ordinals, Origin, Position,
     Retention, StreamName, StreamState, Timestamp,
 };
 
 use crate::Columns;
+
+/// The most expired events that the first read of a stream passes over. A reader gets past more by bisection.
+pub const EXPIRED_ROWS_MAX: i64 = 2_000;
 
 /// The byte budget as the queries take it: null leaves payloads out.
 pub fn payload_budget(payloads: Payloads) -> Option<i64> {
@@ -25,6 +28,37 @@ pub fn assumed_new_keys(commit: &Commit) -> Vec<i64> {
 /// From `position, stream, revision, created, category_ordinal, type_ordinal, id, type, is_json, data,
 /// metadata, originator, sequence, expires, truncate_before, max_count, max_age, stream_last`.
 pub fn event_row(row: &impl Columns) -> Result<Row, StoreError> {
+    let event = event(row, StreamName::new(row.text(1)?)?, row.bytes(9)?)?;
+    Ok(Row { event, retention: retention(row, 14)?, stream_last: row.optional_number(17)? })
+}
+
+/// From the columns of [`event_row`], but for the stream's name. The position is null if the stream has no event to
+/// show, and the data is null if the event is too large.
+pub fn add_stream_row(
+    page: &mut StreamPage,
+    stream: &StreamName,
+    row: &impl Columns,
+) -> Result<(), StoreError> {
+    if page.too_large.is_some() {
+        return Ok(());
+    }
+    if page.events.is_empty() {
+        page.retention = retention(row, 14)?;
+        page.last = row.optional_number(17)?;
+    }
+    match row.optional_bytes(9)? {
+        Some(data) => page.events.push(event(row, stream.clone(), data)?),
+        None => page.too_large = row.optional_number(2)?,
+    }
+    Ok(())
+}
+
+/// From `last, head, position`.
+pub fn ordinal_row(row: &impl Columns) -> Result<FoundOrdinal, StoreError> {
+    Ok(FoundOrdinal { last: row.optional_number(0)?, head: row.number(1)?, position: row.number(2)? })
+}
+
+fn event(row: &impl Columns, stream: StreamName, data: &[u8]) -> Result<Arc<Event>, StoreError> {
     let ordinals = row.optional_number(4)?.zip(row.optional_number(5)?);
     let origin = match row.optional_number(11)? {
         Some(originator) => Some(Origin {
@@ -36,18 +70,18 @@ pub fn event_row(row: &impl Columns) -> Result<Row, StoreError> {
     };
     let event = Event {
         position: row.number(0)?,
-        stream: StreamName::new(row.text(1)?)?,
+        stream,
         revision: row.number(2)?,
         created: Timestamp(row.integer(3)?),
         ordinals: ordinals.map(|(in_category, in_type)| Ordinals { in_category, in_type }),
         id: EventId(row.uuid(6)?),
         event_type: EventType::new(row.text(7)?)?,
         content_type: if row.flag(8)? { ContentType::Json } else { ContentType::Binary },
-        data: Bytes::copy_from_slice(row.bytes(9)?),
+        data: Bytes::copy_from_slice(data),
         metadata: Bytes::copy_from_slice(row.bytes(10)?),
         origin,
     };
-    Ok(Row { event: Arc::new(event), retention: retention(row, 14)?, stream_last: row.optional_number(17)? })
+    Ok(Arc::new(event))
 }
 
 /// From `position, token, created, holds_known, oldest_position, is_relocated, last_jump`, where

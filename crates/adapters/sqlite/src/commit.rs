@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use leat_app::ports::Swap;
+use leat_app::ports::{StoreError, Swap};
 use leat_domain::{Commit, ContentType, Event, Position, Revision, RuleChange, StateChange};
 use leat_sql::assumed_new_keys;
 use serde_json::json;
 use sqlx::{AssertSqlSafe, SqliteConnection};
 
-use crate::json_list;
+use crate::{classify, json_list, log};
 
 /// Each statement is a round trip to SQLite's thread, so rows are inserted in chunks. Few chunk sizes mean few
 /// statements to prepare.
@@ -19,20 +19,35 @@ const EVENT_VALUES: &str =
     "(?, (SELECT id FROM streams WHERE name = ?), ?, ?, (SELECT id FROM types WHERE name = ?),
                              (SELECT id FROM categories WHERE name = ?), ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
-/// Runs inside a write transaction.
-pub async fn swap(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::Result<Swap> {
-    if may_hold_a_retry(connection, commit).await? {
-        return Ok(Swap::PossibleRetry);
+/// Runs inside a write transaction, which must be rolled back unless the commit is stored.
+pub async fn swap(connection: &mut SqliteConnection, commit: &Commit) -> Result<Swap, StoreError> {
+    if may_hold_a_retry(connection, commit).await.map_err(classify)? {
+        return Ok(Swap::WrongAssumption);
     }
+    if !link(connection, commit).await.map_err(classify)? {
+        return fate(connection, commit).await.map_err(classify);
+    }
+    if commit.assumed.is_empty() {
+        return store(connection, commit).await.map(|()| Swap::Committed).map_err(classify);
+    }
+    let counters = log::counters(&mut *connection, &commit.assumed.names()).await?;
+    let mut shifted = commit.clone();
+    if !shifted.shift(&counters) {
+        return Ok(Swap::WrongAssumption);
+    }
+    store(connection, &shifted).await.map(|()| Swap::CommittedOn(counters)).map_err(classify)
+}
+
+/// False if the commit does not follow the head.
+async fn link(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::Result<bool> {
     let first = commit.after.position.next().signed();
     let link = "INSERT INTO commits SELECT ?1, ?2, ?3, ?4
                 WHERE (SELECT token FROM commits ORDER BY first_position DESC LIMIT 1) = ?5";
     let link = sqlx::query(link).bind(first).bind(commit.head.position.signed()).bind(commit.head.created.0);
-    if link.bind(commit.head.token).bind(commit.after.token).execute(&mut *connection).await?.rows_affected()
-        == 0
-    {
-        return fate(connection, commit).await;
-    }
+    Ok(link.bind(commit.head.token).bind(commit.after.token).execute(connection).await?.rows_affected() > 0)
+}
+
+async fn store(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::Result<()> {
     add_names(connection, commit).await?;
     let mut rest = commit.events.as_slice();
     for size in CHUNK_SIZES {
@@ -55,7 +70,7 @@ pub async fn swap(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::R
     for change in &commit.state {
         change_state(connection, change).await?;
     }
-    Ok(Swap::Committed)
+    Ok(())
 }
 
 /// Records the positions that a commit skipped. The commit must have just moved the head from `after` to `head`, and

@@ -11,6 +11,7 @@ mod restores;
 mod roles;
 mod scavenge;
 mod schema;
+mod seek;
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;

@@ -1,18 +1,22 @@
 use async_trait::async_trait;
 use bytes::Bytes;
-use leat_app::ports::{LogEnd, LogStore, Payloads, Row, Scan, StoreError, Subset, Swap};
+use leat_app::ports::{
+    FoundOrdinal, LogEnd, LogStore, Payloads, Row, Scan, StoreError, StreamPage, StreamRead, Subset, Swap,
+    VisibleRows,
+};
 use leat_domain::cluster::{Fence, Role};
 use leat_domain::{
-    Commit, CounterNames, Counters, Direction, EventRef, Head, Jumps, Position, ReceiptKey, Timestamp,
+    Commit, CounterNames, Counters, Direction, EventRef, Head, Jumps, Ordinal, Position, ReceiptKey,
+    Timestamp,
 };
 use leat_sql::{Columns, counter_rows, event_row, head_row, jump_rows, payload_budget, state_row};
 use serde_json::json;
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
-use sqlx::{AssertSqlSafe, Sqlite};
+use sqlx::{AssertSqlSafe, Sqlite, SqliteExecutor};
 use uuid::Uuid;
 
-use crate::{SqliteStore, classify, commit, json_list, restores};
+use crate::{SqliteStore, classify, commit, json_list, restores, seek};
 
 const HEAD: &str = "
     SELECT last_position, token, created,
@@ -63,6 +67,47 @@ pub(crate) fn loading(picks: &str, payloads: Payloads) -> Query<'static, Sqlite,
          ORDER BY picked.rank"
     );
     sqlx::query(AssertSqlSafe(sql)).bind(payload_budget(payloads))
+}
+
+/// As [`loading`], for the rows of a scan, with parameters up to `?5`. `narrow` may wrap the query that picks them.
+fn scanning(scan: &Scan, narrow: impl FnOnce(String) -> String) -> Query<'static, Sqlite, SqliteArguments> {
+    let (subset, place, name) = match &scan.subset {
+        Subset::Log => ("WHERE true", "position", ""),
+        Subset::Stream(stream) => (
+            "INDEXED BY log_by_stream WHERE stream_id = (SELECT id FROM streams WHERE name = ?2)",
+            "revision",
+            stream.as_str(),
+        ),
+        Subset::Category(category) => (
+            "INDEXED BY log_by_category WHERE category_id = (SELECT id FROM categories WHERE name = ?2)",
+            "position",
+            category.as_str(),
+        ),
+        Subset::Type(event_type) => (
+            "INDEXED BY log_by_type WHERE type_id = (SELECT id FROM types WHERE name = ?2) AND type_ordinal IS NOT NULL",
+            "position",
+            event_type.as_str(),
+        ),
+    };
+    let (sign, order) = if scan.direction == Direction::Forwards { ("", "ASC") } else { ("-", "DESC") };
+    let picks = format!(
+        "SELECT position, {sign}{place} AS rank FROM log {subset} AND {place} BETWEEN ?3 AND ?4
+             ORDER BY {place} {order} LIMIT ?5"
+    );
+    let query = loading(&narrow(picks), scan.payloads).bind(name);
+    query.bind(scan.range.start().signed()).bind(scan.range.end().signed()).bind(scan.rows_max)
+}
+
+pub(crate) async fn counters(
+    executor: impl SqliteExecutor<'_>,
+    names: &CounterNames,
+) -> Result<Counters, StoreError> {
+    let query = sqlx::query(COUNTERS)
+        .bind(json_list(names.streams.iter().map(|stream| stream.as_str())))
+        .bind(json_list(names.categories.iter().map(|category| category.as_str())))
+        .bind(json_list(names.types.iter().map(|event_type| event_type.as_str())))
+        .bind(json_list(names.originators.iter().copied()));
+    counter_rows(&query.fetch_all(executor).await.map_err(classify)?)
 }
 
 impl SqliteStore {
@@ -121,15 +166,17 @@ impl LogStore for SqliteStore {
     async fn swap(&self, commit: &Commit, fences: &[Fence]) -> Result<Swap, StoreError> {
         let mut transaction = self.begin_write().await?;
         let swap = match fences.iter().position(|fence| !self.roles().stands(fence)) {
-            None => commit::swap(&mut transaction, commit).await.map_err(classify)?,
+            None => commit::swap(&mut transaction, commit).await?,
             Some(fallen) => match commit::fate(&mut transaction, commit).await.map_err(classify)? {
                 Swap::Committed => Swap::Committed,
                 _ => Swap::Fenced(fallen),
             },
         };
-        transaction.commit().await.map_err(classify)?;
-        if swap == Swap::Committed {
+        if matches!(swap, Swap::Committed | Swap::CommittedOn(_)) {
+            transaction.commit().await.map_err(classify)?;
             self.note_commit(commit.head.position, commit.head.token).await;
+        } else {
+            transaction.rollback().await.map_err(classify)?;
         }
         Ok(swap)
     }
@@ -170,41 +217,49 @@ impl LogStore for SqliteStore {
     }
 
     async fn counters(&self, names: &CounterNames) -> Result<Counters, StoreError> {
-        let query = sqlx::query(COUNTERS)
-            .bind(json_list(names.streams.iter().map(|stream| stream.as_str())))
-            .bind(json_list(names.categories.iter().map(|category| category.as_str())))
-            .bind(json_list(names.types.iter().map(|event_type| event_type.as_str())))
-            .bind(json_list(names.originators.iter().copied()));
-        counter_rows(&query.fetch_all(&self.lookups).await.map_err(classify)?)
+        counters(&self.lookups, names).await
     }
 
     async fn scan(&self, scan: &Scan) -> Result<Vec<Row>, StoreError> {
-        let (subset, place, name) = match &scan.subset {
-            Subset::Log => ("WHERE true", "position", ""),
-            Subset::Stream(stream) => (
-                "INDEXED BY log_by_stream WHERE stream_id = (SELECT id FROM streams WHERE name = ?2)",
-                "revision",
-                stream.as_str(),
-            ),
-            Subset::Category(category) => (
-                "INDEXED BY log_by_category WHERE category_id = (SELECT id FROM categories WHERE name = ?2)",
-                "position",
-                category.as_str(),
-            ),
-            Subset::Type(event_type) => (
-                "INDEXED BY log_by_type WHERE type_id = (SELECT id FROM types WHERE name = ?2) AND type_ordinal IS NOT NULL",
-                "position",
-                event_type.as_str(),
-            ),
-        };
-        let (sign, order) = if scan.direction == Direction::Forwards { ("", "ASC") } else { ("-", "DESC") };
-        let picks = format!(
-            "SELECT position, {sign}{place} AS rank FROM log {subset} AND {place} BETWEEN ?3 AND ?4
-             ORDER BY {place} {order} LIMIT ?5"
-        );
-        let query = loading(&picks, scan.payloads).bind(name);
-        self.load(query.bind(scan.range.start().signed()).bind(scan.range.end().signed()).bind(scan.rows_max))
-            .await
+        self.load(scanning(scan, |picks| picks)).await
+    }
+
+    async fn scan_visible(&self, scan: &Scan, visible: VisibleRows) -> Result<Vec<Row>, StoreError> {
+        let query = scanning(scan, |picks| seek::without_hidden(&picks, "?6", "?7"));
+        self.load(query.bind(visible.rows_max).bind(visible.now.0)).await
+    }
+
+    async fn fetch_visible(
+        &self,
+        positions: &[Position],
+        _: Direction,
+        visible: VisibleRows,
+        payloads: Payloads,
+    ) -> Result<Vec<Row>, StoreError> {
+        let picks =
+            seek::without_hidden("SELECT value AS position, key AS rank FROM json_each(?2)", "?3", "?4");
+        let query =
+            loading(&picks, payloads).bind(json_list(positions.iter().map(|position| position.signed())));
+        self.load(query.bind(visible.rows_max).bind(visible.now.0)).await
+    }
+
+    /// A statement costs little more than its rows here, so each read has its own.
+    async fn read_streams(
+        &self,
+        reads: &[StreamRead],
+        bytes_max: u32,
+        now: Timestamp,
+    ) -> Result<Vec<StreamPage>, StoreError> {
+        let mut connection = self.readers.acquire().await.map_err(classify)?;
+        let mut pages = Vec::with_capacity(reads.len());
+        for read in reads {
+            pages.push(seek::read_stream(&mut connection, read, bytes_max, now).await?);
+        }
+        Ok(pages)
+    }
+
+    async fn find_ordinal(&self, subset: &Subset, ordinal: Ordinal) -> Result<FoundOrdinal, StoreError> {
+        seek::find_ordinal(&self.lookups, subset, ordinal).await
     }
 
     async fn fetch(&self, events: &[EventRef], payloads: Payloads) -> Result<Vec<Row>, StoreError> {

@@ -41,12 +41,22 @@ impl Planner {
         Ok(())
     }
 
+    /// With [`ReceiptLookup::All`], the plan assumes nothing.
     pub async fn plan(
         &mut self,
         attempts: &[Attempt<'_>],
         lookup: ReceiptLookup,
     ) -> Result<Plan, StoreError> {
         let writes: Vec<&Write> = attempts.iter().map(|attempt| attempt.write).collect();
+        if lookup == ReceiptLookup::WhereNeeded {
+            let missing = self.ledger.missing(&writes);
+            if !missing.is_empty()
+                && let Some(plan) =
+                    self.ledger.plan_assuming(attempts, &missing, Uuid::new_v4(), self.clock.now())
+            {
+                return Ok(plan);
+            }
+        }
         self.load_counters(&writes).await?;
         let receipts = self.load_receipts(attempts, lookup).await?;
         let evidence = self.load_evidence(&writes, receipts).await?;

@@ -45,13 +45,53 @@ async fn waiting_appends_share_a_commit_and_a_bad_one_fails_alone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_append_to_a_cached_stream_takes_one_call() {
+async fn an_append_takes_one_call_whether_its_stream_is_new_uncached_or_cached() {
     let (database, node) = start().await;
-    fill(&node, "s", 1).await;
+    for name in ["a-1", "b-1", "c-1"] {
+        fill(&node, name, 2).await;
+    }
+    set_metadata(&node, "c-1", r#"{"$maxCount": 1}"#).await;
+    database.kill(&node.cluster);
+    let node = database.node().await;
+    fill(&node, "first", 1).await;
     database.disk().faults.calls.clear();
-    position(&node, &appending("s", Expected::Revision(Revision(0)), 1)).await.unwrap();
-    fill(&node, "s", 1).await;
-    assert_eq!(database.disk().faults.calls, [("swap", 2)].into());
+    let at = |revision| Expected::Revision(Revision(revision));
+    for (name, expected, revision) in [
+        ("a-2", Expected::NoStream, 0),
+        ("d-1", Expected::Any, 0),
+        ("a-1", at(1), 2),
+        ("b-1", Expected::Any, 2),
+        ("c-1", Expected::Exists, 2),
+        ("c-1", at(2), 3),
+    ] {
+        let written = node.write(ANYONE, appending(name, expected, 1)).await.unwrap();
+        assert_eq!(written.revisions, [(stream(name), Some(Revision(revision)))]);
+    }
+    assert_eq!(database.disk().faults.calls, [("swap", 6)].into());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wrong_assumption_fails_alone_and_keeps_the_cache() {
+    let (database, node) = start().await;
+    fill(&node, "cached", 1).await;
+    let writes = [appending("a", Expected::Revision(Revision(4)), 1), appending("b", Expected::NoStream, 1)];
+    database.disk().faults.calls.clear();
+    let outcomes = join_all(writes.iter().map(|write| position(&node, write))).await;
+    assert!(matches!(outcomes[..], [Err(Error::Refused(Refusal::Conflict(_))), Ok(2)]), "{outcomes:?}");
+    assert_eq!(database.disk().faults.calls, [("swap", 2), ("counters", 1)].into());
+    position(&node, &appending("cached", Expected::Revision(Revision(7)), 1)).await.unwrap_err();
+    assert_eq!((database.calls("swap"), database.calls("counters")), (2, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_append_gets_its_true_revision_though_the_answer_with_the_counters_is_lost() {
+    let (database, node) = start().await;
+    fill(&node, "s", 3).await;
+    database.kill(&node.cluster);
+    let node = database.node().await;
+    database.inject("swap", [Fault::LosesAnswer]);
+    let written = node.write(ANYONE, appending("s", Expected::Any, 1)).await.unwrap();
+    assert_eq!((written.revisions, stored(&database)), (vec![(stream("s"), Some(Revision(3)))], 4));
 }
 
 #[tokio::test(start_paused = true)]
@@ -81,7 +121,8 @@ async fn an_unsettled_append_is_called_unknown_and_its_retry_is_stored_once() {
 async fn a_failed_call_is_reported_and_leaves_nothing_behind() {
     for method in ["counters", "swap"] {
         let (database, node) = start().await;
-        let write = appending("s", Expected::Any, 1);
+        // Metadata is never planned on an assumption, so it needs both calls.
+        let write = appending("$$s", Expected::Any, 1);
         database.inject(method, [Fault::Refused]);
         assert!(matches!(position(&node, &write).await, Err(Error::Store(StoreError::Failed(_)))));
         assert_eq!((position(&node, &write).await, stored(&database)), (Ok(1), 1));

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leat_domain::cluster::{Fence, Role};
-use leat_domain::{Attempt, Commit, EarlierTries, Head, Plan, Position, ReceiptExpiry, ReceiptLookup, Write};
+use leat_domain::{
+    Attempt, Commit, EarlierTries, Head, Plan, Position, ReceiptExpiry, ReceiptLookup, Refusal, Write,
+    Written,
+};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, interval_at, sleep};
 use tracing::Span;
@@ -153,14 +156,16 @@ impl Task {
             let mut fences = vec![guard.fence().clone()];
             fences.extend(remaining().filter_map(|request| request.fence.clone()));
 
-            let Plan { commit, outcomes } = self.planner.plan(&attempts, lookup).await?;
-            let swap = match &commit {
-                Some(commit) => self.commit(commit, &fences).await?,
+            let Plan { commit, mut outcomes } = self.planner.plan(&attempts, lookup).await?;
+            let swap = match commit {
+                Some(commit) => self.commit(commit, &mut outcomes, &fences).await?,
                 None => self.confirm_head(head).await?,
             };
-            self.is_current = swap == Swap::Committed;
+            if swap != Swap::WrongAssumption {
+                self.is_current = swap == Swap::Committed;
+            }
             match swap {
-                Swap::Committed => {
+                Swap::Committed | Swap::CommittedOn(_) => {
                     let mut planned = outcomes.into_iter().map(|outcome| outcome.map_err(Error::from));
                     return Ok(failed
                         .into_iter()
@@ -175,7 +180,10 @@ impl Task {
                         }
                     }
                 }
-                Swap::PossibleRetry => lookup = ReceiptLookup::All,
+                Swap::WrongAssumption => {
+                    self.planner.ledger.discard(head, &attempts);
+                    lookup = ReceiptLookup::All;
+                }
                 Swap::Conflict | Swap::Forgotten => {}
             }
             if Instant::now() > *deadline.get_or_insert(Instant::now() + RETRY_TIME_MAX) {
@@ -204,15 +212,33 @@ impl Task {
         Ok(if self.store.head(None).await?.head == head { Swap::Committed } else { Swap::Conflict })
     }
 
-    async fn commit(&mut self, commit: &Commit, fences: &[Fence]) -> Result<Swap, Error> {
+    /// Corrects `outcomes` for the counters that the store reports, and then returns a plain `Committed`.
+    async fn commit(
+        &mut self,
+        mut commit: Commit,
+        outcomes: &mut [Result<Written, Refusal>],
+        fences: &[Fence],
+    ) -> Result<Swap, Error> {
         let began = Instant::now();
-        let settled = settle(self.store.as_ref(), &self.log, commit, fences).await;
+        let mut settled = settle(self.store.as_ref(), &self.log, &commit, fences).await;
+        if let Ok(Swap::CommittedOn(counters)) = &settled {
+            settled = if self.planner.ledger.correct(&mut commit, outcomes, counters) {
+                Ok(Swap::Committed)
+            } else {
+                Err(Error::OutcomeUnknown("the database stored a commit that it should have refused".into()))
+            };
+        } else if settled == Ok(Swap::Committed) && !commit.assumed.is_empty() {
+            // An earlier try stored it, and the counters were lost with that answer. The writes are sent again, and
+            // get their numbers as retries.
+            settled = Err(Error::Unanswered("the database's answer was lost".into()));
+        }
+        let commit = &commit;
         if settled == Ok(Swap::Committed) {
             self.planner.ledger.confirm(commit);
             record_commit(commit, began.elapsed());
             self.log.tail().note_commit(commit.head);
             self.log.tail().publish(commit.after.position, commit.head.position, &commit.events);
-        } else {
+        } else if settled != Ok(Swap::WrongAssumption) {
             // If an unsettled swap lands after all, the next one conflicts with it, and the ledger learns of it then.
             self.planner.ledger.retract(commit);
             self.is_current = false;

@@ -9,7 +9,7 @@ use leat_domain::{Direction, Offset, Position, UserIndexRef};
 
 use super::{Backlog, Feed, PAGE_PAYLOADS};
 use crate::catalog::OpenIndex;
-use crate::ports::{EntryScan, Row, Subset};
+use crate::ports::{EntryScan, Row, Subset, VisibleRows};
 use crate::{Error, Listener, Log, Taken};
 
 /// How long a backward read waits for the build, and a forward read for a build that does not move.
@@ -67,12 +67,13 @@ impl Entries {
     }
 
     /// The first page of matching rows in `direction`, and the last place scanned, or `None` if the
-    /// scan covered all of `places`.
+    /// scan covered all of `places`. With `examined`, it looks at that many entries, and leaves out hidden rows.
     pub async fn scan(
         &self,
         places: RangeInclusive<Offset>,
         direction: Direction,
         rows_max: u32,
+        examined: Option<u32>,
     ) -> Result<(Vec<Row>, Option<Offset>), Error> {
         let (first, last) = (Position(places.start().0.max(1)), Position(places.end().0));
         let needed = if direction == Direction::Forwards { first.min(last) } else { last };
@@ -82,14 +83,20 @@ impl Entries {
             error = self.ending() => return Err(error),
             built = self.index.reach(needed, BUILD_WAIT_MAX) => built?.min(last),
         };
-        let found = self.find(first..=built, direction, rows_max).await?;
+        let found = self.find(first..=built, direction, examined.unwrap_or(rows_max)).await?;
         let rows = match found.positions.as_slice() {
             [] => Vec::new(),
+            positions if examined.is_some() => {
+                let visible = VisibleRows { rows_max, now: self.log.now() };
+                self.log.store()?.fetch_visible(positions, direction, visible, PAGE_PAYLOADS).await?
+            }
             positions => self.index.store.indexed_rows(positions, PAGE_PAYLOADS).await?,
         };
         // Checked after the read: a deleted index is losing its entries, and a partial result must not look complete.
         self.index.check_running(&self.reference)?;
-        let spent_at = rows.last().filter(|_| PAGE_PAYLOADS.is_spent(&rows)).map(|row| row.event.position);
+        let is_full =
+            PAGE_PAYLOADS.is_spent(&rows) || (examined.is_some() && rows.len() >= rows_max as usize);
+        let spent_at = rows.last().filter(|_| is_full).map(|row| row.event.position);
         Ok((rows, spent_at.or(found.cut_at).or((built < last).then_some(built)).map(Offset::from)))
     }
 

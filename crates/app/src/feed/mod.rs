@@ -5,9 +5,13 @@
 mod entries;
 mod links;
 mod measure;
+mod opening;
 mod reading;
 #[cfg(test)]
 mod restore_tests;
+#[cfg(test)]
+mod round_trip_tests;
+mod sifting;
 mod start;
 mod subscription;
 #[cfg(test)]

@@ -47,21 +47,15 @@ impl Feed {
         let Read { source, start, direction, count, resolve_links } = read;
         self.gate.authorize(caller, Action::Read(&source))?;
         let view = Arc::new(View::open(self, source).await?);
-        let extent = view.extent().await?;
+        let rows = u32::try_from(count).unwrap_or(PAGE_ROWS).min(PAGE_ROWS);
+        let (extent, Scanned { page, rest: places }) = view.begin(start, direction, rows).await?;
         if let (Direction::Forwards, Start::At(from)) = (direction, start) {
             self.check_start_of(caller, &view.source, from, extent.end).await?;
         }
         if !extent.exists {
             return Err(Error::StreamNotFound(StreamName::new(&view.source.to_string())?));
         }
-        let places = match (direction, start) {
-            (Direction::Forwards, Start::At(from)) => Some(view.places_from(&extent, from).await?),
-            (Direction::Forwards, Start::End) => None,
-            (Direction::Backwards, Start::At(through)) => Some(view.places_through(&extent, through).await?),
-            (Direction::Backwards, Start::End) => Some(extent.places),
-        };
-        let rows = u32::try_from(count).unwrap_or(PAGE_ROWS).min(PAGE_ROWS);
-        let (caller, end, entries) = (caller.clone(), extent.end, Vec::new());
+        let (caller, end, entries) = (caller.clone(), extent.end, page.entries);
         Ok(Reading {
             feed: self.clone(),
             view,
@@ -71,7 +65,7 @@ impl Feed {
             end,
             places,
             ahead: None,
-            wanted: count,
+            wanted: count.saturating_sub(entries.len() as u64),
             rows,
             entries,
         })

@@ -4,13 +4,14 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use leat_domain::{
-    CounterNames, Direction, Event, IndexName, LinkStream, Offset, Position, Revision, Shown, Source,
-    StreamName, StreamState,
+    CounterNames, Direction, Event, IndexName, LinkStream, Offset, Ordinal, Position, Revision, Shown,
+    Source, StreamName, StreamState,
 };
 
 use super::entries::Entries;
+use super::sifting::Sifting;
 use super::{Feed, PAGE_PAYLOADS, Page};
-use crate::ports::{Row, Scan, Subset};
+use crate::ports::{Row, Scan, Subset, VisibleRows};
 use crate::{Error, Log};
 
 /// A source, tied to the subset that holds its events. A *place* is an offset in that subset. It is the
@@ -21,6 +22,7 @@ pub(super) struct View {
     pub subset: Subset,
     /// For a user-defined index, which events of the subset it holds.
     pub entries: Option<Entries>,
+    sifting: Sifting,
 }
 
 /// What a source holds at one moment.
@@ -32,6 +34,31 @@ pub(super) struct Extent {
     /// False for a stream never written, or soft-deleted.
     pub exists: bool,
     pub stream: StreamState,
+}
+
+impl Extent {
+    pub fn of_stream(stream: &StreamName, state: StreamState) -> Result<Self, Error> {
+        if state.is_tombstoned() {
+            return Err(Error::StreamTombstoned(stream.clone()));
+        }
+        let places = match state.last {
+            Some(last) => state.retention.first_kept(last).into()..=last.into(),
+            None => Revision::MAX.into()..=Offset::ZERO,
+        };
+        let exists = state.last.is_some() && !state.is_soft_deleted();
+        Ok(Self { places, end: state.next_revision().into(), exists, stream: state })
+    }
+
+    /// `last` is the highest ordinal ever given out.
+    pub fn of_links(head: Position, last: Option<Ordinal>) -> Self {
+        let end = last.map_or(Offset::ZERO, |last| last.next().into());
+        Self {
+            places: Offset::ZERO..=head.into(),
+            end,
+            exists: last.is_some(),
+            stream: StreamState::default(),
+        }
+    }
 }
 
 /// One scan's worth of a source.
@@ -57,7 +84,7 @@ impl View {
             Source::Index(IndexName::User(index)) => Some(Entries::open(feed, index).await?),
             _ => None,
         };
-        Ok(Self { log: feed.log.clone(), source, subset, entries })
+        Ok(Self { log: feed.log.clone(), source, subset, entries, sifting: Sifting::default() })
     }
 
     /// The source's extent, read no earlier than this call.
@@ -74,8 +101,8 @@ impl View {
         match &self.source {
             Source::Stream(stream) => self.stream_extent(stream).await,
             Source::Links(_) => {
-                let end = self.members_ever().await?;
-                Ok(Extent { places, end, exists: end > Offset::ZERO, stream })
+                let last = self.members_ever().await?.previous();
+                Ok(Extent::of_links(head, last.map(|last| Ordinal(last.0))))
             }
             Source::Log(_) | Source::Index(_) => {
                 Ok(Extent { places, end: head.next().into(), exists: true, stream })
@@ -94,15 +121,7 @@ impl View {
 
     async fn stream_extent(&self, stream: &StreamName) -> Result<Extent, Error> {
         let state = self.log.stream_state(stream).await?;
-        if state.is_tombstoned() {
-            return Err(Error::StreamTombstoned(stream.clone()));
-        }
-        let places = match state.last {
-            Some(last) => state.retention.first_kept(last).into()..=last.into(),
-            None => Revision::MAX.into()..=Offset::ZERO,
-        };
-        let exists = state.last.is_some() && !state.is_soft_deleted();
-        Ok(Extent { places, end: state.next_revision().into(), exists, stream: state })
+        Extent::of_stream(stream, state)
     }
 
     /// How many events a category or a type has ever had.
@@ -124,27 +143,13 @@ impl View {
         let first = match (&self.source, extent.stream.retention.oldest_kept(self.log.now())) {
             (Source::Links(_), _) if from >= extent.end => last.next(),
             (Source::Links(_), _) => {
-                self.log.seek(&self.subset, first..=last, |e| self.offset_of(e) >= from).await?
+                let found = self.log.store()?.find_ordinal(&self.subset, Ordinal(from.0)).await?;
+                last.next().min(found.position.into())
             }
             (_, Some(oldest)) => self.log.seek_time(&self.subset, first.max(from)..=last, oldest).await?,
             (_, None) => first.max(from),
         };
         Ok(first..=last)
-    }
-
-    /// The places of the events up to the offset `through`.
-    pub async fn places_through(
-        &self,
-        extent: &Extent,
-        through: Offset,
-    ) -> Result<RangeInclusive<Offset>, Error> {
-        let last = match &self.source {
-            Source::Links(_) => {
-                self.places_from(extent, through.next()).await?.start().previous().unwrap_or_default()
-            }
-            _ => through,
-        };
-        Ok(*extent.places.start()..=last.min(*extent.places.end()))
     }
 
     pub fn offset_of(&self, event: &Event) -> Offset {
@@ -163,15 +168,31 @@ impl View {
             return Ok(Scanned { page: Page::default(), rest: None });
         }
         let (first, last) = places.clone().into_inner();
+        let examined = self.sifting.examined(rows_max);
         let (rows, cut_at) = match &self.entries {
-            Some(entries) => entries.scan(places, direction, rows_max).await?,
-            None => self.scan_subset(places, direction, rows_max).await?,
+            Some(entries) => entries.scan(places, direction, rows_max, examined).await?,
+            None => self.scan_subset(places, direction, rows_max, examined).await?,
         };
-        let now = self.log.now();
-        let mut rest = cut_at.and_then(|place| match direction {
+        // Every other source has an entry for a hidden event, or can tell where its hidden events end.
+        if matches!(self.source, Source::Index(_)) {
+            self.sifting.adapt(&rows, rows_max, self.log.now());
+        }
+        let rest = cut_at.and_then(|place| match direction {
             Direction::Forwards => Some(place.next()..=last),
             Direction::Backwards => Some(first..=place.previous()?),
         });
+        self.finish_scan(rows, rest, direction, resolve_links).await
+    }
+
+    /// Makes a page of `rows`, after which `rest` is left to scan.
+    pub async fn finish_scan(
+        &self,
+        rows: Vec<Row>,
+        mut rest: Option<RangeInclusive<Offset>>,
+        direction: Direction,
+        resolve_links: bool,
+    ) -> Result<Scanned, Error> {
+        let now = self.log.now();
         // A page of a stream that ends among expired events is likely to be followed by many more.
         if let (Subset::Stream(_), Some(places), Some(row)) = (&self.subset, &rest, rows.last())
             && let Some(oldest) = row.retention.oldest_kept(now)
@@ -187,16 +208,27 @@ impl View {
     }
 
     /// The first page of `range` in `direction`, and the last place scanned, or `None` if the scan covered all of it.
+    /// With `examined`, the store looks at that many rows, and leaves out the hidden ones.
     async fn scan_subset(
         &self,
         range: RangeInclusive<Offset>,
         direction: Direction,
         rows_max: u32,
+        examined: Option<u32>,
     ) -> Result<(Vec<Row>, Option<Offset>), Error> {
         let scan = Scan { subset: self.subset.clone(), range, direction, rows_max, payloads: PAGE_PAYLOADS };
-        let rows = self.log.store()?.scan(&scan).await?;
-        let cut_at =
-            rows.last().filter(|_| scan.is_cut_short(&rows)).map(|row| self.subset.offset_of(&row.event));
+        let (rows, may_have_more) = match examined {
+            Some(examined) => {
+                let visible = VisibleRows { rows_max, now: self.log.now() };
+                (self.log.store()?.scan_visible(&Scan { rows_max: examined, ..scan }, visible).await?, true)
+            }
+            None => {
+                let rows = self.log.store()?.scan(&scan).await?;
+                let is_cut_short = scan.is_cut_short(&rows);
+                (rows, is_cut_short)
+            }
+        };
+        let cut_at = rows.last().filter(|_| may_have_more).map(|row| self.subset.offset_of(&row.event));
         Ok((rows, cut_at))
     }
 

@@ -4,6 +4,7 @@
 
 mod lookups;
 mod relay;
+mod stream_reads;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -21,12 +22,13 @@ pub(crate) use self::tail::{PolicyPositions, Tail};
 use self::waking::WakeQueue;
 use self::watcher::Watcher;
 use crate::Error;
-use crate::ports::{Clock, LogStore, Payloads, Scan, StoreError, Subset};
-use crate::runtime::{Cluster, Memory, RoleGuard, Stage, Tasks};
+use crate::ports::{Clock, LogStore, Payloads, Scan, StoreError, StreamRead, Subset};
+use crate::runtime::{self, Cluster, Holder, Memory, Queue, RoleGuard, Stage, Tasks};
 
 /// A page, the most that is read from the store at once, ends at this many rows or this much payload.
 pub(crate) const PAGE_ROWS: u32 = 1_000;
-pub(crate) const PAGE_PAYLOADS: Payloads = Payloads::UpTo(1 << 20);
+const PAGE_BYTES: u32 = 1 << 20;
+pub(crate) const PAGE_PAYLOADS: Payloads = Payloads::UpTo(PAGE_BYTES);
 
 /// Whether the database answered the latest probe.
 pub type Health = Result<(), StoreError>;
@@ -39,6 +41,7 @@ struct Shared {
     clock: Arc<dyn Clock>,
     tail: Arc<Tail>,
     watcher: Watcher,
+    stream_reads: Queue<StreamRead, stream_reads::Reply>,
     tasks: Tasks,
     memory: Memory,
 }
@@ -56,14 +59,18 @@ impl Log {
         let tasks = cluster.tasks();
         tasks.spawn(Stage::Process, "waker", waking);
         tasks.spawn(Stage::Process, "watcher", watching);
+        let (stream_reads, inbox) =
+            runtime::queue(cluster.memory(), Holder::Requests, stream_reads::BATCH_BYTES);
         let log = Self(Arc::new(Shared {
             store,
             clock,
             tail,
             watcher,
+            stream_reads,
             tasks: tasks.clone(),
             memory: cluster.memory().clone(),
         }));
+        tasks.spawn(Stage::Process, "stream reads", log.clone().serve_stream_reads(inbox));
         relay::start(cluster, &log);
         Ok(log)
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use leat_domain::cluster::{Fence, Role};
 use leat_domain::{
     Category, Commit, CounterNames, Counters, Direction, Event, EventRef, EventType, Head, Jumps, Offset,
-    Position, ReceiptKey, Retention, Revision, StreamName, Timestamp,
+    Ordinal, Position, ReceiptKey, Retention, Revision, StreamName, Timestamp,
 };
 use uuid::Uuid;
 
@@ -34,7 +34,7 @@ pub trait LogStore: Send + Sync + 'static {
     async fn role_state(&self, role: &Role, keys: &[Bytes]) -> Result<Vec<Option<Bytes>>, StoreError>;
 
     /// Stores the commit, durably and whole, if `commit.after` is the head and all the fences stand; else
-    /// changes nothing.
+    /// changes nothing. It stores the events as [`Commit::shift`] numbers them.
     /// Repeating a swap is harmless, and tells whether an earlier try went in.
     async fn swap(&self, commit: &Commit, fences: &[Fence]) -> Result<Swap, StoreError>;
 
@@ -57,6 +57,31 @@ pub trait LogStore: Send + Sync + 'static {
 
     /// Rows in the order of the scan. Its cost does not depend on what lies outside the subset.
     async fn scan(&self, scan: &Scan) -> Result<Vec<Row>, StoreError>;
+
+    /// As `scan`, without the rows that retention hides. The last row of the scan counts as visible, which tells how
+    /// far it got.
+    async fn scan_visible(&self, scan: &Scan, visible: VisibleRows) -> Result<Vec<Row>, StoreError>;
+
+    /// As `scan_visible`, for the rows at `positions`, which are in the order of `direction`.
+    async fn fetch_visible(
+        &self,
+        positions: &[Position],
+        direction: Direction,
+        visible: VisibleRows,
+        payloads: Payloads,
+    ) -> Result<Vec<Row>, StoreError>;
+
+    /// For each read, the state of its stream and its first events, from one snapshot and in one round trip. The
+    /// payloads of each page come to `bytes_max` at most.
+    async fn read_streams(
+        &self,
+        reads: &[StreamRead],
+        bytes_max: u32,
+        now: Timestamp,
+    ) -> Result<Vec<StreamPage>, StoreError>;
+
+    /// Where an ordinal lies in a category or a type. No other subset has ordinals.
+    async fn find_ordinal(&self, subset: &Subset, ordinal: Ordinal) -> Result<FoundOrdinal, StoreError>;
 
     /// The rows that exist, in the order asked for.
     async fn fetch(&self, events: &[EventRef], payloads: Payloads) -> Result<Vec<Row>, StoreError>;
@@ -86,14 +111,17 @@ pub enum Lineage {
     Rewound,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Swap {
-    /// The commit was stored, by this call or by an earlier try.
+    /// The commit was stored by an earlier try or, if it assumes no counter, by this call.
     Committed,
+    /// This call stored a commit that assumes counters. They had these values before it.
+    CommittedOn(Counters),
     /// The commit is not in the log and never will be.
     Conflict,
-    /// A receipt that the commit assumes to be new has a key that is stored. Nothing was changed.
-    PossibleRetry,
+    /// A stream is not as the commit assumes, or a receipt that it assumes to be new has a key that is stored.
+    /// Nothing was changed.
+    WrongAssumption,
     /// The commits around that place are pruned, so an earlier try may or may not have gone in.
     Forgotten,
     /// The fence at this index no longer stands. An earlier try is not in the log, but may still be under way.
@@ -144,6 +172,44 @@ impl Scan {
     pub fn is_cut_short(&self, rows: &[Row]) -> bool {
         rows.len() >= self.rows_max as usize || self.payloads.is_spent(rows)
     }
+}
+
+/// The first `rows_max` rows that are visible at the time `now`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VisibleRows {
+    pub rows_max: u32,
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StreamRead {
+    pub stream: StreamName,
+    /// The lowest revision to read forwards, or the highest to read backwards.
+    pub start: Revision,
+    pub direction: Direction,
+    pub rows_max: u32,
+}
+
+/// The default is the page of a stream that was never written.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StreamPage {
+    /// The highest revision ever given out.
+    pub last: Option<Revision>,
+    pub retention: Retention,
+    /// In the order of the read, without those that truncation or the count hides. Expired events are left out too,
+    /// unless the range is long. There are no more to read, unless there are `rows_max` or one was too large.
+    pub events: Vec<Arc<Event>>,
+    /// The revision of the next event, if the page ends because of its size.
+    pub too_large: Option<Revision>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FoundOrdinal {
+    /// The highest ordinal ever given out.
+    pub last: Option<Ordinal>,
+    pub head: Position,
+    /// The events below this position are those with lower ordinals. It is at most one past the head.
+    pub position: Position,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

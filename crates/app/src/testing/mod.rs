@@ -14,6 +14,7 @@ use crate::{Caller, Error};
 
 mod cluster;
 mod node;
+mod seek;
 
 pub use self::cluster::*;
 pub use self::node::*;
@@ -119,6 +120,7 @@ impl Disk {
                 events: Vec::new(),
                 rules: Vec::new(),
                 state: Vec::new(),
+                assumed: Assumed::default(),
             });
             self.is_relocated = false;
         }
@@ -135,9 +137,16 @@ impl Disk {
         }
         if commit.after == self.head() {
             if commit.receipts.iter().any(|new| new.is_assumed_new && self.receipt(new.key).is_some()) {
-                return Swap::PossibleRetry;
+                return Swap::WrongAssumption;
             }
-            self.commits.push(commit.clone());
+            let (counters, mut shifted) = (self.counters(&commit.assumed.names()), commit.clone());
+            if !shifted.shift(&counters) {
+                return Swap::WrongAssumption;
+            }
+            self.commits.push(shifted);
+            if !commit.assumed.is_empty() {
+                return Swap::CommittedOn(counters);
+            }
         }
         if self.holds(commit.head) { Swap::Committed } else { Swap::Conflict }
     }
@@ -291,6 +300,7 @@ impl Database {
             database.call("prune_receipts", |disk| disk.receipts_pruned = through)
         });
         store.expect_prune_commits().returning(move |fence, _| g.fenced("prune_commits", fence, || ()));
+        self.expect_seeks(&mut store);
         let node = TestNode::start(Arc::new(store), Arc::new(clock), self.cluster().await, options).await;
         // Its tasks get their turn, so that the first node is the writer.
         tokio::task::yield_now().await;

@@ -3,6 +3,7 @@
 //! Each measurement checks the count and a checksum of the events, so a fast wrong answer fails.
 
 mod appending;
+mod commands;
 mod draining;
 mod live;
 mod tally;
@@ -11,6 +12,7 @@ mod workload;
 use std::time::Duration;
 
 pub use self::appending::{Appender, append, append_singly, bulk, read, verify};
+pub use self::commands::{Loader, Operation, run_operations};
 pub use self::draining::{CONSUMERS, Drain, WINDOW, drain, drained_group};
 pub use self::live::{Delays, FAN_OUT_BATCH, LatencyProbe, fan_out};
 pub use self::tally::Tally;

@@ -27,16 +27,24 @@ use crate::{Error, ErrorKind, Result, Results, pb};
 
 /// The limit for all sessions of a connection together. While all are in use, the server waits to open another.
 const WAVE_STREAMS_MAX: u32 = 1_024;
+/// The server opens streams for no other calls.
+const METHOD_WITH_WAVES: &str = "Subscribe";
 /// QUIC reports a TLS alert as one of these codes.
 const TLS_ALERTS: std::ops::Range<u64> = 0x100..0x200;
 
 type WaveStream = (FrameWriter, FrameReader);
 
-/// For each open call, by the id of its stream, the channel that receives its waves' streams.
+/// For each open session, by the id of its stream, the channel that receives its waves' streams.
 #[derive(Clone, Default)]
 struct Calls(Arc<Mutex<HashMap<u64, mpsc::UnboundedSender<WaveStream>>>>);
 
 impl Calls {
+    fn register(&self, call: u64) -> (Registration, mpsc::UnboundedReceiver<WaveStream>) {
+        let (sender, waves) = mpsc::unbounded_channel();
+        self.lock().insert(call, sender);
+        (Registration(self.clone(), call), waves)
+    }
+
     fn lock(&self) -> MutexGuard<'_, HashMap<u64, mpsc::UnboundedSender<WaveStream>>> {
         self.0.lock().expect("nothing panics under this lock")
     }
@@ -107,20 +115,29 @@ impl Connection {
         Box::pin(try_stream! {
             let (send, receive) = connection.open_bi().await.map_err(unreachable)?;
             let writer = FrameWriter::new(send);
-            let (wave_sender, waves) = mpsc::unbounded_channel();
-            calls.lock().insert(writer.stream_id(), wave_sender);
-            let _registration = Registration(calls, writer.stream_id());
-            // A failure to send shows in the responses, with its cause.
-            let _sender = AbortOnDropHandle::new(tokio::spawn(send_all(writer, head, requests)));
+            let (_registration, waves) = (head.method == METHOD_WITH_WAVES).then(|| calls.register(writer.stream_id())).unzip();
+            // A small request goes out at once, and needs no task. A failure to send shows in the responses, with its
+            // cause.
+            let mut sending = Box::pin(send_all(writer, head, requests));
+            let is_sent = (&mut sending).now_or_never().is_some();
+            let _sender = (!is_sent).then(|| AbortOnDropHandle::new(tokio::spawn(sending)));
 
-            let own = responses(FrameReader::new(receive)).map(Some).chain(stream::iter([None]));
-            let histories = UnboundedReceiverStream::new(waves).flat_map_unordered(None, history).map(Some);
-            let mut all = stream::select(own, histories);
-            while let Some(Some(response)) = all.next().await {
+            let mut all = responses(FrameReader::new(receive));
+            if let Some(waves) = waves {
+                all = with_histories(all, waves);
+            }
+            while let Some(response) = all.next().await {
                 yield response?;
             }
         })
     }
+}
+
+/// A session's responses and the histories of its waves, until the responses end.
+fn with_histories(own: Results<Bytes>, waves: mpsc::UnboundedReceiver<WaveStream>) -> Results<Bytes> {
+    let own = own.map(Some).chain(stream::iter([None]));
+    let histories = UnboundedReceiverStream::new(waves).flat_map_unordered(None, history).map(Some);
+    stream::select(own, histories).scan((), |(), response| std::future::ready(response)).boxed()
 }
 
 fn socket_for(peer: SocketAddr) -> Result<UdpSocket> {

@@ -22,8 +22,15 @@ async fn events_are_counted_across_gaps_repeats_and_scavenges(store: Arc<impl St
         last += if events.is_empty() { 3 } else { random.u64(..2) };
         let after = head(&*store).await;
         let head = Head { position: position(last), token: uuid::Uuid::new_v4(), ..after };
-        let commit =
-            Commit { after, head, events, rules: Vec::new(), receipts: Vec::new(), state: Vec::new() };
+        let commit = Commit {
+            after,
+            head,
+            events,
+            rules: Vec::new(),
+            receipts: Vec::new(),
+            state: Vec::new(),
+            assumed: leat_domain::Assumed::default(),
+        };
         for _ in 0..2 {
             assert_eq!(store.swap(&commit, &[]).await, Ok(Swap::Committed));
         }

@@ -1,6 +1,7 @@
 //! One suite that holds every store to the contracts of the ports. Internal, and all of it is tests.
 #![cfg(test)]
 
+mod assumed;
 mod envelopes;
 mod fixtures;
 mod gaps;
@@ -13,6 +14,7 @@ mod restores;
 mod role_state;
 mod roles;
 mod scavenge;
+mod seek;
 mod times;
 
 /// Runs each case, an `async fn(store: Arc<impl Store>)`, on a fresh store of every kind, with dense

@@ -121,7 +121,7 @@ async fn a_receipt_that_is_wrongly_assumed_new_stops_its_commit(store: Arc<impl 
     for _ in 0..2 {
         assert_eq!(store.swap(&first, &[]).await, Ok(Swap::Committed));
     }
-    assert_eq!(store.swap(&with_receipt(&*store, 7, true).await, &[]).await, Ok(Swap::PossibleRetry));
+    assert_eq!(store.swap(&with_receipt(&*store, 7, true).await, &[]).await, Ok(Swap::WrongAssumption));
     assert_eq!(head(&*store).await, first.head);
     assert_eq!(store.swap(&with_receipt(&*store, 7, false).await, &[]).await, Ok(Swap::Committed));
     assert_eq!(store.await_durable().await, Ok(()));

@@ -49,7 +49,7 @@ async fn postgres_stores_that_open_together_share_one_log_at_any_isolation_level
             store.swap(&commit_after(after, vec![event("s", position, position)]), &[]).await.unwrap()
         };
         let outcomes = join_all(stores.iter().map(swap)).await;
-        assert_eq!(outcomes.iter().filter(|&&outcome| outcome == Swap::Committed).count(), 1);
+        assert_eq!(outcomes.iter().filter(|&outcome| *outcome == Swap::Committed).count(), 1);
     }
     assert_eq!(scanned(&stores[3], scan_of(Subset::Log)).await, Vec::from_iter(1..=10));
 }

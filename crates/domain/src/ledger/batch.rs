@@ -9,7 +9,8 @@ use uuid::Uuid;
 
 use super::decision::{self, Decision, Original, Originals, StoredAt};
 use super::{
-    Attempt, Commit, EarlierTries, Evidence, FoundReceipts, Head, Ledger, Receipt, ReceiptKey, RuleChange,
+    Assumed, Attempt, Commit, EarlierTries, Evidence, FoundReceipts, Head, Ledger, Receipt, ReceiptKey,
+    RuleChange,
 };
 use crate::cluster::Role;
 use crate::retention::{metadata_deleted, metadata_truncated};
@@ -108,6 +109,7 @@ impl<'a> CommitBuilder<'a> {
             rules,
             receipts: self.receipts,
             state,
+            assumed: Assumed::default(),
         };
         (commit.head.position > after.position).then_some(commit)
     }

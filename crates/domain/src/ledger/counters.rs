@@ -5,9 +5,9 @@ use std::hash::Hash;
 
 use hashlink::LruCache;
 
-use crate::{Category, EventType, Ordinal, Ordinals, StreamName, StreamState, Write};
+use crate::{Category, EventType, Ordinal, Ordinals, Revision, StreamName, StreamState, Write};
 
-/// The cache's size for each kind of counter. A miss costs its batch one more round trip.
+/// The cache's size for each kind of counter. A miss costs its commit a lookup.
 const CACHED_MAX: usize = 65_536;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -82,6 +82,32 @@ impl Cache {
         self.categories.extend(names.categories.into_iter().zip(counters.categories));
         self.types.extend(names.types.into_iter().zip(counters.types));
         self.originators.extend(names.originators.into_iter().zip(counters.originators));
+    }
+
+    pub fn forget(&mut self, names: &CounterNames) {
+        names.streams.iter().for_each(|stream| _ = self.streams.remove(stream));
+        names.categories.iter().for_each(|category| _ = self.categories.remove(category));
+        names.types.iter().for_each(|event_type| _ = self.types.remove(event_type));
+        names.originators.iter().for_each(|originator| _ = self.originators.remove(originator));
+    }
+
+    /// For a stream that was assumed. Like the next two, it does nothing if the counter has been evicted since.
+    pub fn correct_stream(&mut self, stream: &StreamName, found: &StreamState, shift: u64) {
+        if let Some(state) = self.streams.peek_mut(stream) {
+            *state = StreamState { last: state.last.map(|last| Revision(last.0 + shift)), ..*found };
+        }
+    }
+
+    pub fn shift_category(&mut self, category: &Category, shift: u64) {
+        if let Some(Some(last)) = self.categories.peek_mut(category) {
+            last.0 += shift;
+        }
+    }
+
+    pub fn shift_type(&mut self, event_type: &EventType, shift: u64) {
+        if let Some(Some(last)) = self.types.peek_mut(event_type) {
+            last.0 += shift;
+        }
     }
 
     pub fn stream(&self, stream: &StreamName) -> StreamState {

@@ -34,7 +34,7 @@ pub struct Evidence {
 pub enum ReceiptLookup {
     /// Only appends that look like retries, or that might be refused. The store checks the others when it commits.
     WhereNeeded,
-    /// Every append. Used once the store has refused a commit as a possible retry.
+    /// Every append. Used once the store has refused a commit for a wrong assumption.
     All,
 }
 

@@ -3,8 +3,10 @@
 //! For each batch the writer loads the counters that are [missing](Ledger::missing), then the
 //! [receipts](Ledger::receipts_needed) and the [evidence](Ledger::evidence_needed) that are needed, and has the
 //! batch [planned](Ledger::plan). It must then [confirm](Ledger::confirm) the commit, or
-//! [retract](Ledger::retract) it and [resume](Ledger::resume) at the true head.
+//! [retract](Ledger::retract) it and [resume](Ledger::resume) at the true head. Most batches need no loading, since
+//! their missing counters can be [assumed](Ledger::plan_assuming).
 
+mod assumed;
 mod attempt;
 mod batch;
 mod counters;
@@ -20,6 +22,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+pub use self::assumed::{Assumed, AssumedStream};
 pub use self::attempt::{Attempt, EarlierTries};
 use self::batch::CommitBuilder;
 use self::counters::Cache;
@@ -53,6 +56,8 @@ pub struct Commit {
     pub receipts: Vec<Receipt>,
     /// At most one for each role and key.
     pub state: Vec<StateChange>,
+    /// The events' numbers are true only once these counters are added to them.
+    pub assumed: Assumed,
 }
 
 /// New values for the stored part of a [`StreamState`](crate::StreamState).

@@ -15,6 +15,8 @@ struct Bench {
     /// Of every write that is planned.
     earlier: EarlierTries,
     now: i64,
+    /// Loads every counter, and assumes none.
+    is_cautious: bool,
 }
 
 type Outcome = Result<Written, Refusal>;
@@ -23,6 +25,19 @@ impl Bench {
     fn plan(&mut self, writes: &[Write], lookup: ReceiptLookup) -> Plan {
         let attempts = Vec::from_iter(writes.iter().map(|write| Attempt { write, earlier: self.earlier }));
         let writes = &Vec::from_iter(writes);
+        let (missing, after) = (self.ledger.missing(writes), self.ledger.head());
+        let token = Uuid::from_u128(self.log.len() as u128);
+        if lookup == ReceiptLookup::WhereNeeded
+            && !self.is_cautious
+            && let Some(mut plan) = self.ledger.plan_assuming(&attempts, &missing, token, Timestamp(self.now))
+        {
+            let commit = plan.commit.as_mut().unwrap();
+            let counters = self.counters(&commit.assumed.names());
+            if self.ledger.correct(commit, &mut plan.outcomes, &counters) {
+                return plan;
+            }
+            self.ledger.discard(after, &attempts);
+        }
         let names = self.ledger.missing(writes);
         let counters = self.counters(&names);
         self.ledger.learn(names, counters);
@@ -35,7 +50,6 @@ impl Bench {
         for &(first, count) in &needed.runs {
             events.extend(stored().filter(|event| event.position >= first).take(count as usize).cloned());
         }
-        let token = Uuid::from_u128(self.log.len() as u128);
         self.ledger.plan(&attempts, Evidence { receipts, events }, token, Timestamp(self.now))
     }
 
@@ -524,5 +538,62 @@ fn random_write(random: &mut fastrand::Rng) -> Write {
             Write::append(stream(name), expected, vec![event])
         }
         _ => append(name, expected, &ids),
+    }
+}
+
+#[test]
+fn assuming_counters_changes_no_outcome_and_no_event() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut assuming, mut cautious) =
+            (Bench::default(), Bench { is_cautious: true, ..Bench::default() });
+        let mut earlier: Vec<Write> = Vec::new();
+        for _ in 0..40 {
+            if random.bool() {
+                assuming.restart();
+            }
+            let writes = Vec::from_iter((0..random.usize(1..4)).map(|_| mixed_write(&mut random, &earlier)));
+            assert_eq!(assuming.batch(&writes), cautious.batch(&writes), "seed {seed}");
+            earlier.extend(writes);
+        }
+        assert_eq!(assuming.log, cautious.log, "seed {seed}");
+    }
+}
+
+/// Mostly appends, to few streams of several categories and types. Some repeat an `earlier` write.
+fn mixed_write(random: &mut fastrand::Rng, earlier: &[Write]) -> Write {
+    let name = |random: &mut fastrand::Rng| {
+        stream(&format!("{}-{}", random.choice(["a", "b", "$c"]).unwrap(), random.u8(..4)))
+    };
+    let expected = |random: &mut fastrand::Rng| {
+        let revision = Expected::Revision(Revision(random.u64(..3)));
+        random.choice([Expected::Any, Expected::Any, Expected::NoStream, Expected::Exists, revision]).unwrap()
+    };
+    let event = |random: &mut fastrand::Rng, data: &'static str| NewEvent {
+        id: crate::EventId(Uuid::from_u128(random.u128(1..))),
+        event_type: crate::EventType::new(random.choice(["A", "B", "$C"]).unwrap()).unwrap(),
+        content_type: crate::ContentType::Json,
+        data: data.into(),
+        metadata: bytes::Bytes::new(),
+        origin: None,
+    };
+    let first = name(random);
+    match random.u8(..24) {
+        0 => Write::Delete { stream: first, expected: Expected::Any },
+        1 => Write::Tombstone { stream: first, expected: expected(random) },
+        2 => {
+            let rules = random.choice([r#"{"$maxCount": 1}"#, r#"{"$tb": 3}"#]).unwrap();
+            Write::append(first.metadata_stream().unwrap(), Expected::Any, vec![event(random, rules)])
+        }
+        3..6 if !earlier.is_empty() => earlier[random.usize(..earlier.len())].clone(),
+        6..10 => {
+            let events = vec![(first.clone(), event(random, "{}")), (name(random), event(random, "{}"))];
+            Write::append_across(vec![(first, expected(random))], events).unwrap()
+        }
+        _ => Write::append(
+            first,
+            expected(random),
+            (0..random.u8(1..3)).map(|_| event(random, "{}")).collect(),
+        ),
     }
 }

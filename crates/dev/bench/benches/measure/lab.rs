@@ -29,6 +29,11 @@ impl Lab {
         Ok(Self { binary, postgres, percent, rounds: 0..rounds, report: Report::default() })
     }
 
+    /// For rivals that are compared. A ratio repeats better over many short rounds than over a few long ones.
+    pub fn short_rounds(&self) -> Range<u64> {
+        0..3 * self.rounds.end
+    }
+
     pub fn scaled(&self, full: u64) -> u64 {
         (full * self.percent).div_ceil(100)
     }

@@ -1,6 +1,7 @@
 //! Measures a `leat` binary beside its peers, each a separate process on loopback with durable settings.
 
 mod chart;
+mod delay;
 mod lab;
 mod peers;
 mod processor;
@@ -24,6 +25,10 @@ const SUITE_TIME_MAX: Duration = Duration::from_secs(3_600);
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Suite {
+    /// Reading a small stream, and appending to it, with the database near and 1 ms away
+    Commands,
+    /// Costs that must not grow with the log or with the indexes
+    Costs,
     /// One event in each append, from 64 clients and from one
     Append,
     /// Batches of 1,000 events, and a file
@@ -50,7 +55,7 @@ struct Options {
     /// How much of its full size the work has
     #[arg(long, default_value_t = 100, value_parser = value_parser!(u64).range(1..=100))]
     percent: u64,
-    /// How often to measure each; the median counts
+    /// How often to measure each, or three times that for short work beside a rival; the median counts
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u64).range(1..=10))]
     rounds: u64,
     /// The server to measure [default: this checkout's production build]
@@ -74,6 +79,8 @@ async fn main() -> Result<()> {
     for suite in chosen {
         let run = async {
             match suite {
+                Suite::Commands => suites::commands::all(lab).await,
+                Suite::Costs => suites::costs::all(lab).await,
                 Suite::Append => suites::writing::append(lab).await,
                 Suite::Bulk => suites::writing::bulk(lab).await,
                 Suite::Backlog => suites::reading::backlog(lab).await,

@@ -30,9 +30,13 @@ pub struct Server {
 
 impl Server {
     pub fn start(lab: &Lab, flags: &[&str]) -> Result<Self> {
+        Self::start_on(lab, &lab.postgres.url(), flags)
+    }
+
+    pub fn start_on(lab: &Lab, database: &str, flags: &[&str]) -> Result<Self> {
         let port = free_port()?;
         let (address, mut serve) = (format!("127.0.0.1:{port}"), Command::new(&lab.binary));
-        serve.args(["serve", "--db", &lab.postgres.url(), "--listen", &address]).args(flags);
+        serve.args(["serve", "--db", database, "--listen", &address]).args(flags);
         Ok(Self {
             process: Process::serve(serve.stdout(Stdio::null()).stderr(Stdio::null()), port)?,
             address,

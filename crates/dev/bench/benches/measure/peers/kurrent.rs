@@ -4,9 +4,9 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kurrentdb::{
-    AppendToStreamOptions, Client, EventData, StreamState, SubscribeToPersistentSubscriptionOptions,
+    AppendToStreamOptions, Client, EventData, ReadStreamOptions, StreamState, SubscribeToPersistentSubscriptionOptions,
 };
-use leat_cli::load::{self, Appender, CONSUMERS, Drain, EVENT_TYPE, WINDOW, Workload, append_singly};
+use leat_cli::load::{self, Appender, CONSUMERS, Drain, EVENT_TYPE, Loader, Tally, WINDOW, Workload, append_singly};
 use leat_client::{Group, NewGroup};
 
 use crate::server::{Server, Transport};
@@ -25,9 +25,12 @@ async fn connect(server: &Server, count: usize) -> Result<Vec<Client>> {
     try_join_all((0..count).map(connect)).await
 }
 
+pub async fn writers(server: &Server, count: usize) -> Result<Vec<Writer>> {
+    Ok(connect(server, count).await?.into_iter().map(Writer).collect())
+}
+
 pub async fn append(server: &Server, workload: Workload, clients: usize) -> Result<f64> {
-    let rate =
-        append_singly(connect(server, clients).await?.into_iter().map(Writer).collect(), workload).await?;
+    let rate = append_singly(writers(server, clients).await?, workload).await?;
     load::verify(&server.client(Transport::Grpc).await?, workload).await.map(|()| rate)
 }
 
@@ -61,7 +64,8 @@ async fn consume(client: Client, source: String, group: Group, drain: Drain) -> 
     }
 }
 
-struct Writer(Client);
+#[derive(Clone)]
+pub struct Writer(Client);
 
 impl Appender for Writer {
     async fn append_one(&mut self, workload: Workload, event: u64) -> Result<()> {
@@ -71,5 +75,16 @@ impl Appender for Writer {
         let data = EventData::binary(EVENT_TYPE, Workload::data(event).into());
         self.0.append_to_stream(workload.stream_of(event), &options, data).await?;
         Ok(())
+    }
+}
+
+impl Loader for Writer {
+    async fn load(&mut self, stream: String) -> Result<Tally> {
+        let mut events = self.0.read_stream(stream, &ReadStreamOptions::default()).await?;
+        let mut tally = Tally::default();
+        while let Some(event) = events.next().await? {
+            tally.add(&event.get_original_event().data);
+        }
+        Ok(tally)
     }
 }

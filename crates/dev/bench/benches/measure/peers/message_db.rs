@@ -2,14 +2,16 @@
 
 use std::env;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
-use leat_cli::load::{Appender, BATCH, CATEGORIES, EVENT_TYPE, Tally, Workload, append_singly, rate};
+use leat_cli::load::{Appender, BATCH, CATEGORIES, EVENT_TYPE, Loader, Tally, Workload, append_singly, rate};
 use leat_testkit::Programs;
 use sqlx::{Connection, PgConnection, Row};
+use tokio::sync::Mutex;
 use uuid::Uuid;
 
 use super::run;
@@ -19,7 +21,7 @@ pub const NAME: &str = "Message DB";
 const PACKAGE: &str = "@eventide/message-db@1.3.1";
 
 pub struct MessageDb {
-    url: String,
+    pub url: String,
 }
 
 impl MessageDb {
@@ -49,8 +51,7 @@ impl MessageDb {
     }
 
     pub async fn append(&self, workload: Workload, clients: usize) -> Result<f64> {
-        let writers = try_join_all((0..clients).map(async |_| self.connect().await.map(Writer))).await?;
-        let rate = append_singly(writers, workload).await?;
+        let rate = append_singly(writers(&self.url, clients).await?, workload).await?;
         for category in 0..CATEGORIES {
             self.read(workload, category).await?;
         }
@@ -94,7 +95,14 @@ impl MessageDb {
     }
 }
 
-struct Writer(PgConnection);
+pub async fn writers(url: &str, count: usize) -> Result<Vec<Writer>> {
+    let connect = async |_| anyhow::Ok(Writer(Arc::new(Mutex::new(PgConnection::connect(url).await?))));
+    try_join_all((0..count).map(connect)).await
+}
+
+/// Its clones share the connection, so that one round after another can use it.
+#[derive(Clone)]
+pub struct Writer(Arc<Mutex<PgConnection>>);
 
 impl Appender for Writer {
     async fn append_one(&mut self, workload: Workload, event: u64) -> Result<()> {
@@ -104,8 +112,16 @@ impl Appender for Writer {
             .bind(EVENT_TYPE)
             .bind(Workload::data(event))
             .bind(workload.revision_before(event).map_or(-1, |revision| revision as i64))
-            .execute(&mut self.0)
+            .execute(&mut *self.0.lock().await)
             .await?;
         Ok(())
+    }
+}
+
+impl Loader for Writer {
+    async fn load(&mut self, stream: String) -> Result<Tally> {
+        let query = sqlx::query("SELECT * FROM get_stream_messages($1::varchar, 0, 1000)").bind(stream);
+        let rows = query.fetch_all(&mut *self.0.lock().await).await?;
+        Ok(rows.iter().map(|row| row.try_get::<&str, _>("data")).collect::<Result<_, _>>()?)
     }
 }

@@ -1,5 +1,7 @@
 //! What is measured, and the targets. Within each round of a suite, all the rivals take their turns.
 
+pub mod commands;
+pub mod costs;
 pub mod nodes;
 pub mod reading;
 pub mod scale;

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use futures_util::TryStreamExt;
-use leat_cli::load::{self, CONSUMERS, LatencyProbe, REGIONS, Tally, Workload, rate};
+use leat_cli::load::{self, CATEGORIES, CONSUMERS, LatencyProbe, REGIONS, Tally, Workload, rate};
 use leat_client::{Client, FieldType, IndexDefinition, Strategy};
 
 use crate::lab::Lab;
@@ -37,7 +37,7 @@ pub async fn backlog(lab: &mut Lab) -> Result<()> {
     let size = "SELECT sum(pg_total_relation_size(oid)) FROM pg_class WHERE relnamespace = 'leat'::regnamespace AND relkind = 'r'";
     lab.report.record(DISK, lab.number(size)? / workload.events as f64);
 
-    for category in lab.rounds.clone() {
+    for category in lab.short_rounds().map(|round| round % CATEGORIES) {
         let events = workload.tally_of(category).events;
         // Or the first to read would bring the pages into PostgreSQL's buffers for the second.
         load::read(&server.client(Transport::Grpc).await?, workload, category).await?;

@@ -29,8 +29,8 @@ const IDLE: (&str, &str) = ("Idle server", "resident MiB");
 
 pub async fn append(lab: &mut Lab) -> Result<()> {
     let message_db = MessageDb::install(lab)?;
-    for _ in lab.rounds.clone() {
-        let many = lab.workload(100_000);
+    for _ in lab.short_rounds() {
+        let many = lab.workload(40_000);
         for (transport, name) in TRANSPORTS {
             let server = lab.fresh_server(&[])?;
             lab.report.record(IDLE, server.resident_mib()?);
@@ -50,7 +50,7 @@ pub async fn append(lab: &mut Lab) -> Result<()> {
         lab.report.record((MANY_CLIENTS, redis::NAME), Redis::start()?.append(many, CLIENTS).await?);
         lab.report.record((MANY_CLIENTS, nats::NAME), Nats::start().await?.append(many, CLIENTS).await?);
 
-        let lone = Workload::new(lab.scaled(5_000), lab.scaled(100));
+        let lone = Workload::new(lab.scaled(2_000), lab.scaled(100));
         for (transport, name) in TRANSPORTS {
             let server = lab.fresh_server(&[])?;
             let rate = append_singly(lab, &server, transport, 1, lone, (ONE_CLIENT_TIME, name)).await?;
@@ -84,8 +84,8 @@ async fn append_singly(
 }
 
 pub async fn bulk(lab: &mut Lab) -> Result<()> {
-    for _ in lab.rounds.clone() {
-        let workload = lab.workload(300_000);
+    for _ in lab.short_rounds() {
+        let workload = lab.workload(100_000);
         for (transport, name) in TRANSPORTS {
             let server = lab.fresh_server(&[])?;
             lab.report.record((BULK, name), load::bulk(&server.client(transport).await?, workload).await?);
