@@ -22,6 +22,7 @@ mod formats;
 mod groups;
 mod indexes;
 mod links;
+mod memory;
 mod native;
 mod postgres_connections;
 mod postgres_faults;

@@ -33,7 +33,7 @@ pub use error::{Error, ErrorKind, MemoryError};
 pub use feed::{Backlog, Feed, Page, Read, Reading, Subscription, Update};
 pub use groups::{Consumer, ConsumerOptions, GroupStatus, Groups, NewGroup, Seek, Selection, Settler};
 pub use indexes::{IndexDependents, Indexes};
-pub use log::{Health, Listener, Log, Taken};
+pub use log::{Health, Listener, Log, Payload, Taken};
 pub use metrics::{Identity, IndexMetrics, MetricsCollector, MetricsSnapshot};
 pub use runtime::{Cluster, DEFAULT_MEMORY_BYTES, Holder, Lease, Memory, Stage, Tasks};
 pub use scavenger::{ScavengeStart, Scavenger};

@@ -121,7 +121,11 @@ impl Event {
     /// What holding this event costs, for queues that are bounded in bytes.
     pub fn weight(&self) -> usize {
         let names = self.stream.as_str().len() + self.event_type.as_str().len();
-        EVENT_OVERHEAD_BYTES + names + self.data.len() + self.metadata.len()
+        EVENT_OVERHEAD_BYTES + names + self.payload_bytes()
+    }
+
+    pub fn payload_bytes(&self) -> usize {
+        self.data.len() + self.metadata.len()
     }
 
     pub fn reference(&self) -> EventRef {
@@ -183,6 +187,24 @@ impl Entry {
             Resolution::Target(target) => target,
             Resolution::Plain | Resolution::Dangling => &self.event,
         }
+    }
+
+    pub fn resolved_mut(&mut self) -> &mut Arc<Event> {
+        match &mut self.resolution {
+            Resolution::Target(target) => target,
+            Resolution::Plain | Resolution::Dangling => &mut self.event,
+        }
+    }
+
+    /// Empties the data and metadata of the resolved event, and returns that event as it was. A link is left whole: its
+    /// payload says what it stands for, and the links of `$ce-` and `$et-` streams cannot be read back by name.
+    pub fn take_payload(&mut self) -> Option<Arc<Event>> {
+        let event = self.resolved_mut();
+        if event.is_link() {
+            return None;
+        }
+        let outline = Event { data: Bytes::new(), metadata: Bytes::new(), ..Event::clone(event) };
+        Some(std::mem::replace(event, Arc::new(outline)))
     }
 
     pub fn weight(&self) -> usize {

@@ -1,8 +1,7 @@
 //! One client reaches its limits, gets a clear refusal, and leaves room for the others.
 
 use futures_util::{StreamExt, future, stream};
-use leat_wire::event_store::client::streams::streams_client::StreamsClient;
-use leat_wire::event_store::client::streams::{AppendReq, BatchAppendReq, ReadReq, batch_append_req};
+use leat_wire::event_store::client::streams::{AppendReq, BatchAppendReq, batch_append_req};
 use tokio::net::TcpSocket;
 use tonic::Code;
 
@@ -103,36 +102,6 @@ fn unfinished_appends_are_limited_in_bytes() {
             raw::streams(&server).batch_append(parts).await.unwrap().into_inner().collect().await;
         assert!(answers[..4].iter().all(|answer| format!("{answer:?}").contains("Success")), "{answers:?}");
         assert_refused(answers.last().unwrap().clone(), Code::ResourceExhausted, "--max-client-mib");
-    });
-}
-
-#[test]
-fn untaken_answers_are_limited_in_bytes() {
-    run(async {
-        let store = Store::sqlite();
-        let server = limited(&store, "--max-client-mib=8").await;
-        for _ in 0..4 {
-            raw::append(&server, "s", vec![raw::proposed("Large", vec![0; MIB])]).await.unwrap();
-        }
-        // Each read has a connection of its own, whose window it fills.
-        let stalled = async |_| {
-            let endpoint = Endpoint::from_shared(format!("http://{}", server.address())).unwrap();
-            let mut client = StreamsClient::new(endpoint.initial_stream_window_size(1_000).connect_lazy());
-            client.read(ReadReq { options: Some(raw::stream("s")) }).await.unwrap().into_inner()
-        };
-        let reads = future::join_all((0..40).map(stalled)).await;
-        assert!(is_served(connect_from(2, &server).await).await);
-        let endings = future::join_all(
-            reads.into_iter().map(|read| read.map(|part| part.map(drop)).collect::<Vec<_>>()),
-        )
-        .await;
-        let cut_off = endings.into_iter().find_map(|mut parts| parts.pop().filter(Result::is_err));
-        assert_refused(
-            cut_off.expect("all were served at once"),
-            Code::ResourceExhausted,
-            "--max-client-mib",
-        );
-        assert!(raw::read(&server, raw::stream("s")).await.is_ok());
     });
 }
 

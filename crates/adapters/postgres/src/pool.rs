@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use leat_app::ports::{PoolUse, StoreError};
+use leat_app::ports::{PoolUse, Priority, StoreError};
 use leat_app::report_refused_write;
 use sqlx::PgConnection;
 use tokio::sync::Semaphore;
@@ -101,6 +101,13 @@ impl Pool {
         call: impl AsyncFnOnce(&mut PgConnection) -> sqlx::Result<T>,
     ) -> Result<T, StoreError> {
         let turns = match work {
+            // Each of these two makes one call at a time, so its own connection is free for whatever else it needs.
+            Work::Lookup | Work::Bulk | Work::Page if let Some(priority) = Priority::of_caller() => {
+                match priority {
+                    Priority::Writer => &self.commits,
+                    Priority::Watcher => &self.probes,
+                }
+            }
             Work::Probe => &self.probes,
             Work::Heartbeat => &self.heartbeats,
             Work::Claim => &self.claims,

@@ -19,7 +19,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use leat_app::ports::{Clock, StoreError};
+use leat_app::ports::{Clock, Priority, StoreError};
 use leat_app::report_refused_write;
 use leat_domain::Timestamp;
 use leat_sql::{OpenError, Users, host_time};
@@ -39,6 +39,8 @@ pub struct SqliteStore {
     readers: SqlitePool,
     /// For the head and for counters, which must not wait behind pages of events.
     lookups: SqlitePool,
+    /// For what the writer and the watcher read, a connection each.
+    reserved: SqlitePool,
     roles: Mutex<Roles>,
     /// The lock file, which also records the newest commit: see [`restores`].
     lock: Arc<File>,
@@ -75,6 +77,7 @@ impl SqliteStore {
             writer: pool(1),
             readers: pool(READERS),
             lookups: pool(2),
+            reserved: pool(2),
             roles: Mutex::default(),
             lock: Arc::new(lock),
             fingerprint: restores::fingerprint(path).map_err(|error| unusable(&error))?,
@@ -85,9 +88,14 @@ impl SqliteStore {
 
     /// Checkpoints the write-ahead log into the database file, which is then complete by itself.
     pub async fn close(&self) {
-        for pool in [&self.readers, &self.lookups, &self.writer] {
+        for pool in [&self.readers, &self.lookups, &self.reserved, &self.writer] {
             pool.close().await;
         }
+    }
+
+    /// The pool for a read that the writer or the watcher may be making.
+    fn reserved_or<'a>(&'a self, usual: &'a SqlitePool) -> &'a SqlitePool {
+        if Priority::of_caller().is_some() { &self.reserved } else { usual }
     }
 
     async fn begin_write(&self) -> Result<Transaction<'static, Sqlite>, StoreError> {

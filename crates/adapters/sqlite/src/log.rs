@@ -115,7 +115,13 @@ impl SqliteStore {
         &self,
         query: Query<'_, Sqlite, SqliteArguments>,
     ) -> Result<Vec<Row>, StoreError> {
-        query.fetch_all(&self.readers).await.map_err(classify)?.iter().map(event_row).collect()
+        query
+            .fetch_all(self.reserved_or(&self.readers))
+            .await
+            .map_err(classify)?
+            .iter()
+            .map(event_row)
+            .collect()
     }
 }
 
@@ -126,7 +132,7 @@ impl LogStore for SqliteStore {
             .bind(known.map(|head| head.position.signed()))
             .bind(known.map(|head| head.token))
             .bind(&self.fingerprint);
-        head_row(&query.fetch_one(&self.lookups).await.map_err(classify)?, known)
+        head_row(&query.fetch_one(self.reserved_or(&self.lookups)).await.map_err(classify)?, known)
     }
 
     async fn jump(&self, last_jump: Position, to: Position, token: Uuid) -> Result<(), StoreError> {
@@ -143,7 +149,7 @@ impl LogStore for SqliteStore {
 
     async fn jumps(&self) -> Result<Jumps, StoreError> {
         let query = sqlx::query("SELECT from_position, to_position FROM jumps ORDER BY to_position");
-        jump_rows(&query.fetch_all(&self.lookups).await.map_err(classify)?)
+        jump_rows(&query.fetch_all(self.reserved_or(&self.lookups)).await.map_err(classify)?)
     }
 
     async fn count_through(&self, positions: &[Position]) -> Result<Vec<u64>, StoreError> {
@@ -160,7 +166,13 @@ impl LogStore for SqliteStore {
         let query = sqlx::query(values)
             .bind(role.to_string())
             .bind(json_list(keys.iter().map(|key| format!("{key:x}"))));
-        query.fetch_all(&self.readers).await.map_err(classify)?.iter().map(state_row).collect()
+        query
+            .fetch_all(self.reserved_or(&self.readers))
+            .await
+            .map_err(classify)?
+            .iter()
+            .map(state_row)
+            .collect()
     }
 
     async fn swap(&self, commit: &Commit, fences: &[Fence]) -> Result<Swap, StoreError> {
@@ -190,7 +202,7 @@ impl LogStore for SqliteStore {
         let find = "SELECT (SELECT max(position) FROM receipts r WHERE r.key = j.value) FROM json_each(?) j ORDER BY j.key";
         let query = sqlx::query(find).bind(json_list(keys.iter().map(|key| key.0)));
         query
-            .fetch_all(&self.lookups)
+            .fetch_all(self.reserved_or(&self.lookups))
             .await
             .map_err(classify)?
             .iter()
@@ -217,7 +229,7 @@ impl LogStore for SqliteStore {
     }
 
     async fn counters(&self, names: &CounterNames) -> Result<Counters, StoreError> {
-        counters(&self.lookups, names).await
+        counters(self.reserved_or(&self.lookups, names)).await
     }
 
     async fn scan(&self, scan: &Scan) -> Result<Vec<Row>, StoreError> {

@@ -83,7 +83,7 @@ impl Deadline {
     }
 }
 
-/// An answer that ends at the deadline. Its frames hold whole messages, so it can end after any of them.
+/// An answer that ends at the deadline. That can be in the middle of a large message, which the client then drops.
 struct TimedBody {
     body: Body,
     /// `None` once the deadline has passed.

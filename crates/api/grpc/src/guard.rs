@@ -6,7 +6,7 @@ use http::header::{AUTHORIZATION, HOST, ORIGIN, REFERER, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::uri::Authority;
 use http::{HeaderValue, Request, Response, StatusCode, Version};
-use leat_app::{Access, Caller, Client, Error, Reservation, Resource};
+use leat_app::{Access, Caller, Client, Error, Memory, Reservation, Resource};
 use leat_domain::access::AccessError;
 use tonic::Status;
 use tonic::body::Body;
@@ -35,6 +35,7 @@ const PUBLIC: &[&str] = &[
 pub struct RequestGuard {
     pub routes: Routes,
     pub access: Access,
+    pub memory: Memory,
     pub hosts: Option<Vec<String>>,
 }
 
@@ -52,8 +53,7 @@ impl RequestGuard {
         let (meter, body) = RequestMeter::attach(&client, is_grpc(&head.headers), body);
         let Ok(response) = self.routes.clone().oneshot(Request::from_parts(head, body)).await;
         meter.answered();
-        let is_grpc = is_grpc(response.headers());
-        response.map(|body| Body::new(MeteredResponse::new(body, client, call, is_grpc)))
+        response.map(|body| Body::new(MeteredResponse::new(body, self.memory.clone(), call)))
     }
 
     async fn admit(&self, head: &Parts, client: &Client) -> Result<(Caller, Reservation), Refusal> {

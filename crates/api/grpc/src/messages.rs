@@ -1,73 +1,145 @@
-//! The body of an answer whose messages are encoded already.
+//! The body of an answer that carries events.
 //!
-//! tonic's own body keeps a buffer as large as the largest message until the call ends, so a subscription would hold a
-//! page's memory long after it had caught up.
+//! tonic's own body copies each message into a buffer, and keeps that buffer until the call ends. So a large event would
+//! be in memory once for each of its readers, and stay there long after they had it.
 
-use bytes::{BufMut, Bytes};
-use futures_util::StreamExt;
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+
+use futures_util::{StreamExt, poll, stream};
 use http_body::Frame;
 use http_body_util::StreamBody;
-use tonic::Status;
+use leat_app::Memory;
+use leat_native::Outgoing;
+use prost::Message;
 use tonic::body::Body;
+use tonic::{Response, Status};
 
 use crate::Responses;
-use crate::status::trailers;
+use crate::status::{plain, trailers};
 
 /// A flag and a length come before each gRPC message.
 pub const PREFIX_BYTES: usize = 5;
 const UNCOMPRESSED: u8 = 0;
 
-/// The body ends at the first error, which becomes the call's status.
-pub fn body(mut messages: Responses<Bytes>) -> Body {
+pub enum Reply<T> {
+    Message(T),
+    Encoded(Outgoing),
+}
+
+pub type Replies<T> = Responses<Reply<T>>;
+
+/// The body ends at the first error, which becomes the call's status. Messages that are ready together share a frame.
+pub fn body<T: Message + 'static>(memory: Memory, mut replies: Replies<T>) -> Body {
     Body::new(StreamBody::new(async_stream::stream! {
-        let status = loop {
-            match messages.next().await.map(|message| prefixed(&message?)) {
-                Some(Ok(data)) => yield Ok(Frame::data(data)),
-                Some(Err(status)) => break status,
-                None => break Status::ok(""),
+        let mut frame = Vec::new();
+        let status = 'call: loop {
+            let next = if frame.is_empty() { Poll::Ready(replies.next().await) } else { poll!(replies.next()) };
+            let (is_idle, rest) = match next {
+                Poll::Pending => (true, None),
+                Poll::Ready(None) => break Status::ok(""),
+                Poll::Ready(Some(reply)) => match reply.and_then(|reply| begin(&mut frame, reply)) {
+                    Ok(rest) => (false, rest),
+                    Err(status) => break status,
+                },
+            };
+            if is_idle || rest.is_some() || frame.len() >= memory.piece_bytes() {
+                yield Ok(take(&mut frame));
+            }
+            let Some(mut rest) = rest else { continue };
+            loop {
+                match rest.next_chunk().await {
+                    Ok(Some(chunk)) => yield Ok(Frame::data(chunk)),
+                    Ok(None) => break,
+                    Err(error) => break 'call plain(&error),
+                }
             }
         };
+        drop(replies);
+        if !frame.is_empty() {
+            yield Ok(take(&mut frame));
+        }
         yield trailers(&status);
     }))
 }
 
-fn prefixed(message: &[u8]) -> Result<Bytes, Status> {
-    let length = u32::try_from(message.len()).map_err(|_| Status::internal("a response is over 4 GiB"))?;
-    let mut data = Vec::with_capacity(PREFIX_BYTES + message.len());
-    data.put_u8(UNCOMPRESSED);
-    data.put_u32(length);
-    data.put_slice(message);
-    Ok(data.into())
+/// Adds as much of the reply to the frame as is at hand, and returns the rest.
+fn begin<T: Message>(frame: &mut Vec<u8>, reply: Reply<T>) -> Result<Option<Outgoing>, Status> {
+    match reply {
+        Reply::Message(message) => {
+            frame.extend(prefix(message.encoded_len())?);
+            message.encode(frame).expect("a vector grows as needed");
+            Ok(None)
+        }
+        Reply::Encoded(mut encoded) => {
+            frame.extend(prefix(encoded.bytes_left())?);
+            frame.extend_from_slice(&encoded.take_head());
+            Ok((encoded.bytes_left() > 0).then_some(encoded))
+        }
+    }
+}
+
+fn take(frame: &mut Vec<u8>) -> Frame<bytes::Bytes> {
+    Frame::data(std::mem::take(frame).into())
+}
+
+pub fn prefix(message_bytes: usize) -> Result<[u8; PREFIX_BYTES], Status> {
+    let length = u32::try_from(message_bytes).map_err(|_| Status::internal("a message is over 4 GiB"))?;
+    let [a, b, c, d] = length.to_be_bytes();
+    Ok([UNCOMPRESSED, a, b, c, d])
+}
+
+/// Carries a body past tonic, in the extensions of a response. Those must be `Clone` and `Sync`.
+#[derive(Clone)]
+struct OwnBody(Arc<Mutex<Body>>);
+
+/// For a generated service, which must return a stream: the stream is empty, and [`swap_in_body`] replaces its body.
+pub fn response<T: Message + 'static>(memory: &Memory, replies: Replies<T>) -> Response<Responses<T>> {
+    let mut response = Response::new(stream::empty().boxed());
+    response.extensions_mut().insert(OwnBody(Arc::new(Mutex::new(body(memory.clone(), replies)))));
+    response
+}
+
+pub fn swap_in_body(mut response: axum::response::Response) -> axum::response::Response {
+    let Some(OwnBody(body)) = response.extensions_mut().remove() else { return response };
+    let body = std::mem::take(&mut *body.lock().expect("only this function locks it"));
+    response.map(|_| axum::body::Body::new(body))
 }
 
 #[cfg(test)]
 mod tests {
-    use futures_util::{FutureExt, stream};
+    use futures_util::FutureExt;
     use http_body_util::BodyExt;
 
     use super::*;
 
-    fn of(messages: Vec<Result<&'static str, Status>>) -> Body {
-        body(stream::iter(messages).map(|message| message.map(Bytes::from)).boxed())
+    fn of(replies: Vec<Result<Reply<u32>, Status>>) -> Body {
+        body(Memory::default(), stream::iter(replies).boxed())
     }
 
     #[test]
     fn messages_are_followed_by_one_status() {
-        for (messages, data, status) in [
+        let (message, encoded) = (|n| Ok(Reply::Message(n)), |n: u32| Ok(Reply::Encoded(n.into())));
+        for (replies, data, status) in [
             (vec![], &b""[..], "0"),
-            (vec![Ok("ab"), Ok("")], b"\0\0\0\0\x02ab\0\0\0\0\0", "0"),
-            (vec![Ok("a"), Err(Status::aborted("no")), Ok("late")], b"\0\0\0\0\x01a", "10"),
+            (
+                vec![message(1), encoded(0), encoded(2)],
+                b"\0\0\0\0\x02\x08\x01\0\0\0\0\0\0\0\0\0\x02\x08\x02",
+                "0",
+            ),
+            (vec![message(1), Err(Status::aborted("no")), message(2)], b"\0\0\0\0\x02\x08\x01", "10"),
         ] {
-            let sent = of(messages).collect().now_or_never().unwrap().unwrap();
+            let sent = of(replies).collect().now_or_never().unwrap().unwrap();
             assert_eq!(sent.trailers().unwrap()["grpc-status"], status);
             assert_eq!(sent.to_bytes(), data);
         }
     }
 
     #[test]
-    fn an_open_call_keeps_nothing_of_a_message_that_has_left() {
-        let mut body = of(vec![Ok("first"), Ok("second")]);
-        let frame = body.frame().now_or_never().unwrap().unwrap().unwrap();
-        assert!(frame.into_data().unwrap().is_unique());
+    fn an_open_call_sends_what_is_ready_and_keeps_nothing_of_it() {
+        let replies = stream::iter([1_u32, 2]).map(|n| Ok(Reply::Message(n))).chain(stream::pending());
+        let mut body = body(Memory::default(), replies.boxed());
+        let data = body.frame().now_or_never().unwrap().unwrap().unwrap().into_data().unwrap();
+        assert!(data.len() == 2 * (PREFIX_BYTES + 2) && data.is_unique());
     }
 }

@@ -8,17 +8,12 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 use http_body::{Frame, SizeHint};
 use http_body_util::{BodyStream, StreamBody};
-use leat_app::{Client, Error, Reservation, Resource};
+use leat_app::{Client, Error, Holder, Memory, Reservation, Resource};
 use tonic::Status;
 use tonic::body::Body;
 
 use crate::messages::PREFIX_BYTES;
-use crate::status::{plain, trailers};
-
-/// tonic ends a frame once it has this size, so a frame this large means that more data is waiting.
-const FULL_FRAME_BYTES: usize = 32 << 10;
-/// The bytes charged for that waiting data: one page of events.
-const WAITING_PAGE_BYTES: usize = 1 << 20;
+use crate::status::plain;
 
 /// All of a request counts until its answer begins. If the call goes on reading after that, as a
 /// bidirectional one does, only the message that is arriving counts.
@@ -95,55 +90,16 @@ impl Count {
     }
 }
 
-/// A response body that is cut off if too many bytes are waiting for its client to read them.
+/// A response body whose frames count as memory until the connection has written them.
 pub struct MeteredResponse {
     body: Body,
-    client: Client,
-    is_grpc: bool,
-    has_begun: bool,
-    waiting_page: Reservation,
+    memory: Memory,
     _call: Reservation,
 }
 
-/// Response bytes that count against the client until the connection has written them.
-struct UnsentData {
-    data: Bytes,
-    _reservation: Reservation,
-}
-
-impl AsRef<[u8]> for UnsentData {
-    fn as_ref(&self) -> &[u8] {
-        &self.data
-    }
-}
-
 impl MeteredResponse {
-    pub fn new(body: Body, client: Client, call: Reservation, is_grpc: bool) -> Self {
-        let waiting_page = client.reserve_nothing(Resource::Bytes);
-        Self { body, client, is_grpc, has_begun: false, waiting_page, _call: call }
-    }
-
-    fn count(&mut self, data: Bytes) -> Result<Bytes, Error> {
-        let is_first = !std::mem::replace(&mut self.has_begun, true);
-        let is_full = data.len() >= FULL_FRAME_BYTES;
-        self.waiting_page.set(if is_full { WAITING_PAGE_BYTES } else { 0 })?;
-        let reservation = if is_first && !is_full {
-            // A small first frame is never refused: it may be the whole answer to a write, which the caller must get.
-            self.client.charge(Resource::Bytes, data.len())
-        } else {
-            self.client.reserve(Resource::Bytes, data.len())?
-        };
-        Ok(Bytes::from_owner(UnsentData { data, _reservation: reservation }))
-    }
-
-    fn cut_off(&mut self, cause: &Error) -> Result<Frame<Bytes>, Status> {
-        self.body = Body::empty();
-        _ = self.waiting_page.set(0);
-        let status = Status::resource_exhausted(format!("the rest of the answer is dropped: {cause}"));
-        if !self.is_grpc {
-            return Err(status);
-        }
-        trailers(&status)
+    pub fn new(body: Body, memory: Memory, call: Reservation) -> Self {
+        Self { body, memory, _call: call }
     }
 }
 
@@ -155,12 +111,9 @@ impl http_body::Body for MeteredResponse {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        _ = self.waiting_page.set(0);
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        Poll::Ready(frame.map(|frame| match frame?.into_data() {
-            Ok(data) => self.count(data).map(Frame::data).or_else(|cause| self.cut_off(&cause)),
-            Err(trailers) => Ok(trailers),
-        }))
+        let count = |data: Bytes| self.memory.charge(Holder::Responses, data.len()).attach(data);
+        Poll::Ready(frame.map(|frame| Ok(frame?.map_data(count))))
     }
 
     fn is_end_stream(&self) -> bool {

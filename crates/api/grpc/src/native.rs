@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use leat_app::Services;
 use leat_native::pb::ErrorCode;
-use leat_native::{Answer, Call, Failure, Method, Wave};
+use leat_native::{Answer, Call, Failure, Method, Outgoing, Wave};
 use leat_wire::leat::v1::leat_service_server::SERVICE_NAME;
 use leat_wire::native::{ERROR_TRAILER, Encoded, PATH_PREFIX};
 use prost::Message;
@@ -19,9 +19,10 @@ use tonic::server::{Grpc, NamedService};
 use tonic::{Code, Request, Response, Status, Streaming};
 use tower::{Service, service_fn};
 
+use crate::messages::{Replies, Reply};
 use crate::routes::Routes;
 use crate::status::{abridged, grpc_code};
-use crate::{Responses, messages, request};
+use crate::{messages, request};
 
 pub fn add_routes(routes: &mut Routes, services: &Services) {
     routes.grpc(Native(services.clone()));
@@ -61,7 +62,8 @@ async fn respond(services: Services, request: http::Request<Body>) -> Result<htt
     let mut grpc = Grpc::new(Encoded).max_decoding_message_size(method.request_bytes_max());
     let head = grpc.streaming(accept, request).await;
     let Ok(request) = call.try_recv() else { return Ok(head) };
-    let body = messages::body(answer(services, method, request).await?);
+    let memory = services.memory.clone();
+    let body = messages::body(memory, answer(services, method, request).await?);
     Ok(head.map(|_| body))
 }
 
@@ -69,7 +71,7 @@ async fn answer(
     services: Services,
     method: &Method,
     request: Request<Streaming<Bytes>>,
-) -> Result<Responses<Bytes>, Failure> {
+) -> Result<Replies<()>, Failure> {
     let call = Call { services, caller: request::caller(&request), client: request::client(&request) };
     let requests = request.into_inner().map_err(unreadable).boxed();
     let Answer { responses, waves } = method.call(call, requests).await?;
@@ -78,10 +80,10 @@ async fn answer(
     let histories = waves.flat_map_unordered(None, history).map(|message| Some(Ok(message)));
     let merged = stream::select(responses.map(Some).chain(stream::iter([None])), histories);
     let merged = merged.scan((), |(), message| std::future::ready(message));
-    Ok(merged.map_err(status).boxed())
+    Ok(merged.map_ok(Reply::Encoded).map_err(status).boxed())
 }
 
-fn history(mut wave: Wave) -> stream::BoxStream<'static, Bytes> {
+fn history(mut wave: Wave) -> stream::BoxStream<'static, Outgoing> {
     Box::pin(async_stream::stream! {
         while let Some(message) = wave.next().await {
             yield message;

@@ -8,8 +8,9 @@ use tonic::server::NamedService;
 use tonic::service::RoutesBuilder;
 use tonic_reflection::server::Builder as Reflection;
 use tower::Service;
+use tower::util::MapResponseLayer;
 
-use crate::{kurrent, telemetry};
+use crate::{kurrent, messages, telemetry};
 
 #[derive(Default)]
 pub struct Routes {
@@ -55,6 +56,6 @@ impl Routes {
         self.grpc.add_service(reflection().build_v1().expect(VALID));
         self.grpc.add_service(reflection().build_v1alpha().expect(VALID));
         let routes = self.grpc.routes().into_axum_router().merge(self.http).fallback(kurrent::unsupported);
-        telemetry::traced(routes).into()
+        telemetry::traced(routes.layer(MapResponseLayer::new(messages::swap_in_body))).into()
     }
 }

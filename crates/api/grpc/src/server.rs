@@ -32,6 +32,8 @@ const CALLS_PER_CONNECTION_MAX: u32 = 20_000;
 const RESETS_PENDING_MAX: usize = 10_000;
 const RESETS_IN_LIFETIME_MAX: usize = 1_000_000;
 const CALL_WINDOW_BYTES_MAX: u32 = 1 << 20;
+/// What h2 may hold of one response while the socket is full. Nothing can take it back, and the default is 400 KiB.
+const CALL_SEND_BUFFER_BYTES: usize = 32 << 10;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -53,7 +55,12 @@ pub async fn serve(listener: TcpListener, services: Services, settings: Settings
     health::add_routes(&mut routes, &services);
     telemetry::add_routes(&mut routes, settings.metrics);
     let routes = routes.finish().prepare();
-    let guard = Arc::new(RequestGuard { routes, access: services.access, hosts: settings.hosts });
+    let guard = Arc::new(RequestGuard {
+        routes,
+        access: services.access,
+        memory: services.memory,
+        hosts: settings.hosts,
+    });
     let tls = settings.certificate.map(connection::acceptor);
     let connections = TaskTracker::new();
     let closing = CancellationToken::new();
@@ -79,6 +86,7 @@ async fn serve_connection(connection: Connection, guard: Arc<RequestGuard>, clos
         .timer(TokioTimer::new())
         .keep_alive_interval(KEEPALIVE_INTERVAL)
         .keep_alive_timeout(KEEPALIVE_TIMEOUT)
+        .max_send_buf_size(CALL_SEND_BUFFER_BYTES)
         .max_concurrent_streams(CALLS_PER_CONNECTION_MAX)
         .max_pending_accept_reset_streams(RESETS_PENDING_MAX)
         .max_local_error_reset_streams(RESETS_IN_LIFETIME_MAX)

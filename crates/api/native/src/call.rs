@@ -12,15 +12,15 @@ use tokio::time::timeout;
 
 use crate::pb::ErrorCode;
 use crate::wire::decode;
-use crate::{Failure, Wave, groups, indexes, streams, subscribe, users};
+use crate::{Failure, Outgoing, Wave, groups, indexes, streams, subscribe, users};
 
 const REQUEST_BYTES_MAX: usize = 1 << 20;
 const APPEND_REQUEST_BYTES_MAX: usize = 32 << 20;
 const REQUEST_WAIT_MAX: Duration = Duration::from_secs(60);
 /// A read that finds nothing for this long sends an empty page, so that its client knows it is not stuck.
-const HEARTBEAT: Duration = Duration::from_secs(1);
+const HEARTBEAT: Duration = Duration::from_millis(250);
 
-/// Encoded messages, in either direction. The stream ends without an error only if its sender ended it deliberately.
+/// Encoded requests. The stream ends without an error only if its sender ended it deliberately.
 pub type Messages = BoxStream<'static, Result<Bytes, Failure>>;
 
 pub struct Call {
@@ -30,7 +30,7 @@ pub struct Call {
 }
 
 pub struct Answer {
-    pub responses: Messages,
+    pub responses: BoxStream<'static, Result<Outgoing, Failure>>,
     /// The history of each wave of a session. A transport may carry these on streams of their own, and drops
     /// them when the responses end.
     pub waves: BoxStream<'static, Wave>,
@@ -124,8 +124,10 @@ impl Method {
 }
 
 impl Answer {
-    pub(crate) fn of<T: Message>(responses: impl Stream<Item = Result<T, Failure>> + Send + 'static) -> Self {
-        let responses = responses.map_ok(|response| response.encode_to_vec().into()).boxed();
+    pub(crate) fn of<T: Into<Outgoing> + 'static>(
+        responses: impl Stream<Item = Result<T, Failure>> + Send + 'static,
+    ) -> Self {
+        let responses = responses.map_ok(T::into).boxed();
         Self { responses, waves: stream::empty().boxed() }
     }
 }
@@ -177,7 +179,7 @@ async fn change<Q: Message + Default, F: Future<Output = Result<(), Error>>>(
 }
 
 /// One request, and pages in return.
-async fn paged<Q: Message + Default, A: Message + Default + 'static, F>(
+async fn paged<Q: Message + Default, A: Into<Outgoing> + Default + Send + 'static, F>(
     call: Call,
     requests: Messages,
     handler: impl FnOnce(Call, Q) -> F,

@@ -3,16 +3,16 @@
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
-use leat_app::{Error, Read};
+use leat_app::{Error, Log, Read};
 use leat_domain::{
-    APPEND_EVENTS_MAX, ContentType, Direction, EventId, EventType, InvalidWrite, MetadataFields, NewEvent,
-    Source, Start, StreamName, Write, Written,
+    APPEND_EVENTS_MAX, ContentType, Direction, Entry, EventId, EventType, InvalidWrite, MetadataFields,
+    NewEvent, Source, Start, StreamName, Write, Written,
 };
 use prost::Message;
 use uuid::Uuid;
 
 use crate::wire::{self, decode, invalid, required};
-use crate::{Answer, Call, Failure, Messages, pb};
+use crate::{Answer, Call, Failure, Messages, Outgoing, pb};
 
 /// An append's request without the contents of its lists. An empty event takes two bytes on the wire and a hundred
 /// times that in memory, so events and checks are counted before they are decoded.
@@ -83,7 +83,7 @@ fn id_or_new(id: &[u8]) -> Result<EventId, Error> {
 pub async fn read(
     call: Call,
     request: pb::ReadRequest,
-) -> Result<BoxStream<'static, Result<pb::ReadResponse, Error>>, Error> {
+) -> Result<BoxStream<'static, Result<Outgoing, Error>>, Error> {
     let (direction, near_end) = match request.backwards {
         true => (Direction::Backwards, Start::End),
         false => (Direction::Forwards, Start::BEGINNING),
@@ -96,7 +96,18 @@ pub async fn read(
         resolve_links: request.resolve_links,
     };
     let pages = call.services.feed.read(&call.caller, read).await?.pages();
-    Ok(pages.map_ok(|page| pb::ReadResponse { entries: page.iter().map(wire::wire_entry).collect() }).boxed())
+    let log = call.services.log;
+    Ok(pages.map_ok(move |entries| read_response(&log, entries)).boxed())
+}
+
+fn read_response(log: &Log, mut entries: Vec<Entry>) -> Outgoing {
+    const ENTRIES_FIELD: u32 = 1;
+    if let [entry] = &mut entries[..]
+        && let Some(payload) = log.take_large_payload(entry)
+    {
+        return wire::large_entry(entry, payload, 0).inside(&pb::ReadResponse::default(), ENTRIES_FIELD);
+    }
+    pb::ReadResponse { entries: entries.iter().map(wire::wire_entry).collect() }.into()
 }
 
 pub async fn delete(call: Call, request: pb::DeleteStreamRequest) -> Result<pb::DeleteStreamResponse, Error> {

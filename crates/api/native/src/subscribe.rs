@@ -10,7 +10,7 @@ use leat_domain::session::{Ending, Mutate, Request};
 use prost::Message;
 
 use crate::wire::{self, decode, required};
-use crate::{Answer, Call, Failure, Messages, groups, pb};
+use crate::{Answer, Call, Failure, Messages, Outgoing, groups, pb};
 
 const DEFAULT_WINDOW: usize = 100;
 
@@ -22,8 +22,8 @@ impl Wave {
         self.0.mutate_id
     }
 
-    pub async fn next(&mut self) -> Option<Bytes> {
-        self.0.next().await.map(|response| wire_response(response).encode_to_vec().into())
+    pub async fn next(&mut self) -> Option<Outgoing> {
+        self.0.next().await.map(wire_response)
     }
 
     /// The transport calls this once nothing that it sends later can overtake the history.
@@ -109,7 +109,7 @@ fn verdict(verdict: pb::settle::Verdict) -> Result<Verdict, Error> {
     })
 }
 
-fn wire_response(response: Response) -> pb::SubscribeResponse {
+fn wire_response(response: Response) -> Outgoing {
     use pb::subscribe_response::Response as Kind;
     let kind = match response {
         Response::Started { keepalive } => {
@@ -126,6 +126,13 @@ fn wire_response(response: Response) -> pb::SubscribeResponse {
             });
             Kind::Events(pb::Events { subscription, entries: entries.collect(), next: 0 })
         }
+        Response::Large { subscription, entry, payload, retry_count, next } => {
+            const ENTRIES_FIELD: u32 = 2;
+            const EVENTS_FIELD: u32 = 2;
+            let events = pb::Events { subscription, entries: Vec::new(), next: next.unwrap_or_default().0 };
+            let events = wire::large_entry(&entry, payload, retry_count).inside(&events, ENTRIES_FIELD);
+            return events.inside(&pb::SubscribeResponse::default(), EVENTS_FIELD);
+        }
         Response::CaughtUp { mutate_id } => Kind::CaughtUp(pb::CaughtUp { mutate_id }),
         Response::Ended { subscription, error } => {
             Kind::Ended(pb::Ended { subscription, error: Some(Failure::from(error).0) })
@@ -133,5 +140,5 @@ fn wire_response(response: Response) -> pb::SubscribeResponse {
         Response::Ping(nonce) => Kind::Ping(pb::Ping { nonce }),
         Response::Pong(nonce) => Kind::Pong(pb::Pong { nonce }),
     };
-    pb::SubscribeResponse { response: Some(kind) }
+    pb::SubscribeResponse { response: Some(kind) }.into()
 }

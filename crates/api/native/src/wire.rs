@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use leat_app::Error;
 use leat_app::v1::SourceSpec;
+use leat_app::{Error, Payload};
 use leat_domain::{
     ContentType, Entry, Event, EventId, Expected, FilterField, LOG_NAME, Offset, Pattern, Resolution,
     Revision, Source, Start, Timestamp,
@@ -12,8 +12,8 @@ use leat_domain::{
 use prost::Message;
 use uuid::Uuid;
 
-use crate::Failure;
 use crate::pb::{self, ErrorCode};
+use crate::{Failure, Outgoing};
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
 
@@ -101,6 +101,15 @@ pub fn wire_source(source: &Source) -> pb::Source {
 pub fn wire_entry(entry: &Entry) -> pb::Entry {
     let link = matches!(entry.resolution, Resolution::Target(_)).then(|| Box::new(wire_event(&entry.event)));
     pb::Entry { offset: entry.offset.0, event: Some(wire_event(entry.resolved())), link, retry_count: 0 }
+}
+
+/// An encoded `Entry`, whose resolved event has had this payload taken out.
+pub fn large_entry(entry: &Entry, payload: Payload, retry_count: u32) -> Outgoing {
+    const DATA_FIELD: u32 = 7;
+    const METADATA_FIELD: u32 = 8;
+    const EVENT_FIELD: u32 = 2;
+    let event = Outgoing::of_event(&wire_event(entry.resolved()), payload, DATA_FIELD, METADATA_FIELD);
+    event.inside(&pb::Entry { event: None, retry_count, ..wire_entry(entry) }, EVENT_FIELD)
 }
 
 pub fn wire_event(event: &Event) -> pb::Event {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use leat_app::{Client, Reservation, Resource, Services, TraceContext};
+use leat_app::{Client, Holder, Reservation, Resource, Services, TraceContext};
 use leat_native::pb::{CallHead, ErrorCode, WaveHead};
-use leat_native::{Answer, Call, Failure, Messages, Method, Wave};
+use leat_native::{Answer, Call, Failure, Messages, Method, Outgoing, Wave};
 use leat_wire::framing::{Frame, FrameError, FrameReader, FrameWriter};
 use leat_wire::native::{ALPN, HEAD_BYTES_MAX, PATH_PREFIX};
 use prost::Message;
@@ -117,19 +117,17 @@ impl ClientConnection {
         Ok(())
     }
 
-    /// A response counts against the client until it has left. A small one is never refused, since it may be
-    /// the answer to a write, which the client must learn.
-    async fn send(&self, writer: &mut FrameWriter, response: Bytes) -> Result<(), Failure> {
-        const SMALL_BYTES: usize = 32 << 10;
-        let _reservation = match response.len() {
-            bytes @ ..SMALL_BYTES => self.client.charge(Resource::Bytes, bytes),
-            bytes => self.client.reserve(Resource::Bytes, bytes).map_err(|over| {
-                let mut failure = Failure::from(over);
-                failure.0.may_have_applied = true;
-                failure
-            })?,
-        };
-        writer.send(response).await.map_err(broken)
+    /// Each chunk counts as memory until the client has acknowledged it.
+    async fn send(&self, writer: &mut FrameWriter, mut response: Outgoing) -> Result<(), Failure> {
+        if response.bytes_left() == 0 {
+            return writer.send(Bytes::new()).await.map_err(broken);
+        }
+        writer.begin(response.bytes_left());
+        while let Some(chunk) = response.next_chunk().await? {
+            let lease = self.services.memory.charge(Holder::Responses, chunk.len());
+            writer.send_part(lease.attach(chunk)).await.map_err(broken)?;
+        }
+        Ok(())
     }
 }
 

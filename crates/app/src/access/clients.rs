@@ -30,7 +30,7 @@ impl Default for ClientLimits {
 pub enum Resource {
     Connections,
     Calls,
-    /// The bytes of requests that are incomplete or unanswered, and of responses that the client has not read.
+    /// The bytes of requests that are incomplete or unanswered.
     Bytes,
     /// The flow-control windows of its connections, in bytes. A transport buffers that much of what no call
     /// has read yet, so a connection that finds no room here gets [`NARROW_WINDOW_BYTES`].
@@ -103,12 +103,6 @@ impl Client {
     pub fn reserve(&self, resource: Resource, amount: usize) -> Result<Reservation, Error> {
         let mut reservation = self.reserve_nothing(resource);
         reservation.set(amount).map(|()| reservation)
-    }
-
-    /// For memory that is already in use. It may exceed the limit, and other reservations then fail.
-    pub fn charge(&self, resource: Resource, amount: usize) -> Reservation {
-        self.0.held[resource as usize].fetch_add(amount, Relaxed);
-        Reservation { client: self.clone(), resource, amount }
     }
 
     /// A reservation that can be raised later.

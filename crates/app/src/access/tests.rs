@@ -329,8 +329,6 @@ fn a_client_is_held_to_its_share_until_it_gives_some_back() {
     held.set(5).unwrap();
     assert!(same.reserve(Resource::Bytes, 5).is_ok());
 
-    let overdraft = client.charge(Resource::Bytes, 20);
-    assert!(same.reserve(Resource::Bytes, 1).is_err());
-    drop((held, overdraft));
+    drop(held);
     assert!(same.reserve(Resource::Bytes, 10).is_ok());
 }

@@ -16,7 +16,7 @@ use tracing::Span;
 
 use super::planner::Planner;
 use super::{BATCH_BYTES, Outcome};
-use crate::ports::{Clock, LogStore, StoreError, Swap};
+use crate::ports::{Clock, LogStore, Priority, StoreError, Swap};
 use crate::runtime::{
     self, Backoff, Call, Candidate, Cluster, Holder, Inbox, Queue, RoleError, RoleGuard, RoleTask, Stage,
     Tasks,
@@ -122,7 +122,7 @@ impl RoleTask for Task {
                 jobs = self.inbox.next_batch() => jobs,
             };
             let requests: Vec<&WriteRequest> = jobs.iter().flat_map(|job| &job.request).collect();
-            let outcomes = self.decide(guard, &requests).await;
+            let outcomes = Priority::Writer.scope(self.decide(guard, &requests)).await;
             let has_lost_role = matches!(outcomes, Err(Error::NoOwner(_)));
             runtime::share_answers(jobs, outcomes);
             if has_lost_role {

@@ -7,8 +7,9 @@ use std::time::Duration;
 use leat_domain::index::{IndexError, IndexKey, Lookup};
 use leat_domain::{Direction, Offset, Position, UserIndexRef};
 
-use super::{Backlog, Feed, PAGE_PAYLOADS};
+use super::{Backlog, Feed};
 use crate::catalog::OpenIndex;
+use crate::log::PageSize;
 use crate::ports::{EntryScan, Row, Subset, VisibleRows};
 use crate::{Error, Listener, Log, Taken};
 
@@ -72,7 +73,7 @@ impl Entries {
         &self,
         places: RangeInclusive<Offset>,
         direction: Direction,
-        rows_max: u32,
+        PageSize { rows: rows_max, payloads }: PageSize,
         examined: Option<u32>,
     ) -> Result<(Vec<Row>, Option<Offset>), Error> {
         let (first, last) = (Position(places.start().0.max(1)), Position(places.end().0));
@@ -84,18 +85,21 @@ impl Entries {
             built = self.index.reach(needed, BUILD_WAIT_MAX) => built?.min(last),
         };
         let found = self.find(first..=built, direction, examined.unwrap_or(rows_max)).await?;
-        let rows = match found.positions.as_slice() {
-            [] => Vec::new(),
-            positions if examined.is_some() => {
-                let visible = VisibleRows { rows_max, now: self.log.now() };
-                self.log.store()?.fetch_visible(positions, direction, visible, PAGE_PAYLOADS).await?
+        let (store, positions) = (self.index.store.clone(), found.positions);
+        let rows = match positions.is_empty() {
+            true => Vec::new(),
+            false if examined.is_some() => {
+                let (log, visible) = (self.log.clone(), VisibleRows { rows_max, now: self.log.now() });
+                let fetch = async move { log.store()?.fetch_visible(positions, direction, visible, payloads).await };
+                self.log.load(payloads, fetch).await?
             }
-            positions => self.index.store.indexed_rows(positions, PAGE_PAYLOADS).await?,
+            false => {
+                self.log.load(payloads, async move { store.indexed_rows(&positions, payloads).await }).await?
+            }
         };
         // Checked after the read: a deleted index is losing its entries, and a partial result must not look complete.
         self.index.check_running(&self.reference)?;
-        let is_full =
-            PAGE_PAYLOADS.is_spent(&rows) || (examined.is_some() && rows.len() >= rows_max as usize);
+        let is_full = payloads.is_spent(&rows) || (examined.is_some() && rows.len() >= rows_max as usize);
         let spent_at = rows.last().filter(|_| is_full).map(|row| row.event.position);
         Ok((rows, spent_at.or(found.cut_at).or((built < last).then_some(built)).map(Offset::from)))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use leat_domain::{Entry, Event, EventRef, Resolution};
 
-use super::{Feed, PAGE_PAYLOADS};
+use super::Feed;
 use crate::ports::Row;
 use crate::{Caller, Error};
 
@@ -19,8 +19,10 @@ impl Feed {
     ) -> Result<Vec<Option<Arc<Event>>>, Error> {
         let mut seen = HashSet::new();
         let distinct: Vec<EventRef> = wanted.iter().filter(|&event| seen.insert(event)).cloned().collect();
-        let rows = self.log.store()?.fetch(&distinct, PAGE_PAYLOADS).await?;
-        let cut = rows.last().filter(|_| PAGE_PAYLOADS.is_spent(&rows)).map(|row| row.event.reference());
+        let (log, payloads) = (self.log.clone(), self.log.page_size().payloads);
+        let rows =
+            self.log.load(payloads, async move { log.store()?.fetch(&distinct, payloads).await }).await?;
+        let cut = rows.last().filter(|_| payloads.is_spent(&rows)).map(|row| row.event.reference());
         let answered =
             wanted.iter().position(|event| Some(event) == cut.as_ref()).map_or(wanted.len(), |last| last + 1);
         if *caller != Caller::Internal {

@@ -1,11 +1,15 @@
 //! The one way to read a source: pages from storage while behind, the shared tail when live.
 //!
-//! A reader pulls, and holds one page at most. One that stops pulling costs nothing more, and delays nobody.
+//! A reader pulls, and holds one page at most. One that stops pulling delays nobody, and gives its page back if
+//! memory is short.
 
 mod entries;
 mod links;
 mod measure;
 mod opening;
+#[cfg(test)]
+mod memory_tests;
+mod pieces;
 mod reading;
 #[cfg(test)]
 mod restore_tests;
@@ -26,7 +30,7 @@ pub use self::subscription::{Subscription, Update};
 use crate::Log;
 use crate::catalog::Catalog;
 use crate::gate::Gate;
-use crate::log::{PAGE_PAYLOADS, PAGE_ROWS};
+use crate::log::PAGE_ROWS;
 
 #[derive(Clone)]
 pub struct Feed {

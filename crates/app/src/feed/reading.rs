@@ -8,9 +8,11 @@ use leat_domain::access::Action;
 use leat_domain::{Direction, Entry, Offset, Source, Start, StreamName};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::pieces::{Pieces, Unsent};
 use super::view::{Scanned, View};
-use super::{Feed, PAGE_ROWS};
-use crate::runtime::let_woken_task_start;
+use super::{Feed, PAGE_ROWS, Page};
+use crate::ports::Subset;
+use crate::runtime::{Reclaimable, let_woken_task_start};
 use crate::{Caller, Error};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,15 +32,18 @@ pub struct Reading {
     direction: Direction,
     resolve_links: bool,
     end: Offset,
+    /// The place at which the read ends.
+    bound: Offset,
     /// What is still to be scanned.
     places: Option<RangeInclusive<Offset>>,
     /// The scan of those places, begun while the last page is being sent.
-    ahead: Option<AbortOnDropHandle<Result<Scanned, Error>>>,
+    ahead: Option<AbortOnDropHandle<Result<Reclaimable<Option<Scanned>>, Error>>>,
     wanted: u64,
     /// The number of rows to scan next. It starts at the count asked for, and grows while pages fall short of it.
     rows: u32,
     /// Scanned, and not yet handed out.
     entries: Vec<Entry>,
+    pieces: Pieces,
 }
 
 impl Feed {
@@ -55,6 +60,8 @@ impl Feed {
         if !extent.exists {
             return Err(Error::StreamNotFound(StreamName::new(&view.source.to_string())?));
         }
+        let scanned = places.as_ref().unwrap_or(&extent.places);
+        let bound = if direction == Direction::Forwards { *scanned.end() } else { *scanned.start() };
         let (caller, end, entries) = (caller.clone(), extent.end, page.entries);
         Ok(Reading {
             feed: self.clone(),
@@ -63,11 +70,13 @@ impl Feed {
             direction,
             resolve_links,
             end,
+            bound,
             places,
             ahead: None,
             wanted: count.saturating_sub(entries.len() as u64),
             rows,
             entries,
+            pieces: Pieces::default(),
         })
     }
 }
@@ -78,18 +87,48 @@ impl Reading {
         self.end
     }
 
+    /// All the entries, in pieces for a transport.
     pub fn pages(self) -> impl Stream<Item = Result<Vec<Entry>, Error>> + Send + 'static {
         stream::try_unfold(self, |mut reading| async {
-            let page = reading.next().await?;
-            if reading.ahead.is_none() {
-                reading.ahead =
-                    reading.scan().map(|scan| reading.feed.log.tasks().spawn_for_call("read", scan));
-                if reading.ahead.is_some() {
-                    let_woken_task_start().await;
-                }
+            let piece = reading.next_piece().await?;
+            let log = &reading.feed.log;
+            if reading.ahead.is_none()
+                && !log.memory().is_short()
+                && let Some(scan) = reading.scan()
+            {
+                let memory = log.memory().clone();
+                let ahead = async move { Ok(Reclaimable::new(&memory, Some(scan.await?))) };
+                reading.ahead = Some(log.tasks().spawn_for_call("read", ahead));
+                let_woken_task_start().await;
             }
-            Ok(page.map(|page| (page, reading)))
+            Ok(piece.map(|piece| (piece, reading)))
         })
+    }
+
+    /// As [`Self::next`], but only as much as a transport should take at once. The two must not be mixed.
+    pub async fn next_piece(&mut self) -> Result<Option<Vec<Entry>>, Error> {
+        match self.pieces.next(self.feed.log.memory()) {
+            Ok(Some(piece)) => return Ok(Some(piece.entries)),
+            Ok(None) => {}
+            Err(unsent) => self.go_back_to(unsent),
+        }
+        let Some(entries) = self.next().await? else { return Ok(None) };
+        Ok(Some(self.pieces.split(self.feed.log.memory(), Page { entries, ..Page::default() }).entries))
+    }
+
+    fn go_back_to(&mut self, unsent: Unsent) {
+        let place = if matches!(self.view.subset, Subset::Stream(_)) {
+            unsent.offset
+        } else {
+            unsent.position.into()
+        };
+        self.places = Some(match self.direction {
+            Direction::Forwards => place..=self.bound,
+            Direction::Backwards => self.bound..=place,
+        });
+        self.wanted += (unsent.count + self.entries.len()) as u64;
+        self.entries = Vec::new();
+        self.ahead = None;
     }
 
     fn scan(&self) -> Option<impl Future<Output = Result<Scanned, Error>> + use<>> {
@@ -104,7 +143,10 @@ impl Reading {
         self.feed.gate.authorize(&self.caller, Action::Read(&self.view.source))?;
         while self.entries.is_empty() {
             let scanned = match (self.ahead.take(), self.scan()) {
-                (Some(ahead), _) => ahead.await.map_err(|_| Error::ShuttingDown)??,
+                (Some(ahead), _) => match ahead.await.map_err(|_| Error::ShuttingDown)??.with(Option::take) {
+                    Some(scanned) => scanned,
+                    None => continue,
+                },
                 (None, Some(scan)) => scan.await?,
                 (None, None) => return Ok(None),
             };

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use leat_domain::Timestamp;
 
-use super::PAGE_PAYLOADS;
+use crate::log::PageSize;
 use crate::ports::Row;
 
 /// About a tenth of a second of the database's time.
@@ -25,15 +25,15 @@ impl Sifting {
         Some(self.0.load(Relaxed)).filter(|&examined| examined > rows_max)
     }
 
-    /// `rows` is what a scan for a page of `rows_max` has returned.
-    pub fn adapt(&self, rows: &[Row], rows_max: u32, now: Timestamp) {
+    /// `rows` is what a scan for a page of this size has returned.
+    pub fn adapt(&self, rows: &[Row], PageSize { rows: rows_max, payloads }: PageSize, now: Timestamp) {
         let shown = rows.iter().filter(|row| row.is_visible(now)).count();
         let next = match self.examined(rows_max) {
             None if 2 * shown >= rows.len() => 0,
             // The next page may be larger by the same factor.
             None => GROWTH * GROWTH * rows.len() as u32,
             Some(examined) if rows.len() >= rows_max as usize && shown > 0 => examined / 2,
-            Some(examined) if PAGE_PAYLOADS.is_spent(rows) && shown > 0 => examined / 2,
+            Some(examined) if payloads.is_spent(rows) && shown > 0 => examined / 2,
             Some(examined) => GROWTH * examined,
         };
         self.0.store(next.min(EXAMINED_MAX), Relaxed);

@@ -8,6 +8,7 @@ use leat_domain::{Direction, Offset, Position, Source, Start};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::entries::Entries;
+use super::pieces::Pieces;
 use super::view::View;
 use super::{Feed, PAGE_ROWS, Page};
 use crate::ports::Subset;
@@ -100,6 +101,24 @@ impl Subscription {
     /// The most rows that it reads from storage at once.
     pub(crate) fn set_page_rows(&mut self, rows: u32) {
         self.page_rows = rows;
+    }
+
+    /// Splits the page that it has just handed out into pieces for a transport. If the rest is given back meanwhile,
+    /// the pieces end early, and the subscription goes on from where they ended.
+    pub fn pieces(&mut self, page: Page) -> impl Iterator<Item = Page> + Send {
+        let mut pieces = Pieces::default();
+        let mut first = Some(pieces.split(self.feed.log.memory(), page));
+        std::iter::from_fn(move || {
+            if first.is_some() {
+                return first.take();
+            }
+            pieces.next(self.feed.log.memory()).unwrap_or_else(|unsent| {
+                self.page = None;
+                self.next = unsent.offset;
+                self.phase = Phase::Behind(self.feed.log.tail().commit().position);
+                None
+            })
+        })
     }
 
     /// Waits for more, riding out a database outage. Cancelling it loses nothing, but a query that was
@@ -256,12 +275,6 @@ impl Subscription {
             page.entries.len()
         };
         self.feed.gate.screen(&self.caller, &self.view.source, &mut page.entries[..ready]).await?;
-        let Some(next) = page.entries.get(ready).map(|entry| entry.offset) else {
-            return Ok(self.page.take());
-        };
-        let passed = page.filtered_out.partition_point(|&offset| offset < next);
-        let (entries, filtered_out) =
-            (page.entries.drain(..ready).collect(), page.filtered_out.drain(..passed).collect());
-        Ok(Some(Page { entries, filtered_out, next }))
+        Ok(if ready < page.entries.len() { Some(page.take_before(ready)) } else { self.page.take() })
     }
 }

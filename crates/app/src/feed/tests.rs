@@ -158,6 +158,7 @@ async fn a_commit_wakes_only_the_listeners_it_concerns() {
 #[tokio::test(start_paused = true)]
 async fn only_a_reader_whose_events_left_the_tail_goes_back_to_storage() {
     let (database, node) = start().await;
+    node.log.memory().set_budget(512 << 20);
     let (mut slow, mut quiet) = (live(&node, "busy").await, live(&node, "quiet").await);
     append(&node, "busy", (0..20).map(|_| new_event(vec![0; 1 << 20])).collect()).await.unwrap();
     fill(&node, "quiet", 1).await;

@@ -10,7 +10,8 @@ use leat_domain::{
 
 use super::entries::Entries;
 use super::sifting::Sifting;
-use super::{Feed, PAGE_PAYLOADS, Page};
+use super::{Feed, Page};
+use crate::log::PageSize;
 use crate::ports::{Row, Scan, Subset, VisibleRows};
 use crate::{Error, Log};
 
@@ -168,14 +169,16 @@ impl View {
             return Ok(Scanned { page: Page::default(), rest: None });
         }
         let (first, last) = places.clone().into_inner();
-        let examined = self.sifting.examined(rows_max);
+        let largest = self.log.page_size();
+        let size = PageSize { rows: rows_max.min(largest.rows), ..largest };
+        let examined = self.sifting.examined(size.rows);
         let (rows, cut_at) = match &self.entries {
-            Some(entries) => entries.scan(places, direction, rows_max, examined).await?,
-            None => self.scan_subset(places, direction, rows_max, examined).await?,
+            Some(entries) => entries.scan(places, direction, size, examined).await?,
+            None => self.scan_subset(places, direction, size, examined).await?,
         };
         // Every other source has an entry for a hidden event, or can tell where its hidden events end.
         if matches!(self.source, Source::Index(_)) {
-            self.sifting.adapt(&rows, rows_max, self.log.now());
+            self.sifting.adapt(&rows, size, self.log.now());
         }
         let rest = cut_at.and_then(|place| match direction {
             Direction::Forwards => Some(place.next()..=last),
@@ -213,21 +216,18 @@ impl View {
         &self,
         range: RangeInclusive<Offset>,
         direction: Direction,
-        rows_max: u32,
+        PageSize { rows: rows_max, payloads }: PageSize,
         examined: Option<u32>,
     ) -> Result<(Vec<Row>, Option<Offset>), Error> {
-        let scan = Scan { subset: self.subset.clone(), range, direction, rows_max, payloads: PAGE_PAYLOADS };
-        let (rows, may_have_more) = match examined {
-            Some(examined) => {
-                let visible = VisibleRows { rows_max, now: self.log.now() };
-                (self.log.store()?.scan_visible(&Scan { rows_max: examined, ..scan }, visible).await?, true)
-            }
-            None => {
-                let rows = self.log.store()?.scan(&scan).await?;
-                let is_cut_short = scan.is_cut_short(&rows);
-                (rows, is_cut_short)
-            }
+        let scan = Scan { subset: self.subset.clone(), range, direction, rows_max, payloads };
+        let (log, asked) = (self.log.clone(), scan.clone());
+        let read = async move {
+            let Some(examined) = examined else { return log.store()?.scan(&asked).await };
+            let visible = VisibleRows { rows_max, now: log.now() };
+            log.store()?.scan_visible(&Scan { rows_max: examined, ..asked }, visible).await
         };
+        let rows = self.log.load(payloads, read).await?;
+        let may_have_more = examined.is_some() || scan.is_cut_short(&rows);
         let cut_at = rows.last().filter(|_| may_have_more).map(|row| self.subset.offset_of(&row.event));
         Ok((rows, cut_at))
     }

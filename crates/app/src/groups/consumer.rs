@@ -13,11 +13,11 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::Groups;
-use super::handle::{ConsumerHandle, Deliveries, SignalSender};
+use super::handle::{Batch, ConsumerHandle, SignalSender};
 use super::mailbox::Signal;
-use crate::Error;
 use crate::gate::{ReadPermit, newest_position};
-use crate::runtime::Backoff;
+use crate::runtime::{Backoff, Reclaimable};
+use crate::{Error, Log};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConsumerOptions {
@@ -45,8 +45,9 @@ pub struct Consumer {
     handle: ConsumerHandle,
     /// Kept here so that cancelling `next` does not start it over. The lock only makes the type `Sync`.
     rejoining: Option<tokio::sync::Mutex<BoxFuture<'static, Result<ConsumerHandle, Error>>>>,
-    /// A batch that waits for this node's policy to catch up. Kept here so that cancelling `next` does not lose it.
-    held: Option<Deliveries>,
+    /// The piece of a batch that is being made ready. Kept here so that cancelling `next` does not lose it.
+    piece: Vec<Delivery>,
+    rest_of_batch: Option<Reclaimable<Vec<Delivery>>>,
     settler: Settler,
 }
 
@@ -58,6 +59,13 @@ pub struct Settler {
     permit: Option<ReadPermit>,
 }
 
+impl Groups {
+    /// The log whose events the groups deliver.
+    pub fn log(&self) -> &Log {
+        &self.0.log
+    }
+}
+
 impl Consumer {
     pub(super) fn new(
         groups: Groups,
@@ -66,10 +74,12 @@ impl Consumer {
         permit: Option<ReadPermit>,
     ) -> Self {
         let settler = Settler { signals_out: watch::Sender::new(handle.signals_out.clone()), permit };
-        Self { groups, request, handle, rejoining: None, held: None, settler }
+        Self { groups, request, handle, rejoining: None, piece: Vec::new(), rest_of_batch: None, settler }
     }
 
-    /// The next events, at least one. An error is final, and says why the consumer was dropped. Cancel-safe.
+    /// The next events: at least one, and no more than a transport should take at once.
+    ///
+    /// An error is final, and says why the consumer was dropped. Cancel-safe.
     ///
     /// When the group moves to another node, the events whose acks were not yet saved come again.
     pub async fn next(&mut self) -> Result<Vec<Delivery>, Error> {
@@ -81,11 +91,11 @@ impl Consumer {
         }
     }
 
-    /// The next batch, less the links whose targets this consumer may not read. Those go back to the group.
+    /// The next piece, less the links whose targets this consumer may not read. Those go back to the group.
     async fn next_readable(&mut self) -> Result<Vec<Delivery>, Error> {
         let permit = self.settler.permit.clone();
-        let (mut deliveries, cost) = tokio::select! {
-            batch = self.receive_after_policy() => batch?,
+        let mut deliveries = tokio::select! {
+            piece = self.next_piece() => piece?,
             Some(error) = OptionFuture::from(permit.as_ref().map(ReadPermit::revocation)) => return Err(error),
         };
         permit.map_or(Ok(()), |permit| {
@@ -98,7 +108,6 @@ impl Consumer {
         if !ids.is_empty() {
             self.handle.signals_out.signal(Signal::Withheld { ids });
         }
-        self.handle.signals_out.signal(Signal::Taken { cost });
         Ok(deliveries)
     }
 
@@ -106,20 +115,66 @@ impl Consumer {
         self.settler.clone()
     }
 
-    /// The group may run on a node that is ahead of this one's users and ACLs.
-    async fn receive_after_policy(&mut self) -> Result<Deliveries, Error> {
-        if self.held.is_none() {
-            self.held = Some(self.receive().await?);
+    async fn next_piece(&mut self) -> Result<Vec<Delivery>, Error> {
+        if self.piece.is_empty() {
+            self.cut_piece().await?;
         }
-        let deliveries = self.held.iter().flat_map(|(deliveries, _)| deliveries);
-        let newest = newest_position(deliveries.map(|delivery| &delivery.entry));
+        // These are boxed, to keep an idle consumer small.
+        if self.piece.iter().any(|delivery| delivery.shed_bytes > 0) {
+            Box::pin(self.restore_payloads()).await?;
+        }
+        // The group may run on a node that is ahead of this one's users and ACLs.
+        let newest = newest_position(self.piece.iter().map(|delivery| &delivery.entry));
         let gate = &self.groups.0.gate;
-        // Boxed, to keep an idle consumer small.
         Box::pin((|| gate.await_policy(newest)).retry(Backoff::default()).when(Error::is_transient)).await?;
-        Ok(self.held.take().expect("it was set above"))
+        Ok(std::mem::take(&mut self.piece))
     }
 
-    async fn receive(&mut self) -> Result<Deliveries, Error> {
+    async fn cut_piece(&mut self) -> Result<(), Error> {
+        let batch = match self.rest_of_batch.take() {
+            Some(rest) => rest,
+            None => {
+                let (batch, cost) = self.receive().await?;
+                self.handle.signals_out.signal(Signal::Taken { cost });
+                batch
+            }
+        };
+        let has_more = batch.with(|deliveries| {
+            let weights = deliveries.iter().map(|delivery| delivery.entry.weight() + delivery.shed_bytes);
+            let count = self.groups.0.log.memory().piece_len(weights);
+            self.piece = deliveries.drain(..count).collect();
+            !deliveries.is_empty()
+        });
+        self.rest_of_batch = has_more.then_some(batch);
+        Ok(())
+    }
+
+    /// Reads the payloads that were shed. An event that a scavenge has removed since then is finished, as it would be if
+    /// the group had found it gone.
+    async fn restore_payloads(&mut self) -> Result<(), Error> {
+        let shed = self.piece.iter().filter(|delivery| delivery.shed_bytes > 0);
+        let bytes = shed.clone().map(|delivery| delivery.shed_bytes).sum();
+        let outlines: Vec<_> = shed.map(|delivery| delivery.entry.resolved().as_ref()).collect();
+        let found = self.groups.0.log.reload(&outlines, bytes).await?;
+        let mut gone = Vec::new();
+        self.piece.retain_mut(|Delivery { entry, shed_bytes, .. }| {
+            if std::mem::take(shed_bytes) == 0 {
+                return true;
+            }
+            let Some(whole) = found.iter().find(|whole| whole.position == entry.resolved().position) else {
+                gone.push(entry.event.id);
+                return false;
+            };
+            *entry.resolved_mut() = whole.clone();
+            true
+        });
+        if !gone.is_empty() {
+            self.handle.signals_out.signal(Signal::Settle { ids: gone, verdict: Verdict::Ack });
+        }
+        Ok(())
+    }
+
+    async fn receive(&mut self) -> Result<Batch, Error> {
         loop {
             if let Some(rejoining) = &mut self.rejoining {
                 let handle = rejoining.get_mut().await;

@@ -8,18 +8,31 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::mailbox::{Message, Signal};
 use crate::Error;
+use crate::runtime::{GiveBack, Memory, Reclaimable};
 
 /// A consumer whose unprocessed verdicts weigh this much waits before it can send more.
 const VERDICT_BYTES_MAX: u32 = 256 << 10;
 
 /// Events, and their cost, which goes back in [`Signal::Taken`].
 pub(super) type Deliveries = (Vec<Delivery>, usize);
+/// The same, while they wait for a consumer that may have stalled.
+pub(super) type Batch = (Reclaimable<Vec<Delivery>>, usize);
 /// Unbounded, because the group sends a consumer nothing more while too many of its batches are not yet taken.
-pub(super) type BatchSender = mpsc::UnboundedSender<Result<Deliveries, Error>>;
+pub(super) type BatchSender = mpsc::UnboundedSender<Result<Batch, Error>>;
+
+pub(super) fn batch(memory: &Memory, (deliveries, cost): Deliveries) -> Batch {
+    (Reclaimable::new(memory, deliveries), cost)
+}
+
+impl GiveBack for Vec<Delivery> {
+    fn give_back(&mut self) {
+        self.iter_mut().for_each(Delivery::shed_payload);
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct ConsumerHandle {
-    batches: mpsc::UnboundedReceiver<Result<Deliveries, Error>>,
+    batches: mpsc::UnboundedReceiver<Result<Batch, Error>>,
     pub(super) signals_out: Arc<SignalSender>,
 }
 
@@ -39,7 +52,7 @@ impl ConsumerHandle {
     }
 
     /// An error is final. Cancel-safe.
-    pub async fn next(&mut self) -> Result<Deliveries, Error> {
+    pub async fn next(&mut self) -> Result<Batch, Error> {
         self.batches.recv().await.ok_or(Error::ShuttingDown)?
     }
 }

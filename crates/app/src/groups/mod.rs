@@ -6,6 +6,7 @@
 
 mod authorization;
 mod consumer;
+mod footprint;
 mod handle;
 mod mailbox;
 mod measure;

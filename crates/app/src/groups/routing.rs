@@ -7,11 +7,11 @@ use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
 use super::consumer::JoinRequest;
-use super::handle::{BatchSender, ConsumerHandle, Deliveries};
+use super::handle::{BatchSender, ConsumerHandle, Deliveries, batch};
 use super::mailbox::{Command, Message, ReplyTo, Signal};
 use super::{CALL_TIMEOUT, GroupStatus, Groups, task, timed_out};
-use crate::Error;
-use crate::runtime::{Call, Owner, Receiver, RemoteNode, Repeat, Sender, Stage, StreamCall};
+use crate::runtime::{Call, Holder, Owner, Receiver, RemoteNode, Repeat, Sender, Stage, StreamCall};
+use crate::{Error, Log};
 
 /// Signals sent to another node in one message.
 const SIGNALS_MAX: usize = 4_096;
@@ -81,7 +81,8 @@ impl StreamCall for JoinRequest {
         let signals_out = handle.signals_out.clone();
         let deliver = async {
             loop {
-                let batch = handle.next().await;
+                let batch =
+                    handle.next().await.map(|(deliveries, cost)| (deliveries.with(std::mem::take), cost));
                 let is_last = batch.is_err();
                 if !batches.send(batch).await || is_last {
                     return;
@@ -150,7 +151,7 @@ impl Groups {
         let (handle, batches_out) = ConsumerHandle::new(ConsumerId(0), address);
         let groups = self.clone();
         self.0.cluster.tasks().spawn_graceful(Stage::Serving, "consumer relay", async move {
-            let mut receiving = std::pin::pin!(receive_batches(incoming, &batches_out));
+            let mut receiving = std::pin::pin!(receive_batches(&groups.0.log, incoming, &batches_out));
             tokio::select! {
                 () = &mut receiving => {}
                 () = groups.send_signals(mailbox, outgoing) => {
@@ -191,10 +192,17 @@ impl Groups {
     }
 }
 
-async fn receive_batches(mut incoming: Receiver<Deliveries>, batches_out: &BatchSender) {
+async fn receive_batches(log: &Log, mut incoming: Receiver<Deliveries>, batches_out: &BatchSender) {
     let ending = loop {
         match incoming.next().await {
-            Some(Ok(batch)) => _ = batches_out.send(Ok(batch)),
+            Some(Ok((mut deliveries, cost))) => {
+                // Links may be made up for their stream, and so must not pass for the event at their position.
+                let events = deliveries.iter_mut().map(|delivery| delivery.entry.resolved_mut());
+                events
+                    .filter(|event| !event.is_link())
+                    .for_each(|event| log.resident().admit(event, Holder::Pages));
+                _ = batches_out.send(Ok(batch(log.memory(), (deliveries, cost))));
+            }
             Some(Err(error)) => break error,
             None => break Error::NoOwner("the group's node stopped answering".into()),
         }

@@ -19,7 +19,8 @@ use tokio::time::{Instant, sleep_until};
 use uuid::Uuid;
 
 use super::consumer::JoinRequest;
-use super::handle::BatchSender;
+use super::footprint::Footprint;
+use super::handle::{self, BatchSender};
 use super::mailbox::{Change, Signal};
 use super::measure::RateMeter;
 use super::reading::{self, Readers};
@@ -45,6 +46,7 @@ pub(super) struct Running {
     id: GroupId,
     definition: Definition,
     machine: Group,
+    footprint: Footprint,
     connections: HashMap<ConsumerId, Connection>,
     meter: RateMeter,
     retries: u64,
@@ -71,6 +73,7 @@ impl Running {
         Ok(Self {
             save_due: progress.parked.has_writes_due().then(Instant::now),
             machine: Group::new(definition.settings, definition.paused, progress),
+            footprint: Footprint::new(shared.log.memory()),
             connections: HashMap::new(),
             meter: RateMeter::new(),
             retries: 0,
@@ -108,6 +111,7 @@ impl Running {
                 let is_away = self.shared.cluster.is_away_from_home(&self.guard().fence().role);
                 self.draining_until = is_away.then(|| Instant::now() + DRAIN_MAX);
             }
+            () = self.footprint.reclaimed() => self.machine.shed_payloads(),
             () = self.readers.feed(&self.id, &mut self.machine) => {}
             Some(round) = OptionFuture::from(self.storing.as_mut()) => {
                 _ = self.stored(round.expect("a round is not aborted, and does not panic"));
@@ -123,7 +127,10 @@ impl Running {
         let may_be_lost = !self.guard().is_current() || self.lost_reason().is_some();
         self.machine.set_paused(self.definition.paused || may_be_lost || self.draining_until.is_some());
         self.release_deleted_holds();
+        let memory = self.shared.log.memory();
+        self.machine.set_short_of_memory(memory.is_short());
         let work = self.machine.poll(now.into_std());
+        self.footprint.update(self.machine.events_in_memory(), !work.batches.is_empty());
         for batch in work.batches {
             let connection =
                 self.connections.get_mut(&batch.consumer).expect("the machine has the same consumers");
@@ -132,7 +139,7 @@ impl Running {
             self.retries +=
                 batch.deliveries.iter().filter(|delivery| delivery.retry_count > 0).count() as u64;
             // If the consumer is gone, its `Left` signal follows.
-            _ = connection.batches_out.send(Ok((batch.deliveries, batch.cost)));
+            _ = connection.batches_out.send(Ok(handle::batch(memory, (batch.deliveries, batch.cost))));
         }
         self.readers.start(&self.shared.feed, &self.id, &self.definition, work.reads);
         let renewal = may_be_lost.then(|| now + HEARTBEAT_INTERVAL);

@@ -281,3 +281,31 @@ async fn deleting_an_index_removes_exactly_its_groups() {
     let left: Vec<String> = rig.storage.rows().keys().map(|id| id.address().to_owned()).collect();
     assert_eq!(left, ["$idx-user-foo-2", SOURCE]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn shed_payloads_are_read_again_and_an_event_that_is_gone_by_then_is_finished() {
+    let rig = Rig::with(0).await;
+    for number in 0..30_u8 {
+        let event = crate::testing::new_event(vec![number; 50_000]);
+        crate::testing::append(&rig.node, SOURCE, vec![event]).await.unwrap();
+    }
+    let mut consumer = rig.join().await;
+    sleep(SECOND).await;
+    let memory = rig.node.log.memory();
+    assert!(memory.used(crate::Holder::Pages) > 1_000_000);
+    let pressure = memory.charge(crate::Holder::Responses, memory.limit(crate::Holder::Responses));
+    sleep(2 * SECOND).await;
+    assert_eq!(memory.used(crate::Holder::Pages), 0);
+    drop(pressure);
+
+    for commit in &mut rig.storage.database.disk().commits {
+        commit.events.retain(|event| event.revision.0 != 3);
+    }
+    for number in (0..30).filter(|&number| number != 3) {
+        let entry = consumer.next().await.unwrap().remove(0).entry;
+        assert!(entry.event.data == vec![number; 50_000], "event {number}");
+        consumer.settler().settle(vec![entry.event.id], Verdict::Ack).await;
+    }
+    sleep(SECOND).await;
+    assert_eq!(rig.storage.saved().floor(), Offset(30));
+}

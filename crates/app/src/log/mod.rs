@@ -2,9 +2,12 @@
 //!
 //! It checks no rights. Callers append through the appender and read through the feed, which do.
 
+mod loading;
 mod lookups;
+mod payload;
 mod relay;
 mod stream_reads;
+mod resident;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -13,22 +16,28 @@ mod waking;
 mod watcher;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use leat_domain::{Direction, Event, Jumps, Position, Timestamp};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
+pub(crate) use self::loading::PageSize;
+pub use self::payload::Payload;
+use self::resident::ResidentEvents;
 pub use self::tail::{Listener, Taken};
 pub(crate) use self::tail::{PolicyPositions, Tail};
 use self::waking::WakeQueue;
 use self::watcher::Watcher;
 use crate::Error;
-use crate::ports::{Clock, LogStore, Payloads, Scan, StoreError, StreamRead, Subset};
+use crate::ports::{Clock, LogStore, Payloads, Priority, Scan, StoreError, StreamRead, Subset};
 use crate::runtime::{self, Cluster, Holder, Memory, Queue, RoleGuard, Stage, Tasks};
 
 /// A page, the most that is read from the store at once, ends at this many rows or this much payload.
 pub(crate) const PAGE_ROWS: u32 = 1_000;
 const PAGE_BYTES: u32 = 1 << 20;
 pub(crate) const PAGE_PAYLOADS: Payloads = Payloads::UpTo(PAGE_BYTES);
+/// An event leaves the tail after one to two of these, so that its memory returns when the writing stops.
+const TAIL_TIME: Duration = Duration::from_secs(5);
 
 /// Whether the database answered the latest probe.
 pub type Health = Result<(), StoreError>;
@@ -43,7 +52,8 @@ struct Shared {
     watcher: Watcher,
     stream_reads: Queue<StreamRead, stream_reads::Reply>,
     tasks: Tasks,
-    memory: Memory,
+    resident: Arc<ResidentEvents>,
+    read_turns: Semaphore,
 }
 
 impl Log {
@@ -54,11 +64,15 @@ impl Log {
     ) -> Result<Self, Error> {
         let head = store.head(None).await?.head;
         let (wake_queue, waking) = WakeQueue::new();
-        let tail = Arc::new(Tail::new(head, wake_queue));
+        let resident = Arc::new(ResidentEvents::new(cluster.memory().clone()));
+        let tail = Arc::new(Tail::new(head, wake_queue, resident.clone()));
         let (watcher, watching) = Watcher::new(store.clone(), clock.clone(), tail.clone(), cluster.clone());
         let tasks = cluster.tasks();
         tasks.spawn(Stage::Process, "waker", waking);
-        tasks.spawn(Stage::Process, "watcher", watching);
+        tasks.spawn(Stage::Process, "watcher", Priority::Watcher.scope(watching));
+        tasks.spawn(Stage::Process, "reclaimer", cluster.memory().clone().reclaim());
+        tasks.spawn(Stage::Process, "tail", age_tail(tail.clone(), resident.clone()));
+        let read_turns = loading::read_turns(cluster.memory());
         let (stream_reads, inbox) =
             runtime::queue(cluster.memory(), Holder::Requests, stream_reads::BATCH_BYTES);
         let log = Self(Arc::new(Shared {
@@ -68,7 +82,8 @@ impl Log {
             watcher,
             stream_reads,
             tasks: tasks.clone(),
-            memory: cluster.memory().clone(),
+            resident,
+            read_turns,
         }));
         tasks.spawn(Stage::Process, "stream reads", log.clone().serve_stream_reads(inbox));
         relay::start(cluster, &log);
@@ -128,7 +143,11 @@ impl Log {
     }
 
     pub fn memory(&self) -> &Memory {
-        &self.0.memory
+        self.0.resident.memory()
+    }
+
+    pub(crate) fn resident(&self) -> &ResidentEvents {
+        &self.0.resident
     }
 
     pub(crate) fn tasks(&self) -> &Tasks {
@@ -143,6 +162,15 @@ impl Log {
     pub(crate) fn store(&self) -> Result<&dyn LogStore, StoreError> {
         self.check_health()?;
         Ok(self.0.store.as_ref())
+    }
+}
+
+async fn age_tail(tail: Arc<Tail>, resident: Arc<ResidentEvents>) {
+    loop {
+        let old = tail.through();
+        tokio::time::sleep(TAIL_TIME).await;
+        tail.evict_through(old);
+        resident.tidy();
     }
 }
 

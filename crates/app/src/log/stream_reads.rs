@@ -4,10 +4,10 @@
 
 use futures_util::{StreamExt, stream};
 
-use super::{Log, PAGE_BYTES};
+use super::Log;
 use crate::Error;
-use crate::ports::{StoreError, StreamPage, StreamRead};
-use crate::runtime::{Inbox, Job};
+use crate::ports::{StreamPage, StreamRead};
+use crate::runtime::{Holder, Inbox, Job};
 
 /// What a waiting read counts for in the queue.
 const READ_BYTES: usize = 2 << 10;
@@ -16,7 +16,7 @@ pub(super) const BATCH_BYTES: usize = 32 * READ_BYTES;
 /// Fewer would make larger batches, but leave reads from a slow disk waiting for each other.
 const STATEMENTS_MAX: usize = 4;
 /// The payloads and the rows of one statement, shared evenly among its reads. So no read holds up the others for long.
-const STATEMENT_BYTES_MAX: u32 = 4 * PAGE_BYTES;
+const STATEMENT_PAGES_MAX: u32 = 4;
 const STATEMENT_ROWS_MAX: u32 = 8_000;
 
 pub(super) type Reply = (StreamPage, StreamRead);
@@ -41,16 +41,22 @@ impl Log {
             ..read.clone()
         };
         let reads: Vec<StreamRead> = jobs.iter().map(|job| shortened(&job.request)).collect();
-        let bytes_max = PAGE_BYTES.min(STATEMENT_BYTES_MAX / count);
-        let pages: Result<_, StoreError> =
-            async { self.store()?.read_streams(&reads, bytes_max, self.now()).await }.await;
+        let bytes = self.page_bytes() * count.min(STATEMENT_PAGES_MAX);
+        let pages: Result<Vec<StreamPage>, Error> = async {
+            let _room = self.memory().lease(Holder::Pages, bytes as usize).await?;
+            let mut pages = self.store()?.read_streams(&reads, bytes / count, self.now()).await?;
+            let events = pages.iter_mut().flat_map(|page| &mut page.events);
+            events.for_each(|event| self.resident().admit(event, Holder::Pages));
+            Ok(pages)
+        }
+        .await;
         match pages {
             Ok(pages) => {
                 jobs.into_iter()
                     .zip(pages.into_iter().zip(reads))
                     .for_each(|(job, reply)| job.answer(Ok(reply)));
             }
-            Err(error) => jobs.into_iter().for_each(|job| job.answer(Err(error.clone().into()))),
+            Err(error) => jobs.into_iter().for_each(|job| job.answer(Err(error.clone()))),
         }
     }
 }

@@ -9,12 +9,14 @@ use leat_domain::index::{IndexEntry, IndexId, IndexKey};
 use leat_domain::{Event, Head, Position, StreamName};
 use tokio::sync::{Notify, watch};
 
+use super::resident::ResidentEvents;
 use super::waking::{ReaderWaker, WakeQueue};
 use crate::Error;
 use crate::ports::Subset;
+use crate::runtime::Holder;
 
-/// A reader that is further behind than this goes back to storage.
-const TAIL_BYTES_MAX: usize = 16 << 20;
+/// The tail takes one part in this many of the memory budget. A reader that is further behind goes back to storage.
+const TAILS_IN_BUDGET: usize = 32;
 /// Bounds how long one reader holds the lock, and how much it takes away.
 const TAKE_EVENTS_MAX: usize = 1_000;
 const TAKE_BYTES_MAX: usize = 1 << 20;
@@ -33,6 +35,7 @@ type Held = (Vec<Arc<Event>>, Position);
 
 pub(crate) struct Tail {
     hasher: RandomState,
+    resident: Arc<ResidentEvents>,
     state: Mutex<State>,
     /// Both are signalled under the lock: `progress` when `through` rises, and `interest` when the
     /// first subset is watched.
@@ -82,11 +85,12 @@ struct ListenerState {
 }
 
 impl Tail {
-    pub(super) fn new(head: Head, wake_queue: WakeQueue) -> Self {
+    pub(super) fn new(head: Head, wake_queue: WakeQueue, resident: Arc<ResidentEvents>) -> Self {
         let state =
             State { commit: head, evicted: head.position, through: head.position, ..State::default() };
         Self {
             hasher: RandomState::new(),
+            resident,
             state: Mutex::new(state),
             progress: watch::Sender::default(),
             interest: Notify::new(),
@@ -188,15 +192,27 @@ impl Tail {
             return;
         }
         let mut spans = Spans::new();
+        let bytes_max = self.resident.memory().budget() / TAILS_IN_BUDGET;
         for event in fresh {
             for key in self.keys_of(event) {
                 spans.entry(key).or_insert((event.position, event.position)).1 = event.position;
             }
+            let mut event = Arc::clone(event);
+            self.resident.admit(&mut event, Holder::Tail);
             state.hold(event);
+            // The newest event stays whatever its size, or each of its readers would fetch it from storage.
+            state.evict_while(|state| state.bytes > bytes_max && state.events.len() > 1);
         }
         // Readers of the whole log must reach the head even if no event is there, as after a jump.
         spans.entry(self.key(SubsetName::Log)).or_insert((through, through)).1 = through;
         state.wake(spans, &self.wake_queue);
+    }
+
+    pub(super) fn evict_through(&self, position: Position) {
+        let mut state = self.lock();
+        state.evict_while(|state| state.events.front().is_some_and(|oldest| oldest.position <= position));
+        let held = state.events.len();
+        state.events.shrink_to(2 * held);
     }
 
     /// Tells the readers of a user-defined index that it has these entries now.
@@ -294,13 +310,16 @@ impl State {
         }
     }
 
-    fn hold(&mut self, event: &Arc<Event>) {
-        if changes_rules(event) {
+    fn hold(&mut self, event: Arc<Event>) {
+        if changes_rules(&event) {
             self.rule_changes.insert(event.stream.subject(), event.position);
         }
         self.bytes += event.weight();
-        self.events.push_back(Arc::clone(event));
-        while self.bytes > TAIL_BYTES_MAX
+        self.events.push_back(event);
+    }
+
+    fn evict_while(&mut self, is_due: impl Fn(&Self) -> bool) {
+        while is_due(self)
             && let Some(oldest) = self.events.pop_front()
         {
             self.bytes -= oldest.weight();

@@ -245,6 +245,6 @@ impl Row {
     }
 
     pub fn payload_bytes(&self) -> usize {
-        self.event.data.len() + self.event.metadata.len()
+        self.event.payload_bytes()
     }
 }

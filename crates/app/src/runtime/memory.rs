@@ -10,9 +10,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::reclaim::Slots;
 use crate::MemoryError;
 
 pub const DEFAULT_MEMORY_BYTES: usize = 2 << 30;
@@ -20,6 +22,11 @@ pub const DEFAULT_MEMORY_BYTES: usize = 2 << 30;
 const WAIT_MAX: Duration = Duration::from_secs(30);
 /// A request this small does not queue behind a large one that waits.
 const SMALL_REQUEST_BYTES: usize = 64 << 10;
+
+/// The most that a transport is handed at once, unless it is one event. A stalled client keeps a few such pieces in
+/// memory, and nothing can take them back.
+pub(crate) const PIECE_BYTES_MAX: usize = 32 << 10;
+const SHORT_PIECE_BYTES: usize = 8 << 10;
 
 /// What a lease is for. The pool's use is exported by holder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +113,7 @@ struct Pool {
     lines: [tokio::sync::Mutex<()>; 4],
     waiting: AtomicUsize,
     freed: Notify,
+    slots: Slots,
 }
 
 /// Bytes that count against the budget until this is dropped.
@@ -158,6 +166,26 @@ impl Memory {
         in_class.min(shared.saturating_sub(self.sum(|class| class != Class::Writes)))
     }
 
+    /// Whether readers should get by with less, and give back what they are not using.
+    pub fn is_short(&self) -> bool {
+        self.room(Holder::Pages) < self.limit(Holder::Pages) / 2
+    }
+
+    /// How much to hand to a transport at once.
+    pub fn piece_bytes(&self) -> usize {
+        if self.is_short() { SHORT_PIECE_BYTES } else { PIECE_BYTES_MAX }
+    }
+
+    /// How many of the first things with these weights make one piece: at least one, if there is any.
+    pub(crate) fn piece_len(&self, weights: impl Iterator<Item = usize>) -> usize {
+        let (limit, mut bytes) = (self.piece_bytes(), 0);
+        let fitting = weights.enumerate().take_while(|&(index, weight)| {
+            bytes += weight;
+            index == 0 || bytes <= limit
+        });
+        fitting.count()
+    }
+
     /// Waits for room: a reader for as long as it takes, any other holder for 30 s. Cancel-safe.
     pub async fn lease(&self, holder: Holder, bytes: usize) -> Result<Lease, MemoryError> {
         let mut lease = self.charge(holder, 0);
@@ -177,6 +205,10 @@ impl Memory {
         let mut lease = Lease { memory: self.clone(), holder, bytes: 0 };
         lease.set(bytes);
         lease
+    }
+
+    pub(super) fn slots(&self) -> &Slots {
+        &self.0.slots
     }
 
     fn sum(&self, counts: impl Fn(Class) -> bool) -> usize {
@@ -255,6 +287,11 @@ impl Lease {
         self.bytes = bytes;
     }
 
+    /// Keeps the lease for as long as any clone or slice of the returned bytes lives.
+    pub fn attach(self, bytes: Bytes) -> Bytes {
+        Bytes::from_owner(Attached { bytes, _lease: self })
+    }
+
     fn check_fits(&self, bytes: usize) -> Result<(), MemoryError> {
         let (holder, limit) = (self.holder.name().into(), self.memory.limit(self.holder));
         if bytes > limit { Err(MemoryError::NeverFits { holder, bytes, limit }) } else { Ok(()) }
@@ -270,6 +307,17 @@ impl Drop for Lease {
 impl fmt::Debug for Lease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Lease").field(&self.holder).field(&self.bytes).finish()
+    }
+}
+
+struct Attached {
+    bytes: Bytes,
+    _lease: Lease,
+}
+
+impl AsRef<[u8]> for Attached {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }
 

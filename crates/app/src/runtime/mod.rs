@@ -8,6 +8,7 @@
 //! | Hand work to a task, in batches | [`queue`] |
 //! | Pause between tries | [`Backoff`] |
 //! | Hold anything that grows with load | [`Memory`] |
+//! | Hold what can be read again, while a client may stall | [`Reclaimable`] |
 
 mod backoff;
 mod calls;
@@ -16,6 +17,7 @@ mod heartbeat;
 mod memory;
 mod owner;
 mod queue;
+mod reclaim;
 mod remote;
 mod roles;
 mod tasks;
@@ -25,9 +27,11 @@ mod tests;
 pub(crate) use self::backoff::Backoff;
 pub(crate) use self::calls::{Call, LONG_POLL, StreamCall};
 pub use self::cluster::Cluster;
+pub(crate) use self::memory::PIECE_BYTES_MAX;
 pub use self::memory::{DEFAULT_MEMORY_BYTES, Holder, Lease, Memory};
 pub(crate) use self::owner::{Owner, Repeat};
 pub(crate) use self::queue::{Inbox, Job, Pending, Queue, queue, share_answers};
+pub(crate) use self::reclaim::{GiveBack, Reclaimable};
 pub(crate) use self::remote::{Receiver, RemoteNode, Sender};
 pub(crate) use self::roles::{Candidate, RoleError, RoleGuard, RoleTask};
 pub use self::tasks::{Stage, Tasks};

@@ -22,6 +22,9 @@ pub struct Delivery {
     pub entry: Entry,
     /// How many earlier deliveries ended in a nack, a timeout or a disconnect.
     pub retry_count: u32,
+    /// The size of the payload that was taken out of the resolved event, to save memory. Unless it is zero, the event
+    /// must be read again before it is sent.
+    pub shed_bytes: usize,
 }
 
 #[derive(Debug)]
@@ -52,6 +55,7 @@ pub(super) struct Item {
     pub entry: Entry,
     pub key: Option<Key>,
     pub cost: usize,
+    pub shed_bytes: usize,
     pub attempts: Attempts,
     pub delivered: bool,
     /// The users that were found to have no right to its link's target.
@@ -102,6 +106,7 @@ impl Group {
             entry,
             key,
             cost,
+            shed_bytes: 0,
             attempts,
             delivered: false,
             unreadable_to: Vec::new(),
@@ -329,7 +334,11 @@ impl Group {
             deliveries: Vec::new(),
             cost: 0,
         });
-        batch.deliveries.push(Delivery { entry: item.entry.clone(), retry_count: item.retry_count() });
+        batch.deliveries.push(Delivery {
+            entry: item.entry.clone(),
+            retry_count: item.retry_count(),
+            shed_bytes: item.shed_bytes,
+        });
         batch.cost += cost;
         self.in_flight_cost += cost;
         self.timers.insert((deadline, slot));

@@ -87,8 +87,7 @@ impl Group {
             return Reads { ahead: None, again: Some(first..last.next()), parked };
         }
         let refill = self.needs_refill.first().filter(|_| self.source_cost < BUFFER_BYTES_MAX);
-        let is_wanted =
-            self.waiting_cost() < READ_AHEAD_BYTES || self.consumers.available_in_turn().next().is_some();
+        let is_wanted = self.may_stock_up(0) || self.consumers.available_in_turn().next().is_some();
         Reads {
             ahead: (is_wanted && self.stall().is_none()).then_some(self.next),
             again: refill.map(|&(from, _)| from..self.next),
@@ -96,8 +95,10 @@ impl Group {
         }
     }
 
-    fn waiting_cost(&self) -> usize {
-        self.source_cost + self.replay_cost - self.in_flight_cost
+    /// Whether to read events that no consumer can take yet, once `added` more bytes are waiting.
+    fn may_stock_up(&self, added: usize) -> bool {
+        let waiting = self.source_cost + self.replay_cost - self.in_flight_cost;
+        !self.is_short_of_memory && waiting + added < READ_AHEAD_BYTES
     }
 
     /// True only if the group will still want to read ahead after taking `span`, so that the next read can start early.
@@ -105,7 +106,7 @@ impl Group {
         let added: usize = span.entries.iter().map(cost).sum();
         let may_defer = self.source_cost + added >= CROWDED_BYTES || !self.deferred.is_empty();
         self.reads().ahead == Some(span.offsets.start)
-            && self.waiting_cost() + added < READ_AHEAD_BYTES
+            && self.may_stock_up(added)
             && !may_defer
             && self.parked.hold_count() == 0
     }

@@ -78,6 +78,7 @@ pub struct Work {
 pub struct Group {
     pub(super) settings: Settings,
     pub(super) paused: bool,
+    pub(super) is_short_of_memory: bool,
     pub(super) consumers: Consumers,
     pub(super) parked: Parked,
     origin: Offset,
@@ -117,6 +118,7 @@ impl Group {
         let mut group = Self {
             settings,
             paused,
+            is_short_of_memory: false,
             consumers: Consumers::default(),
             replay_unread: progress.parked.replaying.clone(),
             parked: progress.parked,

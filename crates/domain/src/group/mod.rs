@@ -13,6 +13,7 @@ mod machine;
 mod parked;
 mod progress;
 mod settings;
+mod shedding;
 mod status;
 mod stored;
 

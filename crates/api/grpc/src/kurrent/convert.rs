@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
+use leat_app::Payload;
 use leat_domain::{Event, StreamName, Timestamp};
+use leat_native::Outgoing;
 use leat_wire::event_store::client as wire;
+use prost::Message;
 use tonic::Status;
 use uuid::Uuid;
 
@@ -74,6 +77,17 @@ macro_rules! recorded_event {
     }};
 }
 pub(super) use recorded_event;
+
+/// An encoded `ReadResp`, of a read or of a group, whose event has had this payload taken out. `read_event` lacks
+/// that event.
+pub fn large_event(read_event: &impl Message, recorded: &impl Message, payload: Payload) -> Outgoing {
+    const DATA_FIELD: u32 = 8;
+    const CUSTOM_METADATA_FIELD: u32 = 7;
+    /// In `ReadEvent`, and also in `ReadResp`.
+    const EVENT_FIELD: u32 = 1;
+    let recorded = Outgoing::of_event(recorded, payload, DATA_FIELD, CUSTOM_METADATA_FIELD);
+    recorded.inside(read_event, EVENT_FIELD).inside(&(), EVENT_FIELD)
+}
 
 /// Copies a field. A decoded field shares the call's whole receive buffer, which a stored event must not keep alive.
 pub fn detached(field: &Bytes) -> Bytes {

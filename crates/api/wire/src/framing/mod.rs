@@ -39,10 +39,14 @@ impl Frame {
             Self::Data(payload) => (DATA, payload),
             Self::End(payload) => (END, payload),
         };
-        // A length over `u32::MAX` is clamped, and still exceeds every reader's limit.
-        let [a, b, c, d] = u32::try_from(payload.len()).unwrap_or(u32::MAX).to_be_bytes();
-        [Bytes::copy_from_slice(&[kind, a, b, c, d]), payload]
+        [header(kind, payload.len()), payload]
     }
+}
+
+fn header(kind: u8, bytes: usize) -> Bytes {
+    // A length over `u32::MAX` is clamped, and still exceeds every reader's limit.
+    let [a, b, c, d] = u32::try_from(bytes).unwrap_or(u32::MAX).to_be_bytes();
+    Bytes::copy_from_slice(&[kind, a, b, c, d])
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -114,11 +118,13 @@ fn progress(bytes_read: usize) -> Result<usize, FrameError> {
 pub struct FrameWriter {
     stream: SendStream,
     unsent: Vec<Bytes>,
+    /// What the frame that was last begun still lacks.
+    owed_bytes: usize,
 }
 
 impl FrameWriter {
     pub fn new(stream: SendStream) -> Self {
-        Self { stream, unsent: Vec::new() }
+        Self { stream, unsent: Vec::new(), owed_bytes: 0 }
     }
 
     /// The QUIC stream's id, which is the same at both ends.
@@ -137,6 +143,18 @@ impl FrameWriter {
         self.flush().await
     }
 
+    /// Begins a frame whose payload, of this size, follows through [`Self::send_part`].
+    pub fn begin(&mut self, bytes: usize) {
+        self.unsent.push(header(DATA, bytes));
+        self.owed_bytes = bytes;
+    }
+
+    pub async fn send_part(&mut self, part: Bytes) -> Result<(), WriteError> {
+        self.owed_bytes -= part.len();
+        self.unsent.push(part);
+        self.flush().await
+    }
+
     pub async fn flush(&mut self) -> Result<(), WriteError> {
         while !self.unsent.is_empty() {
             let written = self.stream.write_chunks(&mut self.unsent).await?;
@@ -145,8 +163,11 @@ impl FrameWriter {
         Ok(())
     }
 
+    /// In the middle of a frame it only cuts the stream off, since the peer would read an end frame as payload.
     pub async fn end(&mut self, last_word: Bytes) -> Result<(), WriteError> {
-        self.unsent.extend(Frame::End(last_word).into_chunks());
+        if self.owed_bytes == 0 {
+            self.unsent.extend(Frame::End(last_word).into_chunks());
+        }
         self.unsent.retain(|chunk| !chunk.is_empty());
         self.flush().await?;
         Ok(self.stream.finish()?)

@@ -21,7 +21,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::delivery::{GoLive, TaskDelivery};
 use self::subscription::{Output, Shared};
 use crate::log::PAGE_ROWS;
-use crate::{Caller, Client, ConsumerOptions, Error, Groups, Input, Sessions};
+use crate::{Caller, Client, ConsumerOptions, Error, Groups, Input, Payload, Sessions};
 
 pub const ADDS_PER_MUTATE_MAX: usize = 10_000;
 const SUBSCRIPTIONS_MAX: usize = 50_000;
@@ -67,11 +67,33 @@ impl SourceSpec {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Response {
-    Started { keepalive: Duration },
-    Page { subscription: u64, entries: Vec<Entry>, next: Offset },
-    Deliveries { subscription: u64, deliveries: Vec<Delivery> },
-    CaughtUp { mutate_id: u64 },
-    Ended { subscription: u64, error: Error },
+    Started {
+        keepalive: Duration,
+    },
+    Page {
+        subscription: u64,
+        entries: Vec<Entry>,
+        next: Offset,
+    },
+    Deliveries {
+        subscription: u64,
+        deliveries: Vec<Delivery>,
+    },
+    /// A page or a delivery of one large event, whose payload is taken out of its entry. A delivery has no `next`.
+    Large {
+        subscription: u64,
+        entry: Entry,
+        payload: Payload,
+        retry_count: u32,
+        next: Option<Offset>,
+    },
+    CaughtUp {
+        mutate_id: u64,
+    },
+    Ended {
+        subscription: u64,
+        error: Error,
+    },
     Ping(u64),
     Pong(u64),
 }

@@ -4,15 +4,15 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use leat_domain::group::{GroupId, Verdict};
-use leat_domain::{Entry, EventId, Start};
+use leat_domain::group::{Delivery, GroupId, Verdict};
+use leat_domain::{EventId, Start};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::delivery::GoLive;
 use super::{Add, Response, SourceSpec, SubscriptionSpec};
-use crate::{Caller, Client, ConsumerOptions, Error, Feed, Groups, Page, Resource, Settler, Update};
+use crate::{Caller, Client, ConsumerOptions, Error, Feed, Groups, Log, Page, Resource, Settler, Update};
 
 /// How many subscriptions of one output may read, or hold a page, at once.
 const TURNS: usize = 4;
@@ -108,7 +108,7 @@ impl Task {
         resolve_links: bool,
     ) -> Result<Infallible, Error> {
         let subscription = self.subscription;
-        let Shared { feed, caller, client, live, .. } = &*self.shared;
+        let Shared { feed, caller, live, .. } = &*self.shared;
         let turn = self.output.turns.acquire().await;
         // Boxed, because this large future would otherwise be a part of every idle subscription's task.
         let mut reader = Box::pin(feed.subscribe(caller, source.compile()?, start, resolve_links)).await?;
@@ -124,10 +124,10 @@ impl Task {
             reader.set_page_rows(self.output.page_rows);
             match reader.next_in_turn(Some(&turns)).await? {
                 (Update::Page(page), _) if page.entries.is_empty() && sent_at.elapsed() < PROGRESS_PAUSE => {}
-                (Update::Page(Page { entries, next, .. }), _turn) => {
-                    // Pages that wait here count against the client too. The transport counts only what it sends.
-                    let _page = client.reserve(Resource::Bytes, entries.iter().map(Entry::weight).sum())?;
-                    self.output.send(Response::Page { subscription, entries, next }).await;
+                (Update::Page(page), _turn) => {
+                    for piece in reader.pieces(page) {
+                        self.output.send(page_response(feed.log(), subscription, piece)).await;
+                    }
                     sent_at = Instant::now();
                 }
                 (Update::CaughtUp, turn) => {
@@ -140,7 +140,7 @@ impl Task {
     }
 
     async fn consume(&mut self, group: GroupId, options: ConsumerOptions) -> Result<Infallible, Error> {
-        let Shared { groups, caller, live, .. } = &*self.shared;
+        let Shared { feed, groups, caller, live, .. } = &*self.shared;
         let turn = self.output.turns.acquire().await;
         let mut consumer = Box::pin(groups.join(caller, &group, options)).await?;
         drop(turn);
@@ -148,7 +148,38 @@ impl Task {
         self.output = live.clone();
         loop {
             let deliveries = consumer.next().await?;
-            self.output.send(Response::Deliveries { subscription: self.subscription, deliveries }).await;
+            self.output.send(deliveries_response(feed.log(), self.subscription, deliveries)).await;
         }
     }
+}
+
+/// A large event is always alone in its piece.
+fn page_response(log: &Log, subscription: u64, Page { mut entries, next, .. }: Page) -> Response {
+    if let [entry] = &mut entries[..]
+        && let Some(payload) = log.take_large_payload(entry)
+    {
+        return Response::Large {
+            subscription,
+            entry: entry.clone(),
+            payload,
+            retry_count: 0,
+            next: Some(next),
+        };
+    }
+    Response::Page { subscription, entries, next }
+}
+
+fn deliveries_response(log: &Log, subscription: u64, mut deliveries: Vec<Delivery>) -> Response {
+    if let [Delivery { entry, retry_count, .. }] = &mut deliveries[..]
+        && let Some(payload) = log.take_large_payload(entry)
+    {
+        return Response::Large {
+            subscription,
+            entry: entry.clone(),
+            payload,
+            retry_count: *retry_count,
+            next: None,
+        };
+    }
+    Response::Deliveries { subscription, deliveries }
 }

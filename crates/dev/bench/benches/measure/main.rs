@@ -43,6 +43,8 @@ enum Suite {
     Snapshot,
     /// A million topics, 5,000 idle streams, and waves of up to 100,000 topics
     Xmtp,
+    /// Stalled readers, large events and hostile requests, under a budget of 512 MiB
+    Memory,
     /// Ten times the streams, groups and data; it needs 12 GB of disk
     Scale,
 }
@@ -88,6 +90,7 @@ async fn main() -> Result<()> {
                 Suite::Nodes => suites::nodes::three(lab).await,
                 Suite::Snapshot => suites::nodes::snapshot(lab).await,
                 Suite::Xmtp => xmtp::all(lab).await,
+                Suite::Memory => suites::memory::all(lab).await,
                 Suite::Scale => suites::scale::all(lab).await,
             }
         };

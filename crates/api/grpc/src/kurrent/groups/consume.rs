@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use futures_util::StreamExt;
-use leat_app::{ConsumerOptions, Groups, Settler};
+use leat_app::{ConsumerOptions, Groups, Log, Settler};
 use leat_domain::group::{Delivery, GroupError, GroupId, Verdict};
 use leat_domain::{Event, EventId, Resolution};
 use leat_wire::event_store::client::Uuid;
@@ -15,9 +15,9 @@ use tokio::sync::oneshot;
 use tonic::{Request, Status, Streaming};
 
 use super::{address, group_id, named_group, refusal};
-use crate::Responses;
-use crate::kurrent::convert::{UuidForm, parse_uuid, recorded_event};
+use crate::kurrent::convert::{UuidForm, large_event, parse_uuid, recorded_event};
 use crate::kurrent::errors::status;
+use crate::messages::{Replies, Reply};
 use crate::request::{caller, next_part};
 use crate::status::required;
 
@@ -27,7 +27,7 @@ const ACKS_MERGED_MAX: usize = 64;
 pub async fn consume(
     groups: &Groups,
     request: Request<Streaming<ReadReq>>,
-) -> Result<Responses<ReadResp>, Status> {
+) -> Result<Replies<ReadResp>, Status> {
     let caller = caller(&request);
     let name =
         request.metadata().get("connection-name").and_then(|name| name.to_str().ok()).map(str::to_owned);
@@ -48,16 +48,17 @@ pub async fn consume(
     // A task of its own, since acks must get through while the client is not reading.
     let (failure, mut failed) = oneshot::channel();
     tokio::spawn(relay_verdicts(id.clone(), requests, consumer.settler(), failure));
+    let log = groups.log().clone();
     Ok(Box::pin(async_stream::try_stream! {
         let confirmation = read_resp::SubscriptionConfirmation { subscription_id: id.to_string() };
-        yield ReadResp { content: Some(Content::SubscriptionConfirmation(confirmation)) };
+        yield Reply::Message(ReadResp { content: Some(Content::SubscriptionConfirmation(confirmation)) });
         loop {
             let deliveries = tokio::select! {
                 deliveries = consumer.next() => deliveries.map_err(status),
                 Ok(status) = &mut failed, if !failed.is_terminated() => Err(status),
             };
             for delivery in deliveries? {
-                yield event_response(&delivery, form);
+                yield event_response(&log, delivery, form);
             }
         }
     }))
@@ -121,7 +122,12 @@ fn add_verdict(
     if stops { Err(refusal(group.address(), group.name(), &GroupError::Dropped)) } else { Ok(()) }
 }
 
-fn event_response(Delivery { entry, retry_count }: &Delivery, form: UuidForm) -> ReadResp {
+fn event_response(
+    log: &Log,
+    Delivery { mut entry, retry_count, .. }: Delivery,
+    form: UuidForm,
+) -> Reply<ReadResp> {
+    let payload = log.take_large_payload(&mut entry);
     // Here, unlike in a read, KurrentDB gives a link's target the position of the link.
     let position = entry.event.position.0;
     let recorded = |event: &Event| Some(recorded_event!(read_event::RecordedEvent, event, position, form));
@@ -130,7 +136,13 @@ fn event_response(Delivery { entry, retry_count }: &Delivery, form: UuidForm) ->
         Resolution::Target(target) => (recorded(target), recorded(&entry.event)),
         Resolution::Dangling => (None, recorded(&entry.event)),
     };
-    let count = Some(read_event::Count::RetryCount(i32::try_from(*retry_count).unwrap_or(i32::MAX)));
+    let count = Some(read_event::Count::RetryCount(i32::try_from(retry_count).unwrap_or(i32::MAX)));
     let position = Some(read_event::Position::CommitPosition(position));
-    ReadResp { content: Some(Content::Event(ReadEvent { event, link, position, count })) }
+    let others = ReadEvent { event: None, link, position, count };
+    match (event, payload) {
+        (Some(event), Some(payload)) => Reply::Encoded(large_event(&others, &event, payload)),
+        (event, _) => {
+            Reply::Message(ReadResp { content: Some(Content::Event(ReadEvent { event, ..others })) })
+        }
+    }
 }

@@ -61,7 +61,7 @@ impl PersistentSubscriptions for Service {
     type ReadStream = Responses<ReadResp>;
 
     async fn read(&self, request: Request<Streaming<ReadReq>>) -> Result<Response<Self::ReadStream>, Status> {
-        consume::consume(&self.0, request).await.map(Response::new)
+        Ok(crate::messages::response(self.0.log().memory(), consume::consume(&self.0, request).await?))
     }
 
     async fn create(&self, request: Request<CreateReq>) -> Result<Response<CreateResp>, Status> {

@@ -12,9 +12,9 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::convert::parse_stream;
 use super::errors::status;
-use crate::Responses;
 use crate::request::{caller, client};
 use crate::status::required;
+use crate::{Responses, messages};
 
 /// Well above the largest event, so that a somewhat oversized event gets the KurrentDB error that clients know.
 const MESSAGE_BYTES_MAX: usize = 2 * leat_domain::EVENT_BYTES_MAX;
@@ -46,7 +46,8 @@ impl Streams for Service {
     type BatchAppendStream = Responses<BatchAppendResp>;
 
     async fn read(&self, request: Request<ReadReq>) -> Result<Response<Self::ReadStream>, Status> {
-        read::read(&self.0.feed, caller(&request), request.into_inner()).await.map(Response::new)
+        let replies = read::read(&self.0.feed, caller(&request), request.into_inner()).await?;
+        Ok(messages::response(&self.0.memory, replies))
     }
 
     async fn append(&self, request: Request<Streaming<AppendReq>>) -> Result<Response<AppendResp>, Status> {

@@ -17,10 +17,10 @@ use tokio::time::timeout;
 use tonic::Status;
 use uuid::Uuid;
 
-use crate::Responses;
 use crate::kurrent::convert::{self, UuidForm, identifier, parse_name};
 use crate::kurrent::errors::status;
 use crate::kurrent::source::{parse_filter, parse_named};
+use crate::messages::{Replies, Reply};
 use crate::status::required;
 
 /// The size of KurrentDB's pages, which shows in its protocol: as the default filter window, and in when
@@ -37,7 +37,7 @@ enum RequestedStart {
     End,
 }
 
-pub async fn read(feed: &Feed, caller: Caller, request: ReadReq) -> Result<Responses<ReadResp>, Status> {
+pub async fn read(feed: &Feed, caller: Caller, request: ReadReq) -> Result<Replies<ReadResp>, Status> {
     let options = required(request.options, "options")?;
     let direction = match ReadDirection::try_from(options.read_direction) {
         Ok(ReadDirection::Forwards) => Direction::Forwards,
@@ -64,9 +64,14 @@ pub async fn read(feed: &Feed, caller: Caller, request: ReadReq) -> Result<Respo
                 _ => None,
             };
             match feed.read(&caller, Read { source, start, direction, count, resolve_links }).await {
-                Ok(reading) => {
-                    Ok(read_responses(reading, form, expected_first, sends_bounds, accepts_bounds))
-                }
+                Ok(reading) => Ok(read_responses(
+                    feed.log().clone(),
+                    reading,
+                    form,
+                    expected_first,
+                    sends_bounds,
+                    accepts_bounds,
+                )),
                 Err(Error::StreamNotFound(stream)) => {
                     let missing =
                         read_resp::StreamNotFound { stream_identifier: Some(identifier(stream.as_str())) };
@@ -170,14 +175,15 @@ fn read_start(source: &Source, requested: RequestedStart, direction: Direction) 
 /// `expected_first` is the revision that the read starts at, and a count. If that many revisions from there on
 /// are hidden, the answer begins with the first readable revision, as KurrentDB's does.
 fn read_responses(
+    log: Log,
     mut reading: Reading,
     form: UuidForm,
     expected_first: Option<(Offset, u64)>,
     sends_last: bool,
     sends_last_if_empty: bool,
-) -> Responses<ReadResp> {
+) -> Replies<ReadResp> {
     Box::pin(async_stream::try_stream! {
-        let mut page = reading.next().await.map_err(status)?;
+        let mut page = reading.next_piece().await.map_err(status)?;
         // .NET's `ReadState` waits for a first message. An index has no last revision, so its read sends the log's last
         // position, but only if it has no events: after events, that number would be mistaken for a revision.
         let sends_last = sends_last || (sends_last_if_empty && page.is_none());
@@ -190,9 +196,9 @@ fn read_responses(
         }
         while let Some(entries) = page {
             for entry in entries {
-                yield event_response(&entry, form);
+                yield event_response(&log, entry, form);
             }
-            page = reading.next().await.map_err(status)?;
+            page = reading.next_piece().await.map_err(status)?;
         }
         if let Some(last) = reading.end().previous().filter(|_| sends_last) {
             yield response(Content::LastStreamPosition(last.0));
@@ -203,30 +209,34 @@ fn read_responses(
 fn subscription_responses(
     mut subscription: Subscription,
     mut reporter: ProgressReporter,
-) -> Responses<ReadResp> {
+) -> Replies<ReadResp> {
     Box::pin(async_stream::try_stream! {
         let subscription_id = Uuid::new_v4().to_string();
         yield response(Content::Confirmation(read_resp::SubscriptionConfirmation { subscription_id }));
         let mut last_delivered = None;
         loop {
             let reached = subscription.offset();
-            let mut next = pin!(subscription.next());
-            let has_skipped = reporter.examined > 0 && last_delivered != reached.previous();
-            let in_time = if has_skipped { timeout(CHECKPOINT_DELAY, &mut next).await.ok() } else { Some((&mut next).await) };
-            let update = match in_time {
-                Some(update) => update,
-                None => {
-                    if let Some(checkpoint) = reporter.checkpoint(reached) {
-                        yield checkpoint;
+            let update = {
+                let mut next = pin!(subscription.next());
+                let has_skipped = reporter.examined > 0 && last_delivered != reached.previous();
+                let in_time = if has_skipped { timeout(CHECKPOINT_DELAY, &mut next).await.ok() } else { Some((&mut next).await) };
+                match in_time {
+                    Some(update) => update,
+                    None => {
+                        if let Some(checkpoint) = reporter.checkpoint(reached) {
+                            yield checkpoint;
+                        }
+                        next.await
                     }
-                    next.await
                 }
             };
             match update.map_err(status)? {
                 Update::Page(page) => {
                     last_delivered = page.entries.last().map(|entry| entry.offset);
-                    for response in reporter.page(page) {
-                        yield response;
+                    for piece in subscription.pieces(page) {
+                        for response in reporter.page(piece) {
+                            yield response;
+                        }
                     }
                 }
                 Update::CaughtUp => {
@@ -253,7 +263,7 @@ struct ProgressReporter {
 }
 
 impl ProgressReporter {
-    fn page(&mut self, page: Page) -> impl Iterator<Item = ReadResp> + Send {
+    fn page(&mut self, page: Page) -> impl Iterator<Item = Reply<ReadResp>> + Send {
         let mut examined: Vec<_> =
             page.entries.into_iter().map(|entry| (entry.offset, Some(entry))).collect();
         examined.extend(page.filtered_out.into_iter().map(|offset| (offset, None)));
@@ -261,11 +271,14 @@ impl ProgressReporter {
         examined.into_iter().flat_map(|(offset, entry)| {
             self.examined += u64::from(self.interval.is_some());
             let checkpoint = (Some(self.examined) == self.interval).then(|| self.checkpoint(offset.next()));
-            entry.map(|entry| event_response(&entry, self.form)).into_iter().chain(checkpoint.flatten())
+            entry
+                .map(|entry| event_response(&self.log, entry, self.form))
+                .into_iter()
+                .chain(checkpoint.flatten())
         })
     }
 
-    fn checkpoint(&mut self, next: Offset) -> Option<ReadResp> {
+    fn checkpoint(&mut self, next: Offset) -> Option<Reply<ReadResp>> {
         self.examined = 0;
         let position = next.previous()?.0;
         if self.interval.is_none() || position == 0 || next <= self.checkpointed {
@@ -279,7 +292,7 @@ impl ProgressReporter {
         })))
     }
 
-    fn caught_up(&self, next: Offset) -> ReadResp {
+    fn caught_up(&self, next: Offset) -> Reply<ReadResp> {
         let reached = next.previous();
         let position = reached.filter(|position| self.counts_positions && position.0 > 0);
         response(Content::CaughtUp(read_resp::CaughtUp {
@@ -291,7 +304,8 @@ impl ProgressReporter {
     }
 }
 
-fn event_response(entry: &Entry, form: UuidForm) -> ReadResp {
+fn event_response(log: &Log, mut entry: Entry, form: UuidForm) -> Reply<ReadResp> {
+    let payload = log.take_large_payload(&mut entry);
     let recorded =
         |event: &Event| convert::recorded_event!(read_event::RecordedEvent, event, event.position.0, form);
     let (event, link) = match &entry.resolution {
@@ -300,9 +314,14 @@ fn event_response(entry: &Entry, form: UuidForm) -> ReadResp {
         Resolution::Dangling => (None, Some(recorded(&entry.event))),
     };
     let position = Some(read_event::Position::CommitPosition(entry.event.position.0));
-    response(Content::Event(ReadEvent { event, link, position }))
+    match (event, payload) {
+        (Some(event), Some(payload)) => {
+            Reply::Encoded(convert::large_event(&ReadEvent { event: None, link, position }, &event, payload))
+        }
+        (event, _) => response(Content::Event(ReadEvent { event, link, position })),
+    }
 }
 
-fn response(content: Content) -> ReadResp {
-    ReadResp { content: Some(content) }
+fn response(content: Content) -> Reply<ReadResp> {
+    Reply::Message(ReadResp { content: Some(content) })
 }

@@ -2,6 +2,7 @@
 
 pub mod commands;
 pub mod costs;
+pub mod memory;
 pub mod nodes;
 pub mod reading;
 pub mod scale;
