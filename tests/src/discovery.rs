@@ -16,12 +16,13 @@ use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
 
 use crate::harness::client::*;
 use crate::harness::raw::{self, assert_refused};
-use crate::harness::{Server, Store, on_both_stores, run};
+use crate::harness::{Server, Store, eventually, on_both_stores, run};
 
 on_both_stores!(
     a_discovering_client_finds_the_server,
     every_announced_method_is_served,
     a_healthy_server_says_so,
+    the_http_routes_of_kurrentdbs_tools_are_served,
     what_is_missing_is_named_with_its_alternative,
 );
 
@@ -105,6 +106,45 @@ async fn a_healthy_server_says_so(store: &Store) {
     assert_eq!(grpc_health(&server).await, ServingStatus::Serving);
     let info: serde_json::Value = serde_json::from_str(&server.http("GET", "/info", "").await.1).unwrap();
     assert_eq!(info["state"], "leader");
+}
+
+async fn the_http_routes_of_kurrentdbs_tools_are_served(store: &Store) {
+    let server = Server::start_in(&store.url(), &["--keepalive=7s"], &[("LEAT_LOG_FORMAT", "json")]).await;
+    let head = append(&server.client(), "order-1", 2).await.position.commit;
+    let json = async |method, path| {
+        let (status, body) = server.http(method, path, "").await;
+        assert_eq!(status, 200, "{path}: {body}");
+        serde_json::from_str::<serde_json::Value>(&body).unwrap()
+    };
+    assert_eq!(json("GET", "/ping").await["text"], "Ping request successfully handled");
+    assert_eq!(json("GET", "/v2/indexes/").await, json("GET", "/v2/indexes").await);
+
+    let operations = kurrentdb::operations::Client::new(server.url().parse().unwrap()).unwrap();
+    let members = operations.read_gossip().await.unwrap();
+    let [member] = &members[..] else { panic!("{members:?}") };
+    assert_eq!(member.state, kurrentdb::operations::VNodeState::Leader);
+    assert_eq!(
+        format!("{}:{}", member.http_end_point.host, member.http_end_point.port),
+        server.address().to_string()
+    );
+
+    assert_eq!(json("GET", "/stats").await["es"]["checksum"], head);
+    assert_eq!(json("GET", "/stats?group=false").await["proc-id"], server.pid());
+    assert_eq!(json("GET", "/stats/proc").await["id"], server.pid());
+
+    let options = json("GET", "/info/options").await;
+    let option = |name: &str| {
+        let option = options.as_array().unwrap().iter().find(|option| option["name"] == name).unwrap();
+        ["value", "configurationSource"].map(|key| option[key].as_str().unwrap())
+    };
+    assert_eq!(option("keepalive"), ["7s", "Command Line"]);
+    assert_eq!(option("log-format"), ["json", "Environment Variables"]);
+    assert_eq!(option("scavenge-every"), ["", "<DEFAULT>"]);
+    assert_eq!(option("db"), ["********", "Command Line"]);
+
+    assert_eq!(server.http("POST", "/admin/scavenge?syncOnly=true", "").await.0, 400);
+    let id = json("POST", "/admin/scavenge?threads=2").await["scavengeId"].as_str().unwrap().to_owned();
+    eventually("the scavenge is logged", async || server.log().contains(&id)).await;
 }
 
 async fn what_is_missing_is_named_with_its_alternative(store: &Store) {

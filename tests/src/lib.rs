@@ -15,6 +15,7 @@ mod chaos;
 mod cli;
 mod clocks;
 mod cluster;
+mod costly_requests;
 mod deletion;
 mod deployment;
 mod discovery;

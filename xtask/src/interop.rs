@@ -12,18 +12,33 @@ use crate::tools::{self, NODE_DIRECTORY, PYTHON_DIRECTORY};
 pub enum Client {
     Python,
     Node,
+    Go,
+    Java,
 }
 
 pub fn run(only: Option<Client>, filter: &str) -> Result<()> {
+    let uses = |client| only.is_none_or(|only| only == client);
+    // A missing tool is reported before the long build.
+    let go = uses(Client::Go).then(tools::go).transpose()?;
+    let maven = uses(Client::Java).then(tools::maven).transpose()?;
     let rig = Rig::prepare()?;
-    if only != Some(Client::Node) {
+    if uses(Client::Python) {
         let arguments = ["-m", "pytest", "-k", filter];
         rig.run(Command::new(tools::python()?).args(arguments).current_dir(PYTHON_DIRECTORY))?;
     }
-    if only != Some(Client::Python) {
+    if uses(Client::Node) {
         tools::install_node_packages()?;
         let arguments = ["--test", "--test-reporter=spec", &format!("--test-name-pattern=.*{filter}")];
         rig.run(Command::new("node").args(arguments).current_dir(NODE_DIRECTORY))?;
+    }
+    if let Some(mut go) = go {
+        // Go would otherwise replay an earlier result, since it cannot see that the server has changed.
+        rig.run(go.args(["test", "-v", "-count=1", &format!("-run={filter}"), "./..."]))?;
+    }
+    if let Some(mut maven) = maven {
+        // The filter may be meant for another client's tests.
+        let filtered = [format!("-Dtest=*Test#*{filter}*"), "-Dsurefire.failIfNoSpecifiedTests=false".into()];
+        rig.run(maven.arg("test").args(if filter.is_empty() { &[][..] } else { &filtered }))?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::tools::{self, NODE_DIRECTORY, PYTHON_DIRECTORY, cargo};
+use crate::tools::{self, GO_DIRECTORY, NODE_DIRECTORY, PYTHON_DIRECTORY, cargo};
 use crate::{layers, modules};
 
 /// Carries on past a failure, so that one run shows everything there is to fix.
@@ -25,6 +25,8 @@ pub fn run() -> Result<()> {
         tools::run(Command::new("buf").args(["lint", "proto"])).context("buf, which conda-forge provides"),
         layers::check(),
         modules::check(),
+        go(),
+        java(),
         python(),
         javascript(),
     ];
@@ -32,6 +34,18 @@ pub fn run() -> Result<()> {
         outcomes.iter().filter_map(|o| o.as_ref().err()).map(|e| format!("{e:#}")).collect();
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
+}
+
+fn go() -> Result<()> {
+    tools::run(tools::go()?.args(["vet", "./..."]))?;
+    let unformatted = tools::output(Command::new("gofmt").args(["-l", GO_DIRECTORY]))?;
+    ensure!(unformatted.is_empty(), "run `gofmt -w {GO_DIRECTORY}`, which changes {}", unformatted.trim());
+    Ok(())
+}
+
+/// The compiler's warnings are errors too.
+fn java() -> Result<()> {
+    tools::run(tools::maven()?.args(["--quiet", "test-compile", "checkstyle:check"]))
 }
 
 fn python() -> Result<()> {

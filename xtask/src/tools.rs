@@ -10,6 +10,8 @@ use serde_json::Value;
 
 pub const PYTHON_DIRECTORY: &str = "interop/python";
 pub const NODE_DIRECTORY: &str = "interop/node";
+pub const GO_DIRECTORY: &str = "interop/go";
+const JAVA_DIRECTORY: &str = "interop/java";
 
 /// Shows a command, runs it, and fails if it does.
 pub fn run(command: &mut Command) -> Result<()> {
@@ -89,6 +91,23 @@ pub fn promtool() -> Result<PathBuf> {
     let package = files.find(|file| file.extension() == Some("deb".as_ref())).context("no package came")?;
     run(Command::new("dpkg-deb").arg("--extract").arg(package).arg(directory))?;
     Ok(unpacked)
+}
+
+/// The machine's `go`, in the folder of the Go tests.
+pub fn go() -> Result<Command> {
+    output(Command::new("go").arg("version")).context("the Go client's tests need Go 1.25 or newer on PATH")?;
+    let mut go = Command::new("go");
+    go.current_dir(GO_DIRECTORY);
+    Ok(go)
+}
+
+/// The machine's Maven, in the folder of the Java tests.
+pub fn maven() -> Result<Command> {
+    output(Command::new("mvn").arg("--version"))
+        .context("the Java client's tests need Maven, and a JDK 17 or newer, on PATH")?;
+    let mut maven = Command::new("mvn");
+    maven.args(["--batch-mode", "--no-transfer-progress"]).current_dir(JAVA_DIRECTORY);
+    Ok(maven)
 }
 
 /// The interpreter of a virtual environment that holds the pinned Python packages.

@@ -16,6 +16,7 @@ mod output;
 mod password;
 mod pipe;
 mod read;
+mod signals;
 mod table;
 mod usage;
 mod user;
@@ -28,6 +29,7 @@ use clap_complete::Shell;
 
 use self::failure::Result;
 use self::output::Output;
+pub use self::signals::{StopSignal, StopSignals};
 pub use self::usage::parse;
 pub use self::values::{only_line, positive_duration};
 

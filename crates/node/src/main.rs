@@ -2,6 +2,7 @@
 
 mod membership;
 mod memory;
+mod options;
 mod port;
 mod security;
 mod serve;

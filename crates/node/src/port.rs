@@ -38,7 +38,8 @@ impl Port {
 
     fn bind(wanted: SocketAddr) -> Result<Self> {
         let tcp = if wanted.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        tcp.set_reuseaddr(true)?;
+        // On Windows this would let a second server take the port, and a restart does not need it.
+        tcp.set_reuseaddr(cfg!(unix))?;
         tcp.bind(wanted).map_err(|error| cannot_listen(wanted, "TCP", &error))?;
         let address = tcp.local_addr()?;
         let udp = UdpSocket::bind(address).map_err(|error| cannot_listen(address, "UDP", &error))?;

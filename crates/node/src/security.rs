@@ -13,7 +13,6 @@ use leat_cli::only_line;
 use leat_crypto::{Argon2Hasher, Certificate};
 use leat_domain::access::Password;
 use leat_sql::Users;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::server::ResolvesServerCert;
 
 /// The password has no flag, since other users of a machine can see a command line.
@@ -76,9 +75,7 @@ impl Security {
 
     /// Also lets the process open as many files as the system allows. No client gets over half of them.
     pub fn client_limits(&self) -> ClientLimits {
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-        let files = getrlimit(Resource::Nofile).current.and_then(|files| usize::try_from(files).ok());
+        let files = raise_open_files_limit();
         let spare = files.map_or(usize::MAX, |files| files.saturating_sub(OWN_FILES).max(files / 2));
         let connections_in_all = spare.min(ClientLimits::default().connections_in_all);
         ClientLimits {
@@ -130,6 +127,21 @@ impl Security {
             (_, Some(_)) => bail!("set LEAT_ADMIN_PASSWORD or LEAT_ADMIN_PASSWORD_FILE, and not both"),
         }
     }
+}
+
+/// Returns the limit, if there is one.
+#[cfg(unix)]
+fn raise_open_files_limit() -> Option<usize> {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    getrlimit(Resource::Nofile).current.and_then(|files| usize::try_from(files).ok())
+}
+
+#[cfg(windows)]
+fn raise_open_files_limit() -> Option<usize> {
+    None
 }
 
 /// sqlx uses the process's default provider, and rustls picks none in a build that has two.

@@ -8,13 +8,13 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use leat_app::ports::{Clock, Store};
 use leat_app::{Services, SessionSettings, Stage};
+use leat_cli::StopSignals;
 use leat_postgres::PostgresStore;
 use leat_script::QuickJs;
 use leat_sql::OpenError;
 use leat_sqlite::SqliteStore;
 use leat_telemetry::Telemetry;
 use rustls::server::ResolvesServerCert;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -85,7 +85,7 @@ async fn serve(
         logins,
         ignores_users: settings.security.ignore_users,
     };
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut signals = StopSignals::listen()?;
 
     let address = port.address();
     let membership = Membership::new(address, settings.advertise.as_ref())?;
@@ -118,6 +118,7 @@ async fn serve(
     let transport = leat_grpc::Settings {
         advertise: settings.advertise.clone(),
         certificate,
+        options: crate::options::in_effect(),
         hosts: settings.own_hosts(),
         metrics: telemetry.observe(services.clone()),
     };
@@ -127,8 +128,7 @@ async fn serve(
     let mut outcome = Ok(());
     // The server ends by itself only if it has failed, or a background task has died.
     let ended = tokio::select! {
-        _ = terminate.recv() => None,
-        _ = interrupt.recv() => None,
+        _ = signals.next() => None,
         () = services.access.closed_by_users() => {
             outcome = Err(anyhow!(USERS_NEED_TLS));
             None

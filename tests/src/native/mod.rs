@@ -91,6 +91,11 @@ impl Leat {
     }
 }
 
+/// An encoded request that appends one event.
+pub(crate) fn encoded_append(stream: &str) -> bytes::Bytes {
+    raw::encoded(raw::append(stream))
+}
+
 pub(crate) fn event(stream: &str) -> NewEvent {
     NewEvent::json(stream, "Tested", "{}")
 }

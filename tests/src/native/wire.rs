@@ -39,6 +39,8 @@ async fn a_call_of_the_wrong_shape_changes_nothing(raw: &Raw) {
     let good = encoded(append("a"));
     // A batch of 200,000 empty events.
     let swollen = [&b"\x0a\x80\xb5\x18"[..], &b"\x0a\x00".repeat(200_000)].concat();
+    // The same with 12 million, in 24 MiB.
+    let flood = Bytes::from([&b"\x0a\x80\x80\x80\x0c"[..], &b"\x0a\x00".repeat(12 << 20)].concat());
     for (method, requests, code) in [
         ("Apend", vec![good.clone()], ErrorCode::Unsupported),
         ("Append", vec![], ErrorCode::Malformed),
@@ -46,6 +48,8 @@ async fn a_call_of_the_wrong_shape_changes_nothing(raw: &Raw) {
         ("Append", vec![good.slice(..good.len() - 1)], ErrorCode::Malformed),
         ("Append", vec![Bytes::new()], ErrorCode::InvalidArgument),
         ("Append", vec![swollen.into()], ErrorCode::LimitExceeded),
+        ("Append", vec![flood.clone()], ErrorCode::LimitExceeded),
+        ("AppendBatches", vec![flood], ErrorCode::LimitExceeded),
         ("AppendBatches", vec!["garbage".into(), good], ErrorCode::Malformed),
         ("Read", vec![vec![0; (1 << 20) + 1].into()], ErrorCode::LimitExceeded),
     ] {

@@ -172,9 +172,17 @@ const HTTP: &[(&str, Who)] = &[
     ("GET /health/live", Anyone),
     ("GET /health/ready", Anyone),
     ("GET /info", Anyone),
+    ("GET /info/options", Operator),
+    ("GET /ping", Anyone),
+    ("GET /gossip", Anyone),
+    ("GET /stats", User),
+    ("GET /stats/{name}", User),
+    ("POST /admin/scavenge", Operator),
+    ("DELETE /admin/scavenge/{id}", Operator),
     ("GET /metrics", Anyone),
     ("POST /v2/indexes/{name}", Operator),
     ("GET /v2/indexes", User),
+    ("GET /v2/indexes/", User),
     ("GET /v2/indexes/{name}", Operator),
     ("POST /v2/indexes/{name}/stop", Operator),
     ("POST /v2/indexes/{name}/start", Operator),
@@ -414,7 +422,8 @@ fn http_paths(folder: &Path) -> BTreeSet<String> {
 async fn every_http_route_admits_whom_it_should(store: &Store) {
     let leat = with_every_kind_of_user(store).await;
     let send = async |route: &str, authorization: Option<String>| {
-        leat.http(&route.replace("{name}", "i"), authorization.as_deref(), r#"{"filter": "r => true"}"#).await
+        let route = route.replace("{name}", "i").replace("{id}", "current");
+        leat.http(&route, authorization.as_deref(), r#"{"filter": "r => true"}"#).await
     };
     let mut routes = BTreeSet::new();
     for path in http_paths(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/api/grpc/src")) {

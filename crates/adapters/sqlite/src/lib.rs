@@ -7,6 +7,7 @@ mod envelopes;
 mod groups;
 mod indexes;
 mod log;
+mod platform;
 mod restores;
 mod roles;
 mod scavenge;
@@ -14,7 +15,6 @@ mod schema;
 mod seek;
 
 use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -120,7 +120,7 @@ fn lock(path: &Path) -> Result<File, OpenError> {
     let open = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         // The file will hold every event, and the password hashes. SQLite gives its journal the same mode.
-        File::options().append(true).create(true).mode(0o600).open(path)?;
+        platform::private_file().append(true).create(true).open(path)?;
         let beside = fs::canonicalize(path)?.with_added_extension("lock");
         File::options().read(true).write(true).create(true).truncate(false).open(beside)
     };

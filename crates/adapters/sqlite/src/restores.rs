@@ -5,7 +5,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
@@ -14,7 +13,7 @@ use leat_domain::{Head, Position};
 use sqlx::SqliteConnection;
 use uuid::Uuid;
 
-use crate::{SqliteStore, classify, commit};
+use crate::{SqliteStore, classify, commit, platform};
 
 /// The note in the lock file is the newest commit's position, then its token.
 const NOTE_BYTES: usize = 8 + 16;
@@ -24,19 +23,19 @@ const NOTE_BYTES: usize = 8 + 16;
 pub fn fingerprint(path: &Path) -> io::Result<String> {
     let metadata = fs::metadata(path)?;
     let created = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    Ok(format!("inode {} created {}", metadata.ino(), created.unwrap_or_default().as_nanos()))
+    Ok(format!("inode {} created {}", platform::inode(path)?, created.unwrap_or_default().as_nanos()))
 }
 
 fn read_note(lock: &File) -> Option<Head> {
     let mut note = [0; NOTE_BYTES];
-    lock.read_exact_at(&mut note, 0).ok()?;
+    platform::read_start(lock, &mut note).ok()?;
     let (position, token) = note.split_first_chunk()?;
     let position = Position(u64::from_be_bytes(*position));
     Some(Head { position, token: Uuid::from_slice(token).ok()?, ..Head::default() })
 }
 
 fn write_note(lock: &File, position: Position, token: Uuid) -> io::Result<()> {
-    lock.write_all_at(&[&position.0.to_be_bytes()[..], token.as_bytes()].concat(), 0)
+    platform::write_start(lock, &[&position.0.to_be_bytes()[..], token.as_bytes()].concat())
 }
 
 impl SqliteStore {

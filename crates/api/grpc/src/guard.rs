@@ -14,7 +14,7 @@ use tonic::service::Routes;
 use tower::ServiceExt;
 
 use crate::connection::Remote;
-use crate::metering::{MeteredResponse, RequestMeter};
+use crate::metering::MeteredResponse;
 use crate::request::is_grpc;
 use crate::{kurrent, native, status};
 
@@ -25,12 +25,14 @@ const PUBLIC: &[&str] = &[
     "/health/",
     "/grpc.health.",
     "/metrics",
-    "/info",
     "/grpc.reflection.",
     "/event_store.client.gossip.",
     "/event_store.client.server_features.",
     XMTP_ROUTES,
 ];
+
+/// Routes that need no login, by their whole paths.
+const PUBLIC_PATHS: &[&str] = &["/info", "/ping", "/gossip"];
 
 pub struct RequestGuard {
     pub routes: Routes,
@@ -50,9 +52,7 @@ impl RequestGuard {
         head.extensions.insert(caller);
         head.extensions.insert(addresses);
         head.extensions.insert(client.clone());
-        let (meter, body) = RequestMeter::attach(&client, is_grpc(&head.headers), body);
         let Ok(response) = self.routes.clone().oneshot(Request::from_parts(head, body)).await;
-        meter.answered();
         response.map(|body| Body::new(MeteredResponse::new(body, self.memory.clone(), call)))
     }
 
@@ -65,7 +65,8 @@ impl RequestGuard {
         let authorization = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
         // A scraper may log in to see names. Any other kind of token is meant for its other targets, and is ignored.
         let has_optional_login = path == "/metrics" && authorization.is_some_and(is_basic);
-        if !has_optional_login && PUBLIC.iter().any(|public| path.starts_with(public)) {
+        let is_public = PUBLIC_PATHS.contains(&path) || PUBLIC.iter().any(|public| path.starts_with(public));
+        if is_public && !has_optional_login {
             return Ok((Caller::Anonymous, call));
         }
         Ok((leat_native::log_in(&self.access, client, authorization).await?, call))

@@ -6,6 +6,7 @@ mod connection;
 mod deadline;
 mod guard;
 mod health;
+mod intake;
 mod kurrent;
 mod messages;
 mod metering;
@@ -17,6 +18,7 @@ mod status;
 mod telemetry;
 mod xmtp;
 
+pub use kurrent::ServerOption;
 pub use request::is_loopback;
 pub use server::{Settings, serve};
 pub use xmtp::GrpcUpstream;

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use leat_app::Services;
-use leat_native::pb::ErrorCode;
 use leat_native::{Answer, Call, Failure, Method, Outgoing, Wave};
 use leat_wire::leat::v1::leat_service_server::SERVICE_NAME;
 use leat_wire::native::{ERROR_TRAILER, Encoded, PATH_PREFIX};
@@ -16,13 +15,13 @@ use tokio::sync::mpsc;
 use tonic::body::Body;
 use tonic::metadata::MetadataValue;
 use tonic::server::{Grpc, NamedService};
-use tonic::{Code, Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status, Streaming};
 use tower::{Service, service_fn};
 
 use crate::messages::{Replies, Reply};
 use crate::routes::Routes;
 use crate::status::{abridged, grpc_code};
-use crate::{messages, request};
+use crate::{intake, messages, request};
 
 pub fn add_routes(routes: &mut Routes, services: &Services) {
     routes.grpc(Native(services.clone()));
@@ -50,7 +49,7 @@ impl Service<http::Request<Body>> for Native {
     }
 }
 
-/// tonic checks the call, decodes its requests and makes the response headers. A stub handler passes the request out
+/// tonic checks the call and makes the response headers. A stub handler passes the request out
 /// through a channel, so that the response body can be our own: see [`messages`].
 async fn respond(services: Services, request: http::Request<Body>) -> Result<http::Response<Body>, Failure> {
     let method = Method::named(request.uri().path().trim_start_matches(PATH_PREFIX))?;
@@ -59,7 +58,7 @@ async fn respond(services: Services, request: http::Request<Body>) -> Result<htt
         _ = accepted.send(request);
         std::future::ready(Ok(Response::new(stream::empty())))
     });
-    let mut grpc = Grpc::new(Encoded).max_decoding_message_size(method.request_bytes_max());
+    let mut grpc = Grpc::new(Encoded);
     let head = grpc.streaming(accept, request).await;
     let Ok(request) = call.try_recv() else { return Ok(head) };
     let memory = services.memory.clone();
@@ -73,7 +72,7 @@ async fn answer(
     request: Request<Streaming<Bytes>>,
 ) -> Result<Replies<()>, Failure> {
     let call = Call { services, caller: request::caller(&request), client: request::client(&request) };
-    let requests = request.into_inner().map_err(unreadable).boxed();
+    let requests = intake::messages(request.extensions()).err_into().boxed();
     let Answer { responses, waves } = method.call(call, requests).await?;
     // gRPC has one stream for a call, so the waves' histories are merged into it. `None` marks the end of the
     // responses.
@@ -90,17 +89,6 @@ fn history(mut wave: Wave) -> stream::BoxStream<'static, Outgoing> {
         }
         wave.delivered();
     })
-}
-
-/// For a request that tonic could not read, or that went over its client's limits.
-fn unreadable(status: Status) -> Failure {
-    let code = match status.code() {
-        Code::OutOfRange | Code::ResourceExhausted => ErrorCode::LimitExceeded,
-        _ => ErrorCode::Malformed,
-    };
-    let mut failure = Failure::new(code, status.message());
-    failure.0.retryable = matches!(status.code(), Code::ResourceExhausted | Code::Aborted);
-    failure
 }
 
 pub fn status(Failure(mut error): Failure) -> Status {

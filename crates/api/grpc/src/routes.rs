@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 
+use axum::middleware::from_fn;
 use axum::response::IntoResponse;
 use tonic::body::Body;
 use tonic::server::NamedService;
@@ -10,6 +11,7 @@ use tonic_reflection::server::Builder as Reflection;
 use tower::Service;
 use tower::util::MapResponseLayer;
 
+use crate::intake::{Checked, count_body};
 use crate::{kurrent, messages, telemetry};
 
 #[derive(Default)]
@@ -27,16 +29,20 @@ impl Routes {
         S::Future: Send + 'static,
     {
         self.names.push(S::NAME);
-        self.grpc.add_service(service);
+        self.grpc.add_service(Checked(service));
     }
 
     /// Adds the gRPC services of `others`, wrapped in layers that apply to no other route.
     pub fn layered(&mut self, others: Self, layers: impl FnOnce(axum::Router) -> axum::Router) {
         self.names.extend(others.names);
-        self.http(layers(others.grpc.routes().into_axum_router().reset_fallback()));
+        self.merge(layers(others.grpc.routes().into_axum_router().reset_fallback()));
     }
 
     pub fn http(&mut self, router: axum::Router) {
+        self.merge(router.layer(from_fn(count_body)));
+    }
+
+    fn merge(&mut self, router: axum::Router) {
         self.http = std::mem::take(&mut self.http).merge(router);
     }
 
@@ -53,8 +59,8 @@ impl Routes {
             self.names.iter().fold(described, |reflection, name| reflection.with_service_name(*name))
         };
         const VALID: &str = "the generated descriptors are valid";
-        self.grpc.add_service(reflection().build_v1().expect(VALID));
-        self.grpc.add_service(reflection().build_v1alpha().expect(VALID));
+        self.grpc.add_service(Checked(reflection().build_v1().expect(VALID)));
+        self.grpc.add_service(Checked(reflection().build_v1alpha().expect(VALID)));
         let routes = self.grpc.routes().into_axum_router().merge(self.http).fallback(kurrent::unsupported);
         telemetry::traced(routes.layer(MapResponseLayer::new(messages::swap_in_body))).into()
     }

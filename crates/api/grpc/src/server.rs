@@ -10,8 +10,9 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use leat_app::Services;
 use leat_app::ports::MetricsPage;
+use leat_app::{Memory, Services};
+use leat_native::ConnectionIntake;
 use rustls::server::ResolvesServerCert;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -44,6 +45,7 @@ pub struct Settings {
     /// If set, the only host names, besides addresses and `localhost`, that HTTP/1 requests may use.
     pub hosts: Option<Vec<String>>,
     pub metrics: Arc<dyn MetricsPage>,
+    pub options: Vec<kurrent::ServerOption>,
 }
 
 /// Serves until the services close, and then until the calls under way have ended.
@@ -64,8 +66,14 @@ pub async fn serve(listener: TcpListener, services: Services, settings: Settings
     let tls = settings.certificate.map(connection::acceptor);
     let connections = TaskTracker::new();
     let closing = CancellationToken::new();
-    let spawn =
-        |connection| _ = connections.spawn(serve_connection(connection, guard.clone(), closing.clone()));
+    let spawn = |connection| {
+        connections.spawn(serve_connection(
+            connection,
+            guard.clone(),
+            services.memory.clone(),
+            closing.clone(),
+        ));
+    };
     tokio::select! {
         () = connection::accept(listener, services.clients, tls, spawn) => {}
         () = services.log.closing() => {}
@@ -77,7 +85,14 @@ pub async fn serve(listener: TcpListener, services: Services, settings: Settings
 
 /// This uses hyper directly. tonic's server gives every connection the same window, and reports a deadline
 /// as CANCELLED before any layer of ours sees it.
-async fn serve_connection(connection: Connection, guard: Arc<RequestGuard>, closing: CancellationToken) {
+async fn serve_connection(
+    connection: Connection,
+    guard: Arc<RequestGuard>,
+    memory: Memory,
+    closing: CancellationToken,
+) {
+    let window = connection.window_bytes();
+    let call_window = CALL_WINDOW_BYTES_MAX.min(window / 2);
     let mut builder = Builder::new(TokioExecutor::new());
     // Without a timer, hyper waits for the head of an HTTP/1 request for ever.
     builder.http1().timer(TokioTimer::new());
@@ -90,10 +105,12 @@ async fn serve_connection(connection: Connection, guard: Arc<RequestGuard>, clos
         .max_concurrent_streams(CALLS_PER_CONNECTION_MAX)
         .max_pending_accept_reset_streams(RESETS_PENDING_MAX)
         .max_local_error_reset_streams(RESETS_IN_LIFETIME_MAX)
-        .initial_connection_window_size(connection.window_bytes())
-        .initial_stream_window_size(CALL_WINDOW_BYTES_MAX.min(connection.window_bytes() / 2));
+        .initial_connection_window_size(window)
+        .initial_stream_window_size(call_window);
     let remote = connection.remote.clone();
-    let service = service_fn(move |request: http::Request<Incoming>| {
+    let intake = ConnectionIntake::new(memory, remote.client.clone(), window, call_window);
+    let service = service_fn(move |mut request: http::Request<Incoming>| {
+        request.extensions_mut().insert(intake.clone());
         let guard = guard.clone();
         let remote = remote.clone();
         // Boxed, since hyper moves this large future several times for each call.

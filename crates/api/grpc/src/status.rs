@@ -8,7 +8,7 @@ use http_body::Frame;
 use leat_app::Error;
 use leat_native::Failure;
 use leat_native::pb::ErrorCode;
-use serde_json::json;
+use serde_json::{Value, json};
 use tonic::{Code, Status};
 
 /// The code and the text, with no trailers or details.
@@ -43,6 +43,23 @@ pub fn trailers(status: &Status) -> Result<Frame<Bytes>, Status> {
     let mut trailers = HeaderMap::new();
     status.add_header(&mut trailers)?;
     Ok(Frame::trailers(trailers))
+}
+
+/// The answer of an HTTP route.
+pub type JsonAnswer = Result<Json<Value>, JsonFailure>;
+
+pub struct JsonFailure(Status);
+
+impl From<Status> for JsonFailure {
+    fn from(status: Status) -> Self {
+        Self(status)
+    }
+}
+
+impl IntoResponse for JsonFailure {
+    fn into_response(self) -> Response {
+        json(&self.0)
+    }
 }
 
 /// The same error on an HTTP route.

@@ -8,27 +8,10 @@ use leat_domain::{
     APPEND_EVENTS_MAX, ContentType, Direction, Entry, EventId, EventType, InvalidWrite, MetadataFields,
     NewEvent, Source, Start, StreamName, Write, Written,
 };
-use prost::Message;
 use uuid::Uuid;
 
 use crate::wire::{self, decode, invalid, required};
 use crate::{Answer, Call, Failure, Messages, Outgoing, pb};
-
-/// An append's request without the contents of its lists. An empty event takes two bytes on the wire and a hundred
-/// times that in memory, so events and checks are counted before they are decoded.
-#[derive(Message)]
-struct Outline {
-    #[prost(message, optional, tag = "1")]
-    batch: Option<BatchOutline>,
-}
-
-#[derive(Message)]
-struct BatchOutline {
-    #[prost(message, repeated, tag = "1")]
-    events: Vec<()>,
-    #[prost(message, repeated, tag = "2")]
-    checks: Vec<()>,
-}
 
 pub async fn append(call: Call, request: Bytes) -> Result<pb::AppendResponse, Failure> {
     let written = call.services.appender.write(&call.caller, parse(request)?).await?;
@@ -42,11 +25,7 @@ pub fn append_batches(call: Call, requests: Messages) -> Result<Answer, Failure>
 
 /// Parses a request of `Append` or of `AppendBatches`, which have the same fields.
 fn parse(request: Bytes) -> Result<Write, Failure> {
-    let outline = required(decode::<Outline>(request.clone())?.batch, "batch")?;
-    if outline.events.len().max(outline.checks.len()) > APPEND_EVENTS_MAX {
-        return Err(Error::from(InvalidWrite::TooManyEvents).into());
-    }
-    Ok(write_of(decode::<pb::AppendRequest>(request)?.batch.unwrap_or_default())?)
+    Ok(write_of(required(decode::<pb::AppendRequest>(request)?.batch, "batch")?)?)
 }
 
 fn appended(written: Written) -> pb::Appended {
@@ -57,6 +36,9 @@ fn appended(written: Written) -> pb::Appended {
 }
 
 fn write_of(batch: pb::Batch) -> Result<Write, Error> {
+    if batch.events.len().max(batch.checks.len()) > APPEND_EVENTS_MAX {
+        return Err(InvalidWrite::TooManyEvents.into());
+    }
     let check = |check: pb::Check| Ok((StreamName::new(&check.stream)?, wire::expected(check.expected)));
     let checks = batch.checks.into_iter().map(check).collect::<Result<_, Error>>()?;
     let event = |(index, event)| new_event(event).map_err(|error| invalid(format!("event {index}: {error}")));

@@ -2,11 +2,11 @@
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use leat_app::v1::{self, ADDS_PER_MUTATE_MAX, Add, Response, Settle, SubscriptionId, SubscriptionSpec};
+use leat_app::v1::{self, Add, Response, Settle, SubscriptionId, SubscriptionSpec};
 use leat_app::{ConsumerOptions, Error, Input};
 use leat_domain::Start;
 use leat_domain::group::Verdict;
-use leat_domain::session::{Ending, Mutate, Request};
+use leat_domain::session::{Mutate, Request};
 use prost::Message;
 
 use crate::wire::{self, decode, required};
@@ -33,34 +33,12 @@ impl Wave {
 }
 
 pub fn open(Call { services, caller, client }: Call, requests: Messages) -> Result<Answer, Failure> {
-    let requests = requests.map(|bytes| parse(bytes?));
+    let requests = requests.map(|bytes| Ok::<_, Failure>(request(decode(bytes?)?)?));
     let session = services.sessions.open_v1(&services.groups, &caller, &client, requests)?;
     Ok(Answer {
         waves: session.waves.map(Wave).boxed(),
         ..Answer::of(session.responses.map_ok(wire_response))
     })
-}
-
-/// A request without the contents of its adds, which are counted before they are decoded.
-#[derive(Message)]
-struct Outline {
-    #[prost(message, optional, tag = "1")]
-    mutate: Option<MutateOutline>,
-}
-
-#[derive(Message)]
-struct MutateOutline {
-    #[prost(message, repeated, tag = "2")]
-    adds: Vec<()>,
-}
-
-fn parse(bytes: Bytes) -> Result<v1::Request, Failure> {
-    if decode::<Outline>(bytes.clone())?.mutate.is_some_and(|mutate| mutate.adds.len() > ADDS_PER_MUTATE_MAX)
-    {
-        let ending = Ending::TooMany { what: "adds in one Mutate", limit: ADDS_PER_MUTATE_MAX };
-        return Err(Error::from(ending).into());
-    }
-    Ok(request(decode(bytes)?)?)
 }
 
 fn request(request: pb::SubscribeRequest) -> Result<v1::Request, Error> {

@@ -17,8 +17,9 @@ use crate::{Failure, Outgoing};
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
 
+/// Each field is copied out, since an event that shared its request's buffer would keep all of that in memory.
 pub fn decode<T: Message + Default>(request: Bytes) -> Result<T, Failure> {
-    T::decode(request).map_err(|error| Failure::new(ErrorCode::Malformed, error.to_string()))
+    T::decode(&request[..]).map_err(|error| Failure::new(ErrorCode::Malformed, error.to_string()))
 }
 
 pub fn invalid(cause: impl Into<String>) -> Error {
@@ -127,5 +128,19 @@ pub fn wire_event(event: &Event) -> pb::Event {
         data: event.data.clone(),
         metadata: event.metadata.clone(),
         created: wire_timestamp(event.created),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_decoded_event_keeps_nothing_of_its_request() {
+        let mut request = pb::NewEvent { data: "x".into(), ..Default::default() }.encode_to_vec();
+        prost::encoding::bytes::encode(999, &vec![0_u8; 1 << 20], &mut request);
+        let request = Bytes::from(request);
+        let event: pb::NewEvent = decode(request.clone()).unwrap();
+        assert!(request.is_unique() && event.data == "x");
     }
 }

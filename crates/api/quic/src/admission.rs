@@ -10,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// With this many under way, a new client must first validate its address by a round trip (a QUIC Retry).
 pub(crate) const UNVALIDATED_HANDSHAKES_MAX: usize = 128;
 /// Enough for many calls, so that one which is not being read does not stall the others on its connection.
-const RECEIVE_WINDOW_BYTES: u32 = 16 << 20;
+pub(crate) const RECEIVE_WINDOW_BYTES: u32 = 16 << 20;
 const SEND_WINDOW_BYTES: u32 = 16 << 20;
 
 pub(crate) struct Admission {

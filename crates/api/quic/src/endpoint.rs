@@ -24,7 +24,7 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(20);
 const IDLE_TIMEOUT_MS: u32 = 60_000;
 /// quinn keeps a slot for each stream that a peer may open, so this costs every connection memory.
 const CALLS_PER_CONNECTION_MAX: u32 = 4_096;
-const STREAM_WINDOW_BYTES: u32 = 2 << 20;
+pub(crate) const STREAM_WINDOW_BYTES: u32 = 2 << 20;
 /// The close code for a connection that is over a limit. The close reason names the limit.
 const REFUSED: u32 = 1;
 /// Time for the last packets to leave. A peer that misses them finds out by its own timeout.

@@ -1,24 +1,25 @@
 //! `leat.v1` on QUIC: a call is a stream, and so is the history of each wave.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use leat_app::{Client, Holder, Reservation, Resource, Services, TraceContext};
+use leat_app::{Client, Holder, Resource, Services, TraceContext};
 use leat_native::pb::{CallHead, ErrorCode, WaveHead};
-use leat_native::{Answer, Call, Failure, Messages, Method, Outgoing, Wave};
+use leat_native::{Answer, Call, ConnectionIntake, Failure, Intake, Messages, Method, Outgoing, Wave};
+use leat_wire::cost::Signature;
 use leat_wire::framing::{Frame, FrameError, FrameReader, FrameWriter};
 use leat_wire::native::{ALPN, HEAD_BYTES_MAX, PATH_PREFIX};
 use prost::Message;
 use quinn::Connection;
-use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tracing::field::Empty;
 use tracing::{Instrument, Span, debug_span};
 
 use crate::Protocol;
+use crate::admission::RECEIVE_WINDOW_BYTES;
 use crate::calls::serve_calls;
+use crate::endpoint::STREAM_WINDOW_BYTES;
 
 const HEAD_WAIT_MAX: Duration = Duration::from_secs(60);
 /// quinn sends from streams of a lower priority only when the others have nothing to send.
@@ -29,7 +30,10 @@ pub fn native(services: Services) -> Protocol {
         let services = services.clone();
         async move {
             let client = services.clients.at(connection.remote_address().ip());
-            let served = ClientConnection { services, client, connection: connection.clone() };
+            let memory = services.memory.clone();
+            let intake =
+                ConnectionIntake::new(memory, client.clone(), RECEIVE_WINDOW_BYTES, STREAM_WINDOW_BYTES);
+            let served = ClientConnection { services, client, intake, connection: connection.clone() };
             serve_calls(connection, closing, |reader, writer| served.clone().serve(reader, writer)).await;
         }
     })
@@ -39,6 +43,7 @@ pub fn native(services: Services) -> Protocol {
 struct ClientConnection {
     services: Services,
     client: Client,
+    intake: ConnectionIntake,
     connection: Connection,
 }
 
@@ -79,10 +84,12 @@ impl ClientConnection {
         let (services, client) = (self.services.clone(), self.client.clone());
         let authorization = header(head, "authorization").map(str::as_bytes);
         let caller = leat_native::log_in(&services.access, &client, authorization).await?;
-        let reservation = Arc::new(Mutex::new(client.reserve_nothing(Resource::Bytes)));
-        let requests = requests(reader, method.request_bytes_max(), reservation.clone());
+        let signature = Signature::of(&format!("{PATH_PREFIX}{}", method.name));
+        let intake = self.intake.call(signature, method.request_bytes_max());
+        let requests = requests(reader, method.request_bytes_max(), intake.clone());
         let Answer { mut responses, waves } =
             method.call(Call { services, caller, client }, requests).await?;
+        drop(intake);
         let call = writer.stream_id();
         let histories = waves.map(Ok).try_for_each_concurrent(None, |wave| self.replay(call, wave));
         let respond = async {
@@ -178,15 +185,20 @@ fn header<'a>(head: &'a CallHead, name: &str) -> Option<&'a str> {
         .map(|header| header.value.as_str())
 }
 
-/// A request counts against the client from its header on, until the next one's header or the call's end.
-fn requests(mut reader: FrameReader, limit: usize, reservation: Arc<Mutex<Reservation>>) -> Messages {
+fn requests(mut reader: FrameReader, limit: usize, intake: Intake) -> Messages {
     Box::pin(async_stream::try_stream! {
         loop {
-            if let bytes @ 1.. = reader.announced(limit).await.map_err(unreadable)? {
-                reservation.lock().await.set(bytes).map_err(Failure::from)?;
-            }
-            match reader.next(limit).await.map_err(unreadable)? {
-                Frame::Data(request) => yield request,
+            // An end frame takes no room, and must not release the room of the request before it.
+            let frame = match reader.announced(limit).await.map_err(unreadable)? {
+                0 => reader.next(limit).await,
+                bytes => intake.receive(bytes, reader.next(limit)).await?,
+            };
+            match frame.map_err(unreadable)? {
+                Frame::Data(request) => {
+                    intake.check(&request).await?;
+                    yield request;
+                    intake.advance().await;
+                }
                 Frame::End(payload) if payload.is_empty() => break,
                 Frame::End(_) => Err(Failure::new(ErrorCode::Malformed, "a client's end frame must be empty"))?,
             }

@@ -6,6 +6,7 @@
 // The shape of these types is the protocols' and prost's choice.
 #![allow(clippy::large_enum_variant, clippy::enum_variant_names, clippy::module_inception)]
 
+pub mod cost;
 pub mod framing;
 pub mod native;
 

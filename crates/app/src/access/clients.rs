@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use leat_domain::access::AccessError;
 use tokio::sync::Mutex;
 
-use super::registry::Registry;
 use crate::Error;
+use crate::runtime::Registry;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ClientLimits {

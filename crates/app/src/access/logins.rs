@@ -14,10 +14,10 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::Client;
-use super::registry::Registry;
 use crate::Error;
 use crate::gate::Gate;
 use crate::ports::PasswordHasher;
+use crate::runtime::Registry;
 
 const WAIT_MAX: Duration = Duration::from_secs(10);
 /// Wrong passwords have a cache of their own, so that guesses cannot evict the right ones.

@@ -6,7 +6,6 @@
 mod clients;
 mod follower;
 mod logins;
-mod registry;
 #[cfg(test)]
 mod tests;
 mod user_watch;
@@ -90,6 +89,11 @@ impl Access {
     /// Whether the caller may see the name of this index, or of a group on this source.
     pub fn may_monitor(&self, caller: &Caller, source: &Source) -> bool {
         self.gate.authorize(caller, Action::Monitor(source)).is_ok()
+    }
+
+    /// For what a transport itself knows and only operators may see, such as the server's settings.
+    pub fn check_operator(&self, caller: &Caller) -> Result<(), Error> {
+        self.gate.authorize(caller, Action::Operate)
     }
 
     /// Makes `admin` an enabled admin with this password. If several nodes start together on a new database, only one

@@ -11,6 +11,7 @@ mod opening;
 mod memory_tests;
 mod pieces;
 mod reading;
+mod regexes;
 #[cfg(test)]
 mod restore_tests;
 #[cfg(test)]
@@ -22,10 +23,13 @@ mod subscription;
 mod tests;
 mod view;
 
+use std::sync::Arc;
+
 use leat_domain::{Entry, Offset};
 
 pub use self::measure::Backlog;
 pub use self::reading::{Read, Reading};
+use self::regexes::Regexes;
 pub use self::subscription::{Subscription, Update};
 use crate::Log;
 use crate::catalog::Catalog;
@@ -37,11 +41,12 @@ pub struct Feed {
     log: Log,
     gate: Gate,
     catalog: Catalog,
+    regexes: Arc<Regexes>,
 }
 
 impl Feed {
     pub(crate) fn new(log: Log, gate: Gate, catalog: Catalog) -> Self {
-        Self { log, gate, catalog }
+        Self { log, gate, catalog, regexes: Arc::default() }
     }
 
     /// The log that it reads.

@@ -222,6 +222,26 @@ async fn a_filter_that_matches_nothing_still_reaches_the_head() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_regex_is_leased_once_for_all_its_readers_and_given_back() {
+    let (_database, node) = start().await;
+    fill(&node, "s", 2).await;
+    let used = || node.feed.log().memory().used(crate::Holder::Filters);
+    let subscribe = |regex: &str| {
+        let source = Source::filtered(FilterField::Stream, Pattern::Regex(regex.into())).unwrap();
+        node.subscribe(ANYONE, source, Start::BEGINNING, false)
+    };
+    let first = subscribe("^(?!t)").await.unwrap();
+    let for_one = used();
+    let mut second = subscribe("^(?!t)").await.unwrap();
+    assert!(for_one > 0 && used() == for_one);
+    drop(first);
+    assert_eq!((offsets(&mut second).await, used()), (vec![1, 2], for_one));
+    drop(second);
+    assert!(matches!(subscribe("(").await, Err(Error::Source(SourceError::Filter(FilterError::Invalid(_))))));
+    assert_eq!(used(), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn links_are_resolved_a_page_at_a_time_in_bounded_bytes() {
     for (target_bytes, fetches) in [(10, 1), (600 << 10, 3)] {
         let (database, node) = start().await;

@@ -9,6 +9,7 @@ use leat_domain::{
 };
 
 use super::entries::Entries;
+use super::regexes::RegexGuard;
 use super::sifting::Sifting;
 use super::{Feed, Page};
 use crate::log::PageSize;
@@ -24,6 +25,7 @@ pub(super) struct View {
     /// For a user-defined index, which events of the subset it holds.
     pub entries: Option<Entries>,
     sifting: Sifting,
+    _regex: Option<RegexGuard>,
 }
 
 /// What a source holds at one moment.
@@ -71,6 +73,7 @@ pub(super) struct Scanned {
 
 impl View {
     pub async fn open(feed: &Feed, source: Source) -> Result<Self, Error> {
+        let (source, _regex) = feed.compile(source).await?;
         let subset = match &source {
             Source::Stream(stream) => Subset::Stream(stream.clone()),
             Source::Log(_) | Source::Index(IndexName::All | IndexName::User(_)) => Subset::Log,
@@ -85,7 +88,7 @@ impl View {
             Source::Index(IndexName::User(index)) => Some(Entries::open(feed, index).await?),
             _ => None,
         };
-        Ok(Self { log: feed.log.clone(), source, subset, entries, sifting: Sifting::default() })
+        Ok(Self { log: feed.log.clone(), source, subset, entries, sifting: Sifting::default(), _regex })
     }
 
     /// The source's extent, read no earlier than this call.

@@ -137,6 +137,8 @@ impl Groups {
         self.0.gate.authorize(caller, Action::Operate)?;
         let NewGroup { source, start, settings } = group;
         settings.check().map_err(|error| refused(id, error))?;
+        // Only to refuse an invalid regex.
+        self.0.feed.compile(source.clone()).await?;
         let definition = Definition { incarnation: Uuid::new_v4(), source, start, settings, paused: false };
         self.call(id, Command::Create(definition)).await
     }

@@ -294,6 +294,7 @@ impl Running {
                 user: connection.user.clone(),
                 load,
                 throughput: connection.meter.read(),
+                handling_millis: self.machine.handling_millis(id),
             })
         });
         GroupStatus {

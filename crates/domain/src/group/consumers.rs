@@ -1,6 +1,7 @@
 //! A group's consumers: who has room, whose turn it is, and who owns a key.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,8 @@ use crate::access::LoginName;
 
 /// With this many points each on the ring, consumers' shares differ by about a tenth.
 const RING_POINTS: u64 = 100;
+/// KurrentDB keeps as many.
+const HANDLING_TIMES_MAX: usize = 1_000;
 
 /// Ids ascend in the order that consumers join.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -34,6 +37,8 @@ pub(super) struct Consumer {
     /// The cost of what was delivered and still waits for the transport. Without a limit on it,
     /// each timeout would queue more events for a consumer that has stopped reading.
     pub unsent: usize,
+    /// Oldest first. Empty unless the group has `extra_statistics`.
+    pub handling_millis: VecDeque<u32>,
     /// How many of its events in flight are *suspects*: events that may be crashing their consumers.
     suspects: usize,
     /// The lowest `max_in_flight` among those suspects.
@@ -63,6 +68,13 @@ impl Consumer {
             self.max_in_flight =
                 Some(self.max_in_flight.map_or(max_in_flight, |least| least.min(max_in_flight)));
         }
+    }
+
+    pub fn note_handling(&mut self, time: Duration) {
+        if self.handling_millis.len() == HANDLING_TIMES_MAX {
+            self.handling_millis.pop_front();
+        }
+        self.handling_millis.push_back(time.as_millis().try_into().unwrap_or(u32::MAX));
     }
 
     pub fn remove_in_flight(&mut self, max_in_flight: Option<usize>) {

@@ -42,6 +42,7 @@ pub(super) enum State {
     Offered(Option<ConsumerId>),
     InFlight {
         consumer: ConsumerId,
+        since: Instant,
         deadline: Instant,
     },
     /// Waiting to be retried at this time.
@@ -159,7 +160,7 @@ impl Group {
                     self.queue_of(key).offered = None;
                 }
             }
-            State::InFlight { consumer, deadline } => {
+            State::InFlight { consumer, deadline, .. } => {
                 self.timers.remove(&(deadline, slot));
                 self.consumers.get(consumer).remove_in_flight(attempts.max_in_flight);
                 self.in_flight_cost -= cost;
@@ -289,7 +290,6 @@ impl Group {
         if self.paused || self.outbox_is_full() {
             return Vec::new();
         }
-        let deadline = now + self.settings.effective_ack_timeout();
         let members = self.consumers.members.iter();
         let with_offers: Vec<ConsumerId> =
             members.filter(|(_, c)| !c.offered.is_empty()).map(|(&id, _)| id).collect();
@@ -297,12 +297,12 @@ impl Group {
             while let Some(&slot) = self.consumers.members[&id].offered.first()
                 && self.consumers.members[&id].has_room(self.items[&slot].attempts.max_in_flight)
             {
-                self.deliver(slot, id, deadline, &mut batches);
+                self.deliver(slot, id, now, &mut batches);
             }
         }
         let mut open: VecDeque<ConsumerId> = self.consumers.available_in_turn().collect();
         while let (Some(&slot), Some(&id)) = (self.offered.first(), open.front()) {
-            self.deliver(slot, id, deadline, &mut batches);
+            self.deliver(slot, id, now, &mut batches);
             let stays = self.settings.strategy == Strategy::DispatchToSingle;
             self.consumers.turn = Some(if stays { id } else { ConsumerId(id.0 + 1) });
             if !self.consumers.members[&id].takes_shared_offers() {
@@ -318,15 +318,16 @@ impl Group {
         &mut self,
         slot: Slot,
         consumer: ConsumerId,
-        deadline: Instant,
+        now: Instant,
         out: &mut BTreeMap<ConsumerId, ConsumerBatch>,
     ) {
         if *self.id_owners.entry(self.items[&slot].entry.event.id).or_insert(slot) != slot {
             return self.requeue(slot, State::WaitingForId);
         }
         self.detach(slot);
+        let deadline = now + self.settings.effective_ack_timeout();
         let item = self.item(slot);
-        item.state = State::InFlight { consumer, deadline };
+        item.state = State::InFlight { consumer, since: now, deadline };
         item.delivered = true;
         let Item { key, cost, attempts, .. } = *item;
         let batch = out.entry(consumer).or_insert_with(|| ConsumerBatch {

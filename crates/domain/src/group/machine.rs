@@ -274,19 +274,34 @@ impl Group {
             let Some(&slot) = self.id_owners.get(id).filter(|slot| self.items[slot].delivered) else {
                 continue;
             };
+            if self.settings.tuning.extra_statistics
+                && matches!(verdict, Verdict::Ack | Verdict::Retry { .. } | Verdict::Park { .. })
+                && let State::InFlight { consumer, since, .. } = self.items[&slot].state
+            {
+                self.consumers.get(consumer).note_handling(now.saturating_duration_since(since));
+            }
             match (verdict, self.items[&slot].state) {
                 (Verdict::Ack, _) => self.finish(slot),
                 (Verdict::Park { reason }, _) => self.park(slot, reason),
                 (Verdict::Retry { reason }, State::InFlight { .. }) => self.fail(slot, reason, now),
-                (Verdict::Extend(by), State::InFlight { consumer, deadline: old }) => {
+                (Verdict::Extend(by), State::InFlight { consumer, since, deadline: old }) => {
                     let deadline = now + Settings::DURATION_MAX.min(*by);
                     self.timers.remove(&(old, slot));
                     self.timers.insert((deadline, slot));
-                    self.item(slot).state = State::InFlight { consumer, deadline };
+                    self.item(slot).state = State::InFlight { consumer, since, deadline };
                 }
                 (Verdict::Retry { .. } | Verdict::Extend(_) | Verdict::Resign, _) => {}
             }
         }
+    }
+
+    /// For the consumer's latest events, the time from delivery to verdict. Empty without `extra_statistics`.
+    pub fn handling_millis(&self, id: ConsumerId) -> Vec<u32> {
+        self.consumers
+            .members
+            .get(&id)
+            .map(|consumer| consumer.handling_millis.clone().into())
+            .unwrap_or_default()
     }
 
     /// While paused, nothing is delivered. Events in flight can still be settled, and still time out.

@@ -51,6 +51,8 @@ pub struct ConsumerStatus {
     pub user: Option<LoginName>,
     pub load: ConsumerLoad,
     pub throughput: Throughput,
+    /// See [`Group::handling_millis`].
+    pub handling_millis: Vec<u32>,
 }
 
 /// Deliveries since the group was loaded or the consumer joined, and in the last measured interval.

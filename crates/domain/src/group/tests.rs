@@ -34,6 +34,23 @@ fn the_next_read_may_begin_before_a_span_is_taken_only_if_there_is_room_for_both
     assert!(!world.group.wants_more_than(&full));
 }
 
+#[test]
+fn extra_statistics_time_each_delivery_until_its_verdict() {
+    for (extra_statistics, expected) in [(true, vec![2_000, 5_000, 3_000]), (false, vec![])] {
+        let tuning = Tuning { extra_statistics, ..Tuning::default() };
+        let mut world = world_with(Settings { tuning, ..Settings::default() }, "aa");
+        let consumer = world.join(2);
+        world.run();
+        world.wait(2);
+        world.say([0], retry());
+        world.say([1], Verdict::Extend(Duration::from_secs(60)));
+        assert_eq!(world.offsets(), [0]);
+        world.wait(3);
+        world.say([1, 0, 0], Verdict::Ack);
+        assert_eq!(world.group.handling_millis(consumer), expected);
+    }
+}
+
 fn retry() -> Verdict {
     Verdict::Retry { reason: "failed".into() }
 }

@@ -11,6 +11,7 @@ use leat_domain::envelope::{
     EnvelopeError, EnvelopeTopic, ORIGINATOR_MAX, SEQUENCE_MAX, Sealed, Submission, TopicKind,
 };
 use leat_domain::{Origin, Timestamp};
+use leat_wire::cost::MessageType;
 use leat_wire::xmtp::xmtpv4::envelopes::client_envelope::Payload;
 use leat_wire::xmtp::xmtpv4::envelopes::originator_envelope::Proof;
 use leat_wire::xmtp::xmtpv4::envelopes::{
@@ -103,6 +104,12 @@ impl EnvelopeSigner for Secp256k1Signer {
 }
 
 fn client_parts(envelope: &PayerEnvelope) -> Result<(AuthenticatedData, Payload), EnvelopeError> {
+    // This layer is opaque bytes to the check of the request, and its `depends_on` is a map of any length.
+    const STRUCTURE_BYTES_MAX: usize = 1 << 20;
+    let client_type = MessageType::named("xmtp.xmtpv4.envelopes.ClientEnvelope").expect("it is under proto/");
+    client_type
+        .cost(&envelope.unsigned_client_envelope, STRUCTURE_BYTES_MAX)
+        .map_err(|error| malformed(&format!("its client envelope is unreadable: {error}")))?;
     let client: ClientEnvelope = decode("client envelope", &envelope.unsigned_client_envelope)?;
     Ok((
         client.aad.ok_or_else(|| malformed("its client envelope has no aad"))?,

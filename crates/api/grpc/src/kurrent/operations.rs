@@ -1,20 +1,32 @@
-//! The scavenge calls of the Operations service.
+//! The scavenge calls of the Operations service, and their HTTP routes.
 
-use leat_app::{ScavengeStart, Scavenger};
+use axum::extract::{Path, Query, State};
+use axum::routing::{delete, post};
+use axum::{Extension, Json, Router};
+use leat_app::{Caller, ScavengeStart, Scavenger};
 use leat_wire::event_store::client::operations::operations_server::{Operations, OperationsServer};
 use leat_wire::event_store::client::operations::scavenge_resp::ScavengeResult;
 use leat_wire::event_store::client::operations::{ScavengeResp, StartScavengeReq, StopScavengeReq};
+use serde::Deserialize;
+use serde_json::json;
 use tonic::{Code, Request, Response, Status};
 use uuid::Uuid;
 
 use super::errors::{exception, status};
 use crate::request::caller;
-use crate::status::required;
+use crate::routes::Routes;
+use crate::status::{JsonAnswer, required};
 
-pub struct Service(Scavenger);
+struct Service(Scavenger);
 
-pub fn service(scavenger: &Scavenger) -> OperationsServer<Service> {
-    OperationsServer::new(Service(scavenger.clone()))
+pub fn add_routes(routes: &mut Routes, scavenger: &Scavenger) {
+    routes.grpc(OperationsServer::new(Service(scavenger.clone())));
+    routes.http(
+        Router::new()
+            .route("/admin/scavenge", post(start_over_http))
+            .route("/admin/scavenge/{id}", delete(stop_over_http))
+            .with_state(scavenger.clone()),
+    );
 }
 
 #[tonic::async_trait]
@@ -36,21 +48,57 @@ impl Operations for Service {
     ) -> Result<Response<ScavengeResp>, Status> {
         let caller = caller(&request);
         let given = required(request.into_inner().options, "options")?.scavenge_id;
-        let not_found = || {
-            exception(
-                Code::NotFound,
-                "no scavenge with this id is running",
-                "scavenge-not-found",
-                [("scavenge-id", given.clone())],
-            )
-        };
-        let id = match given.as_str() {
-            "current" => None,
-            id => Some(Uuid::try_parse(id).map_err(|_| not_found())?),
-        };
-        let stopped = self.0.stop(&caller, id).await.map_err(status)?.ok_or_else(not_found)?;
-        Ok(response(stopped, ScavengeResult::Stopped))
+        Ok(response(stop(&self.0, &caller, &given).await?, ScavengeResult::Stopped))
     }
+}
+
+/// The other options concern chunks and threads.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StartOptions {
+    sync_only: Option<String>,
+}
+
+async fn start_over_http(
+    State(scavenger): State<Scavenger>,
+    Extension(caller): Extension<Caller>,
+    Query(options): Query<StartOptions>,
+) -> JsonAnswer {
+    if options.sync_only.is_some_and(|value| !value.eq_ignore_ascii_case("false")) {
+        let cause = "Leat's nodes share one database, so syncOnly has nothing to catch up with; leave it out";
+        return Err(Status::invalid_argument(cause).into());
+    }
+    match scavenger.begin(&caller).await.map_err(status)? {
+        ScavengeStart::Started(id) => Ok(Json(json!({ "scavengeId": id }))),
+        ScavengeStart::AlreadyRunning(id) => {
+            Err(Status::already_exists(format!("scavenge {id} is already running")).into())
+        }
+    }
+}
+
+async fn stop_over_http(
+    State(scavenger): State<Scavenger>,
+    Extension(caller): Extension<Caller>,
+    Path(given): Path<String>,
+) -> JsonAnswer {
+    Ok(Json(json!({ "scavengeId": stop(&scavenger, &caller, &given).await? })))
+}
+
+/// `given` is an id, or `current`.
+async fn stop(scavenger: &Scavenger, caller: &Caller, given: &str) -> Result<Uuid, Status> {
+    let not_found = || {
+        exception(
+            Code::NotFound,
+            "no scavenge with this id is running",
+            "scavenge-not-found",
+            [("scavenge-id", given.to_owned())],
+        )
+    };
+    let id = match given {
+        "current" => None,
+        id => Some(Uuid::try_parse(id).map_err(|_| not_found())?),
+    };
+    scavenger.stop(caller, id).await.map_err(status)?.ok_or_else(not_found)
 }
 
 fn response(id: Uuid, result: ScavengeResult) -> Response<ScavengeResp> {

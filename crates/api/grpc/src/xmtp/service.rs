@@ -14,7 +14,7 @@ use tonic::{Request, Response, Status, Streaming, async_trait};
 
 use super::{subscribe, wire};
 use crate::Responses;
-use crate::request::caller;
+use crate::request::{caller, parts};
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -50,7 +50,7 @@ impl QueryApi for Xmtp {
         &self,
         request: Request<Streaming<SubscribeRequest>>,
     ) -> Answer<Self::SubscribeStream> {
-        let (caller, requests) = (caller(&request), request.into_inner().map(subscribe::request));
+        let (caller, requests) = (caller(&request), parts(request).map(subscribe::request));
         responses(self.envelopes.subscribe(&caller, requests), subscribe::response)
     }
 

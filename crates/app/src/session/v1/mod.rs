@@ -23,7 +23,7 @@ use self::subscription::{Output, Shared};
 use crate::log::PAGE_ROWS;
 use crate::{Caller, Client, ConsumerOptions, Error, Groups, Input, Payload, Sessions};
 
-pub const ADDS_PER_MUTATE_MAX: usize = 10_000;
+const ADDS_PER_MUTATE_MAX: usize = 10_000;
 const SUBSCRIPTIONS_MAX: usize = 50_000;
 const WAVES_MAX: usize = 64;
 

@@ -18,7 +18,7 @@ use super::{address, group_id, named_group, refusal};
 use crate::kurrent::convert::{UuidForm, large_event, parse_uuid, recorded_event};
 use crate::kurrent::errors::status;
 use crate::messages::{Replies, Reply};
-use crate::request::{caller, next_part};
+use crate::request::{Parts, caller, next_part, parts};
 use crate::status::required;
 
 /// Most clients ack each event in its own message. Up to this many messages that have already arrived are merged.
@@ -31,7 +31,7 @@ pub async fn consume(
     let caller = caller(&request);
     let name =
         request.metadata().get("connection-name").and_then(|name| name.to_str().ok()).map(str::to_owned);
-    let mut requests = request.into_inner();
+    let mut requests = parts(request);
     let Some(read_req::Content::Options(options)) =
         next_part(&mut requests).await?.and_then(|first| first.content)
     else {
@@ -67,7 +67,7 @@ pub async fn consume(
 /// A client that only half-closes the call stays a consumer. One that cancels leaves once its last ack is relayed.
 async fn relay_verdicts(
     group: GroupId,
-    requests: Streaming<ReadReq>,
+    requests: Parts<ReadReq>,
     settler: Settler,
     mut failure: oneshot::Sender<Status>,
 ) {

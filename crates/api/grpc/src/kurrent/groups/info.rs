@@ -3,7 +3,9 @@
 use leat_domain::group::{ConsumerStatus, GroupError, GroupId, GroupStatus, Settings};
 use leat_domain::{LOG_NAME, Offset, Start};
 use leat_wire::event_store::client::persistent_subscriptions::SubscriptionInfo;
-use leat_wire::event_store::client::persistent_subscriptions::subscription_info::ConnectionInfo;
+use leat_wire::event_store::client::persistent_subscriptions::subscription_info::{
+    ConnectionInfo, Measurement,
+};
 
 use super::strategy;
 
@@ -87,8 +89,10 @@ fn status(state: &GroupStatus) -> String {
     }
 }
 
-fn connection(ConsumerStatus { name, user, load, throughput }: &ConsumerStatus) -> ConnectionInfo {
+fn connection(consumer: &ConsumerStatus) -> ConnectionInfo {
+    let ConsumerStatus { name, user, load, throughput, handling_millis } = consumer;
     ConnectionInfo {
+        observed_measurements: measurements(handling_millis.clone()),
         username: user.as_ref().map_or("anonymous", |user| user.as_str()).to_owned(),
         connection_name: name.as_deref().unwrap_or("<unknown>").to_owned(),
         average_items_per_second: int32(throughput.per_second),
@@ -97,5 +101,45 @@ fn connection(ConsumerStatus { name, user, load, throughput }: &ConsumerStatus) 
         available_slots: int32(load.window - load.in_flight),
         in_flight_messages: int32(load.in_flight),
         ..ConnectionInfo::default()
+    }
+}
+
+/// KurrentDB's keys, each with the share of the times that lie below its value, in thousandths.
+const QUANTILES: [(&str, usize); 13] = [
+    ("Median", 500),
+    ("Fastest", 0),
+    ("Quintile 1", 0),
+    ("Quintile 2", 200),
+    ("Quintile 3", 400),
+    ("Quintile 4", 600),
+    ("Quintile 5", 800),
+    ("90%", 900),
+    ("95%", 950),
+    ("99%", 990),
+    ("99.5%", 995),
+    ("99.9%", 999),
+    ("Highest", 1_000),
+];
+
+fn measurements(mut millis: Vec<u32>) -> Vec<Measurement> {
+    let Some(last) = millis.len().checked_sub(1) else { return Vec::new() };
+    millis.sort_unstable();
+    let mean = millis.iter().copied().map(i64::from).sum::<i64>() / millis.len() as i64;
+    let quantiles =
+        QUANTILES.map(|(key, share)| (key, millis[last.min(millis.len() * share / 1_000)].into()));
+    let all = [("Mean", mean)].into_iter().chain(quantiles);
+    all.map(|(key, value)| Measurement { key: key.to_owned(), value }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn measurements_are_quantiles_of_the_times() {
+        assert_eq!(measurements(Vec::new()), []);
+        let values = |millis| Vec::from_iter(measurements(millis).into_iter().map(|measured| measured.value));
+        assert_eq!(values(vec![7]), [7; 14]);
+        assert_eq!(values((0..100).rev().collect()), [49, 50, 0, 0, 20, 40, 60, 80, 90, 95, 99, 99, 99, 99]);
     }
 }

@@ -8,7 +8,7 @@ mod strategy;
 
 use leat_app::{Groups, Selection};
 use leat_domain::group::{GroupError, GroupId};
-use leat_domain::{LOG_NAME, Offset, check_name};
+use leat_domain::{Offset, check_name};
 use leat_wire::event_store::client::Empty;
 use leat_wire::event_store::client::persistent_subscriptions::persistent_subscriptions_server::{
     PersistentSubscriptions, PersistentSubscriptionsServer,
@@ -107,7 +107,7 @@ impl PersistentSubscriptions for Service {
         };
         address.map_or(Ok(()), |address| check_name("stream name", address)).map_err(status)?;
         let groups = self.0.list(&caller(&request), address).await.map_err(status)?;
-        if let Some(stream) = address.filter(|&address| groups.is_empty() && address != LOG_NAME) {
+        if let Some(stream) = address.filter(|_| groups.is_empty()) {
             return Err(refusal(stream, "", &GroupError::NotFound));
         }
         let subscriptions = groups.iter().map(|(id, info)| match info {

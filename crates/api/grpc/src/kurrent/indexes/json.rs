@@ -2,7 +2,6 @@
 
 use axum::extract::rejection::BytesRejection;
 use axum::extract::{FromRequest, Path, State};
-use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use bytes::Bytes;
@@ -14,10 +13,12 @@ use serde_json::{Value, json};
 use tonic::{Request, Status};
 
 use super::Service;
+use crate::status::JsonAnswer;
 
 pub fn router(service: Service) -> Router {
     Router::new()
         .route("/v2/indexes", get(list))
+        .route("/v2/indexes/", get(list))
         .route("/v2/indexes/{name}", get(describe).post(create).delete(delete))
         .route("/v2/indexes/{name}/start", post(start))
         .route("/v2/indexes/{name}/stop", post(stop))
@@ -61,22 +62,6 @@ impl From<Field> for wire::IndexField {
     }
 }
 
-struct Failure(Status);
-
-type Answer = Result<Json<Value>, Failure>;
-
-impl From<Status> for Failure {
-    fn from(status: Status) -> Self {
-        Self(status)
-    }
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        crate::status::json(&self.0)
-    }
-}
-
 /// Keeps the request's extensions, since they say who is calling.
 fn request<T>(parts: Parts, message: T) -> Request<T> {
     Request::from_http(http::Request::from_parts(parts, message))
@@ -87,7 +72,7 @@ async fn create(
     Path(name): Path<String>,
     parts: Parts,
     body: Result<Bytes, BytesRejection>,
-) -> Answer {
+) -> JsonAnswer {
     let body = body.map_err(|rejection| Status::invalid_argument(rejection.body_text()))?;
     // The body is often a file, which an editor may have begun with a byte-order mark.
     let body = body.slice_ref(leat_domain::json::without_bom(&body));
@@ -109,27 +94,27 @@ async fn create(
     Ok(Json(json!({})))
 }
 
-async fn start(State(service): State<Service>, Path(name): Path<String>, parts: Parts) -> Answer {
+async fn start(State(service): State<Service>, Path(name): Path<String>, parts: Parts) -> JsonAnswer {
     service.start(request(parts, wire::StartIndexRequest { name })).await?;
     Ok(Json(json!({})))
 }
 
-async fn stop(State(service): State<Service>, Path(name): Path<String>, parts: Parts) -> Answer {
+async fn stop(State(service): State<Service>, Path(name): Path<String>, parts: Parts) -> JsonAnswer {
     service.stop(request(parts, wire::StopIndexRequest { name })).await?;
     Ok(Json(json!({})))
 }
 
-async fn delete(State(service): State<Service>, Path(name): Path<String>, parts: Parts) -> Answer {
+async fn delete(State(service): State<Service>, Path(name): Path<String>, parts: Parts) -> JsonAnswer {
     service.delete(request(parts, wire::DeleteIndexRequest { name })).await?;
     Ok(Json(json!({})))
 }
 
-async fn describe(State(service): State<Service>, Path(name): Path<String>, parts: Parts) -> Answer {
+async fn describe(State(service): State<Service>, Path(name): Path<String>, parts: Parts) -> JsonAnswer {
     let answer = service.get(request(parts, wire::GetIndexRequest { name })).await?.into_inner();
     Ok(Json(json!({ "index": answer.index.as_ref().map(index_json) })))
 }
 
-async fn list(State(service): State<Service>, parts: Parts) -> Answer {
+async fn list(State(service): State<Service>, parts: Parts) -> JsonAnswer {
     let answer = service.list(request(parts, wire::ListIndexesRequest {})).await?.into_inner();
     Ok(Json(json!({ "indexes": Vec::from_iter(answer.indexes.iter().map(index_json)) })))
 }

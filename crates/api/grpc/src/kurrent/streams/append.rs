@@ -12,18 +12,18 @@ use leat_wire::event_store::client::streams::append_req::Content;
 use leat_wire::event_store::client::streams::append_resp::{self, success, wrong_expected_version as wrong};
 use leat_wire::event_store::client::streams::{AppendReq, AppendResp, append_req};
 use leat_wire::event_store::client::{Empty, Uuid};
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use super::expected;
 use crate::kurrent::convert::{CONTENT_TYPE_KEY, TYPE_KEY, detached, parse_stream, parse_uuid};
 use crate::kurrent::errors::{current_revision, is_deletion, missing_metadata, status};
-use crate::request::next_part;
+use crate::request::{Parts, next_part};
 use crate::status::required;
 
 pub async fn append(
     appender: &Appender,
     caller: Caller,
-    mut parts: Streaming<AppendReq>,
+    mut parts: Parts<AppendReq>,
 ) -> Result<AppendResp, Status> {
     let Some(Content::Options(options)) = next_part(&mut parts).await?.and_then(|part| part.content) else {
         return Err(Status::invalid_argument("an append must begin with its options"));

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
-use leat_app::{Appender, Caller, Client, Error, ErrorKind, Log, Resource};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use leat_app::{Appender, Caller, Client, Error, ErrorKind, Holder, Log, MemoryError, Resource};
 use leat_domain::{
     APPEND_BYTES_MAX, AppendBudget, EVENT_OVERHEAD_BYTES, Expected, InvalidWrite, NewEvent, Refusal,
     Revision, StreamName, Timestamp, Write, Written,
@@ -20,13 +20,14 @@ use leat_wire::event_store::client::streams::batch_append_resp::{self as resp, s
 use leat_wire::event_store::client::streams::{BatchAppendReq, BatchAppendResp};
 use leat_wire::leat::kurrent::{Code, Status as BatchError};
 use tokio::time::{Instant, sleep_until, timeout_at};
-use tonic::{Status, Streaming};
+use tonic::Status;
 use uuid::Uuid;
 
 use super::append::{parse_event, revision_reached};
 use super::expected;
 use crate::kurrent::convert::{identifier, parse_stream, parse_uuid};
 use crate::kurrent::errors::{current_revision, is_deletion, status};
+use crate::request::Parts;
 use crate::status::required;
 use crate::{Responses, deadline};
 
@@ -46,7 +47,7 @@ pub fn batch_append(
     log: Log,
     caller: Caller,
     client: Client,
-    mut parts: Streaming<BatchAppendReq>,
+    mut parts: Parts<BatchAppendReq>,
 ) -> Responses<BatchAppendResp> {
     Box::pin(async_stream::stream! {
         let mut open = OpenBatches::default();
@@ -54,12 +55,19 @@ pub fn batch_append(
         let mut queueing = FuturesUnordered::new();
         let mut answers = FuturesUnordered::<Answer>::new();
         let mut held = client.reserve_nothing(Resource::Bytes);
+        let mut lease = log.memory().charge(Holder::Requests, 0);
         let mut has_more_parts = true;
         // The call's final error. It is sent last, so that it applies only to batches that got no answer of their own.
         let mut ending: Option<Status> = None;
         loop {
             if let Err(error) = held.set(open.bytes()) {
                 ending.get_or_insert_with(|| status(error));
+            }
+            match lease.try_resize(open.bytes()) {
+                Ok(()) => {}
+                // The bytes came in under their message's lease, and the next message waits for room.
+                Err(MemoryError::Full(_)) => lease.set(open.bytes()),
+                Err(error) => _ = ending.get_or_insert_with(|| status(error)),
             }
             let is_open = has_more_parts && ending.is_none();
             if !is_open && queueing.is_empty() && answers.is_empty() {
@@ -77,7 +85,7 @@ pub fn batch_append(
                 },
                 Some(answer) = queueing.next() => answers.push(answer),
                 () = log.closing(), if is_open => ending = Some(status(Error::ShuttingDown)),
-                part = parts.message(), if is_open && queueing.is_empty() && answers.len() < UNANSWERED_MAX => {
+                part = parts.try_next(), if is_open && queueing.is_empty() && answers.len() < UNANSWERED_MAX => {
                     match part.and_then(|part| part.map(|part| open.add(part, log.now())).transpose()) {
                         Ok(Some(Step::Waiting)) => {}
                         Ok(Some(Step::Refused(response))) => yield Ok(response),

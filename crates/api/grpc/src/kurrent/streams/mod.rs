@@ -12,12 +12,12 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::convert::parse_stream;
 use super::errors::status;
-use crate::request::{caller, client};
+use crate::request::{caller, client, parts};
 use crate::status::required;
 use crate::{Responses, messages};
 
 /// Well above the largest event, so that a somewhat oversized event gets the KurrentDB error that clients know.
-const MESSAGE_BYTES_MAX: usize = 2 * leat_domain::EVENT_BYTES_MAX;
+pub const MESSAGE_BYTES_MAX: usize = 2 * leat_domain::EVENT_BYTES_MAX;
 
 /// A macro, since each request declares its own type for the expected revision.
 macro_rules! expected {
@@ -51,7 +51,7 @@ impl Streams for Service {
     }
 
     async fn append(&self, request: Request<Streaming<AppendReq>>) -> Result<Response<AppendResp>, Status> {
-        append::append(&self.0.appender, caller(&request), request.into_inner()).await.map(Response::new)
+        append::append(&self.0.appender, caller(&request), parts(request)).await.map(Response::new)
     }
 
     async fn batch_append(
@@ -63,7 +63,7 @@ impl Streams for Service {
             self.0.log.clone(),
             caller(&request),
             client(&request),
-            request.into_inner(),
+            parts(request),
         )))
     }
 

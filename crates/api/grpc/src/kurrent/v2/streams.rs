@@ -18,10 +18,10 @@ use tonic::{Code, Request, Response, Status, Streaming};
 use super::records::parse_record;
 use super::{DETAILS_BYTES_MAX, bad_request, pack, rich_error};
 use crate::kurrent::errors::{NUMBERED_STATES, current_revision, is_deletion, state_number};
-use crate::request::{caller, next_part};
+use crate::request::{caller, next_part, parts};
 
 /// One message may hold a whole append, and its framing.
-const MESSAGE_BYTES_MAX: usize = APPEND_BYTES_MAX + (32 << 20);
+pub const MESSAGE_BYTES_MAX: usize = APPEND_BYTES_MAX + (32 << 20);
 
 pub struct Service(Appender);
 
@@ -35,7 +35,7 @@ impl StreamsService for Service {
         &self,
         request: Request<Streaming<AppendRequest>>,
     ) -> Result<Response<AppendSessionResponse>, Status> {
-        let (caller, mut parts) = (caller(&request), request.into_inner());
+        let (caller, mut parts) = (caller(&request), parts(request));
         let mut append = AppendBuilder::default();
         let mut streams = HashSet::new();
         while let Some(part) = next_part(&mut parts).await? {

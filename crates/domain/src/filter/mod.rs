@@ -1,17 +1,17 @@
 //! Filters on the whole log, by stream name or event type.
 
+mod regex;
+
 use std::sync::Arc;
 
-use fancy_regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
+use self::regex::BACKTRACKS_MAX;
+pub use self::regex::{Compiled, NameRegex};
 use crate::Event;
 
 /// The limit on a filter's prefixes and regex together.
 pub const FILTER_BYTES_MAX: usize = 64 << 10;
-/// An ordinary look-ahead takes a few steps for each character of a name; a runaway one takes billions.
-const BACKTRACKS_MAX: usize = 20_000;
-const COMPILED_BYTES_MAX: usize = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum FilterError {
@@ -23,6 +23,8 @@ pub enum FilterError {
     Invalid(String),
     #[error("the filter's regex takes over {BACKTRACKS_MAX} steps to match one name; simplify it")]
     TooCostly,
+    #[error("the filter's regex {0}; simplify it")]
+    TooComplex(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,14 +71,13 @@ impl Pattern {
     }
 }
 
+/// Making one is cheap, so requests and stored groups can be parsed anywhere. Its regex is not yet compiled, nor known
+/// to be valid: whoever reads through the filter does that first, and calls [`Filter::with_regex`].
 #[derive(Clone, Debug)]
-pub struct Filter(Arc<Compiled>);
-
-#[derive(Debug)]
-struct Compiled {
+pub struct Filter {
     field: FilterField,
-    pattern: Pattern,
-    regex: Option<Regex>,
+    pattern: Arc<Pattern>,
+    regex: Option<NameRegex>,
 }
 
 impl Filter {
@@ -86,32 +87,37 @@ impl Filter {
         if bytes > FILTER_BYTES_MAX {
             return Err(FilterError::TooLong { bytes });
         }
-        let regex = pattern.regex().map(compile).transpose()?;
-        Ok(Self(Arc::new(Compiled { field, pattern, regex })))
+        Ok(Self { field, pattern: Arc::new(pattern), regex: None })
+    }
+
+    /// `regex` is the pattern's regex, compiled.
+    pub fn with_regex(&self, regex: NameRegex) -> Self {
+        Self { regex: Some(regex), ..self.clone() }
     }
 
     pub fn field(&self) -> FilterField {
-        self.0.field
+        self.field
     }
 
     pub fn pattern(&self) -> &Pattern {
-        &self.0.pattern
+        &self.pattern
     }
 
     /// Fails rather than guesses when the regex runs out of steps, since a guess could skip an event.
     pub fn admits(&self, event: &Event) -> Result<bool, FilterError> {
-        let name = match self.0.field {
+        let name = match self.field {
             FilterField::Stream => event.stream.as_str(),
             FilterField::EventType => event.event_type.as_str(),
         };
-        if let Pattern::Prefixes(prefixes) | Pattern::PrefixesAndRegex(prefixes, _) = &self.0.pattern
+        if let Pattern::Prefixes(prefixes) | Pattern::PrefixesAndRegex(prefixes, _) = self.pattern()
             && !prefixes.iter().any(|prefix| name.starts_with(prefix))
         {
             return Ok(false);
         }
-        match &self.0.regex {
-            Some(regex) => regex.is_match(name).map_err(|_| FilterError::TooCostly),
-            None => Ok(true),
+        match (&self.regex, self.pattern.regex()) {
+            (Some(regex), _) => regex.is_match(name),
+            (None, None) => Ok(true),
+            (None, Some(_)) => unreachable!("a filter's regex is compiled before the filter is used"),
         }
     }
 }
@@ -124,21 +130,27 @@ impl PartialEq for Filter {
 
 impl Eq for Filter {}
 
-fn compile(regex: &str) -> Result<Regex, FilterError> {
-    RegexBuilder::new(regex)
-        .backtrack_limit(BACKTRACKS_MAX)
-        .delegate_size_limit(COMPILED_BYTES_MAX)
-        .build()
-        .map_err(|error| FilterError::Invalid(error.to_string()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::NAME_BYTES_MAX;
 
-    fn regex(regex: &str) -> Result<Filter, FilterError> {
-        Filter::new(FilterField::Stream, Pattern::Regex(regex.into()))
+    /// The compiled regex, and the memory that it asked for.
+    fn compile(text: &str) -> Result<(NameRegex, usize), FilterError> {
+        let mut bytes = NameRegex::first_bytes(text);
+        loop {
+            match NameRegex::compile(text, bytes)? {
+                Compiled::Regex(regex) => return Ok((regex, bytes)),
+                Compiled::Needs(more) => {
+                    assert!(more > bytes);
+                    bytes = more;
+                }
+            }
+        }
+    }
+
+    fn regex(text: &str) -> Result<Filter, FilterError> {
+        Ok(Filter::new(FilterField::Stream, Pattern::Regex(text.into()))?.with_regex(compile(text)?.0))
     }
 
     fn admits(filter: &Filter, stream: &str) -> Result<bool, FilterError> {
@@ -169,7 +181,7 @@ mod tests {
     #[test]
     fn a_name_must_match_both_the_prefixes_and_the_regex() {
         let pattern = Pattern::new(vec!["order".into(), "cart".into()], Some("-1$".into())).unwrap();
-        let filter = Filter::new(FilterField::Stream, pattern).unwrap();
+        let filter = Filter::new(FilterField::Stream, pattern).unwrap().with_regex(compile("-1$").unwrap().0);
         for (name, admitted) in [("order-1", true), ("cart-1", true), ("order-2", false), ("user-1", false)] {
             assert_eq!(admits(&filter, name), Ok(admitted), "{name}");
         }
@@ -189,8 +201,36 @@ mod tests {
     #[test]
     fn bad_and_huge_regexes_are_refused() {
         assert!(matches!(regex("(unclosed"), Err(FilterError::Invalid(_))));
-        assert!(matches!(regex("((a{1000}){1000}){1000}"), Err(FilterError::Invalid(_))));
         assert!(matches!(regex(&"(".repeat(50_000)), Err(FilterError::Invalid(_))));
         assert!(matches!(regex(&"a".repeat(FILTER_BYTES_MAX + 1)), Err(FilterError::TooLong { .. })));
+    }
+
+    #[test]
+    fn a_regex_that_would_take_too_much_memory_is_refused() {
+        for text in [
+            "((a{1000}){1000}){1000}".to_owned(),
+            r"(?=\w{50})".repeat(3_000),
+            r"(?=a+)".repeat(3_000),
+            r"\w".repeat(30_000),
+            r"(a\g<1>?\g<1>?\g<1>?)".to_owned(),
+            r"(?:(?:(?=a)b?){1000}){1000}".to_owned(),
+        ] {
+            assert!(matches!(regex(&text), Err(FilterError::TooComplex(_))), "{text:.40}");
+        }
+    }
+
+    #[test]
+    fn a_regex_asks_for_memory_by_its_size() {
+        let bytes = |text: &str| compile(text).unwrap().1;
+        assert!(bytes("^tenant-7-") < 256 << 10);
+        assert!(bytes(r"^(?!(\$.+$|PersistentConfig\d+$|Result$))") < 1 << 20);
+        assert!(bytes(r"^\w{50}$") > 4 << 20);
+    }
+
+    #[test]
+    fn a_long_list_of_excluded_names_is_one_part() {
+        let names = Vec::from_iter((0..2_000).map(|n| format!("Type{n}$")));
+        let filter = regex(&format!("^(?!({}))", names.join("|"))).unwrap();
+        assert_eq!([admits(&filter, "Type1999"), admits(&filter, "Type2000")], [Ok(false), Ok(true)]);
     }
 }

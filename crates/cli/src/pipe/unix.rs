@@ -1,5 +1,3 @@
-//! The program that reads stdout through a pipe: whether it has taken what was written, and whether it has gone.
-
 use std::time::Duration;
 use std::{io, thread};
 

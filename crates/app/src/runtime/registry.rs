@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, Weak};
 
-pub(super) struct Registry<K, V>(Mutex<HashMap<K, Weak<V>>>);
+pub(crate) struct Registry<K, V>(Mutex<HashMap<K, Weak<V>>>);
 
 impl<K, V> Default for Registry<K, V> {
     fn default() -> Self {
