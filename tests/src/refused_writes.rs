@@ -2,6 +2,7 @@
 
 use tonic::Code;
 
+use crate::groups;
 use crate::harness::client::*;
 use crate::harness::{Server, Store, eventually, on_both_stores, raw, run};
 use crate::postgres_faults::append_patiently;
@@ -51,13 +52,28 @@ fn a_read_only_database_is_named_everywhere_and_groups_go_on_afterwards() {
         let server = Server::start_with(&cluster.url(), &[]).await;
         let client = server.client();
         append(&client, "order-1", 1).await;
+        for source in ["order-1", "unused"] {
+            groups::create(&client, source, groups::from_start()).await;
+        }
+        let mut consumer = groups::join(&client, "order-1", 1).await;
+        groups::handle(&mut consumer, 1).await;
 
         set_read_only("on");
         eventually("a heartbeat is refused", async || server.log().contains("read-only")).await;
         assert_writes_are_refused(&server, "read-only").await;
+        let native = leat_client::Client::builder(&format!("http://{}", server.address())).build().unwrap();
+        for source in ["order-1", "unused"] {
+            eventually("the group's info names the cause", async || {
+                let info = native.group(source, groups::GROUP).info().await.unwrap();
+                info.trouble.is_some_and(|trouble| trouble.contains("read-only"))
+            })
+            .await;
+        }
+        assert_eq!(native.groups(None).await.unwrap().len(), 2);
 
         set_read_only("off");
         append_patiently(&server.client(), "order-1").await;
+        assert_eq!(groups::handle(&mut consumer, 1).await, ["1@order-1"]);
     });
 }
 

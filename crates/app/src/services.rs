@@ -139,6 +139,11 @@ impl Services {
         self.cluster.leave().await;
     }
 
+    /// Whether clients should be sent to this node.
+    pub fn is_ready(&self) -> bool {
+        self.log.check_ready().is_ok() && self.cluster.check_not_withdrawn().is_ok()
+    }
+
     /// Serves one call of another node.
     pub async fn serve_peer(&self, stream: PeerStream) {
         // The caller can still reach the database, so it should look again: this node will soon lose its roles.

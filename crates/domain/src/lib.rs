@@ -17,6 +17,7 @@ mod ledger;
 mod link_stream;
 mod names;
 mod numbers;
+pub mod reach;
 mod retention;
 mod role_state;
 pub mod session;

@@ -8,6 +8,7 @@ use http::uri::Authority;
 use leat_app::ports::{Member, RoleStore};
 use leat_app::{Cluster, Services};
 use leat_domain::cluster::NodeId;
+use leat_domain::reach::Reach;
 use leat_quic::Protocol;
 use leat_quic::peer::{Dialler, Identity};
 use rustls::server::ResolvesServerCert;
@@ -40,7 +41,8 @@ impl Membership {
     pub async fn join(&self, store: Arc<dyn RoleStore>) -> Result<Cluster> {
         let (id, address, credentials) =
             (NodeId(Uuid::new_v4()), self.address.clone(), self.identity.credentials());
-        Ok(Cluster::join(Member { id, address, credentials }, store, Arc::new(Dialler::new(id))).await?)
+        let me = Member { id, address, credentials, reach: Reach::default() };
+        Ok(Cluster::join(me, store, Arc::new(Dialler::new(id))).await?)
     }
 
     pub fn certificates(&self, for_clients: Arc<dyn ResolvesServerCert>) -> Arc<dyn ResolvesServerCert> {

@@ -9,6 +9,7 @@ use tokio::task::block_in_place;
 use tokio::time::sleep;
 
 use crate::harness::{Proxy, Server};
+use crate::postgres_faults::until_readiness_is;
 
 pub const NODES: usize = 3;
 /// Lets some faults end within a lease, and some after it.
@@ -22,20 +23,36 @@ pub enum Fault {
     CutClients,
     CutDatabase,
     SilenceDatabase,
+    /// The other nodes cannot reach this one, for so long that it withdraws.
+    Isolate,
+    /// No node reaches another.
+    Partition,
     /// The log jumps, as after a switchover, which makes it sparse.
     Jump,
     /// Last, so that it is healed first: a node does not start without its database.
     CrashDatabase,
 }
 
-pub const FAULTS: [Fault; 8] = {
+pub const FAULTS: [Fault; 10] = {
     use Fault::*;
-    [Kill, Freeze, Terminate, CutClients, CutDatabase, SilenceDatabase, Jump, CrashDatabase]
+    [
+        Kill,
+        Freeze,
+        Terminate,
+        CutClients,
+        CutDatabase,
+        SilenceDatabase,
+        Isolate,
+        Partition,
+        Jump,
+        CrashDatabase,
+    ]
 };
 
 struct Node {
     server: Server,
     from_clients: Proxy,
+    from_nodes: Proxy,
     to_database: Proxy,
 }
 
@@ -50,8 +67,13 @@ impl Deployment {
         for _ in 0..NODES {
             let to_database = Proxy::to((Ipv4Addr::LOCALHOST, database.port()).into()).await;
             let url = format!("postgres://postgres@{}/postgres", to_database.address());
-            let server = Server::start_with(&url, flags).await;
-            nodes.push(Node { from_clients: Proxy::to(server.address()).await, server, to_database });
+            let (server, from_nodes) = Server::start_behind_proxy(&url, flags).await;
+            nodes.push(Node {
+                from_clients: Proxy::to(server.address()).await,
+                server,
+                from_nodes,
+                to_database,
+            });
         }
         Self { nodes, database }
     }
@@ -96,6 +118,11 @@ impl Deployment {
             Fault::CutClients => node.from_clients.cut(),
             Fault::CutDatabase => node.to_database.cut(),
             Fault::SilenceDatabase => node.to_database.go_silent(),
+            Fault::Isolate => {
+                node.from_nodes.go_silent();
+                until_readiness_is(&node.server, 503).await;
+            }
+            Fault::Partition => self.nodes.iter().for_each(|node| node.from_nodes.go_silent()),
             Fault::Jump => _ = block_in_place(|| self.database.psql("CALL leat.mark_restored()")).unwrap(),
             Fault::CrashDatabase => block_in_place(|| self.database.crash()).unwrap(),
         }
@@ -108,6 +135,8 @@ impl Deployment {
             Fault::Freeze => node.server.signal("CONT").await,
             Fault::CutClients => node.from_clients.restore(),
             Fault::CutDatabase | Fault::SilenceDatabase => node.to_database.restore(),
+            Fault::Isolate => node.from_nodes.restore(),
+            Fault::Partition => self.nodes.iter().for_each(|node| node.from_nodes.restore()),
             Fault::Jump => {}
             Fault::CrashDatabase => block_in_place(|| self.database.start()).unwrap(),
         }

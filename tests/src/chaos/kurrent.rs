@@ -25,6 +25,7 @@ pub const INDEX: &str = "$idx-user-even";
 /// Few, so that writers often race for a revision.
 const STREAMS: usize = 12;
 const TRIES_MAX: usize = 5;
+const BULK_EVENTS: usize = 1_200;
 
 fn id_of(id: Option<WireId>) -> Id {
     let Some(Value::String(text)) = id.and_then(|id| id.value) else { panic!("an event has no id") };
@@ -75,6 +76,24 @@ pub async fn write(mut actor: Actor) {
             }
         }
         actor.pause(20).await;
+    }
+}
+
+/// Appends that span more than a page. Few of their events are in the index, or the group could not keep up.
+pub async fn write_in_bulk(mut actor: Actor) {
+    while !actor.calm.is_cancelled() {
+        let id = |number: usize| (actor.random.u128(2..) & !1) | u128::from(!number.is_multiple_of(200));
+        let ids = (0..BULK_EVENTS).map(id).collect();
+        let mut append = Append { stream: "bulk".into(), ids, at: None, outcome: Outcome::Unknown };
+        for _ in 0..TRIES_MAX {
+            if let Some((outcome, _)) = send(actor.dial(), &append).await {
+                append.outcome = outcome;
+                break;
+            }
+            actor.pause(300).await;
+        }
+        actor.history().appends.push(append);
+        actor.calm.clone().run_until_cancelled(actor.pause(10_000)).await;
     }
 }
 

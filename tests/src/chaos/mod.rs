@@ -82,6 +82,7 @@ fn start_clients(director: &mut Actor) -> (JoinSet<()>, JoinSet<()>) {
     for _ in 0..WRITERS {
         writers.spawn(kurrent::write(director.another()));
     }
+    writers.spawn(kurrent::write_in_bulk(director.another()));
     for source in [Source::Log, Source::Category("account"), Source::Index] {
         readers.spawn(kurrent::subscribe(director.another(), source));
         readers.spawn(kurrent::consume(director.another(), groups::GROUP));

@@ -221,20 +221,12 @@ fn a_call_that_requires_the_leader_is_served_by_any_node() {
 }
 
 #[test]
-fn an_address_that_nobody_could_reach_is_refused_or_logged() {
+fn an_address_that_nobody_could_reach_is_refused() {
     run(async {
         let store = Store::postgres().await;
         for address in ["0.0.0.0:2113", "[::]", "127.0.0.1:0", "127.0.0.1:99999"] {
             let serve = leat().args(["serve", "--db", &store.url(), "--advertise", address]).output().await;
             assert_eq!(serve.unwrap().status.code(), Some(2), "{address}");
         }
-        let silent = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
-        let advertised = format!("--advertise={}", silent.local_addr().unwrap());
-        let hidden = Server::start_with(&store.url(), &[&advertised]).await;
-        append(&hidden.client(), "order-1", 1).await;
-        let other = Server::start(&store).await;
-        let refusal = append_expecting(&other.client(), "order-1", StreamState::Any, events(1)).await;
-        assert!(refusal.is_err());
-        assert_eq!(other.log().matches("cannot be reached on UDP").count(), 1, "{}", other.log());
     });
 }

@@ -4,6 +4,7 @@ mod database;
 mod failover;
 mod forwarding;
 mod indexes;
+mod partitions;
 
 use futures_util::future::join_all;
 use sqlx::{Connection, PgConnection};

@@ -1,6 +1,7 @@
 //! Consumer groups, through KurrentDB's official client where it can say what a test needs.
 
 mod delivery;
+mod listing;
 mod management;
 mod parking;
 mod sources;

@@ -35,13 +35,14 @@ impl Proxy {
         Self { address, state, target }
     }
 
-    /// As `to`, for UDP. It cannot `cut` or `redirect`, only pass nothing.
+    /// As `to`, for UDP. It cannot `cut`, only pass nothing.
     pub async fn to_udp(target: SocketAddr) -> Self {
         let front = Arc::new(UdpSocket::bind("127.0.0.1:0").await.unwrap());
         let address = front.local_addr().unwrap();
         let (state, changes) = watch::channel(State::Open);
-        tokio::spawn(relay_datagrams(front, target, changes));
-        Self { address, state, target: watch::Sender::new(target) }
+        let (target, targets) = watch::channel(target);
+        tokio::spawn(relay_datagrams(front, targets, changes));
+        Self { address, state, target }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -93,7 +94,11 @@ async fn relay(mut client: TcpStream, target: SocketAddr, mut state: watch::Rece
     }
 }
 
-async fn relay_datagrams(front: Arc<UdpSocket>, target: SocketAddr, mut state: watch::Receiver<State>) {
+async fn relay_datagrams(
+    front: Arc<UdpSocket>,
+    targets: watch::Receiver<SocketAddr>,
+    mut state: watch::Receiver<State>,
+) {
     // For each client: its socket towards the server, and the last state that broke its path.
     let mut paths: HashMap<SocketAddr, (Arc<UdpSocket>, watch::Sender<State>)> = HashMap::new();
     let mut datagram = vec![0; 1 << 16];
@@ -116,6 +121,7 @@ async fn relay_datagrams(front: Arc<UdpSocket>, target: SocketAddr, mut state: w
             (back, path)
         });
         if matches!(*path.borrow(), State::Open | State::OneWay) {
+            let target = *targets.borrow();
             let _ = back.send_to(&datagram[..bytes], target).await;
         }
     }

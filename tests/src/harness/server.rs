@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 use tonic::transport::{Channel, Endpoint};
 
-use super::Store;
+use super::{Proxy, Store};
 
 /// A command that runs the binary under test, untouched by the developer's own settings.
 pub fn leat() -> Command {
@@ -58,6 +58,17 @@ impl Server {
         };
         server.start_again().await;
         server
+    }
+
+    /// Other nodes reach it through the proxy.
+    pub async fn start_behind_proxy(db: &str, flags: &[&str]) -> (Self, Proxy) {
+        // The server has no address yet, so until it has one the proxy leads to a socket that answers nothing.
+        let placeholder = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+        let proxy = Proxy::to_udp(placeholder.local_addr().unwrap()).await;
+        let advertise = format!("--advertise={}", proxy.address());
+        let server = Self::start_with(db, &[flags, &[&advertise]].concat()).await;
+        proxy.redirect(server.address());
+        (server, proxy)
     }
 
     /// Starts it after `kill` or `terminate`, and waits until it says that it is ready.

@@ -72,11 +72,18 @@ BEGIN
     COMMIT;
 END $$;
 
-CREATE OR REPLACE PROCEDURE leat.renew(node uuid, lease_ms bigint, OUT is_listed boolean) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE leat.renew(
+    node uuid, lease_ms bigint, cannot_reach uuid[], has_withdrawn boolean, OUT is_listed boolean)
+LANGUAGE plpgsql AS $$
 BEGIN
     CALL leat.begin_write(false);
-    UPDATE leat.nodes SET lease_until = clock_timestamp() + lease_ms * interval '1 ms' WHERE id = node;
+    UPDATE leat.nodes
+    SET lease_until = clock_timestamp() + lease_ms * interval '1 ms', unreached = cannot_reach, is_withdrawn = has_withdrawn
+    WHERE id = node;
     is_listed := FOUND;
+    IF has_withdrawn THEN
+        DELETE FROM leat.roles WHERE owner = node;
+    END IF;
     -- Shortens leases that end too far ahead. If the clock is set back, a dead node would otherwise keep its roles
     -- longer by that amount.
     UPDATE leat.nodes SET lease_until = clock_timestamp() + lease_ms * interval '1 ms'

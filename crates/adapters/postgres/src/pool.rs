@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use crate::connections::{Connections, Need};
-use crate::errors::{classify, is_lost, within};
+use crate::errors::{classify, is_disk_full, is_lost, within};
 use crate::warnings;
 
 const TURN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -90,8 +90,8 @@ impl Pool {
         }
     }
 
-    /// A connection returns to the pool only after a call that succeeded. Otherwise it is closed, which also ends any
-    /// transaction that was left open on it.
+    /// A connection returns to the pool only after a call that succeeded, or found the disk full. Otherwise it is
+    /// closed, which also ends any transaction that was left open on it.
     ///
     /// If PostgreSQL sends a warning, the call's outcome counts as unknown: see [`warnings`]. The warning's text is not
     /// checked, since the server may translate it.
@@ -122,8 +122,11 @@ impl Pool {
         let need = Need { reads_a_page: matches!(work, Work::Page), is_urgent: work.is_urgent(), deadline };
         let mut connection = self.connections.take(need).await?;
         let (outcome, warning) = warnings::catch(within(work.deadline(), call(&mut connection.inner))).await;
+        // On a full disk PostgreSQL may be unable to start a session, and reads need the ones that there are.
+        if outcome.as_ref().err().is_none_or(is_disk_full) {
+            self.connections.give_back(connection, need.reads_a_page);
+        }
         let value = outcome.map_err(|error| self.failure(work, &error))?;
-        self.connections.give_back(connection, need.reads_a_page);
         match warning {
             None => Ok(value),
             Some(warning) => Err(StoreError::Unavailable(format!(

@@ -3,10 +3,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use leat_app::ports::{Eviction, Member, RoleStore, StoreError};
 use leat_domain::cluster::{Fence, NodeId, Role};
-use leat_sql::Columns;
-use sqlx::Postgres;
+use leat_domain::reach::Reach;
+use leat_sql::{Columns, damaged};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
+use sqlx::{Postgres, Row as _};
+use uuid::Uuid;
 
 use crate::PostgresStore;
 use crate::pool::Work;
@@ -23,7 +25,9 @@ fn milliseconds(lease: Duration) -> Result<i64, StoreError> {
 fn member_row(row: &PgRow) -> Result<(Member, bool), StoreError> {
     let (id, address, credentials) =
         (NodeId(row.uuid(0)?), row.text(1)?.into(), row.bytes(2)?.to_vec().into());
-    Ok((Member { id, address, credentials }, row.flag(3)?))
+    let unreached: Vec<Uuid> = row.try_get(4).map_err(damaged)?;
+    let reach = Reach { unreached: unreached.into_iter().map(NodeId).collect(), is_withdrawn: row.flag(5)? };
+    Ok((Member { id, address, credentials, reach }, row.flag(3)?))
 }
 
 #[async_trait]
@@ -37,14 +41,19 @@ impl RoleStore for PostgresStore {
         self.all(Work::Heartbeat, query).await.map(drop)
     }
 
-    async fn renew(&self, node: NodeId, lease: Duration) -> Result<bool, StoreError> {
-        let query = sqlx::query("CALL leat.renew($1, $2, NULL)").bind(node.0).bind(milliseconds(lease)?);
+    async fn renew(&self, node: NodeId, lease: Duration, reach: &Reach) -> Result<bool, StoreError> {
+        let query = sqlx::query("CALL leat.renew($1, $2, $3, $4, NULL)")
+            .bind(node.0)
+            .bind(milliseconds(lease)?)
+            .bind(Vec::from_iter(reach.unreached.iter().map(|other| other.0)))
+            .bind(reach.is_withdrawn);
         self.one(Work::Heartbeat, query).await?.flag(0)
     }
 
     async fn members(&self) -> Result<Vec<(Member, bool)>, StoreError> {
-        let query =
-            sqlx::query("SELECT id, address, credentials, lease_until < clock_timestamp() FROM leat.nodes");
+        let query = sqlx::query(
+            "SELECT id, address, credentials, lease_until < clock_timestamp(), unreached, is_withdrawn FROM leat.nodes",
+        );
         self.all(Work::Heartbeat, query).await?.iter().map(member_row).collect()
     }
 
@@ -65,5 +74,10 @@ impl RoleStore for PostgresStore {
     async fn owner(&self, role: &Role) -> Result<Option<NodeId>, StoreError> {
         let query = sqlx::query("SELECT owner FROM leat.roles WHERE name = $1").bind(role.to_string());
         self.all(Work::Lookup, query).await?.first().map(|row| row.uuid(0).map(NodeId)).transpose()
+    }
+
+    async fn owners(&self) -> Result<Vec<(String, NodeId)>, StoreError> {
+        let rows = self.all(Work::Bulk, sqlx::query("SELECT name, owner FROM leat.roles")).await?;
+        rows.iter().map(|row| Ok((row.text(0)?.to_owned(), NodeId(row.uuid(1)?)))).collect()
     }
 }

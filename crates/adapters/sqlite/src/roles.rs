@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use leat_app::ports::{Eviction, Member, RoleStore, StoreError};
 use leat_domain::cluster::{Fence, NodeId, Role};
+use leat_domain::reach::Reach;
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
 use sqlx::{Sqlite, Transaction};
@@ -63,8 +64,15 @@ impl RoleStore for SqliteStore {
         Ok(())
     }
 
-    async fn renew(&self, node: NodeId, lease: Duration) -> Result<bool, StoreError> {
-        Ok(self.roles().nodes.get_mut(&node).map(|(_, until)| *until = Instant::now() + lease).is_some())
+    async fn renew(&self, node: NodeId, lease: Duration, reach: &Reach) -> Result<bool, StoreError> {
+        let mut roles = self.roles();
+        let Some((member, until)) = roles.nodes.get_mut(&node) else { return Ok(false) };
+        member.reach = reach.clone();
+        *until = Instant::now() + lease;
+        if reach.is_withdrawn {
+            roles.claims.retain(|_, (_, owner)| *owner != node);
+        }
+        Ok(true)
     }
 
     async fn members(&self) -> Result<Vec<(Member, bool)>, StoreError> {
@@ -105,5 +113,9 @@ impl RoleStore for SqliteStore {
 
     async fn owner(&self, role: &Role) -> Result<Option<NodeId>, StoreError> {
         Ok(self.roles().owner(role))
+    }
+
+    async fn owners(&self) -> Result<Vec<(String, NodeId)>, StoreError> {
+        Ok(self.roles().claims.iter().map(|(role, &(_, owner))| (role.to_string(), owner)).collect())
     }
 }

@@ -1,21 +1,24 @@
-//! Health over gRPC and HTTP. Live means that the process answers; ready, that its database does too.
+//! Health over gRPC and HTTP. Live means that the process answers; ready, that its database does too, and
+//! that it has not withdrawn from the other nodes.
 
 use axum::Router;
 use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use http::StatusCode;
-use leat_app::{Error, Log, Services};
+use leat_app::{Error, Services};
 use serde::Deserialize;
 use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, health_reporter};
 
 use crate::routes::Routes;
 
+const SEE_LOG: &str = "the server's log has the cause";
+
 /// Call this after adding the gRPC services whose health is to be reported.
 pub fn add_routes(routes: &mut Routes, services: &Services) {
     let (reporter, service) = health_reporter();
-    tokio::spawn(report(reporter, routes.names().to_vec(), services.log.clone()));
+    tokio::spawn(report(reporter, routes.names().to_vec(), services.clone()));
     routes.grpc(service);
     routes.http(
         Router::new()
@@ -25,22 +28,22 @@ pub fn add_routes(routes: &mut Routes, services: &Services) {
     );
 }
 
-async fn report(mut reporter: HealthReporter, mut services: Vec<&'static str>, log: Log) {
+async fn report(mut reporter: HealthReporter, mut names: Vec<&'static str>, services: Services) {
     // The empty name stands for the whole server.
-    services.push("");
-    let mut health = log.health();
+    names.push("");
+    let (mut health, mut withdrawal) = (services.log.health(), services.cluster.withdrawal());
     loop {
-        let status =
-            if log.check_ready().is_ok() { ServingStatus::Serving } else { ServingStatus::NotServing };
-        for service in &services {
+        let status = if services.is_ready() { ServingStatus::Serving } else { ServingStatus::NotServing };
+        for service in &names {
             reporter.set_service_status(service, status).await;
         }
         tokio::select! {
             Ok(()) = health.changed() => {}
-            () = log.closing() => break,
+            Ok(()) = withdrawal.changed() => {}
+            () = services.log.closing() => break,
         }
     }
-    for service in &services {
+    for service in &names {
         reporter.set_service_status(service, ServingStatus::NotServing).await;
         // This ends the service's Watch calls, which would hold up the shutdown.
         reporter.clear_service_status(service).await;
@@ -62,13 +65,15 @@ async fn live(Query(probe): Query<Probe>) -> Response {
 }
 
 async fn ready(State(services): State<Services>, probe: Query<Probe>) -> Response {
-    let cause = match services.log.check_ready() {
-        Ok(()) => return live(probe).await,
-        // Anyone may ask, and the database's errors can name its host, its user and its files.
-        Err(Error::Store(_)) if services.access.needs_logins() => {
-            "the database is unavailable; the server's log has the cause".to_owned()
-        }
-        Err(error) => error.to_string(),
+    let withdrawal = services.cluster.withdrawal().borrow().clone();
+    // Anyone may ask, and a cause can name the database's host, user and files, or the addresses of other nodes.
+    let is_public = !services.access.needs_logins();
+    let cause = match (services.log.check_ready(), withdrawal) {
+        (Ok(()), None) => return live(probe).await,
+        (Err(Error::Store(_)), _) if !is_public => format!("the database is unavailable; {SEE_LOG}"),
+        (Err(error), _) => error.to_string(),
+        (Ok(()), Some(_)) if !is_public => format!("this node is cut off from other nodes; {SEE_LOG}"),
+        (Ok(()), Some(cause)) => cause,
     };
     (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")).into_response()
 }

@@ -180,6 +180,7 @@ fn describe(id: &GroupId, state: GroupStatus) -> pb::GroupInfo {
         consumers: consumers.collect(),
         stall: state.stall.map(|stall| stall.to_string()),
         trouble: state.trouble,
+        unreachable: state.is_unreachable,
     }
 }
 

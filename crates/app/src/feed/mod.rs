@@ -6,6 +6,7 @@
 mod entries;
 mod links;
 mod measure;
+mod measure_streams;
 mod opening;
 #[cfg(test)]
 mod memory_tests;
@@ -28,6 +29,7 @@ use std::sync::Arc;
 use leat_domain::{Entry, Offset};
 
 pub use self::measure::Backlog;
+pub(crate) use self::measure_streams::StreamFigures;
 pub use self::reading::{Read, Reading};
 use self::regexes::Regexes;
 pub use self::subscription::{Subscription, Update};

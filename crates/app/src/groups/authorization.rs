@@ -1,11 +1,12 @@
 //! Access to groups. Whoever may read a group's source may read its events. Operators may also see its name and state.
 
-use leat_domain::access::Action;
+use leat_domain::access::{AccessError, Action};
 use leat_domain::group::{Definition, GroupId};
 use leat_domain::{LOG_NAME, Source};
 
 use super::{Groups, within_step};
 use crate::gate::ReadPermit;
+use crate::ports::GroupRow;
 use crate::{Caller, Error};
 
 impl Groups {
@@ -21,6 +22,25 @@ impl Groups {
         }
         let (answer, _) = self.as_reader(caller, id, call).await?;
         Ok(answer)
+    }
+
+    /// As [`Self::as_monitor`], for a group whose row is at hand.
+    pub(super) fn may_monitor(&self, caller: &Caller, row: &GroupRow) -> Result<bool, Error> {
+        let gate = &self.0.gate;
+        if gate.authorize(caller, Action::Operate).is_ok() {
+            return Ok(true);
+        }
+        let may_read = |source: &Source| match gate.authorize(caller, Action::Read(source)) {
+            Err(Error::Access(AccessError::Denied { .. })) => Ok(false),
+            outcome => outcome.map(|()| true),
+        };
+        if may_read(&Source::named(row.id.address())?)? {
+            return Ok(true);
+        }
+        match Definition::decode(&row.definition) {
+            Ok(definition) if row.id.address() == LOG_NAME => may_read(&definition.source),
+            _ => Ok(false),
+        }
     }
 
     /// Runs `call` if the caller may read the group's source. There is no permit on a server without logins.

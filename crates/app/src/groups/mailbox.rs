@@ -19,6 +19,8 @@ pub(super) type ReplyTo<T> = oneshot::Sender<Result<T, Error>>;
 pub(super) enum Message {
     Command(Command, ReplyTo<()>),
     Inspect(ReplyTo<GroupStatus>),
+    /// The sender is dropped if the group is not loaded.
+    InspectIfLoaded(oneshot::Sender<GroupStatus>),
     Join(JoinRequest, ReplyTo<(ConsumerHandle, Uuid)>),
     From(ConsumerId, Signal, Option<OwnedSemaphorePermit>),
 }
@@ -66,7 +68,7 @@ impl Message {
     pub fn into_signal(self) -> Option<(Signal, Option<OwnedSemaphorePermit>)> {
         match self {
             Self::From(_, signal, permit) => Some((signal, permit)),
-            Self::Command(..) | Self::Inspect(_) | Self::Join(..) => None,
+            Self::Command(..) | Self::Inspect(_) | Self::InspectIfLoaded(_) | Self::Join(..) => None,
         }
     }
 
@@ -75,6 +77,7 @@ impl Message {
         match self {
             Self::Command(_, reply) => !reply.is_closed(),
             Self::Inspect(reply) => !reply.is_closed(),
+            Self::InspectIfLoaded(reply) => !reply.is_closed(),
             Self::Join(_, reply) => !reply.is_closed(),
             Self::From(..) => false,
         }
@@ -85,7 +88,7 @@ impl Message {
             Self::Command(_, reply) => _ = reply.send(Err(error)),
             Self::Inspect(reply) => _ = reply.send(Err(error)),
             Self::Join(_, reply) => _ = reply.send(Err(error)),
-            Self::From(..) => {}
+            Self::InspectIfLoaded(_) | Self::From(..) => {}
         }
     }
 }

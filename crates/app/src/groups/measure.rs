@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use leat_domain::group::{GroupId, GroupStatus, Throughput};
-use leat_domain::{Direction, Offset, Source};
+use leat_domain::{Offset, Source, StreamName};
 use tokio::time::Instant;
 
-use crate::ports::Subset;
-use crate::{Caller, Error, Feed};
+use super::lookups::Lookups;
+use crate::Error;
 
 /// Computes the rate between one reading and the next, so that an idle group needs no timer.
 pub(super) struct RateMeter {
@@ -37,12 +37,24 @@ impl RateMeter {
     }
 }
 
+/// The streams that [`complete`] will measure, each with the offset that it measures from.
+pub(super) fn stream_questions(id: &GroupId, status: &GroupStatus) -> Vec<(StreamName, Offset)> {
+    let (progress, mut questions) = (&status.progress, Vec::new());
+    if let Source::Stream(stream) = &status.definition.source {
+        questions.extend([progress.floor(), progress.next()].map(|from| (stream.clone(), from)));
+    }
+    if progress.parked.floor() < progress.parked.end() {
+        questions.push((id.parked_stream().clone(), progress.parked.floor()));
+    }
+    questions
+}
+
 pub(super) async fn complete(
-    feed: &Feed,
+    lookups: &Lookups<'_>,
     id: &GroupId,
     mut status: GroupStatus,
 ) -> Result<GroupStatus, Error> {
-    match measure_source(feed, &mut status).await {
+    match measure_source(lookups, &mut status).await {
         Ok(()) => {}
         Err(error) if error.is_transient() => return Err(error),
         // A group on a stopped index or a deleted stream can still be inspected.
@@ -53,7 +65,7 @@ pub(super) async fn complete(
     if parked.floor() < parked.end() {
         // Count in the parked stream itself, since users can clear it by deleting it.
         let stream = Source::Stream(id.parked_stream().clone());
-        shown = match feed.backlog(&Caller::Internal, &stream, parked.floor()).await {
+        shown = match lookups.backlog(&stream, parked.floor()).await {
             Err(Error::StreamTombstoned(_)) => 0,
             backlog => backlog?.events,
         };
@@ -62,23 +74,22 @@ pub(super) async fn complete(
     Ok(status)
 }
 
-async fn measure_source(feed: &Feed, status: &mut GroupStatus) -> Result<(), Error> {
+async fn measure_source(lookups: &Lookups<'_>, status: &mut GroupStatus) -> Result<(), Error> {
     let source = status.definition.source.clone();
-    status.set_last_offset(feed.newest(&Caller::Internal, &source).await?);
+    status.set_last_offset(lookups.newest(&source).await?);
     if let Some(checkpoint) = status.checkpoint
         && source.counts_positions()
     {
         // Positions have gaps, so report the last event at or before the checkpoint.
-        let event = feed.log().peek(&Subset::Log, Offset::ZERO..=checkpoint, Direction::Backwards).await?;
-        status.checkpoint = event.map(|event| event.position.into());
+        status.checkpoint = lookups.last_event_through(checkpoint).await?;
     }
-    let unread = feed.backlog(&Caller::Internal, &source, status.progress.next()).await?;
+    let unread = lookups.backlog(&source, status.progress.next()).await?;
     let floor = status.progress.floor();
     let oldest = if floor < status.progress.next() {
-        feed.backlog(&Caller::Internal, &source, floor).await?.oldest
+        lookups.backlog(&source, floor).await?.oldest
     } else {
         unread.oldest
     };
-    status.set_lag(unread.events, oldest, feed.log().now());
+    status.set_lag(unread.events, oldest, lookups.now());
     Ok(())
 }

@@ -8,6 +8,8 @@ mod authorization;
 mod consumer;
 mod footprint;
 mod handle;
+mod listing;
+mod lookups;
 mod mailbox;
 mod measure;
 mod monitoring;
@@ -31,7 +33,7 @@ use std::time::Duration;
 
 use backon::Retryable;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use leat_domain::access::{AccessError, Action};
+use leat_domain::access::Action;
 pub use leat_domain::group::GroupStatus;
 use leat_domain::group::{Definition, GroupError, GroupId, Patch, Progress, Settings};
 use leat_domain::{IndexName, Offset, Source, Start, Timestamp};
@@ -41,6 +43,8 @@ use uuid::Uuid;
 
 use self::consumer::JoinRequest;
 pub use self::consumer::{Consumer, ConsumerOptions, Settler};
+use self::listing::InspectLoaded;
+use self::lookups::Lookups;
 use self::mailbox::{Change, Command, Message};
 use self::routing::{Inspect, RunCommand};
 use crate::gate::Gate;
@@ -105,6 +109,7 @@ impl Groups {
         let groups = Self(Arc::new(shared));
         cluster.serve::<RunCommand>(groups.clone());
         cluster.serve::<Inspect>(groups.clone());
+        cluster.serve::<InspectLoaded>(groups.clone());
         cluster.serve_stream::<JoinRequest>(groups.clone());
         cluster.tasks().spawn(Stage::Serving, "group recovery", groups.clone().keep_resuming());
         groups
@@ -231,30 +236,16 @@ impl Groups {
     }
 
     pub async fn status(&self, caller: &Caller, id: &GroupId) -> Result<GroupStatus, Error> {
-        let state = self.as_monitor(caller, id, self.inspect(id)).await?;
-        within_step(measure::complete(&self.0.feed, id, state)).await
-    }
-
-    /// The groups that the caller may see, at an address or all, by name. A damaged one is listed with its error.
-    pub async fn list(
-        &self,
-        caller: &Caller,
-        address: Option<&str>,
-    ) -> Result<Vec<(GroupId, Result<GroupStatus, GroupError>)>, Error> {
-        self.0.gate.authorize(caller, Action::Inspect)?;
-        let mut ids: Vec<GroupId> = self.rows(address).await?.into_iter().map(|row| row.id).collect();
-        ids.sort();
-        let describe = |id: GroupId| async move {
-            match self.status(caller, &id).await {
-                Ok(status) => Ok(Some((id, Ok(status)))),
-                Err(Error::Group { error: GroupError::NotFound, .. }) => Ok(None),
-                Err(Error::Access(AccessError::Denied { .. })) => Ok(None),
-                Err(Error::Group { error, .. }) => Ok(Some((id, Err(error)))),
-                Err(error) => Err(error),
+        let inspect = async {
+            match self.inspect(id).await {
+                Err(error @ Error::Store(StoreError::Unwritable(_))) => {
+                    self.status_without_loading(id, &error).await
+                }
+                outcome => outcome,
             }
         };
-        let listed: Vec<_> = stream::iter(ids).map(describe).buffered(FAN_OUT).try_collect().await?;
-        Ok(listed.into_iter().flatten().collect())
+        let state = self.as_monitor(caller, id, inspect).await?;
+        within_step(measure::complete(&Lookups::new(&self.0.feed), id, state)).await
     }
 
     async fn rows(&self, address: Option<&str>) -> Result<Vec<GroupRow>, Error> {

@@ -133,3 +133,44 @@ async fn progress_from_before_a_rewind_is_never_saved() {
     other.append(1).await;
     assert_eq!(answer_all(&mut other.join().await, Verdict::Ack).await, [0, 1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_list_asks_the_owner_and_marks_a_group_whose_node_cannot_be_reached() {
+    let (owning, other) = two_nodes(3).await;
+    let _consumer = owning.join().await;
+    let listed = async || other.groups.list(ANYONE, None).await.unwrap().remove(0).1.unwrap();
+    let status = listed().await;
+    assert_eq!((status.is_unreachable, status.consumers.len(), status.lag_events), (false, 1, Some(3)));
+
+    other.storage.database.disk().nodes.unreachable.insert(owning.node.cluster.id());
+    let status = listed().await;
+    assert_eq!((status.is_unreachable, status.consumers.len(), status.lag_events), (true, 0, Some(3)));
+    assert!(status.trouble.unwrap().contains("cannot be reached"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_loads_and_claims_no_group_and_measures_streams_together() {
+    let first = Rig::on(&Storage::default()).await;
+    for number in 0..100 {
+        let source = format!("order-{number:03}");
+        crate::testing::fill(&first.node, &source, number % 4).await;
+        first
+            .groups
+            .create(ANYONE, &GroupId::new(&source, "workers").unwrap(), new_group(&source))
+            .await
+            .unwrap();
+    }
+    sleep(LEASE).await;
+    let database = &first.storage.database;
+    let costs = || {
+        let claims = database.disk().nodes.claim_count;
+        (claims, ["group", "scan", "counters", "fetch"].map(|method| database.calls(method)))
+    };
+    let (claims, [loads, scans, counters, fetches]) = costs();
+
+    let listed = first.groups.list(ANYONE, None).await.unwrap();
+    assert_eq!(costs(), (claims, [loads, scans, counters + 1, fetches + 1]));
+    assert!(first.groups.0.tasks().is_empty());
+    let lags: Vec<_> = listed.into_iter().map(|(_, status)| status.unwrap().lag_events).collect();
+    assert_eq!(lags, Vec::from_iter((0..100).map(|number| Some(number % 4))));
+}

@@ -303,8 +303,15 @@ impl Running {
             throughput: self.meter.read(),
             retries: self.retries,
             is_live: self.readers.is_live(),
-            trouble: self.store_trouble.clone().or_else(|| self.readers.trouble()),
+            trouble: self.trouble(),
             ..GroupStatus::new(self.definition.clone(), &self.machine)
+        }
+    }
+
+    fn trouble(&self) -> Option<String> {
+        match self.shared.cluster.lease_failure() {
+            Some(error) => Some(format!("delivery waits until its node can renew its lease: {error}")),
+            None => self.store_trouble.clone().or_else(|| self.readers.trouble()),
         }
     }
 

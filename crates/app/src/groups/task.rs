@@ -58,6 +58,7 @@ impl RoleTask for Task {
         loop {
             match self.next_or_retire()? {
                 message if !message.is_awaited() => {}
+                Message::InspectIfLoaded(_) => {}
                 // A group that is not loaded has nothing to restart.
                 Message::Command(Command::Restart, reply) => _ = reply.send(Ok(())),
                 message => match self.claim_for(&message, candidate).await {
@@ -162,6 +163,11 @@ impl Task {
             message if !message.is_awaited() => {}
             Message::Command(command, reply) => _ = reply.send(self.run_command(guard, command).await),
             Message::Inspect(reply) => _ = reply.send(self.load(guard).await.map(Running::inspect)),
+            Message::InspectIfLoaded(reply) => {
+                if let Some(running) = &mut self.running {
+                    _ = reply.send(running.inspect());
+                }
+            }
             Message::Join(request, reply) => _ = reply.send(self.add_consumer(guard, request).await),
         }
     }

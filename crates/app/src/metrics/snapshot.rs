@@ -88,7 +88,7 @@ impl MetricsCollector {
             tracing::debug!(%error, "some metrics are missing");
             self.groups.set_subjects([]);
         }
-        snapshot.is_ready = self.services.log.check_ready().is_ok();
+        snapshot.is_ready = self.services.is_ready();
         let held = self.services.cluster.roles();
         let count = |kind| (kind, held.iter().filter(|role| role.kind() == kind).count());
         snapshot.roles = Role::KINDS.map(count).into();

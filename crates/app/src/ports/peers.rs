@@ -11,6 +11,9 @@ pub trait Peers: Send + Sync + 'static {
     /// Opens a stream, whose other end goes to that node's `Services::serve_peer`. It takes bounded time.
     /// Both nodes are authenticated, and nobody else can read the stream.
     async fn open(&self, node: &Member) -> Result<PeerStream, Unreachable>;
+
+    /// Whether a stream could be opened to that node. It takes bounded time, and the node serves nothing for it.
+    async fn check(&self, node: &Member) -> Result<(), Unreachable>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -4,6 +4,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use leat_domain::cluster::{Fence, NodeId, Role};
+use leat_domain::reach::Reach;
 
 use super::StoreError;
 
@@ -18,7 +19,9 @@ pub trait RoleStore: Send + Sync + 'static {
     async fn enrol(&self, member: &Member, lease: Duration) -> Result<(), StoreError>;
 
     /// Renews the lease, also one that has lapsed. False if the node is not listed.
-    async fn renew(&self, node: NodeId, lease: Duration) -> Result<bool, StoreError>;
+    ///
+    /// It also stores the node's report and, if that says it has withdrawn, frees all its roles.
+    async fn renew(&self, node: NodeId, lease: Duration, reach: &Reach) -> Result<bool, StoreError>;
 
     /// Every listed node, and whether its lease has lapsed.
     async fn members(&self) -> Result<Vec<(Member, bool)>, StoreError>;
@@ -34,6 +37,9 @@ pub trait RoleStore: Send + Sync + 'static {
     async fn release(&self, fence: &Fence) -> Result<(), StoreError>;
 
     async fn owner(&self, role: &Role) -> Result<Option<NodeId>, StoreError>;
+
+    /// The name of each role that has an owner, with that owner.
+    async fn owners(&self) -> Result<Vec<(String, NodeId)>, StoreError>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +55,8 @@ pub struct Member {
     pub address: String,
     /// What another node needs to recognise this one, and to be let in by it. Only [`Peers`](super::Peers) reads it.
     pub credentials: Bytes,
+    /// From its last [renewal](RoleStore::renew).
+    pub reach: Reach,
 }
 
 impl fmt::Debug for Member {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use leat_domain::cluster::{Lease, NodeId, Role};
+use leat_domain::reach::{Reach, Withdrawal};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -13,7 +14,7 @@ use super::calls::Handlers;
 use super::roles::Generation;
 use super::{Memory, RemoteNode, Stage, Tasks};
 use crate::Error;
-use crate::ports::{Eviction, Member, Peers, RoleStore};
+use crate::ports::{Eviction, Member, Peers, RoleStore, StoreError};
 
 /// How long a node that leaves waits for the commit that is under way.
 const COMMIT_WAIT_MAX: Duration = Duration::from_secs(1);
@@ -30,14 +31,19 @@ pub(super) struct Shared {
     state: Mutex<State>,
     /// Held to enrol, to leave, or to read the list of nodes, so that an older step never undoes a newer one.
     pub membership: tokio::sync::Mutex<()>,
-    /// Signalled when a node has come or gone.
+    /// Signalled when a node has come, gone, withdrawn or returned.
     pub member_changes: watch::Sender<()>,
     /// Signalled when a node has come or gone, and when this node has taken a role that it waited for.
     pub owner_changes: watch::Sender<()>,
+    /// Why this node has withdrawn, while it has.
+    pub withdrawal: watch::Sender<Option<String>>,
 }
 
 pub(super) struct State {
     pub lease: Lease,
+    /// Why the last heartbeat failed, if it did.
+    pub heartbeat_failure: Option<StoreError>,
+    pub withdrawal: Withdrawal,
     pub generation: Generation,
     pub others: BTreeMap<NodeId, Listing>,
     /// This node's roles, each with the epoch of its newest claim.
@@ -52,12 +58,15 @@ pub(super) struct State {
 pub(super) struct Listing {
     pub node: RemoteNode,
     pub is_lapsed: bool,
+    pub reach: Reach,
 }
 
 impl Cluster {
     pub async fn join(me: Member, store: Arc<dyn RoleStore>, peers: Arc<dyn Peers>) -> Result<Self, Error> {
         let state = State {
             lease: Lease::new(Instant::now().into_std()),
+            heartbeat_failure: None,
+            withdrawal: Withdrawal::default(),
             generation: Generation::default(),
             others: BTreeMap::new(),
             held: HashMap::new(),
@@ -75,6 +84,7 @@ impl Cluster {
             membership: tokio::sync::Mutex::default(),
             member_changes: watch::Sender::default(),
             owner_changes: watch::Sender::default(),
+            withdrawal: watch::Sender::default(),
         }));
         cluster.start_heartbeat().await?;
         Ok(cluster)
@@ -104,9 +114,9 @@ impl Cluster {
         &self.0.memory
     }
 
-    /// The other nodes that are alive, with their addresses.
+    /// The other nodes that are alive and have not withdrawn, with their addresses.
     pub fn others(&self) -> Vec<(NodeId, String)> {
-        self.state().alive().map(|member| (member.id, member.address.clone())).collect()
+        self.state().serving().map(|member| (member.id, member.address.clone())).collect()
     }
 
     /// Whether the database lists that node now. False if the database does not answer.
@@ -118,6 +128,12 @@ impl Cluster {
     pub fn roles(&self) -> Vec<Role> {
         let state = self.state();
         if state.is_current() { state.held.keys().cloned().collect() } else { Vec::new() }
+    }
+
+    /// Why this node's lease has lapsed, while it has.
+    pub(crate) fn lease_failure(&self) -> Option<StoreError> {
+        let state = self.state();
+        state.heartbeat_failure.clone().filter(|_| !state.is_current())
     }
 
     pub(crate) fn holds(&self, role: &Role) -> bool {
@@ -134,7 +150,10 @@ impl Cluster {
     }
 
     pub(super) fn home(&self, role: &Role) -> Option<NodeId> {
-        role.home(self.state().alive().map(|member| member.id).chain([self.id()]))
+        let state = self.state();
+        // A node that has withdrawn is a home only if it knows no other, so that a group always has one.
+        let is_candidate = !state.withdrawal.is_withdrawn() || state.serving().next().is_none();
+        role.home(state.serving().map(|member| member.id).chain(is_candidate.then(|| self.id())))
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -143,8 +162,12 @@ impl Cluster {
 }
 
 impl State {
-    fn alive(&self) -> impl Iterator<Item = &Member> {
-        self.others.values().filter(|listing| !listing.is_lapsed).map(|listing| listing.node.member())
+    pub fn alive(&self) -> impl Iterator<Item = &Listing> {
+        self.others.values().filter(|listing| !listing.is_lapsed)
+    }
+
+    fn serving(&self) -> impl Iterator<Item = &Member> {
+        self.alive().filter(|listing| !listing.reach.is_withdrawn).map(|listing| listing.node.member())
     }
 
     pub fn is_current(&self) -> bool {

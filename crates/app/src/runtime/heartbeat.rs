@@ -20,18 +20,19 @@ impl Cluster {
         self.0.store.enrol(&self.0.me, LEASE).await?;
         self.beat().await?;
         self.tasks().spawn_graceful(Stage::Writing, "heartbeat", self.clone().keep_beating());
+        self.tasks().spawn(Stage::Serving, "peer checks", self.clone().keep_checking_others());
         Ok(())
     }
 
     /// A heartbeat is never cancelled: its statement could still run, and list this node again after it has left.
     async fn keep_beating(self) {
-        let mut is_failing = false;
         while timeout(HEARTBEAT_INTERVAL, self.tasks().stopping(Stage::Writing)).await.is_err() {
             let outcome = self.beat().await;
-            if !is_failing && let Err(error) = &outcome {
+            let earlier_failure =
+                std::mem::replace(&mut self.state().heartbeat_failure, outcome.clone().err());
+            if let (None, Err(error)) = (earlier_failure, outcome) {
                 tracing::warn!(%error, "a heartbeat failed; after {LEASE:?}, others may take this node's roles");
             }
-            is_failing = outcome.is_err();
         }
     }
 
@@ -42,7 +43,8 @@ impl Cluster {
         }
         let store = &self.0.store;
         let sent = Instant::now();
-        if !store.renew(self.id(), LEASE).await? {
+        let reach = self.state().reach();
+        if !store.renew(self.id(), LEASE, &reach).await? {
             tracing::warn!("this node was taken for dead and has lost its roles; it joins again");
             self.lose_roles(Error::NoOwner("its node was taken for dead".into()));
             store.enrol(&self.0.me, LEASE).await?;
@@ -65,6 +67,7 @@ impl Cluster {
             members = store.members().await?;
         }
         self.update_members(members);
+        self.review_withdrawal(&reach);
         Ok(())
     }
 
@@ -82,16 +85,25 @@ impl Cluster {
         let mut before = std::mem::take(&mut state.others);
         let mut has_changed = false;
         for (member, is_lapsed) in members.into_iter().filter(|(member, _)| member.id != self.id()) {
-            let id = member.id;
+            let (id, reach) = (member.id, member.reach.clone());
             let node = match before.remove(&id) {
-                Some(listing) => listing.node,
+                Some(listing) => {
+                    if listing.reach.is_withdrawn != reach.is_withdrawn {
+                        has_changed = true;
+                        state.owners.retain(|_, owner| *owner != id);
+                    }
+                    listing.node
+                }
                 None => {
                     has_changed = true;
                     self.log_arrival(&member);
                     RemoteNode::new(member, self.0.peers.clone())
                 }
             };
-            state.others.insert(id, Listing { node, is_lapsed });
+            if is_lapsed {
+                node.forget_checks();
+            }
+            state.others.insert(id, Listing { node, is_lapsed, reach });
         }
         for (id, Listing { node, .. }) in before {
             has_changed = true;

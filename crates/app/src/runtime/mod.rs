@@ -24,6 +24,7 @@ mod roles;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod withdrawal;
 
 pub(crate) use self::backoff::Backoff;
 pub(crate) use self::calls::{Call, LONG_POLL, StreamCall};

@@ -1,5 +1,6 @@
 //! Finding the node that has a role.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use leat_domain::cluster::{NodeId, Role};
@@ -15,6 +16,7 @@ const SEARCH_MAX: Duration = Duration::from_secs(10);
 const PAUSE_MIN: Duration = Duration::from_millis(5);
 const PAUSE_MAX: Duration = Duration::from_millis(250);
 
+#[derive(Clone)]
 pub(crate) enum Owner {
     ThisNode,
     Other(RemoteNode),
@@ -76,14 +78,18 @@ impl Cluster {
             Some(owner) => Some(owner),
             None => self.0.store.owner(role).await?,
         };
+        let is_withdrawn = self.state().withdrawal.is_withdrawn();
         let node = match (stored.filter(|&owner| owner != self.id()), self.home(role)) {
             (Some(owner), Some(_)) => owner,
             (Some(owner), None) => {
                 self.state().owners.insert(role.clone(), owner);
                 owner
             }
-            // A role with a home node is claimed there on its first call. If that has failed, this node claims it.
-            (None, Some(home)) if stored.is_none() && home != self.id() && is_first_try => home,
+            // A role with a home node is claimed there on its first call. If that has failed, this node claims it, unless
+            // it has withdrawn.
+            (None, Some(home)) if stored.is_none() && home != self.id() && (is_first_try || is_withdrawn) => {
+                home
+            }
             (None, Some(_)) => return Ok(Some(Owner::ThisNode)),
             (None, None) => {
                 if let Some(vacancy) = self.state().candidates.get(role) {
@@ -93,6 +99,23 @@ impl Cluster {
             }
         };
         Ok(self.remote_node(node).await?.map(Owner::Other))
+    }
+
+    /// Each node that has roles, with their names. The node is `None` if this one has not heard of it yet.
+    pub(crate) async fn owners(&self) -> Result<Vec<(Option<Owner>, Vec<String>)>, Error> {
+        let mut by_node: BTreeMap<NodeId, Vec<String>> = BTreeMap::new();
+        for (role, node) in self.0.store.owners().await? {
+            by_node.entry(node).or_default().push(role);
+        }
+        let mut owners = Vec::new();
+        for (node, roles) in by_node {
+            let owner = match node == self.id() {
+                true => Some(Owner::ThisNode),
+                false => self.remote_node(node).await?.map(Owner::Other),
+            };
+            owners.push((owner, roles));
+        }
+        Ok(owners)
     }
 
     pub(super) fn forget_owner(&self, role: &Role) {

@@ -4,12 +4,13 @@
 
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::future::OptionFuture;
+use leat_domain::reach::FAILED_CHECKS_MIN;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -18,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
 use super::{Call, StreamCall};
-use crate::ports::{Member, PeerStream, Peers};
+use crate::ports::{Member, PeerStream, Peers, Unreachable};
 use crate::{Error, TraceContext};
 
 /// Longer than any service's own timeout, so only a broken node reaches it.
@@ -40,12 +41,20 @@ struct Shared {
     gone: CancellationToken,
     /// Remembered so that each outage is logged only once.
     is_unreachable: AtomicBool,
+    /// How many checks in a row have failed.
+    failed_checks: AtomicU32,
 }
 
 impl RemoteNode {
     pub(super) fn new(member: Member, peers: Arc<dyn Peers>) -> Self {
         let gone = CancellationToken::new();
-        Self(Arc::new(Shared { member, peers, gone, is_unreachable: AtomicBool::new(false) }))
+        Self(Arc::new(Shared {
+            member,
+            peers,
+            gone,
+            is_unreachable: AtomicBool::new(false),
+            failed_checks: AtomicU32::new(0),
+        }))
     }
 
     pub(super) fn member(&self) -> &Member {
@@ -57,8 +66,33 @@ impl RemoteNode {
         self.0.gone.cancel();
     }
 
+    /// Tries to reach the node, and counts a failure.
+    pub(super) async fn check(&self) {
+        match self.0.peers.check(self.member()).await {
+            Ok(()) => {
+                self.forget_checks();
+                self.0.is_unreachable.store(false, Relaxed);
+            }
+            Err(error) => {
+                self.0.failed_checks.fetch_add(1, Relaxed);
+                if self.fails_checks() {
+                    self.log_outage(&error);
+                }
+            }
+        }
+    }
+
+    pub(super) fn fails_checks(&self) -> bool {
+        self.0.failed_checks.load(Relaxed) >= FAILED_CHECKS_MIN
+    }
+
+    /// Call this while the node's lease has lapsed. It may be frozen, which says nothing of the network.
+    pub(super) fn forget_checks(&self) {
+        self.0.failed_checks.store(0, Relaxed);
+    }
+
     /// Dropping the future cancels the request, so it lasts no longer than its caller's deadline.
-    pub(super) async fn call<C: Call>(&self, call: &C) -> Result<C::Reply, Error> {
+    pub async fn call<C: Call>(&self, call: &C) -> Result<C::Reply, Error> {
         let (reply, _) = self.open(C::NAME, call).await?;
         Ok(reply)
     }
@@ -96,20 +130,29 @@ impl RemoteNode {
     }
 
     async fn connect(&self) -> Result<PeerStream, Error> {
-        let Shared { member, peers, gone, is_unreachable } = &*self.0;
+        let Shared { member, peers, gone, is_unreachable, .. } = &*self.0;
         let Some(stream) = gone.run_until_cancelled(peers.open(member)).await else {
             return Err(self.unreachable("it has gone"));
         };
-        let was_unreachable = is_unreachable.swap(stream.is_err(), Relaxed);
-        stream.map_err(|error| {
-            if !was_unreachable {
-                tracing::warn!(
-                    address = member.address, %error,
-                    "a node cannot be reached on UDP, so calls for its roles fail; check its --advertise",
-                );
+        match stream {
+            Ok(stream) => {
+                is_unreachable.store(false, Relaxed);
+                Ok(stream)
             }
-            self.unreachable(&error.0)
-        })
+            Err(error) => {
+                self.log_outage(&error);
+                Err(self.unreachable(&error.0))
+            }
+        }
+    }
+
+    fn log_outage(&self, error: &Unreachable) {
+        if !self.0.is_unreachable.swap(true, Relaxed) {
+            tracing::warn!(
+                address = self.member().address, %error,
+                "a node cannot be reached on UDP, so calls for its roles fail; check its --advertise",
+            );
+        }
     }
 
     fn unreachable(&self, cause: &str) -> Error {

@@ -91,6 +91,7 @@ impl Cluster {
         if self.tasks().is_stopping(stage) {
             return Err(Error::ShuttingDown);
         }
+        self.check_not_withdrawn()?;
         let taken = || Error::NoOwner("another node was first".into());
         // Even a claim that fails is a write, so look first. For a role with a home, the caller has just looked.
         if self.home(role).is_none()

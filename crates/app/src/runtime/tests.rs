@@ -220,3 +220,21 @@ async fn a_role_runs_on_one_node_and_moves_when_that_stops_serving() {
     assert!(on_second.recv().await.is_some());
     assert_eq!(on_first.recv().await, None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_cannot_be_reached_gives_up_its_roles_until_it_can() {
+    let (database, first, second) = nodes().await;
+    database.disk().nodes.unreachable.insert(first.cluster.id());
+    fill(&second, "s", 1).await;
+    assert_eq!(writer(&database), Some(second.cluster.id()));
+    let cause = first.cluster.withdrawal().borrow().clone().unwrap();
+    assert!(cause.contains("cannot reach this node"), "{cause}");
+    assert!(second.cluster.others().is_empty() && second.cluster.check_not_withdrawn().is_ok());
+    fill(&first, "s", 1).await;
+
+    database.disk().nodes.unreachable.clear();
+    first.cluster.withdrawal().wait_for(Option::is_none).await.unwrap();
+    second.cluster.leave().await;
+    fill(&first, "s", 1).await;
+    assert_eq!((writer(&database), stored(&database)), (Some(first.cluster.id()), 3));
+}

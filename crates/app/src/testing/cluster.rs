@@ -20,6 +20,10 @@ pub struct Nodes {
     /// These reach neither the list of nodes nor are reached by others. Their other calls to the database
     /// still go through, as those of a node that wakes from a freeze do.
     pub cut_off: HashSet<NodeId>,
+    /// These reach the database and other nodes, but no node reaches them.
+    pub unreachable: HashSet<NodeId>,
+    /// How many claims were tried.
+    pub claim_count: usize,
     /// This many calls between nodes are served, and their answers lost.
     pub answers_to_lose: usize,
     /// How long a call waits before its node takes it up.
@@ -33,6 +37,15 @@ impl Nodes {
 
     pub fn owner(&self, role: &Role) -> Option<NodeId> {
         self.claims.get(role).map(|&(_, owner)| owner)
+    }
+
+    fn reach(&self, node: NodeId) -> Result<Cluster, Unreachable> {
+        let is_reached = !self.cut_off.contains(&node) && !self.unreachable.contains(&node);
+        self.hosts
+            .get(&node)
+            .filter(|_| is_reached)
+            .cloned()
+            .ok_or_else(|| Unreachable("it is cut off".into()))
     }
 
     pub fn evict(&mut self, node: NodeId) {
@@ -51,7 +64,12 @@ impl Database {
 
     pub(super) async fn cluster(&self) -> Cluster {
         let id = NodeId(Uuid::new_v4());
-        let me = Member { id, address: id.0.to_string(), credentials: Default::default() };
+        let me = Member {
+            id,
+            address: id.0.to_string(),
+            credentials: Default::default(),
+            reach: Default::default(),
+        };
         let cluster = Cluster::join(me, Arc::new(self.role_store(id)), Arc::new(self.peers())).await.unwrap();
         self.disk().nodes.hosts.insert(id, cluster.clone());
         cluster
@@ -73,8 +91,12 @@ impl Database {
         }
         answer!(expect_enrol, |nodes, member, lease| _ =
             nodes.listed.insert(me, (member.clone(), Instant::now() + lease)));
-        answer!(expect_renew, |nodes, _, lease| {
-            nodes.listed.get_mut(&me).map(|(_, until)| *until = Instant::now() + lease).is_some()
+        answer!(expect_renew, |nodes, _, lease, reach| {
+            nodes.claims.retain(|_, (_, owner)| *owner != me || !reach.is_withdrawn);
+            let listing = nodes.listed.get_mut(&me);
+            listing
+                .map(|(member, until)| (member.reach, *until) = (reach.clone(), Instant::now() + lease))
+                .is_some()
         });
         answer!(expect_members, |nodes| {
             nodes.listed.values().map(|(member, until)| (member.clone(), *until < Instant::now())).collect()
@@ -87,6 +109,7 @@ impl Database {
             }
         });
         answer!(expect_claim, |nodes, fence, _| {
+            nodes.claim_count += 1;
             if nodes.listed.contains_key(&me) && nodes.owner(&fence.role).is_none_or(|owner| owner == me) {
                 nodes.claims.insert(fence.role.clone(), (fence.epoch, me));
             }
@@ -94,19 +117,22 @@ impl Database {
         });
         answer!(expect_release, |nodes, fence| nodes.claims.retain(|_, (epoch, _)| *epoch != fence.epoch));
         answer!(expect_owner, |nodes, role| nodes.owner(role));
+        answer!(expect_owners, |nodes| {
+            nodes.claims.iter().map(|(role, &(_, owner))| (role.to_string(), owner)).collect()
+        });
         store
     }
 
     fn peers(&self) -> MockPeers {
         let (mut peers, database) = (MockPeers::new(), self.clone());
         peers.expect_open().returning(move |node| {
-            let nodes = &database.disk().nodes;
-            let host = nodes.hosts.get(&node.id).filter(|_| !nodes.cut_off.contains(&node.id));
-            let host = host.cloned().ok_or_else(|| Unreachable("it is cut off".into()))?;
+            let host = database.disk().nodes.reach(node.id)?;
             let (calling, served) = PeerStream::pair();
             tokio::spawn(database.clone().serve(host, served));
             Ok(calling)
         });
+        let database = self.clone();
+        peers.expect_check().returning(move |node| database.disk().nodes.reach(node.id).map(drop));
         peers
     }
 

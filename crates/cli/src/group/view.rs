@@ -40,6 +40,7 @@ pub fn list(groups: &[GroupInfo]) -> String {
 
 fn state(group: &GroupInfo) -> &'static str {
     match group {
+        GroupInfo { unreachable: true, .. } => "unreachable",
         GroupInfo { trouble: Some(_), .. } => "failing",
         GroupInfo { paused: true, .. } => "paused",
         GroupInfo { stall: Some(_), .. } => "stalled",

@@ -47,6 +47,9 @@ pub struct GroupInfo {
     pub stall: Option<String>,
     /// Why reading or saving fails, if it does.
     pub trouble: Option<String>,
+    /// Only in a list: its node did not answer. Its consumers and events in flight are then missing, and the rest is as
+    /// of its last save.
+    pub unreachable: bool,
 }
 
 /// What a group has yet to finish. Parked events are not part of it.
@@ -123,6 +126,7 @@ impl GroupInfo {
             consumers: consumers.collect(),
             stall: info.stall,
             trouble: info.trouble,
+            unreachable: info.unreachable,
         })
     }
 }

@@ -47,6 +47,7 @@ pub fn member() -> Member {
         id: NodeId(Uuid::new_v4()),
         address: "node:2113".into(),
         credentials: Bytes::from_static(b"\0\xff"),
+        reach: Default::default(),
     }
 }
 

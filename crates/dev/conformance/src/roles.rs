@@ -15,6 +15,7 @@ use crate::groups::row;
 crate::on_every_store!(
     racing_claims_have_one_winner_and_only_listed_nodes_take_part,
     only_a_lapsed_node_is_evicted_unasked_and_its_roles_go_with_it,
+    a_renewal_stores_its_report_and_a_node_that_withdraws_loses_its_roles,
     a_new_claim_ends_the_last_whose_release_then_frees_nothing,
     no_write_goes_in_under_a_fence_that_has_fallen,
 );
@@ -43,7 +44,7 @@ async fn only_a_lapsed_node_is_evicted_unasked_and_its_roles_go_with_it(store: A
     store.enrol(&node, Duration::ZERO).await.unwrap();
     store.claim(&writer(), node.id).await.unwrap();
     assert_eq!(store.members().await, Ok(vec![(node.clone(), true)]));
-    assert_eq!(store.renew(node.id, LONG).await, Ok(true));
+    assert_eq!(store.renew(node.id, LONG, &node.reach).await, Ok(true));
     store.evict(node.id, Eviction::IfLapsed).await.unwrap();
     assert_eq!(store.members().await, Ok(vec![(node.clone(), false)]));
 
@@ -52,7 +53,25 @@ async fn only_a_lapsed_node_is_evicted_unasked_and_its_roles_go_with_it(store: A
         assert_eq!(store.claim(&writer(), node.id).await, Ok(Some(node.id)));
         store.evict(node.id, when).await.unwrap();
         assert_eq!((store.members().await, store.owner(&Role::Writer).await), (Ok(vec![]), Ok(None)));
-        assert_eq!(store.renew(node.id, LONG).await, Ok(false));
+        assert_eq!(store.renew(node.id, LONG, &node.reach).await, Ok(false));
+    }
+}
+
+async fn a_renewal_stores_its_report_and_a_node_that_withdraws_loses_its_roles(store: Arc<impl Store>) {
+    let (mut node, other) = (member(), member());
+    for (member, role) in [(&node, Role::Writer), (&other, Role::Scavenger)] {
+        store.enrol(member, LONG).await.unwrap();
+        store.claim(&Fence { role, epoch: Uuid::new_v4() }, member.id).await.unwrap();
+    }
+    node.reach.unreached.insert(other.id);
+    let both = [("scavenger".to_owned(), other.id), ("writer".to_owned(), node.id)];
+    for (is_withdrawn, expected) in [(false, &both[..]), (true, &both[..1])] {
+        node.reach.is_withdrawn = is_withdrawn;
+        assert_eq!(store.renew(node.id, LONG, &node.reach).await, Ok(true));
+        assert!(store.members().await.unwrap().contains(&(node.clone(), false)));
+        let mut owners = store.owners().await.unwrap();
+        owners.sort();
+        assert_eq!(owners, expected);
     }
 }
 

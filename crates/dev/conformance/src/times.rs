@@ -49,7 +49,7 @@ async fn postgres_cuts_short_a_lease_that_a_fast_clock_granted() {
     let (dead, live) = (member(), member());
     store.enrol(&dead, Duration::from_secs(365 * 86_400)).await.unwrap();
     store.enrol(&live, Duration::ZERO).await.unwrap();
-    store.renew(live.id, Duration::ZERO).await.unwrap();
+    store.renew(live.id, Duration::ZERO, &live.reach).await.unwrap();
     assert!(store.members().await.unwrap().contains(&(dead, true)));
 }
 

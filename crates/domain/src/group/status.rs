@@ -33,6 +33,8 @@ pub struct GroupStatus {
     pub is_live: bool,
     /// Why reading or saving fails at present. Both are tried again.
     pub trouble: Option<String>,
+    /// The group's node did not answer, so this status is made from its last save.
+    pub is_unreachable: bool,
 
     // These are measured against the log.
     /// The offset of the source's last event.
@@ -83,11 +85,19 @@ impl GroupStatus {
             retries: 0,
             is_live: false,
             trouble: None,
+            is_unreachable: false,
             last_offset: None,
             parked: 0,
             lag_events: None,
             lag_age: None,
         }
+    }
+
+    /// The status of a group that is not loaded, from what it last saved.
+    pub fn of_saved(definition: Definition, progress: Progress) -> Self {
+        let checkpoint = progress.checkpoint();
+        let group = Group::new(definition.settings, definition.paused, progress);
+        Self { checkpoint, ..Self::new(definition, &group) }
     }
 
     pub fn set_last_offset(&mut self, last: Option<Offset>) {

@@ -36,13 +36,22 @@ pub struct Dialler {
 impl Peers for Dialler {
     async fn open(&self, node: &Member) -> Result<PeerStream, Unreachable> {
         let opening = async { anyhow::Ok(self.connection(node).await?.open_bi().await?) };
-        let opened =
-            timeout(CALL_WAIT_MAX, opening).await.unwrap_or_else(|_| bail!("no answer in {CALL_WAIT_MAX:?}"));
-        let (send, receive) = opened.map_err(|error| Unreachable(format!("{error:#}")))?;
+        let (send, receive) = in_time(opening).await?;
         let (calling, pumped) = PeerStream::pair();
         tokio::spawn(pump(pumped, FrameReader::new(receive), FrameWriter::new(send)));
         Ok(calling)
     }
+
+    /// A connection that has gone silent closes by its idle timeout, and the next check then dials again.
+    async fn check(&self, node: &Member) -> Result<(), Unreachable> {
+        in_time(self.connection(node)).await.map(drop)
+    }
+}
+
+async fn in_time<T>(step: impl Future<Output = Result<T>>) -> Result<T, Unreachable> {
+    let outcome =
+        timeout(CALL_WAIT_MAX, step).await.unwrap_or_else(|_| bail!("no answer in {CALL_WAIT_MAX:?}"));
+    outcome.map_err(|error| Unreachable(format!("{error:#}")))
 }
 
 impl Dialler {

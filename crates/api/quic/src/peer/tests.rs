@@ -25,7 +25,12 @@ fn echoing_node() -> Member {
     );
     let certificates = identity.certificates(throwaway_certificate().unwrap());
     tokio::spawn(Endpoint::new(socket, certificates, vec![protocol]).unwrap().serve(std::future::pending()));
-    Member { id: NodeId(Uuid::new_v4()), address, credentials: identity.credentials() }
+    Member {
+        id: NodeId(Uuid::new_v4()),
+        address,
+        credentials: identity.credentials(),
+        reach: Default::default(),
+    }
 }
 
 #[tokio::test]

@@ -400,6 +400,10 @@ pub struct GroupInfo {
     /// Streams that wait behind a parked event.
     #[prost(uint64, tag = "17")]
     pub held_streams: u64,
+    /// Only in ListGroups: its node did not answer. Its consumers and events in flight are then missing, and the rest is
+    /// as of its last save. `trouble` has the cause.
+    #[prost(bool, tag = "18")]
+    pub unreachable: bool,
 }
 /// What a group has yet to finish. Parked events are not part of it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]

@@ -35,6 +35,8 @@ enum Suite {
     Bulk,
     /// Reading, consuming and indexing a log of 2M events
     Backlog,
+    /// Listing 5,000 groups on a node that has just started
+    Listing,
     /// One stream to 1,000 subscribers
     FanOut,
     /// Three nodes: their rate, their latency, and failover
@@ -86,6 +88,7 @@ async fn main() -> Result<()> {
                 Suite::Append => suites::writing::append(lab).await,
                 Suite::Bulk => suites::writing::bulk(lab).await,
                 Suite::Backlog => suites::reading::backlog(lab).await,
+                Suite::Listing => suites::listing::groups(lab).await,
                 Suite::FanOut => suites::reading::fan_out(lab).await,
                 Suite::Nodes => suites::nodes::three(lab).await,
                 Suite::Snapshot => suites::nodes::snapshot(lab).await,
