@@ -24,6 +24,8 @@ const ORDER: &[&str] = &[
     "groups",
     "indexes",
     "scavenger",
+    "browser",
+    "eraser",
     "session",
     "envelopes",
     "services",

@@ -222,9 +222,11 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
             GroupError::Dropped => (Unavailable, ByClient),
             GroupError::Full { .. } => (LimitExceeded, ByClient),
             GroupError::Fragmented => (LimitExceeded, Never),
-            GroupError::PastTheEnd { .. } | GroupError::NotParked(_) | GroupError::HasCheckpoint => {
-                (FailedPrecondition, Never)
-            }
+            GroupError::PastTheEnd { .. }
+            | GroupError::NotParked(_)
+            | GroupError::NotUnfinished(_)
+            | GroupError::OutOfTurn(_)
+            | GroupError::HasCheckpoint => (FailedPrecondition, Never),
             GroupError::Damaged { .. } => (Internal, Never),
             GroupError::Name(_)
             | GroupError::NamesTooLong

@@ -6,9 +6,11 @@
 
 mod access;
 mod append;
+mod browser;
 mod caller;
 mod catalog;
 mod envelopes;
+mod eraser;
 mod error;
 mod feed;
 mod gate;
@@ -27,10 +29,12 @@ mod testing;
 
 pub use access::{Access, Client, ClientLimits, Clients, NARROW_WINDOW_BYTES, Reservation, Resource};
 pub use append::{Appender, PendingWrite};
+pub use browser::{Browser, Listed, LogInfo, NameQuery, NodeInfo, StreamInfo};
 pub use caller::Caller;
 pub use envelopes::{EnvelopeQuery, Envelopes, Notice, Notices};
+pub use eraser::Eraser;
 pub use error::{Error, ErrorKind, MemoryError};
-pub use feed::{Backlog, Feed, Page, Read, Reading, Subscription, Update};
+pub use feed::{Backlog, Feed, Found, Page, Read, Reading, Subscription, Update};
 pub use groups::{Consumer, ConsumerOptions, GroupStatus, Groups, NewGroup, Seek, Selection, Settler};
 pub use indexes::{IndexDependents, Indexes};
 pub use log::{Health, Listener, Log, Payload, Taken};

@@ -7,7 +7,9 @@ use leat_domain::ReservedStreams;
 use tokio::time::timeout;
 
 use crate::append::ReservedAppender;
+use crate::browser::Browser;
 use crate::catalog::Catalog;
+use crate::eraser::Eraser;
 use crate::gate::Gate;
 use crate::ports::{Clock, EnvelopeSigner, EnvelopeStore, PasswordHasher, PeerStream, ScriptEngine, Store};
 use crate::telemetry::refused_writes;
@@ -49,6 +51,8 @@ pub struct Services {
     pub groups: Groups,
     pub indexes: Indexes,
     pub scavenger: Scavenger,
+    pub browser: Browser,
+    pub eraser: Eraser,
     pub sessions: Sessions,
     /// Only on a node that is an XMTP originator, which starts it once it has its key.
     pub envelopes: Option<Envelopes>,
@@ -94,6 +98,16 @@ impl Services {
         );
         Ok(Self {
             clients: Clients::new(settings.clients),
+            browser: Browser::new(store.clone(), store.clone(), cluster.id(), log.clone(), gate.clone()),
+            eraser: Eraser {
+                store: store.clone(),
+                names: store.clone(),
+                indexes: store.clone(),
+                log: log.clone(),
+                gate: gate.clone(),
+                appender: appender.clone(),
+                groups: groups.clone(),
+            },
             scavenger: Scavenger::start(store, &cluster, log.clone(), gate.clone(), settings.scavenge_every),
             sessions: Sessions::new(feed.clone(), settings.sessions),
             envelopes: None,

@@ -45,6 +45,10 @@ impl Failure {
         Self::new(exit, "")
     }
 
+    pub fn is_closed_pipe(&self) -> bool {
+        self.exit == Exit::PipeClosed
+    }
+
     /// Says where it happened, such as on which line.
     pub fn at(self, place: impl Display) -> Self {
         Self { cause: format!("{place}: {}", self.cause), ..self }

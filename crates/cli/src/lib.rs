@@ -5,18 +5,24 @@
 
 mod append;
 mod bench;
+mod confirm;
 mod connection;
 mod failure;
 mod group;
 mod index;
 mod interrupt;
 mod line;
+mod listing;
 pub mod load;
+mod node;
 mod output;
 mod password;
 mod pipe;
 mod read;
 mod signals;
+mod scavenge;
+mod search;
+mod stream;
 mod table;
 mod usage;
 mod user;
@@ -26,6 +32,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
+use leat_client::Client;
 
 use self::failure::Result;
 use self::output::Output;
@@ -41,12 +48,22 @@ pub enum Command {
     Read(read::Read),
     /// Print events as they are stored
     Tail(read::Tail),
+    /// List, inspect, delete and erase streams
+    Stream(stream::Streams),
+    /// List the categories of streams
+    Category(listing::Counts),
+    /// List the types of events
+    Type(listing::Counts),
     /// Manage and consume consumer groups
     Group(group::Groups),
     /// Manage user-defined indexes
     Index(index::Indexes),
     /// Manage the users of a server that has a certificate
     User(user::Users),
+    /// Remove the events that deletion and retention have hidden
+    Scavenge(scavenge::Scavenge),
+    /// List the nodes that share the database
+    Node(node::Nodes),
     /// Put load on a server, and measure it
     Bench(bench::Bench),
     /// Print a script that completes these commands in a shell
@@ -61,9 +78,14 @@ impl Command {
             Self::Append(append) => append.run(&mut output).await,
             Self::Read(read) => read.run(&mut output).await,
             Self::Tail(tail) => tail.run(&mut output).await,
+            Self::Stream(streams) => streams.run(&mut output).await,
+            Self::Category(counts) => counts.run("categories", Client::categories, &mut output).await,
+            Self::Type(counts) => counts.run("event types", Client::event_types, &mut output).await,
             Self::Group(groups) => groups.run(&mut output).await,
             Self::Index(indexes) => indexes.run(&mut output).await,
             Self::User(users) => users.run(&mut output).await,
+            Self::Scavenge(scavenge) => scavenge.run(&mut output).await,
+            Self::Node(nodes) => nodes.run(&mut output).await,
             Self::Bench(bench) => bench.run(&mut output).await,
             Self::Completions { shell } => completions(shell, Program::command(), &mut output),
         };

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
-use leat_client::{Follow, Start, Update};
+use leat_client::{Entry, Follow, Start, Update};
 
 use crate::connection::Connection;
 use crate::failure::{Failure, Result};
 use crate::line::Printed;
 use crate::output::{Output, advise, warn};
-use crate::values::{self, FilterFlags, SOURCE_HELP, START};
+use crate::search::{self, SearchFlags};
+use crate::values::{self, FilterFlags, PLACE, Place, SOURCE_HELP, START};
 
 #[derive(Args)]
 struct SharedFlags {
@@ -33,14 +34,16 @@ struct SharedFlags {
 #[command(after_help = "Examples:
   leat read order-1
   leat read '$idx-et-OrderPlaced' --backwards --count 10
+  leat read '$idx-all' --from '2h ago' --contains ada@example.com
   leat read '$idx-all' | leat append --url quic://other:2113")]
 pub struct Read {
     #[arg(help = SOURCE_HELP)]
     source: String,
 
-    /// The first event: a revision in a stream, a position elsewhere [default: start, or end if backwards]
-    #[arg(long, env = "LEAT_FROM", value_name = START, value_parser = values::start)]
-    from: Option<Start>,
+    /// The first event: a revision in a stream, a position elsewhere; or the earliest time, in either direction
+    /// [default: start, or end if backwards]
+    #[arg(long, env = "LEAT_FROM", value_name = PLACE, value_parser = values::place)]
+    from: Option<Place>,
 
     /// Newest first
     #[arg(long, env = "LEAT_BACKWARDS", value_parser = BoolishValueParser::new())]
@@ -48,14 +51,20 @@ pub struct Read {
 
     #[command(flatten)]
     shared: SharedFlags,
+
+    #[command(flatten)]
+    search: SearchFlags,
 }
 
 impl Read {
     pub(crate) async fn run(self, output: &mut Output) -> Result<()> {
         let SharedFlags { count, resolve_links, filter, connection } = self.shared;
         let mut read = leat_client::Read::new(filter.apply_to(&self.source));
-        if let Some(start) = self.from {
-            read = read.start(start);
+        let mut earliest = None;
+        match self.from {
+            Some(Place::Offset(start)) => read = read.start(start),
+            Some(Place::Time(time)) => earliest = Some(time),
+            None => {}
         }
         if let Some(count) = count {
             read = read.limit(count);
@@ -66,9 +75,14 @@ impl Read {
         if resolve_links {
             read = read.resolve_links();
         }
-        let mut entries = connection.open().await?.read(read);
+        let client = connection.open().await?;
+        let print = |output: &mut Output, entry: &Entry| output.json(&Printed::new(entry));
+        if let Some(search) = self.search.search(&read, earliest) {
+            return search::run(&client, search, output, print).await;
+        }
+        let mut entries = client.read(read);
         while let Some(entry) = output.next_of(&mut entries).await? {
-            output.json(&Printed::new(&entry?))?;
+            print(output, &entry?)?;
         }
         Ok(())
     }

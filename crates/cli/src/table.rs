@@ -1,6 +1,6 @@
 //! Tables for people: no borders, so that `grep` and `awk` work on them too.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::HumanCount;
@@ -49,6 +49,11 @@ pub fn or_nothing(value: Option<impl ToString>) -> String {
 /// In the form that a flag accepts, such as `1m30s`.
 pub fn duration(duration: Duration) -> String {
     humantime::format_duration(duration).to_string().replace(' ', "")
+}
+
+/// In UTC, to the second.
+pub fn time(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
 }
 
 /// Rounded down to its largest unit.

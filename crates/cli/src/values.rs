@@ -1,6 +1,6 @@
 //! Values that several commands take.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
@@ -17,6 +17,45 @@ pub fn start(text: &str) -> Result<Start> {
         "end" => Ok(Start::End),
         _ => text.parse().map(Start::At).context("it must be start, end, or a revision or a position"),
     }
+}
+
+pub const PLACE: &str = "start|end|N|TIME";
+
+/// A place in a source.
+#[derive(Clone, Copy)]
+pub enum Place {
+    Offset(Start),
+    Time(SystemTime),
+}
+
+pub fn place(text: &str) -> Result<Place> {
+    start(text).map(Place::Offset).or_else(|_| time(text).map(Place::Time)).ok().context(
+        "it must be start, end, a revision or a position, a time like 2030-01-31T09:00:00Z, or like '2h ago'",
+    )
+}
+
+/// RFC 3339 with its zone, or an age.
+pub fn time(text: &str) -> Result<SystemTime> {
+    let time = match text.strip_suffix(" ago") {
+        Some(age) => SystemTime::now().checked_sub(humantime::parse_duration(age)?),
+        None => Some(zoned_time(text).context(
+            "it must be a time with its zone, like 2030-01-31T09:00:00Z or 2030-01-31T10:00:00+01:00, or like '2h ago'",
+        )?),
+    };
+    Ok(time.unwrap_or(SystemTime::UNIX_EPOCH).max(SystemTime::UNIX_EPOCH))
+}
+
+/// `humantime` knows only UTC.
+fn zoned_time(text: &str) -> Option<SystemTime> {
+    if text.ends_with('Z') {
+        return humantime::parse_rfc3339(text).ok();
+    }
+    let (local, zone) = text.split_at(text.rfind(['+', '-'])?);
+    let (hours, minutes) =
+        zone[1..].split_once(':').filter(|(hours, minutes)| hours.len() == 2 && minutes.len() == 2)?;
+    let shift = Duration::from_secs(hours.parse::<u64>().ok()? * 3_600 + minutes.parse::<u64>().ok()? * 60);
+    let as_utc = humantime::parse_rfc3339(&format!("{local}Z")).ok()?;
+    if zone.starts_with('+') { as_utc.checked_sub(shift) } else { as_utc.checked_add(shift) }
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration> {
@@ -73,5 +112,23 @@ impl FilterFlags {
         let mut source = Source::named(name);
         source.filter = self.filter();
         source
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_needs_its_zone() {
+        let nine = time("2030-01-31T09:00:00Z").unwrap();
+        for same in
+            ["2030-01-31T10:30:00+01:30", "2030-01-31T04:00:00.000-05:00", "2030-01-31T09:00:00+00:00"]
+        {
+            assert_eq!(time(same).unwrap(), nine, "{same}");
+        }
+        for unclear in ["2030-01-31T09:00:00", "2030-01-31", "2030-01-31T09:00:00+1", "-é:00"] {
+            assert!(time(unclear).is_err(), "{unclear}");
+        }
     }
 }

@@ -86,6 +86,10 @@ pub(crate) fn time(time: Option<prost_types::Timestamp>) -> Result<SystemTime> {
     required(time, "time")?.try_into().map_err(Error::malformed)
 }
 
+pub(crate) fn optional_time(time: Option<prost_types::Timestamp>) -> Result<Option<SystemTime>> {
+    time.map(SystemTime::try_from).transpose().map_err(Error::malformed)
+}
+
 pub(crate) fn duration(duration: Option<prost_types::Duration>) -> Duration {
     duration.and_then(leat_wire::duration).unwrap_or_default()
 }

@@ -4,7 +4,9 @@
 //! |---|---|
 //! | Connect | [`Client::connect`], [`Client::builder`] |
 //! | Append | [`Client::append`], [`Client::append_batches`] |
-//! | Read | [`Client::read`] |
+//! | Read | [`Client::read`], [`Client::search`] |
+//! | See what there is | [`Client::streams`], [`Client::categories`], [`Client::event_types`], [`Client::nodes`] |
+//! | Remove events | [`Client::delete_stream`], [`Client::erase_stream`], [`Client::start_scavenge`] |
 //! | Subscribe to one source or group | [`Client::follow`], [`Client::consume`] |
 //! | Subscribe to a set that changes | [`Client::session`] |
 //! | Manage groups, indexes and users | [`Client::group`], [`Client::index`], [`Client::user`] |
@@ -16,32 +18,40 @@
 
 mod append;
 mod append_calls;
+mod browse;
 mod builder;
 mod client;
 mod connection;
+mod erasure;
 mod error;
 mod event;
 mod groups;
 mod indexes;
+mod operations;
 mod read;
 mod retry;
+mod search;
 mod session;
 mod source;
 mod streams;
 mod users;
 
 pub use append::{Appended, Batch, NewEvent};
+pub use browse::{EventMark, NameCount, Names, StreamInfo, StreamStatus};
 pub use builder::ClientBuilder;
 pub use bytes::Bytes;
 pub use client::Client;
+pub use erasure::Deletion;
 pub use error::{Conflict, Error, ErrorKind, Result};
 pub use event::{ContentType, Entry, Event};
 pub use groups::{
     ConsumerInfo, Group, GroupInfo, GroupOptions, GroupSettings, Lag, NewGroup, ParkedEvent, Selection,
-    Strategy,
+    Strategy, UnfinishedEvent, UnfinishedState,
 };
 pub use indexes::{Field, FieldType, Index, IndexDefinition, IndexInfo, IndexState, ScriptFailure};
+pub use operations::{LogInfo, NodeInfo, NodeRole, ScavengeInfo, ScavengeStart, ScavengeState};
 pub use read::Read;
+pub use search::{Found, Search};
 pub use session::{
     Consume, Consumer, Delivery, Follow, Session, Subscription, SubscriptionId, Subscriptions, Update,
 };

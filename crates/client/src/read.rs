@@ -10,7 +10,7 @@ use crate::{Client, Entry, Results, Source, Start, pb};
 /// What to read. Anything that converts to a [`Source`] converts to a read of all of it.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Read(pb::ReadRequest);
+pub struct Read(pub(crate) pb::ReadRequest);
 
 impl Read {
     /// All of a source, forwards.

@@ -68,6 +68,12 @@ impl Source {
         Self::named("$all")
     }
 
+    /// `$idx-deleted`: an event for each stream that is deleted, truncated, tombstoned or erased. See
+    /// [`Event::deletion`](crate::Event::deletion).
+    pub fn deletions() -> Self {
+        Self::named("$idx-deleted")
+    }
+
     /// The events of the log that a filter picks.
     pub fn filtered(filter: Filter) -> Self {
         Self { filter: Some(filter), ..Self::all() }

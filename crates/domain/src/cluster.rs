@@ -64,6 +64,14 @@ impl Role {
         }
     }
 
+    /// Splits a role's name in the database into its kind and, if there are several of that kind, which one it is.
+    pub fn kind_and_name(stored: &str) -> (&str, &str) {
+        match stored.split_once(' ') {
+            Some((kind @ "group", id)) => (kind, id.rsplit_once(" (").map_or(id, |(id, _)| id)),
+            parts => parts.unwrap_or((stored, "")),
+        }
+    }
+
     /// The node that should have this role, or `None` if any will do. Groups are spread by rendezvous
     /// hashing, so a node that comes or goes moves only its own share.
     pub fn home(&self, nodes: impl IntoIterator<Item = NodeId>) -> Option<NodeId> {
@@ -159,5 +167,7 @@ mod tests {
     fn groups_that_spell_alike_have_different_roles() {
         let name = |address, name| Role::Group(GroupId::new(address, name).unwrap()).to_string();
         assert_ne!(name("a::b", "c"), name("a", "b::c"));
+        assert_eq!(Role::kind_and_name(&name("a (1)", "b c")), ("group", "a (1)::b c"));
+        assert_eq!(Role::kind_and_name(&Role::Writer.to_string()), ("writer", ""));
     }
 }

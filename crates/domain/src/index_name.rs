@@ -14,6 +14,8 @@ pub enum IndexName {
     Category(Category),
     Type(EventType),
     User(UserIndexRef),
+    /// The tombstones and the truncations of the streams that the others cover.
+    Deleted,
 }
 
 /// `$idx-user-{index}` or `$idx-user-{index}:{constraints}`. Only the index's definition can tell
@@ -30,6 +32,7 @@ impl IndexName {
         let unknown = || SourceError::UnknownIndex(name.to_owned());
         match name.strip_prefix(INDEX_PREFIX).map(|rest| rest.split_once('-').ok_or(rest)) {
             Some(Err("all")) => Ok(Self::All),
+            Some(Err("deleted")) => Ok(Self::Deleted),
             Some(Ok(("ce", category))) => Ok(Self::Category(Category::new(category)?)),
             Some(Ok(("et", event_type))) => EventType::new(event_type).map(Self::Type).map_err(|_| unknown()),
             Some(Ok(("user", rest))) => Ok(Self::User(match rest.split_once(':') {
@@ -45,6 +48,7 @@ impl fmt::Display for IndexName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::All => write!(f, "{INDEX_PREFIX}all"),
+            Self::Deleted => write!(f, "{INDEX_PREFIX}deleted"),
             Self::Category(category) => write!(f, "{INDEX_PREFIX}ce-{category}"),
             Self::Type(event_type) => write!(f, "{INDEX_PREFIX}et-{event_type}"),
             Self::User(user) => user.fmt(f),

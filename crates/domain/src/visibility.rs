@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Entry, Event, FilterError, Offset, Resolution, Source};
+use crate::{Entry, Event, FilterError, IndexName, Offset, Resolution, Source};
 
 /// How a source presents one event.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +35,7 @@ impl Source {
         let offset = self.offset_of(&event);
         let is_shown = match self {
             Self::Stream(_) => is_visible,
+            Self::Index(IndexName::Deleted) => event.announces_deletion(),
             Self::Index(_) => is_visible && event.ordinals.is_some(),
             Self::Log(_) if !event.stream.is_shown_in_log() => false,
             Self::Log(Some(filter)) if !filter.admits(&event)? => return Ok(Shown::FilteredOut),

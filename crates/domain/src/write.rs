@@ -247,6 +247,8 @@ impl Write {
             Some("a metadata stream is deleted with its stream")
         } else if stream.holds_parked_events() && matches!(self, Self::Tombstone { .. }) {
             Some("no group of that name could ever park an event again; use a soft delete to clear it")
+        } else if stream.as_str() == crate::ERASURES_STREAM && matches!(self, Self::Tombstone { .. }) {
+            Some("no stream could ever be erased again; use a soft delete to clear it")
         } else if events.iter().any(|event| event.event_type.as_str() == EventType::TOMBSTONE) {
             Some(
                 "readers take an event of type $streamDeleted for a tombstone; to write one, tombstone the stream",

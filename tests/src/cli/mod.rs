@@ -8,6 +8,7 @@ mod groups;
 mod indexes;
 mod reading;
 mod readme;
+mod streams;
 mod terminal;
 mod usage;
 mod users;

@@ -6,16 +6,31 @@ use crate::harness::run;
 const MANUAL: &str = include_str!("../../../docs/cli.md");
 
 /// These pick what is forgotten or given up, which a leftover variable must not do.
-const WITHOUT_VARIABLE: [&str; 4] = ["--to", "--all", "--before", "--only"];
+const WITHOUT_VARIABLE: &[&str] = &[
+    "--to",
+    "--all",
+    "--before",
+    "--only",
+    "--position",
+    "--max-count",
+    "--max-age",
+    "--truncate-before",
+    "--custom",
+    "--status",
+    "--stop",
+];
 
 #[test]
 fn every_flag_has_its_variable_and_is_in_the_manual() {
-    let groups = "create update list info consume parked replay discard seek pause resume delete".split(' ');
+    let groups =
+        "create update list info consume skip park parked replay discard seek pause resume delete".split(' ');
     let indexes = "create list info start stop delete".split(' ');
     let users = "create update list info password disable enable delete".split(' ');
     let commands = ["append", "read", "tail", "bench"].map(String::from).into_iter();
     let commands = commands
         .chain(groups.map(|verb| format!("group {verb}")))
+        .chain("list info metadata delete tombstone erase".split(' ').map(|verb| format!("stream {verb}")))
+        .chain(["category list", "type list", "node list", "scavenge"].map(String::from))
         .chain(indexes.map(|verb| format!("index {verb}")))
         .chain(users.map(|verb| format!("user {verb}")));
     run(async {

@@ -1,5 +1,7 @@
 //! `leat.v1` through `leat-client`, and through raw messages, on both transports.
 
+mod browse;
+mod erasure;
 mod examples;
 mod groups;
 mod indexes;
@@ -9,6 +11,7 @@ mod recovery;
 mod secured;
 mod sessions;
 mod streams;
+mod unfinished;
 mod wire;
 
 use std::net::SocketAddr;
@@ -61,14 +64,14 @@ struct Leat {
     client: Client,
     server: Server,
     transport: Transport,
-    _store: Store,
+    store: Store,
 }
 
 impl Leat {
     async fn start(transport: Transport, store: Store, flags: &[&str]) -> Self {
         let server = Server::start_with(&store.url(), flags).await;
         let client = Client::builder(&transport.url(server.address())).timeout(Duration::from_secs(90));
-        Self { client: client.build().unwrap(), server, transport, _store: store }
+        Self { client: client.build().unwrap(), server, transport, store }
     }
 
     async fn proxy(&self) -> Proxy {

@@ -34,6 +34,7 @@ on_both_transports!(
     users_are_managed,
     each_source_of_a_session_is_checked_and_revoked_alone,
     a_link_does_not_reveal_its_target,
+    lists_searches_and_oldest_events_show_only_what_a_user_may_read,
     subscriptions_count_as_calls_and_requests_as_bytes,
 );
 
@@ -225,4 +226,45 @@ fn a_quic_connection_gets_a_wide_window_only_if_its_client_has_room() {
             assert_eq!(connection.stats().frame_rx.max_data > 0, is_wide);
         }
     });
+}
+
+async fn lists_searches_and_oldest_events_show_only_what_a_user_may_read(scheme: &str, store: &Store) {
+    let leat = Secured::start(store, &[]).await;
+    let (admin, ada) = (leat.native(scheme, "admin"), add_user(&leat, scheme, "ada").await);
+    admin.user("ops").create(&password("ops"), Profile::new().groups(["$ops"])).await.unwrap();
+    let ops = leat.native(scheme, "ops");
+    let_read(&admin, "b-secret", "nobody").await;
+    for stream in ["a-1", "b-secret", "c-1", "$system"] {
+        append(&admin, NewEvent::json(stream, "Tested", r#""needle""#)).await;
+    }
+    append(&admin, NewEvent::binary("links", "$>", "0@b-secret")).await;
+    let_read(&admin, "$ce-c", "ada").await;
+
+    let streams = async |client: &Client, prefix: &str| -> Vec<String> {
+        client.streams(prefix).map_ok(|info| info.name).try_collect().await.unwrap()
+    };
+    assert_eq!(streams(&ada, "").await, ["a-1", "c-1", "links"]);
+    assert_eq!(streams(&ada, "$s").await, [""; 0]);
+    assert_eq!(streams(&admin, "$l").await, [""; 0], "nobody sees the users' stream");
+    assert_eq!(kind(ada.stream_info("b-secret").await), ErrorKind::PermissionDenied);
+    let categories: Vec<String> = ada.categories("").map_ok(|count| count.name).try_collect().await.unwrap();
+    assert_eq!((categories, ada.event_types("").count().await), (vec!["c".into()], 0));
+
+    for (client, matches) in [(&admin, 1), (&ada, 0)] {
+        let search = leat_client::Search::new(Read::new("links").resolve_links()).contains("needle");
+        let found: Vec<_> = client.search(search).try_collect().await.unwrap();
+        assert_eq!(found.iter().map(|found| found.entries.len()).sum::<usize>(), matches);
+    }
+
+    let options = leat_client::GroupOptions::new().resolve_links(true);
+    for source in ["b-secret", "links"] {
+        ops.group(source, "g").create(NewGroup::new().options(options.clone())).await.unwrap();
+        for (client, stream) in [(&admin, Some("b-secret")), (&ops, None)] {
+            assert_eq!(client.group(source, "g").info().await.unwrap().oldest[0].stream.as_deref(), stream);
+        }
+    }
+    let names_a_role = async |client: &Client| {
+        client.nodes().await.unwrap()[0].roles.iter().any(|role| role.name == "b-secret::g")
+    };
+    assert!(names_a_role(&ops).await && !names_a_role(&ada).await);
 }

@@ -66,6 +66,7 @@ BEGIN
     CALL leat.begin_fenced_write(role, epoch);
     INSERT INTO leat.scavenge SELECT new.*
     ON CONFLICT (only_row) DO UPDATE
-    SET id = new.id, done_through = new.done_through, removed = new.removed, ended = new.ended;
+    SET id = new.id, done_through = new.done_through, removed = new.removed, ended = new.ended,
+        interruption = new.interruption;
     COMMIT;
 END $$;

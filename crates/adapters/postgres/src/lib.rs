@@ -3,11 +3,13 @@
 //! It stores and fetches, and decides nothing. No call relies on the state of a connection.
 
 mod batch;
+mod browse;
 mod clock;
 mod connections;
 mod connector;
 mod envelopes;
 mod errors;
+mod erase;
 mod groups;
 mod hosts;
 mod indexes;

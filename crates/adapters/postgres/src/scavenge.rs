@@ -1,5 +1,5 @@
 use async_trait::async_trait;
-use leat_app::ports::{Hidden, Scavenge, ScavengeStore, StoreError};
+use leat_app::ports::{Hidden, Interruption, Scavenge, ScavengeStore, StoreError};
 use leat_domain::cluster::Fence;
 use leat_domain::{Revision, StreamName, Timestamp};
 use leat_sql::{Columns, scavenge_row};
@@ -40,16 +40,17 @@ impl ScavengeStore for PostgresStore {
     }
 
     async fn load_scavenge(&self) -> Result<Option<Scavenge>, StoreError> {
-        let query = sqlx::query("SELECT id, done_through, removed, ended FROM leat.scavenge");
+        let query = sqlx::query("SELECT id, done_through, removed, ended, interruption FROM leat.scavenge");
         self.all(Work::Lookup, query).await?.first().map(scavenge_row).transpose()
     }
 
     async fn save_scavenge(&self, fence: &Fence, scavenge: &Scavenge) -> Result<(), StoreError> {
-        let query = fenced("CALL leat.save_scavenge($1, $2, (true, $3, $4, $5, $6))", fence)
+        let query = fenced("CALL leat.save_scavenge($1, $2, (true, $3, $4, $5, $6, $7))", fence)
             .bind(scavenge.id)
             .bind(scavenge.done_through.as_ref().map(StreamName::as_str))
             .bind(scavenge.removed.cast_signed())
-            .bind(scavenge.ended.map(|ended| ended.0));
+            .bind(scavenge.ended.map(|ended| ended.0))
+            .bind(scavenge.interruption.map(Interruption::as_str));
         self.all(Work::Bulk, query).await.map(drop)
     }
 }

@@ -36,6 +36,8 @@ const ROUTINES: &[&str] = &[
     include_str!("../routines/read.sql"),
     include_str!("../routines/seek.sql"),
     include_str!("../routines/scavenge.sql"),
+    include_str!("../routines/erase.sql"),
+    include_str!("../routines/browse.sql"),
     include_str!("../routines/groups.sql"),
     include_str!("../routines/indexes.sql"),
     include_str!("../routines/envelopes.sql"),

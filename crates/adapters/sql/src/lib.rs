@@ -1,6 +1,7 @@
 //! What the PostgreSQL and SQLite stores share: the shapes of the rows that their queries return.
 //! Internal: nothing here is a stable interface.
 
+mod browse;
 mod columns;
 mod envelopes;
 mod groups;
@@ -10,6 +11,7 @@ mod upgrade;
 
 use std::time::SystemTime;
 
+pub use browse::*;
 pub use columns::{Columns, damaged};
 pub use envelopes::*;
 pub use groups::*;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use leat_app::ports::{FoundOrdinal, Lineage, LogEnd, Payloads, Row, Scavenge, StoreError, StreamPage};
+use leat_app::ports::{FoundOrdinal, Interruption, Lineage, LogEnd, Payloads, Row, Scavenge, StoreError, StreamPage};
 use leat_domain::{
     Commit, ContentType, Counters, Event, EventId, EventType, Head, Jump, Jumps, Ordinals, Origin, Position,
     Retention, StreamName, StreamState, Timestamp,
@@ -132,13 +132,14 @@ pub fn counter_rows(rows: &[impl Columns]) -> Result<Counters, StoreError> {
     Ok(counters)
 }
 
-/// From `id, done_through, removed, ended`.
+/// From `id, done_through, removed, ended, interruption`.
 pub fn scavenge_row(row: &impl Columns) -> Result<Scavenge, StoreError> {
     Ok(Scavenge {
         id: row.uuid(0)?,
         done_through: row.optional_text(1)?.map(StreamName::new).transpose()?,
         removed: row.number(2)?,
         ended: row.optional_integer(3)?.map(Timestamp),
+        interruption: row.optional_text(4)?.and_then(Interruption::parse),
     })
 }
 

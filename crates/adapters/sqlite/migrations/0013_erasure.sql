@@ -1,1 +1,2 @@
--- Only routines change.
+-- As in the PostgreSQL store, whose migration explains the column.
+ALTER TABLE scavenge ADD COLUMN interruption TEXT;

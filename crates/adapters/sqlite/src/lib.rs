@@ -2,8 +2,10 @@
 //!
 //! It stores and fetches, and decides nothing.
 
+mod browse;
 mod commit;
 mod envelopes;
+mod erase;
 mod groups;
 mod indexes;
 mod log;

@@ -1,5 +1,5 @@
 use async_trait::async_trait;
-use leat_app::ports::{Hidden, Scavenge, ScavengeStore, StoreError};
+use leat_app::ports::{Hidden, Interruption, Scavenge, ScavengeStore, StoreError};
 use leat_domain::cluster::Fence;
 use leat_domain::{Revision, StreamName, Timestamp};
 use leat_sql::{Columns, scavenge_row};
@@ -44,16 +44,17 @@ impl ScavengeStore for SqliteStore {
     }
 
     async fn load_scavenge(&self) -> Result<Option<Scavenge>, StoreError> {
-        let query = sqlx::query("SELECT id, done_through, removed, ended FROM scavenge");
+        let query = sqlx::query("SELECT id, done_through, removed, ended, interruption FROM scavenge");
         query.fetch_optional(&self.lookups).await.map_err(classify)?.as_ref().map(scavenge_row).transpose()
     }
 
     async fn save_scavenge(&self, fence: &Fence, scavenge: &Scavenge) -> Result<(), StoreError> {
-        let query = sqlx::query("REPLACE INTO scavenge VALUES (1, ?, ?, ?, ?)")
+        let query = sqlx::query("REPLACE INTO scavenge VALUES (1, ?, ?, ?, ?, ?)")
             .bind(scavenge.id)
             .bind(scavenge.done_through.as_ref().map(StreamName::as_str))
             .bind(scavenge.removed.cast_signed())
-            .bind(scavenge.ended.map(|ended| ended.0));
+            .bind(scavenge.ended.map(|ended| ended.0))
+            .bind(scavenge.interruption.map(Interruption::as_str));
         self.write_fenced(fence, query).await.map(drop)
     }
 }

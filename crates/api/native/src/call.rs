@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::pb::ErrorCode;
 use crate::wire::decode;
-use crate::{Failure, Outgoing, Wave, groups, indexes, streams, subscribe, users};
+use crate::{Failure, Outgoing, Wave, browse, groups, indexes, operations, streams, subscribe, users};
 
 const REQUEST_BYTES_MAX: usize = 1 << 20;
 const APPEND_REQUEST_BYTES_MAX: usize = 32 << 20;
@@ -66,6 +66,13 @@ const METHODS: &[Method] = methods! {
     AppendBatches: Appends, bidirectional(streams::append_batches);
     Read: Reads, paged(streams::read);
     DeleteStream: Changes, unary(streams::delete);
+    EraseStream: Changes, paged(operations::erase);
+    ListStreams: Reads, unary(browse::list_streams);
+    GetStream: Reads, unary(browse::get_stream);
+    ListCategories: Reads, unary(browse::list_categories);
+    ListEventTypes: Reads, unary(browse::list_types);
+    Search: Reads, paged(browse::search);
+    FollowSource: Reads, paged(browse::follow);
     GetStreamMetadata: Reads, unary(streams::metadata);
     SetStreamMetadata: Changes, unary(streams::set_metadata);
     Subscribe: Changes, bidirectional(subscribe::open);
@@ -77,6 +84,8 @@ const METHODS: &[Method] = methods! {
     PauseGroup: Changes, change(groups::pause);
     ResumeGroup: Changes, change(groups::resume);
     SeekGroup: Changes, change(groups::seek);
+    SkipGroupEvent: Changes, change(groups::skip);
+    ParkGroupEvent: Changes, change(groups::park);
     ListParked: Reads, paged(groups::parked);
     ReplayParked: Changes, change(groups::replay);
     DiscardParked: Changes, change(groups::discard);
@@ -87,6 +96,11 @@ const METHODS: &[Method] = methods! {
     StartIndex: Changes, change(indexes::start);
     StopIndex: Changes, change(indexes::stop);
     SkipIndexEvent: Changes, change(indexes::skip);
+    GetLog: Reads, unary(operations::log);
+    ListNodes: Reads, unary(operations::nodes);
+    StartScavenge: Changes, unary(operations::start_scavenge);
+    GetScavenge: Reads, unary(operations::scavenge);
+    StopScavenge: Changes, unary(operations::stop_scavenge);
     CreateUser: Changes, unary(users::create);
     UpdateUser: Changes, unary(users::update);
     DeleteUser: Changes, unary(users::delete);

@@ -3,8 +3,10 @@
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use leat_app::{Error, GroupStatus, NewGroup, Seek, Selection};
-use leat_domain::group::{Backoff, GroupId, ParkingNote, Patch, Settings, Strategy};
-use leat_domain::{Entry, Offset, Resolution, Start};
+use leat_domain::group::{
+    Backoff, GroupId, ParkingNote, Patch, Settings, Settlement, Strategy, Unfinished, Wait,
+};
+use leat_domain::{Entry, Offset, Position, Resolution, Start};
 
 use crate::wire::{self, invalid, required, wire_duration};
 use crate::{Call, pb};
@@ -58,6 +60,19 @@ pub async fn seek(call: Call, request: pb::SeekGroupRequest) -> Result<(), Error
     call.services.groups.seek(&call.caller, &id(request.group)?, required(to, "start or time")?).await
 }
 
+pub async fn skip(call: Call, request: pb::SkipGroupEventRequest) -> Result<(), Error> {
+    call.services
+        .groups
+        .settle_one(&call.caller, &id(request.group)?, Position(request.position), Settlement::Skip)
+        .await
+}
+
+pub async fn park(call: Call, request: pb::ParkGroupEventRequest) -> Result<(), Error> {
+    let reason = if request.reason.is_empty() { "parked by request".into() } else { request.reason };
+    let (id, position) = (id(request.group)?, Position(request.position));
+    call.services.groups.settle_one(&call.caller, &id, position, Settlement::Park { reason }).await
+}
+
 pub async fn replay(call: Call, request: pb::ReplayParkedRequest) -> Result<(), Error> {
     call.services.groups.replay_parked(&call.caller, &id(request.group)?, selection(request.selection)?).await
 }
@@ -83,7 +98,9 @@ pub async fn parked(
 pub async fn get(call: Call, request: pb::GetGroupRequest) -> Result<pb::GetGroupResponse, Error> {
     let id = id(request.group)?;
     let status = call.services.groups.status(&call.caller, &id).await?;
-    Ok(pb::GetGroupResponse { info: Some(describe(&id, status)) })
+    let oldest = call.services.groups.oldest(&call.caller, &status).await?;
+    let oldest = oldest.into_iter().map(unfinished_event).collect();
+    Ok(pb::GetGroupResponse { info: Some(pb::GroupInfo { oldest, ..describe(&id, status) }) })
 }
 
 pub async fn list(call: Call, request: pb::ListGroupsRequest) -> Result<pb::ListGroupsResponse, Error> {
@@ -181,7 +198,39 @@ fn describe(id: &GroupId, state: GroupStatus) -> pb::GroupInfo {
         stall: state.stall.map(|stall| stall.to_string()),
         trouble: state.trouble,
         unreachable: state.is_unreachable,
+        oldest: Vec::new(),
     }
+}
+
+fn unfinished_event(event: Unfinished) -> pb::UnfinishedEvent {
+    use pb::UnfinishedState as State;
+    let (state, consumer, since, due) = match event.wait {
+        Wait::Turn => (State::Waiting, None, None, None),
+        Wait::Verdict { consumer, since, due } => {
+            (State::InFlight, Some(consumer.unwrap_or_default()), Some(since), Some(due))
+        }
+        Wait::Backoff { due } => (State::BackingOff, None, None, Some(due)),
+        Wait::Parked => (State::Held, None, None, None),
+    };
+    let mut described = pb::UnfinishedEvent {
+        position: event.position.0,
+        offset: event.offset.0,
+        created: wire::wire_timestamp(event.created),
+        state: state.into(),
+        consumer,
+        since: since.and_then(wire::wire_timestamp),
+        due: due.and_then(wire::wire_timestamp),
+        retry_count: event.retry_count,
+        replayed: event.is_replayed,
+        ..Default::default()
+    };
+    if let Some(details) = event.details {
+        described.stream = details.stream.to_string();
+        described.revision = details.revision.0;
+        described.r#type = details.event_type.to_string();
+        described.last_reason = details.last_reason;
+    }
+    described
 }
 
 fn parked_event(link: &Entry) -> pb::ParkedEvent {

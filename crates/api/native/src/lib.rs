@@ -4,6 +4,7 @@
 //! Messages come and go encoded, and this crate does not know which transport carries them. The [`Intake`], which
 //! both transports use, also checks the requests of the other APIs.
 
+mod browse;
 mod call;
 mod failure;
 mod groups;
@@ -11,6 +12,7 @@ mod indexes;
 mod intake;
 mod login;
 mod outgoing;
+mod operations;
 mod streams;
 mod subscribe;
 mod users;

@@ -66,20 +66,23 @@ pub async fn read(
     call: Call,
     request: pb::ReadRequest,
 ) -> Result<BoxStream<'static, Result<Outgoing, Error>>, Error> {
+    let pages = call.services.feed.read(&call.caller, read_of(request)?).await?.pages();
+    let log = call.services.log;
+    Ok(pages.map_ok(move |entries| read_response(&log, entries)).boxed())
+}
+
+pub fn read_of(request: pb::ReadRequest) -> Result<Read, Error> {
     let (direction, near_end) = match request.backwards {
         true => (Direction::Backwards, Start::End),
         false => (Direction::Forwards, Start::BEGINNING),
     };
-    let read = Read {
+    Ok(Read {
         source: wire::source(request.source)?.compile()?,
         start: wire::start(request.start).unwrap_or(near_end),
         direction,
         count: request.limit.unwrap_or(u64::MAX),
         resolve_links: request.resolve_links,
-    };
-    let pages = call.services.feed.read(&call.caller, read).await?.pages();
-    let log = call.services.log;
-    Ok(pages.map_ok(move |entries| read_response(&log, entries)).boxed())
+    })
 }
 
 fn read_response(log: &Log, mut entries: Vec<Entry>) -> Outgoing {

@@ -18,6 +18,7 @@ mod restore_tests;
 #[cfg(test)]
 mod round_trip_tests;
 mod sifting;
+mod search;
 mod start;
 mod subscription;
 #[cfg(test)]
@@ -32,6 +33,7 @@ pub use self::measure::Backlog;
 pub(crate) use self::measure_streams::StreamFigures;
 pub use self::reading::{Read, Reading};
 use self::regexes::Regexes;
+pub use self::search::Found;
 pub use self::subscription::{Subscription, Update};
 use crate::Log;
 use crate::catalog::Catalog;

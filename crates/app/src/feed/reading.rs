@@ -9,7 +9,7 @@ use leat_domain::{Direction, Entry, Offset, Source, Start, StreamName};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::pieces::{Pieces, Unsent};
-use super::view::{Scanned, View};
+use super::view::{Extent, Scanned, View};
 use super::{Feed, PAGE_ROWS, Page};
 use crate::ports::Subset;
 use crate::runtime::{Reclaimable, let_woken_task_start};
@@ -23,6 +23,12 @@ pub struct Read {
     /// The most entries to deliver.
     pub count: u64,
     pub resolve_links: bool,
+}
+
+impl Read {
+    pub(super) fn first_rows(&self) -> u32 {
+        u32::try_from(self.count).unwrap_or(PAGE_ROWS).min(PAGE_ROWS)
+    }
 }
 
 pub struct Reading {
@@ -49,20 +55,11 @@ pub struct Reading {
 impl Feed {
     /// Fails with [`Error::StreamNotFound`] for a stream that was never written, or is soft-deleted.
     pub async fn read(&self, caller: &Caller, read: Read) -> Result<Reading, Error> {
-        let Read { source, start, direction, count, resolve_links } = read;
-        self.gate.authorize(caller, Action::Read(&source))?;
-        let view = Arc::new(View::open(self, source).await?);
-        let rows = u32::try_from(count).unwrap_or(PAGE_ROWS).min(PAGE_ROWS);
-        let (extent, Scanned { page, rest: places }) = view.begin(start, direction, rows).await?;
-        if let (Direction::Forwards, Start::At(from)) = (direction, start) {
-            self.check_start_of(caller, &view.source, from, extent.end).await?;
-        }
-        if !extent.exists {
-            return Err(Error::StreamNotFound(StreamName::new(&view.source.to_string())?));
-        }
+        let (view, extent, Scanned { page, rest: places }) = self.open_read(caller, &read).await?;
+        let (rows, Read { direction, count, resolve_links, .. }) = (read.first_rows(), read);
         let scanned = places.as_ref().unwrap_or(&extent.places);
         let bound = if direction == Direction::Forwards { *scanned.end() } else { *scanned.start() };
-        let (caller, end, entries) = (caller.clone(), extent.end, page.entries);
+        let (view, caller, end, entries) = (Arc::new(view), caller.clone(), extent.end, page.entries);
         Ok(Reading {
             feed: self.clone(),
             view,
@@ -78,6 +75,25 @@ impl Feed {
             entries,
             pieces: Pieces::default(),
         })
+    }
+
+    /// Checks a read. Returns its source's view, its extent, and how the read begins.
+    pub(super) async fn open_read(
+        &self,
+        caller: &Caller,
+        read: &Read,
+    ) -> Result<(View, Extent, Scanned), Error> {
+        let (source, start, direction) = (read.source.clone(), read.start, read.direction);
+        self.gate.authorize(caller, Action::Read(&source))?;
+        let view = View::open(self, source).await?;
+        let (extent, first) = view.begin(start, direction, read.first_rows()).await?;
+        if let (Direction::Forwards, Start::At(from)) = (direction, start) {
+            self.check_start_of(caller, &view.source, from, extent.end).await?;
+        }
+        if !extent.exists {
+            return Err(Error::StreamNotFound(StreamName::new(&view.source.to_string())?));
+        }
+        Ok((view, extent, first))
     }
 }
 

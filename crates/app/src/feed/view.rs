@@ -76,7 +76,9 @@ impl View {
         let (source, _regex) = feed.compile(source).await?;
         let subset = match &source {
             Source::Stream(stream) => Subset::Stream(stream.clone()),
-            Source::Log(_) | Source::Index(IndexName::All | IndexName::User(_)) => Subset::Log,
+            Source::Log(_) | Source::Index(IndexName::All | IndexName::Deleted | IndexName::User(_)) => {
+                Subset::Log
+            }
             Source::Index(IndexName::Category(name)) | Source::Links(LinkStream::Category(name)) => {
                 Subset::Category(name.clone())
             }

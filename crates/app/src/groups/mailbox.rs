@@ -3,8 +3,8 @@
 //! The channel is unbounded so that a consumer can leave from `Drop`. What is in it is bounded all
 //! the same: a call waits for its answer, verdicts hold permits, and `Withheld` and `Taken` answer a batch.
 
-use leat_domain::group::{ConsumerId, Definition, Patch, Verdict};
-use leat_domain::{EventId, Start};
+use leat_domain::group::{ConsumerId, Definition, Patch, Settlement, Verdict};
+use leat_domain::{EventId, Offset, Position, Start, StreamName};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use uuid::Uuid;
@@ -53,6 +53,8 @@ pub enum Command {
     Restart,
     /// Only loads the group, which resumes what a kill interrupted.
     Load,
+    /// Drops the events of an erased stream from memory.
+    Forget(StreamName),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,6 +64,9 @@ pub enum Change {
     Seek(Seek),
     Replay(Selection),
     Discard(Selection),
+    /// Discards entries of the parked stream that are about to be erased.
+    DiscardEach(Vec<Offset>),
+    Settle(Position, Settlement),
 }
 
 impl Message {
@@ -96,6 +101,13 @@ impl Message {
 impl Command {
     /// Whether the command is idempotent: running it twice has the same effect and answer as running it once.
     pub(super) fn is_repeatable(&self) -> bool {
-        matches!(self, Self::Create(_) | Self::Restart | Self::Load | Self::Delete { only_on: Some(_) })
+        matches!(
+            self,
+            Self::Create(_)
+                | Self::Restart
+                | Self::Load
+                | Self::Forget(_)
+                | Self::Delete { only_on: Some(_) }
+        )
     }
 }

@@ -13,6 +13,7 @@ mod lookups;
 mod mailbox;
 mod measure;
 mod monitoring;
+mod oldest;
 mod parked;
 mod reading;
 mod routing;

@@ -10,9 +10,9 @@ use leat_domain::access::LoginName;
 use leat_domain::cluster::HEARTBEAT_INTERVAL;
 use leat_domain::group::{
     ConsumerId, ConsumerStatus, Definition, Group, GroupError, GroupId, GroupStatus, Parked, Patch, Progress,
-    Verdict,
+    Settlement, Verdict,
 };
-use leat_domain::{Offset, Source, Start};
+use leat_domain::{Offset, Position, Source, Start, StreamName};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
@@ -25,7 +25,7 @@ use super::mailbox::{Change, Signal};
 use super::measure::RateMeter;
 use super::reading::{self, Readers};
 use super::writer::{GroupWriter, Round};
-use super::{Seek, Selection, Shared, refused, within_step};
+use super::{Seek, Selection, Shared, oldest, refused, within_step};
 use crate::ports::GroupRow;
 use crate::runtime::{Backoff, RoleGuard, Stage};
 use crate::{Caller, Error};
@@ -287,6 +287,8 @@ impl Running {
     }
 
     pub fn inspect(&mut self) -> GroupStatus {
+        let name = |id| self.connections.get(&id).and_then(|connection| connection.name.clone());
+        let oldest = self.machine.oldest(Instant::now().into_std(), self.shared.log.now(), name);
         let consumers = self.machine.consumer_loads().filter_map(|(id, load)| {
             let connection = self.connections.get_mut(&id)?;
             Some(ConsumerStatus {
@@ -299,6 +301,7 @@ impl Running {
         });
         GroupStatus {
             consumers: consumers.collect(),
+            oldest,
             checkpoint: self.writer.checkpoint,
             throughput: self.meter.read(),
             retries: self.retries,
@@ -346,7 +349,46 @@ impl Running {
                 self.await_storing().await;
                 Ok(())
             }
+            Change::DiscardEach(entries) => {
+                self.write_outbox().await?;
+                let end = self.machine.parked().end();
+                for entry in entries.into_iter().filter(|&entry| entry < end) {
+                    self.machine.discard(entry..entry.next());
+                }
+                self.save_now().await
+            }
+            Change::Settle(position, settlement) => self.settle_one(position, &settlement).await,
         }
+    }
+
+    /// If saving fails, the event stays settled all the same, and the save is retried.
+    async fn settle_one(&mut self, position: Position, settlement: &Settlement) -> Result<(), Error> {
+        let mut spans = Vec::new();
+        if !self.machine.has_loaded(position) {
+            spans = oldest::read_unfinished(&self.shared.feed, &self.definition, &self.machine.progress())
+                .await?;
+        }
+        self.machine.settle_one(position, settlement, &spans).map_err(|error| refused(&self.id, error))?;
+        self.write_outbox().await?;
+        self.save_now().await
+    }
+
+    /// Afterwards neither this task nor the group's row holds anything of the erased stream.
+    pub async fn forget(&mut self, stream: &StreamName) -> Result<(), Error> {
+        self.await_storing().await;
+        // A read that is under way may have found the stream's events.
+        self.readers = Readers::default();
+        self.machine.forget(stream);
+        self.write_outbox().await?;
+        self.save_now().await
+    }
+
+    async fn write_outbox(&mut self) -> Result<(), Error> {
+        while !self.machine.parked().outbox().is_empty() {
+            self.start_storing();
+            self.finish_storing().await?;
+        }
+        Ok(())
     }
 
     async fn update(&mut self, start: Option<Start>, patch: Patch) -> Result<(), Error> {
@@ -397,10 +439,7 @@ impl Running {
         apply: impl FnOnce(&mut Parked, Range<Offset>),
     ) -> Result<Range<Offset>, Error> {
         // Write the outbox first: a parked event can be selected only once its link has a revision.
-        while !self.machine.parked().outbox().is_empty() {
-            self.start_storing();
-            self.finish_storing().await?;
-        }
+        self.write_outbox().await?;
         let mut progress = self.machine.progress();
         let entries = match selection {
             Selection::All => progress.parked.before(None),

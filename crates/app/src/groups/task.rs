@@ -59,8 +59,8 @@ impl RoleTask for Task {
             match self.next_or_retire()? {
                 message if !message.is_awaited() => {}
                 Message::InspectIfLoaded(_) => {}
-                // A group that is not loaded has nothing to restart.
-                Message::Command(Command::Restart, reply) => _ = reply.send(Ok(())),
+                // A group that is not loaded has nothing to restart or to forget.
+                Message::Command(Command::Restart | Command::Forget(_), reply) => _ = reply.send(Ok(())),
                 message => match self.claim_for(&message, candidate).await {
                     Ok(guard) => {
                         self.taken.push_front(message);
@@ -178,6 +178,7 @@ impl Task {
             Command::Change(change) => self.load(guard).await?.change(change).await,
             Command::Delete { only_on } => self.delete(guard, only_on).await,
             Command::Restart => self.restart(guard).await,
+            Command::Forget(stream) => self.load(guard).await?.forget(&stream).await,
             Command::Load => self.load(guard).await.map(drop),
         }
     }

@@ -203,6 +203,9 @@ impl Tail {
             // The newest event stays whatever its size, or each of its readers would fetch it from storage.
             state.evict_while(|state| state.bytes > bytes_max && state.events.len() > 1);
         }
+        if fresh.iter().any(|event| event.records_erasure()) {
+            state.evict_all();
+        }
         // Readers of the whole log must reach the head even if no event is there, as after a jump.
         spans.entry(self.key(SubsetName::Log)).or_insert((through, through)).1 = through;
         state.wake(spans, &self.wake_queue);

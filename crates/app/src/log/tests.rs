@@ -32,3 +32,19 @@ async fn a_listener_with_very_many_subsets_watches_the_whole_log_until_it_has_fe
     assert!(hears(&mut listener, 1).await);
     assert!(!hears(&mut listener, 0).await && !hears(&mut listener, most + 1).await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_erasure_on_any_node_empties_the_tail_and_sends_its_readers_to_storage() {
+    let database = Database::default();
+    let (writer, other) = (database.node().await, database.node().await);
+    let mut listener = other.log.listener();
+    listener.watch(&Subset::Log);
+    fill(&writer, "s", 1).await;
+    other.log.tail().reached(Position(1)).await;
+    assert!(listener.held(Position(1), Position(1)).unwrap().is_some());
+
+    let record = leat_domain::erasure_record(leat_domain::EventId(uuid::Uuid::new_v4()), &stream("s"), None);
+    writer.write(ANYONE, record).await.unwrap();
+    other.log.tail().reached(Position(2)).await;
+    assert_eq!(listener.take(|_| true), Ok(Taken::Evicted { first: Position(1) }));
+}

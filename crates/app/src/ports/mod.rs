@@ -3,7 +3,9 @@
 
 use serde::{Deserialize, Serialize};
 
+mod browse;
 mod envelopes;
+mod erase;
 mod groups;
 mod indexes;
 mod log;
@@ -19,7 +21,9 @@ use std::num::TryFromIntError;
 
 use leat_domain::{NameError, Timestamp};
 
+pub use self::browse::*;
 pub use self::envelopes::*;
+pub use self::erase::*;
 pub use self::groups::*;
 pub use self::indexes::*;
 pub use self::log::*;
@@ -32,9 +36,16 @@ pub use self::script::*;
 pub use self::telemetry::*;
 
 /// All that a storage adapter provides.
-pub trait Store: EnvelopeStore + GroupStore + IndexStore + LogStore + RoleStore + ScavengeStore {}
+pub trait Store:
+    BrowseStore + EnvelopeStore + EraseStore + GroupStore + IndexStore + LogStore + RoleStore + ScavengeStore
+{
+}
 
-impl<T: EnvelopeStore + GroupStore + IndexStore + LogStore + RoleStore + ScavengeStore> Store for T {}
+impl<
+    T: BrowseStore + EnvelopeStore + EraseStore + GroupStore + IndexStore + LogStore + RoleStore + ScavengeStore,
+> Store for T
+{
+}
 
 /// Every call to a store ends in bounded time, with one of these if need be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]

@@ -49,4 +49,26 @@ pub struct Scavenge {
     pub done_through: Option<StreamName>,
     pub removed: u64,
     pub ended: Option<Timestamp>,
+    /// Set if it ended before it was complete.
+    pub interruption: Option<Interruption>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interruption {
+    Stopped,
+    Failed,
+}
+
+impl Interruption {
+    /// The stored form.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Stopped => "stopped",
+            Self::Failed => "failed",
+        }
+    }
+
+    pub fn parse(stored: &str) -> Option<Self> {
+        [Self::Stopped, Self::Failed].into_iter().find(|kind| kind.as_str() == stored)
+    }
 }

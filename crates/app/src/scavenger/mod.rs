@@ -15,8 +15,9 @@ use tokio::time::sleep;
 use uuid::Uuid;
 
 use self::sweeper::Sweeper;
+pub(crate) use self::sweeper::{STEP_ROWS, remove_all};
 use crate::gate::Gate;
-use crate::ports::{Scavenge, ScavengeStore};
+use crate::ports::{Interruption, Scavenge, ScavengeStore};
 use crate::runtime::{
     self, Backoff, Call, Candidate, Cluster, Holder, Inbox, Queue, RoleError, RoleGuard, RoleTask, Stage,
 };
@@ -55,6 +56,7 @@ impl Call for Command {
 
 #[derive(Clone)]
 pub struct Scavenger {
+    store: Arc<dyn ScavengeStore>,
     cluster: Cluster,
     log: Log,
     gate: Gate,
@@ -74,10 +76,10 @@ impl Scavenger {
         cluster.spawn_role(
             Stage::Serving,
             Role::Scavenger,
-            ScavengerRole { sweeper: Sweeper::new(store, log.clone()), every, inbox },
+            ScavengerRole { sweeper: Sweeper::new(store.clone(), log.clone()), every, inbox },
         );
         cluster.serve::<Command>(commands.clone());
-        Self { cluster: cluster.clone(), log, gate, commands }
+        Self { store, cluster: cluster.clone(), log, gate, commands }
     }
 
     pub async fn begin(&self, caller: &Caller) -> Result<ScavengeStart, Error> {
@@ -89,6 +91,13 @@ impl Scavenger {
     /// Stops the scavenge with this id, or without one whichever is running. `None` if there is no such scavenge.
     pub async fn stop(&self, caller: &Caller, id: Option<Uuid>) -> Result<Option<Uuid>, Error> {
         self.ask(caller, Command::Stop(id)).await
+    }
+
+    /// The newest scavenge, as last saved. It does not ask the task, since a command cancels the step under way.
+    pub async fn latest(&self, caller: &Caller) -> Result<Option<Scavenge>, Error> {
+        self.gate.authorize(caller, Action::Operate)?;
+        self.log.check_health()?;
+        Ok(self.store.load_scavenge().await?)
     }
 
     async fn ask(&self, caller: &Caller, command: Command) -> Result<Option<Uuid>, Error> {
@@ -153,7 +162,7 @@ impl Task {
                         }
                     }
                 }
-                Some(outcome) = step => task.record(outcome)?,
+                Some(outcome) = step => task.record(outcome).await?,
                 () = sleep(pause.unwrap_or_default()), if pause.is_some() => {
                     task.begin(Uuid::new_v4()).await?;
                 }
@@ -190,7 +199,7 @@ impl Task {
         if let Some(running) = self.running() {
             return Ok(Some(running.id));
         }
-        self.save(Scavenge { id, done_through: None, removed: 0, ended: None }).await?;
+        self.save(Scavenge { id, done_through: None, removed: 0, ended: None, interruption: None }).await?;
         tracing::info!(%id, "scavenge started");
         Ok(None)
     }
@@ -201,9 +210,13 @@ impl Task {
             return Ok(None);
         };
         let id = running.id;
-        self.save(Scavenge { ended: Some(self.sweeper.log.now()), ..running }).await?;
+        self.interrupt(running, Interruption::Stopped).await?;
         tracing::info!(%id, "scavenge stopped");
         Ok(Some(id))
+    }
+
+    async fn interrupt(&mut self, running: Scavenge, why: Interruption) -> Result<(), Error> {
+        self.save(Scavenge { ended: Some(self.sweeper.log.now()), interruption: Some(why), ..running }).await
     }
 
     async fn save(&mut self, scavenge: Scavenge) -> Result<(), Error> {
@@ -213,7 +226,7 @@ impl Task {
         Ok(())
     }
 
-    fn record(&mut self, outcome: Result<Scavenge, Error>) -> Result<(), Error> {
+    async fn record(&mut self, outcome: Result<Scavenge, Error>) -> Result<(), Error> {
         match (outcome, &mut self.latest) {
             (Err(error), _) if error.is_fenced() => return Err(error),
             (Ok(scavenge), latest) => {
@@ -224,7 +237,8 @@ impl Task {
             }
             (Err(error), Some(failed)) => {
                 tracing::error!(id = %failed.id, %error, "scavenge failed");
-                failed.ended = Some(self.sweeper.log.now());
+                let failed = failed.clone();
+                self.interrupt(failed, Interruption::Failed).await?;
             }
             (Err(_), None) => unreachable!("only a running scavenge takes steps"),
         }

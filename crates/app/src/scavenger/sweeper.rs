@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use crate::ports::{Hidden, Scavenge, ScavengeStore, StoreError, Subset};
 use crate::{Error, Log};
 
-const STEP_ROWS: u32 = 500;
+pub(crate) const STEP_ROWS: u32 = 500;
 const STEP_STREAMS: u32 = 100;
 /// A smaller lag behind the database's clock is not worth a warning.
 const LAG_REPORTED: Duration = Duration::from_secs(60);
@@ -97,7 +97,7 @@ impl Sweeper {
 
 /// Repeats a removal until nothing is left. It sleeps as long as each step took, leaving the database to live traffic
 /// half of the time.
-async fn remove_all<F>(remove: impl Fn() -> F) -> Result<u64, StoreError>
+pub(crate) async fn remove_all<F>(remove: impl Fn() -> F) -> Result<u64, StoreError>
 where
     F: Future<Output = Result<u64, StoreError>>,
 {

@@ -75,8 +75,13 @@ async fn a_scavenge_outlasts_an_outage() {
 #[tokio::test(start_paused = true)]
 async fn an_unfinished_scavenge_resumes_where_it_was() {
     let rig = Rig::new().await;
-    *rig.saved.lock().unwrap() =
-        Some(Scavenge { id: Uuid::new_v4(), done_through: Some(stream("a")), removed: 0, ended: None });
+    *rig.saved.lock().unwrap() = Some(Scavenge {
+        id: Uuid::new_v4(),
+        done_through: Some(stream("a")),
+        removed: 0,
+        ended: None,
+        interruption: None,
+    });
     let _scavenger = rig.start(None).await;
     assert_eq!(rig.swept().await, ["b 0..2"]);
 }
@@ -154,8 +159,13 @@ async fn a_clock_that_jumps_ahead_during_a_scavenge_expires_nothing_for_a_day() 
 #[tokio::test(start_paused = true)]
 async fn a_scavenge_that_ended_under_a_fast_clock_does_not_put_off_the_next() {
     let rig = Rig::new().await;
-    *rig.saved.lock().unwrap() =
-        Some(Scavenge { id: Uuid::new_v4(), done_through: None, removed: 0, ended: Some(day(365)) });
+    *rig.saved.lock().unwrap() = Some(Scavenge {
+        id: Uuid::new_v4(),
+        done_through: None,
+        removed: 0,
+        ended: Some(day(365)),
+        interruption: None,
+    });
     let _scavenger = rig.start(Some(DAY)).await;
     assert_eq!(rig.swept().await.len(), 2);
 }

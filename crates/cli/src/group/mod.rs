@@ -3,22 +3,23 @@
 mod consume;
 mod handler;
 mod list;
+mod loss;
+mod oldest;
 mod settings;
 mod view;
 
 use std::fmt;
-use std::time::SystemTime;
 
-use anyhow::Context;
 use clap::{ArgGroup, Args, Subcommand};
 use futures_util::{StreamExt, TryStreamExt};
 use leat_client::{Client, Group, NewGroup, Selection, Start};
 
 use self::settings::Settings;
+use crate::confirm::Confirmation;
 use crate::connection::Connection;
 use crate::failure::Result;
 use crate::output::{Format, Output, advise};
-use crate::values::{self, FilterFlags, SOURCE_HELP, START};
+use crate::values::{self, FilterFlags, PLACE, Place, SOURCE_HELP, START};
 
 /// A longer list of parked events is printed as several tables, so that it is never held whole.
 const PARKED_ROWS_MAX: usize = 1_000;
@@ -60,7 +61,7 @@ enum Command {
     },
     /// Show the groups with their lag, rate, consumers and parked events
     List(list::List),
-    /// Show a group's settings, progress and consumers
+    /// Show a group's settings, progress, consumers and oldest unfinished events
     Info {
         #[command(flatten)]
         group: Named,
@@ -69,6 +70,16 @@ enum Command {
     },
     /// Print a group's events or run a command on each, and ack those that are handled
     Consume(consume::Consume),
+    /// Finish one unfinished event as an ack would; nothing else is delivered again
+    Skip(OneEvent),
+    /// Set one unfinished event aside; nothing else is delivered again
+    Park {
+        #[command(flatten)]
+        event: OneEvent,
+        /// Why, for `leat group parked`
+        #[arg(long, env = "LEAT_REASON", value_name = "TEXT")]
+        reason: Option<String>,
+    },
     /// Show the events that a group has set aside
     Parked {
         #[command(flatten)]
@@ -90,14 +101,18 @@ enum Command {
         group: Named,
         #[command(flatten)]
         which: Which,
+        #[command(flatten)]
+        confirmation: Confirmation,
     },
     /// Forget a group's progress, and go on from elsewhere
     Seek {
         #[command(flatten)]
         group: Named,
         /// A revision in a stream or a position elsewhere, or a time: 2030-01-31T09:00:00Z, or '2h ago'
-        #[arg(long, value_name = "start|end|N|TIME", value_parser = target)]
-        to: Target,
+        #[arg(long, value_name = PLACE, value_parser = values::place)]
+        to: Place,
+        #[command(flatten)]
+        confirmation: Confirmation,
     },
     /// Stop a group's deliveries
     Pause(Named),
@@ -128,6 +143,15 @@ impl fmt::Display for Named {
 }
 
 #[derive(Args)]
+struct OneEvent {
+    #[command(flatten)]
+    group: Named,
+    /// The event's position in the log, as `leat group info` shows it
+    #[arg(long, value_name = "N")]
+    position: u64,
+}
+
+#[derive(Args)]
 #[group(multiple = false)]
 struct Which {
     /// Every parked event
@@ -145,23 +169,6 @@ impl Which {
     fn selection(&self) -> Selection {
         self.before.map(Selection::Before).or(self.only.map(Selection::Only)).unwrap_or(Selection::All)
     }
-}
-
-#[derive(Clone, Copy)]
-enum Target {
-    Offset(Start),
-    Time(SystemTime),
-}
-
-fn target(text: &str) -> anyhow::Result<Target> {
-    if let Some(age) = text.strip_suffix(" ago") {
-        let time = SystemTime::now().checked_sub(humantime::parse_duration(age)?);
-        return Ok(Target::Time(time.unwrap_or(SystemTime::UNIX_EPOCH).max(SystemTime::UNIX_EPOCH)));
-    }
-    let time = || humantime::parse_rfc3339(text).ok().map(Target::Time);
-    values::start(text).ok().map(Target::Offset).or_else(time).context(
-        "it must be start, end, a revision or a position, a time in UTC like 2030-01-31T09:00:00Z, or like '2h ago'",
-    )
 }
 
 impl Groups {
@@ -185,14 +192,24 @@ impl Groups {
                 group.on(client).replay_parked(which.selection()).await?;
                 ("Replaying parked events of", group)
             }
-            Command::Discard { group, which } => {
+            Command::Skip(OneEvent { group, position }) => {
+                group.on(client).skip(position).await?;
+                ("Skipped the event in", group)
+            }
+            Command::Park { event: OneEvent { group, position }, reason } => {
+                group.on(client).park(position, &reason.unwrap_or_default()).await?;
+                ("Parked the event in", group)
+            }
+            Command::Discard { group, which, confirmation } => {
+                confirmation.ask(loss::of_discard(&group, group.on(client), which.selection())).await?;
                 group.on(client).discard_parked(which.selection()).await?;
                 ("Discarded parked events of", group)
             }
-            Command::Seek { group, to } => {
+            Command::Seek { group, to, confirmation } => {
+                confirmation.ask(loss::of_seek(&group, group.on(client))).await?;
                 match to {
-                    Target::Offset(start) => group.on(client).seek(start).await?,
-                    Target::Time(time) => group.on(client).seek_to_time(time).await?,
+                    Place::Offset(start) => group.on(client).seek(start).await?,
+                    Place::Time(time) => group.on(client).seek_to_time(time).await?,
                 }
                 ("Moved", group)
             }
@@ -216,7 +233,16 @@ impl Groups {
 
 async fn info(group: Group, format: Format, output: &mut Output) -> Result<()> {
     let info = group.info().await?;
-    if format.json { output.json(&view::json(&info)) } else { output.line(view::details(&info)) }
+    if format.json {
+        let mut json = view::json(&info);
+        json["oldest"] = info.oldest.iter().map(oldest::json).collect();
+        return output.json(&json);
+    }
+    output.line(view::details(&info))?;
+    if !info.oldest.is_empty() {
+        output.line(format_args!("\n{}", oldest::list(&info.oldest)))?;
+    }
+    Ok(())
 }
 
 async fn parked(group: Group, format: Format, output: &mut Output) -> Result<()> {
@@ -274,7 +300,7 @@ mod tests {
             assert_eq!(settings::backoff(&waits.map(table::duration).join("..")).unwrap(), waits.into());
 
             let text: String = (0..random.usize(..6)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-            assert!(target(&text).is_ok() || values::start(&text).is_err(), "{text}");
+            assert!(values::place(&text).is_ok() || values::start(&text).is_err(), "{text}");
             assert!(settings::backoff(&text).ok().is_none_or(|(first, longest)| first <= longest), "{text}");
             assert!(crate::index::field(&text).is_err() || text.contains('='), "{text}");
         }

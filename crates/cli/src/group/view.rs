@@ -196,7 +196,7 @@ pub fn json(group: &GroupInfo) -> Value {
 pub fn parked_row(parked: ParkedEvent) -> [String; 6] {
     [
         parked.number.to_string(),
-        humantime::format_rfc3339_seconds(parked.parked).to_string(),
+        table::time(parked.parked),
         parked.stream,
         parked.revision.to_string(),
         or_nothing(parked.entry.map(|entry| entry.event.event_type)),

@@ -9,6 +9,7 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, Subcommand};
 use leat_client::{Client, FieldType, IndexDefinition, IndexState, Source};
 
+use crate::confirm::Confirmation;
 use crate::connection::Connection;
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{Format, Output, advise, events, progress, warn};
@@ -78,7 +79,12 @@ enum Command {
         wait: Wait,
     },
     /// Remove an index and the groups on it
-    Delete(Named),
+    Delete {
+        #[command(flatten)]
+        index: Named,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
 }
 
 #[derive(Args)]
@@ -175,13 +181,30 @@ impl Indexes {
                 advise(format_args!("Index {name} goes on without the event at position {position}"));
                 wait.until_built(client, &name).await?;
             }
-            Command::Delete(Named { name }) => {
+            Command::Delete { index: Named { name }, confirmation } => {
+                confirmation.ask(lost_groups(client, &name)).await?;
                 client.index(&name).delete().await?;
                 advise(format_args!("Deleted index {name}"));
             }
         }
         Ok(())
     }
+}
+
+/// Says which groups go with the index, if any do.
+async fn lost_groups(client: &Client, name: &str) -> Result<Option<String>> {
+    let source = Source::index(name).name;
+    let is_on_index = |read: &str| read.split_once(':').map_or(read, |(index, _)| index) == source;
+    let mut lost = Vec::new();
+    for group in client.groups(None).await? {
+        if is_on_index(&group.reads) {
+            lost.push(format!("{} on {} ({} parked)", group.name, group.source, count(group.parked)));
+        }
+    }
+    if lost.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(format!("This deletes index {name}, and these groups with their progress: {}.", lost.join(", "))))
 }
 
 impl Wait {

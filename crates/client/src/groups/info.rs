@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::GroupSettings;
+use super::{GroupSettings, UnfinishedEvent};
 use crate::error::required;
 use crate::event::{duration, time};
 use crate::{Entry, Filter, Result, Source, pb};
@@ -13,6 +13,8 @@ use crate::{Entry, Filter, Result, Source, pb};
 pub struct GroupInfo {
     /// The name of its source.
     pub source: String,
+    /// What it reads. This is `source`, unless a KurrentDB client created the group on `$all` with an index as its filter.
+    pub reads: String,
     /// Its own name.
     pub name: String,
     /// Its filter, which only a group on `$all` can have.
@@ -50,6 +52,8 @@ pub struct GroupInfo {
     /// Only in a list: its node did not answer. Its consumers and events in flight are then missing, and the rest is as
     /// of its last save.
     pub unreachable: bool,
+    /// Up to 10 of the oldest unfinished events, oldest first. Empty in a list of groups.
+    pub oldest: Vec<UnfinishedEvent>,
 }
 
 /// What a group has yet to finish. Parked events are not part of it.
@@ -108,6 +112,7 @@ impl GroupInfo {
             ConsumerInfo { name, user, window, in_flight, delivered, delivered_per_second }
         });
         Ok(Self {
+            reads: info.source.as_ref().map_or(&source, |read| &read.name).clone(),
             source,
             name,
             filter: info.source.and_then(|source| Source::from_wire(source).filter),
@@ -127,6 +132,7 @@ impl GroupInfo {
             stall: info.stall,
             trouble: info.trouble,
             unreachable: info.unreachable,
+            oldest: info.oldest.into_iter().map(UnfinishedEvent::from_wire).collect::<Result<_>>()?,
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod info;
 mod settings;
+mod unfinished;
 
 use std::time::SystemTime;
 
@@ -9,6 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 pub use self::info::{ConsumerInfo, GroupInfo, Lag, ParkedEvent};
 pub use self::settings::{GroupOptions, GroupSettings, NewGroup, Strategy};
+pub use self::unfinished::{UnfinishedEvent, UnfinishedState};
 use crate::error::required;
 use crate::pb::seek_group_request::To;
 use crate::retry::Effect;
@@ -82,7 +84,7 @@ impl Group {
         self.client.unary("DeleteGroup", Effect::Once, pb::DeleteGroupRequest { group: self.name() }).await
     }
 
-    /// Settings, progress, lag and consumers.
+    /// Settings, progress, lag, consumers and the oldest unfinished events.
     pub async fn info(&self) -> Result<GroupInfo> {
         let request = pb::GetGroupRequest { group: self.name() };
         let response: pb::GetGroupResponse = self.client.unary("GetGroup", Effect::None, request).await?;
@@ -117,6 +119,19 @@ impl Group {
         self.client
             .unary("SeekGroup", Effect::Once, pb::SeekGroupRequest { group: self.name(), to: Some(to) })
             .await
+    }
+
+    /// Finishes the [unfinished event](GroupInfo::oldest) at this position in the log, as an ack would. Consumers stay,
+    /// and nothing else is delivered again.
+    pub async fn skip(&self, position: u64) -> Result<()> {
+        let request = pb::SkipGroupEventRequest { group: self.name(), position };
+        self.client.unary("SkipGroupEvent", Effect::Once, request).await
+    }
+
+    /// As [`Group::skip`], but parks the event. An empty reason becomes one that says it was parked by request.
+    pub async fn park(&self, position: u64, reason: &str) -> Result<()> {
+        let request = pb::ParkGroupEventRequest { group: self.name(), position, reason: reason.into() };
+        self.client.unary("ParkGroupEvent", Effect::Once, request).await
     }
 
     /// The parked events, oldest first. An event shows here within a second of being parked.

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod assumed;
+mod browse;
 mod envelopes;
 mod fixtures;
 mod gaps;

@@ -100,7 +100,8 @@ async fn no_write_goes_in_under_a_fence_that_has_fallen(store: Arc<impl Store>) 
     );
     let (group, index) = (row("s", "g"), IndexId(1));
     let hidden = Hidden { stream: stream("s"), revisions: Revision::ZERO..Revision(1), last_metadata: None };
-    let scavenge = Scavenge { id: Uuid::new_v4(), done_through: None, removed: 0, ended: None };
+    let scavenge =
+        Scavenge { id: Uuid::new_v4(), done_through: None, removed: 0, ended: None, interruption: None };
     let refusals = [
         store.prune_commits(fallen, 1).await.err(),
         store.create_group(fallen, &group).await.err(),

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use leat_app::ports::{Hidden, Scavenge, Store, Subset};
+use leat_app::ports::{Hidden, Interruption, Scavenge, Store, Subset};
 use leat_domain::*;
 use uuid::Uuid;
 
@@ -88,7 +88,13 @@ async fn the_newest_scavenge_is_kept(store: Arc<impl Store>) {
     let fence = any_fence(&*store).await;
     assert_eq!(store.load_scavenge().await, Ok(None));
     for (done_through, ended) in [(Some(stream("s")), None), (None, Some(Timestamp(9)))] {
-        let scavenge = Scavenge { id: Uuid::new_v4(), done_through, removed: 4, ended };
+        let scavenge = Scavenge {
+            id: Uuid::new_v4(),
+            done_through,
+            removed: 4,
+            ended,
+            interruption: ended.map(|_| Interruption::Stopped),
+        };
         store.save_scavenge(&fence, &scavenge).await.unwrap();
         assert_eq!(store.load_scavenge().await, Ok(Some(scavenge)));
     }

@@ -58,7 +58,8 @@ pub(super) struct Item {
     pub cost: usize,
     pub shed_bytes: usize,
     pub attempts: Attempts,
-    pub delivered: bool,
+    /// When it was last delivered.
+    pub delivered: Option<Instant>,
     /// The users that were found to have no right to its link's target.
     pub unreadable_to: Vec<Option<LoginName>>,
     pub state: State,
@@ -74,7 +75,7 @@ impl Item {
     }
 
     pub fn retry_count(&self) -> u32 {
-        self.attempts.failures.saturating_add(self.attempts.disconnects)
+        self.attempts.retry_count()
     }
 }
 
@@ -109,7 +110,7 @@ impl Group {
             cost,
             shed_bytes: 0,
             attempts,
-            delivered: false,
+            delivered: None,
             unreadable_to: Vec::new(),
             state: State::Queued,
         };
@@ -328,7 +329,7 @@ impl Group {
         let deadline = now + self.settings.effective_ack_timeout();
         let item = self.item(slot);
         item.state = State::InFlight { consumer, since: now, deadline };
-        item.delivered = true;
+        item.delivered = Some(now);
         let Item { key, cost, attempts, .. } = *item;
         let batch = out.entry(consumer).or_insert_with(|| ConsumerBatch {
             consumer,

@@ -53,7 +53,7 @@ fn cost(entry: &Entry) -> usize {
 }
 
 /// Whether the entry is a link whose target is deleted or expired.
-fn is_target_gone(entry: &Entry) -> bool {
+pub(super) fn is_target_gone(entry: &Entry) -> bool {
     entry.resolution == Resolution::Dangling && entry.event.link_target().is_some()
 }
 
@@ -172,7 +172,7 @@ impl Group {
         self.discard(gone_from..wanted.end);
     }
 
-    fn admit(&mut self, slot: Slot, mut entry: Entry, key: Option<Key>) {
+    pub(super) fn admit(&mut self, slot: Slot, mut entry: Entry, key: Option<Key>) {
         // A malformed link never had a target. It goes out as an ordinary event, which every client can ack.
         if entry.resolution == Resolution::Dangling {
             entry.resolution = Resolution::Plain;
@@ -187,7 +187,7 @@ impl Group {
             || self.queues.get(&key).is_some_and(|queue| queue.holds > 0 || (is_crowded && queue.cost > 0))
     }
 
-    fn defer(&mut self, key: Key, offset: Offset) {
+    pub(super) fn defer(&mut self, key: Key, offset: Offset) {
         let deferral = self.deferred.entry(key).or_insert(Deferral { from: offset, last: offset, count: 0 });
         deferral.last = offset;
         deferral.count += 1;

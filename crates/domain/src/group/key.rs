@@ -34,7 +34,9 @@ impl Keying {
         match self {
             Self::None => None,
             Self::Stream => Some(by_stream()),
-            Self::Correlation { .. } => Some(correlation_id(entry).map_or_else(by_stream, |id| key(&id))),
+            Self::Correlation { .. } => {
+                Some(entry.resolved().correlation_id().map_or_else(by_stream, |id| key(&id)))
+            }
         }
     }
 }
@@ -42,15 +44,6 @@ impl Keying {
 /// The event that an entry is about: for a link its target, resolved or not.
 pub(super) fn subject(entry: &Entry) -> EventRef {
     entry.event.link_target().unwrap_or_else(|| entry.event.reference())
-}
-
-fn correlation_id(entry: &Entry) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Metadata {
-        #[serde(rename = "$correlationId")]
-        id: String,
-    }
-    crate::json::parse(&entry.resolved().metadata).ok().map(|metadata: Metadata| metadata.id)
 }
 
 /// FNV-1a, then SplitMix64's finaliser to spread similar names. Its results are stored, so it can never change.

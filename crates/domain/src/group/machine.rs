@@ -18,7 +18,7 @@ use crate::access::LoginName;
 use crate::{Entry, EventId, Offset};
 
 /// An ack is promised to be saved within a second. This leaves the store most of that.
-const SAVE_VERDICT_WITHIN: Duration = Duration::from_millis(250);
+pub(super) const SAVE_VERDICT_WITHIN: Duration = Duration::from_millis(250);
 /// For progress that involves no consumer, such as skipping events that a filter rejects. It is cheap to redo.
 pub(super) const SAVE_READING_WITHIN: Duration = Duration::from_secs(5);
 /// One disconnect is normal in a deploy. From the second, an event is suspected of crashing its consumers.
@@ -99,6 +99,8 @@ pub struct Group {
     pub(super) deferred: BTreeMap<Key, Deferral>,
     pub(super) replay_unread: RangeSet<Offset>,
     pub(super) earlier_attempts: BTreeMap<Slot, Attempts>,
+    /// Why the last deliveries of the oldest events failed. They are not stored.
+    pub(super) reasons: BTreeMap<Slot, String>,
     /// The deferred keys that are running out of events, by where their reading resumes.
     pub(super) needs_refill: BTreeSet<(Offset, Key)>,
 
@@ -133,6 +135,7 @@ impl Group {
             to_reload: progress.unfinished,
             deferred: progress.deferred,
             earlier_attempts: progress.attempts.into_iter().collect(),
+            reasons: BTreeMap::new(),
             needs_refill: BTreeSet::new(),
             queues,
             offered: BTreeSet::new(),
@@ -238,8 +241,12 @@ impl Group {
     /// Drops every consumer, without counting a disconnect against any event. Events leave memory too, so that the next
     /// consumer gets none that was deleted meanwhile.
     pub fn drop_consumers(&mut self) {
-        *self =
-            Self { save_within: self.save_within, ..Self::new(self.settings, self.paused, self.progress()) };
+        let reasons = std::mem::take(&mut self.reasons);
+        *self = Self {
+            save_within: self.save_within,
+            reasons,
+            ..Self::new(self.settings, self.paused, self.progress())
+        };
     }
 
     /// The transport has taken a batch of this cost.
@@ -271,7 +278,8 @@ impl Group {
     /// Any consumer may settle any delivered event, even after its deadline. Other ids are ignored.
     pub fn settle(&mut self, ids: &[EventId], verdict: &Verdict, now: Instant) {
         for id in ids {
-            let Some(&slot) = self.id_owners.get(id).filter(|slot| self.items[slot].delivered) else {
+            let Some(&slot) = self.id_owners.get(id).filter(|slot| self.items[slot].delivered.is_some())
+            else {
                 continue;
             };
             if self.settings.tuning.extra_statistics
@@ -342,7 +350,8 @@ impl Group {
         self.save_within = Some(self.save_within.map_or(within, |sooner| sooner.min(within)));
     }
 
-    fn finish(&mut self, slot: Slot) {
+    pub(super) fn finish(&mut self, slot: Slot) {
+        self.reasons.remove(&slot);
         self.remove(slot);
         match slot {
             Slot::Parked(offset) => self.finish_parked(offset..offset.next()),
@@ -365,7 +374,7 @@ impl Group {
         self.changed(SAVE_VERDICT_WITHIN);
     }
 
-    fn park(&mut self, slot: Slot, reason: &str) {
+    pub(super) fn park(&mut self, slot: Slot, reason: &str) {
         let item = &self.items[&slot];
         let holds = item.key.filter(|_| self.settings.hold_on_park);
         let offset = slot.source_offset().unwrap_or_else(|| ParkingNote::of(&item.entry.event).offset);
@@ -399,6 +408,7 @@ impl Group {
         if failures >= self.settings.max_retries {
             return self.park(slot, &format!("failed after {failures} retries: {reason}"));
         }
+        self.note_reason(slot, reason);
         self.detach(slot);
         let attempts = &mut self.item(slot).attempts;
         attempts.failures += 1;
@@ -413,6 +423,10 @@ impl Group {
     /// The event was one of `among` that a consumer had in flight when it disconnected.
     fn count_disconnect(&mut self, slot: Slot, among: usize, now: Instant) {
         let crashes_allowed = self.settings.max_retries.max(CRASHES_ALLOWED_MIN);
+        // A nack says more about the event than a disconnect does.
+        if !self.reasons.contains_key(&slot) {
+            self.note_reason(slot, "its consumer disconnected");
+        }
         self.detach(slot);
         let attempts = &mut self.item(slot).attempts;
         attempts.disconnects = attempts.disconnects.saturating_add(1);

@@ -10,6 +10,7 @@ mod dispatch;
 mod intake;
 mod key;
 mod machine;
+mod oldest;
 mod parked;
 mod progress;
 mod settings;
@@ -30,6 +31,7 @@ pub use dispatch::{ConsumerBatch, Delivery};
 pub use intake::{Reads, Span};
 pub(crate) use key::stable_hash;
 pub use machine::{Group, Stall, Verdict, Work};
+pub use oldest::{Details, OLDEST_SHOWN, Oldest, Settlement, Unfinished, Wait};
 pub use parked::{Parked, Parking, ParkingNote, PendingLinks, truncation};
 pub use progress::Progress;
 pub use settings::{Backoff, Patch, Settings, Strategy, Tuning};
@@ -40,7 +42,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{NAME_BYTES_MAX, NameError, Offset};
+use crate::{NAME_BYTES_MAX, NameError, Offset, Position};
 
 /// Why a request about a group was refused. Nothing has changed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
@@ -71,6 +73,12 @@ pub enum GroupError {
     HasCheckpoint,
     #[error("it has no parked event {0}")]
     NotParked(Offset),
+    #[error(
+        "the event at position {0} is finished or parked, or is not among its next events; its info lists those"
+    )]
+    NotUnfinished(Position),
+    #[error("the event at position {0} waits behind an earlier one of its stream; skip or park that first")]
+    OutOfTurn(Position),
     #[error("too many separate parked events were replayed or discarded; replay or discard the oldest first")]
     Fragmented,
     #[error(

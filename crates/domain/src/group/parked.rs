@@ -203,10 +203,7 @@ impl Parked {
     /// `offset` is the event's place in the group's source.
     pub(super) fn park(&mut self, entry: &Entry, offset: Offset, reason: &str, holds: Option<Key>) {
         let EventRef { stream, revision } = subject(entry);
-        let reason = match reason.len() {
-            0..=REASON_BYTES_MAX => reason.to_owned(),
-            _ => format!("{}…", &reason[..reason.floor_char_boundary(REASON_BYTES_MAX)]),
-        };
+        let reason = abridged(reason);
         self.outbox.push(Parking { number: self.total, stream, revision, offset, reason, holds });
         self.total += 1;
     }
@@ -239,6 +236,13 @@ impl Parked {
     pub(super) fn release_all(&mut self) {
         self.holds.clear();
         self.outbox.iter_mut().for_each(|parking| parking.holds = None);
+    }
+}
+
+pub(super) fn abridged(reason: &str) -> String {
+    match reason.len() {
+        0..=REASON_BYTES_MAX => reason.to_owned(),
+        _ => format!("{}…", &reason[..reason.floor_char_boundary(REASON_BYTES_MAX)]),
     }
 }
 

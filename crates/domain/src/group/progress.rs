@@ -41,6 +41,12 @@ pub(super) struct Attempts {
     pub max_in_flight: Option<usize>,
 }
 
+impl Attempts {
+    pub fn retry_count(&self) -> u32 {
+        self.failures.saturating_add(self.disconnects)
+    }
+}
+
 /// Every event of one key in `from..=last` is unfinished, and will be read again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Deferral {

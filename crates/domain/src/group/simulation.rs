@@ -136,7 +136,7 @@ impl Simulation {
         if owner.is_some_and(|item| item.entry != entry) {
             return;
         }
-        if verdict == Verdict::Ack && owner.is_some_and(|item| item.delivered) {
+        if verdict == Verdict::Ack && owner.is_some_and(|item| item.delivered.is_some()) {
             self.acked.insert(source_offset(&entry));
             self.acked_as_of_now.insert(source_offset(&entry));
         }

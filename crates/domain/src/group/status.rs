@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::dispatch::State;
-use super::{ConsumerLoad, Definition, Group, Progress, Stall};
+use super::{ConsumerLoad, Definition, Group, Oldest, Progress, Stall};
 use crate::access::LoginName;
 use crate::{Offset, Timestamp};
 
@@ -26,6 +26,7 @@ pub struct GroupStatus {
     /// The checkpoint of the saved progress: after a crash, no event up to here is delivered again.
     pub checkpoint: Option<Offset>,
     pub consumers: Vec<ConsumerStatus>,
+    pub oldest: Oldest,
     pub throughput: Throughput,
     /// The deliveries in `throughput` that were not an event's first.
     pub retries: u64,
@@ -81,6 +82,7 @@ impl GroupStatus {
             stall: group.stall(),
             checkpoint: None,
             consumers: Vec::new(),
+            oldest: Oldest::default(),
             throughput: Throughput::default(),
             retries: 0,
             is_live: false,

@@ -40,6 +40,8 @@ pub fn refusal(address: &str, name: &str, error: &GroupError) -> Status {
         | GroupError::PastTheEnd { .. }
         | GroupError::HasCheckpoint
         | GroupError::NotParked(_)
+        | GroupError::NotUnfinished(_)
+        | GroupError::OutOfTurn(_)
         | GroupError::Fragmented
         | GroupError::Damaged { .. } => return failed(address, name, &error.to_string()),
     };

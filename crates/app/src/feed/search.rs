@@ -1,0 +1,188 @@
+//! A search: a read that keeps only some entries, and reports how far it has come.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use futures_util::{Stream, stream};
+use leat_domain::access::Action;
+use leat_domain::{Conditions, Direction, Entry, Offset, Position, Source};
+use tokio::time::Instant;
+
+use super::view::{Scanned, View};
+use super::{Feed, PAGE_ROWS, Read};
+use crate::ports::Subset;
+use crate::{Caller, Error};
+
+/// A search that finds nothing reports its progress this often.
+const REPORT_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The entries that were found since the last report, and how far the search has come.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Found {
+    pub entries: Vec<Entry>,
+    pub examined: u64,
+    /// From 0 to 1.
+    pub fraction: f64,
+    /// Where the same search would go on. `None` once its range is exhausted.
+    pub next: Option<Offset>,
+}
+
+struct Search {
+    feed: Feed,
+    view: View,
+    caller: Caller,
+    conditions: Conditions,
+    direction: Direction,
+    resolve_links: bool,
+    /// What is still to be scanned.
+    places: Option<RangeInclusive<Offset>>,
+    /// Scanned, and not yet examined.
+    entries: Vec<Entry>,
+    /// The offset of the last row scanned.
+    reached: Option<Offset>,
+    /// The number of rows to scan next, which grows as in a read.
+    rows: u32,
+    wanted: u64,
+    examined: u64,
+    /// The size of the whole range, in events.
+    total: u64,
+    is_over: bool,
+}
+
+impl Feed {
+    /// Scans only while the stream is polled. Its last item tells where the search ended.
+    pub async fn search(
+        &self,
+        caller: &Caller,
+        read: Read,
+        conditions: Conditions,
+    ) -> Result<impl Stream<Item = Result<Found, Error>> + Send + use<>, Error> {
+        let (view, _, Scanned { page, rest: mut places }) = self.open_read(caller, &read).await?;
+        if let Some(whole) = places {
+            places = Some(self.places_in_time(&view.subset, whole, &conditions).await?);
+        }
+        let mut search = Search {
+            feed: self.clone(),
+            view,
+            caller: caller.clone(),
+            conditions,
+            direction: read.direction,
+            resolve_links: read.resolve_links,
+            places: places.filter(|places| !places.is_empty()),
+            reached: page.next.previous(),
+            entries: page.entries,
+            rows: read.first_rows().max(1),
+            wanted: read.count,
+            examined: 0,
+            total: 0,
+            is_over: false,
+        };
+        search.total = search.remaining().await?;
+        Ok(stream::try_unfold(search, |mut search| async {
+            if search.is_over {
+                return Ok(None);
+            }
+            Ok(Some((search.advance().await?, search)))
+        }))
+    }
+
+    /// Narrows `places` to the first and the last event that can be within the times.
+    async fn places_in_time(
+        &self,
+        subset: &Subset,
+        places: RangeInclusive<Offset>,
+        conditions: &Conditions,
+    ) -> Result<RangeInclusive<Offset>, Error> {
+        let (mut first, last) = places.into_inner();
+        if let Some(from) = conditions.from {
+            first = self.log.seek_time(subset, first..=last, from).await?;
+        }
+        let Some(until) = conditions.until else { return Ok(first..=last) };
+        // Where the clock was set back, older events follow newer ones, so there can be several such ranges.
+        let mut end = first;
+        while let Some(older) = self.log.first_older_range(subset, end..=last, until).await? {
+            end = older.end;
+        }
+        Ok(end.previous().map_or(Offset::MAX..=Offset::ZERO, |last| first..=last))
+    }
+}
+
+impl Search {
+    /// Scans until it has found something, has nothing left to do, or is due to report.
+    async fn advance(&mut self) -> Result<Found, Error> {
+        let report = Instant::now() + REPORT_INTERVAL;
+        let mut entries = Vec::new();
+        while entries.is_empty() && !self.is_done() && Instant::now() < report {
+            if self.entries.is_empty() {
+                self.scan().await?;
+            }
+            entries = self.examine().await?;
+        }
+        self.is_over = self.is_done();
+        let fraction = match self.total {
+            0 => 1.0,
+            total => 1.0 - self.remaining().await?.min(total) as f64 / total as f64,
+        };
+        Ok(Found { entries, examined: self.examined, fraction, next: self.next() })
+    }
+
+    fn is_done(&self) -> bool {
+        self.wanted == 0 || (self.places.is_none() && self.entries.is_empty())
+    }
+
+    async fn scan(&mut self) -> Result<(), Error> {
+        let Some(places) = self.places.clone() else { return Ok(()) };
+        self.feed.gate.authorize(&self.caller, Action::Read(&self.view.source))?;
+        let scanned = self.view.scan(places, self.direction, self.rows, self.resolve_links).await?;
+        self.rows = PAGE_ROWS.min(self.rows * 4);
+        self.places = scanned.rest;
+        self.reached = scanned.page.next.previous().or(self.reached);
+        self.examined += scanned.page.filtered_out.len() as u64;
+        self.entries = scanned.page.entries;
+        Ok(())
+    }
+
+    /// Takes some of the scanned entries, and returns those that meet the conditions.
+    async fn examine(&mut self) -> Result<Vec<Entry>, Error> {
+        let ready = match self.resolve_links {
+            true => self.feed.resolve_links(&self.caller, &mut self.entries).await?,
+            false => self.entries.len(),
+        };
+        // Screening comes first, or a match would tell of a target that the caller may not read.
+        self.feed.gate.screen(&self.caller, &self.view.source, &mut self.entries[..ready]).await?;
+        let (mut found, mut taken) = (Vec::new(), 0);
+        while taken < ready && self.wanted > 0 {
+            if self.conditions.admit(&self.entries[taken]) {
+                found.push(self.entries[taken].clone());
+                self.wanted -= 1;
+            }
+            taken += 1;
+        }
+        self.entries.drain(..taken);
+        self.examined += taken as u64;
+        Ok(found)
+    }
+
+    fn next(&self) -> Option<Offset> {
+        if let Some(entry) = self.entries.first() {
+            return Some(entry.offset);
+        }
+        let places = self.places.as_ref()?;
+        match (&self.view.source, self.direction) {
+            // The places of a link stream are positions, and not its offsets.
+            (Source::Links(_), Direction::Forwards) => self.reached.map(Offset::next),
+            (Source::Links(_), Direction::Backwards) => self.reached?.previous(),
+            (_, Direction::Forwards) => Some(*places.start()),
+            (_, Direction::Backwards) => Some(*places.end()),
+        }
+    }
+
+    /// The size of what is still to be scanned. Positions can have gaps, so they are counted as events of the log.
+    async fn remaining(&self) -> Result<u64, Error> {
+        let Some((first, last)) = self.places.clone().map(RangeInclusive::into_inner) else { return Ok(0) };
+        match self.view.subset {
+            Subset::Stream(_) => Ok(last.next().0.saturating_sub(first.0)),
+            _ => self.feed.log.count(Position(first.0)..=Position(last.0)).await,
+        }
+    }
+}
