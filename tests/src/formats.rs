@@ -15,7 +15,8 @@ use serde_json::Value;
 use sha3::{Digest, Sha3_256};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
-use crate::harness::{Store, eventually, leat, on_both_stores};
+use crate::harness::{Store, eventually, leat, on_both_stores, run};
+use crate::import::import;
 use crate::native::{event, kind};
 use crate::security::{Secured, password};
 use crate::xmtp::client as xmtp;
@@ -44,9 +45,10 @@ fn fixture(file: &str) -> PathBuf {
     repository("tests/formats/1").join(file)
 }
 
-/// Fills the empty store with format 1.
+/// Fills the store with format 1, unless an import has.
 async fn fill(store: &Store) {
     match store {
+        Store::Sqlite(folder) if folder.path().join("leat.db").exists() => {}
         Store::Sqlite(folder) => _ = fs::copy(fixture("sqlite.db"), folder.path().join("leat.db")).unwrap(),
         Store::Postgres(database) => {
             let dump = fs::read_to_string(fixture("postgres.sql")).unwrap();
@@ -74,6 +76,29 @@ async fn a_server_that_refuses_to_start_without_tls_migrates_nothing(store: &Sto
     let message = crate::security::refusal(&store.url(), &[], &[]).await;
     assert!(message.contains("--ignore-users"), "{message}");
     assert_eq!(store.query(version).await, before);
+}
+
+/// Each store is once the source and once the target.
+#[test]
+fn all_of_it_survives_an_import_to_postgres_and_back() {
+    run(async {
+        let (original, postgres) = (Store::sqlite(), Store::postgres().await);
+        open(&original).await.0.server.terminate().await;
+        import(&original.url(), &postgres, &[]).await;
+        let copy = async || {
+            let copy = Store::sqlite();
+            import(&postgres.url(), &copy, &[]).await;
+            copy
+        };
+        every_event_is_as_it_was_stored(&copy().await).await;
+        retention_and_deletion_still_hold(&copy().await).await;
+        appends_continue_every_numbering(&copy().await).await;
+        users_log_in_and_acls_still_hold(&copy().await).await;
+        indexes_are_built_again_and_go_on(&copy().await).await;
+        groups_keep_their_settings_and_resume(&copy().await).await;
+        parked_events_can_be_replayed(&copy().await).await;
+        envelopes_continue_under_the_same_key(&copy().await).await;
+    });
 }
 
 /// What the released binary printed for `leat read '$all'`.

@@ -21,6 +21,7 @@ mod deployment;
 mod discovery;
 mod formats;
 mod groups;
+mod import;
 mod indexes;
 mod links;
 mod memory;

@@ -16,6 +16,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("leat-sqlite", &["leat-domain", "leat-app", "leat-sql"]),
     ("leat-script", CORE),
     ("leat-crypto", &["leat-domain", "leat-app", "leat-wire"]),
+    ("leat-kurrent", &["leat-domain", "leat-app", "leat-wire"]),
     ("leat-telemetry", CORE),
     ("leat-wire", &[]),
     ("leat-native", &["leat-domain", "leat-app", "leat-wire"]),
@@ -34,6 +35,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
             "leat-sqlite",
             "leat-script",
             "leat-crypto",
+            "leat-kurrent",
             "leat-telemetry",
             "leat-grpc",
             "leat-quic",
@@ -50,7 +52,7 @@ const PACKAGES: &[(&str, &[&str])] = &[
 const CONFINED: &[(&str, &[&str])] = &[
     ("sqlx", &["leat-sql", "leat-postgres", "leat-sqlite", "leat-testkit"]),
     ("rquickjs", &["leat-script"]),
-    ("tonic", &["leat-wire", "leat-grpc", "leat-client", "leat-bench", "xtask"]),
+    ("tonic", &["leat-wire", "leat-grpc", "leat-kurrent", "leat-client", "leat-bench", "xtask"]),
     ("secp256k1", &["leat-crypto", "leat-bench"]),
     (
         "prost",

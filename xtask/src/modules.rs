@@ -28,6 +28,7 @@ const ORDER: &[&str] = &[
     "eraser",
     "session",
     "envelopes",
+    "import",
     "services",
     "metrics",
 ];

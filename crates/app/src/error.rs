@@ -51,6 +51,10 @@ pub enum Error {
         "the log was rewound, by a failover or a restore: subscribe again to find out whether your checkpoint still holds"
     )]
     Rewound,
+    #[error(
+        "the database is being filled by `leat import`, and takes no changes until a run without --follow has finished"
+    )]
+    Importing,
     #[error("the server has too many writes waiting; nothing was written, so try again")]
     Overloaded,
     #[error(transparent)]
@@ -252,7 +256,7 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
         Error::Envelope { .. } | Error::InvalidRequest(_) => (InvalidArgument, Never),
         Error::StreamNotFound(_) => (StreamNotFound, Never),
         Error::StreamTombstoned(_) => (StreamTombstoned, Never),
-        Error::IndexStopped(_) | Error::BeyondHead { .. } => (FailedPrecondition, Never),
+        Error::IndexStopped(_) | Error::BeyondHead { .. } | Error::Importing => (FailedPrecondition, Never),
         Error::Rewound | Error::LostCheckpoint(_) => (Rewound, Never),
         Error::Memory(MemoryError::NeverFits { .. }) => (LimitExceeded, Never),
         Error::Memory(MemoryError::Full(_)) => (LimitExceeded, Later),

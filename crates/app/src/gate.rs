@@ -67,6 +67,10 @@ impl Gate {
         self.0.policy.write().expect(UNPOISONED)
     }
 
+    pub fn is_importing(&self) -> bool {
+        self.0.log.is_importing()
+    }
+
     pub fn is_enforced(&self) -> bool {
         self.read(|_| ()).is_ok()
     }

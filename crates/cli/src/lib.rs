@@ -37,6 +37,7 @@ use leat_client::Client;
 use self::failure::Result;
 use self::output::Output;
 pub use self::signals::{StopSignal, StopSignals};
+pub use self::output::{printable, progress};
 pub use self::usage::parse;
 pub use self::values::{only_line, positive_duration};
 

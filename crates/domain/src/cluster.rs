@@ -32,6 +32,8 @@ pub enum Role {
     Sequencer(u32),
     /// Copies this originator, and any others that have the same source.
     Follower(u32),
+    /// Owns the state of an import. No node claims it, since `leat import` is a process of its own.
+    Importer,
 }
 
 /// The role's name in the database, which no other role has.
@@ -39,7 +41,7 @@ impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = self.kind();
         match self {
-            Self::Writer | Self::Scavenger | Self::Indexer | Self::IndexCleaner => f.write_str(kind),
+            Self::Writer | Self::Scavenger | Self::Indexer | Self::IndexCleaner | Self::Importer => f.write_str(kind),
             // The address may itself contain `::`, so its length is added to keep the name unambiguous.
             Self::Group(id) => write!(f, "{kind} {id} ({})", id.address().len()),
             Self::Sequencer(originator) | Self::Follower(originator) => write!(f, "{kind} {originator}"),
@@ -61,6 +63,7 @@ impl Role {
             Self::IndexCleaner => index_cleaner,
             Self::Sequencer(_) => sequencer,
             Self::Follower(_) => follower,
+            Self::Importer => "importer",
         }
     }
 

@@ -21,7 +21,41 @@ pub(crate) struct GivenNumbers {
     pub position: Position,
     pub revision: Revision,
     pub created: Timestamp,
-    pub ordinals: Option<Ordinals>,
+    pub ordinals: Option<GivenOrdinals>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GivenOrdinal {
+    Exactly(Ordinal),
+    /// The next free one, unless that is lower.
+    AtLeast(Ordinal),
+}
+
+impl GivenOrdinal {
+    pub const NEXT: Self = Self::AtLeast(Ordinal::ZERO);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GivenOrdinals {
+    pub in_category: GivenOrdinal,
+    pub in_type: GivenOrdinal,
+}
+
+/// An event whose ordinals may be known only in part. Those in `event` do not count.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GivenEvent {
+    pub event: Event,
+    pub ordinals: Option<GivenOrdinals>,
+}
+
+impl From<Event> for GivenEvent {
+    fn from(event: Event) -> Self {
+        let ordinals = event.ordinals.map(|Ordinals { in_category, in_type }| GivenOrdinals {
+            in_category: GivenOrdinal::Exactly(in_category),
+            in_type: GivenOrdinal::Exactly(in_type),
+        });
+        Self { event, ordinals }
+    }
 }
 
 /// Why an append with given numbers does not fit the log.
@@ -49,10 +83,15 @@ impl Write {
     /// Each kind of number must ascend, and may have gaps. An event without ordinals gets the next ones, unless
     /// it is a system event. The ledger checks no expected state, recognises no retry, and adds no event of its own.
     pub fn append_given(events: Vec<Event>, through: Position) -> Result<Self, InvalidWrite> {
+        Self::append_imported(events.into_iter().map(GivenEvent::from).collect(), through)
+    }
+
+    /// As [`Self::append_given`].
+    pub fn append_imported(events: Vec<GivenEvent>, through: Position) -> Result<Self, InvalidWrite> {
         let mut numbers = Vec::with_capacity(events.len());
         let mut new_events = Vec::with_capacity(events.len());
-        for event in events {
-            let Event { position, revision, created, ordinals, .. } = event;
+        for GivenEvent { event, ordinals } in events {
+            let Event { position, revision, created, .. } = event;
             numbers.push(GivenNumbers { position, revision, created, ordinals });
             let Event { stream, id, event_type, content_type, data, metadata, origin, .. } = event;
             new_events.push((stream, NewEvent { id, event_type, content_type, data, metadata, origin }));

@@ -10,6 +10,7 @@ mod event;
 mod filter;
 mod given;
 pub mod group;
+pub mod import;
 pub mod index;
 mod index_name;
 pub mod json;

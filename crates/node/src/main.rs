@@ -1,5 +1,6 @@
 //! The `leat` command: settings, wiring and telemetry.
 
+mod import;
 mod membership;
 mod memory;
 mod options;
@@ -30,6 +31,8 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(settings::Serve),
+    /// Copy a whole log from KurrentDB, Message DB or Leat into an empty database
+    Import(import::Import),
     #[command(flatten)]
     Client(leat_cli::Command),
 }
@@ -47,6 +50,7 @@ async fn run_command() -> ExitCode {
     security::choose_tls_provider();
     match leat_cli::parse::<Cli>().command {
         Command::Client(command) => command.run::<Cli>().await,
+        Command::Import(import) => import.run().await,
         Command::Serve(settings) => match serve::run(&settings).await {
             Ok(()) => ExitCode::SUCCESS,
             Err(error) => {

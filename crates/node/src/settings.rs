@@ -78,14 +78,20 @@ impl Serve {
         (is_local && !self.security.has_tls()).then(|| names.collect())
     }
 
-    /// Parsed here and not by clap, whose error would print the URL and so its password.
     pub fn database(&self) -> Result<Database<'_>> {
-        match self.db.split_once("://") {
+        Database::parse(&self.db)
+    }
+}
+
+impl<'a> Database<'a> {
+    /// Parsed here and not by clap, whose error would print the URL and so its password.
+    pub fn parse(url: &'a str) -> Result<Self> {
+        match url.split_once("://") {
             Some(("sqlite", "" | ":memory:")) => {
                 bail!("--db (LEAT_DB) names no file: Leat does not run in memory")
             }
-            Some(("sqlite", path)) => Ok(Database::Sqlite(path.into())),
-            Some(("postgres" | "postgresql", _)) => Ok(Database::Postgres(&self.db)),
+            Some(("sqlite", path)) => Ok(Self::Sqlite(path.into())),
+            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(url)),
             _ => bail!("--db (LEAT_DB) must start with sqlite:// or postgres://"),
         }
     }

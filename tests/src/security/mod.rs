@@ -162,7 +162,7 @@ impl Secured {
         self.client(user)
     }
 
-    async fn accepts(&self, user: &str, password: &str) -> bool {
+    pub async fn accepts(&self, user: &str, password: &str) -> bool {
         match self.http("GET /v2/indexes", Some(&basic(user, password)), "").await {
             (200, _) => true,
             (401, _) => false,

@@ -9,4 +9,4 @@ mod passwords;
 
 pub use certificate::{Certificate, CertificateError};
 pub use envelopes::{KeyError, Secp256k1Signer, SigningKey};
-pub use passwords::Argon2Hasher;
+pub use passwords::{Argon2Hasher, matches_imported_hash};

@@ -12,6 +12,7 @@ mod errors;
 mod erase;
 mod groups;
 mod hosts;
+mod import;
 mod indexes;
 mod load;
 mod log;
@@ -21,6 +22,7 @@ mod roles;
 mod scavenge;
 mod schema;
 mod server;
+mod source;
 mod tls;
 mod url;
 mod warnings;
@@ -36,6 +38,7 @@ use self::connector::Connector;
 use self::names::KnownIds;
 use self::pool::Pool;
 use self::url::DatabaseUrl;
+pub use self::source::open_source;
 
 pub struct PostgresStore {
     pool: Pool,

@@ -49,7 +49,7 @@ impl PostgresStore {
 #[async_trait]
 impl LogStore for PostgresStore {
     async fn head(&self, known: Option<Head>) -> Result<LogEnd, StoreError> {
-        let query = sqlx::query("SELECT *, leat.clock() FROM leat.log_end($1, $2)")
+        let query = sqlx::query("SELECT *, leat.is_importing(), leat.clock() FROM leat.log_end($1, $2)")
             .bind(known.map(|head| head.position.signed()))
             .bind(known.map(|head| head.token));
         let asked = Instant::now();

@@ -40,12 +40,15 @@ const ROUTINES: &[&str] = &[
     include_str!("../routines/browse.sql"),
     include_str!("../routines/groups.sql"),
     include_str!("../routines/indexes.sql"),
+    include_str!("../routines/import.sql"),
     include_str!("../routines/envelopes.sql"),
     include_str!("../routines/views.sql"),
 ];
 
 /// The version that the migration named `log` leads to.
 const LOG_VERSION: usize = 2;
+pub const VERSION: usize = MIGRATIONS.len();
+
 /// The version that the migration named `times` leads to.
 const TIMES_VERSION: usize = 9;
 

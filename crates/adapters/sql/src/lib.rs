@@ -5,8 +5,10 @@ mod browse;
 mod columns;
 mod envelopes;
 mod groups;
+mod import;
 mod indexes;
 mod rows;
+mod source;
 mod upgrade;
 
 use std::time::SystemTime;
@@ -15,8 +17,10 @@ pub use browse::*;
 pub use columns::{Columns, damaged};
 pub use envelopes::*;
 pub use groups::*;
+pub use import::*;
 pub use indexes::*;
 pub use rows::*;
+pub use source::*;
 pub use upgrade::{has_users, restore_voided_rules};
 
 /// Why a store could not be opened. Each message is one line, and says what to do.

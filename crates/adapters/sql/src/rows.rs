@@ -84,8 +84,8 @@ fn event(row: &impl Columns, stream: StreamName, data: &[u8]) -> Result<Arc<Even
     Ok(Arc::new(event))
 }
 
-/// From `position, token, created, holds_known, oldest_position, is_relocated, last_jump`, where
-/// `oldest_position` is the end of the oldest commit.
+/// From `position, token, created, holds_known, oldest_position, is_relocated, last_jump, is_importing`,
+/// where `oldest_position` is the end of the oldest commit.
 pub fn head_row(row: &impl Columns, known: Option<Head>) -> Result<LogEnd, StoreError> {
     let head = Head { position: row.number(0)?, token: row.uuid(1)?, created: Timestamp(row.integer(2)?) };
     let lineage = match known {
@@ -99,6 +99,7 @@ pub fn head_row(row: &impl Columns, known: Option<Head>) -> Result<LogEnd, Store
         lineage,
         is_relocated: row.flag(5)?,
         last_jump: row.optional_number(6)?.unwrap_or_default(),
+        is_importing: row.flag(7)?,
     })
 }
 

@@ -7,6 +7,7 @@ mod commit;
 mod envelopes;
 mod erase;
 mod groups;
+mod import;
 mod indexes;
 mod log;
 mod platform;
@@ -15,6 +16,7 @@ mod roles;
 mod scavenge;
 mod schema;
 mod seek;
+mod source;
 
 use std::fs::{self, File, TryLockError};
 use std::path::Path;
@@ -29,6 +31,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Sqlite, SqlitePool, Transaction};
 
 use self::roles::Roles;
+pub use self::source::open_source;
 
 const TURN_TIMEOUT: Duration = Duration::from_secs(60);
 const READERS: u32 = 4;

@@ -22,7 +22,8 @@ const HEAD: &str = "
     SELECT last_position, token, created,
            coalesce((SELECT token = ?2 FROM commits WHERE first_position <= ?1 ORDER BY first_position DESC LIMIT 1), 0),
            (SELECT last_position FROM commits ORDER BY first_position LIMIT 1),
-           (SELECT fingerprint FROM location) IS NOT ?3, (SELECT max(to_position) FROM jumps)
+           (SELECT fingerprint FROM location) IS NOT ?3, (SELECT max(to_position) FROM jumps),
+           EXISTS (SELECT 1 FROM role_state WHERE role = 'importer' AND key = CAST('unfinished' AS BLOB))
     FROM commits ORDER BY first_position DESC LIMIT 1";
 
 /// SQLite's `max` of several values is null if one is, hence the -1.

@@ -28,10 +28,12 @@ const MIGRATIONS: &[&str] = &[
 /// to it needs a new migration.
 const ROUTINES: &[&str] = &[include_str!("../routines/triggers.sql"), include_str!("../routines/views.sql")];
 
+pub const VERSION: usize = MIGRATIONS.len();
+
 /// The version that the migration named `times` leads to.
 const TIMES_VERSION: usize = 8;
 
-const APPLICATION_ID: i32 = i32::from_be_bytes(*b"leat");
+pub const APPLICATION_ID: i32 = i32::from_be_bytes(*b"leat");
 
 /// All pending migrations are applied in one transaction, or none. Another program's file is left as it is.
 pub async fn migrate(options: &SqliteConnectOptions, users: Users) -> Result<(), OpenError> {

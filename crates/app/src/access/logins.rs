@@ -37,6 +37,8 @@ pub(super) struct Logins {
     checked: Mutex<CheckedPasswords>,
     /// Changes to users run one at a time, since concurrent ones would conflict and be planned again.
     pub changing: tokio::sync::Mutex<()>,
+    /// Held while an imported hash is replaced.
+    pub rehashing: tokio::sync::Mutex<()>,
 }
 
 struct CheckedPasswords {
@@ -65,6 +67,7 @@ impl Logins {
             turns: Registry::default(),
             checked: Mutex::new(checked),
             changing: tokio::sync::Mutex::default(),
+            rehashing: tokio::sync::Mutex::default(),
         };
         logins.decoy = logins.hash(Password::new(&Uuid::new_v4().to_string())?).await?;
         Ok(logins)

@@ -13,7 +13,9 @@ mod user_watch;
 use std::sync::Arc;
 use std::time::Duration;
 
-use leat_domain::access::{ADMINS, AccessError, Action, LoginName, Password, Profile, User, UserChange};
+use leat_domain::access::{
+    ADMINS, AccessError, Action, Login, LoginName, Password, Profile, User, UserChange,
+};
 use leat_domain::{EventId, Source};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -118,7 +120,27 @@ impl Access {
         let (Ok(name), Ok(password)) = (LoginName::new(name), Password::new(password)) else {
             return Err(AccessError::BadLogin.into());
         };
-        Ok(Caller::User(logins.verify(client, name, password).await?.ok_or(AccessError::BadLogin)?))
+        let login = logins.verify(client, name, password.clone()).await?.ok_or(AccessError::BadLogin)?;
+        if self.has_imported_hash(&login.name) && !self.gate.is_importing() {
+            // The login holds without it, and the next one tries again.
+            if let Err(error) = self.replace_hash(client, &login, password).await {
+                tracing::warn!(user = login.name.as_str(), %error, "an imported password hash was not replaced");
+            }
+        }
+        Ok(Caller::User(login))
+    }
+
+    fn has_imported_hash(&self, name: &LoginName) -> bool {
+        let is_imported = self.gate.read(|policy| Some(policy.users.account(name)?.password.is_imported()));
+        is_imported == Ok(Some(true))
+    }
+
+    async fn replace_hash(&self, client: &Client, login: &Login, password: Password) -> Result<(), Error> {
+        let logins = self.logins()?;
+        // Calls that arrive together need only one replacement, and none waits for another's.
+        let Ok(_only_one) = logins.rehashing.try_lock() else { return Ok(()) };
+        let hash = logins.hash_in_turn(client, password).await?;
+        self.change(&login.name, UserChange::Rehash(hash, login.epoch)).await
     }
 
     pub async fn create_user(

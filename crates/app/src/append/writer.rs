@@ -198,6 +198,8 @@ impl Task {
             // If the ledger resumed on a restored log, this makes the log jump, so that no swap can
             // build on the old head.
             self.log.head().await?;
+            // An import begins with a commit, so a swap that was planned before it conflicts, and leads here.
+            self.log.check_no_import().await?;
             guard.check().map_err(|_| Error::moved())?;
         }
         Ok(self.planner.ledger.head())

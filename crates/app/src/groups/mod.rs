@@ -37,7 +37,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use leat_domain::access::Action;
 pub use leat_domain::group::GroupStatus;
 use leat_domain::group::{Definition, GroupError, GroupId, Patch, Progress, Settings};
-use leat_domain::{IndexName, Offset, Source, Start, Timestamp};
+use leat_domain::{IndexName, Offset, Position, Source, Start, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use uuid::Uuid;
@@ -141,12 +141,18 @@ impl Groups {
     /// The id's address is the source's name, or `$all` for an index that was named by a filter.
     pub async fn create(&self, caller: &Caller, id: &GroupId, group: NewGroup) -> Result<(), Error> {
         self.0.gate.authorize(caller, Action::Operate)?;
+        self.0.log.check_no_import().await?;
         let NewGroup { source, start, settings } = group;
         settings.check().map_err(|error| refused(id, error))?;
         // Only to refuse an invalid regex.
         self.0.feed.compile(source.clone()).await?;
         let definition = Definition { incarnation: Uuid::new_v4(), source, start, settings, paused: false };
         self.call(id, Command::Create(definition)).await
+    }
+
+    /// See [`Log::imported_position`].
+    pub async fn imported_position(&self, commit: Position, prepare: u64) -> Result<Position, Error> {
+        self.0.log.imported_position(commit, prepare).await
     }
 
     /// The definition, for an operator who is about to change it.

@@ -118,6 +118,7 @@ impl Indexes {
         start: bool,
     ) -> Result<(), Error> {
         self.0.gate.authorize(caller, Action::Operate)?;
+        self.log().check_no_import().await?;
         let definition = Arc::new(definition);
         let state = if start { IndexState::Running } else { IndexState::Stopped };
         self.check_scripts(definition.clone()).await?;

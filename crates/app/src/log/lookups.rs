@@ -3,17 +3,39 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use leat_domain::cluster::Role;
+use leat_domain::import::Transaction;
 use leat_domain::{CounterNames, Direction, Event, Offset, Position, StreamName, StreamState};
 
 use super::Log;
 use crate::Error;
-use crate::ports::{Payloads, Scan, StoreError, Subset};
+use crate::ports::{LogStore, Payloads, Scan, StoreError, Subset};
+
+/// See [`Log::imported_position`].
+pub(crate) async fn imported_position(
+    store: &dyn LogStore,
+    commit: Position,
+    prepare: u64,
+) -> Result<Position, StoreError> {
+    if prepare >= commit.0 {
+        return Ok(commit);
+    }
+    let stored = store.role_state(&Role::Importer, &[Transaction::key(commit)]).await?;
+    let transaction = stored.into_iter().flatten().next().map(|value| Transaction::decode(commit, &value));
+    Ok(transaction.map_or(commit, |transaction| transaction.position_of(prepare)))
+}
 
 impl Log {
     pub(crate) async fn stream_state(&self, stream: &StreamName) -> Result<StreamState, Error> {
         let names = CounterNames { streams: vec![stream.subject()], ..CounterNames::default() };
         let subject = self.store()?.counters(&names).await?.streams.pop().unwrap_or_default();
         Ok(if stream.is_metadata() { subject.of_metadata_stream() } else { subject })
+    }
+
+    /// The position for a checkpoint from KurrentDB. Its two numbers differ only within an explicit transaction,
+    /// which an import has given other positions.
+    pub async fn imported_position(&self, commit: Position, prepare: u64) -> Result<Position, Error> {
+        Ok(imported_position(self.0.store.as_ref(), commit, prepare).await?)
     }
 
     /// For each position up to the head, how many events were ever written at or below it.

@@ -17,6 +17,7 @@ mod watcher;
 
 use std::sync::Arc;
 use std::time::Duration;
+use std::sync::atomic::Ordering;
 
 use leat_domain::{Direction, Event, Jumps, Position, Timestamp};
 use tokio::sync::{Semaphore, watch};
@@ -24,12 +25,13 @@ use tokio::sync::{Semaphore, watch};
 pub(crate) use self::loading::PageSize;
 pub use self::payload::Payload;
 use self::resident::ResidentEvents;
+pub(crate) use self::lookups::imported_position;
 pub use self::tail::{Listener, Taken};
 pub(crate) use self::tail::{PolicyPositions, Tail};
 use self::waking::WakeQueue;
 use self::watcher::Watcher;
 use crate::Error;
-use crate::ports::{Clock, LogStore, Payloads, Priority, Scan, StoreError, StreamRead, Subset};
+use crate::ports::{Clock, LogEnd, LogStore, Payloads, Priority, Scan, StoreError, StreamRead, Subset};
 use crate::runtime::{self, Cluster, Holder, Memory, Queue, RoleGuard, Stage, Tasks};
 
 /// A page, the most that is read from the store at once, ends at this many rows or this much payload.
@@ -62,11 +64,12 @@ impl Log {
         clock: Arc<dyn Clock>,
         cluster: &Cluster,
     ) -> Result<Self, Error> {
-        let head = store.head(None).await?.head;
+        let LogEnd { head, is_importing, .. } = store.head(None).await?;
         let (wake_queue, waking) = WakeQueue::new();
         let resident = Arc::new(ResidentEvents::new(cluster.memory().clone()));
         let tail = Arc::new(Tail::new(head, wake_queue, resident.clone()));
         let (watcher, watching) = Watcher::new(store.clone(), clock.clone(), tail.clone(), cluster.clone());
+        watcher.is_importing.store(is_importing, Ordering::Relaxed);
         let tasks = cluster.tasks();
         tasks.spawn(Stage::Process, "waker", waking);
         tasks.spawn(Stage::Process, "watcher", Priority::Watcher.scope(watching));
@@ -135,6 +138,20 @@ impl Log {
             return Err(Error::ShuttingDown);
         }
         Ok(self.check_health()?)
+    }
+
+    /// Whether an import was filling the log at the latest look at the head.
+    pub(crate) fn is_importing(&self) -> bool {
+        self.0.watcher.is_importing.load(Ordering::Relaxed)
+    }
+
+    /// Fails while an import fills the log. It may not know of one that began after the last [`Self::head`].
+    pub(crate) async fn check_no_import(&self) -> Result<(), Error> {
+        // An import that has just finished must not refuse the first write.
+        if self.is_importing() {
+            self.head().await?;
+        }
+        if self.is_importing() { Err(Error::Importing) } else { Ok(()) }
     }
 
     /// Resolves when subscriptions must end. Reads and writes still work, so that services can wind up.

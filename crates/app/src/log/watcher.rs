@@ -4,6 +4,7 @@
 //! A restored or rewound log is made to jump before its head is told to anyone. Any node may do that.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use leat_domain::{Head, Jump, Jumps, Position};
@@ -28,6 +29,8 @@ pub(super) struct Watcher {
     questions: mpsc::Sender<Question>,
     health: watch::Receiver<Health>,
     jumps: watch::Receiver<Arc<Jumps>>,
+    /// As of the latest look at the head.
+    pub is_importing: Arc<AtomicBool>,
 }
 
 impl Watcher {
@@ -45,8 +48,13 @@ impl Watcher {
             cluster,
             health: watch::Sender::new(Ok(())),
             jumps: watch::Sender::default(),
+            is_importing: Arc::default(),
         };
-        (Self { questions, health: task.health.subscribe(), jumps: task.jumps.subscribe() }, task.run(inbox))
+        let is_importing = task.is_importing.clone();
+        (
+            Self { questions, health: task.health.subscribe(), jumps: task.jumps.subscribe(), is_importing },
+            task.run(inbox),
+        )
     }
 
     /// Reads the head from the database. Concurrent callers share a query, but only one that starts after they asked.
@@ -77,6 +85,7 @@ struct Task {
     cluster: Cluster,
     health: watch::Sender<Health>,
     jumps: watch::Sender<Arc<Jumps>>,
+    is_importing: Arc<AtomicBool>,
 }
 
 impl Task {
@@ -123,6 +132,7 @@ impl Task {
     /// Also brings the list of jumps up to date.
     async fn read_end(&self, known: Head) -> Result<LogEnd, StoreError> {
         let end = self.store.head(Some(known)).await?;
+        self.is_importing.store(end.is_importing, Ordering::Relaxed);
         if end.last_jump != self.jumps.borrow().last() {
             let jumps = self.store.jumps().await?;
             self.jumps.send_replace(Arc::new(jumps));

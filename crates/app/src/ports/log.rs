@@ -99,6 +99,8 @@ pub struct LogEnd {
     pub is_relocated: bool,
     /// Where the newest jump ended, or zero.
     pub last_jump: Position,
+    /// An import has begun and not finished, so nothing else may write.
+    pub is_importing: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

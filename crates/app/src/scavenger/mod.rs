@@ -164,7 +164,9 @@ impl Task {
                 }
                 Some(outcome) = step => task.record(outcome).await?,
                 () = sleep(pause.unwrap_or_default()), if pause.is_some() => {
-                    task.begin(Uuid::new_v4()).await?;
+                    if !task.sweeper.log.is_importing() {
+                        task.begin(Uuid::new_v4()).await?;
+                    }
                 }
             }
         }
@@ -185,6 +187,9 @@ impl Task {
     /// do not put it off.
     fn pause(&self) -> Option<Duration> {
         let every = self.every?;
+        if self.sweeper.log.is_importing() {
+            return Some(every);
+        }
         let Some(latest) = &self.latest else { return Some(Duration::ZERO) };
         let ended = latest.ended?;
         let now = self.sweeper.log.now();
@@ -199,6 +204,8 @@ impl Task {
         if let Some(running) = self.running() {
             return Ok(Some(running.id));
         }
+        // It would remove events that the import is still to compare with its source.
+        self.sweeper.log.check_no_import().await?;
         self.save(Scavenge { id, done_through: None, removed: 0, ended: None, interruption: None }).await?;
         tracing::info!(%id, "scavenge started");
         Ok(None)

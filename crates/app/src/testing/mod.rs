@@ -51,6 +51,7 @@ pub struct Disk {
     /// The receipts up to here are pruned.
     pub receipts_pruned: Position,
     pub is_relocated: bool,
+    pub is_importing: bool,
     pub now: Timestamp,
     pub faults: Faults,
     pub nodes: Nodes,
@@ -106,7 +107,13 @@ impl Disk {
     fn end(&self, known: Option<Head>) -> LogEnd {
         let lineage =
             if known.is_none_or(|known| self.holds(known)) { Lineage::Continued } else { Lineage::Rewound };
-        LogEnd { head: self.head(), lineage, is_relocated: self.is_relocated, last_jump: self.jumps().last() }
+        LogEnd {
+            head: self.head(),
+            lineage,
+            is_relocated: self.is_relocated,
+            last_jump: self.jumps().last(),
+            is_importing: self.is_importing,
+        }
     }
 
     fn jump(&mut self, last_jump: Position, to: Position, token: Uuid) {

@@ -43,6 +43,14 @@ impl Policy {
         stream.is_metadata() || stream.as_str() == SETTINGS_STREAM
     }
 
+    /// Whether the event holds an ACL that cannot be parsed, and so admits only admins.
+    pub fn cannot_parse(event: &Event) -> bool {
+        if event.stream.as_str() == SETTINGS_STREAM {
+            return !event.is_tombstone() && Defaults::parse(&event.data).is_err();
+        }
+        event.stream.is_metadata() && Acl::from_metadata(&event.data).is_err()
+    }
+
     /// Applies the newest event of a stream that the policy [depends on](Self::depends_on). Returns
     /// whether any ACL changed.
     pub fn apply(&mut self, event: &Event) -> bool {

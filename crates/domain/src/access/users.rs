@@ -86,6 +86,16 @@ impl fmt::Debug for Password {
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PasswordHash(pub String);
 
+impl PasswordHash {
+    /// Begins a hash that was imported from KurrentDB. Its salt and its digest follow, in base64, with a `$` between.
+    pub const IMPORTED_PREFIX: &str = "$pbkdf2-sha1$i=1000$";
+
+    /// Such a hash is weak, and is replaced at its first use.
+    pub fn is_imported(&self) -> bool {
+        self.0.starts_with(Self::IMPORTED_PREFIX)
+    }
+}
+
 impl fmt::Debug for PasswordHash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("PasswordHash(…)")
@@ -155,6 +165,8 @@ pub enum UserChange {
     SetDisabled(bool),
     /// If an epoch is given, the change is refused unless the user still has that epoch.
     SetPassword(PasswordHash, Option<Revision>),
+    /// Another hash of the same password, so logins go on. It is refused unless the user still has that epoch.
+    Rehash(PasswordHash, Revision),
     /// Makes the user an enabled admin with this password, whether or not it exists.
     Reinstate(PasswordHash),
     Delete,
@@ -220,16 +232,10 @@ impl Directory {
         Ok(())
     }
 
-    /// The write that makes the change. The log refuses it if any user has changed meanwhile.
-    pub fn plan(&self, name: &LoginName, change: UserChange, id: EventId) -> Result<Write, AccessError> {
-        let account = self.changed(name, change)?;
+    /// The event that gives the user this account, or removes the user.
+    pub fn event(name: &LoginName, account: Option<Account>, id: EventId) -> Result<NewEvent, AccessError> {
         account.as_ref().map_or(Ok(()), |account| account.profile.check())?;
-        let steps_down = self.account(name).is_some_and(Account::is_enabled_admin)
-            && !account.as_ref().is_some_and(Account::is_enabled_admin);
-        if steps_down && self.accounts.values().filter(|(other, _)| other.is_enabled_admin()).count() == 1 {
-            return Err(AccessError::LastAdmin(name.clone()));
-        }
-        let event = NewEvent {
+        Ok(NewEvent {
             id,
             event_type: EventType::new(EVENT_TYPE).expect("a valid name"),
             content_type: ContentType::Json,
@@ -238,7 +244,23 @@ impl Directory {
                 .into(),
             metadata: Default::default(),
             origin: None,
-        };
+        })
+    }
+
+    /// Whether this event of the users' stream removes its user.
+    pub fn is_removal(event: &Event) -> bool {
+        matches!(serde_json::from_slice(&event.data), Ok(Stored { account: None, .. }))
+    }
+
+    /// The write that makes the change. The log refuses it if any user has changed meanwhile.
+    pub fn plan(&self, name: &LoginName, change: UserChange, id: EventId) -> Result<Write, AccessError> {
+        let account = self.changed(name, change)?;
+        let steps_down = self.account(name).is_some_and(Account::is_enabled_admin)
+            && !account.as_ref().is_some_and(Account::is_enabled_admin);
+        if steps_down && self.accounts.values().filter(|(other, _)| other.is_enabled_admin()).count() == 1 {
+            return Err(AccessError::LastAdmin(name.clone()));
+        }
+        let event = Self::event(name, account, id)?;
         Ok(Write::append(
             Self::stream(),
             self.last.map_or(Expected::NoStream, Expected::Revision),
@@ -273,9 +295,12 @@ impl Directory {
             }
             (Some(old), UserChange::SetDisabled(true)) => Account { disabled: true, epoch, ..old },
             (Some(old), UserChange::SetDisabled(false)) => Account { disabled: false, ..old },
-            (Some(old), UserChange::SetPassword(_, Some(seen))) if seen != old.epoch => {
+            (Some(old), UserChange::SetPassword(_, Some(seen)) | UserChange::Rehash(_, seen))
+                if seen != old.epoch =>
+            {
                 return Err(AccessError::WrongPassword);
             }
+            (Some(old), UserChange::Rehash(password, _)) => Account { password, ..old },
             (Some(old), UserChange::SetPassword(password, _)) => Account { password, epoch, ..old },
         }))
     }

@@ -17,7 +17,7 @@ use super::GroupError;
 use super::key::{Key, subject};
 use crate::{
     ContentType, Entry, Event, EventId, EventRef, EventType, Expected, NewEvent, Offset, Retention, Revision,
-    StreamName, Write, metadata_truncated,
+    StreamName, StreamState, Write, metadata_truncated,
 };
 
 const REASON_BYTES_MAX: usize = 1_000;
@@ -123,6 +123,26 @@ pub struct Parked {
 }
 
 impl Parked {
+    /// For a group from another system. `stream` is its parked stream, where the hidden entries are done. The group
+    /// is still to write the links for `unlinked`.
+    pub fn imported(stream: &StreamState, unlinked: Vec<(EventRef, ParkingNote)>) -> Self {
+        let end = Offset::from(stream.next_revision());
+        let truncated_before = end.min(stream.retention.truncate_before.into());
+        let mut parked = Self { total: unlinked.len() as u64, end, truncated_before, ..Self::default() };
+        parked.finish(Offset::ZERO..truncated_before);
+        for (number, (EventRef { stream, revision }, ParkingNote { reason, offset })) in (0..).zip(unlinked) {
+            parked.outbox.push(Parking {
+                number,
+                stream,
+                revision,
+                offset,
+                reason: abridged(&reason),
+                holds: None,
+            });
+        }
+        parked
+    }
+
     pub fn outbox(&self) -> &[Parking] {
         &self.outbox
     }

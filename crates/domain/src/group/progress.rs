@@ -79,6 +79,11 @@ impl Progress {
         }
     }
 
+    /// For a group from another system, which has finished everything before `next`.
+    pub fn imported(origin: Offset, next: Offset, parked: Parked) -> Self {
+        Self { next, parked, ..Self::starting_at(origin) }
+    }
+
     /// Everything before this is finished.
     pub fn floor(&self) -> Offset {
         let deferred = self.deferred.values().map(|deferral| deferral.from);

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 
 use super::batch::CommitBuilder;
 use crate::{
-    Append, Event, EventType, Given, GivenNumbers, Misfit, NewEvent, Ordinal, Ordinals, Position, Refusal,
-    Retention, Revision, StreamName, Written,
+    Append, Event, EventType, Given, GivenNumbers, GivenOrdinal, Misfit, NewEvent, Ordinal, Ordinals,
+    Position, Refusal, Retention, Revision, StreamName, Written,
 };
 
 impl CommitBuilder<'_> {
@@ -16,7 +16,7 @@ impl CommitBuilder<'_> {
         self.claim_sequences(append)?;
 
         for ((stream, event, numbers), ordinals) in given.events(append).zip(ordinals) {
-            self.add_given(stream, event.clone(), GivenNumbers { ordinals, ..numbers });
+            self.add_given(stream, event.clone(), numbers, ordinals);
         }
         self.head.position = given.through;
         let revisions = append
@@ -88,8 +88,14 @@ impl CommitBuilder<'_> {
         Ok(all)
     }
 
-    fn add_given(&mut self, stream: &StreamName, new: NewEvent, numbers: GivenNumbers) {
-        let GivenNumbers { position, revision, created, ordinals } = numbers;
+    fn add_given(
+        &mut self,
+        stream: &StreamName,
+        new: NewEvent,
+        numbers: GivenNumbers,
+        ordinals: Option<Ordinals>,
+    ) {
+        let GivenNumbers { position, revision, created, .. } = numbers;
         let subject = stream.subject();
         let state = self.ledger.cache.stream_mut(&subject);
         if stream.is_metadata() {
@@ -128,11 +134,14 @@ impl CommitBuilder<'_> {
 /// Moves `last` to the given ordinal, or to the next one.
 fn advance(
     last: &mut Option<Ordinal>,
-    given: Option<Ordinal>,
+    given: Option<GivenOrdinal>,
     position: Position,
 ) -> Result<Ordinal, Misfit> {
     let next = last.map_or(Ordinal::ZERO, Ordinal::next);
-    let ordinal = given.unwrap_or(next);
+    let ordinal = match given.unwrap_or(GivenOrdinal::NEXT) {
+        GivenOrdinal::Exactly(ordinal) => ordinal,
+        GivenOrdinal::AtLeast(least) => least.max(next),
+    };
     if !(next..Ordinal::MAX).contains(&ordinal) {
         return Err(Misfit::Ordinal { position, ordinal, next });
     }

@@ -33,6 +33,10 @@ enum Suite {
     Append,
     /// Batches of 1,000 events, and a file
     Bulk,
+    /// `leat import` from each kind of source
+    Import,
+    /// Its memory with ten times the events, and a hundred times the streams; it needs 12 GB of disk
+    ImportMemory,
     /// Reading, consuming and indexing a log of 2M events
     Backlog,
     /// Listing 5,000 groups on a node that has just started
@@ -87,6 +91,8 @@ async fn main() -> Result<()> {
                 Suite::Costs => suites::costs::all(lab).await,
                 Suite::Append => suites::writing::append(lab).await,
                 Suite::Bulk => suites::writing::bulk(lab).await,
+                Suite::Import => suites::import::speed(lab).await,
+                Suite::ImportMemory => suites::import::memory(lab).await,
                 Suite::Backlog => suites::reading::backlog(lab).await,
                 Suite::Listing => suites::listing::groups(lab).await,
                 Suite::FanOut => suites::reading::fan_out(lab).await,

@@ -78,20 +78,17 @@ impl Server {
     }
 
     pub fn resident_mib(&self) -> Result<f64> {
-        self.memory_mib("VmRSS")
+        memory_mib(self.process.id(), "VmRSS")
     }
 
     pub fn peak_mib(&self) -> Result<f64> {
-        self.memory_mib("VmHWM")
+        memory_mib(self.process.id(), "VmHWM")
     }
+}
 
-    fn memory_mib(&self, field: &str) -> Result<f64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id()))
-            .context("this needs Linux")?;
-        let kib = status
-            .lines()
-            .find(|line| line.starts_with(field))
-            .and_then(|line| line.split_whitespace().nth(1));
-        Ok(kib.with_context(|| format!("the kernel reports no {field}"))?.parse::<f64>()? / 1024.0)
-    }
+pub fn memory_mib(process: u32, field: &str) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).context("this needs Linux")?;
+    let kib =
+        status.lines().find(|line| line.starts_with(field)).and_then(|line| line.split_whitespace().nth(1));
+    Ok(kib.with_context(|| format!("the kernel reports no {field}"))?.parse::<f64>()? / 1024.0)
 }

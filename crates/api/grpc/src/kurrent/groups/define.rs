@@ -113,6 +113,13 @@ macro_rules! common_part {
 common_part!(common_to_create, create_req);
 common_part!(common_to_update, update_req);
 
+/// The position at which a new group on `$all` starts, if it is given as one.
+pub fn start_position(options: &mut create_req::Options) -> Option<&mut create_req::Position> {
+    let Some(create_req::options::StreamOption::All(all)) = &mut options.stream_option else { return None };
+    let Some(create_req::all_options::AllOption::Position(start)) = &mut all.all_option else { return None };
+    Some(start)
+}
+
 pub fn creation(options: create_req::Options) -> Result<(GroupId, NewGroup), Status> {
     use create_req::all_options::FilterOption;
     use create_req::all_options::filter_options::Filter;

@@ -66,7 +66,13 @@ impl PersistentSubscriptions for Service {
 
     async fn create(&self, request: Request<CreateReq>) -> Result<Response<CreateResp>, Status> {
         let caller = caller(&request);
-        let (id, group) = define::creation(required(request.into_inner().options, "options")?)?;
+        let mut options = required(request.into_inner().options, "options")?;
+        if let Some(start) = define::start_position(&mut options) {
+            let commit = leat_domain::Position(start.commit_position);
+            start.commit_position =
+                self.0.imported_position(commit, start.prepare_position).await.map_err(status)?.0;
+        }
+        let (id, group) = define::creation(options)?;
         let created = self.0.create(&caller, &id, group).await;
         created.map_err(|error| errors::of_definition(id.address(), id.name(), error))?;
         Ok(Response::new(CreateResp {}))

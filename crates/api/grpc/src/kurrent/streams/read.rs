@@ -38,7 +38,14 @@ enum RequestedStart {
 }
 
 pub async fn read(feed: &Feed, caller: Caller, request: ReadReq) -> Result<Replies<ReadResp>, Status> {
-    let options = required(request.options, "options")?;
+    let mut options = required(request.options, "options")?;
+    if let Some(StreamOption::All(all)) = &mut options.stream_option
+        && let Some(all_options::AllOption::Position(start)) = &mut all.all_option
+    {
+        let commit = leat_domain::Position(start.commit_position);
+        start.commit_position =
+            feed.log().imported_position(commit, start.prepare_position).await.map_err(status)?.0;
+    }
     let direction = match ReadDirection::try_from(options.read_direction) {
         Ok(ReadDirection::Forwards) => Direction::Forwards,
         Ok(ReadDirection::Backwards) => Direction::Backwards,

@@ -4,6 +4,7 @@ pub mod commands;
 pub mod costs;
 pub mod memory;
 pub mod listing;
+pub mod import;
 pub mod nodes;
 pub mod reading;
 pub mod scale;

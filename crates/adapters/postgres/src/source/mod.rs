@@ -1,0 +1,117 @@
+//! A PostgreSQL database as the source of an import: Leat's own, or Message DB's.
+
+mod message_db;
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use leat_app::ports::{ImportError, ImportSource, StoreError};
+use leat_domain::import::Choices;
+use leat_sql::{Columns, LeatSource, Snapshots};
+use sqlx::postgres::{PgConnectOptions, PgRow};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection};
+
+use self::message_db::MessageDb;
+use crate::pool::{classify, within};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
+/// The schema version of format 2.
+const OLDEST_VERSION: usize = 10;
+
+/// Tells by its schema what the database holds.
+pub async fn open_source(url: &str, choices: Choices) -> Result<Box<dyn ImportSource>, ImportError> {
+    let refused = |cause: &str| Err(ImportError::Refused(cause.into()));
+    let options = crate::url::options(url)
+        .map_err(|error| ImportError::Refused(error.to_string().replace("--db", "SOURCE")))?;
+    let options =
+        options.application_name("leat import").extra_float_digits(None).disable_statement_logging();
+    let mut reader = Reader { options, connection: None, is_in_snapshot: false };
+    let schemas = "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'leat' AND tablename = 'log'),
+                          EXISTS (SELECT FROM pg_tables WHERE schemaname = 'message_store' AND tablename = 'messages')";
+    let found = async {
+        let row = reader.row(schemas).await?;
+        Ok((row.flag(0)?, row.flag(1)?))
+    };
+    match found.await.map_err(ImportError::of_source)? {
+        // Beside Message DB's schema, Leat's is the target.
+        (_, true) => Ok(Box::new(MessageDb::new(reader, choices))),
+        (true, false) if choices == Choices::default() => Ok(Box::new(LeatSource::new(reader))),
+        (true, false) => refused(leat_sql::TAKES_NO_CHOICES),
+        (false, false) => refused(
+            "the source has neither Leat's schema leat nor Message DB's message_store; check the database's name",
+        ),
+    }
+}
+
+/// One connection, which is dropped after any failure.
+struct Reader {
+    options: PgConnectOptions,
+    connection: Option<PgConnection>,
+    is_in_snapshot: bool,
+}
+
+impl Reader {
+    async fn take(&mut self) -> Result<PgConnection, StoreError> {
+        match self.connection.take() {
+            Some(connection) => Ok(connection),
+            None => within(CONNECT_TIMEOUT, PgConnection::connect_with(&self.options))
+                .await
+                .map_err(|error| classify(&error)),
+        }
+    }
+
+    /// For a query that gives exactly one row.
+    async fn row(&mut self, sql: &str) -> Result<PgRow, StoreError> {
+        self.rows(sql, &[]).await?.pop().ok_or_else(|| StoreError::Damaged("a query gave no row".into()))
+    }
+}
+
+#[async_trait]
+impl Snapshots for Reader {
+    type Row = PgRow;
+    const SCHEMA: &'static str = "leat.";
+    const VERSIONS: RangeInclusive<usize> = OLDEST_VERSION..=crate::schema::VERSION;
+    const VERSION: &'static str = "SELECT max(version) FROM leat.migrations";
+    const TABLES: &'static str = "SELECT tablename::text FROM pg_tables WHERE schemaname = 'leat'";
+    const EVENTS: &'static str = "
+        SELECT position, stream, revision, created, category_ordinal, type_ordinal, id, type, is_json, data, metadata,
+               originator, sequence, expires, NULL::bigint, NULL::bigint, NULL::bigint, NULL::bigint
+        FROM leat.log WHERE position > $1 AND position <= $2 ORDER BY position";
+
+    fn location(&self) -> String {
+        let options = &self.options;
+        let host =
+            options.get_socket().map_or_else(|| options.get_host().into(), |folder| folder.to_string_lossy());
+        format!(
+            "postgres://{host}:{}/{}",
+            options.get_port(),
+            options.get_database().unwrap_or(options.get_username())
+        )
+    }
+
+    async fn begin(&mut self) -> Result<(), StoreError> {
+        let is_in_snapshot = self.is_in_snapshot && self.connection.is_some();
+        let mut connection = self.take().await?;
+        // Row security would hide rows in silence. Turned off, it fails the query instead.
+        let begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL row_security = off;
+                     SET LOCAL idle_in_transaction_session_timeout = '10min'";
+        let sql = if is_in_snapshot { format!("ROLLBACK; {begin}") } else { begin.to_owned() };
+        let begin = sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection);
+        within(QUERY_TIMEOUT, begin).await.map_err(|error| classify(&error))?;
+        self.is_in_snapshot = true;
+        self.connection = Some(connection);
+        Ok(())
+    }
+
+    async fn rows(&mut self, sql: &str, numbers: &[i64]) -> Result<Vec<PgRow>, StoreError> {
+        let mut connection = self.take().await?;
+        let query = numbers.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, &number| query.bind(number));
+        let rows = within(QUERY_TIMEOUT, query.fetch_all(&mut connection))
+            .await
+            .map_err(|error| classify(&error))?;
+        self.connection = Some(connection);
+        Ok(rows)
+    }
+}

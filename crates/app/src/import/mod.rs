@@ -1,0 +1,254 @@
+//! Copies another log into an empty store.
+//!
+//! The importer is a process of its own, and no node. It plans its commits with a ledger and stores them with the
+//! same swap as the writer, so two importers cannot both succeed. Its first commit marks the log as unfinished, which
+//! makes the writer refuse. The target's head is always a position of the source, so it is all the progress there is.
+
+mod groups;
+mod pages;
+mod target;
+mod verify;
+
+use std::time::Duration;
+
+use leat_domain::Position;
+use leat_domain::import::{Notes, Page};
+use tokio::time::{Instant, sleep};
+
+use self::pages::Pages;
+use self::target::{Imaginary, Target};
+use crate::ports::{Clock, ImportError, ImportSource, ImportStore, SourceEnd, Store, StoreError};
+use crate::runtime::Backoff;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// How long a run that is to finish waits for a source that makes no progress.
+const WAIT_MAX: Duration = Duration::from_secs(30);
+
+type Result<T> = std::result::Result<T, ImportError>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ImportPhase {
+    /// A dry run's only phase.
+    Reading,
+    Copying,
+    Verifying,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ImportProgress {
+    pub phase: ImportPhase,
+    pub position: Position,
+    pub source_end: Position,
+    /// The two positions as amounts of work: see [`ImportSource::distance`].
+    pub distances: (u64, u64),
+    /// How many events this phase has dealt with since the last report.
+    pub events: u64,
+    /// If the phase is short of the source's end, the age of the last event that it dealt with.
+    pub lag: Option<Duration>,
+    pub waits_for: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ImportReport {
+    pub events: u64,
+    /// Of data and metadata.
+    pub bytes: u64,
+    pub position: Position,
+    pub groups: usize,
+    pub indexes: usize,
+    pub notes: Notes,
+}
+
+impl ImportReport {
+    fn count(&mut self, page: Page) {
+        let sizes = page.events.iter().map(|given| given.event.data.len() + given.event.metadata.len());
+        self.bytes += sizes.sum::<usize>() as u64;
+        self.events += page.events.len() as u64;
+        self.position = page.through;
+        self.notes.merge(page.notes);
+    }
+}
+
+pub struct Importer {
+    source: Box<dyn ImportSource>,
+    observer: Box<dyn FnMut(ImportProgress) + Send>,
+}
+
+impl Importer {
+    pub fn new(source: Box<dyn ImportSource>, observer: impl FnMut(ImportProgress) + Send + 'static) -> Self {
+        Self { source, observer: Box::new(observer) }
+    }
+
+    /// Reads the whole source and plans its commits, without a target. What would stop an import is in the notes.
+    pub async fn dry_run(&mut self) -> Result<ImportReport> {
+        let end = self.settled_end().await?;
+        let mut report = ImportReport { notes: end.notes, ..ImportReport::default() };
+        let mut target = Imaginary::default();
+        let mut pages = Pages::new(ImportPhase::Reading, Position::ZERO, end.position, false);
+        self.each_page(&mut pages, async |page| {
+            target.plan(&page, &mut report.notes)?;
+            report.count(page);
+            Ok(())
+        })
+        .await?;
+        let definitions = self.source.definitions().await?;
+        (report.groups, report.indexes) = (definitions.groups.len(), definitions.indexes.len());
+        report.notes.merge(definitions.notes);
+        Ok(report)
+    }
+
+    /// Keeps copying, through outages of either end, until it meets an error that would come again.
+    pub async fn follow(&mut self, store: &(impl Store + ImportStore + Clock)) -> ImportError {
+        let mut backoff = Backoff::between(POLL_INTERVAL, Duration::from_secs(5));
+        let mut has_connected = false;
+        loop {
+            let following = async {
+                let mut target = Target::open(store, self.source.location()).await?;
+                target.check_unfinished()?;
+                let mut end = self.refresh().await?;
+                target.adopt_key(self.source.signing_key().await?).await?;
+                has_connected = true;
+                loop {
+                    // A source that waits may not yet vouch for what an earlier run has copied.
+                    let through =
+                        if end.waits_for.is_some() { end.position.max(target.head()) } else { end.position };
+                    let mut pages = target.pages_through(through)?.patient(end.waits_for);
+                    self.each_page(&mut pages, async |page| target.write(page).await).await?;
+                    backoff.reset();
+                    sleep(POLL_INTERVAL).await;
+                    end = self.refresh().await?;
+                }
+            };
+            let Err(error): Result<std::convert::Infallible> = following.await;
+            let may_pass = matches!(
+                error,
+                ImportError::SourceUnavailable(_) | ImportError::Target(StoreError::Unavailable(_))
+            );
+            // An address that has never answered is more likely wrong than down.
+            if !may_pass || !has_connected {
+                return error;
+            }
+            tracing::warn!("{error}; trying again");
+            backoff.pause().await;
+        }
+    }
+
+    /// Copies the rest, verifies all of it, adds groups and indexes, and opens the target for writes. Unless
+    /// `allows_later_events`, it refuses to do so if the source has had new events meanwhile.
+    ///
+    /// Returns `None` if an earlier run has done all that.
+    pub async fn finish(
+        &mut self,
+        store: &(impl Store + ImportStore + Clock),
+        allows_later_events: bool,
+    ) -> Result<Option<ImportReport>> {
+        let mut target = Target::open(store, self.source.location()).await?;
+        let end = self.settled_end().await?;
+        if target.is_finished() {
+            return self.confirm_finished(&target, end.position).await.map(|()| None);
+        }
+        refuse_obstacles(&end.notes)?;
+        let key = self.source.signing_key().await?;
+        target.adopt_key(key).await?;
+        let mut pages = target.pages_through(end.position)?;
+        self.each_page(&mut pages, async |page| target.write(page).await).await?;
+
+        let mut report = ImportReport { notes: end.notes, ..ImportReport::default() };
+        let mut pages = Pages::new(ImportPhase::Verifying, Position::ZERO, end.position, false);
+        self.each_page(&mut pages, async |mut page| {
+            refuse_obstacles(&page.notes)?;
+            verify::page(store, report.position, &mut page).await?;
+            target.raise(std::mem::take(&mut page.marks)).await?;
+            report.count(page);
+            Ok(())
+        })
+        .await?;
+
+        while let marks = self.source.marks().await?
+            && !marks.is_empty()
+        {
+            target.raise(marks).await?;
+        }
+        let definitions = self.source.definitions().await?;
+        refuse_obstacles(&definitions.notes)?;
+        if !allows_later_events {
+            self.confirm_quiet(&mut target).await?;
+        }
+        (report.groups, report.indexes) = (definitions.groups.len(), definitions.indexes.len());
+        report.notes.merge(definitions.notes.clone());
+        report.position = target.finish(definitions).await?;
+        Ok(Some(report))
+    }
+
+    /// Fails if the source has events beyond the target's head. Its own bookkeeping may go on, and the head follows
+    /// that, since a group's checkpoint can lie there.
+    async fn confirm_quiet(
+        &mut self,
+        target: &mut Target<'_, impl Store + ImportStore + Clock>,
+    ) -> Result<()> {
+        let busy = || {
+            ImportError::Refused(
+                "the source is still being written, and its new events would be lost. Stop what writes to it, and \
+                 run this again; or give --snapshot to finish without them, as for a backup"
+                    .into(),
+            )
+        };
+        let end = self.refresh().await?;
+        if end.waits_for.is_some() {
+            return Err(busy());
+        }
+        let mut pages = target.pages_through(end.position)?;
+        self.each_page(&mut pages, async |mut page| {
+            if !page.events.is_empty() {
+                return Err(busy());
+            }
+            let marks = std::mem::take(&mut page.marks);
+            target.write(page).await?;
+            target.raise(marks).await
+        })
+        .await
+    }
+
+    /// A run that was killed just after it finished can be repeated, but a finished import cannot be brought up to date.
+    async fn confirm_finished(
+        &mut self,
+        target: &Target<'_, impl Store + ImportStore + Clock>,
+        end: Position,
+    ) -> Result<()> {
+        if target.head() > end {
+            return target.check_unfinished();
+        }
+        let mut pages = Pages::new(ImportPhase::Reading, target.head(), end, true);
+        self.each_page(
+            &mut pages,
+            async |page| if page.events.is_empty() { Ok(()) } else { target.check_unfinished() },
+        )
+        .await
+    }
+
+    async fn refresh(&mut self) -> Result<SourceEnd> {
+        let end = self.source.refresh().await?;
+        refuse_obstacles(&end.notes).map(|()| end)
+    }
+
+    /// An end that is beyond every event that the source had when this was called.
+    async fn settled_end(&mut self) -> Result<SourceEnd> {
+        let deadline = Instant::now() + WAIT_MAX;
+        loop {
+            let end = self.source.refresh().await?;
+            match &end.waits_for {
+                None => return Ok(end),
+                Some(cause) if Instant::now() > deadline => return Err(waited_in_vain(cause)),
+                Some(_) => sleep(POLL_INTERVAL).await,
+            }
+        }
+    }
+}
+
+fn refuse_obstacles(notes: &Notes) -> Result<()> {
+    if notes.stops_import() { Err(ImportError::Stopped(notes.clone())) } else { Ok(()) }
+}
+
+fn waited_in_vain(cause: &str) -> ImportError {
+    ImportError::Refused(format!("waited {WAIT_MAX:?} in vain for {cause}"))
+}

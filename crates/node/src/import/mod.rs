@@ -1,0 +1,117 @@
+//! `leat import`: wires a source and a store to the importer.
+
+mod progress;
+mod report;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use leat_app::Importer;
+use leat_app::ports::{Clock, ImportError, ImportSource, ImportStore, Store};
+use leat_domain::import::Choices;
+use leat_kurrent::KurrentSource;
+use leat_postgres::PostgresStore;
+use leat_sqlite::SqliteStore;
+
+use self::progress::Progress;
+use self::report::{Outcome, Printer};
+use crate::settings::Database;
+
+#[derive(Args)]
+pub struct Import {
+    /// What to copy: kurrentdb://USER:PASSWORD@HOST:PORT, postgres://… (Message DB or Leat) or sqlite://FILE
+    #[arg(env = "LEAT_IMPORT_SOURCE", value_name = "SOURCE", hide_env_values = true)]
+    from: String,
+    /// The target, which is empty or holds an unfinished import of that source: sqlite://FILE or postgres://…
+    #[arg(
+        long,
+        env = "LEAT_DB",
+        value_name = "URL",
+        hide_env_values = true,
+        required_unless_present = "dry_run"
+    )]
+    db: Option<String>,
+    /// Keep copying new events; the target takes no writes until a run without this has finished
+    #[arg(long, conflicts_with_all = ["dry_run", "snapshot"])]
+    follow: bool,
+    /// Read the whole source and report what an import would leave behind or change; the target is not opened
+    #[arg(long)]
+    dry_run: bool,
+    /// Print the report as JSON, and with --follow the progress as JSON Lines
+    #[arg(long)]
+    json: bool,
+    /// Finish although the source is still being written, as for a backup; its later events are not copied
+    #[arg(long)]
+    snapshot: bool,
+    /// Leave behind the streams whose names start with this; repeat the flag for more
+    #[arg(long, value_name = "PREFIX", value_parser = NonEmptyStringValueParser::new())]
+    skip: Vec<String>,
+    /// Count the revisions of KurrentDB's $ce- and $et- streams anew, which makes checkpoints on them void
+    #[arg(long)]
+    renumber_links: bool,
+    /// Accept a KurrentDB older than 23.10.2, or 24.2, because no TCP client ever used an explicit transaction
+    #[arg(long)]
+    no_transactions: bool,
+}
+
+impl Import {
+    pub async fn run(self) -> ExitCode {
+        let progress = Progress::new(self.follow, self.json);
+        let outcome = self.import(progress.clone()).await;
+        progress.clear();
+        Printer { json: self.json, renumbers_links: self.renumber_links }.conclude(outcome)
+    }
+
+    async fn import(&self, progress: Progress) -> Result<Outcome> {
+        // Checked first, so that a mistake in it costs no wait for the source.
+        let target = self.db.as_deref().filter(|_| !self.dry_run).map(Database::parse).transpose()?;
+        let mut importer = Importer::new(self.source().await?, move |report| progress.show(&report));
+        match target {
+            None => Ok(Outcome::DryRun(importer.dry_run().await?)),
+            Some(Database::Postgres(url)) => self.fill(&mut importer, &PostgresStore::open(url).await?).await,
+            Some(Database::Sqlite(path)) => {
+                let store = SqliteStore::open(&path).await?;
+                let outcome = self.fill(&mut importer, &store).await;
+                store.close().await;
+                outcome
+            }
+        }
+    }
+
+    async fn fill(
+        &self,
+        importer: &mut Importer,
+        store: &(impl Store + ImportStore + Clock),
+    ) -> Result<Outcome> {
+        if self.follow {
+            return Err(importer.follow(store).await.into());
+        }
+        Ok(importer.finish(store, self.snapshot).await?.map_or(Outcome::FinishedEarlier, Outcome::Finished))
+    }
+
+    async fn source(&self) -> Result<Box<dyn ImportSource>> {
+        let choices = Choices {
+            skipped_prefixes: self.skip.clone(),
+            renumbers_links: self.renumber_links,
+            has_no_transactions: self.no_transactions,
+        };
+        if KurrentSource::has_scheme(&self.from) {
+            return Ok(Box::new(KurrentSource::new(
+                &self.from,
+                choices,
+                leat_crypto::matches_imported_hash,
+            )?));
+        }
+        if self.renumber_links || self.no_transactions {
+            bail!("--renumber-links and --no-transactions are only for KurrentDB; remove them");
+        }
+        let source: Result<_, ImportError> = match Database::parse(&self.from) {
+            Ok(Database::Postgres(url)) => leat_postgres::open_source(url, choices).await,
+            Ok(Database::Sqlite(path)) => leat_sqlite::open_source(&path, choices).await,
+            Err(_) => bail!("SOURCE must start with kurrentdb://, esdb://, postgres:// or sqlite://"),
+        };
+        Ok(source?)
+    }
+}

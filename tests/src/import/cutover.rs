@@ -1,0 +1,166 @@
+//! Following a live source, being killed, and the commands of `docs/migrating.md`.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+
+use super::stand_in::{History, StandIn};
+use super::{Following, command, import, named, refused};
+use crate::harness::client::*;
+use crate::harness::{Server, Store, leat, on_both_stores, run};
+
+on_both_stores!(it_resumes_after_kills_at_any_moment, the_check_finds_what_differs);
+
+fn orders(count: u64) -> History {
+    let mut history = History::new();
+    history.enable_system_projections(true);
+    (0..count)
+        .for_each(|number| _ = history.append(&format!("order-{}", number % 50), "Placed", json!(number)));
+    history.project();
+    history
+}
+
+fn end(source: &StandIn) -> u64 {
+    source.history().log.last().unwrap().commit
+}
+
+#[test]
+fn servers_on_the_target_serve_reads_and_take_writes_only_at_the_end() {
+    run(async {
+        let (source, store) = (StandIn::start(orders(2)).await, Store::postgres().await);
+        let server = Server::start(&store).await;
+        let client = server.client();
+        let mut subscription = client
+            .subscribe_to_stream(
+                "$ce-order",
+                &kurrentdb::SubscribeToStreamOptions::default().start_from(kurrentdb::StreamPosition::Start),
+            )
+            .await;
+        let mut following = Following::start(&source.url(), &store);
+        assert_eq!(revisions(&take(&mut subscription, 2).await), [0, 1]);
+
+        let refusal = client.append_to_stream("order-0", &Default::default(), events(1)).await.unwrap_err();
+        assert!(format!("{refusal:?}").contains("leat import"), "{refusal:?}");
+        let refusal =
+            client.create_persistent_subscription("order-0", "g", &Default::default()).await.unwrap_err();
+        assert!(format!("{refusal:?}").contains("leat import"), "{refusal:?}");
+
+        // The event must not be numbered before the source's projection has.
+        source.history().delete("order-1");
+        source.history().append("order-0", "Placed", json!({}));
+        following
+            .until(|line| line["waits_for"].as_str().is_some_and(|cause| cause.contains("$by_category")))
+            .await;
+        source.history().project();
+        assert_eq!(revisions(&take(&mut subscription, 1).await), [3]);
+        following.until(|line| line["caught_up"] == true && line["position"] == end(&source)).await;
+        following.kill().await;
+
+        let other = StandIn::start(orders(2)).await;
+        refused(&other.url(), &store, &[], "holds an import of").await;
+        assert_eq!(import(&source.url(), &store, &[]).await["outcome"], "finished");
+        assert_eq!(import(&source.url(), &store, &[]).await["outcome"], "finished_earlier");
+        assert_eq!(append(&client, "order-0", 1).await.position.commit, end(&source) + 1);
+        assert_eq!(revisions(&take(&mut subscription, 1).await), [4]);
+        refused(&source.url(), &store, &[], "finished import").await;
+        refused(&source.url(), &store, &["--follow"], "finished import").await;
+    });
+}
+
+async fn it_resumes_after_kills_at_any_moment(store: &Store) {
+    const EVENTS: u64 = 4_500;
+    let source = StandIn::start(orders(EVENTS)).await;
+    // Each run lives longer than the last, so that the kills fall in every phase, and one run gets to the end.
+    let mut lifetime = Duration::from_millis(fastrand::u64(10..20));
+    loop {
+        let mut process = command(&source.url(), store, &[]).stdout(Stdio::null()).spawn().unwrap();
+        match tokio::time::timeout(lifetime, process.wait()).await {
+            // A commit that the last run had sent can still land, and then counts as a rival's.
+            Ok(status) if status.as_ref().unwrap().success() => break,
+            Ok(_) => {}
+            Err(_) => process.kill().await.unwrap(),
+        }
+        lifetime = lifetime.mul_f64(1.6);
+    }
+    let server = Server::start(store).await;
+    let expected: Vec<u64> = source
+        .history()
+        .log
+        .iter()
+        .filter(|record| record.event_type == "Placed")
+        .map(|record| record.commit)
+        .collect();
+    assert_eq!(positions(&read_all(&server.client()).await), expected);
+    append(&server.client(), "order-0", 1).await;
+    assert_eq!(revisions(&read_stream(&server.client(), "$ce-order").await), Vec::from_iter(0..=EVENTS));
+}
+
+async fn the_check_finds_what_differs(store: &Store) {
+    let mut history = orders(3);
+    history.append("order-0", "Placed", json!({}));
+    history.set_metadata("order-0", json!({"$maxCount": 1}));
+    history.project();
+    let source = StandIn::start(history).await;
+    let mut following = Following::start(&source.url(), store);
+    following.reaches(end(&source)).await;
+    following.kill().await;
+
+    let index = source.history().log.iter().position(|record| record.stream == "order-1").unwrap();
+    let original = source.history().log.remove(index);
+    refused(&source.url(), store, &[], "is in the target and not in the source").await;
+    source.history().log.insert(index, original.clone());
+    // A redaction empties the data, and writes no event.
+    source.history().log[index].data.clear();
+    refused(&source.url(), store, &[], "has other contents in the source").await;
+    source.history().log[index] = original;
+    source.history().scavenge();
+    assert_eq!(named(&import(&source.url(), store, &[]).await, "changed", "scavenged since"), ["order-0"]);
+}
+
+const GUIDE: &str = include_str!("../../../docs/migrating.md");
+
+/// The guide's first script names the source and the target, which the test has its own values for.
+#[test]
+fn the_guides_commands_make_a_cutover() {
+    let scripts: Vec<&str> = GUIDE.split("```").filter_map(|block| block.strip_prefix("sh\n")).collect();
+    let [_, dry_run, follow, serve, finish, look, backup] = scripts[..] else {
+        panic!("the guide has other scripts")
+    };
+    run(async {
+        let (source, store, folder) =
+            (StandIn::start(orders(3)).await, Store::postgres().await, tempfile::tempdir().unwrap());
+        let address = format!("127.0.0.1:{}", leat_testkit::free_port().unwrap());
+        let binary = std::path::PathBuf::from(leat().as_std().get_program());
+        let shell = |script: &str| {
+            let mut shell = Command::new("sh");
+            shell.args(["-ec", script]).current_dir(&folder).kill_on_drop(true).env_clear();
+            shell.env("PATH", format!("{}:/usr/bin:/bin", binary.parent().unwrap().display()));
+            shell.env("SOURCE", source.url()).env("TARGET", store.url());
+            shell.env("LEAT_LISTEN", &address).env("LEAT_URL", format!("http://{address}"));
+            shell
+        };
+        let output = async |script: &str| {
+            let output = shell(script).output().await.unwrap();
+            assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+            String::from_utf8(output.stdout).unwrap()
+        };
+        let start = async |script: &str, phrase: &str| {
+            let mut process =
+                shell(&format!("exec 2>&1; exec {script}")).stdout(Stdio::piped()).spawn().unwrap();
+            let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+            while !lines.next_line().await.unwrap().expect("it has ended").contains(phrase) {}
+            (process, lines)
+        };
+
+        assert!(output(dry_run).await.starts_with("An import would copy 3 events"));
+        let (mut following, _) = start(follow, "caught up").await;
+        let _server = start(serve, "Connect with").await;
+        following.kill().await.unwrap();
+        assert!(output(finish).await.contains("The target is open for writes."));
+        assert!(output(look).await.contains("order-2"));
+        assert!(output(backup).await.starts_with("Imported and verified 3 events"));
+    });
+}
