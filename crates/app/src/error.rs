@@ -176,6 +176,7 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
             AccessError::LoginNeeded | AccessError::BadLogin | AccessError::Revoked(_) => {
                 (Unauthenticated, Never)
             }
+            AccessError::GatewayClosed(_) => (Unauthenticated, Never),
             AccessError::Denied { .. } | AccessError::UnknownPayer(_) | AccessError::WrongPassword => {
                 (PermissionDenied, Never)
             }

@@ -32,7 +32,9 @@ pub use access::{Access, Client, ClientLimits, Clients, NARROW_WINDOW_BYTES, Res
 pub use append::{Appender, PendingWrite};
 pub use browser::{Browser, Listed, LogInfo, NameQuery, NodeInfo, StreamInfo};
 pub use caller::Caller;
-pub use envelopes::{EnvelopeQuery, Envelopes, Notice, Notices};
+pub use envelopes::{
+    EnvelopeQuery, EnvelopeSettings, Envelopes, Gateway, GatewayAccess, GatewayToken, Notice, Notices,
+};
 pub use eraser::Eraser;
 pub use error::{Error, ErrorKind, MemoryError};
 pub use feed::{Backlog, Feed, Found, Page, Read, Reading, Subscription, Update};

@@ -10,6 +10,7 @@ use crate::append::ReservedAppender;
 use crate::browser::Browser;
 use crate::catalog::Catalog;
 use crate::eraser::Eraser;
+use crate::envelopes::EnvelopeSettings;
 use crate::gate::Gate;
 use crate::ports::{Clock, EnvelopeSigner, EnvelopeStore, PasswordHasher, PeerStream, ScriptEngine, Store};
 use crate::telemetry::refused_writes;
@@ -125,13 +126,13 @@ impl Services {
 
     pub fn start_envelopes(
         &self,
-        originator: u32,
+        settings: EnvelopeSettings,
         store: Arc<dyn EnvelopeStore>,
         signer: Arc<dyn EnvelopeSigner>,
     ) -> Envelopes {
         let appender = ReservedAppender::new(&self.appender, ReservedStreams::Envelopes);
         Envelopes::start(
-            originator,
+            settings,
             store,
             signer,
             &self.cluster,

@@ -97,7 +97,7 @@ async fn serve(
         let mut services =
             Services::start(store.clone(), cluster.clone(), clock, scripts, service_settings).await?;
         settings.security.prepare_users(&services.access).await?;
-        services.envelopes = settings.xmtp.start(&services, store).await?;
+        services.envelopes = settings.xmtp.start(&services, store, settings, address).await?;
         let (listener, udp) = port.listen()?;
         let quic_certificate = certificate.clone().map_or_else(leat_quic::throwaway_certificate, Ok)?;
         let protocols = vec![leat_quic::native(services.clone()), membership.protocol(&services, &left)];
@@ -121,6 +121,7 @@ async fn serve(
         options: crate::options::in_effect(),
         hosts: settings.own_hosts(),
         metrics: telemetry.observe(services.clone()),
+        xmtp: settings.xmtp.transport(settings.security.has_tls()),
     };
     let mut server = tokio::spawn(leat_grpc::serve(listener, services.clone(), transport));
     announce(address, database, settings);

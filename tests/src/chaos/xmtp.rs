@@ -37,15 +37,18 @@ pub fn id_of_stored(data: Bytes) -> Id {
     identify(&OriginatorEnvelope::decode(data).unwrap()).1
 }
 
-/// A publish has no id to be recognised by, so it is never repeated.
+/// A publish that gets no answer is repeated once, at another node. The history would show a second copy.
 pub async fn publish(mut actor: Actor) {
     let mut channel = actor.dial();
     while !actor.calm.is_cancelled() {
         let number = actor.random.usize(..TOPICS);
         let ids: Vec<Id> = (0..actor.random.usize(1..=2)).map(|_| actor.random.u128(..) | 1).collect();
-        let answer =
-            patiently(try_publish(channel.clone(), ids.iter().map(|&id| message(number, id)).collect()))
-                .await;
+        let batch = Vec::from_iter(ids.iter().map(|&id| message(number, id)));
+        let mut answer = patiently(try_publish(channel.clone(), batch.clone())).await;
+        if answer.is_none() {
+            channel = actor.dial();
+            answer = patiently(try_publish(channel.clone(), batch)).await;
+        }
         let outcome = answer.map_or(Outcome::Unknown, |_| Outcome::Acknowledged(None));
         actor.history().appends.push(Append { stream: stream_of(number), ids, at: None, outcome });
         if outcome == Outcome::Unknown {

@@ -3,6 +3,7 @@
 mod database;
 mod failover;
 mod forwarding;
+mod gateway;
 mod indexes;
 mod partitions;
 

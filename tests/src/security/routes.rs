@@ -52,6 +52,11 @@ type Row = (&'static str, Who, &'static str);
 /// QUIC serves these methods too, and no others.
 const NATIVE: &str = "leat.v1.LeatService";
 const PUBLISH: &str = "PublishPayerEnvelopes";
+/// The envelope is an empty welcome.
+const GATEWAY: &[Row] = &[
+    ("PublishClientEnvelopes", User, r"envelopes: '\n\x04\x12\x02\x01t\x1a\x00'"),
+    ("GetNodes", Anyone, ""),
+];
 
 #[rustfmt::skip]
 const GRPC: &[(&str, &[Row])] = &[
@@ -171,6 +176,7 @@ const GRPC: &[(&str, &[Row])] = &[
         ("SubscribeTopics", Anyone, r"filters { topic: '\0t' }"),
         ("QueryEnvelopes", Anyone, r"query { topics: '\0t' }"),
         ("GetNewestEnvelope", Anyone, r"topics: '\0t'"),
+        ("GetInboxIds", Anyone, "requests { identifier: '0xa' }"),
     ]),
     ("xmtp.xmtpv4.message_api.ReplicationApi", &[
         ("SubscribeOriginators", Anyone, "filter { originator_node_ids: 100 last_seen {} }"),
@@ -178,9 +184,14 @@ const GRPC: &[(&str, &[Row])] = &[
         ("SubscribeTopics", Anyone, r"filters { topic: '\0t' }"),
         ("QueryEnvelopes", Anyone, r"query { topics: '\0t' }"),
         ("GetNewestEnvelope", Anyone, r"topics: '\0t'"),
+        ("GetInboxIds", Anyone, "requests { identifier: '0xa' }"),
         (PUBLISH, Anyone, ""),
     ]),
     ("xmtp.xmtpv4.message_api.PublishApi", &[(PUBLISH, Anyone, "")]),
+    ("xmtp.xmtpv4.message_api.NotificationApi", &[("SubscribeAllEnvelopes", Anyone, "")]),
+    ("xmtp.xmtpv4.metadata_api.MetadataApi", &[("GetSyncCursor", Anyone, ""), ("SubscribeSyncCursor", Anyone, "")]),
+    ("xmtp.xmtpv4.payer_api.PayerApi", GATEWAY),
+    ("xmtp.xmtpv4.gateway_api.GatewayApi", GATEWAY),
 ];
 
 /// As the router spells them.
@@ -207,7 +218,7 @@ const HTTP: &[(&str, Who)] = &[
 
 async fn with_every_kind_of_user(store: &Store) -> Secured {
     let payer = "--xmtp-payer=0x1a642f0E3c3aF545E7AcBD38b07251B3990914F1";
-    let leat = Secured::start(store, &["--xmtp-originator=100", payer]).await;
+    let leat = Secured::start(store, &["--xmtp-originator=100", "--xmtp-gateway", payer]).await;
     leat.add_user("user", &[]).await;
     leat.add_user("operator", &["$ops"]).await;
     leat

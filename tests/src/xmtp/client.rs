@@ -1,5 +1,7 @@
 //! A publisher and a subscriber, written from the wire format alone. Envelopes show as `originator:sequence`.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use bytes::Bytes;
 use leat_wire::xmtp::xmtpv4::envelopes::client_envelope::Payload;
 use leat_wire::xmtp::xmtpv4::envelopes::originator_envelope::Proof;
@@ -49,9 +51,12 @@ pub fn digest(parts: &[&[u8]]) -> secp256k1::Message {
     secp256k1::Message::from_digest(Keccak256::digest(parts.concat()).into())
 }
 
-/// A private MLS message of the content type given: 1 is an application's, and 3 a commit.
+/// A private MLS message of the content type given: 1 is an application's, and 3 a commit. Each has an epoch of its
+/// own, since an envelope that is published again is not stored again.
 pub fn group_message(number: u32, content_type: u8, padding: usize) -> ClientEnvelope {
-    let data = [&[0, 1, 0, 2, 16], &topic(number)[1..], &[0; 8], &[content_type], &vec![0; padding]].concat();
+    static EPOCH: AtomicU64 = AtomicU64::new(0);
+    let epoch = EPOCH.fetch_add(1, Ordering::Relaxed).to_be_bytes();
+    let data = [&[0, 1, 0, 2, 16], &topic(number)[1..], &epoch, &[content_type], &vec![0; padding]].concat();
     let input = GroupMessageInput { v1: Some(group_message_input::V1 { data: data.into() }) };
     let aad = AuthenticatedData { target_topic: topic(number), depends_on: None };
     ClientEnvelope { aad: Some(aad), payload: Some(Payload::GroupMessage(input)) }

@@ -2,6 +2,7 @@
 
 pub mod client;
 mod following;
+pub mod gateway;
 mod one_log;
 mod publishing;
 mod queries;

@@ -7,6 +7,7 @@ use crate::harness::{Server, Store, leat, on_both_stores, run};
 
 on_both_stores!(
     envelopes_are_signed_once_with_a_key_that_outlives_the_process,
+    an_envelope_that_is_published_again_is_stored_once,
     one_bad_envelope_refuses_its_whole_batch,
     the_largest_envelopes_are_delivered_and_larger_ones_refused,
     the_api_is_off_without_an_originator,
@@ -34,6 +35,18 @@ async fn envelopes_are_signed_once_with_a_key_that_outlives_the_process(store: &
     let server = node(store, 100, &["--xmtp-key-file", file.path().to_str().unwrap()]).await;
     let key = SecretKey::from_secret_bytes([7; 32]).unwrap().public_key();
     assert_eq!(signer(&publish(server.channel(), 100, &[1]).await[0]), key);
+}
+
+async fn an_envelope_that_is_published_again_is_stored_once(store: &Store) {
+    let mut server = node(store, 100, &[]).await;
+    let [a, b, c] = [1, 2, 1].map(|number| paid_by(1, 100, &group_message(number, 1, 0)));
+    let first = try_publish(server.channel(), vec![a.clone(), b.clone(), a.clone()]).await.unwrap();
+    assert_eq!(show(&first), "100:1 100:2 100:1");
+    server.restart().await;
+    let second = try_publish(server.channel(), vec![b, c, a]).await.unwrap();
+    assert_eq!(show(&second), "100:2 100:3 100:1");
+    assert_eq!((&second[0], &second[2]), (&first[1], &first[0]));
+    assert_eq!(show(&query(&server, by_topics(&[1, 2], &[])).await), "100:1 100:2 100:3");
 }
 
 async fn one_bad_envelope_refuses_its_whole_batch(store: &Store) {
@@ -69,9 +82,8 @@ async fn the_largest_envelopes_are_delivered_and_larger_ones_refused(store: &Sto
         Code::InvalidArgument,
         "over the limit",
     );
-    let largest = sized((16 << 20) - 1_200);
     for _ in 0..2 {
-        try_publish(server.channel(), largest.clone()).await.unwrap();
+        try_publish(server.channel(), sized((16 << 20) - 1_200)).await.unwrap();
     }
     assert_eq!(show(&query(&server, by_topics(&[1], &[])).await), "100:1");
     let mut stream = Stream::open(&server).await;
@@ -92,6 +104,17 @@ fn unusable_settings_stop_the_server_with_their_cause() {
         ("--xmtp-originator 100 --xmtp-follow 200=127.0.0.1:1", "http://"),
         ("--xmtp-originator 100 --xmtp-follow 0,100=http://127.0.0.1:1", "originator 100 has two sources"),
         ("--xmtp-originator 100 --xmtp-key-file missing.key", "missing.key"),
+        ("--xmtp-gateway", "needs --xmtp-originator"),
+        (
+            "--xmtp-originator 100 --xmtp-gateway --xmtp-follow 1=http://127.0.0.1:1",
+            "originator 1 has two sources",
+        ),
+        ("--xmtp-originator 100 --xmtp-gateway --advertise leat.test", "LEAT_XMTP_TOKEN"),
+        ("--xmtp-originator 100 --xmtp-gateway --xmtp-url https://leat.test", "LEAT_XMTP_TOKEN"),
+        ("--xmtp-originator 100 --xmtp-gateway --xmtp-url leat.test", "http://"),
+        ("--xmtp-originator 100 --xmtp-gateway --xmtp-token-file /dev/null", "at least 16"),
+        ("--xmtp-originator 100 --xmtp-web-origin app.example", "SCHEME://HOST"),
+        ("--xmtp-originator 100 --xmtp-web-origin https://*.example", "SCHEME://HOST"),
         ("--keepalive 0s", "--keepalive"),
     ];
     run(async {

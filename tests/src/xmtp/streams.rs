@@ -8,6 +8,7 @@ use super::client::*;
 use crate::harness::{Store, on_both_stores, run};
 
 on_both_stores!(
+    topics_are_leased_from_the_memory_budget_and_given_back,
     topics_are_added_restarted_and_removed_in_place,
     history_only_replays_and_subscribes_nothing,
     history_only_misses_no_originator_that_has_just_appeared,
@@ -146,9 +147,9 @@ async fn a_reader_that_pauses_is_not_dropped_and_slows_nobody(store: &Store) {
         stream.apply(mutate(1, vec![from(1, &[])], &[])).await;
     }
     // More than the transport's buffers and the server's tail hold together.
-    let large = paid_by(1, 100, &group_message(1, 1, 1 << 20));
     for sequence in 1..=28 {
-        try_publish(server.channel(), vec![large.clone()]).await.unwrap();
+        let large = paid_by(1, 100, &group_message(1, 1, 1 << 20));
+        try_publish(server.channel(), vec![large]).await.unwrap();
         assert_eq!(sequences(&brisk.live(1).await), [sequence]);
     }
     assert_eq!(sequences(&paused.live(28).await), Vec::from_iter(1..=28));
@@ -223,4 +224,23 @@ fn a_stream_outlives_half_a_minute_of_silence() {
         assert_eq!(stream.next().await, Response::Ping(Ping { nonce: 1 }));
         assert_eq!(stream.apply(mutate(1, vec![from(1, &[])], &[])).await, "live[1]");
     });
+}
+
+async fn topics_are_leased_from_the_memory_budget_and_given_back(store: &Store) {
+    let server = node(store, 100, &["--memory", "256MiB"]).await;
+    let leased = async || -> usize {
+        let page = server.http("GET", "/metrics", "").await.1;
+        let line = page.lines().find(|line| line.starts_with("leat_memory") && line.contains("topics"));
+        line.unwrap().rsplit(' ').next().unwrap().parse().unwrap()
+    };
+    let long =
+        |number: u32| TopicCursor { topic: [&topic(number)[..], &[0; 495]].concat().into(), last_seen: None };
+    let adding = |id: u32| mutate(id.into(), (id * 20_000..(id + 1) * 20_000).map(long).collect(), &[]);
+    let mut stream = Stream::open(&server).await;
+    stream.apply(adding(1)).await;
+    assert!(leased().await > 20_000 * 512);
+
+    (2..16).for_each(|id| stream.mutate(adding(id)));
+    assert_refused(stream.ending().await, Code::ResourceExhausted, "--memory");
+    crate::harness::eventually("the topics are given back", async || leased().await == 0).await;
 }

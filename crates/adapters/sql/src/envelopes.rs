@@ -2,6 +2,7 @@
 
 use leat_app::ports::{Frontier, StoreError};
 use leat_domain::Position;
+use leat_domain::envelope::Place;
 
 use crate::Columns;
 
@@ -9,22 +10,22 @@ use crate::Columns;
 pub fn frontier_rows(rows: &[impl Columns]) -> Result<Frontier, StoreError> {
     let (mut head, mut newest) = (Position::ZERO, Vec::new());
     for row in rows {
-        match origin_row(row)? {
-            Some(origin) => newest.push(origin),
+        match row.optional_number(0)? {
+            Some(originator) => newest.push((originator, row.number(1)?)),
             None => head = row.number(1)?,
         }
     }
     Ok(Frontier { head, newest: newest.into_iter().collect() })
 }
 
-/// From `originator, sequence`.
-pub fn origin_row(row: &impl Columns) -> Result<Option<(u32, u64)>, StoreError> {
-    row.optional_number(0)?.map(|originator| Ok((originator, row.number(1)?))).transpose()
+/// From `sequence, position`.
+pub fn place_row(row: &impl Columns) -> Result<Place, StoreError> {
+    Ok(Place { sequence: row.number(0)?, position: row.number(1)? })
 }
 
-/// From `index, sequence`.
-pub fn sequence_row(row: &impl Columns) -> Result<(usize, u64), StoreError> {
-    Ok((row.number(0)?, row.number(1)?))
+/// From `sequence, position, index`.
+pub fn sequence_row(row: &impl Columns) -> Result<(usize, Place), StoreError> {
+    Ok((row.number(2)?, place_row(row)?))
 }
 
 pub fn key_row(row: &impl Columns) -> Result<[u8; 32], StoreError> {

@@ -18,7 +18,8 @@ use crate::metering::MeteredResponse;
 use crate::request::is_grpc;
 use crate::{kurrent, native, status};
 
-const XMTP_ROUTES: &str = "/xmtp.xmtpv4.message_api.";
+const XMTP_ROUTES: &str = "/xmtp.xmtpv4.";
+const HEALTH_CHECK: &str = "/grpc.health.v1.Health/Check";
 
 /// Routes that need no login, by how their paths start. Any other, a new one included, needs a login.
 const PUBLIC: &[&str] = &[
@@ -39,6 +40,7 @@ pub struct RequestGuard {
     pub access: Access,
     pub memory: Memory,
     pub hosts: Option<Vec<String>>,
+    pub serves_xmtp: bool,
 }
 
 impl RequestGuard {
@@ -58,7 +60,9 @@ impl RequestGuard {
 
     async fn admit(&self, head: &Parts, client: &Client) -> Result<(Caller, Reservation), Refusal> {
         let path = head.uri.path();
-        if !path.starts_with(XMTP_ROUTES) {
+        // These routes have their own rule for web pages.
+        let is_for_xmtp = self.serves_xmtp && (path.starts_with(XMTP_ROUTES) || path == HEALTH_CHECK);
+        if !is_for_xmtp {
             self.refuse_web_pages(head)?;
         }
         let call = client.reserve(Resource::Calls, 1)?;

@@ -12,14 +12,21 @@ use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, health_reporter};
 
 use crate::routes::Routes;
+use crate::xmtp::{WebOrigin, open_to_pages};
 
 const SEE_LOG: &str = "the server's log has the cause";
 
-/// Call this after adding the gRPC services whose health is to be reported.
-pub fn add_routes(routes: &mut Routes, services: &Services) {
+/// Call this after adding the gRPC services whose health is to be reported. `xmtp_origins` is set if XMTP is
+/// served, whose clients pick a node by its health, also from a web page.
+pub fn add_routes(routes: &mut Routes, services: &Services, xmtp_origins: Option<&[WebOrigin]>) {
     let (reporter, service) = health_reporter();
     tokio::spawn(report(reporter, routes.names().to_vec(), services.clone()));
-    routes.grpc(service);
+    let mut own = Routes::default();
+    own.grpc(service);
+    routes.layered(own, |router| match xmtp_origins {
+        Some(origins) => open_to_pages(router, origins),
+        None => router,
+    });
     routes.http(
         Router::new()
             .route("/health/live", get(live))

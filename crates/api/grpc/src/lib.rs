@@ -21,7 +21,7 @@ mod xmtp;
 pub use kurrent::ServerOption;
 pub use request::is_loopback;
 pub use server::{Settings, serve};
-pub use xmtp::GrpcUpstream;
+pub use xmtp::{GrpcUpstream, WebOrigin, XmtpSettings};
 
 /// The responses of a streaming call.
 type Responses<T> = futures_util::stream::BoxStream<'static, Result<T, tonic::Status>>;

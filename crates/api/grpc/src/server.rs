@@ -46,6 +46,7 @@ pub struct Settings {
     pub hosts: Option<Vec<String>>,
     pub metrics: Arc<dyn MetricsPage>,
     pub options: Vec<kurrent::ServerOption>,
+    pub xmtp: xmtp::XmtpSettings,
 }
 
 /// Serves until the services close, and then until the calls under way have ended.
@@ -53,8 +54,9 @@ pub async fn serve(listener: TcpListener, services: Services, settings: Settings
     let mut routes = Routes::default();
     kurrent::add_routes(&mut routes, &services, &settings);
     native::add_routes(&mut routes, &services);
-    xmtp::add_routes(&mut routes, &services);
-    health::add_routes(&mut routes, &services);
+    xmtp::add_routes(&mut routes, &services, &settings);
+    let serves_xmtp = services.envelopes.is_some();
+    health::add_routes(&mut routes, &services, serves_xmtp.then_some(&settings.xmtp.origins));
     telemetry::add_routes(&mut routes, settings.metrics);
     let routes = routes.finish().prepare();
     let guard = Arc::new(RequestGuard {
@@ -62,6 +64,7 @@ pub async fn serve(listener: TcpListener, services: Services, settings: Settings
         access: services.access,
         memory: services.memory,
         hosts: settings.hosts,
+        serves_xmtp,
     });
     let tls = settings.certificate.map(connection::acceptor);
     let connections = TaskTracker::new();

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use leat_domain::EventId;
 use leat_domain::cluster::Role;
 use leat_domain::envelope::FollowedOriginators;
 use tokio::time::timeout;
+use uuid::Uuid;
 
-use super::{Envelopes, append, in_parallel};
+use super::{Envelopes, appending, in_parallel};
 use crate::Error;
 use crate::ports::{Upstream, UpstreamError};
 use crate::runtime::{Backoff, RoleError, RoleGuard, RoleTask, Stage};
@@ -105,6 +107,10 @@ impl Follower {
         if let Some(first) = faults.first() {
             tracing::warn!(originators = ?self.originators, count = faults.len(), %first, "dropped envelopes");
         }
-        if fresh.is_empty() { Ok(()) } else { append(&self.envelopes.appender, guard, &fresh).await }
+        if fresh.is_empty() {
+            return Ok(());
+        }
+        let write = appending(fresh.iter().map(|sealed| (sealed, EventId(Uuid::new_v4()))))?;
+        self.envelopes.appender.write(Some(guard), write).await.map(drop)
     }
 }

@@ -3,34 +3,46 @@
 //! Every stream that this service names is made from a topic, and every read is of events that have an
 //! origin, so its callers can reach nothing else in the log.
 
+mod addresses;
 mod follower;
+mod gateway;
 mod history;
+mod publishing;
 mod queries;
 mod sequencer;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock};
 
-use bytes::Bytes;
-use leat_domain::access::AccessError;
-use leat_domain::envelope::{EnvelopeTopic, Payer, Sealed};
+use leat_domain::envelope::{CHAIN_ORIGINATORS, EnvelopeTopic, Payer, Sealed};
 use leat_domain::{EventId, StreamName, Write};
-use uuid::Uuid;
 
+pub use self::gateway::{Gateway, GatewayAccess, GatewayToken};
 pub use self::queries::EnvelopeQuery;
 use self::sequencer::{Publish, Sequencer};
 pub use self::subscriptions::{Notice, Notices};
 use crate::append::ReservedAppender;
 use crate::gate::Gate;
 use crate::ports::{EnvelopeSigner, EnvelopeStore};
-use crate::runtime::{Cluster, RoleGuard};
+use crate::runtime::Cluster;
 use crate::{Error, Log, Sessions};
 
 /// Fewer signatures than this are not worth another thread.
 const ENVELOPES_PER_THREAD_MIN: usize = 16;
+
+#[derive(Clone)]
+pub struct EnvelopeSettings {
+    pub originator: u32,
+    /// If any are listed, only they may publish payer envelopes. If none are, anyone may, unless the server has logins
+    /// or its gateway has a token.
+    pub payers: Vec<Payer>,
+    /// Set on a gateway, which also numbers the envelopes of the chain's originators.
+    pub gateway: Option<GatewayAccess>,
+}
 
 #[derive(Clone)]
 pub struct Envelopes {
@@ -42,13 +54,14 @@ pub struct Envelopes {
     store: Arc<dyn EnvelopeStore>,
     signer: Arc<dyn EnvelopeSigner>,
     sessions: Sessions,
-    sequencer: Sequencer,
+    sequencers: Arc<HashMap<u32, Sequencer>>,
     payers: Arc<[Payer]>,
+    gateway: Option<GatewayAccess>,
 }
 
 impl Envelopes {
     pub(crate) fn start(
-        originator: u32,
+        settings: EnvelopeSettings,
         store: Arc<dyn EnvelopeStore>,
         signer: Arc<dyn EnvelopeSigner>,
         cluster: &Cluster,
@@ -57,7 +70,12 @@ impl Envelopes {
         sessions: Sessions,
     ) -> Self {
         let log = sessions.log().clone();
-        let sequencer = sequencer::start(originator, cluster, log.clone(), appender.clone(), signer.clone());
+        let EnvelopeSettings { originator, payers, gateway } = settings;
+        let numbered = gateway.iter().flat_map(|_| CHAIN_ORIGINATORS).chain([originator]);
+        let sequencer = |id: u32| {
+            (id, sequencer::start(id, cluster, log.clone(), appender.clone(), store.clone(), signer.clone()))
+        };
+        let sequencers = Arc::new(numbered.map(sequencer).collect());
         let envelopes = Self {
             originator,
             cluster: cluster.clone(),
@@ -67,33 +85,12 @@ impl Envelopes {
             store,
             signer,
             sessions,
-            sequencer,
-            payers: Arc::default(),
+            sequencers,
+            payers: payers.into(),
+            gateway,
         };
         cluster.serve::<Publish>(envelopes.clone());
         envelopes
-    }
-
-    /// Restricts publishing to these payers. If the list is empty, anyone may publish on a server without logins, and
-    /// nobody on a server with logins.
-    pub fn with_payers(self, payers: &[Payer]) -> Self {
-        Self { payers: payers.into(), ..self }
-    }
-
-    /// A payer's signature stands in for a login, which XMTP's gateways cannot send. A batch has one payer,
-    /// so a stranger is refused for the cost of its first envelope.
-    async fn check_payer(&self, first: &Bytes) -> Result<(), Error> {
-        if self.payers.is_empty() && !self.gate.is_enforced() {
-            return Ok(());
-        }
-        let signer = self.signer.clone();
-        let opened = in_parallel(vec![first.clone()], move |envelope| signer.open(envelope)).await?.remove(0);
-        let payer = opened.map_err(|cause| Error::Envelope { index: 0, cause })?.payer;
-        if self.payers.contains(&payer) {
-            Ok(())
-        } else {
-            Err(AccessError::UnknownPayer(payer.to_string()).into())
-        }
     }
 
     /// The store, unless the database is known to be down.
@@ -107,11 +104,10 @@ fn stream_of(topic: &EnvelopeTopic) -> StreamName {
     topic.stream().expect("the topic was checked")
 }
 
-/// Appends all of the envelopes or none, in this order.
-async fn append(appender: &ReservedAppender, guard: &RoleGuard, envelopes: &[Sealed]) -> Result<(), Error> {
-    let event = |sealed: &Sealed| (stream_of(&sealed.topic), sealed.event(EventId(Uuid::new_v4())));
-    let write = Write::append_across(Vec::new(), envelopes.iter().map(event).collect())?;
-    appender.write(Some(guard), write).await.map(drop)
+/// The write that appends all of the envelopes or none, in this order.
+fn appending<'a>(envelopes: impl Iterator<Item = (&'a Sealed, EventId)>) -> Result<Write, Error> {
+    let events = envelopes.map(|(sealed, id)| (stream_of(&sealed.topic), sealed.event(id)));
+    Ok(Write::append_across(Vec::new(), events.collect())?)
 }
 
 /// Maps in order, on all cores and off the async threads.

@@ -11,7 +11,6 @@ use leat_domain::session::{Add, Cursor, Topic};
 
 use super::history::{History, Scope, TOPICS_PER_QUERY_MAX};
 use super::{Envelopes, stream_of};
-use crate::ports::Pick;
 use crate::{Caller, Error, Replay, Replayed};
 
 const QUERY_ITEMS_MAX: usize = 10_000;
@@ -73,7 +72,7 @@ fn check_cursor(cursor: &VectorCursor) -> Result<(), Error> {
     cursor.check().map_err(Error::InvalidRequest)
 }
 
-fn at_most(limit: usize, count: usize, what: &str) -> Result<(), Error> {
+pub(super) fn at_most(limit: usize, count: usize, what: &str) -> Result<(), Error> {
     if count > limit {
         return Err(Error::InvalidRequest(format!(
             "the request has {count} {what}, and the limit is {limit}"
@@ -83,7 +82,7 @@ fn at_most(limit: usize, count: usize, what: &str) -> Result<(), Error> {
 }
 
 impl Envelopes {
-    /// The first envelopes above the cursor, by originator and then by sequence, that fit in one answer.
+    /// The first envelopes above the cursor, in the order of the log, that fit in one answer.
     pub async fn query(
         &self,
         _caller: &Caller,
@@ -107,6 +106,11 @@ impl Envelopes {
         Ok(answer)
     }
 
+    /// The newest sequence of each originator on this node.
+    pub async fn sync_cursor(&self, _caller: &Caller) -> Result<VectorCursor, Error> {
+        Ok(self.store()?.frontier().await?.newest)
+    }
+
     /// For each topic, the envelope that this node stored last.
     pub async fn newest(
         &self,
@@ -123,24 +127,18 @@ impl Envelopes {
             (vec![None; topics.len()], MESSAGE_BYTES_MAX - FRAMING_BYTES * topics.len());
         for places in places.chunks(TOPICS_PER_QUERY_MAX) {
             let streams = Vec::from_iter(places.iter().map(|(topic, _)| stream_of(topic)));
-            let mut by_originator: BTreeMap<u32, BTreeMap<u64, &[usize]>> = BTreeMap::new();
-            for (newest, (_, of_topic)) in self.store()?.newest(&streams).await?.into_iter().zip(places) {
-                if let Some((originator, sequence)) = newest {
-                    by_originator.entry(originator).or_default().insert(sequence, of_topic);
-                }
-            }
-            for (originator, places) in by_originator {
-                let pick = Pick::Listed(places.keys().copied().collect());
-                for event in self.store()?.envelopes(originator, &pick, room as u32 + 1).await? {
-                    let of_topic = event.origin.and_then(|origin| places.get(&origin.sequence).copied());
-                    for &place in of_topic.unwrap_or_default() {
-                        room = room.checked_sub(event.data.len()).ok_or_else(|| {
-                            Error::InvalidRequest(
-                                "the envelopes do not fit in one answer; name fewer topics".into(),
-                            )
-                        })?;
-                        answer[place] = Some(event.data.clone());
-                    }
+            let newest = self.store()?.newest(&streams).await?.into_iter().zip(places);
+            let by_position: BTreeMap<_, _> =
+                newest.filter_map(|(position, (_, of_topic))| Some((position?, of_topic))).collect();
+            let positions = Vec::from_iter(by_position.keys().copied());
+            for event in self.store()?.envelopes(&positions, room as u32 + 1).await? {
+                for &place in by_position[&event.position] {
+                    room = room.checked_sub(event.data.len()).ok_or_else(|| {
+                        Error::InvalidRequest(
+                            "the envelopes do not fit in one answer; name fewer topics".into(),
+                        )
+                    })?;
+                    answer[place] = Some(event.data.clone());
                 }
             }
         }

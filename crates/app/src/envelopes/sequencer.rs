@@ -1,37 +1,34 @@
-//! Publishing. One task, on one node, numbers the envelopes, signs them and appends them, so sequences commit in order.
+//! For each originator one task, on one node, numbers the envelopes, signs them and appends them, so sequences commit
+//! in order. An envelope that is stored already is not stored again.
 
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use leat_domain::cluster::Role;
-use leat_domain::envelope::{
-    ENVELOPE_BYTES_MAX, EnvelopeError, MESSAGE_BYTES_MAX, SEAL_BYTES_MAX, Sealed, Submission, VectorCursor,
-};
+use leat_domain::envelope::{Draft, EnvelopeHash, SEAL_BYTES_MAX, Sealed};
 use leat_domain::{Origin, Refusal};
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use super::{Envelopes, append, in_parallel};
+use super::{Envelopes, addresses, appending, in_parallel};
 use crate::append::ReservedAppender;
-use crate::ports::EnvelopeSigner;
+use crate::ports::{EnvelopeSigner, EnvelopeStore};
 use crate::runtime::{
-    self, Call, Candidate, Cluster, Holder, Inbox, Job, Queue, RoleError, RoleGuard, RoleTask, Stage,
+    self, Call, Candidate, Cluster, Holder, Inbox, Queue, Repeat, RoleError, RoleGuard, RoleTask, Stage,
 };
-use crate::{Caller, Error, Log};
+use crate::{Error, Log};
 
-const PUBLISH_ENVELOPES_MAX: usize = 50_000;
 const BATCH_BYTES: usize = 1 << 20;
 /// How often a batch is numbered again because the log already has its sequences.
 const RENUMBERINGS_MAX: usize = 8;
 
-/// Payer envelopes, each with its decoded form.
-type Publication = Vec<(Bytes, Submission)>;
-pub(super) type Sequencer = Queue<Publication, Vec<Bytes>>;
+pub(super) type Sequencer = Queue<Vec<Draft>, Vec<Bytes>>;
 
-/// A retry would get new sequences and store duplicates, so a call that may have been stored is never repeated.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Publish {
-    originator: u32,
-    envelopes: Vec<Bytes>,
+    pub originator: u32,
+    pub drafts: Vec<Draft>,
 }
 
 impl Call for Publish {
@@ -43,56 +40,14 @@ impl Call for Publish {
         Role::Sequencer(self.originator)
     }
 
+    fn repeat(&self) -> Repeat {
+        Repeat::IfUnanswered
+    }
+
     async fn answer(self, service: &Envelopes) -> Result<Vec<Bytes>, Error> {
-        let room = service.sequencer.reserve(check_size(&self.envelopes)?).await?;
-        let submissions = service.examine(self.envelopes.clone()).await?;
-        room.send(self.envelopes.into_iter().zip(submissions).collect())?.answer().await
-    }
-}
-
-impl Envelopes {
-    /// Stores all of the payer envelopes or none, and returns them sealed, once they are readable.
-    pub async fn publish(&self, _caller: &Caller, envelopes: Vec<Bytes>) -> Result<Vec<Bytes>, Error> {
-        check_size(&envelopes)?;
-        self.check_payer(&envelopes[0]).await?;
-        self.log.check_ready()?;
-        self.cluster.call(self, Publish { originator: self.originator, envelopes }).await
-    }
-
-    async fn examine(&self, envelopes: Vec<Bytes>) -> Result<Vec<Submission>, Error> {
-        let signer = self.signer.clone();
-        let opened = in_parallel(envelopes, move |envelope| signer.open(envelope)).await?;
-        let depends = |submission: &Submission| submission.depends_on != VectorCursor::default();
-        let stored = match opened.iter().flatten().any(depends) {
-            true => self.store()?.frontier().await?.newest,
-            false => VectorCursor::default(),
-        };
-        let mut payer = None;
-        let mut check = |submission: Submission| {
-            submission.check(self.originator, &stored, *payer.get_or_insert(submission.payer))?;
-            Ok(submission)
-        };
-        let checked = opened.into_iter().map(|opened| opened.and_then(&mut check)).enumerate();
-        checked.map(|(index, outcome)| outcome.map_err(|cause| Error::Envelope { index, cause })).collect()
-    }
-}
-
-/// Checks the size limits, and returns an upper bound on the size of the answer.
-fn check_size(envelopes: &[Bytes]) -> Result<usize, Error> {
-    let count = envelopes.len();
-    if !(1..=PUBLISH_ENVELOPES_MAX).contains(&count) {
-        let cause = format!("the batch has {count} envelopes, and must have 1 to {PUBLISH_ENVELOPES_MAX}");
-        return Err(Error::InvalidRequest(cause));
-    }
-    if let Some(index) = envelopes.iter().position(|envelope| envelope.len() > ENVELOPE_BYTES_MAX) {
-        let cause = EnvelopeError::Malformed(format!("it is over the limit of {ENVELOPE_BYTES_MAX} bytes"));
-        return Err(Error::Envelope { index, cause });
-    }
-    match envelopes.iter().map(|envelope| envelope.len() + SEAL_BYTES_MAX).sum() {
-        bytes @ ..=MESSAGE_BYTES_MAX => Ok(bytes),
-        _ => Err(Error::InvalidRequest(format!(
-            "once signed, the batch would not fit in an answer of {MESSAGE_BYTES_MAX} bytes; split it"
-        ))),
+        let sequencer = service.sequencers.get(&self.originator).ok_or_else(Error::moved)?;
+        let bytes = self.drafts.iter().map(|draft| draft.payer_envelope.len() + SEAL_BYTES_MAX).sum();
+        sequencer.ask(self.drafts, bytes).await
     }
 }
 
@@ -101,11 +56,12 @@ pub(super) fn start(
     cluster: &Cluster,
     log: Log,
     appender: ReservedAppender,
+    store: Arc<dyn EnvelopeStore>,
     signer: Arc<dyn EnvelopeSigner>,
 ) -> Sequencer {
     // Not as writes: the envelopes keep their room while their write waits for its own.
     let (queue, inbox) = runtime::queue(cluster.memory(), Holder::Requests, BATCH_BYTES);
-    let task = Task { originator, log, appender, inbox, signer, last: 0 };
+    let task = Task { originator, log, appender, inbox, store, signer, last: 0 };
     cluster.spawn_role(Stage::Writing, Role::Sequencer(originator), task);
     queue
 }
@@ -114,7 +70,8 @@ struct Task {
     originator: u32,
     log: Log,
     appender: ReservedAppender,
-    inbox: Inbox<Publication, Vec<Bytes>>,
+    inbox: Inbox<Vec<Draft>, Vec<Bytes>>,
+    store: Arc<dyn EnvelopeStore>,
     signer: Arc<dyn EnvelopeSigner>,
     /// A guess at the last sequence used. If it is too low, the log refuses the append and reports the true one.
     last: u64,
@@ -134,12 +91,10 @@ impl RoleTask for Task {
                 _ = guard.ended() => return Ok(()),
                 batch = self.inbox.next_batch() => batch,
             };
-            let sealed = self.commit(guard, &batch).await;
+            let drafts = Vec::from_iter(batch.iter().flat_map(|job| &job.request));
+            let sealed = self.commit(guard, &drafts).await;
             let is_fenced = sealed.as_ref().is_err_and(Error::is_fenced);
-            runtime::share_answers(
-                batch,
-                sealed.map(|all| all.into_iter().map(|sealed| sealed.bytes).collect()),
-            );
+            runtime::share_answers(batch, sealed);
             if is_fenced {
                 return Ok(());
             }
@@ -148,20 +103,22 @@ impl RoleTask for Task {
 }
 
 impl Task {
-    async fn commit(
-        &mut self,
-        guard: &RoleGuard,
-        batch: &[Job<Publication, Vec<Bytes>>],
-    ) -> Result<Vec<Sealed>, Error> {
+    /// Returns the sealed form of each draft.
+    async fn commit(&mut self, guard: &RoleGuard, drafts: &[&Draft]) -> Result<Vec<Bytes>, Error> {
         for _ in 0..=RENUMBERINGS_MAX {
             // Sequences jump when the log does. No sequence is above its envelope's position, so the end of the last
             // jump is above every sequence that a restore lost.
             self.last = self.last.max(self.log.jumps().last().0);
-            let sealed = self.seal(batch).await?;
-            match append(&self.appender, guard, &sealed).await {
-                Ok(()) => {
-                    self.last += sealed.len() as u64;
-                    return Ok(sealed);
+            // An earlier append whose outcome was unknown may commit after this lookup. It then holds the sequences
+            // that this one wants, so the log refuses this one, and the next round finds its envelopes.
+            let mut sealed = self.stored_copies(drafts).await?;
+            let mut seen: HashSet<EnvelopeHash> = sealed.keys().copied().collect();
+            let fresh = Vec::from_iter(drafts.iter().copied().filter(|draft| seen.insert(draft.hash)));
+            match self.append(guard, &fresh).await {
+                Ok(appended) => {
+                    self.last += appended.len() as u64;
+                    sealed.extend(fresh.iter().zip(appended).map(|(draft, new)| (draft.hash, new.bytes)));
+                    return Ok(drafts.iter().map(|draft| sealed[&draft.hash].clone()).collect());
                 }
                 Err(Error::Refused(Refusal::StaleSequence { last, .. })) => self.last = last,
                 Err(error) => return Err(error),
@@ -170,12 +127,47 @@ impl Task {
         Err(Error::Overloaded)
     }
 
-    async fn seal(&self, batch: &[Job<Publication, Vec<Bytes>>]) -> Result<Vec<Sealed>, Error> {
+    async fn stored_copies(&self, drafts: &[&Draft]) -> Result<HashMap<EnvelopeHash, Bytes>, Error> {
+        let log = self.log.store()?;
+        let hashes = Vec::from_iter(drafts.iter().map(|draft| draft.hash));
+        let positions = self.store.copies(&hashes).await?;
+        let found: BTreeMap<_, _> = positions
+            .into_iter()
+            .zip(hashes)
+            .filter_map(|(position, hash)| Some((position?, hash)))
+            .collect();
+        if found.is_empty() {
+            return Ok(HashMap::new());
+        }
+        // The copies are no larger than the drafts, for which the queue has made room.
+        let copies = self.store.envelopes(&Vec::from_iter(found.keys().copied()), u32::MAX).await?;
+        log.await_durable().await?;
+        Ok(copies.iter().map(|copy| (found[&copy.position], copy.data.clone())).collect())
+    }
+
+    async fn append(&self, guard: &RoleGuard, drafts: &[&Draft]) -> Result<Vec<Sealed>, Error> {
+        if drafts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let updates = Vec::from_iter(drafts.iter().filter_map(|draft| draft.identity_update.as_ref()));
+        let changes = addresses::changes(&self.log, &updates).await?;
+        let sealed = self.seal(drafts).await?;
+        let ids = drafts.iter().map(|draft| draft.hash.event_id(Uuid::new_v4()));
+        let write = appending(sealed.iter().zip(ids))?.with_state(changes)?;
+        self.appender.write(Some(guard), write).await?;
+        Ok(sealed)
+    }
+
+    async fn seal(&self, drafts: &[&Draft]) -> Result<Vec<Sealed>, Error> {
         let (originator, signer, now) = (self.originator, self.signer.clone(), self.log.now());
-        let numbered = batch.iter().flat_map(|job| job.request.clone()).zip(self.last + 1..);
-        in_parallel(numbered.collect(), move |((envelope, submission), sequence)| {
-            let origin = Origin { originator, sequence: *sequence, expires: submission.expiry(now) };
-            Sealed { topic: submission.topic.clone(), origin, bytes: signer.seal(envelope, origin, now) }
+        let numbered = drafts.iter().copied().cloned().zip(self.last + 1..);
+        in_parallel(numbered.collect(), move |(draft, sequence)| {
+            let origin = Origin { originator, sequence: *sequence, expires: draft.expiry(now) };
+            Sealed {
+                topic: draft.topic.clone(),
+                origin,
+                bytes: signer.seal(&draft.payer_envelope, origin, now),
+            }
         })
         .await
     }

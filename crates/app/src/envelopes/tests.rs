@@ -1,8 +1,11 @@
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use leat_domain::envelope::{EnvelopeError, Payer, Submission, TopicKind, VectorCursor};
+use leat_domain::envelope::{
+    Contents, EnvelopeError, EnvelopeHash, Payer, Place, Submission, TopicKind, VectorCursor,
+};
 use leat_domain::session::Add;
 use leat_domain::{Origin, Position};
 use tokio::sync::mpsc;
@@ -10,8 +13,7 @@ use tokio::time::Instant;
 
 use super::*;
 use crate::ports::{
-    Frontier, MockEnvelopeSigner, MockEnvelopeStore, MockUpstream, Pick, StoreError, UpstreamError,
-    UpstreamFeed,
+    Frontier, MockEnvelopeSigner, MockEnvelopeStore, MockUpstream, StoreError, UpstreamError, UpstreamFeed,
 };
 use crate::testing::{Database, Fault, TestNode};
 use crate::{Caller, HistorySource, Replayed, SessionSettings};
@@ -20,15 +22,18 @@ fn topic() -> EnvelopeTopic {
     EnvelopeTopic::new(&[1, 7])
 }
 
-/// A payer envelope is one byte, its payer. A sealed one is two, its originator and its sequence.
+/// A payer envelope is two bytes, its payer and a number. A sealed one is two, its originator and its sequence.
 fn signer() -> MockEnvelopeSigner {
     let mut signer = MockEnvelopeSigner::new();
     signer.expect_open().returning(|envelope| {
         Ok(Submission {
-            topic: topic(),
-            payload_kind: TopicKind::Welcome,
-            group_message: Bytes::new(),
-            depends_on: VectorCursor::default(),
+            contents: Contents {
+                topic: topic(),
+                payload_kind: TopicKind::Welcome,
+                group_message: Bytes::new(),
+                identity_update: None,
+                depends_on: VectorCursor::default(),
+            },
             target_originator: 100,
             retention_days: 60,
             payer: Payer([envelope[0]; 20]),
@@ -59,7 +64,7 @@ fn start(node: &TestNode, store: MockEnvelopeStore) -> Envelopes {
     let sessions = Sessions::new(node.feed.clone(), SessionSettings::default());
     let appender = node.reserved(leat_domain::ReservedStreams::Envelopes);
     Envelopes::start(
-        100,
+        EnvelopeSettings { originator: 100, payers: Vec::new(), gateway: None },
         Arc::new(store),
         Arc::new(signer()),
         &node.cluster,
@@ -69,9 +74,20 @@ fn start(node: &TestNode, store: MockEnvelopeStore) -> Envelopes {
     )
 }
 
-fn store_with_frontier(database: &Database) -> MockEnvelopeStore {
-    let (mut store, database) = (MockEnvelopeStore::new(), database.clone());
-    store.expect_frontier().returning(move || Ok(database.disk().frontier()));
+fn store_on(database: &Database) -> MockEnvelopeStore {
+    let mut store = MockEnvelopeStore::new();
+    let [a, b, c] = std::array::from_fn(|_| database.clone());
+    store.expect_frontier().returning(move || Ok(a.disk().frontier()));
+    store.expect_copies().returning(move |hashes| {
+        b.call("copies", |disk| {
+            let copy =
+                |hash: &EnvelopeHash| disk.events().find(|event| hash.event_ids().contains(&event.id.0));
+            hashes.iter().map(|hash| Some(copy(hash)?.position)).collect()
+        })
+    });
+    store.expect_envelopes().returning(move |positions, _| {
+        Ok(c.disk().events().filter(|event| positions.contains(&event.position)).cloned().collect())
+    });
     store
 }
 
@@ -80,16 +96,43 @@ fn stored(database: &Database) -> Vec<Bytes> {
 }
 
 async fn publish(envelopes: &Envelopes, payers: &[u8]) -> Result<Vec<Bytes>, Error> {
-    envelopes.publish(&Caller::Anonymous, payers.iter().map(|&payer| vec![payer].into()).collect()).await
+    static NUMBER: AtomicU8 = AtomicU8::new(0);
+    let new = |&payer: &u8| vec![payer, NUMBER.fetch_add(1, Ordering::Relaxed)].into();
+    envelopes.publish(&Caller::Anonymous, payers.iter().map(new).collect()).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repeat_gets_the_stored_copy_once_that_is_durable_whatever_became_of_the_first_try() {
+    let (database, node) = empty_log().await;
+    let envelopes = start(&node, store_on(&database));
+    let publish = async |numbers: &[u8]| {
+        envelopes
+            .publish(&Caller::Anonymous, numbers.iter().map(|&number| vec![1, number].into()).collect())
+            .await
+    };
+    let sequences =
+        |sequences: &[u8]| Ok(Vec::from_iter(sequences.iter().map(|&sequence| sealed(100, sequence))));
+    assert_eq!(publish(&[7, 8, 7]).await, sequences(&[1, 2, 1]));
+    assert_eq!(publish(&[9, 8]).await, sequences(&[3, 2]));
+
+    database.inject("await_durable", [Fault::Unavailable]);
+    assert!(publish(&[7]).await.unwrap_err().is_transient());
+    database.inject("copies", [Fault::Unavailable]);
+    assert!(publish(&[7]).await.unwrap_err().is_transient());
+    database.inject("swap", [Fault::LosesAnswer; 1_000]);
+    assert!(publish(&[10]).await.unwrap_err().may_have_applied());
+    database.disk().faults.due.clear();
+    assert_eq!(publish(&[10, 11]).await, sequences(&[4, 5]));
+    assert_eq!(Ok(stored(&database)), sequences(&[1, 2, 3, 4, 5]));
 }
 
 #[tokio::test]
 async fn a_new_sequencer_carries_on_from_the_log() {
     let (database, node) = empty_log().await;
-    let first = start(&node, MockEnvelopeStore::new());
+    let first = start(&node, store_on(&database));
     assert_eq!(publish(&first, &[1, 1]).await, Ok(vec![sealed(100, 1), sealed(100, 2)]));
     database.kill(&node.cluster);
-    let second = start(&database.node().await, MockEnvelopeStore::new());
+    let second = start(&database.node().await, store_on(&database));
     assert_eq!(publish(&second, &[1]).await, Ok(vec![sealed(100, 3)]));
     assert!(publish(&first, &[1]).await.unwrap_err().is_transient());
     assert_eq!(publish(&second, &[1]).await, Ok(vec![sealed(100, 4)]));
@@ -99,7 +142,7 @@ async fn a_new_sequencer_carries_on_from_the_log() {
 #[tokio::test]
 async fn a_refused_or_failed_publish_stores_nothing_and_uses_no_sequence() {
     let (database, node) = empty_log().await;
-    let envelopes = start(&node, MockEnvelopeStore::new());
+    let envelopes = start(&node, store_on(&database));
     let second_payer = Error::Envelope { index: 1, cause: EnvelopeError::SecondPayer };
     assert_eq!(publish(&envelopes, &[1, 2]).await, Err(second_payer));
     database.inject("swap", [Fault::Refused]);
@@ -111,7 +154,7 @@ async fn a_refused_or_failed_publish_stores_nothing_and_uses_no_sequence() {
 #[tokio::test]
 async fn a_replay_repeats_a_failed_step_and_passes_over_what_expired_meanwhile() {
     let (database, node) = empty_log().await;
-    publish(&start(&node, MockEnvelopeStore::new()), &[1, 1, 1]).await.unwrap();
+    publish(&start(&node, store_on(&database)), &[1, 1, 1]).await.unwrap();
     let (events, down) =
         (Vec::from_iter(database.disk().events().cloned()), || StoreError::Unavailable("down".into()));
     let (mut store, mut order) = (MockEnvelopeStore::new(), mockall::Sequence::new());
@@ -119,7 +162,9 @@ async fn a_replay_repeats_a_failed_step_and_passes_over_what_expired_meanwhile()
     {
         store.expect_frontier().once().in_sequence(&mut order).return_const(answer);
     }
-    for answer in [Err(down()), Ok(vec![(0, 4), (0, 2), (0, 3), (0, 5)])] {
+    for answer in
+        [Err(down()), Ok([4, 2, 3, 5].map(|n| (0, Place { sequence: n, position: Position(n) })).to_vec())]
+    {
         let from_the_cursor =
             store.expect_sequences().withf(|_, streams, through| streams[0].1 == 1 && *through == 4);
         from_the_cursor.once().in_sequence(&mut order).return_const(answer);
@@ -127,7 +172,8 @@ async fn a_replay_repeats_a_failed_step_and_passes_over_what_expired_meanwhile()
     let fetches =
         [(vec![2, 3, 4], Err(down())), (vec![2, 3, 4], Ok(events[2..].to_vec())), (vec![4], Ok(vec![]))];
     for (asked, answer) in fetches {
-        let fetch = store.expect_envelopes().withf(move |_, pick, _| *pick == Pick::Listed(asked.clone()));
+        let asked = Vec::from_iter(asked.into_iter().map(Position));
+        let fetch = store.expect_envelopes().withf(move |positions, _| positions == asked);
         fetch.once().in_sequence(&mut order).return_const(answer);
     }
 
@@ -147,7 +193,7 @@ async fn a_replay_repeats_a_failed_step_and_passes_over_what_expired_meanwhile()
 #[tokio::test]
 async fn a_cursor_at_the_end_reads_no_history() {
     let (database, node) = empty_log().await;
-    let envelopes = start(&node, store_with_frontier(&database));
+    let envelopes = start(&node, store_on(&database));
     publish(&envelopes, &[1; 50]).await.unwrap();
     let query = EnvelopeQuery {
         topics: vec![topic()],
@@ -177,7 +223,7 @@ async fn a_follower_stores_in_order_and_resumes_after_any_failure() {
         feeds.remove(0)
     });
     database.inject("swap", [Fault::Refused]);
-    start(&node, store_with_frontier(&database)).follow(vec![0, 200], Arc::new(upstream));
+    start(&node, store_on(&database)).follow(vec![0, 200], Arc::new(upstream));
 
     for (second, chain, node) in [(0, 0, 0), (1, 0, 0), (3, 0, 0), (4, 5, 2), (95, 5, 7)] {
         assert_eq!(calls.recv().await, Some((Duration::from_secs(second), vec![(0, chain), (200, node)])));

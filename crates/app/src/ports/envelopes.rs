@@ -4,7 +4,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use leat_domain::envelope::{EnvelopeError, Sealed, Submission, VectorCursor};
+use leat_domain::envelope::{Contents, EnvelopeError, EnvelopeHash, Place, Sealed, Submission, VectorCursor};
 use leat_domain::{Event, Origin, Position, StreamName, Timestamp};
 
 use super::StoreError;
@@ -16,7 +16,7 @@ use super::StoreError;
 pub trait EnvelopeStore: Send + Sync + 'static {
     async fn frontier(&self) -> Result<Frontier, StoreError>;
 
-    /// For each stream, by its index: the originator's sequences above the stream's own bound and up to
+    /// For each stream, by its index: the originator's envelopes with sequences above the stream's own bound and up to
     /// `through`, and the first one above `through`. In any order. No bound is above `through`.
     /// The cost depends on the number of streams and of answers alone.
     async fn sequences(
@@ -24,19 +24,25 @@ pub trait EnvelopeStore: Send + Sync + 'static {
         originator: u32,
         streams: &[(StreamName, u64)],
         through: u64,
-    ) -> Result<Vec<(usize, u64)>, StoreError>;
+    ) -> Result<Vec<(usize, Place)>, StoreError>;
 
-    /// The picked envelopes that exist, in ascending order. The result ends with the one that brings
-    /// their data up to `bytes_max`.
-    async fn envelopes(
+    /// The originator's first `count` envelopes with these sequences, ascending.
+    async fn first_of(
         &self,
         originator: u32,
-        pick: &Pick,
-        bytes_max: u32,
-    ) -> Result<Vec<Arc<Event>>, StoreError>;
+        sequences: RangeInclusive<u64>,
+        count: u32,
+    ) -> Result<Vec<Place>, StoreError>;
 
-    /// For each stream, the originator and the sequence of its last event.
-    async fn newest(&self, streams: &[StreamName]) -> Result<Vec<Option<(u32, u64)>>, StoreError>;
+    /// For each stream, the position of its last event, if that is an envelope.
+    async fn newest(&self, streams: &[StreamName]) -> Result<Vec<Option<Position>>, StoreError>;
+
+    /// For each hash, the position of an envelope whose id is among its [`EnvelopeHash::event_ids`].
+    async fn copies(&self, hashes: &[EnvelopeHash]) -> Result<Vec<Option<Position>>, StoreError>;
+
+    /// The envelopes that exist at these positions, which ascend. The result ends with the one that brings
+    /// their data up to `bytes_max`.
+    async fn envelopes(&self, positions: &[Position], bytes_max: u32) -> Result<Vec<Arc<Event>>, StoreError>;
 
     /// The stored key. If there is none yet, `candidate` becomes it; of racing callers, all get the same.
     async fn signing_key(&self, candidate: [u8; 32]) -> Result<[u8; 32], StoreError>;
@@ -49,24 +55,20 @@ pub struct Frontier {
     pub newest: VectorCursor,
 }
 
-/// Some of one originator's sequences.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Pick {
-    First {
-        count: u32,
-        within: RangeInclusive<u64>,
-    },
-    /// Ascending.
-    Listed(Vec<u64>),
-}
-
 /// The encoding and the signatures of envelopes. Calls are CPU-bound and do no I/O.
 #[cfg_attr(test, mockall::automock)]
 pub trait EnvelopeSigner: Send + Sync + 'static {
     /// Takes a payer envelope apart, and recovers its payer.
     fn open(&self, payer_envelope: &Bytes) -> Result<Submission, EnvelopeError>;
 
-    /// Wraps a payer envelope in an originator envelope, signed with this node's key.
+    fn open_client(&self, client_envelope: &Bytes) -> Result<Contents, EnvelopeError>;
+
+    /// Wraps a client envelope in a payer envelope, signed with this node's key. For the chain's originators it has
+    /// nothing but the client envelope. The same input always gives the same bytes.
+    fn pay(&self, client_envelope: &Bytes, originator: u32, retention_days: u32) -> Bytes;
+
+    /// Wraps a payer envelope in an originator envelope, signed with this node's key. For the chain's originators a
+    /// hash stands in for the transaction.
     fn seal(&self, payer_envelope: &Bytes, origin: Origin, signed: Timestamp) -> Bytes;
 
     /// Decodes an envelope that another originator sealed. It must have a payer, unless it comes from the chain.

@@ -24,6 +24,11 @@ pub(super) trait Delivery: Send + 'static {
     /// A request that only this delivery understands.
     type Request: Send + 'static;
 
+    /// Makes room for a Mutate that `control` has checked. An error ends the session.
+    fn admit(&mut self, _control: &Control<Self::Key>, _mutate: &Mutate<Self::Key>) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Applies a Mutate that `control` has checked.
     fn apply(
         &mut self,
@@ -161,6 +166,7 @@ impl<D: Delivery> Driver<D> {
         match input {
             Some(Input::Control(request)) => {
                 if let Some(mutate) = self.control.request(request, now(), |load| self.share.resize(load))? {
+                    self.delivery.admit(&self.control, &mutate)?;
                     self.delivery.apply(&mut self.control, mutate).await;
                 }
             }

@@ -18,7 +18,7 @@ use super::driver::Delivery;
 use super::{Input, Sessions};
 use crate::log::read_page;
 use crate::ports::Subset;
-use crate::runtime::Backoff;
+use crate::runtime::{Backoff, Holder, Lease};
 use crate::{Error, Listener, Log};
 
 /// A topic that the log can be watched for.
@@ -63,6 +63,7 @@ impl Sessions {
         let delivery = TopicReads {
             sessions: self.clone(),
             rules: TopicDelivery::default(),
+            topics_lease: self.log().memory().charge(Holder::Topics, 0),
             listener: self.log().listener(),
             history: Box::new(history),
             replays: HashMap::new(),
@@ -75,6 +76,7 @@ impl Sessions {
 struct TopicReads<T: Watchable> {
     sessions: Sessions,
     rules: TopicDelivery,
+    topics_lease: Lease,
     listener: Listener,
     history: Box<dyn HistorySource<T>>,
     /// The replays that are between two reads. A read in progress owns its replay.
@@ -90,6 +92,11 @@ enum FinishedRead<C> {
 impl<T: Watchable> Delivery for TopicReads<T> {
     type Key = T;
     type Request = Infallible;
+
+    /// It does not wait for room: other sessions may hold their topics for good.
+    fn admit(&mut self, control: &Control<T>, mutate: &Mutate<T>) -> Result<(), Error> {
+        Ok(self.topics_lease.try_resize(TopicDelivery::bytes(control, &mutate.adds))?)
+    }
 
     async fn apply(&mut self, control: &mut Control<T>, mutate: Mutate<T>) {
         for topic in &mutate.removes {
@@ -109,6 +116,7 @@ impl<T: Watchable> Delivery for TopicReads<T> {
     }
 
     fn start_work(&mut self, control: &mut Control<T>) -> Result<(), Error> {
+        self.topics_lease.set(TopicDelivery::bytes(control, &[]));
         while let Some(read) = self.rules.next_read(control) {
             match read {
                 Read::History(key) => {

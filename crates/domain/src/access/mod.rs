@@ -39,6 +39,8 @@ pub enum AccessError {
     Denied { user: LoginName, action: String },
     #[error("payer {0} may not publish here: the server names its payers with --xmtp-payer")]
     UnknownPayer(String),
+    #[error("publishing through the gateway needs {0} in the authorization header")]
+    GatewayClosed(String),
     #[error("the current password is wrong")]
     WrongPassword,
     #[error("too many passwords are waiting to be checked; try again")]

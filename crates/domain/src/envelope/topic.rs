@@ -3,6 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{VectorCursor, check_originator};
@@ -60,7 +61,8 @@ pub enum TopicError {
 }
 
 /// A topic as a client sent it. Queries may name any bytes, but only a valid topic has a stream.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Bytes", into = "Bytes")]
 pub struct EnvelopeTopic(TopicBytes);
 
 /// Short topics are stored inline: a gateway holds a million, and an allocation for each would double their cost.
@@ -114,6 +116,18 @@ impl EnvelopeTopic {
     }
 }
 
+impl From<Bytes> for EnvelopeTopic {
+    fn from(bytes: Bytes) -> Self {
+        Self::new(&bytes)
+    }
+}
+
+impl From<EnvelopeTopic> for Bytes {
+    fn from(topic: EnvelopeTopic) -> Self {
+        Self::copy_from_slice(topic.as_bytes())
+    }
+}
+
 impl Hash for EnvelopeTopic {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.as_bytes().hash(state);
@@ -136,6 +150,13 @@ impl session::Topic for EnvelopeTopic {
     fn check(&self) -> Result<(), String> {
         self.kind().map(drop).map_err(|error| error.to_string())
     }
+
+    fn boxed_bytes(&self) -> usize {
+        match &self.0 {
+            TopicBytes::Inline { .. } => 0,
+            TopicBytes::Boxed(bytes) => bytes.len(),
+        }
+    }
 }
 
 /// Everything from one originator, as a thing to subscribe to.
@@ -151,6 +172,22 @@ impl session::Topic for Originator {
 
     fn check(&self) -> Result<(), String> {
         check_originator(self.0)
+    }
+}
+
+/// The envelopes of every topic and originator, as a thing to subscribe to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct AllEnvelopes;
+
+impl session::Topic for AllEnvelopes {
+    type Cursor = VectorCursor;
+
+    fn of(event: &Event) -> Option<Self> {
+        event.origin.map(|_| Self)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        Ok(())
     }
 }
 

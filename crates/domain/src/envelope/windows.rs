@@ -7,6 +7,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use crate::Position;
+
 /// Small, so that a query for one page of a long topic collects little more than that page.
 const FIRST_WIDTH: u64 = 1 << 10;
 
@@ -20,13 +22,20 @@ pub struct Lookup {
     pub topic: usize,
 }
 
+/// Where an envelope is among those of its originator, and in the log. The two ascend together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub sequence: u64,
+    pub position: Position,
+}
+
 #[derive(Debug)]
 pub struct Windows {
     waiting: BinaryHeap<Reverse<Lookup>>,
     ceiling: u64,
     width: u64,
     through: u64,
-    found: Vec<u64>,
+    found: Vec<Position>,
 }
 
 impl Windows {
@@ -54,16 +63,20 @@ impl Windows {
     }
 
     /// Records a result of a lookup: a sequence within the window, or the topic's first one beyond it.
-    pub fn found(&mut self, topic: usize, sequence: u64) {
+    pub fn found(&mut self, topic: usize, Place { sequence, position }: Place) {
         if sequence <= self.through {
-            self.found.push(sequence);
+            self.found.push(position);
         } else if sequence <= self.ceiling {
             self.waiting.push(Reverse(Lookup { after: sequence - 1, topic }));
         }
     }
 
-    /// The window's sequences, ascending.
-    pub fn close(&mut self) -> Vec<u64> {
+    /// The positions of the window's envelopes, ascending.
+    pub fn close(&mut self) -> Vec<Position> {
+        // A wave has windows for each originator, and most topics drop out at their first lookup.
+        if self.waiting.len() < self.waiting.capacity() / 4 {
+            self.waiting.shrink_to_fit();
+        }
         self.found.sort_unstable();
         std::mem::take(&mut self.found)
     }
@@ -98,13 +111,13 @@ mod tests {
                 while let [lookup] = windows.next_lookups(1)[..] {
                     lookups += 1;
                     let within = above(lookup).filter(|&s| s <= through);
-                    within
-                        .chain(above(lookup).find(|&s| s > through))
-                        .for_each(|s| windows.found(lookup.topic, s));
+                    within.chain(above(lookup).find(|&s| s > through)).for_each(|s| {
+                        windows.found(lookup.topic, Place { sequence: s, position: Position(2 * s) })
+                    });
                 }
                 merged.extend(windows.close());
             }
-            assert_eq!(merged, expected, "seed {seed}");
+            assert_eq!(merged, Vec::from_iter(expected.iter().map(|s| Position(2 * s))), "seed {seed}");
             assert!(lookups <= topics.len() + expected.len(), "seed {seed}: {lookups} lookups");
         }
     }

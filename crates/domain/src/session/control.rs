@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
-use indexmap::IndexMap;
-
+use super::dense_map::DenseMap;
 use super::limits::RateLimiters;
 use super::liveness::{Due, Liveness};
 use super::outbox::Outbox;
@@ -23,6 +22,11 @@ pub trait SubscriptionKey: Clone + Eq + Hash + Send + Sync + 'static {
     type Data: Send;
 
     fn key_of(add: &Self::Add) -> &Self;
+
+    /// What the key holds besides its own size.
+    fn heap_bytes(&self) -> usize {
+        0
+    }
 
     /// The error says why a Mutate may not name this key.
     fn check_key(&self) -> Result<(), String> {
@@ -78,9 +82,10 @@ pub struct Control<K: SubscriptionKey> {
     pub(super) rates: RateLimiters,
     liveness: Liveness,
     pub(super) outbox: Outbox<K::Data>,
-    /// An `IndexMap` stores its entries densely, so a million take half the memory of a `HashMap`.
-    pub(super) subscriptions: IndexMap<K, Subscription<K::State>>,
+    pub(super) subscriptions: DenseMap<K, Subscription<K::State>>,
     cursor_entries: usize,
+    /// The sum of [`SubscriptionKey::heap_bytes`].
+    pub(super) key_bytes: usize,
     /// The waves that are still running.
     pub(super) waves: HashMap<WaveKey, Wave<K::WaveState>>,
     waves_started: u64,
@@ -96,8 +101,9 @@ impl<K: SubscriptionKey> Control<K> {
             rates: RateLimiters::new(&limits, now),
             liveness: Liveness::new(keepalive, interval, now),
             outbox,
-            subscriptions: IndexMap::new(),
+            subscriptions: DenseMap::new(),
             cursor_entries: 0,
+            key_bytes: 0,
             waves: HashMap::new(),
             waves_started: 0,
         }
@@ -213,8 +219,9 @@ impl<K: SubscriptionKey> Control<K> {
 
     /// A wave that loses its last subscription still runs, until [`Self::complete_wave`].
     pub fn remove(&mut self, key: &K) -> Option<Subscription<K::State>> {
-        let removed = self.subscriptions.swap_remove(key)?;
+        let removed = self.subscriptions.remove(key)?;
         self.cursor_entries -= K::cursor_entries_held(&removed.state);
+        self.key_bytes -= key.heap_bytes();
         if let Some(wave) = self.waves.get_mut(&removed.wave) {
             wave.subscriptions -= 1;
         }
@@ -238,6 +245,7 @@ impl<K: SubscriptionKey> Control<K> {
         self.waves.insert(wave, Wave { mutate_id, history_only, subscriptions: subscriptions.len(), state });
         for (key, state) in subscriptions {
             self.cursor_entries += K::cursor_entries_held(&state);
+            self.key_bytes += key.heap_bytes();
             self.subscriptions.insert(key, Subscription { wave, state });
         }
         Some(wave)

@@ -6,6 +6,7 @@
 //! keepalive. It reads no events. That is the job of a *delivery*, such as [`TopicDelivery`].
 
 mod control;
+mod dense_map;
 mod limits;
 mod liveness;
 mod mutate;

@@ -13,11 +13,17 @@ use std::hash::Hash;
 use std::mem;
 use std::sync::Arc;
 
-use super::{Control, FRAME_BYTES_MAX, Mutate, SubscriptionKey, WaveKey};
+use super::dense_map::DenseMap;
+use super::{Control, FRAME_BYTES_MAX, Mutate, Subscription, SubscriptionKey, WaveKey};
 use crate::{Event, Position};
 
 /// Waves take turns, a page at a time. With the live reader's one read, this bounds what the outbox can hold.
 const WAVE_READS_MAX: usize = 4;
+
+/// The most that a cursor takes for each of its entries, which is when it has only one.
+const CURSOR_ENTRY_BYTES: usize = 48;
+/// What a wave takes for each topic besides its add: its place in the search for history, and in `TopicsLive`.
+const WAVE_TOPIC_BYTES: usize = 64;
 
 /// Something to subscribe to. A session keeps one for each subscription, so it should be small.
 pub trait Topic: Clone + Debug + Eq + Hash + Send + Sync + 'static {
@@ -28,6 +34,11 @@ pub trait Topic: Clone + Debug + Eq + Hash + Send + Sync + 'static {
 
     /// The error says why a Mutate may not name this topic.
     fn check(&self) -> Result<(), String>;
+
+    /// What it holds besides its own size.
+    fn boxed_bytes(&self) -> usize {
+        0
+    }
 }
 
 /// What a subscriber has seen of a topic. It may be ahead of the log.
@@ -72,6 +83,8 @@ impl<C: Cursor> TopicState<C> {
 pub struct WaveProgress<T: Topic> {
     /// Includes topics that have been removed since.
     adds: Arc<[Add<T>]>,
+    /// The memory that the wave takes until it completes.
+    bytes: usize,
     /// The wave has sent every event up to here. `None` until its history is replayed.
     sent_through: Option<Position>,
     /// Where the live reader has skipped events of this wave's topics.
@@ -92,6 +105,10 @@ impl<T: Topic> SubscriptionKey for T {
 
     fn key_of(add: &Add<T>) -> &T {
         &add.topic
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.boxed_bytes()
     }
 
     fn check_key(&self) -> Result<(), String> {
@@ -166,6 +183,19 @@ pub struct TopicDelivery {
 }
 
 impl TopicDelivery {
+    /// The memory that the session's topics and waves take once it has these adds too.
+    pub fn bytes<T: Topic>(control: &Control<T>, adds: &[Add<T>]) -> usize {
+        let load = control.load();
+        let entry_bytes = DenseMap::<T, Subscription<TopicState<T::Cursor>>>::ENTRY_BYTES;
+        let topics =
+            load.subscriptions * entry_bytes + control.key_bytes + load.cursor_entries * CURSOR_ENTRY_BYTES;
+        let waves: usize = control.waves.values().map(|wave| wave.state.bytes).sum();
+        let added = adds.iter().map(|add| {
+            entry_bytes + add.topic.boxed_bytes() + T::cursor_entries_added(add) * CURSOR_ENTRY_BYTES
+        });
+        topics + waves + added.sum::<usize>() + wave_bytes(adds)
+    }
+
     /// Applies a Mutate that `control` has checked. Unless it is `history_only`, the caller must be
     /// announcing the new wave's topics before it fixes the wave's ceiling.
     pub fn apply<T: Topic>(&mut self, control: &mut Control<T>, mutate: Mutate<T>) -> Option<NewWave<T>> {
@@ -178,7 +208,8 @@ impl TopicDelivery {
             }
         }
         let adds: Arc<[Add<T>]> = mutate.adds.into();
-        let progress = WaveProgress { adds: adds.clone(), sent_through: None, skipped: None };
+        let progress =
+            WaveProgress { adds: adds.clone(), bytes: wave_bytes(&adds), sent_through: None, skipped: None };
         let topics = adds.iter().map(|add| {
             (add.topic.clone(), TopicState { cursor: add.cursor.clone(), live_after: Position::ZERO })
         });
@@ -288,6 +319,17 @@ impl TopicDelivery {
             _ => self.waiting_waves.push_back(key),
         }
     }
+}
+
+/// A wave keeps its adds, even those that are removed meanwhile.
+fn wave_bytes<T: Topic>(adds: &[Add<T>]) -> usize {
+    let bytes = |add: &Add<T>| {
+        size_of_val(add)
+            + WAVE_TOPIC_BYTES
+            + add.topic.boxed_bytes()
+            + T::cursor_entries_added(add) * CURSOR_ENTRY_BYTES
+    };
+    adds.iter().map(bytes).sum()
 }
 
 fn finish_wave<T: Topic>(control: &mut Control<T>, key: WaveKey, sent_through: Position) {

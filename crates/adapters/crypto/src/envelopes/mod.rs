@@ -1,6 +1,7 @@
 //! The adapter that decodes and signs XMTP envelopes. It knows their encoding and their
 //! signatures, and nothing of what may be published.
 
+mod identity;
 mod signature;
 #[cfg(test)]
 mod tests;
@@ -8,22 +9,22 @@ mod tests;
 use bytes::Bytes;
 use leat_app::ports::EnvelopeSigner;
 use leat_domain::envelope::{
-    EnvelopeError, EnvelopeTopic, ORIGINATOR_MAX, SEQUENCE_MAX, Sealed, Submission, TopicKind,
+    CHAIN_ORIGINATORS, Contents, EnvelopeError, EnvelopeTopic, ORIGINATOR_MAX, SEQUENCE_MAX, Sealed,
+    Submission, TopicKind,
 };
 use leat_domain::{Origin, Timestamp};
 use leat_wire::cost::MessageType;
 use leat_wire::xmtp::xmtpv4::envelopes::client_envelope::Payload;
 use leat_wire::xmtp::xmtpv4::envelopes::originator_envelope::Proof;
 use leat_wire::xmtp::xmtpv4::envelopes::{
-    AuthenticatedData, ClientEnvelope, OriginatorEnvelope, PayerEnvelope, Signature,
+    AuthenticatedData, BlockchainProof, ClientEnvelope, OriginatorEnvelope, PayerEnvelope, Signature,
     UnsignedOriginatorEnvelope,
 };
 use prost::Message;
+use sha3::{Digest, Keccak256};
 
 pub use self::signature::{KeyError, SigningKey};
 
-/// The blockchain orders these originators' envelopes, which have no payer.
-const CHAIN_ORIGINATORS: [u32; 2] = [0, 1];
 const MICROS_PER_SECOND: i64 = 1_000_000;
 
 pub struct Secp256k1Signer {
@@ -39,24 +40,50 @@ impl Secp256k1Signer {
 impl EnvelopeSigner for Secp256k1Signer {
     fn open(&self, payer_envelope: &Bytes) -> Result<Submission, EnvelopeError> {
         let envelope: PayerEnvelope = decode("payer envelope", payer_envelope)?;
-        let (aad, payload) = client_parts(&envelope)?;
-        let (payload_kind, group_message) = match payload {
-            Payload::GroupMessage(input) => (TopicKind::Group, input.v1.unwrap_or_default().data),
-            Payload::WelcomeMessage(_) => (TopicKind::Welcome, Bytes::new()),
-            Payload::IdentityUpdate(_) => (TopicKind::Identity, Bytes::new()),
-            Payload::UploadKeyPackage(_) => (TopicKind::KeyPackage, Bytes::new()),
-            Payload::PayerReport(_) => (TopicKind::PayerReport, Bytes::new()),
-            Payload::PayerReportAttestation(_) => (TopicKind::PayerAttestation, Bytes::new()),
-        };
         Ok(Submission {
-            topic: EnvelopeTopic::new(&aad.target_topic),
-            payload_kind,
-            group_message,
-            depends_on: aad.depends_on.unwrap_or_default().node_id_to_sequence_id.into_iter().collect(),
+            contents: self.open_client(&envelope.unsigned_client_envelope)?,
             target_originator: envelope.target_originator,
             retention_days: envelope.message_retention_days,
             payer: signature::payer_of(&envelope)?,
         })
+    }
+
+    fn open_client(&self, client_envelope: &Bytes) -> Result<Contents, EnvelopeError> {
+        let (aad, payload) = client_parts(client_envelope)?;
+        let (mut group_message, mut identity_update) = (Bytes::new(), None);
+        let payload_kind = match payload {
+            Payload::GroupMessage(input) => {
+                group_message = input.v1.unwrap_or_default().data;
+                TopicKind::Group
+            }
+            Payload::IdentityUpdate(update) => {
+                identity_update = Some(identity::open(&update)?);
+                TopicKind::Identity
+            }
+            Payload::WelcomeMessage(_) => TopicKind::Welcome,
+            Payload::UploadKeyPackage(_) => TopicKind::KeyPackage,
+            Payload::PayerReport(_) => TopicKind::PayerReport,
+            Payload::PayerReportAttestation(_) => TopicKind::PayerAttestation,
+        };
+        Ok(Contents {
+            topic: EnvelopeTopic::new(&aad.target_topic),
+            payload_kind,
+            group_message,
+            identity_update,
+            depends_on: aad.depends_on.unwrap_or_default().node_id_to_sequence_id.into_iter().collect(),
+        })
+    }
+
+    fn pay(&self, client_envelope: &Bytes, originator: u32, retention_days: u32) -> Bytes {
+        let mut envelope =
+            PayerEnvelope { unsigned_client_envelope: client_envelope.clone(), ..PayerEnvelope::default() };
+        if !CHAIN_ORIGINATORS.contains(&originator) {
+            envelope.target_originator = originator;
+            envelope.message_retention_days = retention_days;
+            envelope.payer_signature =
+                Some(Signature { bytes: self.key.sign(signature::payer_digest(&envelope)) });
+        }
+        envelope.encode_to_vec().into()
     }
 
     fn seal(&self, payer_envelope: &Bytes, origin: Origin, signed: Timestamp) -> Bytes {
@@ -70,7 +97,12 @@ impl EnvelopeSigner for Secp256k1Signer {
             expiry_unixtime: origin.expires.map_or(0, |at| (at.0 / MICROS_PER_SECOND).unsigned_abs()),
         }
         .encode_to_vec();
-        let proof = Proof::OriginatorSignature(Signature { bytes: self.key.sign_as_originator(&unsigned) });
+        let proof = if CHAIN_ORIGINATORS.contains(&origin.originator) {
+            let transaction_hash = Bytes::copy_from_slice(&Keccak256::digest(&unsigned));
+            Proof::BlockchainProof(BlockchainProof { transaction_hash })
+        } else {
+            Proof::OriginatorSignature(Signature { bytes: self.key.sign_as_originator(&unsigned) })
+        };
         OriginatorEnvelope { unsigned_originator_envelope: unsigned.into(), proof: Some(proof) }
             .encode_to_vec()
             .into()
@@ -85,7 +117,7 @@ impl EnvelopeSigner for Secp256k1Signer {
             return Err(malformed("its originator or sequence is out of range"));
         }
         let envelope: PayerEnvelope = decode("payer envelope", &unsigned.payer_envelope_bytes)?;
-        let (aad, _) = client_parts(&envelope)?;
+        let (aad, _) = client_parts(&envelope.unsigned_client_envelope)?;
         let is_from_chain = CHAIN_ORIGINATORS.contains(&originator);
         if !is_from_chain {
             signature::payer_of(&envelope)?;
@@ -103,14 +135,14 @@ impl EnvelopeSigner for Secp256k1Signer {
     }
 }
 
-fn client_parts(envelope: &PayerEnvelope) -> Result<(AuthenticatedData, Payload), EnvelopeError> {
+fn client_parts(client_envelope: &Bytes) -> Result<(AuthenticatedData, Payload), EnvelopeError> {
     // This layer is opaque bytes to the check of the request, and its `depends_on` is a map of any length.
     const STRUCTURE_BYTES_MAX: usize = 1 << 20;
     let client_type = MessageType::named("xmtp.xmtpv4.envelopes.ClientEnvelope").expect("it is under proto/");
     client_type
         .cost(&envelope.unsigned_client_envelope, STRUCTURE_BYTES_MAX)
         .map_err(|error| malformed(&format!("its client envelope is unreadable: {error}")))?;
-    let client: ClientEnvelope = decode("client envelope", &envelope.unsigned_client_envelope)?;
+    let client: ClientEnvelope = decode("client envelope", client_envelope)?;
     Ok((
         client.aad.ok_or_else(|| malformed("its client envelope has no aad"))?,
         client.payload.ok_or_else(|| malformed("its client envelope has no payload"))?,

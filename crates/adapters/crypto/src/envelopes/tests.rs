@@ -1,4 +1,4 @@
-use leat_domain::envelope::SEAL_BYTES_MAX;
+use leat_domain::envelope::{PAYMENT_BYTES_MAX, SEAL_BYTES_MAX};
 
 use super::*;
 
@@ -36,7 +36,17 @@ fn the_payer_is_the_ethereum_address_of_the_signer() {
     let submission = signer().open(&paid(&welcome(), |_| {})).unwrap();
     assert_eq!(format!("0x{}", hex::encode(submission.payer.0)), ADDRESS_OF_ONE);
     assert_eq!(key_one().address(), ADDRESS_OF_ONE);
-    assert_eq!((submission.topic.as_bytes(), submission.payload_kind), (&[1, 7][..], TopicKind::Welcome));
+    let Contents { topic, payload_kind, .. } = submission.contents;
+    assert_eq!((topic.as_bytes(), payload_kind), (&[1, 7][..], TopicKind::Welcome));
+}
+
+#[test]
+fn the_gateway_pays_as_any_payer_would_and_adds_a_bounded_amount() {
+    let (signer, client) = (Secp256k1Signer::new(key_one()), Bytes::from(welcome().encode_to_vec()));
+    assert_eq!(signer.pay(&client, 100, 60), paid(&welcome(), |_| {}));
+    assert!(signer.pay(&client, ORIGINATOR_MAX, u32::MAX).len() + 8 < client.len() + PAYMENT_BYTES_MAX);
+    let unpaid = PayerEnvelope { unsigned_client_envelope: client.clone(), ..PayerEnvelope::default() };
+    assert_eq!(signer.pay(&client, 1, u32::MAX), unpaid.encode_to_vec());
 }
 
 #[test]

@@ -4,19 +4,25 @@ use std::future::ready;
 
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use leat_app::{EnvelopeQuery, Envelopes, Error};
+use leat_domain::envelope::VectorCursor;
 use leat_domain::session::Ending;
+use leat_wire::xmtp::xmtpv4::envelopes::Cursor;
+use leat_wire::xmtp::xmtpv4::message_api::notification_api_server::NotificationApi;
 use leat_wire::xmtp::xmtpv4::message_api::publish_api_server::PublishApi;
 use leat_wire::xmtp::xmtpv4::message_api::query_api_server::QueryApi;
 use leat_wire::xmtp::xmtpv4::message_api::replication_api_server::ReplicationApi;
 use leat_wire::xmtp::xmtpv4::message_api::*;
+use leat_wire::xmtp::xmtpv4::metadata_api::metadata_api_server::MetadataApi;
+use leat_wire::xmtp::xmtpv4::metadata_api::{GetSyncCursorRequest, GetSyncCursorResponse};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming, async_trait};
 
+use super::gateway::no_gateway;
 use super::{subscribe, wire};
 use crate::Responses;
 use crate::request::{caller, parts};
 
-type Answer<T> = Result<Response<T>, Status>;
+pub(super) type Answer<T> = Result<Response<T>, Status>;
 
 #[derive(Clone)]
 pub(super) struct Xmtp {
@@ -24,7 +30,7 @@ pub(super) struct Xmtp {
 }
 
 /// xmtpd uses different codes for these two errors, and its clients act on the code alone.
-fn status(error: Error) -> Status {
+pub(super) fn status(error: Error) -> Status {
     let plain = crate::status::plain(&error);
     match error {
         Error::Session(Ending::Unreadable(_)) => Status::unavailable(plain.message()),
@@ -82,6 +88,55 @@ impl QueryApi for Xmtp {
         });
         Ok(Response::new(GetNewestEnvelopeResponse { results: results.collect() }))
     }
+
+    async fn get_inbox_ids(&self, request: Request<GetInboxIdsRequest>) -> Answer<GetInboxIdsResponse> {
+        let gateway = self.envelopes.gateway().ok_or_else(no_gateway)?;
+        let (caller, requests) = (caller(&request), request.into_inner().requests);
+        let addresses = Vec::from_iter(requests.iter().map(|request| request.identifier.as_str()));
+        let inboxes = gateway.inbox_ids(&caller, &addresses).await.map_err(status)?;
+        let responses =
+            requests.into_iter().zip(inboxes).map(|(request, inbox)| get_inbox_ids_response::Response {
+                identifier: request.identifier,
+                identifier_kind: request.identifier_kind,
+                inbox_id: inbox.map(|inbox| inbox.to_string()),
+            });
+        Ok(Response::new(GetInboxIdsResponse { responses: responses.collect() }))
+    }
+}
+
+#[async_trait]
+impl NotificationApi for Xmtp {
+    type SubscribeAllEnvelopesStream = Responses<SubscribeEnvelopesResponse>;
+
+    async fn subscribe_all_envelopes(
+        &self,
+        request: Request<SubscribeAllEnvelopesRequest>,
+    ) -> Answer<Self::SubscribeAllEnvelopesStream> {
+        responses(self.envelopes.subscribe_all(&caller(&request)).await, subscribe::envelopes_response)
+    }
+}
+
+#[async_trait]
+impl MetadataApi for Xmtp {
+    type SubscribeSyncCursorStream = Responses<GetSyncCursorResponse>;
+
+    async fn get_sync_cursor(&self, request: Request<GetSyncCursorRequest>) -> Answer<GetSyncCursorResponse> {
+        let cursor = self.envelopes.sync_cursor(&caller(&request)).await.map_err(status)?;
+        Ok(Response::new(sync_cursor(&cursor)))
+    }
+
+    async fn subscribe_sync_cursor(
+        &self,
+        request: Request<GetSyncCursorRequest>,
+    ) -> Answer<Self::SubscribeSyncCursorStream> {
+        responses(self.envelopes.subscribe_sync_cursor(&caller(&request)).await, |cursor| {
+            Some(sync_cursor(&cursor))
+        })
+    }
+}
+
+fn sync_cursor(cursor: &VectorCursor) -> GetSyncCursorResponse {
+    GetSyncCursorResponse { latest_sync: Some(Cursor { node_id_to_sequence_id: cursor.iter().collect() }) }
 }
 
 #[async_trait]
@@ -143,6 +198,10 @@ impl ReplicationApi for Xmtp {
         request: Request<GetNewestEnvelopeRequest>,
     ) -> Answer<GetNewestEnvelopeResponse> {
         QueryApi::get_newest_envelope(self, request).await
+    }
+
+    async fn get_inbox_ids(&self, request: Request<GetInboxIdsRequest>) -> Answer<GetInboxIdsResponse> {
+        QueryApi::get_inbox_ids(self, request).await
     }
 
     async fn publish_payer_envelopes(

@@ -1,4 +1,4 @@
-//! The messages of the four subscriptions.
+//! The messages of the subscriptions.
 
 use bytes::Bytes;
 use leat_app::{Error, Notice};

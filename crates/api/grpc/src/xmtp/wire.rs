@@ -25,7 +25,10 @@ pub(super) fn adds(filters: Vec<TopicCursor>) -> Vec<Add<EnvelopeTopic>> {
         let last_seen = last_seen.filter(|seen| !seen.node_id_to_sequence_id.is_empty());
         Add { topic: EnvelopeTopic::new(&topic), cursor: last_seen.map(cursor).map(Arc::new) }
     };
-    filters.into_iter().map(add).collect()
+    // Collecting would reuse the far larger buffer of the filters, and a Mutate may wait for a while.
+    let mut adds = Vec::with_capacity(filters.len());
+    adds.extend(filters.into_iter().map(add));
+    adds
 }
 
 pub(super) fn query(query: Option<EnvelopesQuery>) -> Result<EnvelopeQuery, tonic::Status> {

@@ -54,12 +54,26 @@ pub mod leat {
     }
 }
 pub mod xmtp {
+    pub mod identity {
+        pub mod associations {
+            include!("xmtp.identity.associations.rs");
+        }
+    }
     pub mod xmtpv4 {
         pub mod envelopes {
             include!("xmtp.xmtpv4.envelopes.rs");
         }
+        pub mod gateway_api {
+            include!("xmtp.xmtpv4.gateway_api.rs");
+        }
         pub mod message_api {
             include!("xmtp.xmtpv4.message_api.rs");
+        }
+        pub mod metadata_api {
+            include!("xmtp.xmtpv4.metadata_api.rs");
+        }
+        pub mod payer_api {
+            include!("xmtp.xmtpv4.payer_api.rs");
         }
     }
 }

@@ -60,13 +60,13 @@ pub struct PayerEnvelope {
 pub struct ClientEnvelope {
     #[prost(message, optional, tag = "1")]
     pub aad: ::core::option::Option<AuthenticatedData>,
-    /// Must suit the kind of the topic. Leat looks into group messages only.
+    /// Must suit the kind of the topic. Leat looks into group messages and identity updates only.
     #[prost(oneof = "client_envelope::Payload", tags = "2, 3, 4, 5, 6, 7")]
     pub payload: ::core::option::Option<client_envelope::Payload>,
 }
 /// Nested message and enum types in `ClientEnvelope`.
 pub mod client_envelope {
-    /// Must suit the kind of the topic. Leat looks into group messages only.
+    /// Must suit the kind of the topic. Leat looks into group messages and identity updates only.
     #[derive(Clone, PartialEq, Eq, Hash, ::prost::Oneof)]
     pub enum Payload {
         #[prost(message, tag = "2")]

@@ -243,6 +243,8 @@ pub struct SubscribeEnvelopesRequest {
     #[prost(message, optional, tag = "1")]
     pub query: ::core::option::Option<EnvelopesQuery>,
 }
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SubscribeAllEnvelopesRequest {}
 /// Empty at the start, and when the stream has been quiet for the keepalive interval.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct SubscribeEnvelopesResponse {
@@ -259,7 +261,7 @@ pub struct QueryEnvelopesRequest {
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct QueryEnvelopesResponse {
-    /// Ordered by originator, then by sequence.
+    /// In the order in which this node stored them.
     #[prost(message, repeated, tag = "1")]
     pub envelopes: ::prost::alloc::vec::Vec<super::envelopes::OriginatorEnvelope>,
 }
@@ -283,6 +285,46 @@ pub mod get_newest_envelope_response {
         pub originator_envelope: ::core::option::Option<
             super::super::envelopes::OriginatorEnvelope,
         >,
+    }
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct GetInboxIdsRequest {
+    #[prost(message, repeated, tag = "1")]
+    pub requests: ::prost::alloc::vec::Vec<get_inbox_ids_request::Request>,
+}
+/// Nested message and enum types in `GetInboxIdsRequest`.
+pub mod get_inbox_ids_request {
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+    pub struct Request {
+        #[prost(string, tag = "1")]
+        pub identifier: ::prost::alloc::string::String,
+        #[prost(
+            enumeration = "super::super::super::identity::associations::IdentifierKind",
+            tag = "2"
+        )]
+        pub identifier_kind: i32,
+    }
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct GetInboxIdsResponse {
+    /// One for each request, in their order.
+    #[prost(message, repeated, tag = "1")]
+    pub responses: ::prost::alloc::vec::Vec<get_inbox_ids_response::Response>,
+}
+/// Nested message and enum types in `GetInboxIdsResponse`.
+pub mod get_inbox_ids_response {
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+    pub struct Response {
+        #[prost(string, tag = "1")]
+        pub identifier: ::prost::alloc::string::String,
+        /// Absent if the identifier belongs to no inbox.
+        #[prost(string, optional, tag = "2")]
+        pub inbox_id: ::core::option::Option<::prost::alloc::string::String>,
+        #[prost(
+            enumeration = "super::super::super::identity::associations::IdentifierKind",
+            tag = "3"
+        )]
+        pub identifier_kind: i32,
     }
 }
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -501,6 +543,32 @@ pub mod query_api_client {
                 );
             self.inner.unary(req, path, codec).await
         }
+        pub async fn get_inbox_ids(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetInboxIdsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetInboxIdsResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/xmtp.xmtpv4.message_api.QueryApi/GetInboxIds",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(
+                    GrpcMethod::new("xmtp.xmtpv4.message_api.QueryApi", "GetInboxIds"),
+                );
+            self.inner.unary(req, path, codec).await
+        }
     }
 }
 /// Generated server implementations.
@@ -553,6 +621,13 @@ pub mod query_api_server {
             request: tonic::Request<super::GetNewestEnvelopeRequest>,
         ) -> std::result::Result<
             tonic::Response<super::GetNewestEnvelopeResponse>,
+            tonic::Status,
+        >;
+        async fn get_inbox_ids(
+            &self,
+            request: tonic::Request<super::GetInboxIdsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetInboxIdsResponse>,
             tonic::Status,
         >;
     }
@@ -802,6 +877,51 @@ pub mod query_api_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = GetNewestEnvelopeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/xmtp.xmtpv4.message_api.QueryApi/GetInboxIds" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetInboxIdsSvc<T: QueryApi>(pub Arc<T>);
+                    impl<
+                        T: QueryApi,
+                    > tonic::server::UnaryService<super::GetInboxIdsRequest>
+                    for GetInboxIdsSvc<T> {
+                        type Response = super::GetInboxIdsResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetInboxIdsRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as QueryApi>::get_inbox_ids(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetInboxIdsSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
@@ -1167,6 +1287,331 @@ pub mod publish_api_server {
     }
 }
 /// Generated client implementations.
+pub mod notification_api_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// For push servers.
+    #[derive(Debug, Clone)]
+    pub struct NotificationApiClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl NotificationApiClient<tonic::transport::Channel> {
+        /// Attempt to create a new client by connecting to a given endpoint.
+        pub async fn connect<D>(dst: D) -> Result<Self, tonic::transport::Error>
+        where
+            D: TryInto<tonic::transport::Endpoint>,
+            D::Error: Into<StdError>,
+        {
+            let conn = tonic::transport::Endpoint::new(dst)?.connect().await?;
+            Ok(Self::new(conn))
+        }
+    }
+    impl<T> NotificationApiClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> NotificationApiClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            NotificationApiClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Every envelope that is stored from now on.
+        pub async fn subscribe_all_envelopes(
+            &mut self,
+            request: impl tonic::IntoRequest<super::SubscribeAllEnvelopesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::SubscribeEnvelopesResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/xmtp.xmtpv4.message_api.NotificationApi/SubscribeAllEnvelopes",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(
+                    GrpcMethod::new(
+                        "xmtp.xmtpv4.message_api.NotificationApi",
+                        "SubscribeAllEnvelopes",
+                    ),
+                );
+            self.inner.server_streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod notification_api_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with NotificationApiServer.
+    #[async_trait]
+    pub trait NotificationApi: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the SubscribeAllEnvelopes method.
+        type SubscribeAllEnvelopesStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<
+                    super::SubscribeEnvelopesResponse,
+                    tonic::Status,
+                >,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Every envelope that is stored from now on.
+        async fn subscribe_all_envelopes(
+            &self,
+            request: tonic::Request<super::SubscribeAllEnvelopesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::SubscribeAllEnvelopesStream>,
+            tonic::Status,
+        >;
+    }
+    /// For push servers.
+    #[derive(Debug)]
+    pub struct NotificationApiServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> NotificationApiServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for NotificationApiServer<T>
+    where
+        T: NotificationApi,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/xmtp.xmtpv4.message_api.NotificationApi/SubscribeAllEnvelopes" => {
+                    #[allow(non_camel_case_types)]
+                    struct SubscribeAllEnvelopesSvc<T: NotificationApi>(pub Arc<T>);
+                    impl<
+                        T: NotificationApi,
+                    > tonic::server::ServerStreamingService<
+                        super::SubscribeAllEnvelopesRequest,
+                    > for SubscribeAllEnvelopesSvc<T> {
+                        type Response = super::SubscribeEnvelopesResponse;
+                        type ResponseStream = T::SubscribeAllEnvelopesStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::SubscribeAllEnvelopesRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as NotificationApi>::subscribe_all_envelopes(
+                                        &inner,
+                                        request,
+                                    )
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = SubscribeAllEnvelopesSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for NotificationApiServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "xmtp.xmtpv4.message_api.NotificationApi";
+    impl<T> tonic::server::NamedService for NotificationApiServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
+/// Generated client implementations.
 pub mod replication_api_client {
     #![allow(
         unused_variables,
@@ -1406,6 +1851,35 @@ pub mod replication_api_client {
                 );
             self.inner.unary(req, path, codec).await
         }
+        pub async fn get_inbox_ids(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetInboxIdsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetInboxIdsResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/xmtp.xmtpv4.message_api.ReplicationApi/GetInboxIds",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(
+                    GrpcMethod::new(
+                        "xmtp.xmtpv4.message_api.ReplicationApi",
+                        "GetInboxIds",
+                    ),
+                );
+            self.inner.unary(req, path, codec).await
+        }
         pub async fn publish_payer_envelopes(
             &mut self,
             request: impl tonic::IntoRequest<super::PublishPayerEnvelopesRequest>,
@@ -1508,6 +1982,13 @@ pub mod replication_api_server {
             request: tonic::Request<super::GetNewestEnvelopeRequest>,
         ) -> std::result::Result<
             tonic::Response<super::GetNewestEnvelopeResponse>,
+            tonic::Status,
+        >;
+        async fn get_inbox_ids(
+            &self,
+            request: tonic::Request<super::GetInboxIdsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetInboxIdsResponse>,
             tonic::Status,
         >;
         async fn publish_payer_envelopes(
@@ -1819,6 +2300,51 @@ pub mod replication_api_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = GetNewestEnvelopeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/xmtp.xmtpv4.message_api.ReplicationApi/GetInboxIds" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetInboxIdsSvc<T: ReplicationApi>(pub Arc<T>);
+                    impl<
+                        T: ReplicationApi,
+                    > tonic::server::UnaryService<super::GetInboxIdsRequest>
+                    for GetInboxIdsSvc<T> {
+                        type Response = super::GetInboxIdsResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetInboxIdsRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ReplicationApi>::get_inbox_ids(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetInboxIdsSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(

@@ -1,6 +1,7 @@
 //! Publishing envelopes, and a stream of `Subscribe`.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
 use leat_wire::xmtp::xmtpv4::envelopes::*;
@@ -28,8 +29,11 @@ fn topic(number: u64) -> Bytes {
     [&[0], &id.to_be_bytes()[..]].concat().into()
 }
 
+/// Each has an epoch of its own, since an envelope that is published again is not stored again.
 pub fn envelope(number: u64) -> Result<PayerEnvelope> {
-    let mut data = [&[0, 1, 0, 2, 16], &topic(number)[1..], &[0; 8], &[1]].concat();
+    static EPOCH: AtomicU64 = AtomicU64::new(0);
+    let epoch = EPOCH.fetch_add(1, Ordering::Relaxed).to_be_bytes();
+    let mut data = [&[0, 1, 0, 2, 16], &topic(number)[1..], &epoch, &[1]].concat();
     data.resize(MESSAGE_BYTES, 0);
     let input = GroupMessageInput { v1: Some(group_message_input::V1 { data: data.into() }) };
     let aad = Some(AuthenticatedData { target_topic: topic(number), depends_on: None });

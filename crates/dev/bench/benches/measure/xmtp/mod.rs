@@ -26,6 +26,7 @@ const ENVELOPES_PER_TOPIC: u64 = 3;
 const MILLION: &str = "XMTP: a million topics on one stream";
 const LOADING: (&str, &str) = (MILLION, "s to load");
 const MEMORY: (&str, &str) = (MILLION, "more resident MiB, 10 s later");
+const PEAK: (&str, &str) = (MILLION, "more resident MiB at the peak");
 const DELIVERY: &str = "XMTP: publish to delivery, p99 ms";
 const CROWDED: (&str, &str) = (DELIVERY, "beside 5,000 idle streams");
 const WAVE: &str = "XMTP: a wave, µs an envelope";
@@ -38,7 +39,7 @@ pub async fn all(lab: &mut Lab) -> Result<()> {
     }
     catch_up(lab).await?;
     lab.report.limit(LOADING, AtMost(20.0));
-    lab.report.limit(MEMORY, AtMost(150.0));
+    lab.report.limit(PEAK, AtMost(100.0));
     lab.report.limit(CROWDED, AtMost(10.0));
     lab.report.compare((WAVE, WAVES[2].1), WAVES[0].1, AtMost(1.5));
     Ok(())
@@ -48,7 +49,6 @@ pub async fn all(lab: &mut Lab) -> Result<()> {
 struct Probe {
     channel: Channel,
     stream: Stream,
-    envelope: PayerEnvelope,
 }
 
 impl Probe {
@@ -58,18 +58,17 @@ impl Probe {
         let mut stream = Stream::open(server.channel().await?).await?;
         stream.add(Self::TOPIC..Self::TOPIC + 1, 0)?;
         stream.expect(1, 0).await?;
-        Ok(Self { channel: server.channel().await?, stream, envelope: envelope(Self::TOPIC)? })
+        Ok(Self { channel: server.channel().await?, stream })
     }
 
     /// Takes one sample after another, and more until `is_enough` of their number.
     async fn p99(&mut self, is_enough: impl Fn(u64) -> bool) -> Result<f64> {
         let mut delays = Delays::default();
         while delays.count() == 0 || !is_enough(delays.count()) {
+            let batch = vec![envelope(Self::TOPIC)?];
             let began = Instant::now();
             let delivery = async { self.stream.expect_one_live().await.map(|()| began.elapsed()) };
-            delays.push(
-                tokio::try_join!(publish(self.channel.clone(), vec![self.envelope.clone()]), delivery)?.1,
-            );
+            delays.push(tokio::try_join!(publish(self.channel.clone(), batch), delivery)?.1);
         }
         Ok(delays.percentile(99))
     }
@@ -101,7 +100,7 @@ async fn topics(lab: &mut Lab) -> Result<()> {
     let loaded = Instant::now();
     report.record((DELIVERY, "while they are held"), probe.p99(|_| loaded.elapsed() > HOLD).await?);
     report.record(MEMORY, server.resident_mib()? - before);
-    report.record((MILLION, "more resident MiB at the peak"), server.peak_mib()? - before);
+    report.record(PEAK, server.peak_mib()? - before);
     publish(probe.channel.clone(), vec![envelope(count - 1)?]).await?;
     gateway.expect_one_live().await?;
 
@@ -132,9 +131,10 @@ async fn latency(lab: &mut Lab) -> Result<()> {
 async fn catch_up(lab: &mut Lab) -> Result<()> {
     let server = lab.fresh_server(FLAGS)?;
     let channel = server.channel().await?;
-    let round: Vec<PayerEnvelope> = (0..lab.scaled(WAVES[2].0)).map(envelope).collect::<Result<_>>()?;
-    let batches = (0..ENVELOPES_PER_TOPIC).flat_map(|_| round.chunks(1_000));
-    let publishing = stream::iter(batches).map(|batch| publish(channel.clone(), batch.to_vec()));
+    let numbers = (0..ENVELOPES_PER_TOPIC).flat_map(|_| 0..lab.scaled(WAVES[2].0));
+    let envelopes: Vec<PayerEnvelope> = numbers.map(envelope).collect::<Result<_>>()?;
+    let publishing =
+        stream::iter(envelopes.chunks(1_000)).map(|batch| publish(channel.clone(), batch.to_vec()));
     publishing.buffered(4).try_collect::<()>().await?;
     lab.settle()?;
 
