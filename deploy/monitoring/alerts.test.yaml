@@ -143,6 +143,20 @@ tests:
           - exp_labels: { severity: warning, id: busy }
             exp_annotations: { summary: Group busy has 2 parked events. }
 
+  - name: refused events from SQL
+    interval: 1m
+    input_series:
+      - { series: 'leat_sql_events_total{instance="a", outcome="accepted"}', values: 0 5 9 9 }
+      - { series: 'leat_sql_events_total{instance="a", outcome="refused"}', values: 0 0 0 1 }
+    alert_rule_test:
+      - { alertname: LeatSqlEventsRefused, eval_time: 2m, exp_alerts: [] }
+      - alertname: LeatSqlEventsRefused
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: "Events from leat.append could not enter their streams, and are in $leat-refused."
+
   - name: script errors
     interval: 1m
     input_series:

@@ -80,6 +80,13 @@ groups:
         annotations:
           summary: "Group {{ or $labels.group $labels.id }}{{ with $labels.source }} on {{ . }}{{ end }} cannot load, read or save."
 
+      - alert: LeatSqlEventsRefused
+        expr: sum by (namespace, job) (increase(leat_sql_events_total{outcome="refused"}[15m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "Events from leat.append could not enter their streams, and are in $leat-refused."
+
       - alert: LeatIndexScriptErrors
         expr: max by (namespace, job, index, id) (increase(leat_index_script_errors_total[15m])) > 0
         labels:

@@ -26,6 +26,7 @@ const ORDER: &[&str] = &[
     "scavenger",
     "browser",
     "eraser",
+    "staging",
     "session",
     "envelopes",
     "import",

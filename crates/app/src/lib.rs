@@ -24,6 +24,7 @@ mod runtime;
 mod scavenger;
 mod services;
 mod session;
+mod staging;
 mod telemetry;
 #[cfg(test)]
 mod testing;

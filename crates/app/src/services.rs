@@ -124,6 +124,11 @@ impl Services {
         })
     }
 
+    /// For a store in which applications can append with SQL.
+    pub fn start_staging(&self, store: Arc<dyn crate::ports::StagingStore>) {
+        crate::staging::start(store, &self.cluster, self.appender.clone());
+    }
+
     pub fn start_envelopes(
         &self,
         settings: EnvelopeSettings,

@@ -1,5 +1,6 @@
 //! An event as one line of JSON. Its data and metadata keep their exact bytes, both ways.
 
+use std::borrow::Cow;
 use std::ops::Not;
 use std::time::SystemTime;
 
@@ -37,13 +38,13 @@ pub struct Printed<'a> {
 #[derive(Serialize)]
 struct Payload<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<&'a RawValue>,
+    data: Option<Cow<'a, RawValue>>,
     #[serde(skip_serializing_if = "Not::not")]
     data_bom: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     data_base64: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    metadata: Option<&'a RawValue>,
+    metadata: Option<Cow<'a, RawValue>>,
     #[serde(skip_serializing_if = "Not::not")]
     metadata_bom: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,53 +72,94 @@ impl<'a> Printed<'a> {
             retry_count: None,
         }
     }
+
+    /// On a terminal, leaves out the exact bytes of what is also shown as JSON.
+    pub fn for_output(mut self, is_terminal: bool) -> Self {
+        let Payload { data, data_base64, metadata, metadata_base64, .. } = &mut self.payload;
+        data_base64.take_if(|_| is_terminal && data.is_some());
+        metadata_base64.take_if(|_| is_terminal && metadata.is_some());
+        self
+    }
 }
 
 impl<'a> Payload<'a> {
     fn new(data_bytes: &'a [u8], metadata_bytes: &'a [u8]) -> Self {
-        let data = one_line_of_json(data_bytes);
+        let data = as_json(data_bytes);
         // On input, a metadata of null means none.
-        let metadata = one_line_of_json(metadata_bytes).filter(|json| json.get() != "null");
-        let has_other_metadata = metadata.is_none() && !metadata_bytes.is_empty();
+        let metadata = as_json(metadata_bytes).filter(|json| json.get() != "null");
+        let is_data_exact = matches!(data, Some(Cow::Borrowed(_)));
+        let is_metadata_exact = matches!(metadata, Some(Cow::Borrowed(_)));
         Self {
             data,
-            data_bom: data.is_some() && data_bytes.starts_with(BYTE_ORDER_MARK.as_bytes()),
-            data_base64: data.is_none().then(|| BASE64_STANDARD.encode(data_bytes)),
+            data_bom: is_data_exact && data_bytes.starts_with(BYTE_ORDER_MARK.as_bytes()),
+            data_base64: (!is_data_exact).then(|| BASE64_STANDARD.encode(data_bytes)),
             metadata,
-            metadata_bom: metadata.is_some() && metadata_bytes.starts_with(BYTE_ORDER_MARK.as_bytes()),
-            metadata_base64: has_other_metadata.then(|| BASE64_STANDARD.encode(metadata_bytes)),
+            metadata_bom: is_metadata_exact && metadata_bytes.starts_with(BYTE_ORDER_MARK.as_bytes()),
+            metadata_base64: (!is_metadata_exact && !metadata_bytes.is_empty())
+                .then(|| BASE64_STANDARD.encode(metadata_bytes)),
         }
     }
 }
 
-/// JSON with white space around it does not count, since `leat append` would not restore that.
-fn one_line_of_json(bytes: &[u8]) -> Option<&RawValue> {
+/// The bytes as one line of JSON. It is borrowed if `leat append` would make the same bytes of it.
+fn as_json(bytes: &[u8]) -> Option<Cow<'_, RawValue>> {
     let text = without_bom(str::from_utf8(bytes).ok()?);
     let json: &RawValue = serde_json::from_str(text).ok()?;
-    (json.get().len() == text.len() && !bytes.contains(&b'\n') && !bytes.contains(&b'\r')).then_some(json)
+    if json.get().len() == text.len() && !has_line_break(text) {
+        return Some(Cow::Borrowed(json));
+    }
+    RawValue::from_string(compact(json.get())).ok().map(Cow::Owned)
+}
+
+fn has_line_break(text: &str) -> bool {
+    text.contains(['\n', '\r'])
+}
+
+/// Drops the white space outside strings. Parsing and printing again would change numbers and the order of keys.
+fn compact(json: &str) -> String {
+    let (mut is_in_string, mut is_escaped) = (false, false);
+    let is_kept = |&c: &char| {
+        is_in_string ^= c == '"' && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+        is_in_string || !c.is_ascii_whitespace()
+    };
+    json.chars().filter(is_kept).collect()
+}
+
+/// The error without its place, which serde counts from the start of one event.
+pub fn cause(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).to_owned()
 }
 
 pub fn time(time: SystemTime) -> String {
     humantime::format_rfc3339_micros(time).to_string()
 }
 
-/// An event to be stored.
+/// An event to be stored. The aliases are the keys of KurrentDB's exports.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Typed<'a> {
+    #[serde(alias = "streamId", alias = "eventStreamId")]
     stream: Option<String>,
+    #[serde(alias = "eventType")]
     r#type: Option<String>,
     #[serde(borrow, deserialize_with = "null_is_a_value")]
     data: Option<&'a RawValue>,
     data_bom: bool,
     data_base64: Option<String>,
-    #[serde(borrow)]
+    #[serde(borrow, alias = "metaData")]
     metadata: Option<&'a RawValue>,
     metadata_bom: bool,
     metadata_base64: Option<String>,
+    #[serde(alias = "eventId")]
     id: Option<String>,
+    #[serde(alias = "contentType")]
     content_type: Option<String>,
+    #[serde(rename = "isJson")]
+    is_json: Option<bool>,
     position: Option<IgnoredAny>,
+    #[serde(alias = "eventNumber")]
     revision: Option<IgnoredAny>,
     #[serde(rename = "created")]
     _created: IgnoredAny,
@@ -154,30 +196,28 @@ impl<'a> Typed<'a> {
         Self { data: Some(data), metadata, ..Self::default() }
     }
 
-    /// `None` for a blank line. Any line may have a byte-order mark, as where files were joined.
-    pub fn parse(line: &'a [u8]) -> Result<Option<Self>> {
-        let text = str::from_utf8(line).ok().filter(|text| !text.contains('\0'));
-        let text = text.context("it is not UTF-8 text: save the file as UTF-8")?;
-        let text = without_bom(text).trim_end();
-        if text.is_empty() {
-            return Ok(None);
-        }
-        // serde would also accept an array, as the fields in order.
-        ensure!(text.trim_start().starts_with('{'), "it is not a JSON object: each line must hold one event");
-        serde_json::from_str(text).map(Some).map_err(|error| {
-            let message = error.to_string();
-            let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-            match error.is_eof() || cause == "trailing characters" {
-                true => anyhow!("{cause} at column {}: each line must hold one whole event", error.column()),
-                false => anyhow!("at column {}: {cause}", error.column()),
+    /// `object` is one JSON object.
+    pub fn parse(object: &'a str) -> Result<Self> {
+        serde_json::from_str(object).map_err(|error| match cause(&error) {
+            cause if cause.starts_with("unknown field") => {
+                anyhow!("{cause}: remove or rename it, for example with jq")
             }
+            cause => anyhow!(cause),
         })
     }
 
     pub fn into_event(self, names: &Names) -> Result<Parsed> {
         let stream = name("stream", self.stream, &names.stream)?;
         let event_type = name("type", self.r#type, &names.event_type)?;
-        let content_type = match self.content_type.as_deref() {
+        // KurrentDB's feeds can hold JSON data inside a string, and a string is valid data too.
+        if self.is_json.is_some() && self.data.is_some_and(|data| data.get().starts_with('"')) {
+            bail!(
+                "it has \"isJson\", and its \"data\" is a string. If the string holds the JSON, unpack it with \
+                 jq's `.data |= fromjson`. If it is the data, remove \"isJson\""
+            );
+        }
+        let declared = self.is_json.map(|is_json| if is_json { JSON } else { BINARY });
+        let content_type = match self.content_type.as_deref().or(declared) {
             Some(JSON) => ContentType::Json,
             None if self.data.is_some() => ContentType::Json,
             Some(BINARY) | None => ContentType::Binary,
@@ -211,9 +251,18 @@ fn name(key: &str, in_line: Option<String>, in_flag: &Option<String>) -> Result<
 
 fn bytes(key: &str, json: Option<&RawValue>, has_bom: bool, base64: Option<String>) -> Result<Vec<u8>> {
     match (json, base64) {
-        (Some(_), Some(_)) => bail!("it has both \"{key}\" and \"{key}_base64\""),
-        (Some(json), None) if has_bom => Ok([BYTE_ORDER_MARK, json.get()].concat().into()),
-        (Some(json), None) => Ok(json.get().into()),
+        (Some(json), Some(text)) => {
+            let exact = bytes(key, None, has_bom, Some(text))?;
+            let is_same = as_json(&exact).is_some_and(|shown| is_same_json(&shown, json));
+            ensure!(is_same, "it has both \"{key}\" and \"{key}_base64\", and they differ: remove one");
+            Ok(exact)
+        }
+        (Some(json), None) => {
+            let mark = if has_bom { BYTE_ORDER_MARK } else { "" };
+            // A pretty-printed file's indentation and line ends are not part of the event.
+            let text = if has_line_break(json.get()) { &compact(json.get()) } else { json.get() };
+            Ok([mark, text].concat().into())
+        }
         (None, _) if has_bom => bail!("it has \"{key}_bom\" without \"{key}\""),
         (None, Some(text)) => {
             BASE64_STANDARD.decode(text).with_context(|| format!("\"{key}_base64\" is not base64"))
@@ -222,39 +271,46 @@ fn bytes(key: &str, json: Option<&RawValue>, has_bom: bool, base64: Option<Strin
     }
 }
 
+/// Allows for a tool such as jq having spelled the same value another way.
+fn is_same_json(a: &RawValue, b: &RawValue) -> bool {
+    let parse = |json: &RawValue| serde_json::from_str::<serde_json::Value>(json.get()).ok();
+    a.get() == b.get() || parse(a).is_some_and(|a| Some(a) == parse(b))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn refusal(line: &[u8]) -> String {
-        let names = Names { stream: Some("s".into()), event_type: None };
-        format!(
-            "{:#}",
-            Typed::parse(line).and_then(|typed| typed.unwrap().into_event(&names).map(drop)).unwrap_err()
-        )
+    fn parse(object: &str) -> Result<Parsed> {
+        Typed::parse(object)?.into_event(&Names { stream: Some("s".into()), event_type: None })
     }
 
     #[test]
-    fn a_bad_line_is_refused_with_its_cause() {
-        for (line, cause) in [
-            (&br#"{"type":"T","dta":1}"#[..], "at column 17: unknown field `dta`"),
-            (br#"{"type":"T","type":"U"}"#, "duplicate field `type`"),
-            (br#"{"type":7}"#, "expected a string"),
-            (br#"{"data":1}"#, "it needs \"type\", or --type"),
-            (br#"{"type":"T","stream":"r"}"#, "its stream is 'r', but --stream is 's'"),
-            (br#"{"type":"T","id":"7"}"#, "\"id\" is not a UUID"),
-            (br#"{"type":"T","content_type":"text/xml"}"#, "must be application/json or"),
-            (br#"{"type":"T","data":1,"data_base64":""}"#, "both \"data\" and \"data_base64\""),
-            (br#"{"type":"T","data_bom":true}"#, "\"data_bom\" without \"data\""),
-            (br#"{"type":"T","metadata_base64":"*"}"#, "\"metadata_base64\" is not base64"),
-            (br#"{"type":"T"}{"type":"T"}"#, "one whole event"),
-            (b"{\r\n", "one whole event"),
-            (br#"["s","T"]"#, "not a JSON object"),
-            (b"{\"type\":\"\xe9\"}", "not UTF-8"),
-            (b"{\0}\0", "not UTF-8"),
+    fn a_bad_event_is_refused_with_its_cause() {
+        for (object, cause) in [
+            (r#"{"type":"T","dta":1}"#, "unknown field `dta`"),
+            (r#"{"type":"T","eventType":"U"}"#, "duplicate field `type`"),
+            (r#"{"type":7}"#, "expected a string"),
+            (r#"{"data":1}"#, "it needs \"type\", or --type"),
+            (r#"{"type":"T","streamId":"r"}"#, "its stream is 'r', but --stream is 's'"),
+            (r#"{"type":"T","id":"7"}"#, "\"id\" is not a UUID"),
+            (r#"{"type":"T","content_type":"text/xml"}"#, "must be application/json or"),
+            (r#"{"type":"T","data":1,"data_base64":"Mg=="}"#, "\"data_base64\", and they differ"),
+            (r#"{"type":"T","data_bom":true}"#, "\"data_bom\" without \"data\""),
+            (r#"{"type":"T","metadata_base64":"*"}"#, "\"metadata_base64\" is not base64"),
+            (r#"{"type":"T","isJson":true,"data":"{}"}"#, "fromjson"),
         ] {
-            assert!(refusal(line).contains(cause), "{}: {}", line.escape_ascii(), refusal(line));
+            let refusal = format!("{:#}", parse(object).map(drop).unwrap_err());
+            assert!(refusal.contains(cause), "{object}: {refusal}");
         }
+    }
+
+    #[test]
+    fn pretty_json_is_printed_compact_beside_its_bytes() {
+        let pretty = "{\r\n  \"b\": 1.0,\n  \"a \\\" \\\\\": [ 1 ]\n}\n";
+        let printed = serde_json::to_string(&Payload::new(pretty.as_bytes(), b"")).unwrap();
+        let exact = BASE64_STANDARD.encode(pretty);
+        assert_eq!(printed, format!(r#"{{"data":{{"b":1.0,"a \" \\":[1]}},"data_base64":"{exact}"}}"#));
     }
 
     #[test]
@@ -294,7 +350,7 @@ mod tests {
             let (data, metadata) = (jumble(&mut rng, &parts, 4), jumble(&mut rng, &parts, 4));
             let line = serde_json::to_string(&Payload::new(&data, &metadata)).unwrap();
             assert!(!line.contains(['\n', '\r']), "seed {seed}");
-            let typed = Typed::parse(line.as_bytes()).unwrap().unwrap();
+            let typed = Typed::parse(&line).unwrap();
             inline += usize::from(typed.data.is_some());
             assert_eq!(
                 bytes("data", typed.data, typed.data_bom, typed.data_base64).unwrap(),
@@ -314,6 +370,6 @@ mod tests {
     fn nesting_of_any_depth_is_carried() {
         let data = "[".repeat(1_000_000) + &"]".repeat(1_000_000);
         let line = serde_json::to_string(&Payload::new(data.as_bytes(), b"")).unwrap();
-        assert_eq!(Typed::parse(line.as_bytes()).unwrap().unwrap().data.unwrap().get(), data);
+        assert_eq!(Typed::parse(&line).unwrap().data.unwrap().get(), data);
     }
 }

@@ -120,7 +120,7 @@ impl Tail {
         {
             match update? {
                 Update::Entry(_, entry) => {
-                    output.json(&Printed::new(&entry))?;
+                    output.json(&Printed::new(&entry).for_output(output.is_terminal))?;
                     count = count.map(|count| count - 1);
                 }
                 Update::CaughtUp(id) if behind.remove(&id).is_some() && behind.is_empty() => {

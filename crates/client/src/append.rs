@@ -61,6 +61,10 @@ impl NewEvent {
     pub fn metadata(self, metadata: impl Into<Bytes>) -> Self {
         Self(pb::NewEvent { metadata: metadata.into(), ..self.0 })
     }
+
+    pub(crate) fn into_wire(self) -> pb::NewEvent {
+        self.0
+    }
 }
 
 /// Events for one or more streams, which are stored together, in order, or not at all. A batch may have

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use crate::error::required;
-use crate::{Error, Result, pb};
+use crate::{Error, NewEvent, Result, pb};
 
 /// How an event's data is to be understood. Leat does not check it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,6 +56,15 @@ pub struct Entry {
 }
 
 impl Event {
+    /// For the tests of a handler: the event as a server would store it first in its stream and in the log. Its fields
+    /// can be changed.
+    pub fn new(event: NewEvent) -> Self {
+        let pb::NewEvent { stream, r#type, id, content_type, data, metadata } = event.into_wire();
+        let created = Some(SystemTime::now().into());
+        let event = pb::Event { position: 1, revision: 0, stream, r#type, id, content_type, data, metadata, created };
+        Self::from_wire(event).expect("its id and its time are valid")
+    }
+
     fn from_wire(event: pb::Event) -> Result<Self> {
         let is_json = event.content_type() == pb::ContentType::Json;
         Ok(Self {
@@ -69,6 +78,13 @@ impl Event {
             metadata: event.metadata,
             created: time(event.created)?,
         })
+    }
+}
+
+/// For the tests of a handler: the event as `$all` delivers it.
+impl From<Event> for Entry {
+    fn from(event: Event) -> Self {
+        Self { offset: event.position, event, link: None }
     }
 }
 

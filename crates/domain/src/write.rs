@@ -90,6 +90,8 @@ pub struct Append {
     pub(crate) author: Option<Box<Author>>,
     pub(crate) given: Option<Given>,
     pub(crate) state: Vec<StateChange>,
+    /// See [`Write::move_staged`].
+    pub(crate) staged: Vec<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -249,6 +251,8 @@ impl Write {
             Some("no group of that name could ever park an event again; use a soft delete to clear it")
         } else if stream.as_str() == crate::ERASURES_STREAM && matches!(self, Self::Tombstone { .. }) {
             Some("no stream could ever be erased again; use a soft delete to clear it")
+        } else if stream.as_str() == crate::REFUSED_STREAM && matches!(self, Self::Tombstone { .. }) {
+            Some("it must stay able to take the events that SQL appends too late; use a soft delete to clear it")
         } else if events.iter().any(|event| event.event_type.as_str() == EventType::TOMBSTONE) {
             Some(
                 "readers take an event of type $streamDeleted for a tombstone; to write one, tombstone the stream",

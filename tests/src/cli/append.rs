@@ -12,6 +12,7 @@ with_a_server!(
     flags_make_one_event_and_expect_guards_it,
     a_file_is_stored_in_its_order,
     a_file_as_editors_save_it_gives_the_same_events,
+    arrays_pretty_objects_and_kurrentdbs_keys_give_the_same_events,
     a_bad_line_stops_it_after_all_lines_before,
     a_line_that_the_server_refuses_is_found_within_its_batch,
     an_oversized_line_is_refused,
@@ -77,6 +78,31 @@ async fn a_file_as_editors_save_it_gives_the_same_events(leat: &mut Leat) {
 
     let utf16: Vec<u8> = joined.encode_utf16().flat_map(u16::to_le_bytes).collect();
     leat.run_on("append", utf16).await.fails(3, &["line 1: ", "save the file as UTF-8", "stored 0 events"]);
+}
+
+async fn arrays_pretty_objects_and_kurrentdbs_keys_give_the_same_events(leat: &mut Leat) {
+    let event = |number: u64| {
+        let (id, data) = (Uuid::from_u64_pair(7, number), json!({ "n": [number] }));
+        json!({ "eventId": id, "eventType": "T", "streamId": "s", "data": data, "metaData": { "by": "é" } })
+    };
+    let pretty = |value: serde_json::Value| format!("{value:#}\n").replace('\n', "\r\n");
+    for content in [
+        json!([event(0), event(1)]).to_string(),
+        format!("\u{feff}{}", pretty(json!([event(2), event(3)]))),
+        pretty(event(4)) + &pretty(event(5)),
+    ] {
+        leat.run_on("append", content).await.ok().says(&["Stored 2 events"]);
+    }
+    let stored = leat.stored().await;
+    assert_eq!(stored.len(), 6);
+    for (number, event) in (0..).zip(stored) {
+        assert_eq!(
+            (event.id, &*event.stream, &*event.event_type),
+            (Uuid::from_u64_pair(7, number), "s", "T")
+        );
+        assert_eq!(event.data, format!(r#"{{"n":[{number}]}}"#));
+        assert_eq!(event.metadata, r#"{"by":"é"}"#);
+    }
 }
 
 async fn a_bad_line_stops_it_after_all_lines_before(leat: &mut Leat) {

@@ -16,7 +16,8 @@ const EXAMPLES: [(&str, &str); 3] = [
 
 async fn every_example_prints_what_it_should(leat: &mut Leat) {
     let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/client/examples");
-    assert_eq!(sources.read_dir().unwrap().count(), EXAMPLES.len(), "the table must list every example");
+    // `read_model` never ends, and has a test of its own.
+    assert_eq!(sources.read_dir().unwrap().count(), EXAMPLES.len() + 1, "the table must list every example");
     let built = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples");
     for (name, expected) in EXAMPLES {
         let mut example = Command::new(built.join(name));

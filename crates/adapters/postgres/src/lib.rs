@@ -23,6 +23,7 @@ mod scavenge;
 mod schema;
 mod server;
 mod source;
+mod staging;
 mod tls;
 mod url;
 mod warnings;
@@ -39,12 +40,14 @@ use self::names::KnownIds;
 use self::pool::Pool;
 use self::url::DatabaseUrl;
 pub use self::source::open_source;
+use self::staging::StagingWatch;
 
 pub struct PostgresStore {
     pool: Pool,
     clock: DatabaseClock,
     known_ids: Mutex<KnownIds>,
     description: String,
+    staging: StagingWatch,
 }
 
 impl PostgresStore {
@@ -65,7 +68,7 @@ impl PostgresStore {
         let clock = DatabaseClock::start(&mut connection).await.map_err(schema::failed)?;
         // The connections are kept, since the server may have no room for new ones.
         let pool = Pool::new(Connections::new(connector, second.into_iter().chain([connection])));
-        Ok(Self { pool, clock, known_ids: Mutex::default(), description })
+        Ok(Self { pool, clock, known_ids: Mutex::default(), description, staging: StagingWatch::default() })
     }
 
     /// Names the database and its server, as they were when the store was opened. It holds no secret.

@@ -42,6 +42,7 @@ const ROUTINES: &[&str] = &[
     include_str!("../routines/indexes.sql"),
     include_str!("../routines/import.sql"),
     include_str!("../routines/envelopes.sql"),
+    include_str!("../routines/staging.sql"),
     include_str!("../routines/views.sql"),
 ];
 
@@ -89,6 +90,15 @@ const LOCK_TABLES: &str = "
         SET LOCAL lock_timeout = '60s';
     END $$";
 
+/// PostgreSQL lets everyone call a function whose rights were never set, as after a restore without privileges. These
+/// two run with Leat's rights.
+const RESTRICT_FUNCTIONS: &str = "
+    DO $$ DECLARE function regprocedure; BEGIN
+        FOR function IN SELECT oid FROM pg_proc WHERE pronamespace = 'leat'::regnamespace AND prosecdef AND proacl IS NULL LOOP
+            EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', function);
+        END LOOP;
+    END $$";
+
 /// All pending migrations are applied in one transaction, or none.
 pub async fn migrate(connection: &mut PgConnection, users: Users) -> Result<(), OpenError> {
     let mut transaction =
@@ -119,6 +129,7 @@ pub async fn migrate(connection: &mut PgConnection, users: Users) -> Result<(), 
             sqlx::raw_sql(sql).execute(&mut *transaction).await.map_err(failed)?;
         }
     }
+    sqlx::raw_sql(RESTRICT_FUNCTIONS).execute(&mut *transaction).await.map_err(failed)?;
     let fingerprint = sqlx::query_scalar::<_, String>("SELECT leat.fingerprint()");
     let fingerprint = fingerprint.fetch_one(&mut *transaction).await.map_err(failed)?;
     if fingerprint.contains('?') {

@@ -70,6 +70,12 @@ impl Appender {
         self.enqueue(write, Some(guard.fence().clone())).await?.outcome().await
     }
 
+    /// For [`Write::move_staged`]. It is not validated: its events were checked when they were staged, and one that has
+    /// grown past a limit by being refused must be stored all the same.
+    pub(crate) async fn move_staged(&self, guard: &RoleGuard, write: Write) -> Result<Written, Error> {
+        self.enqueue(write, Some(guard.fence().clone())).await?.outcome().await
+    }
+
     /// Waits until every write that is queued now has its answer.
     pub(crate) async fn flush(&self) {
         self.queue.flush().await;

@@ -16,6 +16,7 @@ mod priority;
 mod roles;
 mod scavenge;
 mod script;
+mod staging;
 mod telemetry;
 
 use std::num::TryFromIntError;
@@ -35,6 +36,7 @@ pub use self::priority::*;
 pub use self::roles::*;
 pub use self::scavenge::*;
 pub use self::script::*;
+pub use self::staging::*;
 pub use self::telemetry::*;
 
 /// All that a storage adapter provides.

@@ -111,6 +111,12 @@ impl Cluster {
         Ok(guard)
     }
 
+    /// Resolves once this node has `role`, which its task must claim with [`Candidate::wait`].
+    pub(crate) async fn until_held(&self, role: &Role) {
+        let mut changes = self.0.owner_changes.subscribe();
+        while !self.holds(role) && changes.changed().await.is_ok() {}
+    }
+
     pub(crate) fn generation(&self) -> Generation {
         self.state().generation.clone()
     }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use leat_domain::{Commit, Written};
-use opentelemetry::metrics::Histogram;
+use opentelemetry::metrics::{Counter, Histogram};
 use opentelemetry::{KeyValue, global};
 use tokio::time::Instant;
 use tracing::Span;
@@ -20,6 +20,7 @@ struct Instruments {
     append_duration: Histogram<f64>,
     commit_duration: Histogram<f64>,
     commit_events: Histogram<u64>,
+    sql_events: Counter<u64>,
 }
 
 /// The instruments bind to the meter provider at first use, so the provider must be set before the first write.
@@ -36,12 +37,22 @@ static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
             .with_description("Events stored by one batch")
             .with_boundaries(EVENTS.into())
             .build(),
+        sql_events: meter
+            .u64_counter("leat.sql.events")
+            .with_description("Events from leat.append that this node has moved into the log")
+            .build(),
     }
 });
 
 pub fn record_commit(commit: &Commit, took: Duration) {
     INSTRUMENTS.commit_duration.record(took.as_secs_f64(), &[]);
     INSTRUMENTS.commit_events.record(commit.events.len() as u64, &[]);
+}
+
+pub fn record_staged(accepted: usize, refused: usize) {
+    for (outcome, count) in [("accepted", accepted), ("refused", refused)] {
+        INSTRUMENTS.sql_events.add(count as u64, &[KeyValue::new("outcome", outcome)]);
+    }
 }
 
 /// One write, from its arrival to its answer. One that its caller abandons is not counted.

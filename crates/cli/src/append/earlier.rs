@@ -41,7 +41,7 @@ pub struct EarlierRuns {
 type NotedIds = HashMap<Uuid, Noted>;
 
 struct Noted {
-    line: u64,
+    end: u64,
     /// How many ids of its stream come before it in the input.
     rank: u64,
 }
@@ -50,7 +50,7 @@ struct Noted {
 struct StoredIds {
     visible: HashMap<Uuid, StoredAt>,
     /// Lines before this one are [`Earlier::Dropped`].
-    first_visible_line: u64,
+    first_visible_end: u64,
     /// Retention has dropped events of the stream, and input that is not yet read may hold them.
     may_have_dropped_lines: bool,
 }
@@ -68,7 +68,7 @@ impl EarlierRuns {
             {
                 let ids = self.noted.entry(line.parsed.stream.clone()).or_default();
                 let rank = ids.len() as u64;
-                ids.entry(id).or_insert(Noted { line: line.number, rank });
+                ids.entry(id).or_insert(Noted { end: line.end, rank });
             }
         }
     }
@@ -121,7 +121,7 @@ impl EarlierRuns {
             if let Some(id) = line.parsed.id
                 && let Some(stored) = self.streams.get_mut(&line.parsed.stream)
             {
-                line.earlier = stored.find(id, line.number);
+                line.earlier = stored.find(id, line.end);
             }
         }
     }
@@ -146,7 +146,7 @@ impl StoredIds {
             let line = noted.get(&event.id);
             if mem::take(&mut is_first) && event.revision > 0 {
                 match line {
-                    Some(noted) if noted.rank <= event.revision => stored.first_visible_line = noted.line,
+                    Some(noted) if noted.rank <= event.revision => stored.first_visible_end = noted.end,
                     _ => stored.may_have_dropped_lines = !is_whole_input,
                 }
             }
@@ -159,12 +159,12 @@ impl StoredIds {
         Ok(stored)
     }
 
-    fn find(&mut self, id: Uuid, line: u64) -> Option<Earlier> {
+    fn find(&mut self, id: Uuid, end: u64) -> Option<Earlier> {
         let is_unsure = mem::take(&mut self.may_have_dropped_lines);
         if let Some(&place) = self.visible.get(&id) {
             return Some(Earlier::Visible(place));
         }
-        if line < self.first_visible_line {
+        if end < self.first_visible_end {
             return Some(Earlier::Dropped);
         }
         // If this is a dropped event that is being stored again, skipping the later ones would leave the stream

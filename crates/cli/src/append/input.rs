@@ -1,7 +1,7 @@
 //! The events to append, read in batches on a thread of their own.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, IsTerminal, Seek, SeekFrom};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::thread;
@@ -11,21 +11,20 @@ use indicatif::ProgressBar;
 use tokio::sync::mpsc;
 
 use super::earlier::Earlier;
+use super::records::Records;
 use crate::failure::{Exit, Failure, Result};
 use crate::line::{Names, Parsed, Typed};
 use crate::output::{advise, progress};
 
-/// Room for the largest event in base64, and under what one request may be.
-const LINE_BYTES_MAX: usize = 24 << 20;
 /// A batch ends with the line that reaches either limit.
 const BATCH_EVENTS: usize = 1_000;
 const BATCH_BYTES: usize = 1 << 20;
 
 pub struct Line {
     pub parsed: Parsed,
-    /// From 1, blank lines included.
+    /// The line on which it starts, from 1. In an array, many events can share one.
     pub number: u64,
-    /// The byte offset in the input at which the line ends.
+    /// The byte offset in the input at which it ends.
     pub end: u64,
     /// Set if an earlier run has stored it, so that it is not sent.
     pub earlier: Option<Earlier>,
@@ -43,7 +42,7 @@ pub enum Input {
 }
 
 pub struct Reader {
-    file: BufReader<File>,
+    records: Records<File>,
     /// The length in bytes, known only for a regular file.
     length: Option<u64>,
     /// The offset at which reading a regular file starts. Redirected stdin need not be at offset 0.
@@ -51,9 +50,6 @@ pub struct Reader {
     names: Names,
     is_one_stream: bool,
     first_stream: Option<String>,
-    number: u64,
-    end: u64,
-    text: Vec<u8>,
 }
 
 impl Input {
@@ -77,7 +73,7 @@ impl Input {
     pub fn progress_bar(&self) -> ProgressBar {
         match self {
             Self::Flags(_) => ProgressBar::hidden(),
-            Self::Lines(reader) if reader.file.get_ref().is_terminal() => {
+            Self::Lines(reader) if reader.records.input.get_ref().is_terminal() => {
                 advise("Type one event a line, as JSON, and end with Ctrl-D");
                 ProgressBar::hidden()
             }
@@ -89,7 +85,7 @@ impl Input {
     /// again.
     pub fn preview(&self) -> Result<Option<Batches>> {
         let Self::Lines(reader @ Reader { start: Some(_), .. }) = self else { return Ok(None) };
-        let file = reader.file.get_ref().try_clone();
+        let file = reader.records.input.get_ref().try_clone();
         let copy = file.and_then(|file| Reader::new(file, reader.names.clone(), reader.is_one_stream));
         let copy = copy.map_err(|error| Failure::new(Exit::Fault, error).at("cannot read the file twice"))?;
         Ok(Some(Self::Lines(copy).start()))
@@ -113,26 +109,23 @@ impl Reader {
         Ok(Self {
             length: is_regular.then_some(metadata.len()),
             start: if is_regular { Some(file.stream_position()?) } else { None },
-            file: BufReader::with_capacity(BATCH_BYTES, file),
+            records: Records::new(BufReader::with_capacity(BATCH_BYTES, file)),
             names,
             is_one_stream,
             first_stream: None,
-            number: 0,
-            end: 0,
-            text: Vec::new(),
         })
     }
 
     fn send_all(mut self, sender: &mpsc::Sender<Result<Lines>>) {
         if let Err(error) = self.send_until_failure(sender) {
-            let failure = Failure::new(Exit::BadInput, format_args!("line {}: {error:#}", self.number));
+            let failure = Failure::new(Exit::BadInput, format_args!("line {}: {error:#}", self.records.line));
             _ = sender.blocking_send(Err(failure));
         }
     }
 
     fn send_until_failure(&mut self, sender: &mpsc::Sender<Result<Lines>>) -> anyhow::Result<()> {
         if let Some(start) = self.start {
-            self.file.seek(SeekFrom::Start(start))?;
+            self.records.input.seek(SeekFrom::Start(start))?;
         }
         loop {
             let mut batch = Lines::new();
@@ -146,38 +139,24 @@ impl Reader {
 
     /// Returns whether more input may follow. With a pipe, the batch ends as soon as reading on might block.
     fn fill(&mut self, batch: &mut Lines) -> anyhow::Result<bool> {
-        let full_at = self.end + BATCH_BYTES as u64;
-        while self.read_line()? {
-            batch.extend(self.parse()?);
-            let may_wait = self.length.is_none() && !self.file.buffer().contains(&b'\n');
-            if may_wait || batch.len() == BATCH_EVENTS || self.end >= full_at {
+        let full_at = self.records.end + BATCH_BYTES as u64;
+        while let Some(record) = self.records.next()? {
+            batch.push(self.parse(record.get())?);
+            let may_wait = self.length.is_none() && !self.records.has_buffered_record();
+            if may_wait || batch.len() == BATCH_EVENTS || self.records.end >= full_at {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    fn read_line(&mut self) -> anyhow::Result<bool> {
-        self.text.clear();
-        self.number += 1;
-        let bytes = self.file.by_ref().take(LINE_BYTES_MAX as u64 + 1).read_until(b'\n', &mut self.text)?;
-        ensure!(
-            bytes <= LINE_BYTES_MAX,
-            "it is over {} MiB, and an event can be 16 MiB",
-            LINE_BYTES_MAX >> 20
-        );
-        self.end += bytes as u64;
-        Ok(bytes > 0)
-    }
-
-    fn parse(&mut self) -> anyhow::Result<Option<Line>> {
-        let Some(typed) = Typed::parse(&self.text)? else { return Ok(None) };
-        let parsed = typed.into_event(&self.names)?;
+    fn parse(&mut self, record: &str) -> anyhow::Result<Line> {
+        let parsed = Typed::parse(record)?.into_event(&self.names)?;
         if self.is_one_stream {
             let stream = &parsed.stream;
             let first = self.first_stream.get_or_insert_with(|| stream.clone());
             ensure!(first == stream, "--expect is for one stream, and this is '{stream}' after '{first}'");
         }
-        Ok(Some(Line { parsed, number: self.number, end: self.end, earlier: None }))
+        Ok(Line { parsed, number: self.records.line, end: self.records.end, earlier: None })
     }
 }

@@ -2,6 +2,7 @@
 
 mod earlier;
 mod input;
+mod records;
 mod screen;
 mod upload;
 
@@ -27,7 +28,7 @@ use crate::output::{self, Format, Output, advise};
   echo '{"stream": "order-1", "type": "OrderPaid", "data": {"by": "card"}}' | leat append
   leat append events.jsonl"#)]
 pub struct Append {
-    /// One event a line, as `leat read` prints them [default: stdin]
+    /// Events as JSON objects: one a line, pretty-printed, or in an array [default: stdin]
     file: Option<PathBuf>,
 
     /// The stream of every event, so that lines can leave it out

@@ -115,6 +115,6 @@ fn check_copyable(line: &Line) -> Result<()> {
     let cause = format!("it is {what}, and appending it would bring deleted events back or hide live ones");
     Err(Failure::new(Exit::BadInput, cause)
         .at(format_args!("line {}", line.number))
-        .note("a whole log can be copied only by `leat import`, which this version does not have yet")
+        .note("a whole log can be copied only by `leat import`")
         .note("`leat read '$idx-all' | leat append` copies the events that are visible"))
 }

@@ -223,7 +223,7 @@ impl Driver {
     fn handle_command(&mut self, command: Command) -> Result<(), Closing> {
         match command {
             Command::Add(wave) => {
-                let wave = wave.into_iter().map(|(id, Subscription(kind))| (id, kind));
+                let wave = wave.into_iter().map(|(id, subscription)| (id, subscription.kind));
                 let (fitting, huge): (Vec<_>, Vec<_>) =
                     wave.partition(|(_, kind)| kind.encoded_len() <= ADD_BYTES_MAX);
                 let refusal = || {
@@ -291,7 +291,11 @@ impl Driver {
             let commands = self.handle.commands.clone();
             Ok(Update::Delivery(subscription, Delivery { entry, retry_count, subscription, id, commands }))
         };
-        let updates = events.entries.into_iter().map(update).collect::<Result<_>>()?;
+        let has_passed_over = events.entries.last().is_none_or(|last| events.next.saturating_sub(last.offset) > 1);
+        let mut updates: Vec<Update> = events.entries.into_iter().map(update).collect::<Result<_>>()?;
+        if has_passed_over && self.handle.active.lock().wanting_progress.contains(&subscription) {
+            updates.push(Update::Progress(subscription, events.next));
+        }
         let generation = self.handle.active.lock().current.get(&subscription).copied().unwrap_or_default();
         self.queue_updates(generation, updates);
         Ok(())

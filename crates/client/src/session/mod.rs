@@ -5,7 +5,7 @@ mod driver;
 mod set;
 mod subscription;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, ready};
@@ -14,7 +14,7 @@ use std::{fmt, vec};
 use futures_util::{Stream, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 
-pub use self::delivery::Delivery;
+pub use self::delivery::{Delivery, Verdict, Verdicts};
 use self::driver::{Command, Driver};
 pub use self::subscription::{Consume, Follow, Subscription, SubscriptionId};
 use crate::{Client, Entry, Error, ErrorKind, Result, Results};
@@ -25,6 +25,9 @@ use crate::{Client, Entry, Error, ErrorKind, Result, Results};
 pub enum Update {
     /// The next entry of a [`Follow`].
     Entry(SubscriptionId, Entry),
+    /// A follower has had all that lies before this offset, so it can start there next time. It comes only
+    /// [on request](Follow::with_progress), when the server has passed over events, as a filter does.
+    Progress(SubscriptionId, u64),
     /// An event for a [`Consume`].
     Delivery(SubscriptionId, Delivery),
     /// A follower has had every event that was acknowledged before it was added, or a consumer has joined
@@ -67,6 +70,15 @@ struct ActiveSubscriptions(Arc<Mutex<Generations>>);
 struct Generations {
     added: u64,
     current: HashMap<SubscriptionId, u64>,
+    wanting_progress: HashSet<SubscriptionId>,
+}
+
+impl Generations {
+    /// False if it was not there.
+    fn remove(&mut self, id: SubscriptionId) -> bool {
+        self.wanting_progress.remove(&id);
+        self.current.remove(&id).is_some()
+    }
 }
 
 impl ActiveSubscriptions {
@@ -152,13 +164,13 @@ impl Stream for Session {
                 self.batch = batch?;
                 continue;
             };
-            let current = &mut self.subscriptions.active.lock().current;
+            let mut active = self.subscriptions.active.lock();
             let is_wanted = match &update {
-                Update::Entry(id, _) | Update::CaughtUp(id) | Update::Suspended(id, _) => {
-                    current.contains_key(id)
+                Update::Entry(id, _) | Update::Progress(id, _) | Update::CaughtUp(id) | Update::Suspended(id, _) => {
+                    active.current.contains_key(id)
                 }
-                Update::Delivery(id, _) => current.get(id) == Some(&self.batch.generation),
-                Update::Ended(id, _) => current.remove(id).is_some(),
+                Update::Delivery(id, _) => active.current.get(id) == Some(&self.batch.generation),
+                Update::Ended(id, _) => active.remove(*id),
                 Update::Interrupted(_) => true,
             };
             if is_wanted {
@@ -185,6 +197,8 @@ impl Subscriptions {
         let ids: Vec<_> = (active.added..).take(subscriptions.len()).map(SubscriptionId).collect();
         active.added += ids.len() as u64;
         active.current.extend(ids.iter().map(|&id| (id, 0)));
+        let wanting = ids.iter().zip(&subscriptions).filter(|(_, subscription)| subscription.wants_progress);
+        active.wanting_progress.extend(wanting.map(|(&id, _)| id));
         _ = self.commands.send(Command::Add(ids.iter().copied().zip(subscriptions).collect()));
         ids
     }
@@ -192,7 +206,7 @@ impl Subscriptions {
     /// The session yields nothing more for this subscription. A consumer leaves its group cleanly, and its later
     /// verdicts are ignored.
     pub fn remove(&self, id: SubscriptionId) {
-        self.active.lock().current.remove(&id);
+        self.active.lock().remove(id);
         _ = self.commands.send(Command::Remove(id));
     }
 }

@@ -6,22 +6,33 @@ use crate::{Source, Start, pb};
 /// it from its beginning. A stream need not exist yet.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Follow(pb::Follow);
+pub struct Follow {
+    request: pb::Follow,
+    wants_progress: bool,
+}
 
 impl Follow {
     /// From the source's beginning.
     pub fn new(source: impl Into<Source>) -> Self {
-        Self(pb::Follow { source: Some(source.into().into_wire()), ..pb::Follow::default() })
+        let request = pb::Follow { source: Some(source.into().into_wire()), ..pb::Follow::default() };
+        Self { request, wants_progress: false }
     }
 
     /// For [`Start::End`], the end is fixed by the time that the subscription has caught up.
-    pub fn start(self, start: Start) -> Self {
-        Self(pb::Follow { start: Some(start.into_wire()), ..self.0 })
+    pub fn start(mut self, start: Start) -> Self {
+        self.request.start = Some(start.into_wire());
+        self
     }
 
     /// Delivers the targets of links.
-    pub fn resolve_links(self) -> Self {
-        Self(pb::Follow { resolve_links: true, ..self.0 })
+    pub fn resolve_links(mut self) -> Self {
+        self.request.resolve_links = true;
+        self
+    }
+
+    /// Has a session yield [`Update::Progress`](crate::Update::Progress).
+    pub fn with_progress(self) -> Self {
+        Self { wants_progress: true, ..self }
     }
 }
 
@@ -56,17 +67,20 @@ impl Consume {
 
 /// A [`Follow`] or a [`Consume`].
 #[derive(Clone, Debug)]
-pub struct Subscription(pub(super) pb::add::Kind);
+pub struct Subscription {
+    pub(super) kind: pb::add::Kind,
+    pub(super) wants_progress: bool,
+}
 
 impl From<Follow> for Subscription {
     fn from(follow: Follow) -> Self {
-        Self(pb::add::Kind::Follow(follow.0))
+        Self { kind: pb::add::Kind::Follow(follow.request), wants_progress: follow.wants_progress }
     }
 }
 
 impl From<Consume> for Subscription {
     fn from(consume: Consume) -> Self {
-        Self(pb::add::Kind::Consume(consume.0))
+        Self { kind: pb::add::Kind::Consume(consume.0), wants_progress: false }
     }
 }
 
