@@ -23,6 +23,7 @@ mod formats;
 mod groups;
 mod import;
 mod indexes;
+mod json;
 mod links;
 mod memory;
 mod native;

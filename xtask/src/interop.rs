@@ -27,7 +27,7 @@ pub fn run(only: Option<Client>, filter: &str) -> Result<()> {
         rig.run(Command::new(tools::python()?).args(arguments).current_dir(PYTHON_DIRECTORY))?;
     }
     if uses(Client::Node) {
-        tools::install_node_packages()?;
+        tools::install_node_packages(NODE_DIRECTORY)?;
         let arguments = ["--test", "--test-reporter=spec", &format!("--test-name-pattern=.*{filter}")];
         rig.run(Command::new("node").args(arguments).current_dir(NODE_DIRECTORY))?;
     }

@@ -29,6 +29,7 @@ pub fn run() -> Result<()> {
         java(),
         python(),
         javascript(),
+        crate::console::lint(),
     ];
     let failures: Vec<String> =
         outcomes.iter().filter_map(|o| o.as_ref().err()).map(|e| format!("{e:#}")).collect();
@@ -55,6 +56,6 @@ fn python() -> Result<()> {
 }
 
 fn javascript() -> Result<()> {
-    tools::install_node_packages()?;
+    tools::install_node_packages(NODE_DIRECTORY)?;
     tools::run(Command::new("npm").args(["run", "--silent", "lint"]).current_dir(NODE_DIRECTORY))
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod codegen;
+mod console;
 mod deploy;
 mod dist;
 mod interop;
@@ -53,6 +54,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Build or test the web console
+    Console { step: console::Step },
     /// Check formatting, lints, licences and the direction of dependencies
     Lint,
     /// Check the manifests with a real Kubernetes API server, and the alerts with promtool
@@ -83,6 +86,7 @@ fn main() -> Result<()> {
         Task::Bench { arguments } => bench::run(&arguments),
         Task::DeployCheck => deploy::check(),
         Task::Dist { debug } => dist::run(debug),
+        Task::Console { step } => console::run(step),
         Task::Lint => lint::run(),
         Task::Codegen { check: false } => codegen::write(),
         Task::Codegen { check: true } => codegen::check(),

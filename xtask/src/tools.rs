@@ -123,8 +123,8 @@ pub fn python() -> Result<PathBuf> {
 }
 
 /// Installs the pinned npm packages.
-pub fn install_node_packages() -> Result<()> {
+pub fn install_node_packages(directory: &str) -> Result<()> {
     run(Command::new("npm")
         .args(["ci", "--ignore-scripts", "--no-audit", "--no-fund"])
-        .current_dir(NODE_DIRECTORY))
+        .current_dir(directory))
 }

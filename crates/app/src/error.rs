@@ -173,7 +173,7 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
     use Retry::*;
     match error {
         Error::Access(error) => match error {
-            AccessError::LoginNeeded | AccessError::BadLogin | AccessError::Revoked(_) => {
+            AccessError::LoginNeeded | AccessError::BadLogin | AccessError::BadToken | AccessError::Revoked(_) => {
                 (Unauthenticated, Never)
             }
             AccessError::GatewayClosed(_) => (Unauthenticated, Never),

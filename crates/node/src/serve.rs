@@ -165,12 +165,12 @@ fn announce(address: SocketAddr, database: &str, settings: &Serve) {
         None if address.ip().is_unspecified() => format!("localhost:{}", address.port()),
         None => address.to_string(),
     };
-    let (login, options) =
-        if settings.security.has_tls() { ("USER:PASSWORD@", "") } else { ("", "?tls=false") };
+    let (login, options, scheme) =
+        if settings.security.has_tls() { ("USER:PASSWORD@", "", "https") } else { ("", "?tls=false", "http") };
     // A closed stdout is no reason to stop serving.
     _ = writeln!(
         std::io::stdout(),
         "Leat is listening on {address}\nConnect with kurrentdb://{login}{reachable}{options}\n\
-         Events are stored in {database}"
+         Events are stored in {database}\nThe console is at {scheme}://{reachable}/"
     );
 }

@@ -68,14 +68,14 @@ pub enum Database<'a> {
 }
 
 impl Serve {
-    /// The host names that requests may use, as a defence against DNS rebinding. `None`, which allows any name, unless
-    /// the server's only protection is that it is reached on loopback.
-    pub fn own_hosts(&self) -> Option<Vec<String>> {
+    /// The host names that requests may use, as a defence against DNS rebinding. Where loopback is the server's only
+    /// protection they bind every request, and otherwise those of web pages. `None` with TLS.
+    pub fn own_hosts(&self) -> Option<leat_grpc::OwnHosts> {
         let addresses = self.listen.parse().into_iter().chain(self.advertise.clone());
         let names = addresses.map(|address: Authority| address.host().to_owned());
         // A container listens on all addresses, but advertises loopback if its port is published only there.
         let is_local = !self.insecure || self.advertise.as_ref().is_some_and(leat_grpc::is_loopback);
-        (is_local && !self.security.has_tls()).then(|| names.collect())
+        (!self.security.has_tls()).then(|| leat_grpc::OwnHosts { names: names.collect(), is_local })
     }
 
     pub fn database(&self) -> Result<Database<'_>> {

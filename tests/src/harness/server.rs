@@ -93,6 +93,7 @@ impl Server {
             .any(|argument| argument.starts_with("--advertise") || argument.starts_with("--tls"))
         {
             assert_eq!(connection_line, format!("Connect with {}", self.url()));
+            assert_eq!(next_line().await, format!("The console is at http://{}/", self.address));
         }
         self.process = Some(process);
     }

@@ -1,6 +1,7 @@
 //! TLS, logins, ACLs, and the limits and guards that hold with or without them.
 
 mod acls;
+mod cookies;
 mod database;
 mod floods;
 mod indexes;

@@ -22,6 +22,9 @@ fn a_web_page_can_neither_read_nor_change_anything() {
             "host: localhost\r\norigin: http://localhost:3000",
             "host: localhost\r\nreferer: https://page.example/",
             "host: localhost\r\nsec-fetch-site: cross-site",
+            "host: localhost\r\norigin: https://localhost",
+            "host: localhost:2113\r\norigin: http://localhost:3000\r\nsec-fetch-site: same-site",
+            "host: rebound.example\r\norigin: http://rebound.example",
             "host: rebound.example:2113",
             "host: 127.0.0.1.rebound.example",
             "host: localhost.rebound.example",
@@ -29,6 +32,8 @@ fn a_web_page_can_neither_read_nor_change_anything() {
             for request in [
                 "GET /v2/indexes",
                 "GET /metrics",
+                "POST /leat.v1.LeatService/ListGroups",
+                "POST /logout",
                 "POST /v2/indexes/a/stop",
                 "POST /event_store.client.operations.Operations/StartScavenge",
             ] {
@@ -53,6 +58,33 @@ fn an_insecure_server_checks_the_host_if_it_is_advertised_on_loopback() {
             let server = Server::start_with(&store.url(), &["--insecure", advertised]).await;
             let connection = TcpStream::connect(server.address()).await.unwrap();
             assert_eq!(exchange(connection, "GET /v2/indexes", "host: rebound.example", "").await.0, status);
+        }
+    });
+}
+
+#[test]
+fn only_the_consoles_own_page_may_call_even_an_insecure_server() {
+    run(async {
+        let store = Store::sqlite();
+        let server = Server::start_with(&store.url(), &["--insecure", "--advertise=leat.test"]).await;
+        let send = async |request: &str, headers: &str| {
+            let headers = format!("{headers}\r\ncontent-type: application/json");
+            exchange(TcpStream::connect(server.address()).await.unwrap(), request, &headers, "").await
+        };
+        for (headers, status) in [
+            ("host: leat.test:2113\r\norigin: http://leat.test:2113\r\nreferer: http://leat.test:2113/", 200),
+            ("host: 127.0.0.1\r\norigin: https://proxy.test\r\nsec-fetch-site: same-origin", 200),
+            ("host: leat.test:2113\r\norigin: http://leat.test:3000", 403),
+            ("host: rebound.example\r\norigin: http://rebound.example", 403),
+        ] {
+            assert_eq!(send("POST /leat.v1.LeatService/ListGroups", headers).await.0, status, "{headers}");
+        }
+
+        let link = "host: leat.test\r\nreferer: https://chat.example/\r\nsec-fetch-site: cross-site";
+        let (status, page) = send("GET /", link).await;
+        assert_eq!(status, 200);
+        for guard in ["default-src 'none'", "frame-ancestors 'none'", "x-frame-options: DENY", "nosniff"] {
+            assert!(page.contains(guard), "{page}");
         }
     });
 }

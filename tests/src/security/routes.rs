@@ -152,6 +152,7 @@ const GRPC: &[(&str, &[Row])] = &[
         ("DiscardParked", Operator, "group { source: 's' name: 'n' } selection { all {} }"),
         ("DeleteGroup", Operator, "group { source: 's' name: 'n' }"),
         ("CreateIndex", Operator, "name: 'n' definition { filter: 'r => true' }"),
+        ("TryIndex", Operator, "source: 'SOURCE' definition { filter: 'r => true' }"),
         ("GetIndex", Operator, "name: 'n'"),
         ("ListIndexes", User, ""),
         ("StopIndex", Operator, "name: 'n'"),
@@ -167,6 +168,7 @@ const GRPC: &[(&str, &[Row])] = &[
         ("DisableUser", Admin, "name: 'n'"),
         ("EnableUser", Admin, "name: 'n'"),
         ("DeleteUser", Admin, "name: 'n'"),
+        ("GetCaller", User, ""),
     ]),
     ("event_store.client.gossip.Gossip", &[("Read", Anyone, "")]),
     ("event_store.client.server_features.ServerFeatures", &[("GetSupportedMethods", Anyone, "")]),
@@ -196,6 +198,10 @@ const GRPC: &[(&str, &[Row])] = &[
 
 /// As the router spells them.
 const HTTP: &[(&str, Who)] = &[
+    ("GET /", Anyone),
+    ("GET /console/{name}", Anyone),
+    ("POST /login", User),
+    ("POST /logout", Anyone),
     ("GET /health/live", Anyone),
     ("GET /health/ready", Anyone),
     ("GET /info", Anyone),

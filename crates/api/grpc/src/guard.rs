@@ -1,13 +1,15 @@
-//! The checks that come before any route: that no web page sent the request, its client's limits, and the login.
+//! The checks that come before any route: that no other site's page sent the request, its client's limits, and the login.
 
-use std::net::IpAddr;
+use std::time::SystemTime;
 
-use http::header::{AUTHORIZATION, HOST, ORIGIN, REFERER, WWW_AUTHENTICATE};
+use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use http::request::Parts;
-use http::uri::Authority;
-use http::{HeaderValue, Request, Response, StatusCode, Version};
+use http::{HeaderValue, Request, Response, StatusCode};
 use leat_app::{Access, Caller, Client, Error, Memory, Reservation, Resource};
 use leat_domain::access::AccessError;
+use leat_native::Failure;
+use leat_native::pb::ErrorCode;
+use leat_wire::native::PATH_PREFIX;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::service::Routes;
@@ -15,8 +17,9 @@ use tower::ServiceExt;
 
 use crate::connection::Remote;
 use crate::metering::MeteredResponse;
+use crate::origin::{self, OwnHosts};
 use crate::request::is_grpc;
-use crate::{kurrent, native, status};
+use crate::{console, json, kurrent, login, native, status, web};
 
 const XMTP_ROUTES: &str = "/xmtp.xmtpv4.";
 const HEALTH_CHECK: &str = "/grpc.health.v1.Health/Check";
@@ -33,13 +36,13 @@ const PUBLIC: &[&str] = &[
 ];
 
 /// Routes that need no login, by their whole paths.
-const PUBLIC_PATHS: &[&str] = &["/info", "/ping", "/gossip"];
+const PUBLIC_PATHS: &[&str] = &["/info", "/ping", "/gossip", "/logout"];
 
 pub struct RequestGuard {
     pub routes: Routes,
     pub access: Access,
     pub memory: Memory,
-    pub hosts: Option<Vec<String>>,
+    pub hosts: Option<OwnHosts>,
     pub serves_xmtp: bool,
 }
 
@@ -62,57 +65,34 @@ impl RequestGuard {
         let path = head.uri.path();
         // These routes have their own rule for web pages.
         let is_for_xmtp = self.serves_xmtp && (path.starts_with(XMTP_ROUTES) || path == HEALTH_CHECK);
-        if !is_for_xmtp {
-            self.refuse_web_pages(head)?;
+        // The console's files hold no data, and a link to them may come from anywhere.
+        let is_console = console::has_path(path);
+        if is_console {
+            origin::check_host(head, self.hosts.as_ref()).map_err(Refusal::WebPage)?;
+        } else if !is_for_xmtp {
+            origin::check(head, self.hosts.as_ref()).map_err(Refusal::WebPage)?;
         }
         let call = client.reserve(Resource::Calls, 1)?;
         let authorization = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
         // A scraper may log in to see names. Any other kind of token is meant for its other targets, and is ignored.
         let has_optional_login = path == "/metrics" && authorization.is_some_and(is_basic);
-        let is_public = PUBLIC_PATHS.contains(&path) || PUBLIC.iter().any(|public| path.starts_with(public));
+        let is_public = is_console || PUBLIC_PATHS.contains(&path) || PUBLIC.iter().any(|public| path.starts_with(public));
         if is_public && !has_optional_login {
             return Ok((Caller::Anonymous, call));
         }
+        // The cookie opens `leat.v1` alone. In particular, it cannot be exchanged for a newer one.
+        if authorization.is_none()
+            && path.starts_with(PATH_PREFIX)
+            && let Some(token) = login::token(&head.headers)
+        {
+            return Ok((self.access.log_in_with_token(client, token, SystemTime::now()).await?, call));
+        }
         Ok((leat_native::log_in(&self.access, client, authorization).await?, call))
-    }
-
-    /// Any page can make a browser send a request to loopback, a form's POST included. The browser then adds headers
-    /// that say where the request came from, which other clients do not. Leat has no pages of its own.
-    fn refuse_web_pages(&self, head: &Parts) -> Result<(), Refusal> {
-        let headers = &head.headers;
-        let is_embedded = headers.get("sec-fetch-site").is_some_and(|site| site != "none");
-        if is_embedded || headers.contains_key(ORIGIN) || headers.contains_key(REFERER) {
-            return Err(Refusal::WebPage(
-                "only XMTP's routes can be called from a web page: send no Origin or Referer header",
-            ));
-        }
-        // DNS rebinding: a page whose host name resolves to loopback sends no Origin with a GET, so only the
-        // Host header gives it away. Browsers speak no HTTP/2 without TLS.
-        match (&self.hosts, headers.get(HOST)) {
-            (Some(names), Some(host)) if head.version < Version::HTTP_2 && !is_own_host(host, names) => {
-                Err(Refusal::WebPage(
-                    "a web page could be behind this host name: use localhost or an IP address, or give the name to --advertise",
-                ))
-            }
-            _ => Ok(()),
-        }
     }
 }
 
 fn is_basic(authorization: &[u8]) -> bool {
     authorization.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case(b"basic "))
-}
-
-fn is_own_host(header: &HeaderValue, names: &[String]) -> bool {
-    Authority::try_from(header.as_bytes()).is_ok_and(|authority| {
-        let host = authority.host();
-        host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-            || names
-                .iter()
-                .map(String::as_str)
-                .chain(["localhost"])
-                .any(|name| name.eq_ignore_ascii_case(host))
-    })
 }
 
 enum Refusal {
@@ -127,24 +107,35 @@ impl From<Error> for Refusal {
 }
 
 fn refuse(head: &Parts, refusal: Refusal) -> Response<Body> {
+    let path = head.uri.path();
     let needs_login =
         matches!(refusal, Refusal::Service(Error::Access(AccessError::LoginNeeded | AccessError::BadLogin)));
-    let status = match refusal {
-        Refusal::WebPage(cause) => Status::permission_denied(cause),
-        Refusal::Service(error) if head.uri.path().starts_with(leat_wire::native::PATH_PREFIX) => {
-            native::status(error.into())
+    let mut response = if path.starts_with(PATH_PREFIX) {
+        let failure = match refusal {
+            Refusal::WebPage(cause) => Failure::new(ErrorCode::PermissionDenied, cause),
+            Refusal::Service(error) => error.into(),
+        };
+        if is_grpc(&head.headers) || web::is_grpc_web(&head.headers) {
+            return web::refusal(&head.headers, native::status(failure));
         }
-        Refusal::Service(error) => kurrent::refusal(head.uri.path(), &error),
+        json::refusal(failure).map(Body::new)
+    } else {
+        let status = match refusal {
+            Refusal::WebPage(cause) => Status::permission_denied(cause),
+            Refusal::Service(error) => kurrent::refusal(path, &error),
+        };
+        if is_grpc(&head.headers) {
+            return status.into_http();
+        }
+        status::json(&status).map(Body::new)
     };
-    if is_grpc(&head.headers) {
-        return status.into_http();
-    }
-    let mut response = status::json(&status).map(Body::new);
     if needs_login {
         *response.status_mut() = StatusCode::UNAUTHORIZED;
-        response
-            .headers_mut()
-            .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Leat\", charset=\"UTF-8\""));
+        // A browser would answer the challenge with a dialog of its own, on top of the console's form.
+        if path != login::LOG_IN_PATH {
+            let challenge = HeaderValue::from_static("Basic realm=\"Leat\", charset=\"UTF-8\"");
+            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+        }
     }
     response
 }

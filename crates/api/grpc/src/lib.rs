@@ -3,22 +3,28 @@
 //! It translates requests into service calls and their results into responses, and decides nothing.
 
 mod connection;
+mod console;
 mod deadline;
 mod guard;
 mod health;
 mod intake;
+mod json;
 mod kurrent;
+mod login;
 mod messages;
 mod metering;
 mod native;
+mod origin;
 mod request;
 mod routes;
 mod server;
 mod status;
 mod telemetry;
+mod web;
 mod xmtp;
 
 pub use kurrent::ServerOption;
+pub use origin::OwnHosts;
 pub use request::is_loopback;
 pub use server::{Settings, serve};
 pub use xmtp::{GrpcUpstream, WebOrigin, XmtpSettings};

@@ -21,10 +21,12 @@ use tower::{Service, service_fn};
 use crate::messages::{Replies, Reply};
 use crate::routes::Routes;
 use crate::status::{abridged, grpc_code};
-use crate::{intake, messages, request};
+use crate::{intake, messages, request, web};
 
 pub fn add_routes(routes: &mut Routes, services: &Services) {
-    routes.grpc(Native(services.clone()));
+    let mut own = Routes::default();
+    own.grpc(Native(services.clone()));
+    routes.layered(own, |router| web::layers(router, services));
 }
 
 #[derive(Clone)]

@@ -21,8 +21,9 @@ use tonic::body::Body;
 
 use crate::connection::Connection;
 use crate::guard::RequestGuard;
+use crate::origin::OwnHosts;
 use crate::routes::Routes;
-use crate::{connection, deadline, health, kurrent, native, telemetry, xmtp};
+use crate::{connection, console, deadline, health, kurrent, login, native, telemetry, xmtp};
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(20);
 /// Long, since a client that is merely busy must not lose its subscriptions.
@@ -42,8 +43,8 @@ pub struct Settings {
     pub advertise: Option<Authority>,
     /// If set, the port speaks only TLS.
     pub certificate: Option<Arc<dyn ResolvesServerCert>>,
-    /// If set, the only host names, besides addresses and `localhost`, that HTTP/1 requests may use.
-    pub hosts: Option<Vec<String>>,
+    /// Absent with TLS, where the certificate says which names are the server's.
+    pub hosts: Option<OwnHosts>,
     pub metrics: Arc<dyn MetricsPage>,
     pub options: Vec<kurrent::ServerOption>,
     pub xmtp: xmtp::XmtpSettings,
@@ -57,6 +58,8 @@ pub async fn serve(listener: TcpListener, services: Services, settings: Settings
     xmtp::add_routes(&mut routes, &services, &settings);
     let serves_xmtp = services.envelopes.is_some();
     health::add_routes(&mut routes, &services, serves_xmtp.then_some(&settings.xmtp.origins));
+    console::add_routes(&mut routes);
+    login::add_routes(&mut routes, &services.access);
     telemetry::add_routes(&mut routes, settings.metrics);
     let routes = routes.finish().prepare();
     let guard = Arc::new(RequestGuard {

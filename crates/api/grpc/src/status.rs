@@ -64,18 +64,23 @@ impl IntoResponse for JsonFailure {
 
 /// The same error on an HTTP route.
 pub fn json(status: &Status) -> Response {
-    let code = match status.code() {
+    let body = json!({ "code": status.code() as i32, "message": status.message() });
+    (http_code(status.code()), Json(body)).into_response()
+}
+
+pub fn http_code(code: Code) -> StatusCode {
+    match code {
         Code::InvalidArgument | Code::FailedPrecondition => StatusCode::BAD_REQUEST,
         Code::Unimplemented => StatusCode::NOT_IMPLEMENTED,
         Code::Unauthenticated => StatusCode::UNAUTHORIZED,
         Code::PermissionDenied => StatusCode::FORBIDDEN,
         Code::NotFound => StatusCode::NOT_FOUND,
-        Code::AlreadyExists => StatusCode::CONFLICT,
+        Code::AlreadyExists | Code::Aborted => StatusCode::CONFLICT,
+        Code::DeadlineExceeded => StatusCode::GATEWAY_TIMEOUT,
         Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
         Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
-    };
-    (code, Json(json!({ "code": status.code() as i32, "message": status.message() }))).into_response()
+    }
 }
 
 /// Clients drop a response whose trailers exceed about 8 KiB, and percent-encoding can triple a message. This cuts out

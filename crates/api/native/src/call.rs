@@ -109,6 +109,7 @@ const METHODS: &[Method] = methods! {
     DisableUser: Changes, unary(users::disable);
     EnableUser: Changes, unary(users::enable);
     SetPassword: Changes, unary(users::set_password);
+    GetCaller: Reads, unary(users::caller);
 };
 
 impl Method {

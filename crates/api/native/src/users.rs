@@ -41,6 +41,10 @@ pub async fn get(call: Call, request: pb::GetUserRequest) -> Result<pb::GetUserR
     Ok(pb::GetUserResponse { user: Some(describe(user)) })
 }
 
+pub async fn caller(call: Call, _: pb::GetCallerRequest) -> Result<pb::GetCallerResponse, Error> {
+    Ok(pb::GetCallerResponse { user: call.services.access.own_user(&call.caller)?.map(describe) })
+}
+
 pub async fn list(call: Call, _: pb::ListUsersRequest) -> Result<pb::ListUsersResponse, Error> {
     let users = call.services.access.users(&call.caller).await?;
     Ok(pb::ListUsersResponse { users: users.into_iter().map(describe).collect() })

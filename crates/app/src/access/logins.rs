@@ -19,7 +19,7 @@ use crate::gate::Gate;
 use crate::ports::PasswordHasher;
 use crate::runtime::Registry;
 
-const WAIT_MAX: Duration = Duration::from_secs(10);
+pub(super) const WAIT_MAX: Duration = Duration::from_secs(10);
 /// Wrong passwords have a cache of their own, so that guesses cannot evict the right ones.
 const WRONG_REMEMBERED_MAX: usize = 4_096;
 const CORES_PER_HASH: usize = 4;

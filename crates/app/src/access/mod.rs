@@ -8,6 +8,7 @@ mod follower;
 mod logins;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod user_watch;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use uuid::Uuid;
 
 pub use self::clients::{Client, ClientLimits, Clients, NARROW_WINDOW_BYTES, Reservation, Resource};
 use self::logins::Logins;
+pub use self::tokens::TOKEN_LIFETIME;
 use crate::append::ReservedAppender;
 use crate::gate::Gate;
 use crate::ports::{PasswordHasher, ScavengeStore};
@@ -208,6 +210,13 @@ impl Access {
         self.gate.authorize(caller, Action::UseAccount(&name))?;
         self.gate.catch_up().await?;
         Ok(self.gate.read(|policy| policy.users.user(&name))??)
+    }
+
+    /// The caller's own user, as this node knows it. `None` on a server without logins.
+    pub fn own_user(&self, caller: &Caller) -> Result<Option<User>, Error> {
+        self.gate.authorize(caller, Action::Inspect)?;
+        let Some(login) = caller.login() else { return Ok(None) };
+        Ok(Some(self.gate.read(|policy| policy.users.user(&login.name))??))
     }
 
     /// All users, sorted by name.

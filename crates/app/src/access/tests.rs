@@ -332,3 +332,33 @@ fn a_client_is_held_to_its_share_until_it_gives_some_back() {
     drop(held);
     assert!(same.reserve(Resource::Bytes, 10).is_ok());
 }
+
+#[tokio::test]
+async fn a_token_holds_on_every_node_until_it_expires_or_the_logins_end() {
+    let database = Database::default();
+    let (first, second) = (Node::start(&database).await, Node::start(&database).await);
+    let (client, _) = second.clients.connect([10, 0, 0, 1].into()).unwrap();
+    let now = std::time::SystemTime::now();
+    let log_in = async |token: &str, after| second.access.log_in_with_token(&client, token, now + after).await;
+    let is_refused = async |token: &str, after| {
+        matches!(log_in(token, after).await, Err(Error::Access(AccessError::BadToken)))
+    };
+
+    let token = first.access.issue_token(&first.ann().await, now).unwrap();
+    assert_eq!(log_in(&token, TOKEN_LIFETIME / 2).await.unwrap(), first.ann().await);
+    assert!(is_refused(&token, TOKEN_LIFETIME).await);
+    for changed in 0..token.len() {
+        let mut forged = token.clone();
+        forged.replace_range(changed..=changed, if token.as_bytes()[changed] == b'9' { "8" } else { "9" });
+        assert!(is_refused(&forged, Duration::ZERO).await, "{forged}");
+        assert!(is_refused(&token[..changed], Duration::ZERO).await);
+    }
+
+    for disabled in [true, false] {
+        second.access.set_disabled(&Caller::Internal, "ann", disabled).await.unwrap();
+        assert!(is_refused(&token, Duration::ZERO).await);
+    }
+    let token = second.access.issue_token(&second.ann().await, now).unwrap();
+    second.access.reset_password(&Caller::Internal, "ann", "secret").await.unwrap();
+    assert!(is_refused(&token, Duration::ZERO).await);
+}
