@@ -95,7 +95,8 @@ pub fn promtool() -> Result<PathBuf> {
 
 /// The machine's `go`, in the folder of the Go tests.
 pub fn go() -> Result<Command> {
-    output(Command::new("go").arg("version")).context("the Go client's tests need Go 1.25 or newer on PATH")?;
+    output(Command::new("go").arg("version"))
+        .context("the Go client's tests need Go 1.25 or newer on PATH")?;
     let mut go = Command::new("go");
     go.current_dir(GO_DIRECTORY);
     Ok(go)

@@ -173,9 +173,10 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
     use Retry::*;
     match error {
         Error::Access(error) => match error {
-            AccessError::LoginNeeded | AccessError::BadLogin | AccessError::BadToken | AccessError::Revoked(_) => {
-                (Unauthenticated, Never)
-            }
+            AccessError::LoginNeeded
+            | AccessError::BadLogin
+            | AccessError::BadToken
+            | AccessError::Revoked(_) => (Unauthenticated, Never),
             AccessError::GatewayClosed(_) => (Unauthenticated, Never),
             AccessError::Denied { .. } | AccessError::UnknownPayer(_) | AccessError::WrongPassword => {
                 (PermissionDenied, Never)

@@ -29,7 +29,9 @@ mod telemetry;
 #[cfg(test)]
 mod testing;
 
-pub use access::{Access, Client, ClientLimits, Clients, NARROW_WINDOW_BYTES, Reservation, Resource, TOKEN_LIFETIME};
+pub use access::{
+    Access, Client, ClientLimits, Clients, NARROW_WINDOW_BYTES, Reservation, Resource, TOKEN_LIFETIME,
+};
 pub use append::{Appender, PendingWrite};
 pub use browser::{Browser, Listed, LogInfo, NameQuery, NodeInfo, StreamInfo};
 pub use caller::Caller;

@@ -191,7 +191,8 @@ impl Bench {
     ) -> anyhow::Result<Vec<Figure>> {
         let (client, many, consumers) = (&clients[0], &clients[..self.clients.into()], &clients[..CONSUMERS]);
         let live_events = self.least_stored_by(work);
-        let run = |operation| load::run_operations(many.to_vec(), stored, operation, self.events / OPERATION_SHARE);
+        let run =
+            |operation| load::run_operations(many.to_vec(), stored, operation, self.events / OPERATION_SHARE);
         let (value, unit) = match work {
             Work::Append => (load::append(many, Workload::new(self.events, self.streams)).await?, RATE),
             Work::Bulk => (load::bulk(client, stored).await?, RATE),

@@ -19,9 +19,9 @@ mod output;
 mod password;
 mod pipe;
 mod read;
-mod signals;
 mod scavenge;
 mod search;
+mod signals;
 mod stream;
 mod table;
 mod usage;
@@ -36,8 +36,8 @@ use leat_client::Client;
 
 use self::failure::Result;
 use self::output::Output;
-pub use self::signals::{StopSignal, StopSignals};
 pub use self::output::{printable, progress};
+pub use self::signals::{StopSignal, StopSignals};
 pub use self::usage::parse;
 pub use self::values::{only_line, positive_duration};
 

@@ -76,7 +76,9 @@ impl Read {
             read = read.resolve_links();
         }
         let client = connection.open().await?;
-        let print = |output: &mut Output, entry: &Entry| output.json(&Printed::new(entry).for_output(output.is_terminal));
+        let print = |output: &mut Output, entry: &Entry| {
+            output.json(&Printed::new(entry).for_output(output.is_terminal))
+        };
         if let Some(search) = self.search.search(&read, earliest) {
             return search::run(&client, search, output, print).await;
         }

@@ -30,7 +30,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
         let before = std::mem::replace(&mut next, (entry.offset + 1).try_into()?);
 
         let mut transaction = database.begin().await?;
-        if sqlx::query(ADVANCE).bind(next).bind(before).execute(&mut *transaction).await?.rows_affected() == 0 {
+        if sqlx::query(ADVANCE).bind(next).bind(before).execute(&mut *transaction).await?.rows_affected() == 0
+        {
             return Err("another copy of this program has moved the checkpoint".into());
         }
         let total = order["total"].as_i64().unwrap_or(0);

@@ -61,7 +61,8 @@ impl Event {
     pub fn new(event: NewEvent) -> Self {
         let pb::NewEvent { stream, r#type, id, content_type, data, metadata } = event.into_wire();
         let created = Some(SystemTime::now().into());
-        let event = pb::Event { position: 1, revision: 0, stream, r#type, id, content_type, data, metadata, created };
+        let event =
+            pb::Event { position: 1, revision: 0, stream, r#type, id, content_type, data, metadata, created };
         Self::from_wire(event).expect("its id and its time are valid")
     }
 

@@ -53,7 +53,8 @@ pub use operations::{LogInfo, NodeInfo, NodeRole, ScavengeInfo, ScavengeStart, S
 pub use read::Read;
 pub use search::{Found, Search};
 pub use session::{
-    Consume, Consumer, Delivery, Follow, Session, Subscription, SubscriptionId, Subscriptions, Update, Verdict, Verdicts,
+    Consume, Consumer, Delivery, Follow, Session, Subscription, SubscriptionId, Subscriptions, Update,
+    Verdict, Verdicts,
 };
 pub use source::{Filter, FilterField, Pattern, Source, Start};
 pub use streams::{Expected, StreamMetadata, StreamState};

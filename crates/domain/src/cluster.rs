@@ -32,6 +32,8 @@ pub enum Role {
     Sequencer(u32),
     /// Copies this originator, and any others that have the same source.
     Follower(u32),
+    /// Moves the events that applications append with SQL into the log.
+    Mover,
     /// Owns the state of an import. No node claims it, since `leat import` is a process of its own.
     Importer,
 }
@@ -41,7 +43,12 @@ impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = self.kind();
         match self {
-            Self::Writer | Self::Scavenger | Self::Indexer | Self::IndexCleaner | Self::Importer => f.write_str(kind),
+            Self::Writer
+            | Self::Scavenger
+            | Self::Indexer
+            | Self::IndexCleaner
+            | Self::Mover
+            | Self::Importer => f.write_str(kind),
             // The address may itself contain `::`, so its length is added to keep the name unambiguous.
             Self::Group(id) => write!(f, "{kind} {id} ({})", id.address().len()),
             Self::Sequencer(originator) | Self::Follower(originator) => write!(f, "{kind} {originator}"),
@@ -50,11 +57,11 @@ impl fmt::Display for Role {
 }
 
 impl Role {
-    pub const KINDS: [&str; 7] =
-        ["writer", "scavenger", "group", "indexer", "index-cleaner", "sequencer", "follower"];
+    pub const KINDS: [&str; 8] =
+        ["writer", "scavenger", "group", "indexer", "index-cleaner", "sequencer", "follower", "mover"];
 
     pub fn kind(&self) -> &'static str {
-        let [writer, scavenger, group, indexer, index_cleaner, sequencer, follower] = Self::KINDS;
+        let [writer, scavenger, group, indexer, index_cleaner, sequencer, follower, mover] = Self::KINDS;
         match self {
             Self::Writer => writer,
             Self::Scavenger => scavenger,
@@ -63,6 +70,7 @@ impl Role {
             Self::IndexCleaner => index_cleaner,
             Self::Sequencer(_) => sequencer,
             Self::Follower(_) => follower,
+            Self::Mover => mover,
             Self::Importer => "importer",
         }
     }

@@ -66,7 +66,8 @@ impl Write {
                 (staged.stream.clone(), staged.event.clone())
             }
         };
-        let mut append = Append::across(Vec::new(), events.iter().map(place).collect()).expect("it has no checks");
+        let mut append =
+            Append::across(Vec::new(), events.iter().map(place).collect()).expect("it has no checks");
         append.staged = events.iter().map(|staged| staged.number).collect();
         Self::Append(append)
     }
@@ -97,7 +98,8 @@ mod tests {
         let write = Write::move_staged(&events, &[events[0].stream.clone()].into());
         assert_eq!(write.staged(), [9, 3, 4]);
         let Write::Append(append) = write else { panic!() };
-        let moved: Vec<_> = append.events().map(|(part, event)| (append.parts[part].stream.as_str(), event)).collect();
+        let moved: Vec<_> =
+            append.events().map(|(part, event)| (append.parts[part].stream.as_str(), event)).collect();
         assert_eq!(moved[1], ("kept", &events[1].event));
         for (at, key, original) in [(0, "metadata", json!({ "by": 1 })), (2, "metadata_hex", json!("ff"))] {
             let ((stream, event), given) = (moved[at], &events[at].event);

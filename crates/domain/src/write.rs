@@ -252,7 +252,9 @@ impl Write {
         } else if stream.as_str() == crate::ERASURES_STREAM && matches!(self, Self::Tombstone { .. }) {
             Some("no stream could ever be erased again; use a soft delete to clear it")
         } else if stream.as_str() == crate::REFUSED_STREAM && matches!(self, Self::Tombstone { .. }) {
-            Some("it must stay able to take the events that SQL appends too late; use a soft delete to clear it")
+            Some(
+                "it must stay able to take the events that SQL appends too late; use a soft delete to clear it",
+            )
         } else if events.iter().any(|event| event.event_type.as_str() == EventType::TOMBSTONE) {
             Some(
                 "readers take an event of type $streamDeleted for a tombstone; to write one, tombstone the stream",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use leat_app::ports::{Clock, Store};
+use leat_app::ports::{Clock, StagingStore, Store};
 use leat_app::{Services, SessionSettings, Stage};
 use leat_cli::StopSignals;
 use leat_postgres::PostgresStore;
@@ -48,12 +48,21 @@ async fn open_and_serve(settings: &Serve, telemetry: &Telemetry) -> Result<()> {
             let store = Arc::new(PostgresStore::open_with(url, users).await.map_err(not_opened)?);
             let observed = store.clone();
             telemetry.observe_pools(move || observed.pool_use());
-            serve(store.clone(), store.description(), port, certificate, settings, telemetry).await
+            serve(
+                store.clone(),
+                Some(store.clone()),
+                store.description(),
+                port,
+                certificate,
+                settings,
+                telemetry,
+            )
+            .await
         }
         Database::Sqlite(path) => {
             let store = Arc::new(SqliteStore::open_with(&path, users).await.map_err(not_opened)?);
             let description = format!("the SQLite file {}", std::path::absolute(&path)?.display());
-            serve(store.clone(), &description, port, certificate, settings, telemetry).await?;
+            serve(store.clone(), None, &description, port, certificate, settings, telemetry).await?;
             _ = timeout(STORE_GRACE, store.close()).await;
             Ok(())
         }
@@ -69,6 +78,7 @@ fn not_opened(error: OpenError) -> anyhow::Error {
 
 async fn serve(
     store: Arc<impl Store + Clock>,
+    staging: Option<Arc<dyn StagingStore>>,
     database: &str,
     port: Port,
     certificate: Option<Arc<dyn ResolvesServerCert>>,
@@ -97,6 +107,9 @@ async fn serve(
         let mut services =
             Services::start(store.clone(), cluster.clone(), clock, scripts, service_settings).await?;
         settings.security.prepare_users(&services.access).await?;
+        if let Some(staging) = staging {
+            services.start_staging(staging);
+        }
         services.envelopes = settings.xmtp.start(&services, store, settings, address).await?;
         let (listener, udp) = port.listen()?;
         let quic_certificate = certificate.clone().map_or_else(leat_quic::throwaway_certificate, Ok)?;
@@ -165,8 +178,11 @@ fn announce(address: SocketAddr, database: &str, settings: &Serve) {
         None if address.ip().is_unspecified() => format!("localhost:{}", address.port()),
         None => address.to_string(),
     };
-    let (login, options, scheme) =
-        if settings.security.has_tls() { ("USER:PASSWORD@", "", "https") } else { ("", "?tls=false", "http") };
+    let (login, options, scheme) = if settings.security.has_tls() {
+        ("USER:PASSWORD@", "", "https")
+    } else {
+        ("", "?tls=false", "http")
+    };
     // A closed stdout is no reason to stop serving.
     _ = writeln!(
         std::io::stdout(),

@@ -86,6 +86,10 @@ impl Deployment {
         self.nodes.iter().map(|node| node.from_clients.address()).collect()
     }
 
+    pub fn database_url(&self) -> String {
+        self.database.url()
+    }
+
     /// The head after each jump, by the head before it.
     pub fn jumps(&self) -> BTreeMap<u64, u64> {
         let rows = self.database.psql("SELECT from_position, to_position FROM leat.jumps").unwrap();

@@ -5,6 +5,7 @@ mod actor;
 mod faults;
 mod history;
 mod kurrent;
+mod sql;
 mod xmtp;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ use crate::postgres_faults::until_readiness_is;
 use crate::{groups, indexes};
 
 const WRITERS: usize = 6;
+const SQL_WRITERS: usize = 2;
 /// For readers to finish once all is calm. Whoever has not by then has lost events.
 const CATCH_UP_MAX: Duration = Duration::from_secs(120);
 
@@ -39,7 +41,8 @@ async fn the_promises_hold_while_things_go_wrong() {
     let mut deployment = Deployment::start(&["--xmtp-originator", &xmtp::ORIGINATOR.to_string()]).await;
     define_group(deployment.servers().next().unwrap()).await;
     let mut director = Actor::new(random.fork(), deployment.addresses());
-    let (writers, mut readers) = start_clients(&mut director);
+    sql::create_tables(&deployment.database_url()).await;
+    let (writers, mut readers) = start_clients(&mut director, &deployment.database_url());
 
     let (began, mut survived) = (Instant::now(), BTreeMap::<Fault, usize>::new());
     while survived.is_empty() || began.elapsed() < length {
@@ -77,12 +80,15 @@ async fn define_group(server: &Server) {
     ordered.await.unwrap();
 }
 
-fn start_clients(director: &mut Actor) -> (JoinSet<()>, JoinSet<()>) {
+fn start_clients(director: &mut Actor, database_url: &str) -> (JoinSet<()>, JoinSet<()>) {
     let (mut writers, mut readers) = (JoinSet::new(), JoinSet::new());
     for _ in 0..WRITERS {
         writers.spawn(kurrent::write(director.another()));
     }
     writers.spawn(kurrent::write_in_bulk(director.another()));
+    for _ in 0..SQL_WRITERS {
+        writers.spawn(sql::write(director.another(), database_url.into()));
+    }
     for source in [Source::Log, Source::Category("account"), Source::Index] {
         readers.spawn(kurrent::subscribe(director.another(), source));
         readers.spawn(kurrent::consume(director.another(), groups::GROUP));

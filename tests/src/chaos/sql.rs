@@ -14,7 +14,8 @@ const PATIENCE: Duration = Duration::from_secs(4);
 
 /// `lengths` has the row whose lock orders the writers, and `commits` the first id of each transaction that committed.
 pub async fn create_tables(url: &str) {
-    let tables = "CREATE TABLE lengths AS SELECT 0::bigint AS events; CREATE TABLE commits (id uuid PRIMARY KEY)";
+    let tables =
+        "CREATE TABLE lengths AS SELECT 0::bigint AS events; CREATE TABLE commits (id uuid PRIMARY KEY)";
     sqlx::raw_sql(tables).execute(&mut PgConnection::connect(url).await.unwrap()).await.unwrap();
 }
 
@@ -43,7 +44,8 @@ pub async fn write(mut actor: Actor, url: String) {
     let mut connection = PgConnection::connect(&url).await.unwrap();
     // The lock waits for a transaction whose client has given up.
     sqlx::raw_sql("SELECT FROM lengths FOR UPDATE").execute(&mut connection).await.unwrap();
-    let committed: Vec<Uuid> = sqlx::query_scalar("SELECT id FROM commits").fetch_all(&mut connection).await.unwrap();
+    let committed: Vec<Uuid> =
+        sqlx::query_scalar("SELECT id FROM commits").fetch_all(&mut connection).await.unwrap();
     assert!(!committed.is_empty());
     for append in appends.iter_mut().filter(|append| committed.contains(&Uuid::from_u128(append.ids[0]))) {
         append.outcome = Outcome::Acknowledged(None);
@@ -66,8 +68,13 @@ async fn transact(connection: &mut PgConnection, append: &mut Append, commits: b
     let lock = sqlx::query_scalar::<_, i64>("UPDATE lengths SET events = events + $1 RETURNING events - $1");
     append.at = Some(lock.bind(append.ids.len() as i64).fetch_one(&mut *transaction).await? as u64);
     for &id in &append.ids {
-        let call = sqlx::query("SELECT leat.append($1, 'Happened', jsonb_build_object('even', $2), id => $3)");
-        call.bind(STREAM).bind(id.is_multiple_of(2)).bind(Uuid::from_u128(id)).execute(&mut *transaction).await?;
+        let call =
+            sqlx::query("SELECT leat.append($1, 'Happened', jsonb_build_object('even', $2), id => $3)");
+        call.bind(STREAM)
+            .bind(id.is_multiple_of(2))
+            .bind(Uuid::from_u128(id))
+            .execute(&mut *transaction)
+            .await?;
     }
     if commits { transaction.commit().await } else { transaction.rollback().await }
 }

@@ -103,7 +103,7 @@ async fn groups_go_on_from_their_checkpoints(store: &Store) {
     let server = Server::start(store).await;
     let client = Client::builder(&format!("http://{}", server.address())).build().unwrap();
     assert_eq!(read_stream(&server.client(), "$projections-totals-result").await.len(), 1);
-    let settings = client.group("order-1", "billing").info().await.unwrap().settings;
+    let settings = client.group("order-1", "billing").info().await.unwrap().settings.unwrap();
     assert_eq!(
         (settings.strategy, settings.ack_timeout.as_secs(), settings.max_retries),
         (Strategy::Pinned, 45, 3)

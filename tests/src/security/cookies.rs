@@ -8,7 +8,8 @@ on_both_stores!(a_cookie_holds_on_every_node_and_ends_with_the_password);
 const GET_CALLER: &str = "POST /leat.v1.LeatService/GetCaller";
 
 async fn with_cookie(leat: &Secured, request: &str, cookie: &str, json: &str) -> (u16, String) {
-    let headers = format!("host: leat.example\r\ncookie: other=é; {cookie}\r\ncontent-type: application/json");
+    let headers =
+        format!("host: leat.example\r\ncookie: other=é; {cookie}\r\ncontent-type: application/json");
     exchange(leat.authority.connect(leat.server.address()).await, request, &headers, json).await
 }
 

@@ -27,7 +27,10 @@ fn the_manuals_examples_store_their_events() {
         assert_eq!(moved(&store, &server).await, ["0@order-7", "1@order-7", "0@order-8"]);
         let events = read_all(&server.client()).await;
         let [paid, _, placed] = [0, 1, 2].map(|at| events[at].get_original_event());
-        assert_eq!((&*paid.event_type, &paid.data[..], paid.is_json), ("OrderPaid", &br#"{"total": 250}"#[..], true));
+        assert_eq!(
+            (&*paid.event_type, &paid.data[..], paid.is_json),
+            ("OrderPaid", &br#"{"total": 250}"#[..], true)
+        );
         assert_eq!(placed.as_json::<Value>().unwrap(), json!({ "id": 8, "state": "placed" }));
     });
 }
@@ -38,7 +41,9 @@ fn ids_metadata_and_bytes_are_kept_and_no_committed_event_passes_for_a_retry() {
         let (store, server, _) = start().await;
         let id = "01890000-0000-7000-8000-000000000001";
         for _ in 0..2 {
-            let call = format!(r#"SELECT leat.append('é"''', 'T', '\x00ff'::bytea, metadata => '\x01', id => '{id}')::text"#);
+            let call = format!(
+                r#"SELECT leat.append('é"''', 'T', '\x00ff'::bytea, metadata => '\x01', id => '{id}')::text"#
+            );
             assert_eq!(store.query(&call).await, [id]);
         }
         assert_eq!(moved(&store, &server).await.len(), 2);
@@ -82,7 +87,9 @@ fn without_a_node_events_wait_and_then_enter_together_in_the_order_of_last_calls
         first.append(&["a1", "a2"]).await;
         first.run("COMMIT").await;
         second.append(&["b2"]).await;
-        second.run("COMMIT; SELECT leat.append('many', 'T', to_json(n)) FROM generate_series(0, 2499) n").await;
+        second
+            .run("COMMIT; SELECT leat.append('many', 'T', to_json(n)) FROM generate_series(0, 2499) n")
+            .await;
         let one_by_one = "DO $$ BEGIN FOR n IN 2500..4999 LOOP
             PERFORM leat.append('many', 'T', to_json(n)); SET LOCAL synchronous_commit = off; COMMIT; END LOOP; END $$";
         first.run(one_by_one).await;
@@ -151,9 +158,13 @@ fn an_event_whose_stream_is_tombstoned_before_the_commit_goes_to_the_refused_str
         let refused = read_stream(&server.client(), "$leat-refused").await.remove(0).event.unwrap();
         let metadata: Value = serde_json::from_slice(&refused.custom_metadata).unwrap();
         let cause = "the stream was tombstoned";
-        assert_eq!(metadata, json!({ "stream": "late", "type": "Paid", "cause": cause, "metadata": { "by": "web" } }));
+        assert_eq!(
+            metadata,
+            json!({ "stream": "late", "type": "Paid", "cause": cause, "metadata": { "by": "web" } })
+        );
         assert_eq!(refused.data, "7");
-        let counts = ["refused", "accepted"].map(|outcome| format!(r#"leat_sql_events_total{{outcome="{outcome}"}}"#));
+        let counts =
+            ["refused", "accepted"].map(|outcome| format!(r#"leat_sql_events_total{{outcome="{outcome}"}}"#));
         until_scraped(&server, &[(&counts[0], 1), (&counts[1], 1)]).await;
         server.client().tombstone_stream("$leat-refused", &Default::default()).await.unwrap_err();
     });
@@ -164,14 +175,17 @@ fn staged_events_survive_a_dump_into_a_cluster_with_other_transaction_ids() {
     run(async {
         let (old, new) = (Cluster::create(&[]).unwrap(), Cluster::create(&[]).unwrap());
         Server::start_with(&old.url(), &[]).await.kill().await;
-        old.psql("DO $$ BEGIN FOR n IN 1..5000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$").unwrap();
+        old.psql("DO $$ BEGIN FOR n IN 1..5000 LOOP PERFORM pg_current_xact_id(); COMMIT; END LOOP; END $$")
+            .unwrap();
         old.psql("SELECT leat.append('s', 'T', '1')").unwrap();
         let dump = tempfile::NamedTempFile::new().unwrap();
         old.dump(dump.path()).unwrap();
         new.restore(dump.path()).unwrap();
 
         let _server = Server::start_with(&new.url(), &[]).await;
-        let stored = || new.psql("SELECT string_agg(data_json::text, ',' ORDER BY position) FROM leat.events").unwrap();
+        let stored = || {
+            new.psql("SELECT string_agg(data_json::text, ',' ORDER BY position) FROM leat.events").unwrap()
+        };
         eventually("the restored event is moved", async || stored() == "1").await;
         new.psql("SELECT leat.append('s', 'T', '2')").unwrap();
         eventually("a new event is moved", async || stored() == "1,2").await;

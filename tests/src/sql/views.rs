@@ -92,8 +92,7 @@ async fn the_documented_conditions_use_an_index(store: &Store) {
         ] {
             let plan = store.plan(&format!("SELECT * FROM leat.{view} WHERE {condition}")).await.join("\n");
             let reads_all = ["SCAN log", "Seq Scan on log"].iter().any(|scan| plan.contains(scan));
-            let uses_index =
-                ["SEARCH log", "log_pkey", "log_by_"].iter().any(|index| plan.contains(index));
+            let uses_index = ["SEARCH log", "log_pkey", "log_by_"].iter().any(|index| plan.contains(index));
             assert!(uses_index && !reads_all, "{view} WHERE {condition}:\n{plan}");
         }
     }
@@ -114,7 +113,8 @@ async fn json_columns_are_null_for_what_the_database_cannot_hold(store: &Store) 
         (br#"["\u0000"]"#, is_sqlite),
         (br#"["\ud800"]"#, is_sqlite),
     ];
-    let event = |(bytes, _): &(&[u8], bool)| NewEvent::json("order-1", "T", bytes.to_vec()).metadata(bytes.to_vec());
+    let event =
+        |(bytes, _): &(&[u8], bool)| NewEvent::json("order-1", "T", bytes.to_vec()).metadata(bytes.to_vec());
     let unindexed = NewEvent::json("$system", "T", "{}");
     native(&server).append(cases.iter().map(event).chain([unindexed]).collect::<Batch>()).await.unwrap();
     let expected = cases.map(|(_, is_json)| if is_json { "JSON" } else { "null" });
@@ -125,8 +125,14 @@ async fn json_columns_are_null_for_what_the_database_cannot_hold(store: &Store) 
         );
         assert_eq!(store.query(&query).await, expected, "{column}");
     }
-    assert_eq!(store.query("SELECT '' || (data_json ->> 0) FROM leat.events WHERE position = 2").await, ["1"]);
-    assert_eq!(store.query("SELECT stream FROM leat.events WHERE type = 'T' AND category IS NULL").await, ["$system"]);
+    assert_eq!(
+        store.query("SELECT '' || (data_json ->> 0) FROM leat.events WHERE position = 2").await,
+        ["1"]
+    );
+    assert_eq!(
+        store.query("SELECT stream FROM leat.events WHERE type = 'T' AND category IS NULL").await,
+        ["$system"]
+    );
 }
 
 async fn the_progress_views_agree_with_the_api(store: &Store) {
@@ -137,7 +143,8 @@ async fn the_progress_views_agree_with_the_api(store: &Store) {
     let group = client.group("order-1", "billing");
     group.create(NewGroup::new()).await.unwrap();
     let row = async || {
-        let columns = "source || ' ' || name || ' ' || coalesce(checkpoint, -1) || ' ' || unfinished || ' ' || parked";
+        let columns =
+            "source || ' ' || name || ' ' || coalesce(checkpoint, -1) || ' ' || unfinished || ' ' || parked";
         store.query(&format!("SELECT {columns} FROM leat.group_progress WHERE NOT paused")).await
     };
     assert_eq!(row().await, ["order-1 billing -1 0 0"]);
@@ -146,13 +153,13 @@ async fn the_progress_views_agree_with_the_api(store: &Store) {
     for revision in 0..6 {
         let delivery = consumer.try_next().await.unwrap().unwrap();
         match revision {
-            0..3 => delivery.park("for the test"),
+            0..=2 => delivery.park("for the test"),
             4 => drop(delivery),
             _ => delivery.ack(),
         }
     }
     eventually("the progress is saved", async || row().await == ["order-1 billing 3 1 3"]).await;
-    group.discard(leat_client::Selection::Only(1)).await.unwrap();
+    group.discard_parked(leat_client::Selection::Only(1)).await.unwrap();
     eventually("the discard is saved", async || row().await == ["order-1 billing 3 1 2"]).await;
     let info = group.info().await.unwrap();
     assert_eq!((info.checkpoint, info.parked), (Some(3), 2));

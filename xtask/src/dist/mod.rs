@@ -50,6 +50,9 @@ fn stage(binary: &Path, platform: &str, directory: &Path) -> Result<()> {
         let script = tools::output(Command::new(binary).args(["completions", shell]))?;
         fs::write(directory.join("completions").join(file), script)?;
     }
-    fs::write(directory.join("THIRD-PARTY-LICENSES"), notices::text(platform)? + &fs::read_to_string(crate::console::LICENCES)?)?;
+    fs::write(
+        directory.join("THIRD-PARTY-LICENSES"),
+        notices::text(platform)? + &fs::read_to_string(crate::console::LICENCES)?,
+    )?;
     tools::run(Command::new("cp").args(["-R", "LICENSE", "README.md", "CHANGELOG.md", "docs"]).arg(directory))
 }

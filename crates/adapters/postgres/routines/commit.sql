@@ -7,7 +7,7 @@ BEGIN
                      ORDER BY first_position DESC LIMIT 1), false);
 END $$;
 
-CREATE OR REPLACE FUNCTION leat.log_end(known_position bigint, known_token uuid)
+CREATE OR REPLACE FUNCTION leat.log_end(known_position bigint, known_token uuid, version bigint)
 RETURNS TABLE (last_position bigint, token uuid, created bigint, holds_known boolean, oldest_position bigint,
                is_relocated boolean, last_jump bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET plan_cache_mode = force_generic_plan AS $$
@@ -16,6 +16,7 @@ BEGIN
     IF pg_is_in_recovery() THEN
         RAISE 'the server is a standby' USING ERRCODE = 'read_only_sql_transaction';
     END IF;
+    PERFORM leat.require_version(version);
     SELECT c.last_position, c.token, c.created INTO last_position, token, created
     FROM leat.commits c ORDER BY c.first_position DESC LIMIT 1;
     holds_known := known_token IS NULL OR token = known_token OR leat.holds_commit(known_position, known_token);
@@ -50,7 +51,7 @@ CREATE TYPE leat.extras AS (
     originators bigint[], sequences bigint[], expiries bigint[],
     ruled_streams integer[], last_metadatas bigint[], truncate_befores bigint[], max_counts bigint[], max_ages bigint[],
     step_positions bigint[], step_from_times bigint[], step_to_times bigint[],
-    state_roles text[], state_keys bytea[], state_values bytea[]
+    state_roles text[], state_keys bytea[], state_values bytea[], staged bigint[]
 );
 
 -- The ids of the streams, and for the assumed ones their states and what to add to their revisions. A shift is null if
@@ -199,6 +200,10 @@ BEGIN
         IF cardinality(extras.state_keys) > 0 THEN
             PERFORM leat.change_role_state(extras.state_roles, extras.state_keys, extras.state_values);
         END IF;
+        IF cardinality(extras.staged) > 0 AND NOT leat.remove_staged(extras.staged) THEN
+            outcome := 'moved already';
+            RETURN;
+        END IF;
     END IF;
     outcome := 'committed';
 END $$;
@@ -232,6 +237,10 @@ BEGIN
         PERFORM leat.make_commit_wait();
     ELSIF outcome = 'wrong assumption' THEN
         ROLLBACK;
+    ELSIF outcome = 'moved already' THEN
+        ROLLBACK;
+        outcome := 'fenced';
+        fenced := array_position(roles, 'mover') - 1;
     END IF;
     COMMIT;
 END $$;

@@ -7,7 +7,7 @@ LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off SET plan_cache_mo
 DECLARE
     below bigint := 2147483648;
 BEGIN
-    RETURN QUERY SELECT NULL::bigint, last_position FROM leat.log_end(NULL, NULL);
+    RETURN QUERY SELECT NULL::bigint, last_position FROM leat.log_end(NULL, NULL, NULL);
     RETURN QUERY SELECT id, scavenged FROM leat.originators;
     LOOP
         SELECT originator, sequence INTO originator_id, reached FROM leat.log WHERE originator < below

@@ -61,12 +61,23 @@ BEGIN
     END IF;
 END $$;
 
+-- Keeps a node that a newer one has migrated past from joining, and fails its health probe.
+CREATE OR REPLACE FUNCTION leat.require_version(known bigint) RETURNS void
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    IF EXISTS (SELECT FROM leat.migrations WHERE version > known) THEN
+        RAISE 'a newer Leat has migrated the database: replace this node' USING ERRCODE = 'object_not_in_prerequisite_state';
+    END IF;
+END $$;
+
 -- Of the procedures below, only `claim` commits durably. If a crash undoes one of the others, the node finds out at its
 -- next heartbeat or write.
-CREATE OR REPLACE PROCEDURE leat.add_node(node uuid, at_address text, with_credentials bytea, lease_ms bigint)
+CREATE OR REPLACE PROCEDURE leat.add_node(
+    node uuid, at_address text, with_credentials bytea, lease_ms bigint, version bigint)
 LANGUAGE plpgsql AS $$
 BEGIN
     CALL leat.begin_write(false);
+    PERFORM leat.require_version(version);
     INSERT INTO leat.nodes VALUES (node, at_address, with_credentials, clock_timestamp() + lease_ms * interval '1 ms')
     ON CONFLICT (id) DO UPDATE SET lease_until = excluded.lease_until;
     COMMIT;

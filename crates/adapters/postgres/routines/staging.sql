@@ -59,6 +59,8 @@ BEGIN
                WHERE l.stream_id = (SELECT s.id FROM leat.streams s WHERE s.name = stream COLLATE "C")
                  AND l.revision = 9223372036854775807) THEN
         RAISE 'leat.append: stream % is tombstoned', quote_literal(stream) USING ERRCODE = 'object_not_in_prerequisite_state';
+    ELSIF leat.is_importing() THEN
+        RAISE 'leat.append: an import into this database is unfinished' USING ERRCODE = 'object_not_in_prerequisite_state';
     END IF;
 
     id := coalesce(id, gen_random_uuid());

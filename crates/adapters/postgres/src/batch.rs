@@ -18,7 +18,7 @@ type Call = Query<'static, Postgres, PgArguments>;
 /// How many fields the types `leat.batch`, `leat.unknowns` and `leat.extras` have.
 const BATCH_FIELDS: usize = 21;
 const UNKNOWNS_FIELDS: usize = 4;
-const EXTRAS_FIELDS: usize = 14;
+const EXTRAS_FIELDS: usize = 15;
 
 /// The text of the call, by whether it has unknowns and whether it has extras.
 static CALLS: LazyLock<[[String; 2]; 2]> = LazyLock::new(|| {
@@ -42,7 +42,7 @@ pub fn swap_call<'a>(
     fences: &[Fence],
     known: &mut KnownIds,
 ) -> (Call, ByKind<Names<'a>>) {
-    let Commit { after, head, events, rules, receipts, state, assumed } = commit;
+    let Commit { after, head, events, rules, receipts, state, staged, assumed } = commit;
     let mut names = ByKind::<Names>::default();
     let [streams, categories, types] = &mut names;
     assumed.streams.iter().for_each(|stream| _ = streams.place(stream.name.as_str()));
@@ -56,7 +56,7 @@ pub fn swap_call<'a>(
     let ids = known.offer(commit, &names);
     let steps = commit.steps_back();
     let has_unknowns = !assumed.is_empty() || ids.iter().flatten().any(Option::is_none);
-    let has_extras = !(rules.is_empty() && steps.is_empty() && state.is_empty())
+    let has_extras = !(rules.is_empty() && steps.is_empty() && state.is_empty() && staged.is_empty())
         || events.iter().any(|event| event.origin.is_some());
 
     let [stream_ids, category_ids, type_ids] = ids;
@@ -113,7 +113,8 @@ pub fn swap_call<'a>(
             .bind(column(&steps, |step| step.to.0))
             .bind(column(state, |change| change.role.to_string()))
             .bind(column(state, |change| &change.key[..]))
-            .bind(column(state, |change| change.value.as_deref()));
+            .bind(column(state, |change| change.value.as_deref()))
+            .bind(column(staged, |number| number.cast_signed()));
     }
     (call, names)
 }

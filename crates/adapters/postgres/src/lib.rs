@@ -8,8 +8,8 @@ mod clock;
 mod connections;
 mod connector;
 mod envelopes;
-mod errors;
 mod erase;
+mod errors;
 mod groups;
 mod hosts;
 mod import;
@@ -38,9 +38,9 @@ use self::connections::Connections;
 use self::connector::Connector;
 use self::names::KnownIds;
 use self::pool::Pool;
-use self::url::DatabaseUrl;
 pub use self::source::open_source;
 use self::staging::StagingWatch;
+use self::url::DatabaseUrl;
 
 pub struct PostgresStore {
     pool: Pool,

@@ -49,12 +49,23 @@ impl PostgresStore {
 #[async_trait]
 impl LogStore for PostgresStore {
     async fn head(&self, known: Option<Head>) -> Result<LogEnd, StoreError> {
-        let query = sqlx::query("SELECT *, leat.is_importing(), leat.clock() FROM leat.log_end($1, $2)")
-            .bind(known.map(|head| head.position.signed()))
-            .bind(known.map(|head| head.token));
+        let look = self.staging.due();
+        let query = sqlx::query(
+            "SELECT *, leat.is_importing(), leat.clock(),
+                    CASE WHEN $4 IS NOT NULL THEN (leat.find_staged($3::pg_snapshot, $4)).first END AS staged
+             FROM leat.log_end($1, $2, $5)",
+        )
+        .bind(known.map(|head| head.position.signed()))
+        .bind(known.map(|head| head.token))
+        .bind(look.as_ref().and_then(|mark| mark.snapshot.as_deref()))
+        .bind(look.as_ref().map(|mark| mark.last.cast_signed()))
+        .bind(crate::schema::VERSION as i64);
         let asked = Instant::now();
         let row = self.one(Work::Probe, query).await?;
         self.clock.follow(Timestamp(row.try_get("clock").map_err(damaged)?), asked);
+        if row.try_get::<Option<i64>, _>("staged").map_err(damaged)?.is_some() {
+            self.staging.found();
+        }
         head_row(&row, known)
     }
 

@@ -33,11 +33,12 @@ fn member_row(row: &PgRow) -> Result<(Member, bool), StoreError> {
 #[async_trait]
 impl RoleStore for PostgresStore {
     async fn enrol(&self, member: &Member, lease: Duration) -> Result<(), StoreError> {
-        let query = sqlx::query("CALL leat.add_node($1, $2, $3, $4)")
+        let query = sqlx::query("CALL leat.add_node($1, $2, $3, $4, $5)")
             .bind(member.id.0)
             .bind(&member.address)
             .bind(&member.credentials[..])
-            .bind(milliseconds(lease)?);
+            .bind(milliseconds(lease)?)
+            .bind(crate::schema::VERSION as i64);
         self.all(Work::Heartbeat, query).await.map(drop)
     }
 

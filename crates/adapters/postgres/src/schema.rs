@@ -17,13 +17,10 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0008_restores.sql"),
     include_str!("../migrations/0009_times.sql"),
     include_str!("../migrations/0010_index_failures.sql"),
-    include_str!("../migrations/0011_reads.sql"),
-    include_str!("../migrations/0012_listing.sql"),
-    include_str!("../migrations/0013_imports.sql"),
-    include_str!("../migrations/0014_erasure.sql"),
-    include_str!("../migrations/0015_gateway.sql"),
-    include_str!("../migrations/0016_staged.sql"),
-    include_str!("../migrations/0017_index_progress.sql"),
+    include_str!("../migrations/0011_nodes.sql"),
+    include_str!("../migrations/0012_scavenge.sql"),
+    include_str!("../migrations/0013_gateway.sql"),
+    include_str!("../migrations/0014_staged.sql"),
 ];
 
 /// The current text of every routine, trigger and view. It replaces the old whenever a migration is applied, so

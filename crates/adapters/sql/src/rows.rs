@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use leat_app::ports::{FoundOrdinal, Interruption, Lineage, LogEnd, Payloads, Row, Scavenge, StoreError, StreamPage};
+use leat_app::ports::{
+    FoundOrdinal, Interruption, Lineage, LogEnd, Payloads, Row, Scavenge, StoreError, StreamPage,
+};
 use leat_domain::{
     Commit, ContentType, Counters, Event, EventId, EventType, Head, Jump, Jumps, Ordinals, Origin, Position,
     Retention, StreamName, StreamState, Timestamp,

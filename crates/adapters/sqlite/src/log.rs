@@ -230,7 +230,7 @@ impl LogStore for SqliteStore {
     }
 
     async fn counters(&self, names: &CounterNames) -> Result<Counters, StoreError> {
-        counters(self.reserved_or(&self.lookups, names)).await
+        counters(self.reserved_or(&self.lookups), names).await
     }
 
     async fn scan(&self, scan: &Scan) -> Result<Vec<Row>, StoreError> {

@@ -15,13 +15,9 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0007_restores.sql"),
     include_str!("../migrations/0008_times.sql"),
     include_str!("../migrations/0009_index_failures.sql"),
-    include_str!("../migrations/0010_reads.sql"),
-    include_str!("../migrations/0011_listing.sql"),
-    include_str!("../migrations/0012_imports.sql"),
-    include_str!("../migrations/0013_erasure.sql"),
-    include_str!("../migrations/0014_gateway.sql"),
-    include_str!("../migrations/0015_views.sql"),
-    include_str!("../migrations/0016_index_progress.sql"),
+    include_str!("../migrations/0010_scavenge.sql"),
+    include_str!("../migrations/0011_gateway.sql"),
+    include_str!("../migrations/0012_views.sql"),
 ];
 
 /// The current text of every trigger and view. It replaces the old whenever a migration is applied, so a change

@@ -76,7 +76,9 @@ impl RequestGuard {
         let authorization = head.headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
         // A scraper may log in to see names. Any other kind of token is meant for its other targets, and is ignored.
         let has_optional_login = path == "/metrics" && authorization.is_some_and(is_basic);
-        let is_public = is_console || PUBLIC_PATHS.contains(&path) || PUBLIC.iter().any(|public| path.starts_with(public));
+        let is_public = is_console
+            || PUBLIC_PATHS.contains(&path)
+            || PUBLIC.iter().any(|public| path.starts_with(public));
         if is_public && !has_optional_login {
             return Ok((Caller::Anonymous, call));
         }

@@ -8,20 +8,19 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, future, stream};
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use leat_app::{Caller, Services};
 use leat_native::pb::ErrorCode;
-use leat_native::{Call, Failure, Messages, Method};
+use leat_native::{Call, Failure, IntakeError, Method, Outgoing};
 use leat_wire::leat::v1::leat_service_server::SERVICE_NAME;
 use leat_wire::native::PATH_PREFIX;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, SerializeOptions};
 use serde_json::json;
-use tonic::Status;
 
-use crate::native::unreadable;
 use crate::status::{abridged, grpc_code, http_code};
 
 /// Also for appends, since JSON takes many times its size while it is parsed.
@@ -53,7 +52,8 @@ async fn answer(services: Services, request: Request) -> Result<Response, Failur
     let content_type = head.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next());
     let is_json = content_type.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/json"));
     if head.method != http::Method::POST || !is_json || head.uri.query().is_some() {
-        let cause = "send the request as the body of a POST, with the header `content-type: application/json`";
+        let cause =
+            "send the request as the body of a POST, with the header `content-type: application/json`";
         return Err(Failure::new(ErrorCode::InvalidArgument, cause));
     }
 
@@ -66,7 +66,7 @@ async fn answer(services: Services, request: Request) -> Result<Response, Failur
     let requests = stream::once(encoded_request(described.input(), body)).boxed();
     let output = described.output();
     let responses = method.call(call, requests).await?.responses;
-    let mut lines = responses.and_then(move |response| future::ready(line(output.clone(), response))).boxed();
+    let mut lines = responses.and_then(move |response| line(output.clone(), response)).boxed();
     // A call that fails before its first response gets an HTTP error.
     let first = lines.try_next().await?;
     let (content_type, body) = if described.is_server_streaming() {
@@ -80,10 +80,11 @@ async fn answer(services: Services, request: Request) -> Result<Response, Failur
 async fn encoded_request(input: MessageDescriptor, body: Body) -> Result<Bytes, Failure> {
     let text = Limited::new(body, REQUEST_BYTES_MAX).collect().await.map_err(|error| {
         if error.is::<LengthLimitError>() {
-            let cause = format!("a request in JSON can have {REQUEST_BYTES_MAX} bytes: send a longer one over gRPC");
+            let cause =
+                format!("a request in JSON can have {REQUEST_BYTES_MAX} bytes: send a longer one over gRPC");
             Failure::new(ErrorCode::LimitExceeded, cause)
         } else {
-            unreadable(Status::from_error(error))
+            IntakeError::Broken(error.to_string()).into()
         }
     })?;
     let text = text.to_bytes();
@@ -96,7 +97,8 @@ async fn encoded_request(input: MessageDescriptor, body: Body) -> Result<Bytes, 
         json.end()?;
         Ok(message)
     });
-    let malformed = |error| Failure::new(ErrorCode::Malformed, format!("not a {}: {error}", input.full_name()));
+    let malformed =
+        |error| Failure::new(ErrorCode::Malformed, format!("not a {}: {error}", input.full_name()));
     Ok(message.map_err(malformed)?.encode_to_vec().into())
 }
 
@@ -105,8 +107,8 @@ fn with_defaults() -> SerializeOptions {
     SerializeOptions::new().skip_default_fields(false)
 }
 
-fn line(output: MessageDescriptor, response: Bytes) -> Result<Bytes, Failure> {
-    let message = DynamicMessage::decode(output, response).expect("Leat encoded the response");
+async fn line(output: MessageDescriptor, response: Outgoing) -> Result<Bytes, Failure> {
+    let message = DynamicMessage::decode(output, response.whole().await?).expect("Leat encoded the response");
     let mut line = Vec::new();
     // This fails for a time or a duration beyond the 10,000 years that protobuf's JSON allows.
     message.serialize_with_options(&mut serde_json::Serializer::new(&mut line), &with_defaults()).map_err(
@@ -117,7 +119,7 @@ fn line(output: MessageDescriptor, response: Bytes) -> Result<Bytes, Failure> {
 }
 
 /// After a failure the last line is `{"error": …}`, since the HTTP status has been sent.
-fn streamed(mut lines: Messages) -> Body {
+fn streamed(mut lines: BoxStream<'static, Result<Bytes, Failure>>) -> Body {
     Body::from_stream(async_stream::stream! {
         while let Some(line) = lines.next().await {
             match line {

@@ -28,7 +28,8 @@ pub fn add_routes(routes: &mut Routes, access: &Access) {
 
 /// The token in the request's cookie. Other cookies of the same host may hold any bytes.
 pub fn token(headers: &HeaderMap) -> Option<&str> {
-    let mut cookies = headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+    let mut cookies =
+        headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
     cookies.find_map(|cookie| str::from_utf8(cookie).ok()?.trim().strip_prefix(COOKIE_START))
 }
 
@@ -42,6 +43,7 @@ async fn log_in(State(access): State<Access>, Extension(caller): Extension<Calle
 
 fn set_cookie(token: &str, lifetime: Duration) -> Response {
     let seconds = lifetime.as_secs();
-    let cookie = format!("{COOKIE_START}{token}; Max-Age={seconds}; Path=/; Secure; HttpOnly; SameSite=Strict");
+    let cookie =
+        format!("{COOKIE_START}{token}; Max-Age={seconds}; Path=/; Secure; HttpOnly; SameSite=Strict");
     (StatusCode::NO_CONTENT, [(SET_COOKIE, cookie.as_str()), (CACHE_CONTROL, "no-store")]).into_response()
 }

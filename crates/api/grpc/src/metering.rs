@@ -5,10 +5,9 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
-use leat_app::{Client, Error, Holder, Memory, Reservation, Resource};
+use leat_app::{Holder, Memory, Reservation};
 use tonic::Status;
 use tonic::body::Body;
-
 
 /// A response body whose frames count as memory until the connection has written them.
 pub struct MeteredResponse {

@@ -13,8 +13,7 @@ use http::{HeaderValue, Uri, Version};
 const FETCH_SITE: &str = "sec-fetch-site";
 const OTHER_ORIGIN: &str =
     "this route cannot be called from another origin's web page: send no Origin or Referer header";
-const OTHER_HOST: &str =
-    "a web page could be behind this host name: use localhost or an IP address, or give the name to --advertise";
+const OTHER_HOST: &str = "a web page could be behind this host name: use localhost or an IP address, or give the name to --advertise";
 
 /// The host names of a server without TLS, besides addresses and `localhost`.
 #[derive(Clone)]

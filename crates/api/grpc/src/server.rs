@@ -65,7 +65,7 @@ pub async fn serve(listener: TcpListener, services: Services, settings: Settings
     let guard = Arc::new(RequestGuard {
         routes,
         access: services.access,
-        memory: services.memory,
+        memory: services.memory.clone(),
         hosts: settings.hosts,
         serves_xmtp,
     });

@@ -1,13 +1,11 @@
 //! The session's requests and responses.
 
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use leat_app::v1::{self, Add, Response, Settle, SubscriptionId, SubscriptionSpec};
 use leat_app::{ConsumerOptions, Error, Input};
 use leat_domain::Start;
 use leat_domain::group::Verdict;
 use leat_domain::session::{Mutate, Request};
-use prost::Message;
 
 use crate::wire::{self, decode, required};
 use crate::{Answer, Call, Failure, Messages, Outgoing, groups, pb};

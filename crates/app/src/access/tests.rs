@@ -339,7 +339,8 @@ async fn a_token_holds_on_every_node_until_it_expires_or_the_logins_end() {
     let (first, second) = (Node::start(&database).await, Node::start(&database).await);
     let (client, _) = second.clients.connect([10, 0, 0, 1].into()).unwrap();
     let now = std::time::SystemTime::now();
-    let log_in = async |token: &str, after| second.access.log_in_with_token(&client, token, now + after).await;
+    let log_in =
+        async |token: &str, after| second.access.log_in_with_token(&client, token, now + after).await;
     let is_refused = async |token: &str, after| {
         matches!(log_in(token, after).await, Err(Error::Access(AccessError::BadToken)))
     };

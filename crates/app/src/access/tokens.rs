@@ -29,7 +29,12 @@ impl Access {
     }
 
     /// As [`Access::log_in`], with a token in place of the name and the password.
-    pub async fn log_in_with_token(&self, client: &Client, token: &str, now: SystemTime) -> Result<Caller, Error> {
+    pub async fn log_in_with_token(
+        &self,
+        client: &Client,
+        token: &str,
+        now: SystemTime,
+    ) -> Result<Caller, Error> {
         if !self.needs_logins() {
             return Ok(Caller::Anonymous);
         }
@@ -40,7 +45,8 @@ impl Access {
             let _turn = timeout(WAIT_MAX, client.login_turn().lock()).await.map_err(|_| AccessError::Busy)?;
             self.gate.catch_up().await?;
         }
-        let expected = self.gate.read(|policy| claim.signature(&policy.users))?.ok_or(AccessError::BadToken)?;
+        let expected =
+            self.gate.read(|policy| claim.signature(&policy.users))?.ok_or(AccessError::BadToken)?;
         expected.verify_slice(&signature).map_err(|_| AccessError::BadToken)?;
         Ok(Caller::User(claim.login))
     }

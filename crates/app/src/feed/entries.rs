@@ -90,7 +90,8 @@ impl Entries {
             true => Vec::new(),
             false if examined.is_some() => {
                 let (log, visible) = (self.log.clone(), VisibleRows { rows_max, now: self.log.now() });
-                let fetch = async move { log.store()?.fetch_visible(positions, direction, visible, payloads).await };
+                let fetch =
+                    async move { log.store()?.fetch_visible(&positions, direction, visible, payloads).await };
                 self.log.load(payloads, fetch).await?
             }
             false => {

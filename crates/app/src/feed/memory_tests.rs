@@ -94,7 +94,7 @@ async fn a_payload_that_was_taken_back_is_read_again_unless_it_is_gone() {
     assert!(node.log.memory().used(Holder::Pages) > data.len());
 
     squeeze(&node).await;
-    database.inject("fetch", [Fault::Before]);
+    database.inject("fetch", [Fault::Unavailable]);
     assert_eq!(payload.chunk(70_000..70_010).await.unwrap(), data[70_000..70_010]);
 
     squeeze(&node).await;

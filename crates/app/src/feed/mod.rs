@@ -7,9 +7,9 @@ mod entries;
 mod links;
 mod measure;
 mod measure_streams;
-mod opening;
 #[cfg(test)]
 mod memory_tests;
+mod opening;
 mod pieces;
 mod reading;
 mod regexes;
@@ -17,8 +17,8 @@ mod regexes;
 mod restore_tests;
 #[cfg(test)]
 mod round_trip_tests;
-mod sifting;
 mod search;
+mod sifting;
 mod start;
 mod subscription;
 #[cfg(test)]

@@ -80,6 +80,7 @@ impl Rig {
             rules: Vec::new(),
             receipts: Vec::new(),
             state: Vec::new(),
+            staged: Vec::new(),
             assumed: leat_domain::Assumed::default(),
         });
     }

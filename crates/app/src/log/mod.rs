@@ -6,8 +6,8 @@ mod loading;
 mod lookups;
 mod payload;
 mod relay;
-mod stream_reads;
 mod resident;
+mod stream_reads;
 mod tail;
 #[cfg(test)]
 mod tests;
@@ -16,16 +16,16 @@ mod waking;
 mod watcher;
 
 use std::sync::Arc;
-use std::time::Duration;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use leat_domain::{Direction, Event, Jumps, Position, Timestamp};
 use tokio::sync::{Semaphore, watch};
 
 pub(crate) use self::loading::PageSize;
+pub(crate) use self::lookups::imported_position;
 pub use self::payload::Payload;
 use self::resident::ResidentEvents;
-pub(crate) use self::lookups::imported_position;
 pub use self::tail::{Listener, Taken};
 pub(crate) use self::tail::{PolicyPositions, Tail};
 use self::waking::WakeQueue;

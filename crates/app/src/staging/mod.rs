@@ -88,7 +88,8 @@ impl Mover {
         let mut tombstoned = BTreeSet::new();
         loop {
             let known = tombstoned.len();
-            let Err(error) = self.appender.move_staged(guard, Write::move_staged(events, &tombstoned)).await else {
+            let Err(error) = self.appender.move_staged(guard, Write::move_staged(events, &tombstoned)).await
+            else {
                 break;
             };
             if let Error::Refused(Refusal::Conflict(conflicts)) = &error {
@@ -101,7 +102,10 @@ impl Mover {
         }
         let refused = events.iter().filter(|staged| tombstoned.contains(&staged.stream)).count();
         if refused > 0 {
-            tracing::warn!(refused, "events from SQL were for tombstoned streams, and are in {REFUSED_STREAM}");
+            tracing::warn!(
+                refused,
+                "events from SQL were for tombstoned streams, and are in {REFUSED_STREAM}"
+            );
         }
         record_staged(events.len() - refused, refused);
         Ok(())

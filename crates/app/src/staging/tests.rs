@@ -23,7 +23,8 @@ async fn start(database: &Database, streams: &[&str], failing_reads: usize) -> T
     let waiting = {
         let database = database.clone();
         move || -> Vec<StagedEvent> {
-            let moved: Vec<u64> = database.disk().commits.iter().flat_map(|commit| commit.staged.clone()).collect();
+            let moved: Vec<u64> =
+                database.disk().commits.iter().flat_map(|commit| commit.staged.clone()).collect();
             staged.iter().filter(|event| !moved.contains(&event.number)).cloned().collect()
         }
     };
@@ -37,7 +38,8 @@ async fn start(database: &Database, streams: &[&str], failing_reads: usize) -> T
     let failures = Mutex::new(0..failing_reads);
     store.expect_read_staged().returning(move |numbers| {
         failures.lock().unwrap().next().map_or(Ok(()), |_| Err(outage()))?;
-        let mut events: Vec<_> = waiting().into_iter().filter(|event| numbers.contains(&event.number)).collect();
+        let mut events: Vec<_> =
+            waiting().into_iter().filter(|event| numbers.contains(&event.number)).collect();
         let next = events.get(2).map(|event| event.number);
         events.truncate(2);
         Ok(StagedPage { events, next })

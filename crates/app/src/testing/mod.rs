@@ -127,6 +127,7 @@ impl Disk {
                 events: Vec::new(),
                 rules: Vec::new(),
                 state: Vec::new(),
+                staged: Vec::new(),
                 assumed: Assumed::default(),
             });
             self.is_relocated = false;

@@ -67,5 +67,7 @@ pub async fn run_operations(
 fn check(workload: Workload, stream: u64, tally: Tally) -> Result<()> {
     let stored = (workload.events - stream).div_ceil(workload.streams);
     ensure!(tally.events >= stored, "{} events of a stream came, not {stored}", tally.events);
-    tally.check((0..tally.events).map(|revision| Workload::data(stream + revision * workload.streams)).collect())
+    tally.check(
+        (0..tally.events).map(|revision| Workload::data(stream + revision * workload.streams)).collect(),
+    )
 }

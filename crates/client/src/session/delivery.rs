@@ -112,6 +112,9 @@ mod tests {
         assert_eq!((&*delivery.entry.event.stream, &delivery.entry.event.data[..]), ("order-1", &b"{}"[..]));
         delivery.extend(Duration::from_secs(5));
         delivery.park("no total");
-        assert_eq!(verdicts.take(), [Verdict::Extend(Duration::from_secs(5)), Verdict::Park("no total".into())]);
+        assert_eq!(
+            verdicts.take(),
+            [Verdict::Extend(Duration::from_secs(5)), Verdict::Park("no total".into())]
+        );
     }
 }

@@ -291,7 +291,8 @@ impl Driver {
             let commands = self.handle.commands.clone();
             Ok(Update::Delivery(subscription, Delivery { entry, retry_count, subscription, id, commands }))
         };
-        let has_passed_over = events.entries.last().is_none_or(|last| events.next.saturating_sub(last.offset) > 1);
+        let has_passed_over =
+            events.entries.last().is_none_or(|last| events.next.saturating_sub(last.offset) > 1);
         let mut updates: Vec<Update> = events.entries.into_iter().map(update).collect::<Result<_>>()?;
         if has_passed_over && self.handle.active.lock().wanting_progress.contains(&subscription) {
             updates.push(Update::Progress(subscription, events.next));

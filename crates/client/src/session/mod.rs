@@ -166,9 +166,10 @@ impl Stream for Session {
             };
             let mut active = self.subscriptions.active.lock();
             let is_wanted = match &update {
-                Update::Entry(id, _) | Update::Progress(id, _) | Update::CaughtUp(id) | Update::Suspended(id, _) => {
-                    active.current.contains_key(id)
-                }
+                Update::Entry(id, _)
+                | Update::Progress(id, _)
+                | Update::CaughtUp(id)
+                | Update::Suspended(id, _) => active.current.contains_key(id),
                 Update::Delivery(id, _) => active.current.get(id) == Some(&self.batch.generation),
                 Update::Ended(id, _) => active.remove(*id),
                 Update::Interrupted(_) => true,

@@ -95,6 +95,7 @@ pub fn commit_after(after: Head, events: Vec<Event>) -> Commit {
         rules: Vec::new(),
         receipts: Vec::new(),
         state: Vec::new(),
+        staged: Vec::new(),
         assumed: Assumed::default(),
     }
 }

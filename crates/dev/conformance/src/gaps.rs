@@ -29,6 +29,7 @@ async fn events_are_counted_across_gaps_repeats_and_scavenges(store: Arc<impl St
             rules: Vec::new(),
             receipts: Vec::new(),
             state: Vec::new(),
+            staged: Vec::new(),
             assumed: leat_domain::Assumed::default(),
         };
         for _ in 0..2 {

@@ -35,7 +35,9 @@ pub enum AccessError {
     BadLogin,
     #[error("the login of '{0}' has ended: its password was changed, or the user was disabled or deleted")]
     Revoked(LoginName),
-    #[error("this login has ended: it has expired, or the user's password or state has changed; log in again")]
+    #[error(
+        "this login has ended: it has expired, or the user's password or state has changed; log in again"
+    )]
     BadToken,
     #[error("user '{user}' may not {action}")]
     Denied { user: LoginName, action: String },

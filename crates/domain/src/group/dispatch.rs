@@ -42,7 +42,6 @@ pub(super) enum State {
     Offered(Option<ConsumerId>),
     InFlight {
         consumer: ConsumerId,
-        since: Instant,
         deadline: Instant,
     },
     /// Waiting to be retried at this time.
@@ -328,7 +327,7 @@ impl Group {
         self.detach(slot);
         let deadline = now + self.settings.effective_ack_timeout();
         let item = self.item(slot);
-        item.state = State::InFlight { consumer, since: now, deadline };
+        item.state = State::InFlight { consumer, deadline };
         item.delivered = Some(now);
         let Item { key, cost, attempts, .. } = *item;
         let batch = out.entry(consumer).or_insert_with(|| ConsumerBatch {

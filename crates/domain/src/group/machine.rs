@@ -284,7 +284,8 @@ impl Group {
             };
             if self.settings.tuning.extra_statistics
                 && matches!(verdict, Verdict::Ack | Verdict::Retry { .. } | Verdict::Park { .. })
-                && let State::InFlight { consumer, since, .. } = self.items[&slot].state
+                && let State::InFlight { consumer, .. } = self.items[&slot].state
+                && let Some(since) = self.items[&slot].delivered
             {
                 self.consumers.get(consumer).note_handling(now.saturating_duration_since(since));
             }
@@ -292,11 +293,11 @@ impl Group {
                 (Verdict::Ack, _) => self.finish(slot),
                 (Verdict::Park { reason }, _) => self.park(slot, reason),
                 (Verdict::Retry { reason }, State::InFlight { .. }) => self.fail(slot, reason, now),
-                (Verdict::Extend(by), State::InFlight { consumer, since, deadline: old }) => {
+                (Verdict::Extend(by), State::InFlight { consumer, deadline: old }) => {
                     let deadline = now + Settings::DURATION_MAX.min(*by);
                     self.timers.remove(&(old, slot));
                     self.timers.insert((deadline, slot));
-                    self.item(slot).state = State::InFlight { consumer, since, deadline };
+                    self.item(slot).state = State::InFlight { consumer, deadline };
                 }
                 (Verdict::Retry { .. } | Verdict::Extend(_) | Verdict::Resign, _) => {}
             }

@@ -33,6 +33,7 @@ pub(super) struct CommitBuilder<'a> {
     pub ruled: BTreeSet<StreamName>,
     /// The newest value for each role and key.
     state: HashMap<(Role, Bytes), Option<Bytes>>,
+    staged: Vec<u64>,
 }
 
 /// The events that were fetched as evidence, and those planned so far.
@@ -69,6 +70,7 @@ impl<'a> CommitBuilder<'a> {
             found_receipts: evidence.receipts,
             ruled: BTreeSet::new(),
             state: HashMap::default(),
+            staged: Vec::new(),
         }
     }
 
@@ -109,6 +111,7 @@ impl<'a> CommitBuilder<'a> {
             rules,
             receipts: self.receipts,
             state,
+            staged: self.staged,
             assumed: Assumed::default(),
         };
         (commit.head.position > after.position).then_some(commit)
@@ -120,6 +123,7 @@ impl<'a> CommitBuilder<'a> {
             return Ok(replay);
         }
         self.claim_sequences(append)?;
+        self.staged.extend(&append.staged);
 
         let written = || append.parts.iter().filter(|part| append.writes(part));
         let recreated: BTreeMap<StreamName, Revision> = written()
@@ -349,7 +353,9 @@ impl<'a> PartEvidence<'a> {
     }
 
     fn decide(&self, append: &Append) -> Decision {
-        if append.writes(self.part) {
+        if !append.staged.is_empty() {
+            if self.state.is_tombstoned() { Decision::Conflict } else { Decision::Accept }
+        } else if append.writes(self.part) {
             decision::of_append(self.part.expected, &self.state, &self.part.events, self)
         } else if decision::holds(self.part.expected, &self.state) {
             Decision::Accept

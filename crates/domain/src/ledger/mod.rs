@@ -56,6 +56,8 @@ pub struct Commit {
     pub receipts: Vec<Receipt>,
     /// At most one for each role and key.
     pub state: Vec<StateChange>,
+    /// The numbers of the staged events that it moves. If one is gone, the store treats the mover as fenced off.
+    pub staged: Vec<u64>,
     /// The events' numbers are true only once these counters are added to them.
     pub assumed: Assumed,
 }

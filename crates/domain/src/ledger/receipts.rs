@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use sha2::{Digest, Sha256};
 
+use crate::write::Part;
 use crate::{Append, Position};
 
 /// A receipt is kept at least this long.
@@ -20,7 +21,8 @@ pub struct ReceiptKey(pub i64);
 impl ReceiptKey {
     /// `None` for an append that leaves no receipt.
     pub(super) fn of(append: &Append) -> Option<Self> {
-        if !append.parts.iter().any(|part| !part.events.is_empty() && part.expected.names_no_revision()) {
+        let is_unplaced = |part: &Part| !part.events.is_empty() && part.expected.names_no_revision();
+        if !append.staged.is_empty() || !append.parts.iter().any(is_unplaced) {
             return None;
         }
         let (stream, event) = append.first_event()?;

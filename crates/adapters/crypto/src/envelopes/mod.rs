@@ -140,7 +140,7 @@ fn client_parts(client_envelope: &Bytes) -> Result<(AuthenticatedData, Payload),
     const STRUCTURE_BYTES_MAX: usize = 1 << 20;
     let client_type = MessageType::named("xmtp.xmtpv4.envelopes.ClientEnvelope").expect("it is under proto/");
     client_type
-        .cost(&envelope.unsigned_client_envelope, STRUCTURE_BYTES_MAX)
+        .cost(client_envelope, STRUCTURE_BYTES_MAX)
         .map_err(|error| malformed(&format!("its client envelope is unreadable: {error}")))?;
     let client: ClientEnvelope = decode("client envelope", client_envelope)?;
     Ok((

@@ -8,14 +8,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use leat_app::ports::{ImportError, ImportSource, StoreError};
 use leat_domain::import::Choices;
-use leat_sql::{Columns, LeatSource, Snapshots};
-use sqlx::postgres::{PgConnectOptions, PgRow};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection};
+use leat_sql::{Columns, LeatSource, OpenError, Snapshots};
+use sqlx::postgres::PgRow;
+use sqlx::{AssertSqlSafe, PgConnection};
 
 use self::message_db::MessageDb;
-use crate::pool::{classify, within};
+use crate::connector::Connector;
+use crate::errors::{classify, within};
+use crate::url::DatabaseUrl;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
 /// The schema version of format 2.
 const OLDEST_VERSION: usize = 10;
@@ -23,11 +24,8 @@ const OLDEST_VERSION: usize = 10;
 /// Tells by its schema what the database holds.
 pub async fn open_source(url: &str, choices: Choices) -> Result<Box<dyn ImportSource>, ImportError> {
     let refused = |cause: &str| Err(ImportError::Refused(cause.into()));
-    let options = crate::url::options(url)
+    let mut reader = Reader::new(url)
         .map_err(|error| ImportError::Refused(error.to_string().replace("--db", "SOURCE")))?;
-    let options =
-        options.application_name("leat import").extra_float_digits(None).disable_statement_logging();
-    let mut reader = Reader { options, connection: None, is_in_snapshot: false };
     let schemas = "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'leat' AND tablename = 'log'),
                           EXISTS (SELECT FROM pg_tables WHERE schemaname = 'message_store' AND tablename = 'messages')";
     let found = async {
@@ -47,18 +45,25 @@ pub async fn open_source(url: &str, choices: Choices) -> Result<Box<dyn ImportSo
 
 /// One connection, which is dropped after any failure.
 struct Reader {
-    options: PgConnectOptions,
+    connector: Connector,
+    location: String,
     connection: Option<PgConnection>,
     is_in_snapshot: bool,
 }
 
 impl Reader {
+    fn new(url: &str) -> Result<Self, OpenError> {
+        let url = DatabaseUrl::parse(url)?;
+        let options = url.options(&url.hosts[0])?;
+        let database = options.get_database().unwrap_or(options.get_username());
+        let location = format!("postgres://{}/{database}", url.hosts[0]);
+        Ok(Self { connector: Connector::new(url), location, connection: None, is_in_snapshot: false })
+    }
+
     async fn take(&mut self) -> Result<PgConnection, StoreError> {
         match self.connection.take() {
             Some(connection) => Ok(connection),
-            None => within(CONNECT_TIMEOUT, PgConnection::connect_with(&self.options))
-                .await
-                .map_err(|error| classify(&error)),
+            None => self.connector.connect().await.map_err(|error| StoreError::Unavailable(error.cause)),
         }
     }
 
@@ -81,14 +86,7 @@ impl Snapshots for Reader {
         FROM leat.log WHERE position > $1 AND position <= $2 ORDER BY position";
 
     fn location(&self) -> String {
-        let options = &self.options;
-        let host =
-            options.get_socket().map_or_else(|| options.get_host().into(), |folder| folder.to_string_lossy());
-        format!(
-            "postgres://{host}:{}/{}",
-            options.get_port(),
-            options.get_database().unwrap_or(options.get_username())
-        )
+        self.location.clone()
     }
 
     async fn begin(&mut self) -> Result<(), StoreError> {

@@ -15,7 +15,7 @@ pub use dialler::Dialler;
 pub use identity::Identity;
 
 /// The number goes up when a message changes so that an older node would misread it.
-const ALPN: &[u8] = b"leat-peer/2";
+const ALPN: &[u8] = b"leat-peer/3";
 /// The name in every node's certificate. Nodes are told apart by their keys, not by name.
 const SERVER_NAME: &str = "peer.leat.invalid";
 const SECRET_BYTES: usize = 32;

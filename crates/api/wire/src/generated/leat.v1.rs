@@ -52,6 +52,7 @@ pub struct Source {
     /// * `$all`, the whole log;
     /// * an index: `$idx-all`, `$idx-ce-CATEGORY`, `$idx-et-TYPE`, `$idx-user-NAME` or
     ///   `$idx-user-NAME:FIELD=VALUE`;
+    /// * `$idx-deleted`, the index of deletions: each tombstone, and each metadata event that sets `$tb`;
     /// * a stream of links: `$ce-CATEGORY` or `$et-TYPE`.
     #[prost(string, tag = "1")]
     pub name: ::prost::alloc::string::String,
@@ -176,6 +177,236 @@ impl FilterField {
             "FILTER_FIELD_UNSPECIFIED" => Some(Self::Unspecified),
             "FILTER_FIELD_STREAM" => Some(Self::Stream),
             "FILTER_FIELD_EVENT_TYPE" => Some(Self::EventType),
+            _ => None,
+        }
+    }
+}
+/// A stream as it stands.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct StreamInfo {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(enumeration = "StreamStatus", tag = "2")]
+    pub status: i32,
+    /// How many events a read shows. It can count too many if revisions are missing from among them.
+    #[prost(uint64, tag = "3")]
+    pub events: u64,
+    /// The oldest event that a read shows. Absent if it shows none.
+    #[prost(message, optional, tag = "4")]
+    pub first: ::core::option::Option<EventMark>,
+    /// The newest event that a read shows. Absent if it shows none.
+    #[prost(message, optional, tag = "5")]
+    pub last: ::core::option::Option<EventMark>,
+    /// The revision that an append must expect. Absent if the stream is not active.
+    #[prost(uint64, optional, tag = "6")]
+    pub revision: ::core::option::Option<u64>,
+    /// How many events are stored, hidden ones included, which is what an erasure removes. It can count too many
+    /// as `events` can.
+    #[prost(uint64, tag = "7")]
+    pub stored_events: u64,
+}
+/// Where and when an event was written.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct EventMark {
+    #[prost(uint64, tag = "1")]
+    pub revision: u64,
+    #[prost(uint64, tag = "2")]
+    pub position: u64,
+    #[prost(message, optional, tag = "3")]
+    pub created: ::core::option::Option<::prost_types::Timestamp>,
+}
+/// See LeatService.ListStreams.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListStreamsRequest {
+    /// Only names that start with this. Names that start with `$` are listed only if this does too.
+    #[prost(string, tag = "1")]
+    pub prefix: ::prost::alloc::string::String,
+    /// Only names after this one, such as the `next` of the page before. If empty, the first page.
+    #[prost(string, tag = "2")]
+    pub after: ::prost::alloc::string::String,
+    /// The most streams to return: by default 100, and at most 1,000.
+    #[prost(uint32, tag = "3")]
+    pub limit: u32,
+    /// List deleted and tombstoned streams too.
+    #[prost(bool, tag = "4")]
+    pub include_deleted: bool,
+}
+/// See LeatService.ListStreams.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListStreamsResponse {
+    /// There can be fewer than the limit, or none, although more follow.
+    #[prost(message, repeated, tag = "1")]
+    pub streams: ::prost::alloc::vec::Vec<StreamInfo>,
+    /// The `after` of the next page. Empty on the last page.
+    #[prost(string, tag = "2")]
+    pub next: ::prost::alloc::string::String,
+}
+/// See LeatService.GetStream.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetStreamRequest {
+    #[prost(string, tag = "1")]
+    pub stream: ::prost::alloc::string::String,
+}
+/// See LeatService.GetStream.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetStreamResponse {
+    #[prost(message, optional, tag = "1")]
+    pub info: ::core::option::Option<StreamInfo>,
+}
+/// A category or an event type.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct NameCount {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// How many events it has ever had, including those that were deleted since.
+    #[prost(uint64, tag = "2")]
+    pub events: u64,
+    /// When the newest that is still stored was written.
+    #[prost(message, optional, tag = "3")]
+    pub last_created: ::core::option::Option<::prost_types::Timestamp>,
+}
+/// See LeatService.ListCategories. The fields are as in ListStreamsRequest.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListCategoriesRequest {
+    #[prost(string, tag = "1")]
+    pub prefix: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub after: ::prost::alloc::string::String,
+    #[prost(uint32, tag = "3")]
+    pub limit: u32,
+}
+/// See LeatService.ListCategories. The fields are as in ListStreamsResponse.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListCategoriesResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub categories: ::prost::alloc::vec::Vec<NameCount>,
+    #[prost(string, tag = "2")]
+    pub next: ::prost::alloc::string::String,
+}
+/// See LeatService.ListEventTypes. The fields are as in ListStreamsRequest.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListEventTypesRequest {
+    #[prost(string, tag = "1")]
+    pub prefix: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub after: ::prost::alloc::string::String,
+    #[prost(uint32, tag = "3")]
+    pub limit: u32,
+}
+/// See LeatService.ListEventTypes. The fields are as in ListStreamsResponse.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListEventTypesResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub types: ::prost::alloc::vec::Vec<NameCount>,
+    #[prost(string, tag = "2")]
+    pub next: ::prost::alloc::string::String,
+}
+/// See LeatService.Search. An entry must meet every condition that is set. For a resolved link they apply to its
+/// target, but the times apply to the link.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SearchRequest {
+    /// These five are as in ReadRequest.
+    #[prost(message, optional, tag = "1")]
+    pub source: ::core::option::Option<Source>,
+    #[prost(message, optional, tag = "2")]
+    pub start: ::core::option::Option<Start>,
+    #[prost(bool, tag = "3")]
+    pub backwards: bool,
+    #[prost(uint64, optional, tag = "4")]
+    pub limit: ::core::option::Option<u64>,
+    #[prost(bool, tag = "5")]
+    pub resolve_links: bool,
+    /// Created at or after this time. Times are found without a scan.
+    #[prost(message, optional, tag = "6")]
+    pub from: ::core::option::Option<::prost_types::Timestamp>,
+    /// Created before this time.
+    #[prost(message, optional, tag = "7")]
+    pub until: ::core::option::Option<::prost_types::Timestamp>,
+    /// The 16 bytes of the event's id.
+    #[prost(bytes = "bytes", tag = "8")]
+    pub id: ::prost::bytes::Bytes,
+    /// The `$correlationId` in the event's metadata, which must be a JSON object.
+    #[prost(string, optional, tag = "9")]
+    pub correlation_id: ::core::option::Option<::prost::alloc::string::String>,
+    /// Text in the event's data or metadata, byte for byte, so case matters. At most 4 KiB.
+    #[prost(string, optional, tag = "10")]
+    pub contains: ::core::option::Option<::prost::alloc::string::String>,
+}
+/// The next entries found. One comes at least every second, with or without entries.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct SearchResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub entries: ::prost::alloc::vec::Vec<Entry>,
+    /// Absent if the search has not advanced. The last response has it.
+    #[prost(message, optional, tag = "2")]
+    pub progress: ::core::option::Option<SearchProgress>,
+}
+/// How far a search has come.
+#[derive(Clone, Copy, PartialEq, ::prost::Message)]
+pub struct SearchProgress {
+    /// How many entries it has looked at.
+    #[prost(uint64, tag = "1")]
+    pub examined: u64,
+    /// The share of its range that is behind it, from 0 to 1. It is an estimate.
+    #[prost(double, tag = "2")]
+    pub fraction: f64,
+    /// The offset at which the same search goes on with no gap and no repeat. Absent once the range is exhausted.
+    #[prost(uint64, optional, tag = "3")]
+    pub next: ::core::option::Option<u64>,
+}
+/// See LeatService.FollowSource. The fields are as in Follow.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FollowSourceRequest {
+    #[prost(message, optional, tag = "1")]
+    pub source: ::core::option::Option<Source>,
+    #[prost(message, optional, tag = "2")]
+    pub start: ::core::option::Option<Start>,
+    #[prost(bool, tag = "3")]
+    pub resolve_links: bool,
+}
+/// The next entries. One comes at least every second, with or without entries.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct FollowSourceResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub entries: ::prost::alloc::vec::Vec<Entry>,
+    /// The offset to start at, to go on with no gap and no repeat. Absent if it has not moved.
+    #[prost(uint64, optional, tag = "2")]
+    pub next: ::core::option::Option<u64>,
+    /// Set in one response: every event that was acknowledged before the call has now been sent.
+    #[prost(bool, tag = "3")]
+    pub caught_up: bool,
+}
+/// Whether a stream can be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum StreamStatus {
+    Unspecified = 0,
+    Active = 1,
+    /// Deleted in the way that an append undoes.
+    Deleted = 2,
+    /// Deleted for good, or erased.
+    Tombstoned = 3,
+}
+impl StreamStatus {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "STREAM_STATUS_UNSPECIFIED",
+            Self::Active => "STREAM_STATUS_ACTIVE",
+            Self::Deleted => "STREAM_STATUS_DELETED",
+            Self::Tombstoned => "STREAM_STATUS_TOMBSTONED",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "STREAM_STATUS_UNSPECIFIED" => Some(Self::Unspecified),
+            "STREAM_STATUS_ACTIVE" => Some(Self::Active),
+            "STREAM_STATUS_DELETED" => Some(Self::Deleted),
+            "STREAM_STATUS_TOMBSTONED" => Some(Self::Tombstoned),
             _ => None,
         }
     }
@@ -404,6 +635,48 @@ pub struct GroupInfo {
     /// as of its last save. `trouble` has the cause.
     #[prost(bool, tag = "18")]
     pub unreachable: bool,
+    /// Up to 10 of the oldest unfinished events, oldest first. ListGroups leaves them out.
+    #[prost(message, repeated, tag = "19")]
+    pub oldest: ::prost::alloc::vec::Vec<UnfinishedEvent>,
+}
+/// An event that a group has yet to finish. For a resolved link it is the target. `stream`, `revision`, `type` and
+/// `last_reason` are left out for a caller who may see the group but not read the event.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct UnfinishedEvent {
+    /// Its place in the log, which SkipGroupEvent and ParkGroupEvent take.
+    #[prost(uint64, tag = "1")]
+    pub position: u64,
+    /// Its place in the group's source. A Read of the source from here gives the whole event.
+    #[prost(uint64, tag = "2")]
+    pub offset: u64,
+    #[prost(string, tag = "3")]
+    pub stream: ::prost::alloc::string::String,
+    #[prost(uint64, tag = "4")]
+    pub revision: u64,
+    #[prost(string, tag = "5")]
+    pub r#type: ::prost::alloc::string::String,
+    #[prost(message, optional, tag = "6")]
+    pub created: ::core::option::Option<::prost_types::Timestamp>,
+    #[prost(enumeration = "UnfinishedState", tag = "7")]
+    pub state: i32,
+    /// While it is in flight: the name of the consumer that holds it, which can be empty.
+    #[prost(string, optional, tag = "8")]
+    pub consumer: ::core::option::Option<::prost::alloc::string::String>,
+    /// While it is in flight: when that consumer got it.
+    #[prost(message, optional, tag = "9")]
+    pub since: ::core::option::Option<::prost_types::Timestamp>,
+    /// When its ack timeout or its backoff ends.
+    #[prost(message, optional, tag = "10")]
+    pub due: ::core::option::Option<::prost_types::Timestamp>,
+    /// As Entry.retry_count.
+    #[prost(uint32, tag = "11")]
+    pub retry_count: u32,
+    /// Why its last delivery failed: a nack's reason, a timeout or a lost consumer. It is kept in memory only.
+    #[prost(string, optional, tag = "12")]
+    pub last_reason: ::core::option::Option<::prost::alloc::string::String>,
+    /// It was parked, and is being replayed.
+    #[prost(bool, tag = "13")]
+    pub replayed: bool,
 }
 /// What a group has yet to finish. Parked events are not part of it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -573,6 +846,33 @@ pub mod seek_group_request {
 /// See LeatService.SeekGroup.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct SeekGroupResponse {}
+/// See LeatService.SkipGroupEvent.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SkipGroupEventRequest {
+    #[prost(message, optional, tag = "1")]
+    pub group: ::core::option::Option<GroupName>,
+    /// As UnfinishedEvent.position.
+    #[prost(uint64, tag = "2")]
+    pub position: u64,
+}
+/// See LeatService.SkipGroupEvent.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SkipGroupEventResponse {}
+/// See LeatService.ParkGroupEvent.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ParkGroupEventRequest {
+    #[prost(message, optional, tag = "1")]
+    pub group: ::core::option::Option<GroupName>,
+    /// As UnfinishedEvent.position.
+    #[prost(uint64, tag = "2")]
+    pub position: u64,
+    /// If empty, one that says the event was parked by request.
+    #[prost(string, tag = "3")]
+    pub reason: ::prost::alloc::string::String,
+}
+/// See LeatService.ParkGroupEvent.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ParkGroupEventResponse {}
 /// See LeatService.ListParked.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ListParkedRequest {
@@ -651,6 +951,46 @@ impl Strategy {
             "STRATEGY_PINNED" => Some(Self::Pinned),
             "STRATEGY_PINNED_BY_CORRELATION" => Some(Self::PinnedByCorrelation),
             "STRATEGY_ORDERED" => Some(Self::Ordered),
+            _ => None,
+        }
+    }
+}
+/// What an unfinished event is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum UnfinishedState {
+    Unspecified = 0,
+    /// For a consumer, or for its turn.
+    Waiting = 1,
+    /// For the verdict of the consumer that holds it.
+    InFlight = 2,
+    /// For the pause before a retry to end.
+    BackingOff = 3,
+    /// For a parked event of its stream to be replayed or discarded.
+    Held = 4,
+}
+impl UnfinishedState {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "UNFINISHED_STATE_UNSPECIFIED",
+            Self::Waiting => "UNFINISHED_STATE_WAITING",
+            Self::InFlight => "UNFINISHED_STATE_IN_FLIGHT",
+            Self::BackingOff => "UNFINISHED_STATE_BACKING_OFF",
+            Self::Held => "UNFINISHED_STATE_HELD",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "UNFINISHED_STATE_UNSPECIFIED" => Some(Self::Unspecified),
+            "UNFINISHED_STATE_WAITING" => Some(Self::Waiting),
+            "UNFINISHED_STATE_IN_FLIGHT" => Some(Self::InFlight),
+            "UNFINISHED_STATE_BACKING_OFF" => Some(Self::BackingOff),
+            "UNFINISHED_STATE_HELD" => Some(Self::Held),
             _ => None,
         }
     }
@@ -810,6 +1150,50 @@ pub struct StopIndexRequest {
 /// See LeatService.StopIndex.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct StopIndexResponse {}
+/// See LeatService.TryIndex.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct TryIndexRequest {
+    #[prost(message, optional, tag = "1")]
+    pub definition: ::core::option::Option<IndexDefinition>,
+    /// As Source.name. If empty, `$idx-all`. Links are resolved.
+    #[prost(string, tag = "2")]
+    pub source: ::prost::alloc::string::String,
+    /// How many events to try: by default 100, and at most 1,000. Fewer are tried once their data passes 4 MiB.
+    #[prost(uint32, tag = "3")]
+    pub limit: u32,
+}
+/// See LeatService.TryIndex.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct TryIndexResponse {
+    /// Newest first. Events that no index holds, such as those of `$` streams, are left out.
+    #[prost(message, repeated, tag = "1")]
+    pub events: ::prost::alloc::vec::Vec<TriedEvent>,
+}
+/// What an index would do with one event.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct TriedEvent {
+    #[prost(uint64, tag = "1")]
+    pub position: u64,
+    #[prost(string, tag = "2")]
+    pub stream: ::prost::alloc::string::String,
+    #[prost(uint64, tag = "3")]
+    pub revision: u64,
+    #[prost(string, tag = "4")]
+    pub r#type: ::prost::alloc::string::String,
+    #[prost(bool, tag = "5")]
+    pub included: bool,
+    /// The values of its fields, as text and by their names. Those that are null are absent.
+    #[prost(map = "string, string", tag = "6")]
+    pub values: ::std::collections::HashMap<
+        ::prost::alloc::string::String,
+        ::prost::alloc::string::String,
+    >,
+    #[prost(message, repeated, tag = "7")]
+    pub failures: ::prost::alloc::vec::Vec<ScriptFailure>,
+    /// The scripts passed a limit, so an index would halt here. No older event is tried.
+    #[prost(bool, tag = "8")]
+    pub halts: bool,
+}
 /// The type of a field's values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]
@@ -881,6 +1265,144 @@ impl IndexState {
             "INDEX_STATE_LIVE" => Some(Self::Live),
             "INDEX_STATE_STOPPED" => Some(Self::Stopped),
             "INDEX_STATE_HALTED" => Some(Self::Halted),
+            _ => None,
+        }
+    }
+}
+/// See LeatService.GetLog.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetLogRequest {}
+/// See LeatService.GetLog. Two of these give the append rate: the change in `events` over the change in `now`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetLogResponse {
+    /// The end of the log. It is 0 in an empty store.
+    #[prost(uint64, tag = "1")]
+    pub position: u64,
+    /// How many events the log has ever had, Leat's own included. Positions can have gaps, and this has none.
+    #[prost(uint64, tag = "2")]
+    pub events: u64,
+    /// By the database's clock, which also times events.
+    #[prost(message, optional, tag = "3")]
+    pub now: ::core::option::Option<::prost_types::Timestamp>,
+}
+/// One running server.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct NodeInfo {
+    /// A UUID, which is new each time the server starts.
+    #[prost(string, tag = "1")]
+    pub id: ::prost::alloc::string::String,
+    /// HOST:PORT.
+    #[prost(string, tag = "2")]
+    pub address: ::prost::alloc::string::String,
+    /// False if its heartbeat is overdue. Other nodes then take its roles.
+    #[prost(bool, tag = "3")]
+    pub alive: bool,
+    /// Whether it is the node that answered.
+    #[prost(bool, tag = "4")]
+    pub answering: bool,
+    /// In the order of their kinds, then of their names.
+    #[prost(message, repeated, tag = "5")]
+    pub roles: ::prost::alloc::vec::Vec<NodeRole>,
+}
+/// A job that one node at a time does.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct NodeRole {
+    /// Such as `writer`, `scavenger`, `group`, `indexer`, `sequencer` or `follower`.
+    #[prost(string, tag = "1")]
+    pub kind: ::prost::alloc::string::String,
+    /// Which one of its kind, such as a group's SOURCE::NAME. It is shown to `$ops` only.
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+}
+/// See LeatService.ListNodes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListNodesRequest {}
+/// See LeatService.ListNodes.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListNodesResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub nodes: ::prost::alloc::vec::Vec<NodeInfo>,
+}
+/// One removal of hidden and expired events.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ScavengeInfo {
+    /// A UUID.
+    #[prost(string, tag = "1")]
+    pub id: ::prost::alloc::string::String,
+    #[prost(enumeration = "ScavengeState", tag = "2")]
+    pub state: i32,
+    /// How many events it has removed so far.
+    #[prost(uint64, tag = "3")]
+    pub removed: u64,
+    /// Absent while it runs.
+    #[prost(message, optional, tag = "4")]
+    pub ended: ::core::option::Option<::prost_types::Timestamp>,
+}
+/// See LeatService.StartScavenge.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct StartScavengeRequest {}
+/// See LeatService.StartScavenge.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct StartScavengeResponse {
+    #[prost(string, tag = "1")]
+    pub id: ::prost::alloc::string::String,
+    /// No new one was started, and `id` is that of the one under way.
+    #[prost(bool, tag = "2")]
+    pub already_running: bool,
+}
+/// See LeatService.GetScavenge.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetScavengeRequest {}
+/// See LeatService.GetScavenge.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetScavengeResponse {
+    /// Absent if there has never been one.
+    #[prost(message, optional, tag = "1")]
+    pub info: ::core::option::Option<ScavengeInfo>,
+}
+/// See LeatService.StopScavenge.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct StopScavengeRequest {}
+/// See LeatService.StopScavenge.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct StopScavengeResponse {
+    /// Of the scavenge that was stopped. Empty if none was running.
+    #[prost(string, tag = "1")]
+    pub id: ::prost::alloc::string::String,
+}
+/// How a scavenge stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum ScavengeState {
+    Unspecified = 0,
+    Running = 1,
+    Complete = 2,
+    Stopped = 3,
+    /// The server's log has the cause.
+    Failed = 4,
+}
+impl ScavengeState {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "SCAVENGE_STATE_UNSPECIFIED",
+            Self::Running => "SCAVENGE_STATE_RUNNING",
+            Self::Complete => "SCAVENGE_STATE_COMPLETE",
+            Self::Stopped => "SCAVENGE_STATE_STOPPED",
+            Self::Failed => "SCAVENGE_STATE_FAILED",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "SCAVENGE_STATE_UNSPECIFIED" => Some(Self::Unspecified),
+            "SCAVENGE_STATE_RUNNING" => Some(Self::Running),
+            "SCAVENGE_STATE_COMPLETE" => Some(Self::Complete),
+            "SCAVENGE_STATE_STOPPED" => Some(Self::Stopped),
+            "SCAVENGE_STATE_FAILED" => Some(Self::Failed),
             _ => None,
         }
     }
@@ -1041,6 +1563,21 @@ pub struct DeleteStreamResponse {
     /// Of the event that records the deletion.
     #[prost(uint64, tag = "1")]
     pub position: u64,
+}
+/// See LeatService.EraseStream. A stream that was never written is STREAM_NOT_FOUND.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct EraseStreamRequest {
+    #[prost(string, tag = "1")]
+    pub stream: ::prost::alloc::string::String,
+}
+/// One comes every second while the erasure is under way, with nothing set. The last has `done`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct EraseStreamResponse {
+    #[prost(bool, tag = "1")]
+    pub done: bool,
+    /// How many of the stream's events this call removed.
+    #[prost(uint64, tag = "2")]
+    pub removed: u64,
 }
 /// Which of a stream's events are shown, and whatever else its owner notes about it.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
@@ -1398,6 +1935,16 @@ pub struct SetPasswordRequest {
 /// See LeatService.SetPassword.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct SetPasswordResponse {}
+/// See LeatService.GetCaller.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetCallerRequest {}
+/// See LeatService.GetCaller.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetCallerResponse {
+    /// Absent on a server without logins, where everyone may do everything.
+    #[prost(message, optional, tag = "1")]
+    pub user: ::core::option::Option<User>,
+}
 /// Generated client implementations.
 pub mod leat_service_client {
     #![allow(
@@ -1591,6 +2138,33 @@ pub mod leat_service_client {
                 .insert(GrpcMethod::new("leat.v1.LeatService", "DeleteStream"));
             self.inner.unary(req, path, codec).await
         }
+        /// Tombstones a stream, and removes its events and its metadata now, from everywhere that Leat keeps them. It takes
+        /// `$ops` and the right to delete the stream. It is complete only if the call ends without an error. Repeating it
+        /// is safe, and finishes one that was cut off.
+        pub async fn erase_stream(
+            &mut self,
+            request: impl tonic::IntoRequest<super::EraseStreamRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::EraseStreamResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/EraseStream",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "EraseStream"));
+            self.inner.server_streaming(req, path, codec).await
+        }
         /// Succeeds also for a stream that has no metadata, or does not exist.
         pub async fn get_stream_metadata(
             &mut self,
@@ -1640,6 +2214,157 @@ pub mod leat_service_client {
             req.extensions_mut()
                 .insert(GrpcMethod::new("leat.v1.LeatService", "SetStreamMetadata"));
             self.inner.unary(req, path, codec).await
+        }
+        /// One page of the streams that the caller may read, in the order of their names' bytes.
+        pub async fn list_streams(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListStreamsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListStreamsResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/ListStreams",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "ListStreams"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Also for a stream that is deleted. Fails with STREAM_NOT_FOUND if it was never written.
+        pub async fn get_stream(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetStreamRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetStreamResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/GetStream",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "GetStream"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// One page of the categories whose `$ce-` stream or `$idx-ce-` index the caller may read.
+        pub async fn list_categories(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListCategoriesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListCategoriesResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/ListCategories",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "ListCategories"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// One page of the event types whose `$et-` stream or `$idx-et-` index the caller may read.
+        pub async fn list_event_types(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListEventTypesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListEventTypesResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/ListEventTypes",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "ListEventTypes"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// A Read that keeps only some entries: by time, id, correlation id or text. It scans on the server and reports its
+        /// progress. Cancelling the call ends the scan.
+        pub async fn search(
+            &mut self,
+            request: impl tonic::IntoRequest<super::SearchRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::SearchResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/Search",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "Search"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+        /// One subscription, for clients that cannot send a stream of requests, such as browsers. It never ends by itself.
+        pub async fn follow_source(
+            &mut self,
+            request: impl tonic::IntoRequest<super::FollowSourceRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::FollowSourceResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/FollowSource",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "FollowSource"));
+            self.inner.server_streaming(req, path, codec).await
         }
         /// A session: any mix of streams, filters, indexes and groups, added and removed in place.
         pub async fn subscribe(
@@ -1741,7 +2466,7 @@ pub mod leat_service_client {
                 .insert(GrpcMethod::new("leat.v1.LeatService", "DeleteGroup"));
             self.inner.unary(req, path, codec).await
         }
-        /// Settings, progress, lag and consumers.
+        /// Settings, progress, lag, consumers and the oldest unfinished events.
         pub async fn get_group(
             &mut self,
             request: impl tonic::IntoRequest<super::GetGroupRequest>,
@@ -1866,6 +2591,57 @@ pub mod leat_service_client {
                 .insert(GrpcMethod::new("leat.v1.LeatService", "SeekGroup"));
             self.inner.unary(req, path, codec).await
         }
+        /// Finishes one unfinished event as an ack would. Consumers stay, and nothing else is delivered again. Fails with
+        /// FAILED_PRECONDITION unless the event is unfinished, and is one that the group has read or would read next.
+        pub async fn skip_group_event(
+            &mut self,
+            request: impl tonic::IntoRequest<super::SkipGroupEventRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::SkipGroupEventResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/SkipGroupEvent",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "SkipGroupEvent"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// As SkipGroupEvent, but parks the event.
+        pub async fn park_group_event(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ParkGroupEventRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ParkGroupEventResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/ParkGroupEvent",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "ParkGroupEvent"));
+            self.inner.unary(req, path, codec).await
+        }
         /// Oldest first. An event shows here within a second of being parked.
         pub async fn list_parked(
             &mut self,
@@ -1964,6 +2740,32 @@ pub mod leat_service_client {
             let mut req = request.into_request();
             req.extensions_mut()
                 .insert(GrpcMethod::new("leat.v1.LeatService", "CreateIndex"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Runs a definition on the newest events of a source, and stores nothing. It takes `$ops`, and the right to read
+        /// that source.
+        pub async fn try_index(
+            &mut self,
+            request: impl tonic::IntoRequest<super::TryIndexRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::TryIndexResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/TryIndex",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "TryIndex"));
             self.inner.unary(req, path, codec).await
         }
         /// Removes the index and the groups on it.
@@ -2115,6 +2917,128 @@ pub mod leat_service_client {
             let mut req = request.into_request();
             req.extensions_mut()
                 .insert(GrpcMethod::new("leat.v1.LeatService", "SkipIndexEvent"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// The end of the log, and the time. Every user may ask.
+        pub async fn get_log(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetLogRequest>,
+        ) -> std::result::Result<tonic::Response<super::GetLogResponse>, tonic::Status> {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/GetLog",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "GetLog"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// The nodes and their roles, in the order of their addresses. Every user may ask.
+        pub async fn list_nodes(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListNodesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListNodesResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/ListNodes",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "ListNodes"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Starts removing hidden and expired events, and returns at once. The methods on scavenges take `$ops`.
+        pub async fn start_scavenge(
+            &mut self,
+            request: impl tonic::IntoRequest<super::StartScavengeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::StartScavengeResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/StartScavenge",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "StartScavenge"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// The newest scavenge, running or not.
+        pub async fn get_scavenge(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetScavengeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetScavengeResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/GetScavenge",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "GetScavenge"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// What it has removed stays removed.
+        pub async fn stop_scavenge(
+            &mut self,
+            request: impl tonic::IntoRequest<super::StopScavengeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::StopScavengeResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/StopScavenge",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "StopScavenge"));
             self.inner.unary(req, path, codec).await
         }
         /// Fails with ALREADY_EXISTS if the name is taken.
@@ -2317,6 +3241,31 @@ pub mod leat_service_client {
                 .insert(GrpcMethod::new("leat.v1.LeatService", "SetPassword"));
             self.inner.unary(req, path, codec).await
         }
+        /// Who is calling. It also succeeds on a server without logins, and while the database is down.
+        pub async fn get_caller(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetCallerRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetCallerResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/GetCaller",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "GetCaller"));
+            self.inner.unary(req, path, codec).await
+        }
     }
 }
 /// Generated server implementations.
@@ -2373,6 +3322,22 @@ pub mod leat_service_server {
             tonic::Response<super::DeleteStreamResponse>,
             tonic::Status,
         >;
+        /// Server streaming response type for the EraseStream method.
+        type EraseStreamStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::EraseStreamResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Tombstones a stream, and removes its events and its metadata now, from everywhere that Leat keeps them. It takes
+        /// `$ops` and the right to delete the stream. It is complete only if the call ends without an error. Repeating it
+        /// is safe, and finishes one that was cut off.
+        async fn erase_stream(
+            &self,
+            request: tonic::Request<super::EraseStreamRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::EraseStreamStream>,
+            tonic::Status,
+        >;
         /// Succeeds also for a stream that has no metadata, or does not exist.
         async fn get_stream_metadata(
             &self,
@@ -2387,6 +3352,64 @@ pub mod leat_service_server {
             request: tonic::Request<super::SetStreamMetadataRequest>,
         ) -> std::result::Result<
             tonic::Response<super::SetStreamMetadataResponse>,
+            tonic::Status,
+        >;
+        /// One page of the streams that the caller may read, in the order of their names' bytes.
+        async fn list_streams(
+            &self,
+            request: tonic::Request<super::ListStreamsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListStreamsResponse>,
+            tonic::Status,
+        >;
+        /// Also for a stream that is deleted. Fails with STREAM_NOT_FOUND if it was never written.
+        async fn get_stream(
+            &self,
+            request: tonic::Request<super::GetStreamRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetStreamResponse>,
+            tonic::Status,
+        >;
+        /// One page of the categories whose `$ce-` stream or `$idx-ce-` index the caller may read.
+        async fn list_categories(
+            &self,
+            request: tonic::Request<super::ListCategoriesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListCategoriesResponse>,
+            tonic::Status,
+        >;
+        /// One page of the event types whose `$et-` stream or `$idx-et-` index the caller may read.
+        async fn list_event_types(
+            &self,
+            request: tonic::Request<super::ListEventTypesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListEventTypesResponse>,
+            tonic::Status,
+        >;
+        /// Server streaming response type for the Search method.
+        type SearchStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::SearchResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// A Read that keeps only some entries: by time, id, correlation id or text. It scans on the server and reports its
+        /// progress. Cancelling the call ends the scan.
+        async fn search(
+            &self,
+            request: tonic::Request<super::SearchRequest>,
+        ) -> std::result::Result<tonic::Response<Self::SearchStream>, tonic::Status>;
+        /// Server streaming response type for the FollowSource method.
+        type FollowSourceStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::FollowSourceResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// One subscription, for clients that cannot send a stream of requests, such as browsers. It never ends by itself.
+        async fn follow_source(
+            &self,
+            request: tonic::Request<super::FollowSourceRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::FollowSourceStream>,
             tonic::Status,
         >;
         /// Server streaming response type for the Subscribe method.
@@ -2424,7 +3447,7 @@ pub mod leat_service_server {
             tonic::Response<super::DeleteGroupResponse>,
             tonic::Status,
         >;
-        /// Settings, progress, lag and consumers.
+        /// Settings, progress, lag, consumers and the oldest unfinished events.
         async fn get_group(
             &self,
             request: tonic::Request<super::GetGroupRequest>,
@@ -2464,6 +3487,23 @@ pub mod leat_service_server {
             tonic::Response<super::SeekGroupResponse>,
             tonic::Status,
         >;
+        /// Finishes one unfinished event as an ack would. Consumers stay, and nothing else is delivered again. Fails with
+        /// FAILED_PRECONDITION unless the event is unfinished, and is one that the group has read or would read next.
+        async fn skip_group_event(
+            &self,
+            request: tonic::Request<super::SkipGroupEventRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::SkipGroupEventResponse>,
+            tonic::Status,
+        >;
+        /// As SkipGroupEvent, but parks the event.
+        async fn park_group_event(
+            &self,
+            request: tonic::Request<super::ParkGroupEventRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ParkGroupEventResponse>,
+            tonic::Status,
+        >;
         /// Server streaming response type for the ListParked method.
         type ListParkedStream: tonic::codegen::tokio_stream::Stream<
                 Item = std::result::Result<super::ListParkedResponse, tonic::Status>,
@@ -2497,6 +3537,15 @@ pub mod leat_service_server {
             request: tonic::Request<super::CreateIndexRequest>,
         ) -> std::result::Result<
             tonic::Response<super::CreateIndexResponse>,
+            tonic::Status,
+        >;
+        /// Runs a definition on the newest events of a source, and stores nothing. It takes `$ops`, and the right to read
+        /// that source.
+        async fn try_index(
+            &self,
+            request: tonic::Request<super::TryIndexRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::TryIndexResponse>,
             tonic::Status,
         >;
         /// Removes the index and the groups on it.
@@ -2546,6 +3595,43 @@ pub mod leat_service_server {
             request: tonic::Request<super::SkipIndexEventRequest>,
         ) -> std::result::Result<
             tonic::Response<super::SkipIndexEventResponse>,
+            tonic::Status,
+        >;
+        /// The end of the log, and the time. Every user may ask.
+        async fn get_log(
+            &self,
+            request: tonic::Request<super::GetLogRequest>,
+        ) -> std::result::Result<tonic::Response<super::GetLogResponse>, tonic::Status>;
+        /// The nodes and their roles, in the order of their addresses. Every user may ask.
+        async fn list_nodes(
+            &self,
+            request: tonic::Request<super::ListNodesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListNodesResponse>,
+            tonic::Status,
+        >;
+        /// Starts removing hidden and expired events, and returns at once. The methods on scavenges take `$ops`.
+        async fn start_scavenge(
+            &self,
+            request: tonic::Request<super::StartScavengeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::StartScavengeResponse>,
+            tonic::Status,
+        >;
+        /// The newest scavenge, running or not.
+        async fn get_scavenge(
+            &self,
+            request: tonic::Request<super::GetScavengeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetScavengeResponse>,
+            tonic::Status,
+        >;
+        /// What it has removed stays removed.
+        async fn stop_scavenge(
+            &self,
+            request: tonic::Request<super::StopScavengeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::StopScavengeResponse>,
             tonic::Status,
         >;
         /// Fails with ALREADY_EXISTS if the name is taken.
@@ -2607,6 +3693,14 @@ pub mod leat_service_server {
             request: tonic::Request<super::SetPasswordRequest>,
         ) -> std::result::Result<
             tonic::Response<super::SetPasswordResponse>,
+            tonic::Status,
+        >;
+        /// Who is calling. It also succeeds on a server without logins, and while the database is down.
+        async fn get_caller(
+            &self,
+            request: tonic::Request<super::GetCallerRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetCallerResponse>,
             tonic::Status,
         >;
     }
@@ -2873,6 +3967,52 @@ pub mod leat_service_server {
                     };
                     Box::pin(fut)
                 }
+                "/leat.v1.LeatService/EraseStream" => {
+                    #[allow(non_camel_case_types)]
+                    struct EraseStreamSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::ServerStreamingService<super::EraseStreamRequest>
+                    for EraseStreamSvc<T> {
+                        type Response = super::EraseStreamResponse;
+                        type ResponseStream = T::EraseStreamStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::EraseStreamRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::erase_stream(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = EraseStreamSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
                 "/leat.v1.LeatService/GetStreamMetadata" => {
                     #[allow(non_camel_case_types)]
                     struct GetStreamMetadataSvc<T: LeatService>(pub Arc<T>);
@@ -2961,6 +4101,278 @@ pub mod leat_service_server {
                                 max_encoding_message_size,
                             );
                         let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/ListStreams" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListStreamsSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::ListStreamsRequest>
+                    for ListStreamsSvc<T> {
+                        type Response = super::ListStreamsResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListStreamsRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::list_streams(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListStreamsSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/GetStream" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetStreamSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::GetStreamRequest>
+                    for GetStreamSvc<T> {
+                        type Response = super::GetStreamResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetStreamRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::get_stream(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetStreamSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/ListCategories" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListCategoriesSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::ListCategoriesRequest>
+                    for ListCategoriesSvc<T> {
+                        type Response = super::ListCategoriesResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListCategoriesRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::list_categories(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListCategoriesSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/ListEventTypes" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListEventTypesSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::ListEventTypesRequest>
+                    for ListEventTypesSvc<T> {
+                        type Response = super::ListEventTypesResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListEventTypesRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::list_event_types(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListEventTypesSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/Search" => {
+                    #[allow(non_camel_case_types)]
+                    struct SearchSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::ServerStreamingService<super::SearchRequest>
+                    for SearchSvc<T> {
+                        type Response = super::SearchResponse;
+                        type ResponseStream = T::SearchStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::SearchRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::search(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = SearchSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/FollowSource" => {
+                    #[allow(non_camel_case_types)]
+                    struct FollowSourceSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::ServerStreamingService<super::FollowSourceRequest>
+                    for FollowSourceSvc<T> {
+                        type Response = super::FollowSourceResponse;
+                        type ResponseStream = T::FollowSourceStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::FollowSourceRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::follow_source(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = FollowSourceSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
                         Ok(res)
                     };
                     Box::pin(fut)
@@ -3373,6 +4785,96 @@ pub mod leat_service_server {
                     };
                     Box::pin(fut)
                 }
+                "/leat.v1.LeatService/SkipGroupEvent" => {
+                    #[allow(non_camel_case_types)]
+                    struct SkipGroupEventSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::SkipGroupEventRequest>
+                    for SkipGroupEventSvc<T> {
+                        type Response = super::SkipGroupEventResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::SkipGroupEventRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::skip_group_event(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = SkipGroupEventSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/ParkGroupEvent" => {
+                    #[allow(non_camel_case_types)]
+                    struct ParkGroupEventSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::ParkGroupEventRequest>
+                    for ParkGroupEventSvc<T> {
+                        type Response = super::ParkGroupEventResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ParkGroupEventRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::park_group_event(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ParkGroupEventSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
                 "/leat.v1.LeatService/ListParked" => {
                     #[allow(non_camel_case_types)]
                     struct ListParkedSvc<T: LeatService>(pub Arc<T>);
@@ -3539,6 +5041,51 @@ pub mod leat_service_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = CreateIndexSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/TryIndex" => {
+                    #[allow(non_camel_case_types)]
+                    struct TryIndexSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::TryIndexRequest>
+                    for TryIndexSvc<T> {
+                        type Response = super::TryIndexResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::TryIndexRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::try_index(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = TryIndexSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
@@ -3809,6 +5356,231 @@ pub mod leat_service_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = SkipIndexEventSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/GetLog" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetLogSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::GetLogRequest>
+                    for GetLogSvc<T> {
+                        type Response = super::GetLogResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetLogRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::get_log(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetLogSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/ListNodes" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListNodesSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::ListNodesRequest>
+                    for ListNodesSvc<T> {
+                        type Response = super::ListNodesResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListNodesRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::list_nodes(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListNodesSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/StartScavenge" => {
+                    #[allow(non_camel_case_types)]
+                    struct StartScavengeSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::StartScavengeRequest>
+                    for StartScavengeSvc<T> {
+                        type Response = super::StartScavengeResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::StartScavengeRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::start_scavenge(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = StartScavengeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/GetScavenge" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetScavengeSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::GetScavengeRequest>
+                    for GetScavengeSvc<T> {
+                        type Response = super::GetScavengeResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetScavengeRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::get_scavenge(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetScavengeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/StopScavenge" => {
+                    #[allow(non_camel_case_types)]
+                    struct StopScavengeSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::StopScavengeRequest>
+                    for StopScavengeSvc<T> {
+                        type Response = super::StopScavengeResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::StopScavengeRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::stop_scavenge(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = StopScavengeSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
@@ -4169,6 +5941,51 @@ pub mod leat_service_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = SetPasswordSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/GetCaller" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetCallerSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::GetCallerRequest>
+                    for GetCallerSvc<T> {
+                        type Response = super::GetCallerResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetCallerRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::get_caller(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetCallerSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(

@@ -5,7 +5,14 @@ use std::fmt::Write;
 use crate::report::{Report, shown};
 use crate::suites::{commands, reading, writing};
 
-const WORK: [&str; 6] = [commands::COMMANDS, commands::LOADS, writing::MANY_CLIENTS, writing::BULK, reading::READ, reading::DRAIN];
+const WORK: [&str; 6] = [
+    commands::COMMANDS,
+    commands::LOADS,
+    writing::MANY_CLIENTS,
+    writing::BULK,
+    reading::READ,
+    reading::DRAIN,
+];
 const ROW_HEIGHT: usize = 20;
 const BAR_LEFT: f64 = 270.0;
 const BAR_WIDTH_MAX: f64 = 380.0;

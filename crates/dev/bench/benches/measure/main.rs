@@ -41,6 +41,8 @@ enum Suite {
     Backlog,
     /// Listing 5,000 groups on a node that has just started
     Listing,
+    /// `leat.append`: its latency, a backlog, and an old snapshot
+    Sql,
     /// One stream to 1,000 subscribers
     FanOut,
     /// Three nodes: their rate, their latency, and failover
@@ -95,6 +97,7 @@ async fn main() -> Result<()> {
                 Suite::ImportMemory => suites::import::memory(lab).await,
                 Suite::Backlog => suites::reading::backlog(lab).await,
                 Suite::Listing => suites::listing::groups(lab).await,
+                Suite::Sql => suites::sql::all(lab).await,
                 Suite::FanOut => suites::reading::fan_out(lab).await,
                 Suite::Nodes => suites::nodes::three(lab).await,
                 Suite::Snapshot => suites::nodes::snapshot(lab).await,

@@ -66,7 +66,10 @@ impl Report {
         };
         let verdict = if is_met { "met" } else { "**missed**" };
         let [median, least, most] = spread.map(shown);
-        _ = writeln!(self.verdicts, "| {subject} | {median}{unit} | {least} to {most} | {sign} {target}{unit} | {verdict} |");
+        _ = writeln!(
+            self.verdicts,
+            "| {subject} | {median}{unit} | {least} to {most} | {sign} {target}{unit} | {verdict} |"
+        );
     }
 }
 

@@ -61,12 +61,16 @@ impl Peers for Alone {
     async fn open(&self, node: &Member) -> Result<PeerStream, Unreachable> {
         panic!("there is no other node, such as {node:?}")
     }
+
+    async fn check(&self, node: &Member) -> Result<(), Unreachable> {
+        self.open(node).await.map(drop)
+    }
 }
 
 async fn start(store: &Arc<impl Store>, clock: &Arc<Seconds>) -> Services {
     let cluster = Cluster::join(fixtures::member(), store.clone(), Arc::new(Alone)).await.unwrap();
     // The model defines no index, so no worker is ever started.
-    let scripts = Arc::new(leat_script::QuickJs::new(&[]));
+    let scripts = Arc::new(leat_script::QuickJs::new(&[], leat_app::Memory::default()));
     Services::start(store.clone(), cluster, clock.clone(), scripts, Settings::default()).await.unwrap()
 }
 

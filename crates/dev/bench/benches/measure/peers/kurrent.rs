@@ -4,9 +4,12 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kurrentdb::{
-    AppendToStreamOptions, Client, EventData, ReadStreamOptions, StreamState, SubscribeToPersistentSubscriptionOptions,
+    AppendToStreamOptions, Client, EventData, ReadStreamOptions, StreamState,
+    SubscribeToPersistentSubscriptionOptions,
 };
-use leat_cli::load::{self, Appender, CONSUMERS, Drain, EVENT_TYPE, Loader, Tally, WINDOW, Workload, append_singly};
+use leat_cli::load::{
+    self, Appender, CONSUMERS, Drain, EVENT_TYPE, Loader, Tally, WINDOW, Workload, append_singly,
+};
 use leat_client::{Group, NewGroup};
 
 use crate::server::{Server, Transport};

@@ -28,7 +28,13 @@ struct Row {
     target: f64,
 }
 
-const fn row(work: &'static str, operation: Operation, clients: &'static [usize], count: u64, target: f64) -> Row {
+const fn row(
+    work: &'static str,
+    operation: Operation,
+    clients: &'static [usize],
+    count: u64,
+    target: f64,
+) -> Row {
     Row { work, operation, clients, count, target }
 }
 
@@ -43,7 +49,13 @@ const FAR: [Row; 4] = [
     row("Reading a stream 1 ms away, one client, streams/s", Operation::Load, &[1], 150, 0.8),
     row("Reading a stream 1 ms away, 64 clients, streams/s", Operation::Load, &[CLIENTS], 2_500, 1.5),
     row("Reading and appending 1 ms away, one client, commands/s", Operation::Command, &[1], 70, 0.8),
-    row("Reading and appending 1 ms away, 64 clients, commands/s", Operation::Command, &[CLIENTS], 1_000, 2.5),
+    row(
+        "Reading and appending 1 ms away, 64 clients, commands/s",
+        Operation::Command,
+        &[CLIENTS],
+        1_000,
+        2.5,
+    ),
 ];
 
 /// The connections of each rival, which last through all rounds.
@@ -107,7 +119,8 @@ impl Rivals {
     async fn profile(&self, lab: &mut Lab, work: &str, operation: Operation, count: u64) -> Result<()> {
         let count = lab.scaled(count);
         for rival in RIVALS {
-            share_out(lab, &self.server, (work, rival), count, self.run(rival, operation, CLIENTS, count)).await?;
+            share_out(lab, &self.server, (work, rival), count, self.run(rival, operation, CLIENTS, count))
+                .await?;
         }
         Ok(())
     }

@@ -14,7 +14,8 @@ use crate::report::Bound::AtMost;
 use crate::server::Server;
 use crate::server::Transport::Quic;
 
-const BESIDE_INDEXES: [&str; 2] = ["One client's appends on PostgreSQL, mean ms", "The same on SQLite, mean ms"];
+const BESIDE_INDEXES: [&str; 2] =
+    ["One client's appends on PostgreSQL, mean ms", "The same on SQLite, mean ms"];
 const INDEXES: [&str; 2] = ["no index", "200 user indexes"];
 const ROUND_TRIPS: &str = "Round trips to the database";
 const PAST_HIDDEN: &str = "An index read past 500,000 hidden events, s";
@@ -31,7 +32,8 @@ pub async fn all(lab: &mut Lab) -> Result<()> {
     past_hidden_events(lab, log).await?;
 
     let folder = tempfile::tempdir()?;
-    let files = ["plain.db", "indexed.db"].map(|name| format!("sqlite://{}", folder.path().join(name).display()));
+    let files =
+        ["plain.db", "indexed.db"].map(|name| format!("sqlite://{}", folder.path().join(name).display()));
     lab.clear()?;
     lab.postgres.psql("CREATE DATABASE indexed")?;
     let urls = [lab.postgres.url(), format!("postgres://postgres@127.0.0.1:{}/indexed", lab.postgres.port())];
@@ -44,7 +46,8 @@ async fn round_trips(lab: &mut Lab, log: Workload) -> Result<()> {
     let proxy = DelayingProxy::to(lab.postgres.port())?;
     let server = Server::start_on(lab, &proxy.reroute(&lab.postgres.url()), &[])?;
     let (client, new) = (server.client(Quic).await?, Workload::new(TRIES, TRIES));
-    let middle = Read::new(format!("$ce-{}", log.category(0))).start(Start::At(log.tally_of(0).events / 2)).limit(10);
+    let middle =
+        Read::new(format!("$ce-{}", log.category(0))).start(Start::At(log.tally_of(0).events / 2)).limit(10);
     let read_middle = async |_| {
         let entries: Vec<_> = client.read(middle.clone()).try_collect().await?;
         ensure!(entries.len() == 10, "{} links came, not 10", entries.len());
@@ -63,8 +66,10 @@ async fn round_trips(lab: &mut Lab, log: Workload) -> Result<()> {
         lab.report.record((ROUND_TRIPS, case), trips as f64);
         lab.report.limit((ROUND_TRIPS, case), AtMost(target));
     }
-    try_join_all((0..TRIES).map(async |number| client.delete_stream(&new.stream_of(number), Expected::Any).await))
-        .await?;
+    try_join_all(
+        (0..TRIES).map(async |number| client.delete_stream(&new.stream_of(number), Expected::Any).await),
+    )
+    .await?;
     server.stop()
 }
 
@@ -86,7 +91,8 @@ async fn past_hidden_events(lab: &mut Lab, log: Workload) -> Result<()> {
     let delete = async |number| client.delete_stream(&log.stream_of(number), Expected::Any).await;
     try_join_all((0..log.streams).map(delete)).await?;
     client.append(Workload::new(1, 1).event(0)).await?;
-    let cases = [("built-in", format!("$idx-et-{EVENT_TYPE}")), ("user-defined", "$idx-user-regions".to_owned())];
+    let cases =
+        [("built-in", format!("$idx-et-{EVENT_TYPE}")), ("user-defined", "$idx-user-regions".to_owned())];
     // A read follows the build, so it ends only when that has.
     count(&client, &cases[1].1).await?;
     lab.settle()?;
@@ -115,7 +121,10 @@ async fn beside_indexes(lab: &mut Lab, work: &str, databases: [String; 2]) -> Re
     let clients = [servers[0].client(Quic).await?, servers[1].client(Quic).await?];
     let names: Vec<String> = (0..lab.scaled(200)).map(|number| format!("share-{number}")).collect();
     for (number, name) in names.iter().enumerate() {
-        clients[1].index(name).create(by_region().filter(format!("e => e.value.number % 200 == {number}"))).await?;
+        clients[1]
+            .index(name)
+            .create(by_region().filter(format!("e => e.value.number % 200 == {number}")))
+            .await?;
     }
     for _ in lab.short_rounds() {
         // The indexes catch up first, so that the work left from one turn does not slow the next.

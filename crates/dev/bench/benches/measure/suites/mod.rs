@@ -2,10 +2,11 @@
 
 pub mod commands;
 pub mod costs;
-pub mod memory;
-pub mod listing;
 pub mod import;
+pub mod listing;
+pub mod memory;
 pub mod nodes;
 pub mod reading;
 pub mod scale;
+pub mod sql;
 pub mod writing;

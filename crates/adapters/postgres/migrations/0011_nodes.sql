@@ -3,5 +3,6 @@ ALTER TABLE leat.nodes
     ADD COLUMN unreached uuid[] NOT NULL DEFAULT '{}',
     ADD COLUMN is_withdrawn boolean NOT NULL DEFAULT false;
 
--- An older node then cannot renew its lease, so it loses its roles. Newer nodes could not call it.
-DROP PROCEDURE IF EXISTS leat.renew(uuid, bigint);
+-- Older nodes lose their roles here, and without these routines cannot join again or pass their health probe.
+DELETE FROM leat.nodes;
+DROP ROUTINE IF EXISTS leat.add_node, leat.renew, leat.log_end, leat.add_entries;

@@ -1,1 +1,0 @@
--- Only routines change. leat.swap and leat.try_swap, whose signatures change, are dropped with the type leat.batch.

@@ -1,1 +1,0 @@
--- Only routines change.
