@@ -59,6 +59,7 @@ pub struct LogInfo {
     pub head: Position,
     pub events: u64,
     pub now: Timestamp,
+    pub is_importing: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -66,6 +67,7 @@ pub struct NodeInfo {
     pub id: NodeId,
     pub address: String,
     pub is_alive: bool,
+    pub is_withdrawn: bool,
     pub is_this_node: bool,
     /// Each role's kind, and its name if the caller is an operator.
     pub roles: Vec<(String, String)>,
@@ -188,7 +190,8 @@ impl Browser {
         self.gate.authorize(caller, Action::Inspect)?;
         let head = self.log.head().await?;
         let now = self.log.now();
-        Ok(LogInfo { head, events: self.log.count(Position(1)..=head).await?, now })
+        let events = self.log.count(Position(1)..=head).await?;
+        Ok(LogInfo { head, events, now, is_importing: self.log.is_importing() })
     }
 
     /// In the order of their addresses.
@@ -205,8 +208,14 @@ impl Browser {
         for (member, is_lapsed) in self.roles.members().await? {
             let mut roles = roles.remove(&member.id).unwrap_or_default();
             roles.sort();
-            let (id, address) = (member.id, member.address);
-            nodes.push(NodeInfo { id, address, is_alive: !is_lapsed, is_this_node: id == self.node, roles });
+            nodes.push(NodeInfo {
+                id: member.id,
+                address: member.address,
+                is_alive: !is_lapsed,
+                is_withdrawn: member.reach.is_withdrawn,
+                is_this_node: member.id == self.node,
+                roles,
+            });
         }
         nodes.sort_by(|a, b| (&a.address, a.id).cmp(&(&b.address, b.id)));
         Ok(nodes)

@@ -42,7 +42,11 @@ impl Nodes {
 }
 
 fn state(node: &NodeInfo) -> &'static str {
-    if node.alive { "alive" } else { "silent" }
+    match (node.alive, node.withdrawn) {
+        (false, _) => "silent",
+        (true, true) => "withdrawn",
+        (true, false) => "alive",
+    }
 }
 
 /// Such as "group (12), scavenger, writer".

@@ -1,5 +1,7 @@
 //! Managing user-defined indexes.
 
+use std::collections::BTreeMap;
+
 use crate::error::required;
 use crate::retry::Effect;
 use crate::{Client, Result, pb};
@@ -114,6 +116,46 @@ pub struct ScriptFailure {
     pub message: String,
 }
 
+/// What an index would do with one event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TriedEvent {
+    /// The event's position.
+    pub position: u64,
+    /// The event's stream.
+    pub stream: String,
+    /// The event's revision.
+    pub revision: u64,
+    /// The event's type.
+    pub event_type: String,
+    /// Whether the index would hold it.
+    pub included: bool,
+    /// The values of its fields, as text. Those that are null or in `digested` are absent.
+    pub values: BTreeMap<String, String>,
+    /// The fields whose values are strings of more than 48 bytes, of which an index keeps only a digest.
+    pub digested: Vec<String>,
+    /// The errors of its scripts.
+    pub failures: Vec<ScriptFailure>,
+    /// The scripts exceeded a limit, so an index would halt here. No newer event is tried.
+    pub halts: bool,
+}
+
+impl TriedEvent {
+    fn from_wire(tried: pb::TriedEvent) -> Self {
+        Self {
+            position: tried.position,
+            stream: tried.stream,
+            revision: tried.revision,
+            event_type: tried.r#type,
+            included: tried.included,
+            values: tried.values.into_iter().collect(),
+            digested: tried.digested,
+            failures: tried.failures.into_iter().map(ScriptFailure::from_wire).collect(),
+            halts: tried.halts,
+        }
+    }
+}
+
 impl ScriptFailure {
     fn from_wire(failure: pb::ScriptFailure) -> Self {
         let pb::ScriptFailure { position, message, stream, revision, field, included } = failure;
@@ -200,6 +242,20 @@ impl Client {
     /// The index of this name: lowercase letters, digits, underscores and dashes.
     pub fn index(&self, name: impl Into<String>) -> Index {
         Index { client: self.clone(), name: name.into() }
+    }
+
+    /// Runs a definition on the newest events of the source of this name, such as `$idx-all`, and stores nothing. The
+    /// results are newest first. `limit` is at most 1,000, and 0 stands for 100. Fewer events are tried once their data
+    /// passes 4 MiB, or the scripts have taken 10 s. It takes `$ops`, and the right to read the source.
+    pub async fn try_index(
+        &self,
+        definition: IndexDefinition,
+        source: impl Into<String>,
+        limit: u32,
+    ) -> Result<Vec<TriedEvent>> {
+        let request = pb::TryIndexRequest { definition: Some(definition.into_wire()), source: source.into(), limit };
+        let response: pb::TryIndexResponse = self.unary("TryIndex", Effect::None, request).await?;
+        Ok(response.events.into_iter().map(TriedEvent::from_wire).collect())
     }
 
     /// The user-defined indexes, in the order of their names.

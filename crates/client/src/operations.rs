@@ -18,6 +18,8 @@ pub struct LogInfo {
     pub events: u64,
     /// By the database's clock.
     pub now: SystemTime,
+    /// `leat import` is filling the store, which takes no changes until that has finished.
+    pub importing: bool,
 }
 
 /// One running server.
@@ -30,6 +32,8 @@ pub struct NodeInfo {
     pub address: String,
     /// False if its heartbeat is overdue.
     pub alive: bool,
+    /// It is cut off from other nodes, so it has freed its roles and is not ready.
+    pub withdrawn: bool,
     /// Whether it is the node that answered.
     pub answering: bool,
     /// In the order of their kinds, then of their names.
@@ -92,17 +96,17 @@ impl Client {
     /// The end of the log, and the time.
     pub async fn log_info(&self) -> Result<LogInfo> {
         let log: pb::GetLogResponse = self.unary("GetLog", Effect::None, pb::GetLogRequest {}).await?;
-        Ok(LogInfo { position: log.position, events: log.events, now: time(log.now)? })
+        Ok(LogInfo { importing: log.importing, position: log.position, events: log.events, now: time(log.now)? })
     }
 
     /// The nodes and their roles, in the order of their addresses.
     pub async fn nodes(&self) -> Result<Vec<NodeInfo>> {
         let listed: pb::ListNodesResponse =
             self.unary("ListNodes", Effect::None, pb::ListNodesRequest {}).await?;
-        let node = |pb::NodeInfo { id, address, alive, answering, roles }| {
+        let node = |pb::NodeInfo { id, address, alive, withdrawn, answering, roles }| {
             let roles =
                 roles.into_iter().map(|pb::NodeRole { kind, name }| NodeRole { kind, name }).collect();
-            Ok(NodeInfo { id: uuid(&id)?, address, alive, answering, roles })
+            Ok(NodeInfo { id: uuid(&id)?, address, alive, withdrawn, answering, roles })
         };
         listed.nodes.into_iter().map(node).collect()
     }

@@ -36,6 +36,11 @@ fn a_node_that_cannot_be_reached_gives_up_its_roles_says_why_and_returns() {
         eventually("gRPC health is red", async || grpc_health(&hidden).await == ServingStatus::NotServing)
             .await;
         until_scraped(&hidden, &[("leat_ready", 0), (r#"leat_roles_held{role="writer"}"#, 0)]).await;
+        let is_listed = async || {
+            let nodes = lister.nodes().await.unwrap();
+            nodes.len() == 2 && nodes.iter().all(|node| node.withdrawn != node.answering)
+        };
+        eventually("the other node lists it as withdrawn", is_listed).await;
         drop(stuck);
 
         let client = other.client();

@@ -56,3 +56,24 @@ fn failures_go_only_to_operators_and_to_readers_who_can_see_their_events() {
         assert!(!seen.contains("top-secret") && !seen.contains("vault-1"), "{seen}");
     });
 }
+
+#[test]
+fn a_trial_sees_only_what_its_caller_may_read() {
+    run(async {
+        let store = Store::sqlite();
+        let leat = Secured::start(&store, &[]).await;
+        leat.add_user("operator", &["$ops"]).await;
+        set_metadata(&leat.client("admin"), "vault-1", json!({ "$acl": { "$r": "$admins" } })).await;
+        let (admin, operator) = (leat.native("https", "admin"), leat.native("https", "operator"));
+        admin.append(NewEvent::json("vault-1", "Paid", r#""top-secret""#)).await.unwrap();
+        admin.append(NewEvent::binary("links-1", "$>", "0@vault-1")).await.unwrap();
+        let telling = IndexDefinition::new().field("all", FieldType::String, "r => r.value");
+
+        assert_eq!(admin.try_index(telling.clone(), "links-1", 0).await.unwrap()[0].values["all"], "top-secret");
+        for source in ["", "vault-1", "$all"] {
+            let refusal = operator.try_index(telling.clone(), source, 0).await.unwrap_err();
+            assert_eq!(refusal.kind(), ErrorKind::PermissionDenied, "{source}");
+        }
+        assert_eq!(operator.try_index(telling, "links-1", 0).await.unwrap(), []);
+    });
+}

@@ -90,6 +90,7 @@ const METHODS: &[Method] = methods! {
     ReplayParked: Changes, change(groups::replay);
     DiscardParked: Changes, change(groups::discard);
     CreateIndex: Changes, change(indexes::create);
+    TryIndex: Reads, unary(indexes::trial);
     DeleteIndex: Changes, change(indexes::delete);
     GetIndex: Reads, unary(indexes::get);
     ListIndexes: Reads, unary(indexes::list);

@@ -1,11 +1,13 @@
 //! Managing user-defined indexes.
 
+use std::sync::Arc;
+
 use leat_app::Error;
-use leat_domain::Position;
 use leat_domain::index::{
-    DefinitionError, FieldType, IndexDefinition, IndexError, IndexField, IndexPhase, ScriptFailure,
+    DefinitionError, Evaluation, FailureCause, FieldType, IndexDefinition, IndexError, IndexField, IndexPhase, ScriptFailure,
     UserIndex, UserIndexName,
 };
+use leat_domain::{Event, Position, Source};
 
 use crate::wire::required;
 use crate::{Call, pb};
@@ -24,6 +26,14 @@ fn name(name: &str) -> Result<UserIndexName, IndexError> {
 pub async fn create(call: Call, request: pb::CreateIndexRequest) -> Result<(), Error> {
     let definition = definition(required(request.definition, "definition")?).map_err(IndexError::from)?;
     call.services.indexes.create(&call.caller, &name(&request.name)?, definition, !request.stopped).await
+}
+
+pub async fn trial(call: Call, request: pb::TryIndexRequest) -> Result<pb::TryIndexResponse, Error> {
+    let definition = Arc::new(definition(required(request.definition, "definition")?).map_err(IndexError::from)?);
+    let source = Source::named(if request.source.is_empty() { "$idx-all" } else { &request.source })?;
+    let tried = call.services.indexes.trial(&call.caller, definition.clone(), source, request.limit).await?;
+    let events = tried.into_iter().map(|(event, evaluation)| describe_trial(&definition, &event, evaluation));
+    Ok(pb::TryIndexResponse { events: events.collect() })
 }
 
 pub async fn delete(call: Call, request: pb::DeleteIndexRequest) -> Result<(), Error> {
@@ -121,4 +131,32 @@ fn describe_failure(failure: ScriptFailure) -> pb::ScriptFailure {
         field: failure.cause.field.unwrap_or_default(),
         included: failure.is_included,
     }
+}
+
+fn describe_trial(definition: &IndexDefinition, event: &Event, evaluation: Evaluation) -> pb::TriedEvent {
+    let mut tried = pb::TriedEvent {
+        position: event.position.0,
+        stream: event.stream.to_string(),
+        revision: event.revision.0,
+        r#type: event.event_type.as_str().to_owned(),
+        included: matches!(evaluation, Evaluation::Included { .. }),
+        halts: matches!(evaluation, Evaluation::Halt(_)),
+        ..pb::TriedEvent::default()
+    };
+    let (keys, causes) = match evaluation {
+        Evaluation::Included { keys, failures } => (keys, failures),
+        Evaluation::Excluded { failures } => (Vec::new(), failures),
+        Evaluation::Halt(cause) => (Vec::new(), vec![cause]),
+    };
+    for (field, value) in keys.iter().filter_map(|key| key.describe(definition.fields())) {
+        match value {
+            Some(value) => _ = tried.values.insert(field.name.clone(), value),
+            None => tried.digested.push(field.name.clone()),
+        }
+    }
+    let failure = |cause: FailureCause| {
+        let (position, stream, revision) = (event.position, event.stream.clone(), event.revision);
+        describe_failure(ScriptFailure { number: 0, position, stream, revision, is_included: tried.included, cause })
+    };
+    pb::TriedEvent { failures: causes.into_iter().map(failure).collect(), ..tried }
 }

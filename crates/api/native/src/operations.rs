@@ -11,7 +11,7 @@ use crate::{Call, pb};
 
 pub async fn log(call: Call, _: pb::GetLogRequest) -> Result<pb::GetLogResponse, Error> {
     let log = call.services.browser.log(&call.caller).await?;
-    Ok(pb::GetLogResponse { position: log.head.0, events: log.events, now: wire_timestamp(log.now) })
+    Ok(pb::GetLogResponse { position: log.head.0, events: log.events, now: wire_timestamp(log.now), importing: log.is_importing })
 }
 
 pub async fn nodes(call: Call, _: pb::ListNodesRequest) -> Result<pb::ListNodesResponse, Error> {
@@ -19,6 +19,7 @@ pub async fn nodes(call: Call, _: pb::ListNodesRequest) -> Result<pb::ListNodesR
         id: node.id.0.to_string(),
         address: node.address,
         alive: node.is_alive,
+        withdrawn: node.is_withdrawn,
         answering: node.is_this_node,
         roles: node.roles.into_iter().map(|(kind, name)| pb::NodeRole { kind, name }).collect(),
     };

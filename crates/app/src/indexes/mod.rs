@@ -8,6 +8,7 @@ mod pass;
 mod saver;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,7 +35,7 @@ use crate::{Caller, Error, Feed, Groups, Log};
 /// How often the rows are read, to notice halts, changes by other nodes, and deletions that were cut short.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 const CLEAR_STEP_KEYS: u32 = 2_000;
-/// Each check of a new definition takes a process.
+/// Each check or trial of a definition takes a process.
 const CHECKS_MAX: usize = 4;
 /// The longest that a call waits for other calls.
 const TURN_WAIT_MAX: Duration = Duration::from_secs(30);
@@ -224,14 +225,7 @@ impl Indexes {
             let _permit = self.0.checks.acquire().await;
             self.0.engine.runner().evaluate(&ScriptBatch::alone(definition, Vec::new())).await
         };
-        match timeout(TURN_WAIT_MAX, check).await.map_err(|_| Error::Overloaded)? {
-            Ok(_) => Ok(()),
-            Err(ScriptError::Refused(refusal)) => Err(refusal.into()),
-            Err(error @ ScriptError::Engine(_)) => {
-                tracing::error!(%error, "could not check an index's scripts");
-                Err(Error::Overloaded)
-            }
-        }
+        timeout(TURN_WAIT_MAX, check).await.map_err(|_| Error::Overloaded)?.map(drop).map_err(failed_check)
     }
 
     /// Stores the state that `input` leads to, and puts it into effect.
@@ -334,5 +328,15 @@ impl Indexes {
 
     fn store(&self) -> &dyn IndexStore {
         self.0.store.as_ref()
+    }
+}
+
+fn failed_check(error: ScriptError) -> Error {
+    match error {
+        ScriptError::Refused(refusal) => refusal.into(),
+        ScriptError::Engine(_) => {
+            tracing::error!(%error, "could not check an index's scripts");
+            Error::Overloaded
+        }
     }
 }

@@ -7,6 +7,8 @@ use sha2::{Digest, Sha256};
 
 use crate::Position;
 
+use super::IndexField;
+
 /// A longer string is keyed by its digest, so that a value of any length fits in a B-tree.
 const LITERAL_BYTES_MAX: usize = 48;
 /// Set in a key's first byte, beside the field's number, when a digest follows.
@@ -95,6 +97,19 @@ impl IndexKey {
         }
     }
 
+    /// The key's field among `fields`, and its value as a constraint spells it. A long string has left only its digest.
+    pub fn describe<'a>(&self, fields: &'a [IndexField]) -> Option<(&'a IndexField, Option<String>)> {
+        let (&first, rest) = self.0.split_first()?;
+        let field = fields.get(usize::from(first & !DIGEST_FLAG))?;
+        let value = match field.field_type {
+            _ if first & DIGEST_FLAG != 0 => return Some((field, None)),
+            FieldType::String => str::from_utf8(rest).ok()?.to_owned(),
+            FieldType::Double => format!("{:?}", f64::from_be_bytes(rest.try_into().ok()?)),
+            FieldType::Int32 | FieldType::Int64 => i64::from_be_bytes(rest.try_into().ok()?).to_string(),
+        };
+        Some((field, Some(value)))
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }
@@ -113,6 +128,24 @@ mod tests {
 
     fn key(field_type: FieldType, text: &str) -> IndexKey {
         IndexKey::new(0, field_type.parse(text).unwrap())
+    }
+
+    #[test]
+    fn a_key_tells_its_value_unless_that_is_a_long_string() {
+        let described = |field_type: FieldType, text: &str| {
+            key(field_type, text).describe(&[IndexField::new("f", "script", field_type)]).unwrap().1
+        };
+        for (field_type, text) in [
+            (FieldType::String, "Malmö"),
+            (FieldType::String, ""),
+            (FieldType::Double, "1e300"),
+            (FieldType::Double, "-1.5"),
+            (FieldType::Int32, "-7"),
+            (FieldType::Int64, "9007199254740993"),
+        ] {
+            assert_eq!(described(field_type, text).as_deref(), Some(text));
+        }
+        assert_eq!(described(FieldType::String, &"x".repeat(LITERAL_BYTES_MAX + 1)), None);
     }
 
     #[test]

@@ -1158,7 +1158,8 @@ pub struct TryIndexRequest {
     /// As Source.name. If empty, `$idx-all`. Links are resolved.
     #[prost(string, tag = "2")]
     pub source: ::prost::alloc::string::String,
-    /// How many events to try: by default 100, and at most 1,000. Fewer are tried once their data passes 4 MiB.
+    /// How many events to try: by default 100, and at most 1,000. Fewer are tried once their data passes 4 MiB, or
+    /// the scripts have taken 10 s.
     #[prost(uint32, tag = "3")]
     pub limit: u32,
 }
@@ -1182,7 +1183,7 @@ pub struct TriedEvent {
     pub r#type: ::prost::alloc::string::String,
     #[prost(bool, tag = "5")]
     pub included: bool,
-    /// The values of its fields, as text and by their names. Those that are null are absent.
+    /// The values of its fields, as text and by their names. Those that are null or in `digested` are absent.
     #[prost(map = "string, string", tag = "6")]
     pub values: ::std::collections::HashMap<
         ::prost::alloc::string::String,
@@ -1190,9 +1191,12 @@ pub struct TriedEvent {
     >,
     #[prost(message, repeated, tag = "7")]
     pub failures: ::prost::alloc::vec::Vec<ScriptFailure>,
-    /// The scripts passed a limit, so an index would halt here. No older event is tried.
+    /// The scripts passed a limit, so an index would halt here. No newer event is tried.
     #[prost(bool, tag = "8")]
     pub halts: bool,
+    /// The fields whose values are strings of more than 48 bytes, of which an index keeps only a digest.
+    #[prost(string, repeated, tag = "9")]
+    pub digested: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
 /// The type of a field's values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
@@ -1284,6 +1288,9 @@ pub struct GetLogResponse {
     /// By the database's clock, which also times events.
     #[prost(message, optional, tag = "3")]
     pub now: ::core::option::Option<::prost_types::Timestamp>,
+    /// `leat import` is filling the store, which takes no changes until that has finished.
+    #[prost(bool, tag = "4")]
+    pub importing: bool,
 }
 /// One running server.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -1303,6 +1310,9 @@ pub struct NodeInfo {
     /// In the order of their kinds, then of their names.
     #[prost(message, repeated, tag = "5")]
     pub roles: ::prost::alloc::vec::Vec<NodeRole>,
+    /// It is cut off from other nodes, so it has freed its roles and is not ready.
+    #[prost(bool, tag = "6")]
+    pub withdrawn: bool,
 }
 /// A job that one node at a time does.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
