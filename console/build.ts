@@ -15,7 +15,7 @@ const { outputFiles, metafile } = await build({
   bundle: true,
   minify: true,
   format: "esm",
-  target: ["chrome123", "firefox120", "safari17.5"],
+  target: ["chrome123", "firefox128", "safari17.5"],
   legalComments: "none",
   lineLimit: 500,
   banner: { js: "// Generated from console/src. The licences of the libraries in it are in licenses.txt." },

@@ -2,21 +2,25 @@
 
 import { CircleCheck, Funnel, Waypoints } from "lucide-preact";
 import type { ComponentChildren } from "preact";
-import { api } from "./api";
-import { count, plural, secondsOf, span } from "./format";
+import { useRef } from "preact/hooks";
+import { count, plural, roughly, secondsOf, span } from "./format";
 import type { GroupInfo } from "./generated/leat/v1/groups_pb";
-import type { IndexInfo } from "./generated/leat/v1/indexes_pb";
+import { type IndexInfo, IndexState } from "./generated/leat/v1/indexes_pb";
 import {
   type Condition,
   groupCondition,
   groupKey,
+  isBehind,
   needsAttention,
   severity,
   waitingFor,
   worstFirst,
 } from "./groups/condition";
+import { getGroup, historyOf, trend } from "./groups/history";
+import { readParked } from "./groups/parked";
 import { EventLink } from "./groups/unfinished";
 import { indexCondition } from "./indexes/condition";
+import { secondsSince } from "./log";
 import { useQuery } from "./query";
 import { to } from "./routes";
 import { Badge } from "./ui/layout";
@@ -66,7 +70,7 @@ interface ItemProps {
   href: string;
   note: string;
   condition: Condition;
-  figure?: string;
+  figure?: ComponentChildren;
   /** The event at fault, if one is known. */
   children?: ComponentChildren;
   reason?: string;
@@ -88,18 +92,51 @@ function Item({ kind, name, href, note, condition, figure, children, reason }: I
       </div>
       <div class="why">
         <p class="clip">{children || condition.why}</p>
-        {reason && <p class="clip reason">{reason}</p>}
+        {reason && (
+          <p class="clip reason" title={reason}>
+            {reason}
+          </p>
+        )}
       </div>
-      <div class="number muted">{figure}</div>
+      <div class="number">{figure}</div>
     </li>
   );
+}
+
+/** The event at fault, and why: the oldest that is unfinished, unless the trouble is with parked ones. */
+async function culprit(listed: GroupInfo, signal: AbortSignal) {
+  if (listed.trouble !== undefined || listed.paused) return undefined;
+  const isWaiting = isBehind(listed) || (listed.consumers.length === 0 && listed.lag?.events);
+  if (listed.heldStreams > 0n || (listed.parked > 0n && !isWaiting)) {
+    const [parked] = (await readParked(listed.group, 0n, 1, signal)).items;
+    if (!parked) return undefined;
+    const holds = listed.heldStreams > 0n ? ", so its stream waits" : "";
+    const state = `Parked${parked.parked ? ` ${roughly(secondsSince(parked.parked))} ago` : ""}${holds}`;
+    const link = <EventLink event={parked} />;
+    return { link, type: parked.entry?.event?.type, state, reason: parked.reason };
+  }
+  const [oldest] = (await getGroup(listed.group, signal)).oldest;
+  if (!oldest) return undefined;
+  const state = listed.consumers.length === 0 ? "No consumer is connected" : waitingFor(oldest);
+  return { link: <EventLink event={oldest} />, type: oldest.type, state, reason: oldest.lastReason };
 }
 
 function GroupItem({ info }: { info: GroupInfo }) {
   const { group, lag } = info;
   const condition = groupCondition(info);
-  const { data } = useQuery(({ signal }) => api.getGroup({ group }, { signal }), [], 3000);
-  const oldest = condition.label === "Behind" ? data?.info?.oldest[0] : undefined;
+  const newest = useRef(info);
+  newest.current = info;
+  const { data } = useQuery(({ signal }) => culprit(newest.current, signal), [condition.label], 3000);
+  const figure = isBehind(info) && (
+    <>
+      <p>
+        <strong>{span(secondsOf(lag?.age))}</strong> behind
+      </p>
+      <p class="muted">
+        {[plural(lag?.events ?? 0, "event"), trend(historyOf(info).events)].filter(Boolean).join(", ")}
+      </p>
+    </>
+  );
   return (
     <Item
       kind="Group"
@@ -107,12 +144,12 @@ function GroupItem({ info }: { info: GroupInfo }) {
       href={to.group(group)}
       note={group?.source ?? ""}
       condition={condition}
-      figure={lag?.events ? `${plural(lag.events, "event")} · ${span(secondsOf(lag.age))}` : undefined}
-      reason={oldest?.lastReason}
+      figure={figure}
+      reason={data?.reason}
     >
-      {oldest && (
+      {data && (
         <>
-          <EventLink event={oldest} /> {oldest.type} <span class="muted">· {waitingFor(oldest)}</span>
+          {data.link} {data.type} <span class="muted">· {data.state}</span>
         </>
       )}
     </Item>
@@ -128,7 +165,17 @@ function IndexItem({ index }: { index: IndexInfo }) {
       href={to.index(index.name)}
       note={`$idx-user-${index.name}`}
       condition={indexCondition(index)}
-      reason={failure && `${failure.stream}@${failure.revision}: ${failure.message}`}
-    />
+      figure={index.failures > 0n && <p class="muted">{plural(index.failures, "failure")}</p>}
+      reason={index.state === IndexState.STOPPED ? undefined : failure?.message}
+    >
+      {failure && index.state !== IndexState.STOPPED && (
+        <>
+          <EventLink event={failure} />{" "}
+          <span class="muted">
+            · {index.state === IndexState.HALTED ? "Halts the index and its readers" : "The latest failure"}
+          </span>
+        </>
+      )}
+    </Item>
   );
 }

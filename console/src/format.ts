@@ -40,6 +40,11 @@ export function span(seconds: number): string {
   return shown.map(([amount, unit]) => `${amount} ${unit}`).join(" ");
 }
 
+/** Its largest unit, and at least a second. */
+export function roughly(seconds: number): string {
+  return span(Math.max(1, seconds)).split(" ").slice(0, 2).join(" ");
+}
+
 /** In the browser's time zone, as `2026-03-01 14:05:09.120`. */
 export function localTime(time: Timestamp): string {
   const date = new Date(timestampMs(time));

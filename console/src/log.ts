@@ -11,6 +11,7 @@ export interface LogState {
   position: bigint;
   events: bigint;
   nowMs: number;
+  importing: boolean;
   /** Events per second, since the console was opened. */
   rates: Sample[];
 }
@@ -25,11 +26,15 @@ export function secondsSince(time: Timestamp): number {
   return Math.max(0, Date.now() + clockOffsetMs - timestampMs(time)) / 1000;
 }
 
+export function secondsUntil(time: Timestamp): number {
+  return Math.max(0, timestampMs(time) - Date.now() - clockOffsetMs) / 1000;
+}
+
 export function useLogWatch(): Query<LogState> {
   const last = useRef<LogState | undefined>(undefined);
   return useQuery(
     async ({ signal }) => {
-      const { position, events, now } = await api.getLog({}, { signal, timeoutMs: 10_000 });
+      const { position, events, now, importing } = await api.getLog({}, { signal, timeoutMs: 10_000 });
       const nowMs = now ? timestampMs(now) : Date.now();
       clockOffsetMs = nowMs - Date.now();
       const before = last.current;
@@ -37,7 +42,7 @@ export function useLogWatch(): Query<LogState> {
       if (before && nowMs > before.nowMs && events >= before.events) {
         rates = withSample(rates, (Number(events - before.events) * 1000) / (nowMs - before.nowMs));
       }
-      last.current = { position, events, nowMs, rates };
+      last.current = { position, events, nowMs, importing, rates };
       return last.current;
     },
     [],

@@ -1,4 +1,6 @@
 import { render } from "preact";
 import { App } from "./app";
+import { revealInvisibleText } from "./invisible";
 
+revealInvisibleText();
 render(<App />, document.body);

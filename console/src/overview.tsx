@@ -6,6 +6,7 @@ import { useCaller } from "./caller";
 import { count, NONE, plural } from "./format";
 import type { NodeInfo } from "./generated/leat/v1/operations_pb";
 import { groupCondition, needsAttention } from "./groups/condition";
+import { listGroups } from "./groups/history";
 import { indexCondition } from "./indexes/condition";
 import { LogContext } from "./log";
 import { useQuery } from "./query";
@@ -24,10 +25,7 @@ export function OverviewPage() {
   const nodes = useQuery(({ signal }) => api.listNodes({}, { signal }), [], 3000);
   const work = useQuery(
     async ({ signal }) => {
-      const [{ groups }, { indexes }] = await Promise.all([
-        api.listGroups({}, { signal }),
-        api.listIndexes({}, { signal }),
-      ]);
+      const [groups, { indexes }] = await Promise.all([listGroups(signal), api.listIndexes({}, { signal })]);
       return { groups, indexes };
     },
     [],
@@ -39,14 +37,15 @@ export function OverviewPage() {
     [],
     3000,
   );
-  const isEmpty = first.data?.streams.length === 0 && !first.data.next;
+  const isEmpty = first.data?.streams.length === 0 && !first.data.next && !log.data?.importing;
   const { groups, indexes } = work.data ?? {};
   const troubled = (conditions?: Parameters<typeof needsAttention>[0][]) => {
     const some = conditions?.filter(needsAttention).length;
-    return conditions && (some ? `${count(some)} in need of attention` : "none needs attention");
+    if (!conditions?.length) return conditions && "none yet";
+    return some ? `${count(some)} ${some === 1 ? "needs" : "need"} attention` : "all well";
   };
-  const alive = nodes.data?.nodes.filter(({ alive }) => alive).length;
-  const isWhole = alive === nodes.data?.nodes.length;
+  const serving = nodes.data?.nodes.filter(({ alive, withdrawn }) => alive && !withdrawn).length;
+  const isWhole = serving === nodes.data?.nodes.length;
   const newestRate = log.failure ? undefined : log.data?.rates.at(-1);
   return (
     <Page title="Overview" subtitle="Who is behind, on which event, and why.">
@@ -56,7 +55,9 @@ export function OverviewPage() {
           label="Health"
           value={log.failure ? "Not ready" : !log.data ? NONE : isWhole ? "Ready" : "Degraded"}
           tone={log.failure ? "bad" : log.data && (isWhole ? "good" : "warn")}
-          note={!log.failure && nodes.data && `${alive} of ${plural(nodes.data.nodes.length, "node")} alive`}
+          note={
+            !log.failure && nodes.data && `${serving} of ${plural(nodes.data.nodes.length, "node")} serving`
+          }
         />
         <Stat label="Appends" value={newestRate ? rate(newestRate.value) : NONE} note="events per second" />
         <Stat label="Log" value={log.data ? count(log.data.events) : NONE} note="events ever written" />
@@ -72,9 +73,11 @@ export function OverviewPage() {
         />
       </div>
       {isEmpty && <FirstEvent />}
-      <Card title="Needs attention" note="Worst first">
-        <Loaded query={work}>{(data) => <Attention {...data} />}</Loaded>
-      </Card>
+      {!(isEmpty && groups?.length === 0 && indexes?.length === 0) && (
+        <Card title="Needs attention" note="Worst first">
+          <Loaded query={work}>{(data) => <Attention {...data} />}</Loaded>
+        </Card>
+      )}
       <div class="columns">
         <Card>
           <Chart label="Events appended per second" samples={log.data?.rates ?? []} format={rate} />
@@ -87,7 +90,13 @@ export function OverviewPage() {
   );
 }
 
-function roles({ roles }: NodeInfo): string {
+function NodeBadge({ node }: { node: NodeInfo }) {
+  if (!node.alive) return <Badge tone="bad">Silent</Badge>;
+  return node.withdrawn ? <Badge tone="bad">Withdrawn</Badge> : <Badge tone="good">Alive</Badge>;
+}
+
+function roles({ roles, alive, withdrawn }: NodeInfo): string {
+  if (alive && withdrawn) return "None: it is cut off from other nodes";
   const kinds = Object.entries(Object.groupBy(roles, ({ kind }) => kind));
   return (
     kinds.map(([kind, own = []]) => (own.length > 1 ? plural(own.length, kind) : kind)).join(", ") || "None"
@@ -111,7 +120,7 @@ function Nodes({ nodes }: { nodes: NodeInfo[] }) {
         },
         {
           head: "State",
-          cell: ({ alive }) => <Badge tone={alive ? "good" : "bad"}>{alive ? "Alive" : "Silent"}</Badge>,
+          cell: (node) => <NodeBadge node={node} />,
         },
         { head: "Roles", class: "fill wrap", cell: roles },
       ]}

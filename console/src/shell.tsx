@@ -1,41 +1,19 @@
-// What surrounds every page: the navigation, the server's state, the user's menu and the keyboard's shortcuts.
+// What surrounds every page: the navigation, the server's state and the user's menu.
 
-import {
-  Activity,
-  Funnel,
-  Keyboard,
-  KeyRound,
-  LogOut,
-  Rows3,
-  SunMoon,
-  UsersRound,
-  Waypoints,
-} from "lucide-preact";
+import { Keyboard, KeyRound, LogOut, Search, SunMoon } from "lucide-preact";
 import type { ComponentChildren } from "preact";
-import { useEffect } from "preact/hooks";
 import { logOut } from "./api";
 import { useCaller } from "./caller";
+import { showFinder } from "./finder";
+import { showShortcuts, useShortcuts } from "./keyboard";
 import { LogContext, useLogWatch } from "./log";
-import { go, route, to } from "./routes";
+import { route, to } from "./routes";
+import { SECTIONS } from "./sections";
 import { useStore } from "./store";
 import { Button } from "./ui/button";
-import { act, Overlays, showDialog } from "./ui/dialog";
-import { Facts } from "./ui/layout";
+import { act, Overlays } from "./ui/dialog";
+import { Notice } from "./ui/states";
 import { changeOwnPassword } from "./users";
-
-const SECTIONS = [
-  { label: "Overview", key: "o", icon: Activity, href: to.overview(), paths: [""] },
-  { label: "Groups", key: "g", icon: Waypoints, href: to.groups(), paths: ["groups"] },
-  {
-    label: "Streams",
-    key: "s",
-    icon: Rows3,
-    href: to.names("streams"),
-    paths: ["streams", "categories", "types", "correlations"],
-  },
-  { label: "Indexes", key: "i", icon: Funnel, href: to.indexes(), paths: ["indexes", "new-index"] },
-  { label: "Users", key: "u", icon: UsersRound, href: to.users(), paths: ["users"] },
-];
 
 const THEME = "leat-theme";
 document.documentElement.style.colorScheme = localStorage.getItem(THEME) ?? "";
@@ -47,35 +25,6 @@ function switchTheme(): void {
   const next = (style.colorScheme || system) === "dark" ? "light" : "dark";
   style.colorScheme = next === system ? "" : next;
   localStorage.setItem(THEME, style.colorScheme);
-}
-
-function showShortcuts(): void {
-  const jumps = SECTIONS.map(({ label, key }) => [label, <kbd key={key}>g {key}</kbd>]);
-  const others = { "Search on this page": <kbd>/</kbd>, "This list": <kbd>?</kbd> };
-  showDialog("Keyboard shortcuts", <Facts of={{ ...Object.fromEntries(jumps), ...others }} />);
-}
-
-function useShortcuts(): void {
-  useEffect(() => {
-    let previous = "";
-    const onKey = (event: KeyboardEvent) => {
-      const isTyping =
-        event.target instanceof Element && event.target.closest("input,textarea,select,dialog");
-      if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
-      const section = previous === "g" ? SECTIONS.find(({ key }) => key === event.key) : undefined;
-      previous = section ? "" : event.key;
-      if (section) go(section.href);
-      if (event.key === "?") showShortcuts();
-      if (event.key === "/") {
-        event.preventDefault();
-        const search = document.querySelector<HTMLElement>("main input[type=search]");
-        if (search) search.focus();
-        else go(to.names("streams"));
-      }
-    };
-    addEventListener("keydown", onKey);
-    return () => removeEventListener("keydown", onKey);
-  }, []);
 }
 
 export function Shell({ children }: { children: ComponentChildren }) {
@@ -91,6 +40,10 @@ export function Shell({ children }: { children: ComponentChildren }) {
             <img src="console/icon.svg" alt="" width={24} height={24} />
             Leat
           </a>
+          <Button icon={Search} title="Go to a name or an id" class="go-to" onClick={showFinder}>
+            <span class="grow wide">Go to…</span>
+            <kbd class="wide">Ctrl K</kbd>
+          </Button>
           <nav aria-label="Sections">
             {SECTIONS.filter(({ label }) => label !== "Users" || isAdmin).map(({ icon: Icon, ...item }) => (
               <a key={item.key} href={item.href} aria-current={item.paths.includes(section) && "page"}>
@@ -121,7 +74,15 @@ export function Shell({ children }: { children: ComponentChildren }) {
             )}
           </div>
         </header>
-        <main>{children}</main>
+        <main>
+          {log.data?.importing && (
+            <Notice tone="info">
+              <strong>An import is filling this store.</strong> It can be read, but takes no changes until a
+              run of <code>leat import</code> without <code>--follow</code> has finished.
+            </Notice>
+          )}
+          {children}
+        </main>
       </div>
       <Overlays />
     </LogContext.Provider>

@@ -45,6 +45,7 @@ bothWays("parked events show on the overview, and are replayed or discarded", as
   });
 
   await tab.sees("2 parked");
+  for (const text of ["order-1@0", "no template for First"]) await tab.sees(text);
   await tab.click("mail");
   await tab.click("Discard", tab.row("no template for First"));
   await tab.answer();

@@ -58,6 +58,7 @@ export class Server {
   api!: Client<typeof LeatService>;
   readonly #folder = mkdtempSync(join(tmpdir(), "leat-console-"));
   readonly #hasTls: boolean;
+  #store = "sqlite://leat.db";
   #kill?: () => Promise<void>;
 
   constructor(hasTls = false) {
@@ -70,15 +71,10 @@ export class Server {
 
   /** After `kill`, it starts again on the same port and store. */
   async start(): Promise<this> {
-    const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("LEAT_"));
     const login = this.#hasTls ? { LEAT_ADMIN_PASSWORD: ADMIN_PASSWORD } : {};
     const tls = this.#hasTls ? ["--tls-cert=tls.crt", "--tls-key=tls.key"] : [];
     const listen = `--listen=${this.url ? new URL(this.url).host : "127.0.0.1:0"}`;
-    const child = spawn(setting("LEAT_TEST_BINARY"), ["serve", listen, ...tls], {
-      cwd: this.#folder,
-      env: { ...Object.fromEntries(inherited), ...login, LEAT_LOG: "error" },
-      stdio: ["ignore", "pipe", "inherit"],
-    });
+    const child = this.#run(["serve", `--db=${this.#store}`, listen, ...tls], login);
     const ended = once(child, "exit");
     this.url = "";
     for await (const line of createInterface(child.stdout)) {
@@ -106,6 +102,30 @@ export class Server {
     return this;
   }
 
+  #run(words: string[], settings: NodeJS.ProcessEnv = {}) {
+    const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("LEAT_"));
+    return spawn(setting("LEAT_TEST_BINARY"), words, {
+      cwd: this.#folder,
+      env: { ...Object.fromEntries(inherited), ...settings, LEAT_LOG: "error" },
+      stdio: ["ignore", "pipe", "inherit"],
+    });
+  }
+
+  /** Copies the store into a new one, leaves that import unfinished, and serves the copy. */
+  async restartOnUnfinishedImport(): Promise<void> {
+    await this.kill();
+    const source = this.#store;
+    this.#store = "sqlite://copy.db";
+    const child = this.#run(["import", source, `--db=${this.#store}`, "--follow", "--json"]);
+    const ended = once(child, "exit");
+    for await (const line of createInterface(child.stdout)) {
+      if (JSON.parse(line).caught_up) break;
+    }
+    child.kill("SIGKILL");
+    await ended;
+    await this.start();
+  }
+
   async append(...events: ReturnType<typeof event>[]): Promise<void> {
     await this.api.append({ batch: { events } });
   }
@@ -124,7 +144,7 @@ export class Server {
         if (response.case === "ping") send("pong", { nonce: response.value.nonce });
         for (const entry of response.case === "events" ? response.value.entries : []) {
           const verdict = judge(entry);
-          if (verdict) send("settle", { ids: [entry.event?.id], verdict });
+          if (verdict) send("settle", { ids: [(entry.link ?? entry.event)?.id], verdict });
         }
       }
     };

@@ -138,3 +138,17 @@ withoutTls("on a phone every page fits, and an outage shows and passes", async (
   await tab.loses("This is out of date");
   await tab.sees(/^Ready$/);
 });
+
+withoutTls("a name with invisible characters shows them, and is acted on as it is", async (tab) => {
+  const stream = "a\u202eb\nc";
+  await tab.server.append(event(stream, "First"));
+  await tab.open("streams");
+  await tab.click("a\\u202eb c");
+  await tab.sees("First");
+  await tab.click("Append");
+  await tab.answer({ Type: "Second", Data: "{}" });
+  assert.equal((await tab.server.api.getStream({ stream })).info?.events, 2n);
+  await tab.click("Erase");
+  await tab.answer({ "Type the stream's name to confirm": "a\\u202eb c" });
+  await tab.sees("Erased 2 events");
+});

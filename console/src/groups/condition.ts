@@ -2,7 +2,7 @@
 
 import { count, plural, secondsOf, span } from "../format";
 import { type GroupInfo, type UnfinishedEvent, UnfinishedState } from "../generated/leat/v1/groups_pb";
-import { secondsSince } from "../log";
+import { secondsSince, secondsUntil } from "../log";
 import type { Tone } from "../ui/layout";
 import { sentence } from "../ui/states";
 
@@ -25,11 +25,18 @@ export function severity({ tone }: Condition): number {
   return ["quiet", "good", "info", "warn", "bad"].indexOf(tone);
 }
 
+export function isBehind({ lag }: GroupInfo): boolean {
+  return Boolean(lag?.events) && secondsOf(lag?.age) >= BEHIND_SECONDS;
+}
+
 export function groupCondition(group: GroupInfo): Condition {
   const age = secondsOf(group.lag?.age);
   const hasLag = (group.lag?.events ?? 0n) > 0n;
-  const isBehind = hasLag && age >= BEHIND_SECONDS;
   const tone = age >= FAR_BEHIND_SECONDS ? "bad" : "warn";
+  if (group.unreachable) {
+    const why = `Its node does not answer, so these figures are from its last save. ${sentence(group.trouble ?? "")}`;
+    return { tone: "bad", label: "Unreachable", why };
+  }
   if (group.trouble !== undefined) return { tone: "bad", label: "Failing", why: sentence(group.trouble) };
   if (group.paused)
     return { tone: "warn", label: "Paused", why: "Nothing is delivered until it is resumed." };
@@ -40,8 +47,11 @@ export function groupCondition(group: GroupInfo): Condition {
   if (hasLag && group.consumers.length === 0) {
     return { tone, label: "No consumers", why: "Events are waiting, and no consumer is connected." };
   }
-  if (isBehind) {
-    const why = `Its oldest unfinished event was written ${span(age)} ago.`;
+  if (isBehind(group)) {
+    const [oldest] = group.oldest;
+    const why = oldest?.retryCount
+      ? `It has failed ${plural(oldest.retryCount, "time")} on ${eventName(oldest)}, which was written ${span(age)} ago.`
+      : `Its oldest unfinished event was written ${span(age)} ago.`;
     return {
       tone,
       label: "Behind",
@@ -59,18 +69,26 @@ export function groupCondition(group: GroupInfo): Condition {
 
 export function worstFirst(groups: GroupInfo[]): GroupInfo[] {
   const rank = new Map(groups.map((group) => [group, severity(groupCondition(group))]));
-  // Small lags are left out of the order, or healthy groups would change places all the time.
-  const age = ({ lag }: GroupInfo) => (secondsOf(lag?.age) >= BEHIND_SECONDS ? secondsOf(lag?.age) : 0);
-  return groups.toSorted((a, b) => (rank.get(b) ?? 0) - (rank.get(a) ?? 0) || age(b) - age(a));
+  // Small lags and small differences are left out of the order, or groups would change places all the time.
+  const age = (group: GroupInfo) => (isBehind(group) ? Math.log2(secondsOf(group.lag?.age)) : 0);
+  const byAge = (a: GroupInfo, b: GroupInfo) => Math.round(4 * age(b)) - Math.round(4 * age(a));
+  return groups.toSorted((a, b) => (rank.get(b) ?? 0) - (rank.get(a) ?? 0) || byAge(a, b));
 }
 
 export function groupKey({ group }: GroupInfo): string {
   return JSON.stringify([group?.source, group?.name]);
 }
 
+export interface NamedEvent {
+  stream: string;
+  revision: bigint;
+  position?: bigint;
+}
+
 /** A caller who may not read the event is told only its position. */
-export function eventName(event: UnfinishedEvent): string {
-  return event.stream ? `${event.stream}@${event.revision}` : `position ${event.position}`;
+export function eventName(event: NamedEvent): string {
+  if (event.stream) return `${event.stream}@${event.revision}`;
+  return event.position === undefined ? "an event" : `position ${event.position}`;
 }
 
 export function waitingFor(event: UnfinishedEvent): string {
@@ -80,10 +98,10 @@ export function waitingFor(event: UnfinishedEvent): string {
       return `With ${event.consumer || "an unnamed consumer"}${held}`;
     }
     case UnfinishedState.BACKING_OFF:
-      return "Waiting for its next retry";
+      return event.due ? `Next retry in ${span(Math.ceil(secondsUntil(event.due)))}` : "Waiting for a retry";
     case UnfinishedState.HELD:
       return "Behind a parked event of its stream";
     default:
-      return "Waiting for a consumer";
+      return "Waiting for its turn at a consumer";
   }
 }

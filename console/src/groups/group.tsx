@@ -1,19 +1,19 @@
 import { CircleCheck, History, Pause, Pencil, Play, Trash2 } from "lucide-preact";
-import { useRef } from "preact/hooks";
-import { api } from "../api";
 import { useCaller } from "../caller";
 import { count, NONE, secondsOf, span } from "../format";
+import { ErrorCode } from "../generated/leat/v1/errors_pb";
 import { FilterField } from "../generated/leat/v1/events_pb";
 import { type GroupInfo, Strategy } from "../generated/leat/v1/groups_pb";
 import { useQuery } from "../query";
 import { type Route, to } from "../routes";
 import { Button } from "../ui/button";
-import { Chart, type Sample, withSample } from "../ui/chart";
+import { Chart } from "../ui/chart";
 import { Card, Facts, Page, Stat } from "../ui/layout";
 import { Empty, Loaded, Notice } from "../ui/states";
 import { Table } from "../ui/table";
 import { deleteGroup, editGroup, seekGroup, setPaused } from "./actions";
 import { groupCondition, needsAttention } from "./condition";
+import { getGroup, historyOf, trend } from "./history";
 import { GroupBadge } from "./list";
 import { Parked } from "./parked";
 import { STRATEGIES } from "./settings";
@@ -27,22 +27,7 @@ interface Props {
 
 export function GroupPage({ source, name, params }: Props) {
   const { isOperator } = useCaller();
-  const history = useRef<{ events: Sample[]; seconds: Sample[] }>({ events: [], seconds: [] });
-  const query = useQuery(
-    async ({ signal }) => {
-      const { info } = await api.getGroup({ group: { source, name } }, { signal });
-      if (info?.lag) {
-        const { events, seconds } = history.current;
-        history.current = {
-          events: withSample(events, Number(info.lag.events)),
-          seconds: withSample(seconds, secondsOf(info.lag.age)),
-        };
-      }
-      return info as GroupInfo;
-    },
-    [source, name],
-    1000,
-  );
+  const query = useQuery(({ signal }) => getGroup({ source, name }, signal), [source, name], 1000);
   const shown = query.failure ? undefined : query.data;
   return (
     <Page
@@ -57,22 +42,27 @@ export function GroupPage({ source, name, params }: Props) {
           </a>
         </>
       }
-      actions={isOperator && <Actions source={source} name={name} info={shown} />}
+      actions={
+        isOperator &&
+        query.failure?.code !== ErrorCode.GROUP_NOT_FOUND && (
+          <Actions source={source} name={name} info={shown} />
+        )
+      }
     >
       <Loaded query={query}>
         {(info) => (
           <>
             <Summary info={info} />
             <Unfinished info={info} />
+            <Parked info={info} from={params.parked} />
             <div class="columns">
               <Card>
-                <Chart label="Lag in events" samples={history.current.events} format={count} />
+                <Chart label="Lag in events" samples={historyOf(info).events} format={count} />
               </Card>
               <Card>
-                <Chart label="Lag in time" samples={history.current.seconds} format={span} />
+                <Chart label="Lag in time" samples={historyOf(info).seconds} format={span} />
               </Card>
             </div>
-            <Parked info={info} from={params.parked} />
             <div class="columns">
               <Consumers info={info} />
               <Settings info={info} />
@@ -114,7 +104,11 @@ function Summary({ info }: { info: GroupInfo }) {
     <>
       {needsAttention(condition) && <Notice tone={condition.tone}>{condition.why}</Notice>}
       <div class="stats card">
-        <Stat label="Lag" value={info.lag ? count(info.lag.events) : NONE} note="unfinished events" />
+        <Stat
+          label="Lag"
+          value={info.lag ? count(info.lag.events) : NONE}
+          note={trend(historyOf(info).events) ?? "unfinished events"}
+        />
         <Stat
           label="Oldest"
           value={info.lag?.events ? span(secondsOf(info.lag.age)) : NONE}
@@ -134,7 +128,8 @@ function Summary({ info }: { info: GroupInfo }) {
 }
 
 function Consumers({ info }: { info: GroupInfo }) {
-  const rows = info.consumers.map((consumer, index) => ({ ...consumer, index }));
+  const byName = info.consumers.toSorted((a, b) => a.name.localeCompare(b.name));
+  const rows = byName.map((consumer, index) => ({ ...consumer, index }));
   return (
     <Card title="Consumers">
       <Table

@@ -12,8 +12,24 @@ import { Ago, Card, Facts } from "../ui/layout";
 import { Empty, Loaded } from "../ui/states";
 import { Table } from "../ui/table";
 import { discardParked, replayParked } from "./actions";
+import { EventLink } from "./unfinished";
 
 const PAGE_EVENTS = 20;
+
+export async function readParked(
+  group: GroupInfo["group"],
+  from: bigint,
+  limit: number,
+  signal: AbortSignal,
+): Promise<PageBuilder<ParkedEvent>> {
+  const page = new PageBuilder<ParkedEvent>(limit, ({ entry }) => entry);
+  await page.fill(
+    signal,
+    (signal) => api.listParked({ group, from }, { signal }),
+    ({ events }) => events,
+  );
+  return page;
+}
 
 /** `from` is the number of the first parked event to show. */
 export function Parked({ info, from }: { info: GroupInfo; from?: string }) {
@@ -44,16 +60,7 @@ function List({ info, from }: { info: GroupInfo; from?: string }) {
   const { isOperator } = useCaller();
   const { group } = info;
   const query = useQuery(
-    async ({ signal }) => {
-      const page = new PageBuilder<ParkedEvent>(PAGE_EVENTS, ({ entry }) => entry);
-      const request = { group, from: parseCount(from ?? "0") };
-      await page.fill(
-        signal,
-        (signal) => api.listParked(request, { signal }),
-        ({ events }) => events,
-      );
-      return page;
-    },
+    async ({ signal }) => readParked(group, parseCount(from ?? "0"), PAGE_EVENTS, signal),
     [from],
     3000,
   );
@@ -84,13 +91,11 @@ function List({ info, from }: { info: GroupInfo; from?: string }) {
             columns={[
               {
                 head: "Event",
-                class: "name mono",
-                cell: ({ stream, revision }) => (
-                  <a href={to.event(stream, revision)}>{`${stream}@${revision}`}</a>
-                ),
+                class: "name",
+                cell: (parked) => <EventLink event={parked} />,
               },
               { head: "Type", class: "name wide", cell: ({ entry }) => entry?.event?.type },
-              { head: "Reason", class: "fill", cell: ({ reason }) => reason },
+              { head: "Reason", class: "fill", cell: ({ reason }) => <span class="reason">{reason}</span> },
               { head: "Parked", class: "number muted wide", cell: ({ parked }) => <Ago at={parked} /> },
               isOperator && { head: "", class: "buttons", cell: buttons },
             ]}

@@ -2,7 +2,7 @@
 
 import { CircleParking, SkipForward } from "lucide-preact";
 import { useCaller } from "../caller";
-import { plural } from "../format";
+import { count, plural } from "../format";
 import type { GroupInfo, UnfinishedEvent } from "../generated/leat/v1/groups_pb";
 import { useQuery } from "../query";
 import { to } from "../routes";
@@ -13,7 +13,7 @@ import { Payload } from "../ui/payload";
 import { Loaded, Notice } from "../ui/states";
 import { Table } from "../ui/table";
 import { parkEvent, skipEvent } from "./actions";
-import { eventName, groupCondition, waitingFor } from "./condition";
+import { eventName, groupCondition, type NamedEvent, waitingFor } from "./condition";
 
 interface Props {
   info: GroupInfo;
@@ -35,7 +35,7 @@ export function Unfinished({ info }: { info: GroupInfo }) {
             Written: <Ago at={oldest.created} />,
             Position: <span class="mono">{String(oldest.position)}</span>,
             State: waitingFor(oldest),
-            Failed: oldest.retryCount ? plural(oldest.retryCount, "time") : undefined,
+            Failed: oldest.retryCount ? failures(info, oldest) : undefined,
             "Last reason": oldest.lastReason ? <span class="reason">{oldest.lastReason}</span> : undefined,
           }}
         />
@@ -62,7 +62,12 @@ export function Unfinished({ info }: { info: GroupInfo }) {
   );
 }
 
-export function EventLink({ event }: { event: UnfinishedEvent }) {
+function failures({ settings }: GroupInfo, { retryCount }: UnfinishedEvent): string {
+  const left = Math.max(1, (settings?.maxRetries ?? 0) + 1 - retryCount);
+  return `${plural(retryCount, "time")}, and is parked after ${count(left)} more`;
+}
+
+export function EventLink({ event }: { event: NamedEvent }) {
   if (!event.stream) return <>{eventName(event)}</>;
   return (
     <a class="mono" href={to.event(event.stream, event.revision)}>

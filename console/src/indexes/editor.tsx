@@ -2,7 +2,7 @@
 
 import { create } from "@bufbuild/protobuf";
 import { FlaskConical, Plus, X } from "lucide-preact";
-import { useRef, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { api, patientApi } from "../api";
 import { count, plural } from "../format";
 import {
@@ -14,6 +14,8 @@ import {
 } from "../generated/leat/v1/indexes_pb";
 import { useQuery } from "../query";
 import { go, type Route, to } from "../routes";
+import { EventPayloads } from "../streams/event";
+import { readEntry } from "../streams/reading";
 import { Button } from "../ui/button";
 import { Field, Form, Values } from "../ui/form";
 import { Badge, Card, Facts, Page } from "../ui/layout";
@@ -40,13 +42,16 @@ export function IndexEditorPage({ params: { like } }: Pick<Route, "params">) {
     <Page
       title="New index"
       trail={[["Indexes", to.indexes()]]}
-      subtitle="A definition cannot be changed later, so try it first."
+      subtitle="A definition cannot be changed later, so try it first, with the button or with Ctrl+Enter."
     >
       <div class="columns editor">
         <Card title="Definition">
           <Loaded query={initial}>{(definition) => <Editor initial={definition} onTry={setTrial} />}</Loaded>
         </Card>
-        {trial ? <Results trial={trial} /> : <Help />}
+        <div class="stack">
+          {trial && <Results trial={trial} />}
+          <Help />
+        </div>
       </div>
     </Page>
   );
@@ -70,6 +75,11 @@ function Editor({ initial, onTry }: { initial: IndexDefinition; onTry: (trial: T
     const values = new Values(container.current?.querySelector("form") as HTMLFormElement);
     onTry({ definition: definitionOf(values), source: values.text("source") });
   };
+  const tryOnControlEnter = (event: KeyboardEvent) => {
+    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
+    event.preventDefault();
+    tryIt();
+  };
   const createIt = async (values: Values) => {
     await api.createIndex({ name: values.text("name"), definition: definitionOf(values) });
     go(to.index(values.text("name")));
@@ -80,7 +90,7 @@ function Editor({ initial, onTry }: { initial: IndexDefinition; onTry: (trial: T
     </Button>
   );
   return (
-    <div ref={container}>
+    <div ref={container} onKeyDownCapture={tryOnControlEnter}>
       <Form submit="Create index" run={createIt} buttons={tryButton}>
         <Field
           label="Name"
@@ -117,7 +127,7 @@ function Editor({ initial, onTry }: { initial: IndexDefinition; onTry: (trial: T
             <Field
               label="Selector"
               name={`selector-${key}`}
-              lines={2}
+              lines={1}
               initial={initial?.selector}
               placeholder="r => r.value.country"
               required
@@ -171,21 +181,37 @@ function Outcome({ event }: { event: TriedEvent }) {
   return event.included ? <Badge tone="good">Included</Badge> : <Badge tone="quiet">Left out</Badge>;
 }
 
+function Record({ event: { stream, revision } }: { event: TriedEvent }) {
+  const query = useQuery(
+    async ({ signal }) => ({ event: (await readEntry(stream, revision, signal))?.event }),
+    [stream, revision],
+  );
+  return (
+    <Loaded query={query}>
+      {({ event }) => (event ? <EventPayloads event={event} /> : <Empty title="The event is gone" />)}
+    </Loaded>
+  );
+}
+
 function Results({ trial }: { trial: Trial }) {
   const query = useQuery(({ signal }) => patientApi.tryIndex(trial, { signal }), [trial]);
   const events = query.data?.events ?? [];
+  // On a phone the results are below the form.
+  useEffect(() => {
+    document.querySelector("[aria-label=Trial]")?.scrollIntoView({ block: "nearest" });
+  }, [trial]);
   const failed = events.filter(({ failures }) => failures.length > 0).length;
   const included = events.filter(({ included }) => included).length;
   const interest = (event: TriedEvent) => 2 * Number(event.failures.length > 0) + Number(event.included);
-  const valuesOf = ({ values, failures }: TriedEvent) => (
+  const valuesOf = ({ values, digested, failures }: TriedEvent) => (
     <>
       {trial.definition.fields
-        .filter(({ name }) => Object.hasOwn(values, name))
-        .map(({ name }) => `${name}=${values[name]}`)
+        .filter(({ name }) => Object.hasOwn(values, name) || digested.includes(name))
+        .map(({ name }) => `${name}=${digested.includes(name) ? "(a long string)" : values[name]}`)
         .join("; ")}
       {failures.map(({ field, message }) => (
         <div key={field} class="reason">
-          {field ? `${field}: ${message}` : message}
+          {message}
         </div>
       ))}
     </>
@@ -203,6 +229,7 @@ function Results({ trial }: { trial: Trial }) {
           <Table
             rows={events.toSorted((a, b) => interest(b) - interest(a))}
             keyOf={({ position }) => position}
+            detail={(event) => <Record event={event} />}
             empty={<Empty title="There are no events to try it on" />}
             columns={[
               {

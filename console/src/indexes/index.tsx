@@ -211,7 +211,11 @@ function Failures({ index }: { index: IndexInfo }) {
             ),
           },
           { head: "Script", class: "name wide", cell: ({ field }) => field || "Filter" },
-          { head: "Message", class: "fill wrap", cell: ({ message }) => message },
+          {
+            head: "Message",
+            class: "fill wrap",
+            cell: ({ message }) => <span class="reason">{message}</span>,
+          },
           {
             head: "The event",
             class: "muted wide",

@@ -5,6 +5,7 @@ import { plural } from "../format";
 import type { StreamInfo } from "../generated/leat/v1/browse_pb";
 import { ContentType } from "../generated/leat/v1/events_pb";
 import type { GetStreamMetadataResponse } from "../generated/leat/v1/streams_pb";
+import { escaped } from "../invisible";
 import { jsonError } from "../json";
 import { go, route, to } from "../routes";
 import { ask, showFailure } from "../ui/dialog";
@@ -174,7 +175,9 @@ export function eraseStream({ name, storedEvents }: StreamInfo): void {
       </>
     ),
     run: async (values) => {
-      if (values.text("name") !== name) throw new Error("That is not the stream's name.");
+      // The name as it is drawn will do, since not every name can be typed.
+      const drawn = escaped(name).replace(/\s+/g, " ").trim();
+      if (![name, drawn].includes(values.text("name"))) throw new Error("That is not the stream's name.");
       let removed = 0n;
       for await (const response of patientApi.eraseStream({ stream: name })) removed = response.removed;
       return `Erased ${plural(removed, "event")} of ${name}.`;

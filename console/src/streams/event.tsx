@@ -1,4 +1,5 @@
-import { Link2, Rows3 } from "lucide-preact";
+import { ChevronLeft, ChevronRight, Link2, Rows3 } from "lucide-preact";
+import { api } from "../api";
 import { useCaller } from "../caller";
 import { parseCount, utcTime, uuid } from "../format";
 import { ContentType, type Entry, type Event } from "../generated/leat/v1/events_pb";
@@ -28,6 +29,7 @@ export function EventPage({ source, offset }: { source: string; offset: string }
       actions={
         <>
           <CopyButton title="Copy the link to this event" text={() => location.href} />
+          {event && <Neighbours event={event} />}
           <Button icon={Rows3} href={to.source(source, { to: offset })}>
             Show with earlier events
           </Button>
@@ -51,6 +53,30 @@ export function EventPage({ source, offset }: { source: string; offset: string }
         )}
       </Loaded>
     </Page>
+  );
+}
+
+/** The events before and after it in its own stream. */
+function Neighbours({ event: { stream, revision } }: { event: Event }) {
+  const { data } = useQuery(({ signal }) => api.getStream({ stream }, { signal }), [stream]);
+  const { first, last } = data?.info ?? {};
+  return (
+    <>
+      <Button
+        icon={ChevronLeft}
+        title="The previous event of its stream"
+        shortcut="["
+        href={to.event(stream, revision - 1n)}
+        disabled={!first || revision <= first.revision}
+      />
+      <Button
+        icon={ChevronRight}
+        title="The next event of its stream"
+        shortcut="]"
+        href={to.event(stream, revision + 1n)}
+        disabled={!last || revision >= last.revision}
+      />
+    </>
   );
 }
 

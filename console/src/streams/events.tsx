@@ -164,7 +164,7 @@ function Pager({ page: { entries, hasOlder, hasNewer }, params, pageAt }: PagerP
   const isNewest = !(params.from ?? params.to ?? params.at);
   if (isNewest && entries.length === 0) return null;
   return (
-    <footer>
+    <footer class="pager">
       <span class="muted grow wide">{count(entries.length)} shown, newest first</span>
       <Button href={pageAt({})} disabled={isNewest}>
         Newest
@@ -172,11 +172,12 @@ function Pager({ page: { entries, hasOlder, hasNewer }, params, pageAt }: PagerP
       <Button
         icon={ChevronLeft}
         href={pageAt({ from: (newest ?? 0n) + 1n })}
+        shortcut="["
         disabled={!hasNewer || newest === undefined}
       >
         Newer
       </Button>
-      <Button href={pageAt({ to: (oldest ?? 0n) - 1n })} disabled={!hasOlder || !oldest}>
+      <Button href={pageAt({ to: (oldest ?? 0n) - 1n })} disabled={!hasOlder || !oldest} shortcut="]">
         Older <ChevronRight size={15} />
       </Button>
       <Button href={pageAt({ from: 0n })} disabled={!hasOlder}>

@@ -93,11 +93,15 @@ export function NamesPage({ kind, params }: { kind: Kind; params: Route["params"
                 <NothingFound kind={kind} prefix={prefix} hasMore={Boolean(next)} />
               )}
               {(after || next) && (
-                <footer>
+                <footer class="pager">
                   <Button href={to.names(kind, { prefix, deleted })} disabled={!after}>
                     First
                   </Button>
-                  <Button href={to.names(kind, { prefix, deleted, after: next })} disabled={!next}>
+                  <Button
+                    href={to.names(kind, { prefix, deleted, after: next })}
+                    disabled={!next}
+                    shortcut="]"
+                  >
                     Next <ChevronRight size={15} />
                   </Button>
                 </footer>
@@ -146,11 +150,13 @@ function StreamTable({ streams }: { streams: StreamInfo[] }) {
   );
 }
 
+/** The source of a category or an event type. No index holds the events of a name that starts with `$`. */
+export function sourceOfName(kind: Kind, name: string): string {
+  return `$${name.startsWith("$") ? "" : "idx-"}${kind === "categories" ? "ce" : "et"}-${name}`;
+}
+
 function CountTable({ kind, counts }: { kind: Kind; counts: NameCount[] }) {
   const isCategory = kind === "categories";
-  // No index holds the events of a name that starts with `$`.
-  const sourceOf = (name: string) =>
-    `$${name.startsWith("$") ? "" : "idx-"}${isCategory ? "ce" : "et"}-${name}`;
   return (
     <Table
       rows={counts}
@@ -159,7 +165,7 @@ function CountTable({ kind, counts }: { kind: Kind; counts: NameCount[] }) {
         {
           head: isCategory ? "Category" : "Type",
           class: "fill",
-          cell: ({ name }) => <a href={to.source(sourceOf(name))}>{name}</a>,
+          cell: ({ name }) => <a href={to.source(sourceOfName(kind, name))}>{name}</a>,
         },
         isCategory && {
           head: "",

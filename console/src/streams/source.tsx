@@ -3,11 +3,13 @@
 import { Eraser, Plus, Settings2, Trash2, Waypoints } from "lucide-preact";
 import { api, unless } from "../api";
 import { useCaller } from "../caller";
-import { plural } from "../format";
+import { count, plural } from "../format";
 import { type StreamInfo, StreamStatus } from "../generated/leat/v1/browse_pb";
 import { ErrorCode } from "../generated/leat/v1/errors_pb";
 import { createGroup } from "../groups/actions";
-import { GroupTable } from "../groups/list";
+import { worstFirst } from "../groups/condition";
+import { listGroups } from "../groups/history";
+import { GroupBadge } from "../groups/list";
 import { useQuery } from "../query";
 import { type Route, to } from "../routes";
 import { Button } from "../ui/button";
@@ -16,6 +18,7 @@ import { Empty } from "../ui/states";
 import { appendEvent, deleteStream, editMetadata, eraseStream } from "./actions";
 import { Events } from "./events";
 
+const GROUPS_SHOWN_MAX = 4;
 /** Sources that are not streams, by their names, each with what it holds. */
 const VIEWS: [RegExp, string][] = [
   [/^\$all$/, "The whole log, with Leat's own events"],
@@ -50,8 +53,8 @@ export function SourcePage({ name, params }: Props) {
       subtitle={name.replace(...view)}
       actions={isOperator && <NewGroupButton source={name} />}
     >
-      <Events source={name} params={params} />
       <Groups source={name} />
+      <Events source={name} params={params} />
     </Page>
   );
 }
@@ -115,6 +118,7 @@ function StreamPage({ name, params }: Props) {
         </>
       }
     >
+      <Groups source={name} />
       {isTombstoned ? (
         <Card>
           <Empty icon={Trash2} title="This stream is deleted for good">
@@ -124,7 +128,6 @@ function StreamPage({ name, params }: Props) {
       ) : (
         <Events source={name} params={params} />
       )}
-      <Groups source={name} />
     </Page>
   );
 }
@@ -138,11 +141,21 @@ function NewGroupButton({ source }: { source: string }) {
 }
 
 function Groups({ source }: { source: string }) {
-  const { data } = useQuery(({ signal }) => api.listGroups({ source }, { signal }), [source], 3000);
-  if (!data?.groups.length) return null;
+  const { data = [] } = useQuery(({ signal }) => listGroups(signal, source), [source], 3000);
+  if (data.length === 0) return null;
   return (
-    <Card title="Groups on this source">
-      <GroupTable groups={data.groups} />
-    </Card>
+    <nav class="row readers" aria-label="Groups on this source">
+      <span class="muted">Read by</span>
+      {worstFirst(data)
+        .slice(0, GROUPS_SHOWN_MAX)
+        .map((info) => (
+          <a key={info.group?.name} href={to.group(info.group)}>
+            <span class="clip">{info.group?.name}</span> <GroupBadge group={info} />
+          </a>
+        ))}
+      {data.length > GROUPS_SHOWN_MAX && (
+        <a href={to.groups({ search: source })}>{count(data.length - GROUPS_SHOWN_MAX)} more</a>
+      )}
+    </nav>
   );
 }

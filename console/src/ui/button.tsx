@@ -15,6 +15,8 @@ interface Props {
   danger?: boolean;
   quiet?: boolean;
   class?: string;
+  /** The key that presses it: `[` or `]`. */
+  shortcut?: string;
 }
 
 export function Button({ children, icon: Icon, title, href, onClick, submit, disabled, ...look }: Props) {
@@ -25,7 +27,12 @@ export function Button({ children, icon: Icon, title, href, onClick, submit, dis
     look.quiet && "quiet",
     look.class,
   ];
-  const shared = { class: classes.filter(Boolean).join(" "), title, "aria-label": title };
+  const shared = {
+    class: classes.filter(Boolean).join(" "),
+    title,
+    "aria-label": title,
+    "aria-keyshortcuts": look.shortcut,
+  };
   const content = (
     <>
       {Icon && <Icon size={15} />}

@@ -25,6 +25,10 @@ export function showDialog(title: string, content: ComponentChildren): void {
   dialog.set({ title, content });
 }
 
+export function closeDialog(): void {
+  dialog.set(undefined);
+}
+
 export function showDone(text: string): void {
   toast.set({ text, isError: false });
 }
@@ -76,12 +80,11 @@ export function Overlays() {
   const shown = useStore(dialog);
   const message = useStore(toast);
   useEffect(() => {
-    const close = () => dialog.set(undefined);
-    const stop = route.listen(close);
+    const stop = route.listen(closeDialog);
     // The next user to log in must not find this one's dialog.
     return () => {
       stop();
-      close();
+      closeDialog();
       toast.set(undefined);
     };
   }, []);
@@ -116,12 +119,11 @@ function Dialog({ title, content }: Shown) {
       if (opener instanceof HTMLElement) opener.focus();
     };
   }, []);
-  const close = () => dialog.set(undefined);
   return (
-    <dialog ref={element} aria-label={title} onCancel={close}>
+    <dialog ref={element} aria-label={title} onCancel={closeDialog}>
       <h2>{title}</h2>
       {content}
-      <Button quiet icon={X} title="Close" class="close" onClick={close} />
+      <Button quiet icon={X} title="Close" class="close" onClick={closeDialog} />
     </dialog>
   );
 }

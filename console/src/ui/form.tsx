@@ -144,6 +144,12 @@ export function Field({
         </select>
       ) : lines ? (
         <textarea {...shared} rows={lines} />
+      ) : /[\r\n]/.test(value) ? (
+        // A text input drops line breaks, and the form would then act on another name.
+        <>
+          <input id={id} type="text" value={JSON.stringify(value)} readOnly />
+          <input type="hidden" name={rest.name} value={value} />
+        </>
       ) : (
         <input {...shared} type={type as "text"} step={type === "datetime-local" ? 1 : undefined} />
       )}

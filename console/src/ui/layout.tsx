@@ -1,9 +1,9 @@
 // The parts that pages are laid out with.
 
-import type { Timestamp } from "@bufbuild/protobuf/wkt";
+import { type Timestamp, timestampNow } from "@bufbuild/protobuf/wkt";
 import type { ComponentChildren } from "preact";
 import { useEffect, useRef } from "preact/hooks";
-import { localTime, NONE, span, utcTime } from "../format";
+import { localTime, NONE, roughly, utcTime } from "../format";
 import { secondsSince } from "../log";
 
 export type Tone = "good" | "warn" | "bad" | "info" | "quiet";
@@ -78,8 +78,20 @@ export function Card({ title, note, actions, children }: CardProps) {
   );
 }
 
-export function Badge({ tone, children }: { tone: Tone; children: ComponentChildren }) {
-  return <span class={`badge ${tone}`}>{children}</span>;
+export function Badge({
+  tone,
+  title,
+  children,
+}: {
+  tone: Tone;
+  title?: string;
+  children: ComponentChildren;
+}) {
+  return (
+    <span class={`badge ${tone}`} title={title}>
+      {children}
+    </span>
+  );
 }
 
 interface StatProps {
@@ -118,9 +130,10 @@ export function Facts({ of }: { of: Record<string, ComponentChildren> }) {
 export function Time({ at }: { at?: Timestamp }) {
   if (!at) return NONE;
   const [day, time] = localTime(at).split(" ");
+  const isToday = localTime(timestampNow()).startsWith(`${day} `);
   return (
     <time dateTime={utcTime(at)} title={utcTime(at)}>
-      <span class="muted day">{day} </span>
+      {!isToday && <span class="muted day">{day} </span>}
       {time}
     </time>
   );
@@ -131,7 +144,7 @@ export function Ago({ at }: { at?: Timestamp }) {
   const seconds = secondsSince(at);
   return (
     <time dateTime={utcTime(at)} title={localTime(at)}>
-      {seconds < 1 ? "just now" : `${span(seconds)} ago`}
+      {seconds < 1 ? "just now" : `${roughly(seconds)} ago`}
     </time>
   );
 }

@@ -253,7 +253,8 @@ impl Client {
         source: impl Into<String>,
         limit: u32,
     ) -> Result<Vec<TriedEvent>> {
-        let request = pb::TryIndexRequest { definition: Some(definition.into_wire()), source: source.into(), limit };
+        let request =
+            pb::TryIndexRequest { definition: Some(definition.into_wire()), source: source.into(), limit };
         let response: pb::TryIndexResponse = self.unary("TryIndex", Effect::None, request).await?;
         Ok(response.events.into_iter().map(TriedEvent::from_wire).collect())
     }

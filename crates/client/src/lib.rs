@@ -48,7 +48,9 @@ pub use groups::{
     ConsumerInfo, Group, GroupInfo, GroupOptions, GroupSettings, Lag, NewGroup, ParkedEvent, Selection,
     Strategy, UnfinishedEvent, UnfinishedState,
 };
-pub use indexes::{Field, FieldType, Index, IndexDefinition, IndexInfo, IndexState, ScriptFailure, TriedEvent};
+pub use indexes::{
+    Field, FieldType, Index, IndexDefinition, IndexInfo, IndexState, ScriptFailure, TriedEvent,
+};
 pub use operations::{LogInfo, NodeInfo, NodeRole, ScavengeInfo, ScavengeStart, ScavengeState};
 pub use read::Read;
 pub use search::{Found, Search};

@@ -96,7 +96,12 @@ impl Client {
     /// The end of the log, and the time.
     pub async fn log_info(&self) -> Result<LogInfo> {
         let log: pb::GetLogResponse = self.unary("GetLog", Effect::None, pb::GetLogRequest {}).await?;
-        Ok(LogInfo { importing: log.importing, position: log.position, events: log.events, now: time(log.now)? })
+        Ok(LogInfo {
+            importing: log.importing,
+            position: log.position,
+            events: log.events,
+            now: time(log.now)?,
+        })
     }
 
     /// The nodes and their roles, in the order of their addresses.

@@ -2,7 +2,11 @@
 
 use super::*;
 
-on_both_transports!(an_index_is_built_read_stopped_and_deleted, a_bad_definition_is_refused, a_trial_shows_what_an_index_would_do);
+on_both_transports!(
+    an_index_is_built_read_stopped_and_deleted,
+    a_bad_definition_is_refused,
+    a_trial_shows_what_an_index_would_do
+);
 
 async fn a_trial_shows_what_an_index_would_do(leat: &mut Leat) {
     let long = format!(r#"{{"to": {{"city": "{}"}}}}"#, "x".repeat(49));
@@ -10,10 +14,12 @@ async fn a_trial_shows_what_an_index_would_do(leat: &mut Leat) {
     let orders = orders.map(|data| NewEvent::json("order-1", "Placed", data));
     leat.client.append(Batch::from_iter(orders).event(event("cart-1"))).await.unwrap();
     let filtered = |filter: &str| IndexDefinition::new().filter(filter);
-    let definition = filtered("r => r.schema.name == 'Placed'").field("city", FieldType::String, "r => r.value.to.city");
+    let definition =
+        filtered("r => r.schema.name == 'Placed'").field("city", FieldType::String, "r => r.value.to.city");
 
     let tried = leat.client.try_index(definition.clone(), "", 0).await.unwrap();
-    let outcomes = Vec::from_iter(tried.iter().map(|tried| (tried.position, tried.included, tried.failures.len())));
+    let outcomes =
+        Vec::from_iter(tried.iter().map(|tried| (tried.position, tried.included, tried.failures.len())));
     assert_eq!(outcomes, [(4, false, 0), (3, true, 1), (2, true, 0), (1, true, 0)]);
     assert_eq!((&*tried[3].values["city"], &*tried[2].digested[0]), ("Porto", "city"));
     assert!(leat.client.indexes().await.unwrap().is_empty());
@@ -22,10 +28,16 @@ async fn a_trial_shows_what_an_index_would_do(leat: &mut Leat) {
     assert_eq!(newest, tried[1..2]);
     let greedy = filtered("r => r.position.streamRevision != 1 || new ArrayBuffer(2 ** 30) != null");
     let halted = leat.client.try_index(greedy, "order-1", 0).await.unwrap();
-    assert_eq!(Vec::from_iter(halted.iter().map(|tried| (tried.position, tried.halts))), [(2, true), (1, false)]);
+    assert_eq!(
+        Vec::from_iter(halted.iter().map(|tried| (tried.position, tried.halts))),
+        [(2, true), (1, false)]
+    );
 
     assert_eq!(kind(leat.client.try_index(definition, "", 1001).await), ErrorKind::InvalidArgument);
-    assert_eq!(kind(leat.client.try_index(filtered("r => ("), "$idx-ce-none", 0).await), ErrorKind::InvalidArgument);
+    assert_eq!(
+        kind(leat.client.try_index(filtered("r => ("), "$idx-ce-none", 0).await),
+        ErrorKind::InvalidArgument
+    );
 }
 
 async fn an_index_is_built_read_stopped_and_deleted(leat: &mut Leat) {

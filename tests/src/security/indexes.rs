@@ -69,7 +69,10 @@ fn a_trial_sees_only_what_its_caller_may_read() {
         admin.append(NewEvent::binary("links-1", "$>", "0@vault-1")).await.unwrap();
         let telling = IndexDefinition::new().field("all", FieldType::String, "r => r.value");
 
-        assert_eq!(admin.try_index(telling.clone(), "links-1", 0).await.unwrap()[0].values["all"], "top-secret");
+        assert_eq!(
+            admin.try_index(telling.clone(), "links-1", 0).await.unwrap()[0].values["all"],
+            "top-secret"
+        );
         for source in ["", "vault-1", "$all"] {
             let refusal = operator.try_index(telling.clone(), source, 0).await.unwrap_err();
             assert_eq!(refusal.kind(), ErrorKind::PermissionDenied, "{source}");

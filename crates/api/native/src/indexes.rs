@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use leat_app::Error;
 use leat_domain::index::{
-    DefinitionError, Evaluation, FailureCause, FieldType, IndexDefinition, IndexError, IndexField, IndexPhase, ScriptFailure,
-    UserIndex, UserIndexName,
+    DefinitionError, Evaluation, FailureCause, FieldType, IndexDefinition, IndexError, IndexField,
+    IndexPhase, ScriptFailure, UserIndex, UserIndexName,
 };
 use leat_domain::{Event, Position, Source};
 
@@ -29,7 +29,8 @@ pub async fn create(call: Call, request: pb::CreateIndexRequest) -> Result<(), E
 }
 
 pub async fn trial(call: Call, request: pb::TryIndexRequest) -> Result<pb::TryIndexResponse, Error> {
-    let definition = Arc::new(definition(required(request.definition, "definition")?).map_err(IndexError::from)?);
+    let definition =
+        Arc::new(definition(required(request.definition, "definition")?).map_err(IndexError::from)?);
     let source = Source::named(if request.source.is_empty() { "$idx-all" } else { &request.source })?;
     let tried = call.services.indexes.trial(&call.caller, definition.clone(), source, request.limit).await?;
     let events = tried.into_iter().map(|(event, evaluation)| describe_trial(&definition, &event, evaluation));
@@ -156,7 +157,14 @@ fn describe_trial(definition: &IndexDefinition, event: &Event, evaluation: Evalu
     }
     let failure = |cause: FailureCause| {
         let (position, stream, revision) = (event.position, event.stream.clone(), event.revision);
-        describe_failure(ScriptFailure { number: 0, position, stream, revision, is_included: tried.included, cause })
+        describe_failure(ScriptFailure {
+            number: 0,
+            position,
+            stream,
+            revision,
+            is_included: tried.included,
+            cause,
+        })
     };
     pb::TriedEvent { failures: causes.into_iter().map(failure).collect(), ..tried }
 }

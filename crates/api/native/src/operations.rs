@@ -11,7 +11,12 @@ use crate::{Call, pb};
 
 pub async fn log(call: Call, _: pb::GetLogRequest) -> Result<pb::GetLogResponse, Error> {
     let log = call.services.browser.log(&call.caller).await?;
-    Ok(pb::GetLogResponse { position: log.head.0, events: log.events, now: wire_timestamp(log.now), importing: log.is_importing })
+    Ok(pb::GetLogResponse {
+        position: log.head.0,
+        events: log.events,
+        now: wire_timestamp(log.now),
+        importing: log.is_importing,
+    })
 }
 
 pub async fn nodes(call: Call, _: pb::ListNodesRequest) -> Result<pb::ListNodesResponse, Error> {

@@ -35,12 +35,18 @@ impl Indexes {
             1..=EVENTS_MAX => limit,
             _ => return Err(Error::InvalidRequest(format!("a trial can have at most {EVENTS_MAX} events"))),
         };
-        let read =
-            Read { source, start: Start::End, direction: Direction::Backwards, count: count.into(), resolve_links: true };
+        let read = Read {
+            source,
+            start: Start::End,
+            direction: Direction::Backwards,
+            count: count.into(),
+            resolve_links: true,
+        };
         // The permit comes first, so that calls which wait for one hold no events.
         let _permit = timeout(TURN_WAIT_MAX, self.0.checks.acquire()).await.map_err(|_| Error::Overloaded)?;
         let trial = async { self.evaluate(definition, self.indexable_events(caller, read).await?).await };
-        let mut tried = timeout(RUN_TIME_MAX + TURN_WAIT_MAX, trial).await.map_err(|_| Error::Overloaded)??;
+        let mut tried =
+            timeout(RUN_TIME_MAX + TURN_WAIT_MAX, trial).await.map_err(|_| Error::Overloaded)??;
         tried.reverse();
         Ok(tried)
     }
