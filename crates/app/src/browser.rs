@@ -132,7 +132,7 @@ impl Browser {
         let (mut items, mut batches) = (Vec::new(), 0);
         loop {
             batches += 1;
-            let fetch = |from: String, rows| async move { self.store.stream_names(&from, rows).await };
+            let fetch = |from: String, rows| self.stream_names(caller, &query.prefix, from, rows);
             let may_see = |name: &StreamName| self.gate.may_read(caller, name);
             let names = self.visible(&query.prefix, from, limit, fetch, StreamName::as_str, may_see).await?;
             let mut next = names.next;
@@ -152,6 +152,26 @@ impl Browser {
                 next => return Ok(Listed { items, next }),
             }
         }
+    }
+
+    /// A user whom the defaults shut out may see only a few among millions. So once [`Self::visible`] has had to read
+    /// on, its names come from the ACLs in memory.
+    async fn stream_names(
+        &self,
+        caller: &Caller,
+        prefix: &str,
+        from: String,
+        rows: u32,
+    ) -> Result<Vec<StreamName>, StoreError> {
+        if rows == LIMIT_MAX
+            && !prefix.starts_with('$')
+            && let Some(login) = caller.login()
+            && let Ok(Some(names)) =
+                self.gate.read(|policy| policy.granted_streams(login, &from, rows as usize))
+        {
+            return Ok(names);
+        }
+        self.store.stream_names(&from, rows).await
     }
 
     /// Also for a stream that is deleted.
@@ -200,7 +220,7 @@ impl Browser {
         self.log.check_health()?;
         let is_operator = self.gate.authorize(caller, Action::Operate).is_ok();
         let mut roles: HashMap<NodeId, Vec<(String, String)>> = HashMap::new();
-        for (role, owner) in self.store.role_owners().await? {
+        for (role, owner) in self.roles.owners().await? {
             let (kind, name) = Role::kind_and_name(&role);
             roles.entry(owner).or_default().push((kind.into(), if is_operator { name } else { "" }.into()));
         }

@@ -47,6 +47,10 @@ pub struct Login {
 }
 
 impl Connection {
+    pub fn user(&self) -> Option<&str> {
+        self.user.as_deref()
+    }
+
     pub async fn open(&self) -> Result<Client> {
         self.log_in().await.map(|(client, _)| client)
     }

@@ -44,6 +44,7 @@ impl Listing {
     pub async fn print<T: Listed>(
         self,
         what: &str,
+        connection: &Connection,
         output: &mut Output,
         list: impl FnOnce(Names) -> Results<T>,
     ) -> Result<()> {
@@ -78,7 +79,12 @@ impl Listing {
             }
             None if left > 0 && !self.format.json => {
                 let start = self.prefix.map(|prefix| format!(" that start with {prefix}"));
-                advise(format_args!("There are no {what}{}", start.unwrap_or_default()));
+                let reader = connection.user().map(|user| format!(", or none that {user} may read"));
+                advise(format_args!(
+                    "There are no {what}{}{}",
+                    start.unwrap_or_default(),
+                    reader.unwrap_or_default()
+                ));
             }
             _ => {}
         }
@@ -109,7 +115,7 @@ impl Counts {
         output: &mut Output,
     ) -> Result<()> {
         let (Command::List(listing), client) = (self.command, self.connection.open().await?);
-        listing.print(what, output, |names| list(&client, names)).await
+        listing.print(what, &self.connection, output, |names| list(&client, names)).await
     }
 }
 

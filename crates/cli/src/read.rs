@@ -79,7 +79,7 @@ impl Read {
         let print = |output: &mut Output, entry: &Entry| {
             output.json(&Printed::new(entry).for_output(output.is_terminal))
         };
-        if let Some(search) = self.search.search(&read, earliest) {
+        if let Some(search) = self.search.search(&read, earliest)? {
             return search::run(&client, search, output, print).await;
         }
         let mut entries = client.read(read);

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use clap::Args;
 use leat_client::{Client, Entry, Read, Search, Uuid};
 
-use crate::failure::Result;
+use crate::failure::{Exit, Failure, Result};
 use crate::output::{Output, advise, events, progress};
 use crate::table::count;
 use crate::{interrupt, values};
@@ -36,10 +36,13 @@ pub struct SearchFlags {
 
 impl SearchFlags {
     /// `None` if there is no condition, so that a plain read will do.
-    pub fn search(self, read: &Read, from: Option<SystemTime>) -> Option<Search> {
+    pub fn search(self, read: &Read, from: Option<SystemTime>) -> Result<Option<Search>> {
         let Self { until, id, correlation_id, contains } = self;
         if from.or(until).is_none() && id.is_none() && correlation_id.is_none() && contains.is_none() {
-            return None;
+            return Ok(None);
+        }
+        if from.zip(until).is_some_and(|(from, until)| from >= until) {
+            return Err(Failure::new(Exit::Usage, "--from must be before --until, also with --backwards"));
         }
         let mut search = Search::new(read.clone());
         if let Some(time) = from {
@@ -57,7 +60,7 @@ impl SearchFlags {
         if let Some(text) = contains {
             search = search.contains(text);
         }
-        Some(search)
+        Ok(Some(search))
     }
 }
 

@@ -73,6 +73,7 @@ async fn read_searches_by_time_id_correlation_id_and_text(leat: &mut Leat) {
         assert_eq!(leat.run(&format!("read $all {flags}")).await.ok().numbers(), numbers, "{flags}");
     }
     leat.run("read s --contains absent").await.ok().says(&["No event matches; 3 events examined"]);
+    leat.run("read s --from '1h ago' --until '2h ago' --backwards").await.fails(2, &["must be before"]);
     leat.run("read s --until 2030-01-31T09:00:00").await.fails(2, &["with its zone"]);
 }
 

@@ -267,4 +267,20 @@ async fn lists_searches_and_oldest_events_show_only_what_a_user_may_read(scheme:
         client.nodes().await.unwrap()[0].roles.iter().any(|role| role.name == "b-secret::g")
     };
     assert!(names_a_role(&ops).await && !names_a_role(&ada).await);
+
+    let settings = r#"{"$userStreamAcl":{"$r":"$admins"}}"#;
+    append(&admin, NewEvent::json("$settings", "Settings", settings)).await;
+    admin
+        .append(
+            (0..110)
+                .map(|n| NewEvent::json(format!("d-{n}"), "Tested", "{}"))
+                .collect::<leat_client::Batch>(),
+        )
+        .await
+        .unwrap();
+    for stream in ["a-1", "d-99", "links", "never-written"] {
+        let_read(&admin, stream, "ada").await;
+    }
+    let few = ada.streams(leat_client::Names::new("").limit(5)).map_ok(|info| info.name);
+    assert_eq!(few.try_collect::<Vec<_>>().await.unwrap(), ["a-1", "d-99", "links"]);
 }

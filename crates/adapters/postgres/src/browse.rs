@@ -1,6 +1,5 @@
 use async_trait::async_trait;
 use leat_app::ports::{BrowseStore, NameCount, NameKind, StoreError, StreamEnds};
-use leat_domain::cluster::NodeId;
 use leat_domain::{EventRef, StreamName};
 use leat_sql::{Columns, ends_row, name_count_row};
 
@@ -36,10 +35,5 @@ impl BrowseStore for PostgresStore {
             .iter()
             .map(name_count_row)
             .collect()
-    }
-
-    async fn role_owners(&self) -> Result<Vec<(String, NodeId)>, StoreError> {
-        let rows = self.all(Work::Bulk, sqlx::query("SELECT name, owner FROM leat.roles")).await?;
-        rows.iter().map(|row| Ok((row.text(0)?.into(), NodeId(row.uuid(1)?)))).collect()
     }
 }

@@ -1,6 +1,5 @@
 use async_trait::async_trait;
 use leat_app::ports::{BrowseStore, NameCount, NameKind, StoreError, StreamEnds};
-use leat_domain::cluster::NodeId;
 use leat_domain::{EventRef, Revision, StreamName};
 use leat_sql::{Columns, ends_row, name_count_row};
 use serde_json::json;
@@ -61,9 +60,5 @@ impl BrowseStore for SqliteStore {
         });
         let rows = query.bind(from).bind(limit).fetch_all(&self.readers).await.map_err(classify)?;
         rows.iter().map(name_count_row).collect()
-    }
-
-    async fn role_owners(&self) -> Result<Vec<(String, NodeId)>, StoreError> {
-        Ok(self.roles().owners())
     }
 }

@@ -26,10 +26,6 @@ impl Roles {
         self.claims.get(&fence.role).is_some_and(|(claim, _)| claim == fence)
     }
 
-    pub fn owners(&self) -> Vec<(String, NodeId)> {
-        self.claims.iter().map(|(role, &(_, owner))| (role.to_string(), owner)).collect()
-    }
-
     fn owner(&self, role: &Role) -> Option<NodeId> {
         self.claims.get(role).map(|&(_, owner)| owner)
     }

@@ -1,5 +1,4 @@
 use async_trait::async_trait;
-use leat_domain::cluster::NodeId;
 use leat_domain::{EventRef, Position, Revision, StreamName, Timestamp};
 
 use super::StoreError;
@@ -17,9 +16,6 @@ pub trait BrowseStore: Send + Sync + 'static {
     /// The categories or the types from `from` on, inclusive, that have ever had an event with ordinals.
     async fn name_counts(&self, kind: NameKind, from: &str, limit: u32)
     -> Result<Vec<NameCount>, StoreError>;
-
-    /// Every role that has an owner, by its stored name.
-    async fn role_owners(&self) -> Result<Vec<(String, NodeId)>, StoreError>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

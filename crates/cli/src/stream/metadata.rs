@@ -12,6 +12,9 @@ use crate::output::{Format, Output, advise};
 use crate::table::{self, or_nothing};
 use crate::values::{positive_duration, without_bom};
 
+/// The `truncate_before` of a deleted stream.
+const DELETED: u64 = i64::MAX.unsigned_abs();
+
 /// A limit, or `None` to lift it.
 #[derive(Clone, Copy)]
 struct Limit<T>(Option<T>);
@@ -64,11 +67,18 @@ fn custom_keys(metadata: &StreamMetadata) -> Result<Map<String, Value>> {
 impl Metadata {
     pub async fn run(self, client: &Client, output: &mut Output) -> Result<()> {
         let (stored, mut revision) = client.stream_metadata(&self.name).await?;
-        let metadata = self.applied_to(&stored)?;
+        let mut metadata = self.applied_to(&stored)?;
         if metadata != stored {
             // Expecting the revision keeps this from undoing a change that came between.
             revision = Some(client.set_stream_metadata(&self.name, metadata.clone(), revision.into()).await?);
             advise(format_args!("Changed the metadata of stream {}", self.name));
+            if stored.truncate_before == DELETED && metadata.truncate_before == DELETED {
+                // The server brings a deleted stream back when its metadata is written, and truncates it anew.
+                (metadata, revision) = client.stream_metadata(&self.name).await?;
+                if metadata.truncate_before != DELETED {
+                    advise("The stream was deleted, and now exists again without its old events");
+                }
+            }
         }
         if self.format.json {
             return output.json(&json!({
@@ -80,14 +90,15 @@ impl Metadata {
                 "custom": custom_keys(&metadata)?,
             }));
         }
+        let truncation = match metadata.truncate_before {
+            DELETED => "the end, as the stream is deleted".into(),
+            before => or_nothing(Some(before).filter(|&before| before > 0)),
+        };
         output.line(table::facts([
             ("Stream", Some(self.name)),
             ("Max count", Some(or_nothing(metadata.max_count))),
             ("Max age", Some(or_nothing(metadata.max_age.map(table::duration)))),
-            (
-                "Truncate before",
-                Some(or_nothing(Some(metadata.truncate_before).filter(|&before| before > 0))),
-            ),
+            ("Truncate before", Some(truncation)),
             ("Custom", Some(or_nothing(Some(metadata.custom_json).filter(|json| !json.is_empty())))),
         ]))
     }

@@ -95,7 +95,7 @@ impl Streams {
                 let list = |names: leat_client::Names| {
                     client.streams(if deleted { names.include_deleted() } else { names })
                 };
-                listing.print("streams", output, list).await?;
+                listing.print("streams", &self.connection, output, list).await?;
             }
             Command::Info { name, format } => match client.stream_info(&name).await? {
                 info if format.json => output.json(&info.json())?,

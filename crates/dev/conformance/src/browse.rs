@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
 use leat_app::ports::{EventMark, NameCount, NameKind, Store, StreamEnds, Subset};
-use leat_domain::cluster::Role;
 use leat_domain::*;
 
 use crate::fixtures::*;
@@ -10,7 +9,6 @@ crate::on_every_store!(
     names_are_listed_in_the_order_of_their_bytes,
     the_ends_of_a_stream_leave_out_its_tombstone,
     only_rows_under_a_tombstone_are_erased_and_counts_outlive_them,
-    each_claimed_role_is_listed,
 );
 
 fn tombstone(name: &str, number: u64) -> Event {
@@ -55,10 +53,4 @@ async fn only_rows_under_a_tombstone_are_erased_and_counts_outlive_them(store: A
 
     store.remove_rows(&stream("t"), &[position(1), position(5)]).await.unwrap();
     assert_eq!(scanned(&*store, scan_of(Subset::Log)).await, [5]);
-}
-
-async fn each_claimed_role_is_listed(store: Arc<impl Store>) {
-    claimed(&*store, Role::Sequencer(7)).await;
-    let owner = store.owner(&Role::Sequencer(7)).await.unwrap().unwrap();
-    assert_eq!(store.role_owners().await.unwrap(), [("sequencer 7".to_owned(), owner)]);
 }

@@ -96,6 +96,27 @@ impl Policy {
         }
     }
 
+    /// The lowest `limit` names from `from` on whose own ACL lets the user read them, in order. `None` unless the
+    /// defaults keep the user from every other stream whose name has no `$` first.
+    pub fn granted_streams(&self, login: &Login, from: &str, limit: usize) -> Option<Vec<StreamName>> {
+        let user = self.subject(Some(login)).ok()?;
+        if user.is_among(self.defaults.roles("", None, Permission::Read)) {
+            return None;
+        }
+        let mut names: Vec<&str> = Vec::new();
+        for (name, acl) in &self.acls {
+            if &**name >= from && user.is_among(self.defaults.roles(name, Some(acl), Permission::Read)) {
+                names.push(name);
+            }
+        }
+        if names.len() > limit {
+            names.select_nth_unstable(limit);
+            names.truncate(limit);
+        }
+        names.sort_unstable();
+        names.into_iter().map(|name| StreamName::new(name).ok()).collect()
+    }
+
     /// The [`Author`] that a write to metadata must carry. `None` for an admin, who may change anything.
     pub fn author(&self, login: Option<&Login>) -> Result<Option<Author>, AccessError> {
         let user = self.subject(login)?;
