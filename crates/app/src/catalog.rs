@@ -97,6 +97,14 @@ impl Catalog {
             .collect()
     }
 
+    /// Drops the keys that are held for live readers, who then go to storage.
+    pub fn forget_recent(&self) {
+        for index in self.read().values() {
+            let mut recent = index.recent();
+            *recent = Recent { index_count: recent.index_count, ..Recent::empty_at(recent.watermark) };
+        }
+    }
+
     pub async fn any_running(&self) {
         _ = self.changes().wait_for(|()| self.read().values().any(|index| index.is_running())).await;
     }

@@ -10,7 +10,7 @@ use crate::append::ReservedAppender;
 use crate::browser::Browser;
 use crate::catalog::Catalog;
 use crate::envelopes::EnvelopeSettings;
-use crate::eraser::Eraser;
+use crate::eraser::{Eraser, HeldEvents};
 use crate::gate::Gate;
 use crate::ports::{Clock, EnvelopeSigner, EnvelopeStore, PasswordHasher, PeerStream, ScriptEngine, Store};
 use crate::telemetry::refused_writes;
@@ -94,7 +94,7 @@ impl Services {
             &cluster,
             feed.clone(),
             gate.clone(),
-            catalog,
+            catalog.clone(),
             Arc::new(groups.clone()),
         );
         Ok(Self {
@@ -108,6 +108,7 @@ impl Services {
                 gate: gate.clone(),
                 appender: appender.clone(),
                 groups: groups.clone(),
+                held: HeldEvents::start(log.clone(), catalog),
             },
             scavenger: Scavenger::start(store, &cluster, log.clone(), gate.clone(), settings.scavenge_every),
             sessions: Sessions::new(feed.clone(), settings.sessions),

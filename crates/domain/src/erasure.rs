@@ -12,6 +12,10 @@ use crate::{
 pub const ERASURES_STREAM: &str = "$leat-erasures";
 const ERASURE_TYPE: &str = "$streamErased";
 
+pub fn erasures_stream() -> StreamName {
+    StreamName::new(ERASURES_STREAM).expect("it is a valid name")
+}
+
 /// The write that records an erasure. `user` is `None` on a server without logins.
 pub fn erasure_record(id: EventId, stream: &StreamName, user: Option<&LoginName>) -> Write {
     let event = NewEvent {
@@ -22,7 +26,7 @@ pub fn erasure_record(id: EventId, stream: &StreamName, user: Option<&LoginName>
         metadata: Bytes::new(),
         origin: None,
     };
-    Write::append(StreamName::new(ERASURES_STREAM).expect("it is a valid name"), Expected::Any, vec![event])
+    Write::append(erasures_stream(), Expected::Any, vec![event])
 }
 
 impl Event {
@@ -56,7 +60,9 @@ impl crate::EventRef {
 impl Entry {
     /// Whether erasing `stream` takes this entry along.
     pub fn is_erased_with(&self, stream: &StreamName) -> bool {
-        self.resolved().reference().is_erased_with(stream) || self.event.is_own_link_to(stream)
+        self.resolved().reference().is_erased_with(stream)
+            || self.resolved().was_refused_by(stream)
+            || self.event.is_own_link_to(stream)
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Append, EventType, NewEvent, StreamName, Write, json};
+use crate::{Append, Event, EventType, NewEvent, StreamName, Write, json};
 
 /// Takes the staged events that their own streams can no longer take.
 pub const REFUSED_STREAM: &str = "$leat-refused";
@@ -48,6 +48,18 @@ impl StagedEvent {
             metadata: serde_json::to_vec(&refused).expect("it has only string keys").into(),
             ..self.event.clone()
         }
+    }
+}
+
+impl Event {
+    /// Whether it is in [`REFUSED_STREAM`] because `stream` could not take it.
+    pub fn was_refused_by(&self, stream: &StreamName) -> bool {
+        #[derive(Deserialize)]
+        struct Meant {
+            stream: String,
+        }
+        self.stream.as_str() == REFUSED_STREAM
+            && json::parse(&self.metadata).is_ok_and(|meant: Meant| meant.stream == stream.as_str())
     }
 }
 

@@ -2,7 +2,11 @@
 
 use super::*;
 
-on_both_transports!(an_erased_stream_is_gone_from_everywhere, deletions_are_announced_in_their_own_index);
+on_both_transports!(
+    an_erased_stream_is_gone_from_everywhere,
+    no_index_takes_in_a_stream_that_is_about_to_be_erased,
+    deletions_are_announced_in_their_own_index
+);
 
 const SECRET: &str = "ada@example.com";
 
@@ -93,6 +97,19 @@ async fn an_erased_stream_is_gone_from_everywhere(leat: &mut Leat) {
     for reserved in ["$all", "$$customer-2", "$leat-erasures", "$leat-users"] {
         assert_eq!(kind(client.erase_stream(reserved).await), ErrorKind::InvalidArgument, "{reserved}");
     }
+}
+
+/// An entry that was stored after its event had been removed would stay for ever.
+async fn no_index_takes_in_a_stream_that_is_about_to_be_erased(leat: &mut Leat) {
+    for name in ["tombstoned", "deleted", "kept"] {
+        leat.append(name, 1).await;
+    }
+    leat.client.tombstone_stream("tombstoned", Expected::Any).await.unwrap();
+    leat.client.delete_stream("deleted", Expected::Any).await.unwrap();
+    leat.client.index("all").create(IndexDefinition::new().filter("e => true")).await.unwrap();
+    assert_eq!(leat.read("$idx-user-all").await, ["0@kept"]);
+    let entries = leat.store.query("SELECT CAST(entries AS text) FROM leat.index_progress").await;
+    assert_eq!(entries, ["2"]);
 }
 
 async fn deletions_are_announced_in_their_own_index(leat: &mut Leat) {

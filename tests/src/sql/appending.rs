@@ -171,6 +171,21 @@ fn an_event_whose_stream_is_tombstoned_before_the_commit_goes_to_the_refused_str
 }
 
 #[test]
+fn an_erasure_takes_the_events_that_are_staged_for_its_stream_or_were_refused() {
+    run(async {
+        let (store, server, mut session) = start().await;
+        let client = leat_client::Client::builder(&format!("http://{}", server.address())).build().unwrap();
+        session.run("BEGIN").await;
+        session.append(&["erased", "late", "erased"]).await;
+        tombstone(&server.client(), "erased").await;
+        tombstone(&server.client(), "late").await;
+        session.run("COMMIT").await;
+        assert_eq!(client.erase_stream("erased").await.unwrap(), 2);
+        assert_eq!(moved(&store, &server).await[2..], ["1@$leat-refused", "0@$leat-erasures"]);
+    });
+}
+
+#[test]
 fn staged_events_survive_a_dump_into_a_cluster_with_other_transaction_ids() {
     run(async {
         let (old, new) = (Cluster::create(&[]).unwrap(), Cluster::create(&[]).unwrap());

@@ -16,6 +16,11 @@ impl EraseStore for PostgresStore {
         self.one(Work::Bulk, query).await?.number(0)
     }
 
+    async fn has_staged(&self, stream: &StreamName) -> Result<bool, StoreError> {
+        let query = sqlx::query("SELECT EXISTS (SELECT FROM leat.staged WHERE stream = $1)");
+        self.one(Work::Bulk, query.bind(stream.as_str())).await?.flag(0)
+    }
+
     async fn remove_rows(&self, stream: &StreamName, positions: &[Position]) -> Result<(), StoreError> {
         let positions: Vec<i64> = positions.iter().map(|position| position.signed()).collect();
         let query = sqlx::query("CALL leat.remove_rows($1, $2)").bind(stream.as_str()).bind(positions);

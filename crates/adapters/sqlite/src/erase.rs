@@ -1,9 +1,15 @@
+use std::time::Duration;
+
 use async_trait::async_trait;
 use leat_app::ports::{EraseStore, StoreError};
 use leat_domain::{Position, Revision, StreamName};
 use leat_sql::Columns;
+use tokio::time::{Instant, sleep};
 
 use crate::{SqliteStore, classify, json_list};
+
+const READER_WAIT_MAX: Duration = Duration::from_secs(2);
+const READER_POLL: Duration = Duration::from_millis(20);
 
 #[async_trait]
 impl EraseStore for SqliteStore {
@@ -22,6 +28,11 @@ impl EraseStore for SqliteStore {
         Ok(query.execute(&self.writer).await.map_err(classify)?.rows_affected())
     }
 
+    /// Only PostgreSQL has `leat.append`.
+    async fn has_staged(&self, _: &StreamName) -> Result<bool, StoreError> {
+        Ok(false)
+    }
+
     async fn remove_rows(&self, stream: &StreamName, positions: &[Position]) -> Result<(), StoreError> {
         // The plus keeps SQLite from walking the whole stream.
         let remove = "DELETE FROM log WHERE position IN (SELECT value FROM json_each(?))
@@ -34,13 +45,43 @@ impl EraseStore for SqliteStore {
     /// Rewrites the whole file. `secure_delete` would not do: it misses the copies that a row left behind
     /// whenever it moved to another page.
     async fn clear_files(&self) -> Result<(), StoreError> {
-        let mut connection = self.writer.acquire().await.map_err(classify)?;
-        sqlx::query("VACUUM").execute(&mut *connection).await.map_err(classify)?;
+        self.await_old_readers().await?;
+        sqlx::query("VACUUM").execute(&self.writer).await.map_err(classify)?;
+        self.await_old_readers().await?;
         let checkpoint = sqlx::query("PRAGMA wal_checkpoint(TRUNCATE)");
-        if checkpoint.fetch_one(&mut *connection).await.map_err(classify)?.flag(0)? {
-            let cause = "its write-ahead log cannot be emptied while another program is reading the file";
-            return Err(StoreError::Unavailable(cause.into()));
+        if checkpoint.fetch_one(&self.writer).await.map_err(classify)?.flag(0)? {
+            return Err(is_being_read());
         }
         Ok(())
     }
+}
+
+impl SqliteStore {
+    /// Waits until no reader needs an older state than the present one. A checkpoint that empties the log would wait
+    /// for them too, but it holds up every write meanwhile.
+    async fn await_old_readers(&self) -> Result<(), StoreError> {
+        let (deadline, mut needed) = (Instant::now() + READER_WAIT_MAX, None);
+        loop {
+            let checkpoint = sqlx::query("PRAGMA wal_checkpoint(PASSIVE)");
+            let row = checkpoint.fetch_one(&self.writer).await.map_err(classify)?;
+            if !row.flag(0)? {
+                let (frames, copied): (u64, u64) = (row.number(1)?, row.number(2)?);
+                let needed = *needed.get_or_insert(frames);
+                // The log starts over only once all of it is copied.
+                if copied >= needed || frames < needed {
+                    return Ok(());
+                }
+            }
+            if Instant::now() >= deadline {
+                return Err(is_being_read());
+            }
+            sleep(READER_POLL).await;
+        }
+    }
+}
+
+fn is_being_read() -> StoreError {
+    StoreError::Unavailable(
+        "its write-ahead log cannot be emptied while another program is reading the file".into(),
+    )
 }

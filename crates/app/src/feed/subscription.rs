@@ -103,6 +103,12 @@ impl Subscription {
         self.page_rows = rows;
     }
 
+    /// Has a subscription to the log leave out the events of streams that are tombstoned when it reads them.
+    pub(crate) fn omit_tombstoned(mut self) -> Self {
+        self.view.omits_tombstoned = true;
+        self
+    }
+
     /// Splits the page that it has just handed out into pieces for a transport. If the rest is given back meanwhile,
     /// the pieces end early, and the subscription goes on from where they ended.
     pub fn pieces(&mut self, page: Page) -> impl Iterator<Item = Page> + Send {
@@ -242,7 +248,7 @@ impl Subscription {
         // From here until the page is accepted, only storage has these events.
         self.phase = Phase::Behind(Position::ZERO);
         let Some(Taken::Events { events, through, may_be_hidden }) = taken else { return Ok(()) };
-        if may_be_hidden && !matches!(view.source, Source::Log(_)) {
+        if may_be_hidden && (view.omits_tombstoned || !matches!(view.source, Source::Log(_))) {
             return Ok(());
         }
         let tombstone =

@@ -1,5 +1,6 @@
 //! How each kind of source is drawn from the store's subsets.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ pub(super) struct View {
     pub subset: Subset,
     /// For a user-defined index, which events of the subset it holds.
     pub entries: Option<Entries>,
+    /// Whether to leave out the events of tombstoned streams, which the log would show.
+    pub omits_tombstoned: bool,
     sifting: Sifting,
     _regex: Option<RegexGuard>,
 }
@@ -90,7 +93,15 @@ impl View {
             Source::Index(IndexName::User(index)) => Some(Entries::open(feed, index).await?),
             _ => None,
         };
-        Ok(Self { log: feed.log.clone(), source, subset, entries, sifting: Sifting::default(), _regex })
+        Ok(Self {
+            log: feed.log.clone(),
+            source,
+            subset,
+            entries,
+            omits_tombstoned: false,
+            sifting: Sifting::default(),
+            _regex,
+        })
     }
 
     /// The source's extent, read no earlier than this call.
@@ -195,7 +206,7 @@ impl View {
     /// Makes a page of `rows`, after which `rest` is left to scan.
     pub async fn finish_scan(
         &self,
-        rows: Vec<Row>,
+        mut rows: Vec<Row>,
         mut rest: Option<RangeInclusive<Offset>>,
         direction: Direction,
         resolve_links: bool,
@@ -208,11 +219,30 @@ impl View {
         {
             rest = self.log.skip_older(&self.subset, places.clone(), direction, oldest).await?;
         }
+        let next = rows.last().map_or(Offset::ZERO, |row| self.offset_of(&row.event).next());
+        if self.omits_tombstoned {
+            self.omit_tombstoned(&mut rows).await?;
+        }
         let events: Vec<_> = rows.into_iter().map(|row| (row.is_visible(now), row.event)).collect();
         Ok(Scanned {
-            page: self.page_of(events, resolve_links).await?,
+            page: Page { next, ..self.page_of(events, resolve_links).await? },
             rest: rest.filter(|rest| !rest.is_empty()),
         })
+    }
+
+    /// A row's retention is the same after a soft delete, so only its stream's state can tell.
+    async fn omit_tombstoned(&self, rows: &mut Vec<Row>) -> Result<(), Error> {
+        let deleted = rows.iter().filter(|row| row.retention.truncate_before == Revision::MAX);
+        let deleted: BTreeSet<_> = deleted.map(|row| row.event.stream.subject()).collect();
+        if deleted.is_empty() {
+            return Ok(());
+        }
+        let names = CounterNames { streams: deleted.into_iter().collect(), ..CounterNames::default() };
+        let states = self.log.store()?.counters(&names).await?.streams;
+        let tombstoned = names.streams.iter().zip(states).filter(|(_, state)| state.is_tombstoned());
+        let tombstoned: BTreeSet<_> = tombstoned.map(|(stream, _)| stream).collect();
+        rows.retain(|row| !tombstoned.contains(&row.event.stream));
+        Ok(())
     }
 
     /// The first page of `range` in `direction`, and the last place scanned, or `None` if the scan covered all of it.

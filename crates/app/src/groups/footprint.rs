@@ -21,6 +21,9 @@ impl GiveBack for ShedRequest {
         // If the channel is full, the group has been asked already.
         _ = self.0.try_send(());
     }
+
+    /// The eraser tells each group which stream to forget.
+    fn forget(&mut self) {}
 }
 
 impl Footprint {

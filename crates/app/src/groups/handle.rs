@@ -28,6 +28,10 @@ impl GiveBack for Vec<Delivery> {
     fn give_back(&mut self) {
         self.iter_mut().for_each(Delivery::shed_payload);
     }
+
+    fn forget(&mut self) {
+        self.iter_mut().for_each(Delivery::shed_any_payload);
+    }
 }
 
 #[derive(Debug)]

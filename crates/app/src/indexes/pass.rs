@@ -122,7 +122,8 @@ impl<'a> PassRunner<'a> {
     }
 }
 
-/// Reads the whole log rather than `$idx-all`: events that retention hides today can come back.
+/// Reads the whole log rather than `$idx-all`: events that retention hides today can come back. Those of a
+/// tombstoned stream cannot, and an entry that is stored while they are being erased would outlast them.
 struct Reader {
     feed: Feed,
     subscription: Option<Subscription>,
@@ -140,11 +141,11 @@ impl Reader {
         }
         let subscription = match self.subscription.take().filter(|kept| kept.offset() == start.into()) {
             Some(kept) => kept,
-            None => {
-                self.feed
-                    .subscribe(&Caller::Internal, Source::Log(None), Start::At(start.into()), false)
-                    .await?
-            }
+            None => self
+                .feed
+                .subscribe(&Caller::Internal, Source::Log(None), Start::At(start.into()), false)
+                .await?
+                .omit_tombstoned(),
         };
         let subscription = self.subscription.insert(subscription);
         loop {

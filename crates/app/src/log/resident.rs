@@ -52,6 +52,11 @@ impl ResidentEvents {
         self.lock().get(&event.position)?.upgrade().filter(|known| known.id == event.id)
     }
 
+    /// Makes readers go to the store for the events that they want back.
+    pub fn stop_sharing(&self) {
+        self.lock().clear();
+    }
+
     pub(super) fn tidy(&self) {
         forget_dropped(&mut self.lock());
     }

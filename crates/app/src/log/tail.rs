@@ -44,6 +44,7 @@ pub(crate) struct Tail {
     wake_queue: WakeQueue,
     /// Also updated under the lock.
     policy_changes: watch::Sender<PolicyPositions>,
+    erasures: watch::Sender<()>,
 }
 
 /// A position in the log for each part of the policy.
@@ -96,7 +97,13 @@ impl Tail {
             interest: Notify::new(),
             wake_queue,
             policy_changes: watch::Sender::new(PolicyPositions::at(head.position)),
+            erasures: watch::Sender::default(),
         }
+    }
+
+    /// Marked when the tail sees the record of an erasure, or skips events that may include one.
+    pub fn erasures(&self) -> watch::Receiver<()> {
+        self.erasures.subscribe()
     }
 
     /// Where users and ACLs last changed, up to the tail's end. Events that the tail skipped count as changes.
@@ -164,6 +171,7 @@ impl Tail {
             state.move_to(head);
             state.evict_all();
             self.policy_changes.send_replace(PolicyPositions::at(head));
+            self.erasures.send_replace(());
             self.progress.send_replace(());
         }
         state.through
@@ -186,6 +194,10 @@ impl Tail {
         let fresh = &events[events.partition_point(|event| event.position <= state.through)..];
         state.move_to(through);
         self.note_policy_changes(fresh);
+        let has_erasure = fresh.iter().any(|event| event.records_erasure());
+        if has_erasure {
+            self.erasures.send_replace(());
+        }
         self.progress.send_replace(());
         if state.interests.is_empty() {
             state.evict_all();
@@ -203,7 +215,7 @@ impl Tail {
             // The newest event stays whatever its size, or each of its readers would fetch it from storage.
             state.evict_while(|state| state.bytes > bytes_max && state.events.len() > 1);
         }
-        if fresh.iter().any(|event| event.records_erasure()) {
+        if has_erasure {
             state.evict_all();
         }
         // Readers of the whole log must reach the head even if no event is there, as after a jump.

@@ -11,6 +11,9 @@ pub trait EraseStore: Send + Sync + 'static {
     /// or is the metadata stream of one that is. The tombstone stays.
     async fn remove_tombstoned(&self, stream: &StreamName, limit: u32) -> Result<u64, StoreError>;
 
+    /// Whether a committed transaction has staged events for `stream` that are not yet moved into the log.
+    async fn has_staged(&self, stream: &StreamName) -> Result<bool, StoreError>;
+
     /// Removes the rows of `stream` that are at these positions.
     async fn remove_rows(&self, stream: &StreamName, positions: &[Position]) -> Result<(), StoreError>;
 

@@ -18,6 +18,11 @@ const UNPOISONED: &str = "nothing panics while it holds a reclaimable value";
 pub(crate) trait GiveBack: Send + 'static {
     /// Drops what can be read again.
     fn give_back(&mut self);
+
+    /// Drops every payload, however little that frees, since some may have been erased.
+    fn forget(&mut self) {
+        self.give_back();
+    }
 }
 
 impl<T: Send + 'static> GiveBack for Option<T> {
@@ -37,6 +42,7 @@ struct Slot<T> {
 
 trait Sweep: Send + Sync {
     fn sweep(&self, is_contested: bool);
+    fn forget(&self);
 }
 
 /// Every [`Reclaimable`] of one pool.
@@ -78,9 +84,17 @@ impl<T: GiveBack> Sweep for Mutex<Slot<T>> {
             slot.value.give_back();
         }
     }
+
+    fn forget(&self) {
+        self.lock().expect(UNPOISONED).value.forget();
+    }
 }
 
 impl Slots {
+    fn alive(&self) -> Vec<Arc<dyn Sweep>> {
+        self.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
     fn lock(&self) -> MutexGuard<'_, Vec<Weak<dyn Sweep>>> {
         self.0.lock().expect(UNPOISONED)
     }
@@ -94,14 +108,18 @@ fn forget_dropped(slots: &mut Vec<Weak<dyn Sweep>>) {
 }
 
 impl Memory {
+    /// Has every reader [forget](GiveBack::forget) what it has yet to hand out.
+    pub(crate) fn forget_reclaimable(&self) {
+        self.slots().alive().into_iter().for_each(|slot| slot.forget());
+    }
+
     /// The task that takes memory back.
     pub(crate) async fn reclaim(self) {
         loop {
             tokio::time::sleep(SWEEP_INTERVAL).await;
             if self.is_short() {
                 let is_contested = self.waiting() > 0;
-                let slots: Vec<_> = self.slots().lock().iter().filter_map(Weak::upgrade).collect();
-                slots.into_iter().for_each(|slot| slot.sweep(is_contested));
+                self.slots().alive().into_iter().for_each(|slot| slot.sweep(is_contested));
             }
         }
     }

@@ -20,6 +20,11 @@ impl Delivery {
     pub fn shed_payload(&mut self) {
         self.shed_bytes += shed(&mut self.entry);
     }
+
+    /// Also a small one, so that the event is sent only if it is still stored.
+    pub fn shed_any_payload(&mut self) {
+        self.shed_bytes += self.entry.take_payload().map_or(0, |whole| whole.payload_bytes());
+    }
 }
 
 impl Group {
