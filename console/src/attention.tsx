@@ -17,7 +17,7 @@ import {
   worstFirst,
 } from "./groups/condition";
 import { getGroup, historyOf, trend } from "./groups/history";
-import { readParked } from "./groups/parked";
+import { pauseAfter, readParked } from "./groups/parked";
 import { EventLink } from "./groups/unfinished";
 import { indexCondition } from "./indexes/condition";
 import { secondsSince } from "./log";
@@ -103,21 +103,26 @@ function Item({ kind, name, href, note, condition, figure, children, reason }: I
   );
 }
 
+function isAboutParked(info: GroupInfo): boolean {
+  const isWaiting = isBehind(info) || (info.consumers.length === 0 && info.lag?.events);
+  return info.heldStreams > 0n || (info.parked > 0n && !isWaiting);
+}
+
 /** The event at fault, and why: the oldest that is unfinished, unless the trouble is with parked ones. */
 async function culprit(listed: GroupInfo, signal: AbortSignal) {
   if (listed.trouble !== undefined || listed.paused) return undefined;
-  const isWaiting = isBehind(listed) || (listed.consumers.length === 0 && listed.lag?.events);
-  if (listed.heldStreams > 0n || (listed.parked > 0n && !isWaiting)) {
-    const [parked] = (await readParked(listed.group, 0n, 1, signal)).items;
+  if (isAboutParked(listed)) {
+    const { items, bytes } = await readParked(listed.group, 0n, 1, signal);
+    const [parked] = items;
     if (!parked) return undefined;
     const holds = listed.heldStreams > 0n ? ", so its stream waits" : "";
     const state = `Parked${parked.parked ? ` ${roughly(secondsSince(parked.parked))} ago` : ""}${holds}`;
     const link = <EventLink event={parked} />;
-    return { link, type: parked.entry?.event?.type, state, reason: parked.reason };
+    return { link, type: parked.entry?.event?.type, state, reason: parked.reason, bytes };
   }
   const [oldest] = (await getGroup(listed.group, signal)).oldest;
   if (!oldest) return undefined;
-  const state = listed.consumers.length === 0 ? "No consumer is connected" : waitingFor(oldest);
+  const state = listed.consumers.length === 0 ? "Not delivered" : waitingFor(oldest);
   return { link: <EventLink event={oldest} />, type: oldest.type, state, reason: oldest.lastReason };
 }
 
@@ -126,7 +131,11 @@ function GroupItem({ info }: { info: GroupInfo }) {
   const condition = groupCondition(info);
   const newest = useRef(info);
   newest.current = info;
-  const { data } = useQuery(({ signal }) => culprit(newest.current, signal), [condition.label], 3000);
+  const { data } = useQuery(
+    ({ signal }) => culprit(newest.current, signal),
+    [isAboutParked(info), info.paused],
+    (found) => pauseAfter(found?.bytes),
+  );
   const figure = isBehind(info) && (
     <>
       <p>
@@ -157,7 +166,11 @@ function GroupItem({ info }: { info: GroupInfo }) {
 }
 
 function IndexItem({ index }: { index: IndexInfo }) {
-  const failure = index.lastFailure;
+  const { state, lastFailure, haltedAt } = index;
+  const isHalted = state === IndexState.HALTED;
+  // The failure that halts it may be one that this user cannot see.
+  const isCause = isHalted ? lastFailure?.position === haltedAt : state !== IndexState.STOPPED;
+  const failure = isCause ? lastFailure : undefined;
   return (
     <Item
       kind="Index"
@@ -166,14 +179,12 @@ function IndexItem({ index }: { index: IndexInfo }) {
       note={`$idx-user-${index.name}`}
       condition={indexCondition(index)}
       figure={index.failures > 0n && <p class="muted">{plural(index.failures, "failure")}</p>}
-      reason={index.state === IndexState.STOPPED ? undefined : failure?.message}
+      reason={failure?.message}
     >
-      {failure && index.state !== IndexState.STOPPED && (
+      {failure && (
         <>
           <EventLink event={failure} />{" "}
-          <span class="muted">
-            · {index.state === IndexState.HALTED ? "Halts the index and its readers" : "The latest failure"}
-          </span>
+          <span class="muted">· {isHalted ? "Halts the index and its readers" : "The latest failure"}</span>
         </>
       )}
     </Item>

@@ -34,11 +34,14 @@ async function visible(): Promise<void> {
   }
 }
 
-/** Runs `load` whenever `inputs` change, and again `pauseMs` after each time that it ends, if that is given. */
+/**
+ * Runs `load` whenever `inputs` change, and again `pauseMs` after each time that it ends, if that is given. The pause
+ * can depend on the newest result.
+ */
 export function useQuery<T>(
   load: (options: { signal: AbortSignal }, report: Task<T>["report"]) => Promise<T>,
   inputs: unknown[],
-  pauseMs?: number,
+  pauseMs?: number | ((data?: T) => number),
 ): Query<T> {
   const version = useStore(changes);
   // A result belongs to its inputs, so it is never shown under others.
@@ -60,7 +63,7 @@ export function useQuery<T>(
           show({ data: query.current.data, failure: failureOf(thrown) });
         }
         if (pauseMs === undefined) return;
-        await sleep(pauseMs);
+        await sleep(typeof pauseMs === "number" ? pauseMs : pauseMs(query.current.data));
         await visible();
       }
     };

@@ -25,7 +25,8 @@ export const to = {
   names: (kind: string, params?: Params) => address([kind], params),
   source: (name: string, params?: Params) => address(["streams", name], params),
   event: (source: string, offset: bigint) => address(["streams", source, offset]),
-  correlation: (id: string, source: string) => address(["correlations", id], { in: source }),
+  correlation: (id: string, source: string, near?: bigint) =>
+    address(["correlations", id], { in: source, near }),
   indexes: () => address(["indexes"]),
   index: (name: string, params?: Params) => address(["indexes", name], params),
   newIndex: (params?: Params) => address(["new-index"], params),

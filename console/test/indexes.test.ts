@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { bothWays } from "./browser";
+import { bothWays, withoutTls } from "./browser";
 import { event } from "./harness";
 
 bothWays("an index is tried, created, looked up in and deleted", async (tab) => {
@@ -21,7 +21,8 @@ bothWays("an index is tried, created, looked up in and deleted", async (tab) => 
   });
   await tab.click("Try on recent events");
   await tab.sees("3 of 4 events included, 1 with failures");
-  await tab.sees("city=C", tab.row("order-2@0"));
+  await tab.sees(/^C$/, tab.row("order-2@0"));
+  await tab.sees("TypeError", tab.row("order-3@0"));
   assert.deepEqual((await server.api.listIndexes({})).indexes, []);
 
   await tab.click("Create index");
@@ -41,4 +42,18 @@ bothWays("an index is tried, created, looked up in and deleted", async (tab) => 
   await tab.sees(/also deletes 1 group.*couriers/);
   await tab.answer();
   await tab.sees("No indexes yet");
+});
+
+withoutTls("an index that is halted shows on the overview with its event, which is skipped", async (tab) => {
+  const { server } = tab;
+  await server.append(event("order-1", "Huge"), event("order-2", "Placed"));
+  const filter = "r => r.schema.name != 'Huge' || new ArrayBuffer(2 ** 30) != null";
+  await server.api.createIndex({ name: "greedy", definition: { filter } });
+  for (const text of ["Halted", "order-1@0", "Halts the index"]) await tab.sees(text);
+  await tab.click("greedy");
+  await tab.click("Skip the event");
+  await tab.answer();
+  await tab.click("Events");
+  await tab.sees("order-2");
+  await tab.sees(/^1 shown/);
 });

@@ -21,7 +21,11 @@ try {
   const page = await browser.newPage({ ignoreHTTPSErrors: true });
   const tab = new Tab(server, page);
   const shoot = async (name: string) => {
-    await setTimeout(700);
+    // A page can start more calls once its first have ended.
+    for (const pauseMs of [300, 1500]) {
+      await setTimeout(pauseMs);
+      await page.locator(".loading, .progress").first().waitFor({ state: "detached" });
+    }
     for (const [look, { colorScheme, viewport }] of Object.entries(LOOKS)) {
       await page.emulateMedia({ colorScheme });
       await page.setViewportSize(viewport);
@@ -58,6 +62,9 @@ try {
   await setTimeout(CHART_MS);
   await shoot("group");
   await visit("overview", "");
+  await tab.click("Go to a name or an id");
+  await page.keyboard.type("order");
+  await shoot("go-to");
   await visit("groups", "groups");
   await visit("new-group", "groups", "New group");
   await visit("parked", "groups/$idx-et-OrderShipped/shipping-emails", "Details");
@@ -74,6 +81,12 @@ try {
   await visit("editor", "new-index?like=orders-by-country", "Try on recent events");
   await visit("users", "users");
   closeShop();
+  await visit("missing", "groups/order-1/none");
+  await tab.open("");
+  await tab.sees("invoicing");
+  await server.kill();
+  await tab.sees("This is out of date");
+  await shoot("outage");
 } finally {
   await browser.close();
   await server.close();

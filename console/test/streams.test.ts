@@ -71,6 +71,10 @@ withoutTls("events are found by name, page, time, text and correlation", async (
   await tab.click("c7");
   await tab.sees("2 events in 2 streams");
   await tab.sees("Billed", page.locator("tbody tr").last());
+  await tab.click("Billed");
+  await tab.click("c7");
+  await tab.sees("2 events in 2 streams");
+  await tab.sees("#7#", page.locator("tbody tr").first());
 });
 
 withoutTls("metadata is edited, and a stream deleted", async (tab) => {

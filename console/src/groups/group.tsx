@@ -53,8 +53,10 @@ export function GroupPage({ source, name, params }: Props) {
         {(info) => (
           <>
             <Summary info={info} />
-            <Unfinished info={info} />
+            {/* The cause comes first: in a group that is held up, unfinished events only wait for parked ones. */}
+            {info.heldStreams === 0n && <Unfinished info={info} />}
             <Parked info={info} from={params.parked} />
+            {info.heldStreams > 0n && <Unfinished info={info} />}
             <div class="columns">
               <Card>
                 <Chart label="Lag in events" samples={historyOf(info).events} format={count} />

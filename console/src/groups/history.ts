@@ -59,7 +59,7 @@ export function trend(events: Sample[]): string | undefined {
   if (!first || !last?.value || last.atMs - first.atMs < TREND_MS.shortest) return undefined;
   const rate = ((last.value - first.value) * 1000) / (last.atMs - first.atMs);
   if (Math.abs(rate) < 1) return undefined;
-  if (rate > 0) return `growing by ${count(Math.round(rate))} a second`;
+  if (rate > 0) return `growing by ${count(Math.round(rate))}/s`;
   // A lag that has dropped and then stayed is not on its way to zero.
   const isFalling = last.value < (recent.at(-3) ?? first).value;
   return isFalling ? `gone in about ${span(Math.ceil(last.value / -rate))}` : undefined;

@@ -16,6 +16,11 @@ import { EventLink } from "./unfinished";
 
 const PAGE_EVENTS = 20;
 
+/** Parked events come with their data, so large ones are fetched again less often: about 100 KB a second. */
+export function pauseAfter(bytes = 0): number {
+  return Math.max(3000, bytes / 100);
+}
+
 export async function readParked(
   group: GroupInfo["group"],
   from: bigint,
@@ -62,7 +67,7 @@ function List({ info, from }: { info: GroupInfo; from?: string }) {
   const query = useQuery(
     async ({ signal }) => readParked(group, parseCount(from ?? "0"), PAGE_EVENTS, signal),
     [from],
-    3000,
+    (page) => pauseAfter(page?.bytes),
   );
   const buttons = (parked: ParkedEvent) => (
     <>

@@ -203,19 +203,21 @@ function Results({ trial }: { trial: Trial }) {
   const failed = events.filter(({ failures }) => failures.length > 0).length;
   const included = events.filter(({ included }) => included).length;
   const interest = (event: TriedEvent) => 2 * Number(event.failures.length > 0) + Number(event.included);
-  const valuesOf = ({ values, digested, failures }: TriedEvent) => (
-    <>
-      {trial.definition.fields
-        .filter(({ name }) => Object.hasOwn(values, name) || digested.includes(name))
-        .map(({ name }) => `${name}=${digested.includes(name) ? "(a long string)" : values[name]}`)
-        .join("; ")}
-      {failures.map(({ field, message }) => (
-        <div key={field} class="reason">
-          {message}
-        </div>
-      ))}
-    </>
-  );
+  const valueColumns = trial.definition.fields.map(({ name }) => ({
+    head: name,
+    class: "name mono",
+    cell: ({ included, values, digested }: TriedEvent) => {
+      if (!included) return null;
+      if (digested.includes(name)) return <span class="muted">a long string</span>;
+      return Object.hasOwn(values, name) ? values[name] : <span class="faint">null</span>;
+    },
+  }));
+  const failuresOf = ({ failures }: TriedEvent) =>
+    failures.map(({ field, message }) => (
+      <div key={field} class="reason">
+        {message}
+      </div>
+    ));
   return (
     <Card
       title="Trial"
@@ -244,9 +246,10 @@ function Results({ trial }: { trial: Trial }) {
                   >{`${stream}@${revision}`}</a>
                 ),
               },
-              { head: "Type", class: "name wide", cell: ({ type }) => type },
+              valueColumns.length < 2 && { head: "Type", class: "name wide", cell: ({ type }) => type },
               { head: "Outcome", cell: (event) => <Outcome event={event} /> },
-              { head: "Values", class: "fill wrap mono", cell: valuesOf },
+              ...valueColumns,
+              { head: failed > 0 ? "Failure" : "", class: "fill wrap", cell: failuresOf },
             ]}
           />
         )}

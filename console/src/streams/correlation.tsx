@@ -14,8 +14,8 @@ const EVENTS_MAX = 100;
 
 export function CorrelationPage({ id, params }: { id: string; params: Route["params"] }) {
   const source = params.in ?? "$idx-all";
-  // The search goes backwards, since the chain that someone asks about is usually recent.
-  const [query, stop] = useEventPage({ source, params: { correlation: id } }, EVENTS_MAX);
+  // Without an event to start from, the search goes backwards, since the chain that someone asks about is usually recent.
+  const [query, stop] = useEventPage({ source, params: { correlation: id, near: params.near } }, EVENTS_MAX);
   const entries = query.data?.entries.toReversed() ?? [];
   const timeOf = (entry?: Entry) => (entry?.event?.created ? timestampMs(entry.event.created) / 1000 : 0);
   const sinceFirst = (entry?: Entry) => span(timeOf(entry) - timeOf(entries[0]));
@@ -51,11 +51,9 @@ export function CorrelationPage({ id, params }: { id: string; params: Route["par
               {entries.length === 0 && !page.search && (
                 <Empty icon={Search} title="No event has this correlation id" />
               )}
-              {page.hasOlder && (
+              {(page.hasOlder || page.hasNewer) && (
                 <footer>
-                  <a href={to.source(source, { correlation: id })}>
-                    These are only the newest. Page through all
-                  </a>
+                  <a href={to.source(source, { correlation: id })}>There are more. Page through all</a>
                 </footer>
               )}
             </>

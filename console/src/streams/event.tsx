@@ -41,7 +41,7 @@ export function EventPage({ source, offset }: { source: string; offset: string }
           <Card>
             {entry?.event ? (
               <>
-                <EventFacts source={source} event={entry.event} link={entry.link} />
+                <EventFacts source={source} event={entry.event} entry={entry} />
                 <EventPayloads event={entry.event} />
               </>
             ) : (
@@ -89,7 +89,15 @@ function correlationOf({ metadata }: Event): string | undefined {
   }
 }
 
-function EventFacts({ source, event, link }: { source: string; event: Event; link: Entry["link"] }) {
+function EventFacts({
+  source,
+  event,
+  entry: { link, offset },
+}: {
+  source: string;
+  event: Event;
+  entry: Entry;
+}) {
   const { isAdmin } = useCaller();
   const correlation = correlationOf(event);
   const mono = (value: bigint | string) => <span class="mono">{String(value)}</span>;
@@ -111,7 +119,15 @@ function EventFacts({ source, event, link }: { source: string; event: Event; lin
           Id: mono(uuid(event.id)),
           Correlation: correlation && (
             // Others may not read the whole log unless it is granted, so they start from what they can read.
-            <a href={to.correlation(correlation, isAdmin ? "$idx-all" : source)}>{mono(correlation)}</a>
+            <a
+              href={to.correlation(
+                correlation,
+                isAdmin ? "$idx-all" : source,
+                isAdmin ? event.position : offset,
+              )}
+            >
+              {mono(correlation)}
+            </a>
           ),
         }}
       />

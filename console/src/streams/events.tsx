@@ -14,7 +14,7 @@ import { textOf } from "../ui/payload";
 import { Empty, Loaded } from "../ui/states";
 import { type Column, Table } from "../ui/table";
 import { EventPayloads } from "./event";
-import { type EventPage, followPage, readPage, sizeOf } from "./reading";
+import { type EventPage, followPage, readPage, searchAround, sizeOf } from "./reading";
 
 const PREVIEW_BYTES = 200;
 const CONDITIONS: [string, string][] = [
@@ -35,9 +35,8 @@ export function useEventPage({ source, params }: Props, limit?: number): [Query<
     ({ signal }, report) => {
       const task = { signal, report };
       stop.current = new AbortController();
-      return params.live
-        ? followPage(source, task)
-        : readPage(source, params, task, stop.current.signal, limit);
+      if (params.live) return followPage(source, task);
+      return (params.near ? searchAround : readPage)(source, params, task, stop.current.signal, limit);
     },
     [source, JSON.stringify(params)],
     params.live ? 1000 : undefined,

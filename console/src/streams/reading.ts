@@ -1,9 +1,10 @@
 // Reads pages of a source. A page is bounded in events and in bytes, however large the source and its events are.
 
+import { create } from "@bufbuild/protobuf";
 import { timestampFromDate } from "@bufbuild/protobuf/wkt";
 import { api, patientApi, unless } from "../api";
 import { parseCount, parseTime, parseUuid } from "../format";
-import type { SearchProgress } from "../generated/leat/v1/browse_pb";
+import { type SearchProgress, SearchProgressSchema } from "../generated/leat/v1/browse_pb";
 import { ErrorCode } from "../generated/leat/v1/errors_pb";
 import type { Entry } from "../generated/leat/v1/events_pb";
 import type { Task } from "../query";
@@ -21,7 +22,7 @@ export function sizeOf(entry?: Entry): number {
 export class PageBuilder<T> {
   readonly items: T[] = [];
   hasMore = false;
-  #bytes = 0;
+  bytes = 0;
   readonly #limit: number;
   readonly #entryOf: (item: T) => Entry | undefined;
 
@@ -33,10 +34,10 @@ export class PageBuilder<T> {
   /** Takes as many as fit. */
   add(items: T[]): void {
     for (const item of items) {
-      this.hasMore = this.items.length >= this.#limit || this.#bytes >= PAGE_BYTES;
+      this.hasMore = this.items.length >= this.#limit || this.bytes >= PAGE_BYTES;
       if (this.hasMore) return;
       this.items.push(item);
-      this.#bytes += sizeOf(this.#entryOf(item));
+      this.bytes += sizeOf(this.#entryOf(item));
     }
   }
 
@@ -154,6 +155,45 @@ export async function readPage(
     if (!stop?.aborted) throw thrown;
     return page({ progress, isStopped: true });
   }
+}
+
+/** Searches both ways from the offset `near`, so that what was written around it is found first. */
+export async function searchAround(
+  name: string,
+  { near, ...conditions }: Route["params"],
+  { signal, report }: Task<EventPage>,
+  stop: AbortSignal,
+  limit?: number,
+): Promise<EventPage> {
+  const unread: EventPage = { entries: [], hasOlder: false, hasNewer: false, search: {} };
+  const pages = { from: unread, to: unread };
+  const examined = { from: 0n, to: 0n };
+  const merged = (): EventPage => {
+    const { from: later, to: earlier } = pages;
+    const share = ({ search }: EventPage) => (search ? (search.progress?.fraction ?? 0) : 1);
+    const progress = create(SearchProgressSchema, {
+      examined: examined.from + examined.to,
+      fraction: (share(later) + share(earlier)) / 2,
+    });
+    return {
+      entries: [...later.entries, ...earlier.entries.filter(({ offset }) => String(offset) !== near)],
+      hasOlder: earlier.hasOlder,
+      hasNewer: later.hasNewer,
+      search: (later.search || earlier.search) && { progress, isStopped: stop.aborted },
+    };
+  };
+  const failed = new AbortController();
+  const search = async (side: "from" | "to") => {
+    const show = (page: EventPage) => {
+      pages[side] = page;
+      examined[side] = page.search?.progress?.examined ?? examined[side];
+      if (!failed.signal.aborted) report(merged());
+    };
+    const task = { signal: AbortSignal.any([signal, failed.signal]), report: show };
+    show(await readPage(name, { ...conditions, [side]: near }, task, stop, limit));
+  };
+  await Promise.all([search("from"), search("to")]).finally(() => failed.abort());
+  return merged();
 }
 
 /**
