@@ -10,6 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use leat_client::{ContentType, Entry, NewEvent, Uuid};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::values::{BYTE_ORDER_MARK, without_bom};
@@ -159,8 +160,9 @@ pub struct Typed<'a> {
     #[serde(rename = "isJson")]
     is_json: Option<bool>,
     position: Option<IgnoredAny>,
-    #[serde(alias = "eventNumber")]
     revision: Option<IgnoredAny>,
+    #[serde(rename = "eventNumber")]
+    event_number: Option<u64>,
     #[serde(rename = "created")]
     _created: IgnoredAny,
     #[serde(rename = "link")]
@@ -189,6 +191,8 @@ pub struct Parsed {
     /// The line has a position or a revision, so it was read from a log.
     pub is_copy: bool,
     pub is_tombstone: bool,
+    /// Its revision in KurrentDB, if it comes from one of its feeds.
+    pub event_number: Option<u64>,
 }
 
 impl<'a> Typed<'a> {
@@ -206,15 +210,19 @@ impl<'a> Typed<'a> {
         })
     }
 
-    pub fn into_event(self, names: &Names) -> Result<Parsed> {
+    pub fn into_event(mut self, names: &Names) -> Result<Parsed> {
         let stream = name("stream", self.stream, &names.stream)?;
         let event_type = name("type", self.r#type, &names.event_type)?;
-        // KurrentDB's feeds can hold JSON data inside a string, and a string is valid data too.
-        if self.is_json.is_some() && self.data.is_some_and(|data| data.get().starts_with('"')) {
-            bail!(
-                "it has \"isJson\", and its \"data\" is a string. If the string holds the JSON, unpack it with \
-                 jq's `.data |= fromjson`. If it is the data, remove \"isJson\""
-            );
+        // KurrentDB's feeds can hold JSON inside a string, and a string is valid data too. An empty one is no metadata.
+        if self.is_json.is_some() || self.event_number.is_some() {
+            self.metadata.take_if(|metadata| metadata.get() == r#""""#);
+            for (key, value) in [("data", self.data), ("metadata", self.metadata)] {
+                ensure!(
+                    !value.is_some_and(|value| value.get().starts_with('"')),
+                    "it has KurrentDB's keys, and its {key} is a string. If the string holds the JSON, unpack it, as \
+                     with jq's `.data |= fromjson`. If it is the {key}, remove \"isJson\" and \"eventNumber\""
+                );
+            }
         }
         let declared = self.is_json.map(|is_json| if is_json { JSON } else { BINARY });
         let content_type = match self.content_type.as_deref().or(declared) {
@@ -231,8 +239,8 @@ impl<'a> Typed<'a> {
         if let Some(id) = id {
             event = event.id(id);
         }
-        let is_copy = self.position.is_some() || self.revision.is_some();
-        Ok(Parsed { event, stream, id, is_copy, is_tombstone })
+        let is_copy = self.position.is_some() || self.revision.is_some() || self.event_number.is_some();
+        Ok(Parsed { event, stream, id, is_copy, is_tombstone, event_number: self.event_number })
     }
 }
 
@@ -273,8 +281,22 @@ fn bytes(key: &str, json: Option<&RawValue>, has_bom: bool, base64: Option<Strin
 
 /// Allows for a tool such as jq having spelled the same value another way.
 fn is_same_json(a: &RawValue, b: &RawValue) -> bool {
-    let parse = |json: &RawValue| serde_json::from_str::<serde_json::Value>(json.get()).ok();
-    a.get() == b.get() || parse(a).is_some_and(|a| Some(a) == parse(b))
+    let parse = |json: &RawValue| serde_json::from_str::<Value>(json.get()).ok();
+    a.get() == b.get() || parse(a).zip(parse(b)).is_some_and(|(a, b)| is_same_value(&a, &b))
+}
+
+/// `1.0` is the same as `1`.
+fn is_same_value(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| is_same_value(a, b))
+        }
+        (Value::Object(a), Value::Object(b)) => {
+            a.len() == b.len() && a.iter().all(|(key, a)| b.get(key).is_some_and(|b| is_same_value(a, b)))
+        }
+        _ => a == b,
+    }
 }
 
 #[cfg(test)]
@@ -298,11 +320,20 @@ mod tests {
             (r#"{"type":"T","data":1,"data_base64":"Mg=="}"#, "\"data_base64\", and they differ"),
             (r#"{"type":"T","data_bom":true}"#, "\"data_bom\" without \"data\""),
             (r#"{"type":"T","metadata_base64":"*"}"#, "\"metadata_base64\" is not base64"),
-            (r#"{"type":"T","isJson":true,"data":"{}"}"#, "fromjson"),
+            (r#"{"type":"T","isJson":true,"data":"{}"}"#, "`.data |= fromjson`"),
+            (r#"{"type":"T","eventNumber":0,"data":{},"metaData":"{}"}"#, "its metadata is a string"),
         ] {
             let refusal = format!("{:#}", parse(object).map(drop).unwrap_err());
             assert!(refusal.contains(cause), "{object}: {refusal}");
         }
+    }
+
+    #[test]
+    fn numbers_that_jq_has_spelled_otherwise_still_agree_with_their_bytes() {
+        let exact = BASE64_STANDARD.encode("{\n\"a\": [1.0]}");
+        let line = |data: &str| parse(&format!(r#"{{"type":"T","data":{data},"data_base64":"{exact}"}}"#));
+        assert!(line(r#"{"a":[1]}"#).is_ok());
+        assert!([r#"{"a":[2]}"#, r#"{"a":[1,1]}"#, r#"{"a":[1],"b":1}"#].iter().all(|data| line(data).is_err()));
     }
 
     #[test]

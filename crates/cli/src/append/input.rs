@@ -1,5 +1,6 @@
 //! The events to append, read in batches on a thread of their own.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal, Seek, SeekFrom};
 use std::os::fd::AsFd;
@@ -28,6 +29,8 @@ pub struct Line {
     pub end: u64,
     /// Set if an earlier run has stored it, so that it is not sent.
     pub earlier: Option<Earlier>,
+    /// Its `eventNumber` is below that of the line before it in its stream.
+    pub goes_back: bool,
 }
 
 /// Never empty.
@@ -50,12 +53,14 @@ pub struct Reader {
     names: Names,
     is_one_stream: bool,
     first_stream: Option<String>,
+    /// The last `eventNumber` of each stream that has had one.
+    event_numbers: HashMap<String, u64>,
 }
 
 impl Input {
     pub fn one(typed: Typed, names: &Names) -> Result<Self> {
         let parsed = typed.into_event(names).map_err(|error| Failure::new(Exit::Usage, error))?;
-        Ok(Self::Flags(Line { parsed, number: 1, end: 0, earlier: None }))
+        Ok(Self::Flags(Line { parsed, number: 1, end: 0, earlier: None, goes_back: false }))
     }
 
     pub fn open(path: Option<&Path>, names: Names, is_one_stream: bool) -> Result<Self> {
@@ -113,6 +118,7 @@ impl Reader {
             names,
             is_one_stream,
             first_stream: None,
+            event_numbers: HashMap::new(),
         })
     }
 
@@ -157,6 +163,9 @@ impl Reader {
             let first = self.first_stream.get_or_insert_with(|| stream.clone());
             ensure!(first == stream, "--expect is for one stream, and this is '{stream}' after '{first}'");
         }
-        Ok(Line { parsed, number: self.records.line, end: self.records.end, earlier: None })
+        let goes_back = parsed
+            .event_number
+            .is_some_and(|number| self.event_numbers.insert(parsed.stream.clone(), number) > Some(number));
+        Ok(Line { parsed, number: self.records.line, end: self.records.end, earlier: None, goes_back })
     }
 }

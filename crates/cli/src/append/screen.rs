@@ -89,12 +89,23 @@ impl Screen {
     }
 
     fn inspect(&mut self, lines: &[Line]) -> Result<()> {
-        lines.iter().try_for_each(check_copyable)?;
+        lines.iter().try_for_each(|line| check_copyable(line).and_then(|()| check_order(line)))?;
         if !self.has_expectation {
             self.earlier.note(lines);
         }
         Ok(())
     }
+}
+
+/// KurrentDB's feeds list the newest event first.
+fn check_order(line: &Line) -> Result<()> {
+    if !line.goes_back {
+        return Ok(());
+    }
+    let cause = format!("its \"eventNumber\" is below an earlier one of '{}'", line.parsed.stream);
+    Err(Failure::new(Exit::BadInput, cause)
+        .at(format_args!("line {}", line.number))
+        .note("events are stored in the order of the input, so put the oldest first, as with `jq reverse`"))
 }
 
 /// An appended tombstone would not end its stream. Metadata and other system streams name revisions and positions
