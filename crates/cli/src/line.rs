@@ -333,7 +333,9 @@ mod tests {
         let exact = BASE64_STANDARD.encode("{\n\"a\": [1.0]}");
         let line = |data: &str| parse(&format!(r#"{{"type":"T","data":{data},"data_base64":"{exact}"}}"#));
         assert!(line(r#"{"a":[1]}"#).is_ok());
-        assert!([r#"{"a":[2]}"#, r#"{"a":[1,1]}"#, r#"{"a":[1],"b":1}"#].iter().all(|data| line(data).is_err()));
+        assert!(
+            [r#"{"a":[2]}"#, r#"{"a":[1,1]}"#, r#"{"a":[1],"b":1}"#].iter().all(|data| line(data).is_err())
+        );
     }
 
     #[test]

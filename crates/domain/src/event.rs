@@ -142,10 +142,7 @@ impl Event {
 
     /// What this event links to, if it is a well-formed link.
     pub fn link_target(&self) -> Option<EventRef> {
-        let text = self.is_link().then(|| str::from_utf8(crate::json::without_bom(&self.data)).ok())??;
-        let (revision, stream) = text.split_once('@')?;
-        let revision = Revision::try_from(revision.parse::<i64>().ok()?).ok()?;
-        Some(EventRef { stream: StreamName::new(stream).ok()?, revision })
+        self.is_link().then(|| EventRef::from_link(&self.data))?
     }
 }
 
@@ -154,6 +151,15 @@ impl Event {
 pub struct EventRef {
     pub stream: StreamName,
     pub revision: Revision,
+}
+
+impl EventRef {
+    /// From a link's data, which is `REVISION@STREAM`.
+    pub fn from_link(data: &[u8]) -> Option<Self> {
+        let (revision, stream) = str::from_utf8(crate::json::without_bom(data)).ok()?.split_once('@')?;
+        let revision = Revision::try_from(revision.parse::<i64>().ok()?).ok()?;
+        Some(Self { stream: StreamName::new(stream).ok()?, revision })
+    }
 }
 
 impl fmt::Display for EventRef {

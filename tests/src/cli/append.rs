@@ -104,7 +104,8 @@ async fn arrays_pretty_objects_and_kurrentdbs_keys_give_the_same_events(leat: &m
         assert_eq!(event.metadata, r#"{"by":"é"}"#);
     }
 
-    let entry = |number| json!({ "eventStreamId": "f", "eventNumber": number, "eventType": "T", "metadata": "" });
+    let entry =
+        |number| json!({ "eventStreamId": "f", "eventNumber": number, "eventType": "T", "metadata": "" });
     let newest_first = json!([entry(1), entry(0)]).to_string();
     leat.run_on("append", newest_first).await.fails(3, &["oldest first", "stored 0 events"]);
     leat.run_on("append", json!([entry(0), entry(1)]).to_string()).await.ok().says(&["Stored 2 events"]);

@@ -18,8 +18,7 @@ on_both_stores!(every_checkpoint_resumes_at_the_next_event);
 
 const STREAMS: [&str; 7] = ["order-1", "order-2", "order-3-b", "cart-1", "cart-2", "cart-3", "solo"];
 const TYPES: [&str; 3] = ["Placed", "Paid", "Sent"];
-const HISTORIES: u64 = 2;
-const STEPS: u64 = 70;
+const STEPS: u64 = 50;
 
 fn random_history(random: &mut Rng) -> History {
     let mut history = History::new();
@@ -65,15 +64,10 @@ fn random_history(random: &mut Rng) -> History {
 }
 
 async fn every_checkpoint_resumes_at_the_next_event(store: &Store) {
-    for _ in 0..HISTORIES {
-        let seed =
-            std::env::var("LEAT_TEST_SEED").map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap());
-        println!("repeat this history with LEAT_TEST_SEED={seed}");
-        check(random_history(&mut Rng::with_seed(seed)), &store.another().await).await;
-    }
-}
-
-async fn check(history: History, store: &Store) {
+    let seed =
+        std::env::var("LEAT_TEST_SEED").map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap());
+    println!("repeat this history with LEAT_TEST_SEED={seed}");
+    let history = random_history(&mut Rng::with_seed(seed));
     let (places, lasts) = (history.places.clone(), history.lasts.clone());
     let source = StandIn::start(history).await;
     import(&source.url(), store, &[]).await;

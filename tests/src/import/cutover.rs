@@ -4,13 +4,15 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::json;
+use sqlx::{Connection, PgConnection};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use super::stand_in::{History, StandIn};
 use super::{Following, command, import, named, refused};
 use crate::harness::client::*;
-use crate::harness::{Server, Store, leat, on_both_stores, run};
+use crate::harness::{Proxy, Server, Store, leat, on_both_stores, run};
+use crate::xmtp::gateway;
 
 on_both_stores!(it_resumes_after_kills_at_any_moment, the_check_finds_what_differs);
 
@@ -31,7 +33,7 @@ fn end(source: &StandIn) -> u64 {
 fn servers_on_the_target_serve_reads_and_take_writes_only_at_the_end() {
     run(async {
         let (source, store) = (StandIn::start(orders(2)).await, Store::postgres().await);
-        let server = Server::start(&store).await;
+        let server = crate::xmtp::client::node(&store, 100, &["--xmtp-gateway"]).await;
         let client = server.client();
         let mut subscription = client
             .subscribe_to_stream(
@@ -47,6 +49,18 @@ fn servers_on_the_target_serve_reads_and_take_writes_only_at_the_end() {
         let refusal =
             client.create_persistent_subscription("order-0", "g", &Default::default()).await.unwrap_err();
         assert!(format!("{refusal:?}").contains("leat import"), "{refusal:?}");
+
+        let native = leat_client::Client::builder(&format!("http://{}", server.address())).build().unwrap();
+        let mut sql = PgConnection::connect(&store.url()).await.unwrap();
+        for refusal in [
+            format!("{:?}", native.erase_stream("order-0").await),
+            format!("{:?}", native.start_scavenge().await),
+            format!("{:?}", gateway::try_send(server.channel(), None, vec![gateway::message(1)]).await),
+            format!("{:?}", gateway::inboxes(&server, &["0xaa"]).await),
+            format!("{:?}", sqlx::raw_sql("SELECT leat.append('a', 'T', '{}')").execute(&mut sql).await),
+        ] {
+            assert!(refusal.starts_with("Err") && refusal.contains(" import"), "{refusal}");
+        }
 
         // The event must not be numbered before the source's projection has.
         source.history().delete("order-1");
@@ -71,10 +85,22 @@ fn servers_on_the_target_serve_reads_and_take_writes_only_at_the_end() {
 }
 
 async fn it_resumes_after_kills_at_any_moment(store: &Store) {
-    const EVENTS: u64 = 4_500;
-    let source = StandIn::start(orders(EVENTS)).await;
+    // They take four pages.
+    const EVENTS: u64 = 50;
+    let mut history = orders(0);
+    for number in 0..EVENTS {
+        history.write(
+            &format!("order-{}", number % 7),
+            "Placed",
+            false,
+            "x".repeat(256 << 10),
+            String::new(),
+        );
+    }
+    history.project();
+    let source = StandIn::start(history).await;
     // Each run lives longer than the last, so that the kills fall in every phase, and one run gets to the end.
-    let mut lifetime = Duration::from_millis(fastrand::u64(10..20));
+    let mut lifetime = Duration::from_millis(fastrand::u64(20..30));
     loop {
         let mut process = command(&source.url(), store, &[]).stdout(Stdio::null()).spawn().unwrap();
         match tokio::time::timeout(lifetime, process.wait()).await {
@@ -83,7 +109,7 @@ async fn it_resumes_after_kills_at_any_moment(store: &Store) {
             Ok(_) => {}
             Err(_) => process.kill().await.unwrap(),
         }
-        lifetime = lifetime.mul_f64(1.6);
+        lifetime = lifetime.mul_f64(1.5);
     }
     let server = Server::start(store).await;
     let expected: Vec<u64> = source
@@ -118,6 +144,24 @@ async fn the_check_finds_what_differs(store: &Store) {
     source.history().log[index] = original;
     source.history().scavenge();
     assert_eq!(named(&import(&source.url(), store, &[]).await, "changed", "scavenged since"), ["order-0"]);
+}
+
+#[test]
+fn following_outlasts_an_outage_and_says_so() {
+    run(async {
+        let (source, store) = (StandIn::start(orders(1)).await, Store::sqlite());
+        let proxy = Proxy::to(source.address).await;
+        let mut following = Following::start(&format!("kurrentdb://{}?tls=false", proxy.address()), &store);
+        following.reaches(end(&source)).await;
+        proxy.cut();
+        following
+            .until(|line| line["waits_for"].as_str().is_some_and(|cause| cause.contains("unavailable")))
+            .await;
+        source.history().append("order-0", "Placed", json!({}));
+        source.history().project();
+        proxy.restore();
+        following.reaches(end(&source)).await;
+    });
 }
 
 const GUIDE: &str = include_str!("../../../docs/migrating.md");

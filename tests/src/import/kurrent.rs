@@ -64,7 +64,10 @@ async fn groups_go_on_from_their_checkpoints(store: &Store) {
         entry("order-1", "late", json!({"startPosition": "-1"})),
         entry("$ce-order", "mail", json!({"startPosition": "-1", "resolveLinkTos": true})),
         entry("$all", "audit", json!({"startPosition": "C:0/P:0", "filter": filter})),
+        entry("$ce-order", "raw", json!({"startPosition": "-1"})),
         entry("$streams", "watch", json!({})),
+        entry("$et-$deleted", "forget", json!({})),
+        entry("$all", "odd", json!({"filter": {"context": "streamid", "type": "regex", "data": "("}})),
     ];
     history.append(
         "$persistentSubscriptionConfig",
@@ -93,12 +96,25 @@ async fn groups_go_on_from_their_checkpoints(store: &Store) {
         history.set_metadata(&stream, json!({"$tb": 1}));
     }
 
+    // A group that resolves no links parks the link itself.
+    let link =
+        history.log.iter().find(|link| link.stream == "$ce-order" && link.revision == 3).unwrap().clone();
+    let note = json!({"reason": "no stock", "subscriptionEventNumber": 3});
+    history.link("$persistentsubscription-$ce-order::raw-parked", &link, note);
+    history.link("picks", &link, json!({}));
+    history.append("solo", "Noted", json!({}));
+    history.project();
+
     let source = StandIn::start(history).await;
     let report = import(&source.url(), store, &[]).await;
-    assert_eq!(report["groups"], 5);
-    assert!(named(&report, "left_behind", "groups that Leat cannot run")[0].starts_with("$streams::watch"));
+    assert_eq!(report["groups"], 6);
+    let unfit = named(&report, "left_behind", "groups that Leat cannot run");
+    let unfit: Vec<&str> = unfit.iter().map(|name| name.split_once(": ").unwrap().0).collect();
+    assert_eq!(unfit, ["$all::odd", "$et-$deleted::forget", "$streams::watch"]);
+    assert_eq!(named(&report, "changed", "no longer resolve"), ["picks"]);
+    assert_eq!(named(&report, "changed", "without a dash"), ["solo"]);
     assert_eq!(named(&report, "left_behind", "Leat does not run"), ["totals"]);
-    assert_eq!(named(&report, "changed", "no checkpoint yet"), ["order-1::late"]);
+    assert_eq!(named(&report, "changed", "no checkpoint yet"), ["$ce-order::raw", "order-1::late"]);
 
     let server = Server::start(store).await;
     let client = Client::builder(&format!("http://{}", server.address())).build().unwrap();
@@ -112,7 +128,7 @@ async fn groups_go_on_from_their_checkpoints(store: &Store) {
     assert_eq!(consume(&client, "order-1", "old", 1).await, ["3@order-1"]);
     assert_eq!(consume(&client, "$ce-order", "mail", 1).await, ["2@order-1"]);
     assert_eq!(consume(&client, "$all", "audit", 1).await, ["2@order-2"]);
-    for (source, name) in [("order-1", "billing"), ("$all", "audit")] {
+    for (source, name) in [("order-1", "billing"), ("$all", "audit"), ("$ce-order", "raw")] {
         let group = client.group(source, name);
         let reasons =
             async || group.parked().map_ok(|parked| parked.reason).try_collect::<Vec<_>>().await.unwrap();

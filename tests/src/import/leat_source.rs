@@ -1,13 +1,26 @@
 //! From Leat to Leat. `formats` has the test that groups, users, indexes and envelopes all go on working.
 
+use futures_util::StreamExt;
+use leat_client::{Client, Consume, NewGroup};
 use serde_json::json;
 
-use super::{Following, import, refused};
+use super::{Following, import, named, refused};
 use crate::harness::client::*;
-use crate::harness::{Server, Store, on_both_stores};
+use crate::harness::{Server, Store, eventually, on_both_stores, run};
 use crate::scavenge::scavenge;
+use crate::xmtp::{client as xmtp, gateway};
 
-on_both_stores!(a_live_log_moves_to_the_other_store_with_its_numbers, a_wrong_source_or_target_is_refused);
+on_both_stores!(
+    a_live_log_moves_to_the_other_store_with_its_numbers,
+    a_wrong_source_or_target_is_refused,
+    what_is_erased_after_it_was_copied_is_erased_in_the_target,
+    the_gateway_goes_on_with_its_addresses_and_without_stale_state,
+    a_backup_gives_out_no_position_twice,
+);
+
+fn native(server: &Server) -> Client {
+    Client::builder(&format!("http://{}", server.address())).build().unwrap()
+}
 
 async fn other_kind(store: &Store) -> Store {
     if matches!(store, Store::Sqlite(_)) { Store::postgres().await } else { Store::sqlite() }
@@ -67,4 +80,100 @@ async fn a_wrong_source_or_target_is_refused(store: &Store) {
     refused(&store.url(), &target, &["--skip", "order"], "remove --skip").await;
     store.query("CREATE TABLE leat.notes (text text); INSERT INTO leat.notes VALUES ('mine')").await;
     refused(&store.url(), &target, &["--dry-run"], "cannot copy").await;
+}
+
+async fn what_is_erased_after_it_was_copied_is_erased_in_the_target(store: &Store) {
+    const SECRET: &str = "ada@example.com";
+    let (old, target) = (Server::start(store).await, other_kind(store).await);
+    let (client, kurrent) = (native(&old), old.client());
+    append_events(&kurrent, "customer-1", vec![kurrentdb::EventData::json("Joined", &SECRET).unwrap()]).await;
+    append(&kurrent, "customer-1", 2).await;
+    let group = client.group("customer-1", "mail");
+    group.create(NewGroup::new()).await.unwrap();
+    let mut consumer = client.consume(Consume::new("customer-1", "mail"));
+    consumer.next().await.unwrap().unwrap().park(&format!("cannot mail {SECRET}"));
+    eventually("it is parked", async || group.parked().count().await == 1).await;
+    let mut following = Following::start(&store.url(), &target);
+    following.reaches(append(&kurrent, "order-1", 1).await.position.commit).await;
+    following.kill().await;
+
+    client.erase_stream("customer-1").await.unwrap();
+    import(&store.url(), &target, &[]).await;
+    if let Store::Sqlite(folder) = &target {
+        for file in folder.path().read_dir().unwrap() {
+            let bytes = std::fs::read(file.unwrap().path()).unwrap();
+            assert!(!bytes.windows(SECRET.len()).any(|part| part == SECRET.as_bytes()));
+        }
+    }
+    let rows = "SELECT CAST(position AS text) FROM leat.log ORDER BY position";
+    assert_eq!(target.query(rows).await, store.query(rows).await);
+    let new = Server::start(&target).await;
+    assert_eq!(
+        labels(&read_index(&new.client(), "$idx-deleted").await),
+        [format!("{}@customer-1", i64::MAX)]
+    );
+}
+
+async fn the_gateway_goes_on_with_its_addresses_and_without_stale_state(store: &Store) {
+    let start = async |store: &Store| xmtp::node(store, 100, &["--xmtp-gateway"]).await;
+    let (old, target) = (start(store).await, other_kind(store).await);
+    let sent =
+        [gateway::create(1, "0xaa"), gateway::create(2, "0xbb"), gateway::commit(1), gateway::message(1)];
+    let sealed = gateway::send(&old, &sent).await;
+    // More state than a page holds.
+    store
+        .query(
+            "WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 2100)
+             INSERT INTO leat.role_state
+             SELECT 'follower ' || i, key, value FROM n, (SELECT key, value FROM leat.role_state LIMIT 1) one",
+        )
+        .await;
+    let mut following = Following::start(&store.url(), &target);
+    following.reaches(4).await;
+    following.kill().await;
+    // As a last run leaves it that was killed before the source removed this key.
+    target.query("INSERT INTO leat.role_state SELECT 'sequencer 1', key, value FROM leat.role_state").await;
+    import(&store.url(), &target, &[]).await;
+    let roles = "SELECT role FROM leat.role_state WHERE role <> 'importer' ORDER BY role";
+    assert_eq!(target.query(roles).await, store.query(roles).await);
+
+    let new = start(&target).await;
+    assert_eq!(gateway::inboxes(&new, &["0xaa", "0xbb"]).await.unwrap(), [Some(1), Some(2)]);
+    assert_eq!(gateway::send(&new, &sent).await, sealed);
+    assert_eq!(
+        xmtp::show(&gateway::send(&new, &[gateway::commit(2), gateway::message(2)]).await),
+        "0:2 100:2"
+    );
+}
+
+async fn a_backup_gives_out_no_position_twice(store: &Store) {
+    let (old, backup, restored) =
+        (Server::start(store).await, other_kind(store).await, store.another().await);
+    append(&old.client(), "order-1", 1).await;
+    let report = import(&store.url(), &backup, &["--snapshot"]).await;
+    assert_eq!(named(&report, "changed", "jump ahead").len(), 1);
+    let lost = append(&old.client(), "order-1", 2).await.position;
+    import(&backup.url(), &restored, &[]).await;
+    for copy in [backup, restored] {
+        let server = Server::start(&copy).await;
+        assert!(append(&server.client(), "order-1", 1).await.position > lost);
+    }
+}
+
+#[test]
+fn events_from_sql_that_no_node_has_moved_are_waited_for() {
+    run(async {
+        let (source, target) = (Store::postgres().await, Store::sqlite());
+        let mut old = Server::start(&source).await;
+        old.terminate().await;
+        source.query("SELECT leat.append('order-1', 'Placed', '{}')::text").await;
+        let mut following = Following::start(&source.url(), &target);
+        following
+            .until(|line| line["waits_for"].as_str().is_some_and(|cause| cause.contains("leat.append")))
+            .await;
+        following.kill().await;
+        let url = source.url();
+        let (report, ()) = tokio::join!(import(&url, &target, &[]), old.start_again());
+        assert_eq!(report["events"], 1);
+    });
 }

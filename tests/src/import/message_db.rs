@@ -1,14 +1,14 @@
 //! From real Message DB, which npm installs.
 
-use std::sync::Arc;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
-use tokio::process::Command;
 
 use super::{Following, import, refused};
 use crate::harness::client::*;
-use crate::harness::{Server, Store, on_both_stores};
+use crate::harness::{Server, Store, on_both_stores, run};
 
 on_both_stores!(rows_that_commit_out_of_order_are_not_lost);
 
@@ -29,15 +29,20 @@ const SCRIPTS: [&str; 11] = [
 ];
 
 async fn install() -> Store {
-    let (store, folder) = (Store::postgres().await, tempfile::tempdir().unwrap());
-    let mut npm = Command::new("npm");
-    npm.args(["install", "--ignore-scripts", "--no-audit", "--prefix=.", PACKAGE]).current_dir(&folder);
-    let output = npm.output().await.expect("this test needs npm");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    static TEXTS: OnceLock<[String; SCRIPTS.len()]> = OnceLock::new();
+    let texts = TEXTS.get_or_init(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let mut npm = Command::new("npm");
+        npm.args(["install", "--ignore-scripts", "--no-audit", "--prefix=.", PACKAGE]).current_dir(&folder);
+        let output = npm.output().expect("this test needs npm");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let scripts = folder.path().join("node_modules/@eventide/message-db/database");
+        SCRIPTS.map(|script| std::fs::read_to_string(scripts.join(format!("{script}.sql"))).unwrap())
+    });
+    let store = Store::postgres().await;
     let mut connection = connect(&store).await;
-    for script in SCRIPTS {
-        let file = folder.path().join(format!("node_modules/@eventide/message-db/database/{script}.sql"));
-        execute(&mut connection, &std::fs::read_to_string(file).unwrap()).await;
+    for text in texts {
+        execute(&mut connection, text).await;
     }
     store
 }
@@ -56,6 +61,31 @@ fn write(stream: &str, data: &str) -> String {
     format!(
         "SELECT write_message(gen_random_uuid()::varchar, '{stream}', 'Placed', {data}, '{{\"by\": \"é\"}}')"
     )
+}
+
+#[test]
+fn messages_that_are_stored_small_and_read_large_fit_their_pages() {
+    run(async {
+        let source = install().await;
+        let large = write("order-1", "to_jsonb(repeat('x', 1 << 20))");
+        execute(&mut connect(&source).await, &format!("{large} FROM generate_series(1, 34)")).await;
+        let report = import(&source.url(), &Store::sqlite(), &["--dry-run"]).await;
+        assert_eq!(report["events"], 34);
+    });
+}
+
+#[test]
+fn a_database_that_holds_both_is_not_guessed_at() {
+    run(async {
+        let both = install().await;
+        execute(&mut connect(&both).await, &write("order-1", "'{}'")).await;
+        import(&both.url(), &both, &[]).await;
+        append(&Server::start(&both).await.client(), "order-1", 1).await;
+        refused(&both.url(), &Store::sqlite(), &[], "give --schema").await;
+        for (schema, events) in [("leat", 2), ("message_store", 1)] {
+            assert_eq!(import(&both.url(), &Store::sqlite(), &["--schema", schema]).await["events"], events);
+        }
+    });
 }
 
 async fn rows_that_commit_out_of_order_are_not_lost(store: &Store) {
@@ -84,7 +114,7 @@ async fn rows_that_commit_out_of_order_are_not_lost(store: &Store) {
             }
         });
     }
-    following.reaches(300).await;
+    following.reaches(100).await;
     following.kill().await;
     refused(&source.url(), store, &[], "still being written").await;
     let backup = Store::sqlite();

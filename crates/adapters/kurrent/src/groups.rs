@@ -6,7 +6,8 @@ use leat_app::ports::{Definitions, ForeignOffset, ImportError, ImportedGroup};
 use leat_domain::group::{Definition, GroupId, ParkingNote, Settings, Strategy, Tuning};
 use leat_domain::import::{Choices, Notes, Topic};
 use leat_domain::{
-    EventRef, FilterField, INDEX_PREFIX, LOG_NAME, Offset, Pattern, Position, Source, Start, json,
+    EventRef, FilterField, INDEX_PREFIX, LOG_NAME, LinkStream, NameRegex, Offset, Pattern, Position, Source,
+    Start, json,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -15,6 +16,7 @@ use uuid::Uuid;
 use crate::Result;
 use crate::connection::Connection;
 use crate::reads::NO_LIMIT;
+use crate::streams::{is_link_stream, parks_anew};
 
 const CONFIG_STREAM: &str = "$persistentSubscriptionConfig";
 /// They are all saved with the group's progress, until it has written their links.
@@ -27,10 +29,15 @@ const RENUMBERED: Topic = Topic::left_behind(
 const STARTS_AT_END: Topic = Topic::changed(
     "groups that start at the end and have no checkpoint yet; as after a restart of KurrentDB, they get only new events",
 );
-const PARKED_ANEW: Topic =
-    Topic::changed("parked events of groups on $all, whose entries get new revisions and times");
-const TOO_MANY_PARKED: Topic =
-    Topic::stops("groups on $all with over 100,000 parked events; replay or clear those in the source");
+const PARKED_ANEW: Topic = Topic::changed(
+    "parked events of groups on $all, $ce- and $et- streams, whose entries get new revisions and times",
+);
+const PARKED_GONE: Topic = Topic::left_behind(
+    "parked entries whose links the source no longer has, so that it could not replay them either",
+);
+const TOO_MANY_PARKED: Topic = Topic::stops(
+    "groups on $all, $ce- or $et- streams with over 100,000 parked events; replay or clear those in the source",
+);
 
 #[derive(Deserialize)]
 struct Config {
@@ -104,8 +111,7 @@ pub async fn load(connection: &Connection, choices: &Choices, definitions: &mut 
         if start.is_none() && checkpoint.is_none() {
             notes.add(STARTS_AT_END, &name);
         }
-        let parked =
-            if entry.stream == LOG_NAME { parked(connection, &id, notes).await? } else { Vec::new() };
+        let parked = if parks_anew(&name) { parked(connection, &id, notes).await? } else { Vec::new() };
         definitions.groups.push(ImportedGroup::Foreign { id, definition, start, checkpoint, parked });
     }
     Ok(())
@@ -130,7 +136,7 @@ fn offset(text: &str, source: &Source) -> Option<Option<ForeignOffset>> {
     }))
 }
 
-/// The log leaves out the parked streams of groups on `$all`, so these are read by name.
+/// Reads the parked stream by name, so that its `$tb` applies.
 async fn parked(
     connection: &Connection,
     id: &GroupId,
@@ -146,12 +152,23 @@ async fn parked(
         let Some(link) = record.event.admit(notes) else { continue };
         let note: Value = json::parse(&link.metadata).unwrap_or_default();
         let reason = note["reason"].as_str().unwrap_or_default().to_owned();
-        if let Some(target) = link.link_target() {
-            parked.push((target, ParkingNote { reason, ..ParkingNote::default() }));
-            notes.add(PARKED_ANEW, &id.to_string());
-        }
+        let offset = Offset(note["subscriptionEventNumber"].as_u64().unwrap_or_default());
+        let target = match link.link_target() {
+            // A group that resolves no links parks the links themselves.
+            Some(entry) if is_link_stream(entry.stream.as_str()) => linked_from(connection, &entry).await?,
+            target => target,
+        };
+        notes.add(if target.is_some() { PARKED_ANEW } else { PARKED_GONE }, &id.to_string());
+        parked.extend(target.map(|target| (target, ParkingNote { reason, offset })));
     }
     Ok(parked)
+}
+
+/// The target of this entry of a link stream.
+async fn linked_from(connection: &Connection, entry: &EventRef) -> Result<Option<EventRef>> {
+    let mut found = connection.read_stream(entry.stream.as_str(), entry.revision.0, 1).await?.all().await?;
+    let link = found.pop().map(|record| record.event).filter(|link| link.revision == entry.revision);
+    Ok(link.and_then(|link| EventRef::from_link(&link.data)))
 }
 
 impl Entry {
@@ -193,7 +210,11 @@ impl Entry {
                 };
                 let data = data.clone().unwrap_or_default();
                 match kind.as_deref().unwrap_or_default().to_ascii_lowercase().as_str() {
-                    "regex" => Source::filtered(field, Pattern::Regex(data))?,
+                    "regex" => {
+                        let source = Source::filtered(field, Pattern::Regex(data.clone()))?;
+                        NameRegex::compile(&data, usize::MAX)?;
+                        source
+                    }
                     "prefix" if field == FilterField::Stream && data.starts_with(INDEX_PREFIX) => {
                         Source::named(&data)?
                     }
@@ -206,6 +227,9 @@ impl Entry {
             }
             _ => Source::named(&self.stream)?,
         };
+        if matches!(&source, Source::Links(LinkStream::Type(event_type)) if event_type.is_system()) {
+            return Err("Leat has no $et- stream of a type with $; for deletions, use $idx-deleted".into());
+        }
         let definition =
             Definition { incarnation: Uuid::new_v4(), source, start: Start::End, settings, paused: false };
         Ok((GroupId::new(&self.stream, &self.group)?, definition))

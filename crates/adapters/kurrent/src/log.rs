@@ -12,7 +12,7 @@ use crate::Result;
 use crate::connection::Connection;
 use crate::links::{Links, ProjectionDefinition};
 use crate::reads::{Reading, Record};
-use crate::streams::{Fate, fate, review_rules};
+use crate::streams::{Fate, fate, is_link_stream, review_rules};
 use crate::users::{PasswordCheck, Users};
 
 const PAGE_EVENTS: usize = 2_000;
@@ -31,6 +31,12 @@ const NO_ROOM: Topic = Topic::stops(
 const NOT_IN_CATEGORY: Topic = Topic::changed(
     "links and other events whose type starts with $, which Leat keeps in their streams but leaves out of $ce- streams",
 );
+const NO_DASH: Topic = Topic::changed(
+    "events of streams without a dash, which KurrentDB puts in no category; Leat shows them in the $ce- stream of \
+     their whole name",
+);
+const DEAD_LINK: Topic =
+    Topic::changed("links to events of system streams that are left behind; they no longer resolve");
 const PROJECTIONS: Topic = Topic::left_behind(
     "projections, which Leat does not run; what they emitted is kept, and gets no new events",
 );
@@ -156,7 +162,7 @@ impl LogReader {
 
     /// Takes from the events that are left behind what must be known of them.
     fn observe(&mut self, event: &ForeignEvent, last_links: &mut HashMap<String, u64>) {
-        if event.stream.starts_with("$ce-") || event.stream.starts_with("$et-") {
+        if is_link_stream(&event.stream) {
             if !self.choices.renumbers_links && event.revision < Revision::MAX {
                 last_links.insert(event.stream.clone(), event.revision.0);
             }
@@ -233,14 +239,26 @@ impl LogReader {
             Fate::Copied => {
                 let mut event = event.admit(notes)?;
                 review_rules(&mut event, notes);
-                let has_category = !event.stream.is_system() && event.stream.as_str().contains('-');
-                if has_category && event.event_type.is_system() && !event.is_tombstone() {
-                    notes.add(NOT_IN_CATEGORY, event.stream.as_str());
-                }
+                review_links(&event, notes);
                 return Some(event);
             }
         }
         None
+    }
+}
+
+/// Notes what readers of links will find otherwise in Leat.
+fn review_links(event: &Event, notes: &mut Notes) {
+    let stream = event.stream.as_str();
+    if !event.stream.is_system() && !event.is_tombstone() {
+        match (stream.contains('-'), event.event_type.is_system()) {
+            (true, true) => notes.add(NOT_IN_CATEGORY, stream),
+            (false, false) => notes.add(NO_DASH, stream),
+            _ => {}
+        }
+    }
+    if event.link_target().is_some_and(|target| fate(target.stream.as_str()) != Fate::Copied) {
+        notes.add(DEAD_LINK, stream);
     }
 }
 

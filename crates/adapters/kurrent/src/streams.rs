@@ -43,7 +43,7 @@ pub fn fate(stream: &str) -> Fate<'_> {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| subject.starts_with(prefix));
     if let Some(login) = subject.strip_prefix("$user-") {
         Fate::User(login)
-    } else if starts(&["$ce-", "$et-"]) {
+    } else if is_link_stream(subject) {
         // Their metadata can hold an ACL.
         if subject == stream { Fate::LeftBehind(LINKS) } else { Fate::Copied }
     } else if ["$streams", "$et", "$bc"].contains(&subject) || starts(&["$category-", "$bc-"]) {
@@ -52,7 +52,7 @@ pub fn fate(stream: &str) -> Fate<'_> {
         if subject.ends_with("-result") { Fate::Copied } else { Fate::LeftBehind(PROJECTION_STATE) }
     } else if subject.starts_with("$persistentsubscription-") {
         let is_copied =
-            subject.ends_with("-parked") && !subject.starts_with("$persistentsubscription-$all::");
+            subject.ends_with("-parked") && !parks_anew(&subject["$persistentsubscription-".len()..]);
         if is_copied { Fate::Copied } else { Fate::LeftBehind(TAKEN_OTHERWISE) }
     } else if ["$persistentSubscriptionConfig", "$all-indexes", "$users"].contains(&subject)
         || starts(&["$UserIndex-", "$users-"])
@@ -67,6 +67,16 @@ pub fn fate(stream: &str) -> Fate<'_> {
     } else {
         Fate::Copied
     }
+}
+
+/// Whether the parked events of a group, named `SOURCE::GROUP`, need new links. The log leaves out those of `$all`. Those
+/// of a `$ce-` or `$et-` stream can point to its links, which Leat does not store.
+pub fn parks_anew(group: &str) -> bool {
+    group.starts_with("$all::") || is_link_stream(group)
+}
+
+pub fn is_link_stream(stream: &str) -> bool {
+    stream.starts_with("$ce-") || stream.starts_with("$et-")
 }
 
 /// Notes rules and ACLs that act otherwise in Leat, and keeps Leat from hiding events that KurrentDB shows.
@@ -85,7 +95,7 @@ pub fn review_rules(event: &mut Event, notes: &mut Notes) {
     if json::parse(&event.data).is_ok_and(|document| is_void(&document)) {
         event.content_type = ContentType::Binary;
         notes.add(VOID_METADATA, subject.as_str());
-    } else if ["$ce-", "$et-"].iter().any(|prefix| subject.as_str().starts_with(prefix)) {
+    } else if is_link_stream(subject.as_str()) {
         notes.add(LINK_RETENTION, subject.as_str());
     }
 }

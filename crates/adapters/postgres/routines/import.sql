@@ -23,6 +23,9 @@ BEGIN
     ON CONFLICT (id) DO UPDATE SET scavenged = greatest(o.scavenged, excluded.scavenged);
     UPDATE leat.streams SET has_unconfirmed_rules = true
     WHERE name = ANY (ARRAY(SELECT m ->> 1 FROM jsonb_array_elements(marks) m WHERE m ->> 0 = 'unconfirmed'));
+    IF EXISTS (SELECT FROM jsonb_array_elements(marks) m WHERE m ->> 0 = 'no state') THEN
+        DELETE FROM leat.role_state WHERE role <> 'importer';
+    END IF;
     INSERT INTO leat.role_state
     SELECT m ->> 1, decode(m ->> 2, 'hex'), decode(m ->> 3, 'hex') FROM jsonb_array_elements(marks) m
     WHERE m ->> 0 = 'state'
@@ -30,7 +33,8 @@ BEGIN
     COMMIT;
 END $$;
 
-CREATE OR REPLACE PROCEDURE leat.finish_import(head_token uuid, new_groups jsonb, new_jumps jsonb, OUT done boolean)
+CREATE OR REPLACE PROCEDURE leat.finish_import(
+    head_token uuid, new_groups jsonb, new_jumps jsonb, is_restored boolean, OUT done boolean)
 LANGUAGE plpgsql AS $$
 BEGIN
     CALL leat.begin_write(true);
@@ -45,6 +49,9 @@ BEGIN
         INSERT INTO leat.jumps SELECT (j ->> 0)::bigint, (j ->> 1)::bigint FROM jsonb_array_elements(new_jumps) j
         ON CONFLICT DO NOTHING;
         UPDATE leat.role_state SET key = 'finished' WHERE role = 'importer' AND key = 'unfinished';
+        IF is_restored THEN
+            CALL leat.mark_restored();
+        END IF;
     END IF;
     COMMIT;
 END $$;

@@ -19,10 +19,10 @@ impl ImportStore for PostgresStore {
         head: Head,
         groups: &[GroupRow],
         jumps: &Jumps,
+        is_restored: bool,
     ) -> Result<bool, StoreError> {
-        let call = sqlx::query("CALL leat.finish_import($1, $2::text::jsonb, $3::text::jsonb, NULL)");
-        self.one(Work::Bulk, call.bind(head.token).bind(groups_json(groups)).bind(jumps_json(jumps)))
-            .await?
-            .flag(0)
+        let call = sqlx::query("CALL leat.finish_import($1, $2::text::jsonb, $3::text::jsonb, $4, NULL)");
+        let call = call.bind(head.token).bind(groups_json(groups)).bind(jumps_json(jumps)).bind(is_restored);
+        self.one(Work::Bulk, call).await?.flag(0)
     }
 }

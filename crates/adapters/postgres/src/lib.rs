@@ -38,7 +38,7 @@ use self::connections::Connections;
 use self::connector::Connector;
 use self::names::KnownIds;
 use self::pool::Pool;
-pub use self::source::open_source;
+pub use self::source::{SourceSchema, open_source};
 use self::staging::StagingWatch;
 use self::url::DatabaseUrl;
 

@@ -13,6 +13,7 @@ pub fn marks_json(marks: &[Mark]) -> String {
         Mark::Type(name, last) => json!(["type", name, last]),
         Mark::Originator(id, last) => json!(["originator", id, last]),
         Mark::UnconfirmedRules(name) => json!(["unconfirmed", name]),
+        Mark::NoState => json!(["no state"]),
         Mark::State { role, key, value } => json!(["state", role, format!("{key:x}"), format!("{value:x}")]),
     };
     Value::from_iter(marks.iter().map(row)).to_string()

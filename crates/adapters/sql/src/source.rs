@@ -16,8 +16,8 @@ use crate::{Columns, event_row, group_row, jump_rows};
 
 pub const TAKES_NO_CHOICES: &str = "a copy of Leat is always whole and exact; remove --skip";
 
-const PAGE_ROWS: usize = 2_000;
-const PAGE_BYTES: u64 = 4 << 20;
+pub const PAGE_ROWS: usize = 2_000;
+pub const PAGE_BYTES: u64 = 4 << 20;
 
 /// Tables that are copied, that the target derives by itself, or that describe only the source's own database.
 const KNOWN_TABLES: &[&str] = &[
@@ -40,6 +40,7 @@ const KNOWN_TABLES: &[&str] = &[
     "roles",
     "scavenge",
     "signing_key",
+    "staged",
     "steps_back",
     "streams",
     "types",
@@ -49,7 +50,8 @@ const UNKNOWN_TABLE: Topic =
     Topic::stops("tables of the source that have rows, and that the import cannot copy; empty or move them");
 const UNFINISHED: Topic = Topic::stops("unfinished imports into the source; finish that one first");
 const REBUILT: Topic = Topic::changed(
-    "indexes whose scripts failed on some events; the target builds them anew, and meets those failures again",
+    "indexes whose scripts failed on some events; the target builds them anew, so one that you told to skip an event \
+     halts there again",
 );
 
 /// A read-only connection to a database.
@@ -74,10 +76,16 @@ pub trait Snapshots: Send {
 
     /// The numbers are bound as `$1` and so on.
     async fn rows(&mut self, sql: &str, numbers: &[i64]) -> Result<Vec<Self::Row>, StoreError>;
+
+    /// The role is bound as `$1`, and the key as `$2`.
+    async fn rows_by_key(&mut self, sql: &str, role: &str, key: &[u8]) -> Result<Vec<Self::Row>, StoreError>;
+
+    /// Whether the log was restored or moved, and no server has seen that yet.
+    async fn is_relocated(&mut self) -> Result<bool, StoreError>;
 }
 
 /// Where a page ends, from rows of `position, bytes` in order. It has at least the first, whatever its size.
-pub fn page_end(sizes: &[impl Columns], through: Position) -> Result<Position, StoreError> {
+fn page_end(sizes: &[impl Columns], through: Position) -> Result<Position, StoreError> {
     let mut bytes = 0;
     for (index, row) in sizes.iter().enumerate() {
         bytes += row.number::<u64>(1)?;
@@ -88,24 +96,22 @@ pub fn page_end(sizes: &[impl Columns], through: Position) -> Result<Position, S
     Ok(through)
 }
 
-/// The query for [`page_end`], for positions above `$1` and up to `$2`.
-pub fn sizes_query(table: &str, position: &str, bytes: &str) -> String {
-    format!(
-        "SELECT {position}, CAST({bytes} AS bigint) FROM {table} WHERE {position} > $1 AND {position} <= $2
-         ORDER BY {position} LIMIT {PAGE_ROWS}"
-    )
-}
-
 pub struct LeatSource<D> {
     database: D,
     jumps: Jumps,
     /// Which kind of marks comes next, and the key after which.
     marks_at: (usize, i64),
+    /// The role and the key of the last state that was given as a mark.
+    state_at: Option<(String, Bytes)>,
+    is_relocated: bool,
+    /// The last of the staged events that the source's end is waiting for.
+    awaited: Option<i64>,
 }
 
 impl<D: Snapshots> LeatSource<D> {
     pub fn new(database: D) -> Self {
-        Self { database, jumps: Jumps::default(), marks_at: (0, -1) }
+        let (state_at, awaited) = (None, None);
+        Self { database, jumps: Jumps::default(), marks_at: (0, -1), state_at, is_relocated: false, awaited }
     }
 
     /// `leat.` in the query stands for the schema.
@@ -132,7 +138,8 @@ impl<D: Snapshots> LeatSource<D> {
             .await?;
         let jumps =
             self.rows("SELECT from_position, to_position FROM leat.jumps ORDER BY to_position", &[]).await?;
-        (self.jumps, self.marks_at) = (jump_rows(&jumps)?, (0, -1));
+        (self.jumps, self.marks_at, self.state_at) = (jump_rows(&jumps)?, (0, -1), None);
+        self.is_relocated = self.database.is_relocated().await?;
 
         let mut notes = Notes::default();
         let keys = self
@@ -141,11 +148,39 @@ impl<D: Snapshots> LeatSource<D> {
         if keys.await?.first().map(|row| row.bytes(0)).transpose()? == Some(&UNFINISHED_KEY[..]) {
             notes.add(UNFINISHED, &self.database.location());
         }
-        Ok(SourceEnd { position: Position(head), waits_for: None, notes })
+        let mut waits_for = None;
+        for row in self.rows(D::TABLES, &[]).await? {
+            let table = row.text(0)?;
+            if table == "staged" {
+                waits_for = self.wait_for_staged().await?;
+            } else if !KNOWN_TABLES.contains(&table) {
+                let any_row =
+                    format!("SELECT 1 FROM {}\"{}\" LIMIT 1", D::SCHEMA, table.replace('"', "\"\""));
+                if !self.database.rows(&any_row, &[]).await?.is_empty() {
+                    notes.add(UNKNOWN_TABLE, table);
+                }
+            }
+        }
+        Ok(SourceEnd { position: Position(head), waits_for, notes })
+    }
+
+    /// Staged events are committed, but have no positions until a node of the source moves them. Only those that were
+    /// there when the wait began count, since a busy source always has some.
+    async fn wait_for_staged(&mut self) -> Result<Option<String>, StoreError> {
+        let rows = self.rows("SELECT min(number), max(number) FROM leat.staged", &[]).await?;
+        let Some(row) = rows.first() else { return Ok(None) };
+        let (first, last) = (row.optional_integer(0)?, row.optional_integer(1)?);
+        self.awaited = self.awaited.or(last).filter(|&awaited| first.is_some_and(|first| first <= awaited));
+        let cause =
+            "a node of the source to move the events of leat.append into its log; start one if none runs";
+        Ok(self.awaited.map(|_| cause.into()))
     }
 
     async fn page(&mut self, after: Position, through: Position) -> Result<Page, StoreError> {
-        let sizes = sizes_query("leat.log", "position", "length(data) + length(metadata)");
+        let sizes = format!(
+            "SELECT position, CAST(length(data) + length(metadata) AS bigint) FROM leat.log
+             WHERE position > $1 AND position <= $2 ORDER BY position LIMIT {PAGE_ROWS}"
+        );
         let through = page_end(&self.rows(&sizes, &[after.signed(), through.signed()]).await?, through)?;
         let rows = self.rows(D::EVENTS, &[after.signed(), through.signed()]).await?;
         let events = rows.iter().map(|row| Ok(std::sync::Arc::unwrap_or_clone(event_row(row)?.event).into()));
@@ -188,23 +223,37 @@ impl<D: Snapshots> LeatSource<D> {
 
     /// Leaves out where the source itself was imported from.
     async fn next_state(&mut self) -> Result<Vec<Mark>, StoreError> {
+        let Some((role, key)) = &self.state_at else {
+            self.state_at = Some(Default::default());
+            return Ok(vec![Mark::NoState]);
+        };
+        let schema = D::SCHEMA;
         let query = format!(
-            "SELECT role, key, value FROM leat.role_state ORDER BY role, key LIMIT {PAGE_ROWS} OFFSET $1"
+            "SELECT s.role, s.key, s.value FROM (
+                 SELECT role, key, sum(bytes) OVER (ORDER BY role, key) - bytes AS earlier FROM (
+                     SELECT role, key, length(value) AS bytes FROM {schema}role_state
+                     WHERE (role, key) > ($1, $2) ORDER BY role, key LIMIT {PAGE_ROWS}) sizes
+             ) page JOIN {schema}role_state s ON s.role = page.role AND s.key = page.key
+             WHERE earlier < {PAGE_BYTES} ORDER BY page.role, page.key"
         );
-        let rows = self.rows(&query, &[self.marks_at.1 + 1]).await?;
-        self.marks_at.1 += rows.len() as i64;
         let mut marks = Vec::new();
-        for row in &rows {
+        for row in self.database.rows_by_key(&query, role, key).await? {
+            let role = row.text(0)?.to_owned();
             let (key, value) = (Bytes::copy_from_slice(row.bytes(1)?), Bytes::copy_from_slice(row.bytes(2)?));
-            if row.text(0)? != "importer" || key != FINISHED_KEY {
-                marks.push(Mark::State { role: row.text(0)?.into(), key, value });
+            self.state_at = Some((role.clone(), key.clone()));
+            if role != "importer" || key != FINISHED_KEY {
+                marks.push(Mark::State { role, key, value });
             }
         }
         Ok(marks)
     }
 
     async fn load_definitions(&mut self) -> Result<Definitions, StoreError> {
-        let mut definitions = Definitions { jumps: self.jumps.clone(), ..Definitions::default() };
+        let mut definitions = Definitions {
+            jumps: self.jumps.clone(),
+            is_restored: self.is_relocated,
+            ..Definitions::default()
+        };
         let groups = "SELECT address, name, version, definition, progress, deleted FROM leat.groups";
         for row in self.rows(groups, &[]).await? {
             definitions.groups.push(ImportedGroup::Stored(group_row(&row)?));
@@ -219,15 +268,6 @@ impl<D: Snapshots> LeatSource<D> {
             }
             let state = IndexState::parse(row.text(2)?).unwrap_or(IndexState::Stopped);
             definitions.indexes.push((name, definition, state));
-        }
-        let tables = self.rows(D::TABLES, &[]).await?;
-        let tables: Vec<String> =
-            tables.iter().map(|row| row.text(0).map(Into::into)).collect::<Result<_, _>>()?;
-        for table in tables.iter().filter(|table| !KNOWN_TABLES.contains(&table.as_str())) {
-            let any_row = format!("SELECT 1 FROM {}\"{}\" LIMIT 1", D::SCHEMA, table.replace('"', "\"\""));
-            if !self.database.rows(&any_row, &[]).await?.is_empty() {
-                definitions.notes.add(UNKNOWN_TABLE, table);
-            }
         }
         Ok(definitions)
     }

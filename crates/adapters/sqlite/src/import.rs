@@ -17,6 +17,8 @@ const RAISE_MARKS: &str = "
     ON CONFLICT (id) DO UPDATE SET scavenged = max(scavenged, excluded.scavenged);
     UPDATE streams SET has_unconfirmed_rules = true
     WHERE name IN (SELECT value ->> 1 FROM json_each(?1) WHERE value ->> 0 = 'unconfirmed');
+    DELETE FROM role_state
+    WHERE EXISTS (SELECT 1 FROM json_each(?1) j WHERE j.value ->> 0 = 'no state') AND role <> 'importer';
     REPLACE INTO role_state (role, key, value)
     SELECT j.value ->> 1, unhex(j.value ->> 2), unhex(j.value ->> 3) FROM json_each(?1) j WHERE j.value ->> 0 = 'state'";
 
@@ -27,6 +29,7 @@ const FINISH: &str = "
     INSERT INTO groups (address, name, version, definition, progress, deleted)
     SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4, value ->> 5 FROM json_each(?1);
     INSERT OR IGNORE INTO jumps SELECT value ->> 0, value ->> 1 FROM json_each(?2);
+    UPDATE location SET fingerprint = 'restored' WHERE ?3;
     UPDATE role_state SET key = CAST('finished' AS BLOB) WHERE role = 'importer' AND key = CAST('unfinished' AS BLOB)";
 
 #[async_trait]
@@ -46,13 +49,14 @@ impl ImportStore for SqliteStore {
         head: Head,
         groups: &[GroupRow],
         jumps: &Jumps,
+        is_restored: bool,
     ) -> Result<bool, StoreError> {
         let mut transaction = self.begin_write().await?;
         let may_finish = sqlx::query_scalar::<_, bool>(MAY_FINISH).bind(head.token);
         if !may_finish.fetch_one(&mut *transaction).await.map_err(classify)? {
             return Ok(false);
         }
-        let finish = sqlx::query(FINISH).bind(groups_json(groups)).bind(jumps_json(jumps));
+        let finish = sqlx::query(FINISH).bind(groups_json(groups)).bind(jumps_json(jumps)).bind(is_restored);
         finish.execute(&mut *transaction).await.map_err(classify)?;
         transaction.commit().await.map(|()| true).map_err(classify)
     }

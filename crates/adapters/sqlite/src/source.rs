@@ -10,7 +10,7 @@ use leat_sql::{LeatSource, Snapshots, TAKES_NO_CHOICES};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, SqliteConnection};
 
-use crate::{classify, schema};
+use crate::{classify, restores, schema};
 
 /// The schema version of format 2.
 const OLDEST_VERSION: usize = 9;
@@ -29,11 +29,13 @@ pub async fn open_source(path: &Path, choices: Choices) -> Result<Box<dyn Import
     if owner.map_err(|error| unreadable(&error))? != schema::APPLICATION_ID {
         return Err(unreadable(&"it is no database of Leat's"));
     }
-    Ok(Box::new(LeatSource::new(Reader { path, connection, is_in_snapshot: false })))
+    let fingerprint = restores::fingerprint(&path).map_err(|error| unreadable(&error))?;
+    Ok(Box::new(LeatSource::new(Reader { path, fingerprint, connection, is_in_snapshot: false })))
 }
 
 struct Reader {
     path: PathBuf,
+    fingerprint: String,
     connection: SqliteConnection,
     is_in_snapshot: bool,
 }
@@ -69,5 +71,15 @@ impl Snapshots for Reader {
     async fn rows(&mut self, sql: &str, numbers: &[i64]) -> Result<Vec<SqliteRow>, StoreError> {
         let query = numbers.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, &number| query.bind(number));
         query.fetch_all(&mut self.connection).await.map_err(classify)
+    }
+
+    async fn rows_by_key(&mut self, sql: &str, role: &str, key: &[u8]) -> Result<Vec<SqliteRow>, StoreError> {
+        let query = sqlx::query(AssertSqlSafe(sql)).bind(role).bind(key);
+        query.fetch_all(&mut self.connection).await.map_err(classify)
+    }
+
+    async fn is_relocated(&mut self) -> Result<bool, StoreError> {
+        let query = sqlx::query_scalar("SELECT EXISTS (SELECT 1 FROM location WHERE fingerprint <> ?)");
+        query.bind(&self.fingerprint).fetch_one(&mut self.connection).await.map_err(classify)
     }
 }

@@ -15,6 +15,8 @@ pub(super) async fn inboxes(log: &Log, addresses: &[Address]) -> Result<Vec<Inbo
     if addresses.is_empty() {
         return Ok(Vec::new());
     }
+    // An import copies the table last, and until then every address would seem to be unknown.
+    log.check_no_import().await?;
     let keys = Vec::from_iter(addresses.iter().map(Address::key));
     Ok(log.store()?.role_state(&OWNER, &keys).await?.into_iter().map(Inboxes::from_stored).collect())
 }

@@ -31,8 +31,8 @@ pub(super) async fn row(
     // A snapshot can end before the checkpoint, which would then skip the target's own events.
     let next = checkpoint.map_or(origin, |checkpoint| checkpoint.next().min(end));
 
-    // These are the parked events of groups on $all, where an event's offset is its position.
-    for part in unlinked.chunks_mut(1_000) {
+    // On $all an event's offset is its position, which the source does not note.
+    for part in unlinked.chunks_mut(1_000).filter(|_| definition.source.counts_positions()) {
         let targets: Vec<EventRef> = part.iter().map(|(target, _)| target.clone()).collect();
         let rows = store.fetch(&targets, Payloads::Omit).await?;
         let mut rows = rows.iter().peekable();
@@ -60,7 +60,7 @@ async fn translate(
     })
 }
 
-async fn state_of(store: &impl LogStore, stream: &StreamName) -> Result<StreamState, StoreError> {
+pub(super) async fn state_of(store: &impl LogStore, stream: &StreamName) -> Result<StreamState, StoreError> {
     let names = CounterNames { streams: vec![stream.subject()], ..CounterNames::default() };
     let subject = store.counters(&names).await?.streams.pop().unwrap_or_default();
     Ok(if stream.is_metadata() { subject.of_metadata_stream() } else { subject })

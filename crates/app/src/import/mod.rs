@@ -12,17 +12,24 @@ mod verify;
 use std::time::Duration;
 
 use leat_domain::Position;
-use leat_domain::import::{Notes, Page};
+use leat_domain::import::{Notes, Page, Topic};
 use tokio::time::{Instant, sleep};
 
 use self::pages::Pages;
 use self::target::{Imaginary, Target};
-use crate::ports::{Clock, ImportError, ImportSource, ImportStore, SourceEnd, Store, StoreError};
+use crate::ports::{
+    Clock, Definitions, ImportError, ImportSource, ImportStore, SourceEnd, Store, StoreError,
+};
 use crate::runtime::Backoff;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a run that is to finish waits for a source that makes no progress.
 const WAIT_MAX: Duration = Duration::from_secs(30);
+
+const JUMPS: Topic = Topic::changed(
+    "sources that may give out, or have given out, positions beyond this copy; as after a restore, the target's new \
+     events jump ahead, and checkpoints in between are refused",
+);
 
 type Result<T> = std::result::Result<T, ImportError>;
 
@@ -80,8 +87,8 @@ impl Importer {
     }
 
     /// Reads the whole source and plans its commits, without a target. What would stop an import is in the notes.
-    pub async fn dry_run(&mut self) -> Result<ImportReport> {
-        let end = self.settled_end().await?;
+    pub async fn dry_run(&mut self, allows_later_events: bool) -> Result<ImportReport> {
+        let end = self.settled_end(ImportPhase::Reading, Position::ZERO).await?;
         let mut report = ImportReport { notes: end.notes, ..ImportReport::default() };
         let mut target = Imaginary::default();
         let mut pages = Pages::new(ImportPhase::Reading, Position::ZERO, end.position, false);
@@ -91,29 +98,40 @@ impl Importer {
             Ok(())
         })
         .await?;
-        let definitions = self.source.definitions().await?;
+        let definitions = self.definitions(allows_later_events).await?;
         (report.groups, report.indexes) = (definitions.groups.len(), definitions.indexes.len());
         report.notes.merge(definitions.notes);
         Ok(report)
     }
 
+    async fn definitions(&mut self, allows_later_events: bool) -> Result<Definitions> {
+        let mut definitions = self.source.definitions().await?;
+        definitions.is_restored |= allows_later_events;
+        if definitions.is_restored {
+            definitions.notes.add(JUMPS, &self.source.location());
+        }
+        Ok(definitions)
+    }
+
     /// Keeps copying, through outages of either end, until it meets an error that would come again.
     pub async fn follow(&mut self, store: &(impl Store + ImportStore + Clock)) -> ImportError {
         let mut backoff = Backoff::between(POLL_INTERVAL, Duration::from_secs(5));
-        let mut has_connected = false;
+        // The target's head, once both ends have answered.
+        let mut copied = None;
         loop {
             let following = async {
                 let mut target = Target::open(store, self.source.location()).await?;
                 target.check_unfinished()?;
                 let mut end = self.refresh().await?;
                 target.adopt_key(self.source.signing_key().await?).await?;
-                has_connected = true;
+                copied = Some(target.head());
                 loop {
                     // A source that waits may not yet vouch for what an earlier run has copied.
                     let through =
                         if end.waits_for.is_some() { end.position.max(target.head()) } else { end.position };
                     let mut pages = target.pages_through(through)?.patient(end.waits_for);
                     self.each_page(&mut pages, async |page| target.write(page).await).await?;
+                    copied = Some(target.head());
                     backoff.reset();
                     sleep(POLL_INTERVAL).await;
                     end = self.refresh().await?;
@@ -125,10 +143,8 @@ impl Importer {
                 ImportError::SourceUnavailable(_) | ImportError::Target(StoreError::Unavailable(_))
             );
             // An address that has never answered is more likely wrong than down.
-            if !may_pass || !has_connected {
-                return error;
-            }
-            tracing::warn!("{error}; trying again");
+            let Some(copied) = copied.filter(|_| may_pass) else { return error };
+            self.report_wait(ImportPhase::Copying, copied, copied, format!("an outage to end ({error})"));
             backoff.pause().await;
         }
     }
@@ -143,7 +159,7 @@ impl Importer {
         allows_later_events: bool,
     ) -> Result<Option<ImportReport>> {
         let mut target = Target::open(store, self.source.location()).await?;
-        let end = self.settled_end().await?;
+        let end = self.settled_end(ImportPhase::Copying, target.head()).await?;
         if target.is_finished() {
             return self.confirm_finished(&target, end.position).await.map(|()| None);
         }
@@ -164,12 +180,17 @@ impl Importer {
         })
         .await?;
 
+        // This look also makes the state and the definitions newer than the check, which can have taken hours.
+        if !allows_later_events {
+            self.confirm_quiet(&mut target).await?;
+        }
         while let marks = self.source.marks().await?
             && !marks.is_empty()
         {
             target.raise(marks).await?;
+            target.store_marks().await?;
         }
-        let definitions = self.source.definitions().await?;
+        let definitions = self.definitions(allows_later_events).await?;
         refuse_obstacles(&definitions.notes)?;
         if !allows_later_events {
             self.confirm_quiet(&mut target).await?;
@@ -232,15 +253,16 @@ impl Importer {
     }
 
     /// An end that is beyond every event that the source had when this was called.
-    async fn settled_end(&mut self) -> Result<SourceEnd> {
+    async fn settled_end(&mut self, phase: ImportPhase, copied: Position) -> Result<SourceEnd> {
         let deadline = Instant::now() + WAIT_MAX;
         loop {
             let end = self.source.refresh().await?;
             match &end.waits_for {
                 None => return Ok(end),
                 Some(cause) if Instant::now() > deadline => return Err(waited_in_vain(cause)),
-                Some(_) => sleep(POLL_INTERVAL).await,
+                Some(cause) => self.report_wait(phase, copied, end.position, cause.clone()),
             }
+            sleep(POLL_INTERVAL).await;
         }
     }
 }

@@ -87,6 +87,16 @@ impl Importer {
         Ok(())
     }
 
+    pub(super) fn report_wait(
+        &mut self,
+        phase: ImportPhase,
+        position: Position,
+        end: Position,
+        cause: String,
+    ) {
+        self.report(&Pages::new(phase, position, end, false).patient(Some(cause)), position, 0, None);
+    }
+
     fn report(&mut self, pages: &Pages, position: Position, events: u64, created: Option<Timestamp>) {
         let now = Timestamp(0).plus(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         (self.observer)(ImportProgress {

@@ -7,8 +7,8 @@ use leat_domain::access::Directory;
 use leat_domain::cluster::Role;
 use leat_domain::import::{FINISHED_KEY, Mark, Notes, Page, Topic, UNFINISHED_KEY};
 use leat_domain::{
-    Commit, CounterNames, Counters, Evidence, Head, Ledger, Misfit, Position, Refusal, StateChange,
-    Timestamp, Write,
+    Commit, CounterNames, Counters, ERASURES_STREAM, Evidence, Head, Ledger, Misfit, Position, Refusal,
+    StateChange, StreamName, Timestamp, Write,
 };
 use uuid::Uuid;
 
@@ -31,6 +31,8 @@ pub(super) struct Target<'a, S> {
     location: String,
     ledger: Ledger,
     is_finished: bool,
+    /// An earlier run has copied some events, which the source may have erased since.
+    is_resumed: bool,
     has_users: bool,
     marks: Vec<Mark>,
 }
@@ -80,7 +82,8 @@ impl<'a, S: Store + ImportStore + Clock> Target<'a, S> {
         let has_users = store.counters(&users).await?.streams.iter().any(|stream| stream.last.is_some());
         let mut ledger = Ledger::default();
         ledger.resume(end.head, []);
-        Ok(Self { store, location, ledger, is_finished, has_users, marks: Vec::new() })
+        let is_resumed = end.head.position > Position::ZERO;
+        Ok(Self { store, location, ledger, is_finished, is_resumed, has_users, marks: Vec::new() })
     }
 
     pub fn head(&self) -> Position {
@@ -150,13 +153,18 @@ impl<'a, S: Store + ImportStore + Clock> Target<'a, S> {
         if self.marks.len() >= MARKS_HELD_MAX { self.store_marks().await } else { Ok(()) }
     }
 
-    async fn store_marks(&mut self) -> Result<()> {
+    pub async fn store_marks(&mut self) -> Result<()> {
         Ok(self.store.raise_marks(&std::mem::take(&mut self.marks)).await?)
     }
 
     /// Opens the target for writes, and returns its head.
     pub async fn finish(mut self, definitions: Definitions) -> Result<Position> {
         self.store_marks().await?;
+        // The run that removed the erased events need not be this one.
+        let erasures = StreamName::new(ERASURES_STREAM).expect("it is a valid name");
+        if self.is_resumed && groups::state_of(self.store, &erasures).await?.last.is_some() {
+            self.store.clear_files().await?;
+        }
         let head = self.ledger.head();
         let mut rows = Vec::new();
         for group in definitions.groups {
@@ -176,7 +184,7 @@ impl<'a, S: Store + ImportStore + Clock> Target<'a, S> {
                 ));
             }
         }
-        if self.store.finish_import(head, &rows, &definitions.jumps).await? {
+        if self.store.finish_import(head, &rows, &definitions.jumps, definitions.is_restored).await? {
             Ok(head.position)
         } else {
             rival()

@@ -1,10 +1,12 @@
 //! Reads back from the target what a page of the source says that it should hold.
 
-use leat_domain::import::{Comparison, Page, Topic};
-use leat_domain::{Direction, Position, Timestamp};
+use std::collections::BTreeMap;
+
+use leat_domain::import::{Comparison, Difference, Notes, Page, Topic};
+use leat_domain::{CounterNames, Direction, Event, Position, Revision, StreamName, Timestamp};
 
 use super::Result;
-use crate::ports::{Clock, LogStore, Payloads, Row, Scan, Subset};
+use crate::ports::{Clock, EraseStore, LogStore, Payloads, Row, Scan, Subset};
 
 const ROWS_MAX: u32 = 4_000;
 const PAYLOADS: Payloads = Payloads::UpTo(8 << 20);
@@ -15,7 +17,7 @@ const SCAVENGED_SINCE: Topic = Topic::changed(
 
 /// `after` is where the page before this one ended.
 pub(super) async fn page(
-    store: &(impl LogStore + Clock),
+    store: &(impl LogStore + EraseStore + Clock),
     mut after: Position,
     page: &mut Page,
 ) -> Result<()> {
@@ -28,11 +30,14 @@ pub(super) async fn page(
             rows_max: ROWS_MAX,
             payloads: PAYLOADS,
         };
-        let (rows, now) = (store.scan(&scan).await?, store.now());
+        let (rows, mut surplus) = (store.scan(&scan).await?, Vec::new());
         for row in &rows {
-            if !comparison.check(&row.event, may_be_scavenged(row, now))? {
-                page.notes.add(SCAVENGED_SINCE, row.event.stream.as_str());
+            if !comparison.check(&row.event)? {
+                surplus.push(row);
             }
+        }
+        if !surplus.is_empty() {
+            settle(store, &surplus, &mut page.notes).await?;
         }
         after = match rows.last() {
             Some(row) if scan.is_cut_short(&rows) => row.event.position,
@@ -42,7 +47,37 @@ pub(super) async fn page(
     Ok(comparison.finish()?)
 }
 
-/// A tombstone hides a stream's metadata too, and KurrentDB scavenges the events of a deleted user.
+/// Deals with rows that the source no longer has. Those that an erasure explains are erased here too.
+async fn settle(
+    store: &(impl LogStore + EraseStore + Clock),
+    surplus: &[&Row],
+    notes: &mut Notes,
+) -> Result<()> {
+    let streams = surplus.iter().map(|row| erased_with(&row.event)).collect();
+    let states = store.counters(&CounterNames { streams, ..CounterNames::default() }).await?.streams;
+    let mut erased: BTreeMap<&StreamName, Vec<Position>> = BTreeMap::new();
+    for (row, state) in surplus.iter().zip(states) {
+        if state.last == Some(Revision::MAX) && !row.event.is_tombstone() {
+            erased.entry(&row.event.stream).or_default().push(row.event.position);
+        } else if may_be_scavenged(row, store.now()) {
+            notes.add(SCAVENGED_SINCE, row.event.stream.as_str());
+        } else {
+            return Err(Difference::surplus(&row.event).into());
+        }
+    }
+    for (stream, positions) in erased {
+        store.remove_rows(stream, &positions).await?;
+    }
+    Ok(())
+}
+
+/// The stream whose erasure takes the event along.
+fn erased_with(event: &Event) -> StreamName {
+    let parked = event.link_target().filter(|_| event.stream.holds_parked_events());
+    parked.as_ref().map_or(&event.stream, |target| &target.stream).subject()
+}
+
+/// Only a stream's newest metadata counts, and KurrentDB scavenges the events of a deleted user.
 fn may_be_scavenged(row: &Row, now: Timestamp) -> bool {
     let event = &row.event;
     let has_expired = event.origin.and_then(|origin| origin.expires).is_some_and(|expires| expires <= now);

@@ -88,6 +88,8 @@ pub struct Definitions {
     pub groups: Vec<ImportedGroup>,
     pub indexes: Vec<(UserIndexName, IndexDefinition, IndexState)>,
     pub jumps: Jumps,
+    /// The source is a restored log that has yet to jump, so clients may hold positions beyond its end.
+    pub is_restored: bool,
     pub notes: Notes,
 }
 
@@ -118,11 +120,16 @@ pub enum ForeignOffset {
 #[cfg_attr(test, mockall::automock)]
 #[async_trait]
 pub trait ImportStore: Send + Sync + 'static {
-    /// No counter goes down, so this can be repeated.
+    /// No counter goes down, so this can be repeated. [`Mark::NoState`] acts before the other marks of the call.
     async fn raise_marks(&self, marks: &[Mark]) -> Result<(), StoreError>;
 
     /// Adds the groups and the jumps, and marks an unfinished import as finished. False, and no change, unless
-    /// `head` is the head and there are no groups.
-    async fn finish_import(&self, head: Head, groups: &[GroupRow], jumps: &Jumps)
-    -> Result<bool, StoreError>;
+    /// `head` is the head and there are no groups. With `is_restored`, the log then counts as relocated.
+    async fn finish_import(
+        &self,
+        head: Head,
+        groups: &[GroupRow],
+        jumps: &Jumps,
+        is_restored: bool,
+    ) -> Result<bool, StoreError>;
 }

@@ -10,6 +10,13 @@ pub struct Difference {
     pub how: &'static str,
 }
 
+impl Difference {
+    /// For an event that the source lacks, if no scavenge or erasure explains that.
+    pub fn surplus(stored: &Event) -> Self {
+        difference(stored, "is in the target and not in the source")
+    }
+}
+
 fn difference(event: &Event, how: &'static str) -> Difference {
     Difference { position: event.position, stream: event.stream.clone(), how }
 }
@@ -24,16 +31,15 @@ impl<'a> Comparison<'a> {
         Self { expected }
     }
 
-    /// Returns false if the source no longer has the event. That is no fault if a scavenge can explain it.
-    pub fn check(&mut self, stored: &Event, may_be_scavenged: bool) -> Result<bool, Difference> {
+    /// Returns false if the source no longer has the event.
+    pub fn check(&mut self, stored: &Event) -> Result<bool, Difference> {
         match self.expected.split_first() {
             Some((next, _)) if next.event.position < stored.position => self.finish().map(|()| true),
             Some((next, rest)) if next.event.position == stored.position => {
                 self.expected = rest;
                 compare(next, stored).map(|()| true)
             }
-            _ if may_be_scavenged => Ok(false),
-            _ => Err(difference(stored, "is in the target and not in the source")),
+            _ => Ok(false),
         }
     }
 
@@ -66,7 +72,10 @@ mod tests {
     fn verdict(source: &[Event], target: &[Event], may_be_scavenged: bool) -> Result<(), u64> {
         let expected: Vec<GivenEvent> = source.iter().cloned().map(Into::into).collect();
         let mut comparison = Comparison::new(&expected);
-        let checked = target.iter().try_for_each(|event| comparison.check(event, may_be_scavenged).map(drop));
+        let checked = target.iter().try_for_each(|event| {
+            let is_in_source = comparison.check(event)?;
+            if is_in_source || may_be_scavenged { Ok(()) } else { Err(Difference::surplus(event)) }
+        });
         checked.and_then(|()| comparison.finish()).map_err(|difference| difference.position.0)
     }
 

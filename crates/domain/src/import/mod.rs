@@ -133,6 +133,8 @@ pub enum Mark {
     Originator(u32, u64),
     /// The stream's rules came into force through an upgrade, so no scavenge may act on them yet.
     UnconfirmedRules(String),
+    /// Comes before the source's state, and removes what an earlier run has copied of it. The importer's own stays.
+    NoState,
     State {
         role: String,
         key: Bytes,

@@ -6,13 +6,13 @@ mod report;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, ValueEnum};
 use leat_app::Importer;
 use leat_app::ports::{Clock, ImportError, ImportSource, ImportStore, Store};
 use leat_domain::import::Choices;
 use leat_kurrent::KurrentSource;
-use leat_postgres::PostgresStore;
+use leat_postgres::{PostgresStore, SourceSchema};
 use leat_sqlite::SqliteStore;
 
 use self::progress::Progress;
@@ -54,6 +54,16 @@ pub struct Import {
     /// Accept a KurrentDB older than 23.10.2, or 24.2, because no TCP client ever used an explicit transaction
     #[arg(long)]
     no_transactions: bool,
+    /// Which to copy, if the source's database holds both Leat and Message DB
+    #[arg(long)]
+    schema: Option<Schema>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum Schema {
+    Leat,
+    MessageStore,
 }
 
 impl Import {
@@ -69,7 +79,7 @@ impl Import {
         let target = self.db.as_deref().filter(|_| !self.dry_run).map(Database::parse).transpose()?;
         let mut importer = Importer::new(self.source().await?, move |report| progress.show(&report));
         match target {
-            None => Ok(Outcome::DryRun(importer.dry_run().await?)),
+            None => Ok(Outcome::DryRun(importer.dry_run(self.snapshot).await?)),
             Some(Database::Postgres(url)) => self.fill(&mut importer, &PostgresStore::open(url).await?).await,
             Some(Database::Sqlite(path)) => {
                 let store = SqliteStore::open(&path).await?;
@@ -97,6 +107,13 @@ impl Import {
             renumbers_links: self.renumber_links,
             has_no_transactions: self.no_transactions,
         };
+        let schema = self.schema.map(|schema| match schema {
+            Schema::Leat => SourceSchema::Leat,
+            Schema::MessageStore => SourceSchema::MessageDb,
+        });
+        if schema.is_some() && !matches!(Database::parse(&self.from), Ok(Database::Postgres(_))) {
+            bail!("--schema is only for a source in PostgreSQL; remove it");
+        }
         if KurrentSource::has_scheme(&self.from) {
             return Ok(Box::new(KurrentSource::new(
                 &self.from,
@@ -108,7 +125,7 @@ impl Import {
             bail!("--renumber-links and --no-transactions are only for KurrentDB; remove them");
         }
         let source: Result<_, ImportError> = match Database::parse(&self.from) {
-            Ok(Database::Postgres(url)) => leat_postgres::open_source(url, choices).await,
+            Ok(Database::Postgres(url)) => leat_postgres::open_source(url, schema, choices).await,
             Ok(Database::Sqlite(path)) => leat_sqlite::open_source(&path, choices).await,
             Err(_) => bail!("SOURCE must start with kurrentdb://, esdb://, postgres:// or sqlite://"),
         };

@@ -1,6 +1,6 @@
 //! A stand-in for KurrentDB, written from its source code, that serves reads of a [`History`].
 //!
-//! A subscription ends with its history, and no filter is applied.
+//! A subscription ends with its history or soon after it starts, and no filter is applied.
 
 mod history;
 
@@ -28,7 +28,7 @@ pub use self::history::{History, MAX, Record};
 
 pub struct StandIn {
     history: Service,
-    address: std::net::SocketAddr,
+    pub address: std::net::SocketAddr,
     server: JoinHandle<()>,
 }
 
@@ -112,14 +112,14 @@ impl Streams for Service {
     }
 }
 
-/// How long a subscription's history is at most, since the tests look only at its start.
-const SUBSCRIPTION_EVENTS_MAX: usize = 2_000;
+/// How many events of applications a subscription has at most, since the tests look only at its start.
+const SUBSCRIPTION_EVENTS_MAX: usize = 2;
 
 fn read(history: &History, options: Options) -> Result<Vec<Content>, Status> {
     let is_backwards = options.read_direction() == ReadDirection::Backwards;
     let (is_subscription, count) = match options.count_option.unwrap() {
         CountOption::Count(count) => (false, count as usize),
-        CountOption::Subscription(_) => (true, SUBSCRIPTION_EVENTS_MAX),
+        CountOption::Subscription(_) => (true, usize::MAX),
     };
     let (mut first, mut last) = (None, None);
     let mut records: Vec<&Record> = match options.stream_option.unwrap() {
@@ -178,6 +178,12 @@ fn read(history: &History, options: Options) -> Result<Vec<Content>, Status> {
             (Some(Content::Confirmation(Default::default())), Some(Content::CaughtUp(Default::default())));
     }
     let events = records.into_iter().take(count).map(|record| event(history, record, options.resolve_links));
+    let mut delivered = 0;
+    let events = events.take_while(|content| {
+        let Content::Event(ReadEvent { event: Some(event), .. }) = content else { return true };
+        delivered += usize::from(!event.metadata["type"].starts_with('$'));
+        !is_subscription || delivered <= SUBSCRIPTION_EVENTS_MAX
+    });
     Ok(first.into_iter().chain(events).chain(last).collect())
 }
 

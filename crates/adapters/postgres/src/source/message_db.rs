@@ -11,7 +11,7 @@ use bytes::Bytes;
 use leat_app::ports::{ImportError, ImportSource, SourceEnd, StoreError};
 use leat_domain::import::{Choices, ForeignEvent, Notes, Page, Topic};
 use leat_domain::{ContentType, EventId, Position, Timestamp};
-use leat_sql::{Columns, Snapshots, page_end, sizes_query};
+use leat_sql::{Columns, PAGE_BYTES, PAGE_ROWS, Snapshots};
 use tokio::time::{Instant, sleep};
 
 use super::Reader;
@@ -33,10 +33,20 @@ const WRITERS: &str = "
       AND relation IN ('message_store.messages'::regclass,
                        pg_get_serial_sequence('message_store.messages', 'global_position')::regclass)";
 
+/// Of the next `$3` rows, those that begin within `$4` bytes. Values are stored compressed, so only their text tells
+/// how large they are. The last column is the size of the page up to and with that row.
 const MESSAGES: &str = "
-    SELECT global_position, stream_name, position, (extract(epoch FROM time) * 1000000)::bigint, id, type,
-           data::text, metadata::text
-    FROM message_store.messages WHERE global_position > $1 AND global_position <= $2 ORDER BY global_position";
+    SELECT *, earlier + bytes FROM (
+        SELECT *, sum(bytes) OVER in_order - bytes AS earlier FROM (
+            SELECT *, coalesce(octet_length(data), 0) + coalesce(octet_length(metadata), 0) AS bytes FROM (
+                SELECT global_position, stream_name, position, (extract(epoch FROM time) * 1000000)::bigint, id, type,
+                       data::text, metadata::text
+                FROM message_store.messages WHERE global_position > $1 AND global_position <= $2
+                ORDER BY global_position LIMIT $3) texts) sizes
+        WINDOW in_order AS (ORDER BY global_position ROWS UNBOUNDED PRECEDING)) page
+    WHERE earlier < $4 ORDER BY global_position";
+/// Each page looks at twice as many rows as the last one took, so that little text is made in vain.
+const FIRST_PAGE_ROWS: usize = 16;
 
 const STANDBY: Topic = Topic::stops(
     "standby servers, which cannot tell whether rows are still to be committed; import from the primary",
@@ -56,11 +66,12 @@ pub(super) struct MessageDb {
     settled: Position,
     /// The rows up to that position are final once these transactions have ended.
     pending: Option<(Position, Vec<String>)>,
+    page_rows: usize,
 }
 
 impl MessageDb {
     pub fn new(reader: Reader, choices: Choices) -> Self {
-        Self { reader, choices, settled: Position::ZERO, pending: None }
+        Self { reader, choices, settled: Position::ZERO, pending: None, page_rows: FIRST_PAGE_ROWS }
     }
 
     /// Each open transaction that may write messages, with its process.
@@ -111,15 +122,19 @@ impl MessageDb {
     }
 
     async fn page(&mut self, after: Position, through: Position) -> Result<Page, StoreError> {
-        // These are the sizes as stored, which are known without unpacking the values.
-        let bytes = "coalesce(pg_column_size(data), 0) + coalesce(pg_column_size(metadata), 0)";
-        let sizes = sizes_query("message_store.messages", "global_position", bytes);
-        let through =
-            page_end(&self.reader.rows(&sizes, &[after.signed(), through.signed()]).await?, through)?;
         // Nothing else would show a row below Leat's first position.
         let low = if after == Position::ZERO { i64::MIN } else { after.signed() };
+        let limit = std::mem::replace(&mut self.page_rows, FIRST_PAGE_ROWS);
+        let rows =
+            self.reader.rows(MESSAGES, &[low, through.signed(), limit as i64, PAGE_BYTES as i64]).await?;
+        self.page_rows = (2 * rows.len()).clamp(FIRST_PAGE_ROWS, PAGE_ROWS);
         let mut page = Page { through, ..Page::default() };
-        for row in self.reader.rows(MESSAGES, &[low, through.signed()]).await? {
+        if let Some(last) = rows.last()
+            && (rows.len() == limit || last.number::<u64>(10)? >= PAGE_BYTES)
+        {
+            page.through = last.number(0)?;
+        }
+        for row in rows {
             let (stream, event_type, data) = (row.text(1)?, row.text(5)?, row.optional_text(6)?);
             if self.choices.skips(stream, &mut page.notes) {
                 continue;

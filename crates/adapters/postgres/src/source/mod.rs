@@ -9,8 +9,9 @@ use async_trait::async_trait;
 use leat_app::ports::{ImportError, ImportSource, StoreError};
 use leat_domain::import::Choices;
 use leat_sql::{Columns, LeatSource, OpenError, Snapshots};
-use sqlx::postgres::PgRow;
-use sqlx::{AssertSqlSafe, PgConnection};
+use sqlx::postgres::{PgArguments, PgRow};
+use sqlx::query::Query;
+use sqlx::{AssertSqlSafe, PgConnection, Postgres};
 
 use self::message_db::MessageDb;
 use crate::connector::Connector;
@@ -21,8 +22,19 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
 /// The schema version of format 2.
 const OLDEST_VERSION: usize = 10;
 
-/// Tells by its schema what the database holds.
-pub async fn open_source(url: &str, choices: Choices) -> Result<Box<dyn ImportSource>, ImportError> {
+/// What a database can hold that an import can read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SourceSchema {
+    Leat,
+    MessageDb,
+}
+
+/// Tells by its schema what the database holds. `schema` is needed only if it has both.
+pub async fn open_source(
+    url: &str,
+    schema: Option<SourceSchema>,
+    choices: Choices,
+) -> Result<Box<dyn ImportSource>, ImportError> {
     let refused = |cause: &str| Err(ImportError::Refused(cause.into()));
     let mut reader = Reader::new(url)
         .map_err(|error| ImportError::Refused(error.to_string().replace("--db", "SOURCE")))?;
@@ -32,9 +44,16 @@ pub async fn open_source(url: &str, choices: Choices) -> Result<Box<dyn ImportSo
         let row = reader.row(schemas).await?;
         Ok((row.flag(0)?, row.flag(1)?))
     };
-    match found.await.map_err(ImportError::of_source)? {
-        // Beside Message DB's schema, Leat's is the target.
-        (_, true) => Ok(Box::new(MessageDb::new(reader, choices))),
+    let (has_leat, has_message_db) = found.await.map_err(ImportError::of_source)?;
+    let is_wanted = |kind| schema.is_none_or(|schema| schema == kind);
+    match (has_leat && is_wanted(SourceSchema::Leat), has_message_db && is_wanted(SourceSchema::MessageDb)) {
+        (true, true) => refused(
+            "the source has both Leat's schema and Message DB's; give --schema leat or --schema message_store",
+        ),
+        (false, false) if has_leat || has_message_db => {
+            refused("the source lacks the schema that --schema names, and has the other one")
+        }
+        (false, true) => Ok(Box::new(MessageDb::new(reader, choices))),
         (true, false) if choices == Choices::default() => Ok(Box::new(LeatSource::new(reader))),
         (true, false) => refused(leat_sql::TAKES_NO_CHOICES),
         (false, false) => refused(
@@ -65,6 +84,15 @@ impl Reader {
             Some(connection) => Ok(connection),
             None => self.connector.connect().await.map_err(|error| StoreError::Unavailable(error.cause)),
         }
+    }
+
+    async fn fetch(&mut self, query: Query<'_, Postgres, PgArguments>) -> Result<Vec<PgRow>, StoreError> {
+        let mut connection = self.take().await?;
+        let rows = within(QUERY_TIMEOUT, query.fetch_all(&mut connection))
+            .await
+            .map_err(|error| classify(&error))?;
+        self.connection = Some(connection);
+        Ok(rows)
     }
 
     /// For a query that gives exactly one row.
@@ -104,12 +132,15 @@ impl Snapshots for Reader {
     }
 
     async fn rows(&mut self, sql: &str, numbers: &[i64]) -> Result<Vec<PgRow>, StoreError> {
-        let mut connection = self.take().await?;
-        let query = numbers.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, &number| query.bind(number));
-        let rows = within(QUERY_TIMEOUT, query.fetch_all(&mut connection))
+        self.fetch(numbers.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, &number| query.bind(number)))
             .await
-            .map_err(|error| classify(&error))?;
-        self.connection = Some(connection);
-        Ok(rows)
+    }
+
+    async fn rows_by_key(&mut self, sql: &str, role: &str, key: &[u8]) -> Result<Vec<PgRow>, StoreError> {
+        self.fetch(sqlx::query(AssertSqlSafe(sql)).bind(role).bind(key)).await
+    }
+
+    async fn is_relocated(&mut self) -> Result<bool, StoreError> {
+        self.row("SELECT fingerprint <> leat.fingerprint() FROM leat.location").await?.flag(0)
     }
 }
