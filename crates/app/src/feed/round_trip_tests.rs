@@ -121,3 +121,13 @@ async fn an_index_is_read_past_hidden_events_in_few_calls() {
     );
     assert!(calls(&database) <= 12);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_that_newer_metadata_hides_is_found_past_hidden_events() {
+    let database = Database::default();
+    let node = database.node().await;
+    fill(&node, "s", 1_500).await;
+    node.write(ANYONE, Write::Delete { stream: stream("s"), expected: Expected::Any }).await.unwrap();
+    fill(&node, "s", 1).await;
+    assert_eq!(offsets(&node, "$idx-deleted", 0, Forwards, ALL).await.unwrap(), [1_501, 1_503]);
+}

@@ -262,7 +262,8 @@ async fn links_are_resolved_a_page_at_a_time_in_bounded_bytes() {
 async fn hidden_events_add_nothing_to_the_cost_of_a_read() {
     for rule in [r#"{"$maxAge":1}"#, r#"{"$maxCount":3}"#] {
         let mut costs = Vec::new();
-        for hidden in [100, 5_000] {
+        // Both are more than the read's first call passes over.
+        for hidden in [2_100, 10_000] {
             let (database, node) = start().await;
             fill(&node, "s", hidden).await;
             database.disk().now = Timestamp(9_000_000);

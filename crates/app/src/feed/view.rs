@@ -192,8 +192,8 @@ impl View {
             Some(entries) => entries.scan(places, direction, size, examined).await?,
             None => self.scan_subset(places, direction, size, examined).await?,
         };
-        // Every other source has an entry for a hidden event, or can tell where its hidden events end.
-        if matches!(self.source, Source::Index(_)) {
+        // Every other source can have an entry for a hidden event, or can tell where its hidden events end.
+        if matches!(&self.source, Source::Index(index) if *index != IndexName::Deleted) {
             self.sifting.adapt(&rows, size, self.log.now());
         }
         let rest = cut_at.and_then(|place| match direction {
