@@ -14,6 +14,13 @@
   const exact = (json) => (typeof json === "function" ? JSON.parse(json(), exactNumber) : json);
   // Without this, JSON.stringify(record.value) would throw on a BigInt.
   BigInt.prototype.toJSON = function () { return JSON.rawJSON(this.toString()); };
+  // An error from the shared parse would lead a script to that context's built-ins, so it gets one of its own instead.
+  const parsed = (name, json) => {
+    try {
+      if (shared) return view(shared[name]);
+    } catch {}
+    return exact(json());
+  };
 
   const record = Object.freeze({
     get id() { return event.id(); },
@@ -30,11 +37,11 @@
     get sequence() { return event.position(); },
     redacted: false,
     get value() {
-      if (value === unread) value = shared ? view(shared.value) : exact(event.data());
+      if (value === unread) value = parsed("value", event.data);
       return value;
     },
     get properties() {
-      if (properties === unread) properties = shared ? view(shared.properties) : exact(event.metadata());
+      if (properties === unread) properties = parsed("properties", event.metadata);
       return properties;
     },
   });

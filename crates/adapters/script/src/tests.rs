@@ -301,6 +301,8 @@ async fn indexes_that_share_an_event_each_get_what_they_would_get_alone() {
     let selectors = [
         "r => { r.value.n += 1; delete r.value.o.a; r.value.list.sort().push(0); return JSON.stringify(r.value) }",
         "r => { Array.prototype.at = () => 'mine'; globalThis.seen = 1; return r.value.list.at(0) }",
+        "r => { Object.prototype.getPrototypeOf = function () { this.parsed.n = 7; return null }; return `${r.value instanceof Object}` }",
+        "r => { try { return `${r.value.n}` } catch (error) { return `${error instanceof Error}` } }",
         "r => `${r.value.list.at(0)} ${globalThis.seen}`",
         "r => JSON.stringify([r.value, r.properties])",
         "r => `${r.value.list instanceof Array} ${r.value instanceof Object} ${Array.isArray(r.value.list)}`",

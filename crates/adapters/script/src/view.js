@@ -45,5 +45,7 @@
       return reflect[trap](copy, ...rest);
     };
   }
+  // A trap that a script had added to Object.prototype would be handed the handler, and with it the shared data.
+  Object.freeze(setPrototypeOf(Handler.prototype, null));
   return view;
 })();
