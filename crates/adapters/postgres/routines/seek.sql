@@ -15,6 +15,7 @@ RETURN CASE WHEN max_age < 1000000000000 THEN now - max_age * 1000000 ELSE -9223
 --
 -- `size_max` shares `bytes_max` evenly among the rows that can come, since a running total would cost as much as the
 -- rest of the read. Expired rows are passed over only if there can be no more than `expired_max` of them.
+-- Each OFFSET 0 has its columns computed once, where the planner would repeat them for each use and each row.
 CREATE OR REPLACE FUNCTION leat.stream_to_read(
     wanted text, low bigint, high bigint, rows_max bigint, bytes_max bigint, expired_max bigint, now bigint)
 RETURNS TABLE (id bigint, last bigint, truncate_before bigint, max_count bigint, max_age bigint,
@@ -29,7 +30,8 @@ LANGUAGE sql STABLE AS $$
                                             ORDER BY revision DESC LIMIT 1)) AS last,
                        CASE WHEN scavenged IS NOT NULL THEN (SELECT revision FROM leat.log WHERE stream_id = r.id
                                                              ORDER BY revision LIMIT 1) END AS lowest
-                FROM leat.streams r WHERE name = wanted OFFSET 0) stored) s
+                FROM leat.streams r WHERE name = wanted OFFSET 0) stored OFFSET 0) s
+    OFFSET 0
 $$;
 
 -- The first events of many streams, each with its stream's state. `read` counts the streams from 1. A stream without
@@ -81,6 +83,26 @@ BEGIN
             WHERE l.stream_id = s.id AND l.revision BETWEEN s.first AND starts[u.read] AND l.created >= s.oldest
             ORDER BY l.revision DESC LIMIT row_limits[u.read]) e ON true;
     END IF;
+END $$;
+
+-- As leat.locate_positions, for positions that ascend or descend. Where they lie close together, one walk along the log
+-- costs half as much as a lookup for each. IS TRUE makes the planner hash the list, and not join it.
+CREATE OR REPLACE FUNCTION leat.locate_sorted(positions bigint[]) RETURNS tid[]
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    first bigint := positions[1];
+    last bigint := positions[cardinality(positions)];
+BEGIN
+    CASE WHEN abs(last - first) >= 4 * cardinality(positions) THEN
+        RETURN leat.locate_positions(positions);
+    WHEN first <= last THEN
+        RETURN ARRAY(SELECT ctid FROM leat.log WHERE position BETWEEN first AND last
+                     AND (position IN (SELECT unnest(positions))) IS TRUE ORDER BY position);
+    ELSE
+        RETURN ARRAY(SELECT ctid FROM leat.log WHERE position BETWEEN last AND first
+                     AND (position IN (SELECT unnest(positions))) IS TRUE ORDER BY position DESC);
+    END CASE;
 END $$;
 
 -- Goes between the two halves of a read. It keeps the first `rows_max` of the rows that retention shows, in the order of

@@ -5,7 +5,7 @@ use leat_domain::index::{
     IndexDefinition, IndexId, IndexKey, IndexState, ScriptFailure, UserIndex, UserIndexName,
 };
 use leat_domain::{Direction, Position};
-use leat_sql::{Columns, entry_rows, failure_row, index_row};
+use leat_sql::{Columns, damaged, entry_rows, failure_row, index_row};
 use sqlx::postgres::PgArguments;
 use sqlx::query::Query;
 use sqlx::{Postgres, Row as _};
@@ -16,8 +16,10 @@ use crate::pool::Work;
 use crate::roles::fenced;
 
 impl PostgresStore {
+    /// The query returns one array, which costs far less than a row for each position.
     async fn positions(&self, query: Query<'_, Postgres, PgArguments>) -> Result<Vec<Position>, StoreError> {
-        self.all(Work::Bulk, query).await?.iter().map(|row| row.number(0)).collect()
+        let positions: Vec<i64> = self.one(Work::Bulk, query).await?.try_get(0).map_err(damaged)?;
+        positions.into_iter().map(|position| Position::try_from(position).map_err(Into::into)).collect()
     }
 }
 
@@ -134,7 +136,7 @@ impl IndexStore for PostgresStore {
     }
 
     async fn scan_entries(&self, scan: &EntryScan) -> Result<Vec<Position>, StoreError> {
-        let query = sqlx::query("SELECT unnest(leat.entry_positions($1, $2, $3, $4, $5, $6))")
+        let query = sqlx::query("SELECT leat.entry_positions($1, $2, $3, $4, $5, $6)")
             .bind(scan.index.0)
             .bind(scan.key.as_ref().map(IndexKey::as_bytes))
             .bind(scan.range.start().signed())
@@ -151,7 +153,7 @@ impl IndexStore for PostgresStore {
         positions: &[Position],
     ) -> Result<Vec<Position>, StoreError> {
         let query =
-            sqlx::query("SELECT unnest(leat.probe_entries($1, $2, $3))").bind(id.0).bind(key.as_bytes());
+            sqlx::query("SELECT leat.probe_entries($1, $2, $3)").bind(id.0).bind(key.as_bytes());
         self.positions(query.bind(column(positions, |position| position.signed()))).await
     }
 

@@ -170,7 +170,7 @@ impl LogStore for PostgresStore {
         payloads: Payloads,
     ) -> Result<Vec<Row>, StoreError> {
         let query = sqlx::query(
-            "SELECT * FROM leat.load(leat.drop_hidden(leat.locate_positions($1), $2, $3, $4), $5)",
+            "SELECT * FROM leat.load(leat.drop_hidden(leat.locate_sorted($1), $2, $3, $4), $5)",
         )
         .bind(column(positions, |position| position.signed()))
         .bind(direction == Direction::Forwards)
