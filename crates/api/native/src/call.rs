@@ -205,11 +205,14 @@ where
 {
     let opening = handler(call, decode(only_request(requests).await?)?);
     let mut pages = stream::once(opening).try_flatten().boxed();
-    Ok(Answer::of(async_stream::stream! {
+    let mut responses = Box::pin(async_stream::stream! {
         while let Some(page) = timeout(HEARTBEAT, pages.next()).await.unwrap_or_else(|_| Some(Ok(A::default()))) {
             yield page.map_err(Failure::from);
         }
-    }))
+    });
+    // gRPC sends its headers once this returns. Waiting for the first page spares them a packet of their own.
+    let first = responses.next().await;
+    Ok(Answer::of(stream::iter(first).chain(responses)))
 }
 
 async fn bidirectional(
