@@ -34,6 +34,7 @@ mod reads;
 mod refused_writes;
 mod restores;
 mod retries;
+mod round_trips;
 mod scavenge;
 mod security;
 mod sql;

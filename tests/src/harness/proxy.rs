@@ -1,10 +1,12 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::io::{copy, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::watch;
+use tokio_util::io::InspectReader;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -19,6 +21,7 @@ pub struct Proxy {
     address: SocketAddr,
     state: watch::Sender<State>,
     target: watch::Sender<SocketAddr>,
+    requests: Arc<AtomicUsize>,
 }
 
 impl Proxy {
@@ -27,12 +30,14 @@ impl Proxy {
         let address = listener.local_addr().unwrap();
         let (state, changes) = watch::channel(State::Open);
         let (target, targets) = watch::channel(target);
+        let requests = Arc::<AtomicUsize>::default();
+        let counted = requests.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(relay(client, *targets.borrow(), changes.clone()));
+                tokio::spawn(relay(client, *targets.borrow(), changes.clone(), counted.clone()));
             }
         });
-        Self { address, state, target }
+        Self { address, state, target, requests }
     }
 
     /// As `to`, for UDP. It cannot `cut`, only pass nothing.
@@ -42,11 +47,16 @@ impl Proxy {
         let (state, changes) = watch::channel(State::Open);
         let (target, targets) = watch::channel(target);
         tokio::spawn(relay_datagrams(front, targets, changes));
-        Self { address, state, target }
+        Self { address, state, target, requests: Arc::default() }
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// How often clients have sent something over TCP. For small requests, that is the number of round trips.
+    pub fn requests(&self) -> usize {
+        self.requests.load(Ordering::Relaxed)
     }
 
     /// Closes every connection, and each new one at once.
@@ -76,9 +86,10 @@ impl Proxy {
     }
 }
 
-async fn relay(mut client: TcpStream, target: SocketAddr, mut state: watch::Receiver<State>) {
+async fn relay(client: TcpStream, target: SocketAddr, mut state: watch::Receiver<State>, requests: Arc<AtomicUsize>) {
     let Ok(mut server) = TcpStream::connect(target).await else { return };
     let _ = (client.set_nodelay(true), server.set_nodelay(true));
+    let mut client = InspectReader::new(client, |_| _ = requests.fetch_add(1, Ordering::Relaxed));
     if *state.borrow_and_update() == State::Open {
         tokio::select! {
             biased;

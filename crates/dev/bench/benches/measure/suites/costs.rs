@@ -53,13 +53,13 @@ async fn round_trips(lab: &mut Lab, log: Workload) -> Result<()> {
         ensure!(entries.len() == 10, "{} links came, not 10", entries.len());
         Ok(())
     };
-    let read_stream = async |number| client.clone().load(log.stream_of(number)).await.map(drop);
+    let read_stream = async |number| client.clone().load(new.stream_of(number)).await.map(drop);
     let append_new = async |number| client.clone().append_one(new, number).await;
     // The server has just started, so it has cached no stream.
     let append_uncached = async |number| client.clone().append_one(log, log.events + number).await;
     for (case, trips, target) in [
-        ("reading a stream", fewest_trips(&proxy, read_stream).await?, 1.0),
         ("appending to a new stream", fewest_trips(&proxy, append_new).await?, 1.0),
+        ("reading a stream", fewest_trips(&proxy, read_stream).await?, 1.0),
         ("appending to an uncached stream", fewest_trips(&proxy, append_uncached).await?, 1.0),
         ("reading $ce-x from its middle", fewest_trips(&proxy, read_middle).await?, 2.0),
     ] {
