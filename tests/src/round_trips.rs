@@ -46,7 +46,10 @@ fn a_read_and_an_append_take_one_round_trip_and_a_link_stream_two() {
         }
         let middle = ReadStreamOptions::default().position(StreamPosition::Position(40)).max_count(2);
         let read = async |_| {
-            assert_eq!(revisions(&collect(client.read_stream("$ce-a", &middle).await).await.unwrap()), [40, 41]);
+            assert_eq!(
+                revisions(&collect(client.read_stream("$ce-a", &middle).await).await.unwrap()),
+                [40, 41]
+            );
         };
         assert_eq!(trips(&proxy, read).await, 2, "reading $ce-a");
 

@@ -86,7 +86,12 @@ impl Proxy {
     }
 }
 
-async fn relay(client: TcpStream, target: SocketAddr, mut state: watch::Receiver<State>, requests: Arc<AtomicUsize>) {
+async fn relay(
+    client: TcpStream,
+    target: SocketAddr,
+    mut state: watch::Receiver<State>,
+    requests: Arc<AtomicUsize>,
+) {
     let Ok(mut server) = TcpStream::connect(target).await else { return };
     let _ = (client.set_nodelay(true), server.set_nodelay(true));
     let mut client = InspectReader::new(client, |_| _ = requests.fetch_add(1, Ordering::Relaxed));

@@ -152,8 +152,7 @@ impl IndexStore for PostgresStore {
         key: &IndexKey,
         positions: &[Position],
     ) -> Result<Vec<Position>, StoreError> {
-        let query =
-            sqlx::query("SELECT leat.probe_entries($1, $2, $3)").bind(id.0).bind(key.as_bytes());
+        let query = sqlx::query("SELECT leat.probe_entries($1, $2, $3)").bind(id.0).bind(key.as_bytes());
         self.positions(query.bind(column(positions, |position| position.signed()))).await
     }
 

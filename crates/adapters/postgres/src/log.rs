@@ -169,13 +169,12 @@ impl LogStore for PostgresStore {
         visible: VisibleRows,
         payloads: Payloads,
     ) -> Result<Vec<Row>, StoreError> {
-        let query = sqlx::query(
-            "SELECT * FROM leat.load(leat.drop_hidden(leat.locate_sorted($1), $2, $3, $4), $5)",
-        )
-        .bind(column(positions, |position| position.signed()))
-        .bind(direction == Direction::Forwards)
-        .bind(i64::from(visible.rows_max))
-        .bind(visible.now.0);
+        let query =
+            sqlx::query("SELECT * FROM leat.load(leat.drop_hidden(leat.locate_sorted($1), $2, $3, $4), $5)")
+                .bind(column(positions, |position| position.signed()))
+                .bind(direction == Direction::Forwards)
+                .bind(i64::from(visible.rows_max))
+                .bind(visible.now.0);
         self.load_along(query, direction, payloads).await
     }
 
