@@ -34,6 +34,17 @@ export class Wallet {
   }
 }
 
+/**
+ * @param {xmtp.Client} client
+ * @param {Wallet} wallet
+ */
+export async function register(client, wallet) {
+  const request = await client.createInboxSignatureRequest();
+  assert.ok(request);
+  await client.registerIdentity(await wallet.sign(request));
+  return client;
+}
+
 /** The installations of one test. */
 class Network {
   #directory;
@@ -55,6 +66,15 @@ class Network {
    * @param {string} [authorization]
    */
   async install(wallet = new Wallet(), authorization) {
+    return register(await this.open(wallet, authorization), wallet);
+  }
+
+  /**
+   * A new installation that has looked for its inbox, and is not registered yet.
+   * @param {Wallet} wallet
+   * @param {string} [authorization]
+   */
+  async open(wallet, authorization) {
     const backend = new xmtp.BackendBuilder(xmtp.XmtpEnv.Local).setGatewayHost(
       `http://${this.server.address}`,
     );
@@ -75,9 +95,6 @@ class Network {
       { level: xmtp.LogLevel.Off },
     );
     this.#clients.push(client);
-    const request = await client.createInboxSignatureRequest();
-    assert.ok(request);
-    await client.registerIdentity(await wallet.sign(request));
     return client;
   }
 

@@ -6,7 +6,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after } from "node:test";
 import { eventually } from "../node/harness.js";
-import { joined, onANetwork, read, textsOf, Wallet } from "./apps.js";
+import { joined, onANetwork, read, register, textsOf, Wallet } from "./apps.js";
 
 /** @import { Conversation, Message } from "@xmtp/node-bindings" */
 
@@ -55,6 +55,8 @@ onANetwork("members whose commits race end in one epoch", async (network) => {
   const group = await ann.conversations().createGroup([bob.inboxId(), cy.inboxId()]);
   const copies = [group, await joined(bob, group), await joined(cy, group)];
   for (let round = 0; round < 3; round++) {
+    // The SDK tries a commit three times. A member who began an epoch behind could lose all three.
+    await Promise.all(copies.map((copy) => copy.sync()));
     await Promise.all(copies.map((copy, member) => copy.updateGroupName(`${round} by ${member}`)));
   }
   for (const [member, copy] of copies.entries()) {
@@ -106,11 +108,11 @@ onANetwork("live streams bring new conversations, and messages across commits", 
 
 onANetwork("a second installation joins its inbox and gets that inbox's new groups", async (network) => {
   const wallet = new Wallet();
-  const [phone, laptop, bob] = [
-    await network.install(wallet),
-    await network.install(wallet),
-    await network.install(),
-  ];
+  const hasty = await network.open(wallet);
+  const phone = await network.install(wallet);
+  // It found no inbox, so it would create the same one again.
+  await assert.rejects(register(hasty, wallet), /an inbox that exists/);
+  const [laptop, bob] = [await network.install(wallet), await network.install()];
   assert.equal(laptop.inboxId(), phone.inboxId());
   assert.equal((await phone.inboxState(true)).installations.length, 2);
 

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::tools::{self, GO_DIRECTORY, NODE_DIRECTORY, PYTHON_DIRECTORY, cargo};
+use crate::tools::{self, GO_DIRECTORY, NODE_DIRECTORY, PYTHON_DIRECTORY, XMTP_DIRECTORY, cargo};
 use crate::{layers, modules};
 
 /// Carries on past a failure, so that one run shows everything there is to fix.
@@ -28,7 +28,8 @@ pub fn run() -> Result<()> {
         go(),
         java(),
         python(),
-        javascript(),
+        javascript(NODE_DIRECTORY),
+        javascript(XMTP_DIRECTORY),
         crate::console::lint(),
     ];
     let failures: Vec<String> =
@@ -55,7 +56,7 @@ fn python() -> Result<()> {
     tools::run(Command::new(&ruff).args(["format", "--no-cache", "--check", PYTHON_DIRECTORY]))
 }
 
-fn javascript() -> Result<()> {
-    tools::install_node_packages(NODE_DIRECTORY)?;
-    tools::run(Command::new("npm").args(["run", "--silent", "lint"]).current_dir(NODE_DIRECTORY))
+fn javascript(directory: &str) -> Result<()> {
+    tools::install_node_packages(directory)?;
+    tools::run(Command::new("npm").args(["run", "--silent", "lint"]).current_dir(directory))
 }

@@ -30,7 +30,7 @@ enum Task {
     },
     /// Run the stores' suite on the newest PostgreSQL from conda-forge
     NewestPostgres,
-    /// Test the server through KurrentDB's Python, Node.js, Go and Java clients, on both stores
+    /// Test the server through KurrentDB's Python, Node.js, Go and Java clients and XMTP's bindings, on both stores
     Interop {
         /// Use only this client
         client: Option<interop::Client>,

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 pub const PYTHON_DIRECTORY: &str = "interop/python";
 pub const NODE_DIRECTORY: &str = "interop/node";
+pub const XMTP_DIRECTORY: &str = "interop/xmtp";
 pub const GO_DIRECTORY: &str = "interop/go";
 const JAVA_DIRECTORY: &str = "interop/java";
 
@@ -123,9 +124,15 @@ pub fn python() -> Result<PathBuf> {
     Ok(python)
 }
 
-/// Installs the pinned npm packages.
+/// Installs the pinned npm packages, unless they are there already. `npm ci` would unpack them all again.
 pub fn install_node_packages(directory: &str) -> Result<()> {
-    run(Command::new("npm")
-        .args(["ci", "--ignore-scripts", "--no-audit", "--no-fund"])
-        .current_dir(directory))
+    let directory = Path::new(directory);
+    let receipt = directory.join("node_modules/.installed");
+    let wanted = [fs::read(directory.join("package.json"))?, fs::read(directory.join("package-lock.json"))?].concat();
+    if fs::read(&receipt).ok().as_ref() != Some(&wanted) {
+        let install = ["ci", "--ignore-scripts", "--no-audit", "--no-fund"];
+        run(Command::new("npm").args(install).current_dir(directory))?;
+        fs::write(receipt, wanted)?;
+    }
+    Ok(())
 }

@@ -20,10 +20,9 @@ class ConnectingTest {
   void discoveringClientFindsTheServer(Store store) throws Exception {
     try (Leat leat = new Leat(store, directory)) {
       leat.append("order-1", 1);
-      for (String form : List.of("kurrentdb+discover://%s", "kurrentdb://%1$s,%1$s")) {
-        KurrentDBClient client = leat.connect(form.formatted(leat.address) + "?tls=false");
-        assertEquals(List.of("0@order-1"), labels(client.readAll()));
-      }
+      // In a list of several seeds, this client cannot parse a port above 32767.
+      KurrentDBClient client = leat.connect("kurrentdb+discover://" + leat.address + "?tls=false");
+      assertEquals(List.of("0@order-1"), labels(client.readAll()));
     }
   }
 

@@ -45,7 +45,9 @@ class StreamsTest {
       WriteResult written = leat.client.appendToStream("order-1", isNew, sent).get();
       assertEquals(StreamState.streamRevision(2), written.getNextExpectedRevision());
       // A retry is recognised by its ids.
-      assertEquals(written, leat.client.appendToStream("order-1", isNew, sent).get());
+      WriteResult retried = leat.client.appendToStream("order-1", isNew, sent).get();
+      assertEquals(written.getNextExpectedRevision(), retried.getNextExpectedRevision());
+      assertEquals(written.getLogPosition(), retried.getLogPosition());
       leat.append("cart-1", 1);
 
       var read = leat.client.readStream("order-1", ReadStreamOptions.get()).get();
