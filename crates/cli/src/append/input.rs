@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal, Seek, SeekFrom};
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::thread;
 
@@ -57,6 +56,15 @@ pub struct Reader {
     event_numbers: HashMap<String, u64>,
 }
 
+/// As a file, redirected stdin has a length and an offset.
+fn stdin_as_file() -> io::Result<File> {
+    #[cfg(unix)]
+    let copy = std::os::fd::AsFd::as_fd(&io::stdin()).try_clone_to_owned();
+    #[cfg(windows)]
+    let copy = std::os::windows::io::AsHandle::as_handle(&io::stdin()).try_clone_to_owned();
+    copy.map(File::from)
+}
+
 impl Input {
     pub fn one(typed: Typed, names: &Names) -> Result<Self> {
         let parsed = typed.into_event(names).map_err(|error| Failure::new(Exit::Usage, error))?;
@@ -65,9 +73,8 @@ impl Input {
 
     pub fn open(path: Option<&Path>, names: Names, is_one_stream: bool) -> Result<Self> {
         let path = path.filter(|&path| path != "-");
-        let stdin = || io::stdin().as_fd().try_clone_to_owned().map(File::from);
         let reader =
-            path.map_or_else(stdin, File::open).and_then(|file| Reader::new(file, names, is_one_stream));
+            path.map_or_else(stdin_as_file, File::open).and_then(|file| Reader::new(file, names, is_one_stream));
         reader.map(Self::Lines).map_err(|error| {
             let name = path.unwrap_or("stdin".as_ref()).display();
             Failure::new(Exit::BadInput, error).at(format_args!("cannot read {name}"))
@@ -109,10 +116,13 @@ impl Input {
 
 impl Reader {
     fn new(mut file: File, names: Names, is_one_stream: bool) -> io::Result<Self> {
-        let metadata = file.metadata()?;
-        let is_regular = metadata.is_file();
+        // On Windows a pipe's metadata calls it a file, and a console has none.
+        #[cfg(windows)]
+        let is_regular = winapi_util::file::typ(&file)?.is_disk();
+        #[cfg(unix)]
+        let is_regular = file.metadata()?.is_file();
         Ok(Self {
-            length: is_regular.then_some(metadata.len()),
+            length: if is_regular { Some(file.metadata()?.len()) } else { None },
             start: if is_regular { Some(file.stream_position()?) } else { None },
             records: Records::new(BufReader::with_capacity(BATCH_BYTES, file)),
             names,
