@@ -129,7 +129,7 @@ async fn the_http_routes_of_kurrentdbs_tools_are_served(store: &Store) {
     );
 
     assert_eq!(json("GET", "/stats").await["es"]["checksum"], head);
-    assert_eq!(json("GET", "/stats?group=false").await["proc-id"], server.pid());
+    assert_eq!(json("GET", "/stats?group=false&format=json").await["proc-id"], server.pid());
     assert_eq!(json("GET", "/stats/proc").await["id"], server.pid());
 
     let options = json("GET", "/info/options").await;

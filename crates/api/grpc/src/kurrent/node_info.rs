@@ -55,6 +55,15 @@ async fn list_options(State(node): State<Node>, Extension(caller): Extension<Cal
 struct StatsForm {
     /// If false, there is one object, with keys such as `proc-id`.
     group: Option<bool>,
+    /// Tools ask for JSON, since KurrentDB also has XML.
+    #[serde(rename = "format")]
+    _format: Option<Format>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    Json,
 }
 
 async fn all_stats(State(node): State<Node>, Query(form): Query<StatsForm>) -> JsonAnswer {

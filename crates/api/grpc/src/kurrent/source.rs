@@ -72,6 +72,10 @@ fn index_named_by(field: FilterField, pattern: &Pattern) -> Result<Option<&str>,
 
 /// The Python client can create a group only with a regex, and writes a list of names as `^a|b$`, unescaped.
 fn names_in_regex(regex: &str) -> Vec<&str> {
+    // Up to 1.1.0 the Java client sends a prefix as the regex, as it is. Read as one, this could match nothing.
+    if regex.starts_with(INDEX_PREFIX) {
+        return vec![regex];
+    }
     let Some(list) = regex.strip_prefix('^').and_then(|rest| rest.strip_suffix('$')) else {
         return Vec::new();
     };
@@ -100,6 +104,7 @@ mod tests {
     fn an_index_is_named_by_a_prefix_or_a_regex() {
         let orders = Ok(Source::named("$idx-ce-order").unwrap());
         assert_eq!(parse("", &["$idx-ce-order"]), orders);
+        assert_eq!(parse("$idx-ce-order", &[]), orders);
         assert_eq!(parse("^$idx-ce-order$", &[]), orders);
         assert_eq!(parse(r"^\$idx-ce-order$", &[]), orders);
     }
