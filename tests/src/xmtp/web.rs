@@ -3,8 +3,10 @@
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tower::ServiceExt;
 
 use super::client::*;
+use super::gateway::{PublishClientEnvelopesRequest, message};
 use crate::harness::{Server, Store, on_both_stores, run};
 
 on_both_stores!(a_web_page_can_call_the_xmtp_routes_and_no_others);
@@ -28,16 +30,21 @@ async fn from_origin(
     headers: &str,
     body: &[u8],
 ) -> Vec<u8> {
+    let mut answer = Vec::new();
+    send(origin, server, method, path, headers, body).await.read_to_end(&mut answer).await.unwrap();
+    answer
+}
+
+async fn send(origin: &str, server: &Server, method: &str, path: &str, headers: &str, body: &[u8]) -> TcpStream {
     let head = format!(
         "{method} {path} HTTP/1.1\r\nhost: {}\r\norigin: {origin}\r\nconnection: close\r\n\
          content-length: {}\r\n{headers}\r\n\r\n",
         server.address(),
         body.len(),
     );
-    let (mut connection, mut answer) = (TcpStream::connect(server.address()).await.unwrap(), Vec::new());
+    let mut connection = TcpStream::connect(server.address()).await.unwrap();
     connection.write_all(&[head.as_bytes(), body].concat()).await.unwrap();
-    connection.read_to_end(&mut answer).await.unwrap();
-    answer
+    connection
 }
 
 fn contains(answer: &[u8], part: impl AsRef<[u8]>) -> bool {
@@ -64,7 +71,7 @@ async fn a_web_page_can_call_the_xmtp_routes_and_no_others(store: &Store) {
     let request = framed(&QueryEnvelopesRequest { query: Some(by_topics(&[1], &[])), limit: 0 });
     let answer =
         from_a_page(&server, "POST", QUERY, "content-type: application/grpc-web+proto", &request).await;
-    assert!(contains(&answer, framed(&QueryEnvelopesResponse { envelopes })));
+    assert!(contains(&answer, framed(&QueryEnvelopesResponse { envelopes: envelopes.clone() })));
     for part in
         ["allow-origin: http://localhost:3000", "expose-headers: grpc-status,grpc-message", "grpc-status:0"]
     {
@@ -72,8 +79,14 @@ async fn a_web_page_can_call_the_xmtp_routes_and_no_others(store: &Store) {
     }
 
     let subscribe = framed(&SubscribeEnvelopesRequest { query: Some(by_topics(&[1], &[])) });
+    let subscription = QUERY.replace("Query", "Subscribe");
+    let mut page = send("http://localhost:3000", &server, "POST", &subscription, GRPC_WEB, &subscribe).await;
+    let (history, mut streamed) = (framed(&SubscribeEnvelopesResponse { envelopes }), Vec::new());
+    while !contains(&streamed, &history) {
+        assert_ne!(page.read_buf(&mut streamed).await.unwrap(), 0, "{}", String::from_utf8_lossy(&streamed));
+    }
     let headers = "content-type: application/grpc-web+proto\r\ngrpc-timeout: 100m";
-    let late = from_a_page(&server, "POST", &QUERY.replace("Query", "Subscribe"), headers, &subscribe).await;
+    let late = from_a_page(&server, "POST", &subscription, headers, &subscribe).await;
     assert!(contains(&late, "allow-origin: http://localhost:3000"), "{}", String::from_utf8_lossy(&late));
     assert!(
         contains(&late, "grpc-status:4") || contains(&late, "grpc-status: 4"),
@@ -137,5 +150,20 @@ fn a_page_finds_the_node_and_its_health_only_where_xmtp_is_served() {
 
         let plain = Server::start(&other_store).await;
         assert!(contains(&from_a_page(&plain, "POST", HEALTH, GRPC_WEB, &framed(&())).await, "HTTP/1.1 403"));
+    });
+}
+
+#[test]
+fn a_body_that_a_page_can_send_without_a_preflight_is_refused() {
+    run(async {
+        let store = Store::sqlite();
+        let server = node(&store, 100, &["--xmtp-gateway", "--xmtp-web-origin=*"]).await;
+        let body = framed(&PublishClientEnvelopesRequest { envelopes: vec![message(1)] });
+        let url = format!("http://{}/xmtp.xmtpv4.payer_api.PayerApi/PublishClientEnvelopes", server.address());
+        // Over HTTP/2, as a browser sends it with TLS.
+        let request = http::Request::post(url).version(http::Version::HTTP_2).header("content-type", "text/plain");
+        let request = request.body(tonic::body::Body::new(axum::body::Body::from(body))).unwrap();
+        assert_eq!(server.channel().oneshot(request).await.unwrap().status(), 400);
+        assert_eq!(query(&server, by_topics(&[1], &[])).await, []);
     });
 }

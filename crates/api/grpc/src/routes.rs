@@ -9,10 +9,9 @@ use tonic::server::NamedService;
 use tonic::service::RoutesBuilder;
 use tonic_reflection::server::Builder as Reflection;
 use tower::Service;
-use tower::util::MapResponseLayer;
 
 use crate::intake::{Checked, count_body};
-use crate::{kurrent, messages, telemetry};
+use crate::{kurrent, telemetry};
 
 #[derive(Default)]
 pub struct Routes {
@@ -62,6 +61,6 @@ impl Routes {
         self.grpc.add_service(Checked(reflection().build_v1().expect(VALID)));
         self.grpc.add_service(Checked(reflection().build_v1alpha().expect(VALID)));
         let routes = self.grpc.routes().into_axum_router().merge(self.http).fallback(kurrent::unsupported);
-        telemetry::traced(routes.layer(MapResponseLayer::new(messages::swap_in_body))).into()
+        telemetry::traced(routes).into()
     }
 }

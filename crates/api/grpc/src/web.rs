@@ -46,7 +46,7 @@ async fn translate(State(services): State<Arc<Services>>, request: Request, next
 }
 
 /// The call gets its deadline here, inside the layer that turns trailers into a message.
-async fn grpc_web(request: Request, next: Next) -> Response {
+pub async fn grpc_web(request: Request, next: Next) -> Response {
     let grpc = service_fn(move |request: http::Request<Body>| {
         let next = next.clone();
         let serve = |request| async { next.run(request).await.map(Body::new) };

@@ -28,7 +28,7 @@ use tonic::body::Body;
 use tonic::server::NamedService;
 use tower::{Service, ServiceExt};
 
-use crate::messages::{PREFIX_BYTES, prefix};
+use crate::messages::{PREFIX_BYTES, prefix, swap_in_body};
 use crate::status::plain;
 use crate::{kurrent, native};
 
@@ -59,7 +59,8 @@ pub fn messages(extensions: &Extensions) -> Messages {
     extensions.get::<Unread>().expect("every gRPC service is wrapped in `Checked`").take()
 }
 
-/// Wraps a gRPC service. It must be inside any layer that turns another protocol into gRPC.
+/// Wraps a gRPC service, and takes the place of tonic's bodies in both directions. It must be inside any layer that
+/// turns another protocol into gRPC.
 #[derive(Clone)]
 pub struct Checked<S>(pub S);
 
@@ -96,7 +97,7 @@ where
         head.extensions.insert(unread.clone());
         let answer = self.0.clone().oneshot(Request::from_parts(head, as_body(unread)));
         Box::pin(async move {
-            let answer = answer.await.map(IntoResponse::into_response);
+            let answer = answer.await.map(|answer| swap_in_body(answer.into_response()));
             drop(intake);
             answer
         })

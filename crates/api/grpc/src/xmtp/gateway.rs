@@ -1,7 +1,6 @@
 //! The gateway's calls, under both of their names.
 
-use http::header::{AUTHORIZATION, HOST};
-use http::uri::Authority;
+use http::header::AUTHORIZATION;
 use leat_app::{Access, Caller, Gateway};
 use leat_wire::xmtp::xmtpv4::gateway_api::gateway_api_server::GatewayApi;
 use leat_wire::xmtp::xmtpv4::payer_api::payer_api_server::PayerApi;
@@ -11,6 +10,7 @@ use tonic::{Request, Response, Status, async_trait};
 use super::service::{Answer, status};
 use super::wire;
 use crate::request::{Dialled, client};
+use crate::status::required;
 
 #[derive(Clone)]
 pub(super) struct GatewayCalls {
@@ -31,10 +31,7 @@ impl GatewayCalls {
         if let Some(url) = &self.url {
             return Ok(url.clone());
         }
-        let dialled = request.extensions().get::<Dialled>().map(|dialled| dialled.0.clone());
-        let host = || Authority::try_from(request.metadata().get(HOST.as_str())?.as_bytes()).ok();
-        let address =
-            dialled.or_else(host).ok_or_else(|| Status::invalid_argument("the request names no host"))?;
+        let Dialled(address) = required(request.extensions().get::<Dialled>(), "host")?;
         Ok(format!("{}://{address}", if self.has_tls { "https" } else { "http" }))
     }
 }

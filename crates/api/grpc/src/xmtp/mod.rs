@@ -39,7 +39,7 @@ pub fn add_routes(routes: &mut Routes, services: &Services, settings: &Settings)
         url: settings.xmtp.url.clone(),
         has_tls: settings.certificate.is_some(),
     };
-    let xmtp = Xmtp { envelopes };
+    let xmtp = Xmtp { envelopes, memory: services.memory.clone() };
     let mut own = Routes::default();
     own.grpc(PayerApiServer::new(gateway.clone()).max_decoding_message_size(MESSAGE_BYTES_MAX));
     own.grpc(GatewayApiServer::new(gateway).max_decoding_message_size(MESSAGE_BYTES_MAX));

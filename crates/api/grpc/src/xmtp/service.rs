@@ -3,7 +3,7 @@
 use std::future::ready;
 
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use leat_app::{EnvelopeQuery, Envelopes, Error};
+use leat_app::{EnvelopeQuery, Envelopes, Error, Memory};
 use leat_domain::envelope::VectorCursor;
 use leat_domain::session::Ending;
 use leat_wire::xmtp::xmtpv4::envelopes::Cursor;
@@ -20,6 +20,7 @@ use tonic::{Request, Response, Status, Streaming, async_trait};
 use super::gateway::no_gateway;
 use super::{subscribe, wire};
 use crate::Responses;
+use crate::messages::{self, Reply};
 use crate::request::{caller, parts};
 
 pub(super) type Answer<T> = Result<Response<T>, Status>;
@@ -27,6 +28,7 @@ pub(super) type Answer<T> = Result<Response<T>, Status>;
 #[derive(Clone)]
 pub(super) struct Xmtp {
     pub envelopes: Envelopes,
+    pub memory: Memory,
 }
 
 /// xmtpd uses different codes for these two errors, and its clients act on the code alone.
@@ -39,12 +41,16 @@ pub(super) fn status(error: Error) -> Status {
     }
 }
 
-fn responses<T: 'static, R: Send + 'static>(
-    opened: Result<impl Stream<Item = Result<T, Error>> + Send + 'static, Error>,
-    translate: fn(T) -> Option<R>,
-) -> Answer<Responses<R>> {
-    let items = opened.map_err(status)?.map_err(status);
-    Ok(Response::new(items.try_filter_map(move |item| ready(Ok(translate(item)))).boxed()))
+impl Xmtp {
+    fn responses<T: 'static, R: Message + 'static>(
+        &self,
+        opened: Result<impl Stream<Item = Result<T, Error>> + Send + 'static, Error>,
+        translate: fn(T) -> Option<R>,
+    ) -> Answer<Responses<R>> {
+        let items = opened.map_err(status)?.map_err(status);
+        let replies = items.try_filter_map(move |item| ready(Ok(translate(item).map(Reply::Message))));
+        Ok(messages::response(&self.memory, replies.boxed()))
+    }
 }
 
 #[async_trait]
@@ -57,7 +63,7 @@ impl QueryApi for Xmtp {
         request: Request<Streaming<SubscribeRequest>>,
     ) -> Answer<Self::SubscribeStream> {
         let (caller, requests) = (caller(&request), parts(request).map(subscribe::request));
-        responses(self.envelopes.subscribe(&caller, requests), subscribe::response)
+        self.responses(self.envelopes.subscribe(&caller, requests), subscribe::response)
     }
 
     async fn subscribe_topics(
@@ -65,7 +71,7 @@ impl QueryApi for Xmtp {
         request: Request<SubscribeTopicsRequest>,
     ) -> Answer<Responses<SubscribeTopicsResponse>> {
         let (caller, filters) = (caller(&request), wire::adds(request.into_inner().filters));
-        responses(self.envelopes.subscribe_topics(&caller, filters), subscribe::topics_response)
+        self.responses(self.envelopes.subscribe_topics(&caller, filters), subscribe::topics_response)
     }
 
     async fn query_envelopes(
@@ -112,7 +118,7 @@ impl NotificationApi for Xmtp {
         &self,
         request: Request<SubscribeAllEnvelopesRequest>,
     ) -> Answer<Self::SubscribeAllEnvelopesStream> {
-        responses(self.envelopes.subscribe_all(&caller(&request)).await, subscribe::envelopes_response)
+        self.responses(self.envelopes.subscribe_all(&caller(&request)).await, subscribe::envelopes_response)
     }
 }
 
@@ -129,7 +135,7 @@ impl MetadataApi for Xmtp {
         &self,
         request: Request<GetSyncCursorRequest>,
     ) -> Answer<Self::SubscribeSyncCursorStream> {
-        responses(self.envelopes.subscribe_sync_cursor(&caller(&request)).await, |cursor| {
+        self.responses(self.envelopes.subscribe_sync_cursor(&caller(&request)).await, |cursor| {
             Some(sync_cursor(&cursor))
         })
     }
@@ -168,7 +174,7 @@ impl ReplicationApi for Xmtp {
         })?;
         let (originators, last_seen) = (filter.originator_node_ids, Some(wire::cursor(last_seen)));
         let query = EnvelopeQuery { topics: Vec::new(), originators, last_seen };
-        responses(self.envelopes.subscribe_query(&caller, query).await, subscribe::originators_response)
+        self.responses(self.envelopes.subscribe_query(&caller, query).await, subscribe::originators_response)
     }
 
     async fn subscribe_envelopes(
@@ -176,7 +182,7 @@ impl ReplicationApi for Xmtp {
         request: Request<SubscribeEnvelopesRequest>,
     ) -> Answer<Self::SubscribeEnvelopesStream> {
         let (caller, query) = (caller(&request), wire::query(request.into_inner().query)?);
-        responses(self.envelopes.subscribe_query(&caller, query).await, subscribe::envelopes_response)
+        self.responses(self.envelopes.subscribe_query(&caller, query).await, subscribe::envelopes_response)
     }
 
     async fn subscribe_topics(

@@ -12,11 +12,10 @@ use http::header::ORIGIN;
 use http::uri::Authority;
 use http::{HeaderName, HeaderValue, Method};
 use tonic::Status;
-use tonic::body::Body;
-use tonic_web::GrpcWebLayer;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
-use crate::{deadline, is_loopback, status};
+use crate::request::is_grpc;
+use crate::{is_loopback, status, web};
 
 const PREFLIGHT_LIFETIME: Duration = Duration::from_secs(86_400);
 
@@ -74,8 +73,7 @@ pub fn open_to_pages(router: Router, listed: &[WebOrigin]) -> Router {
         )
         .max_age(PREFLIGHT_LIFETIME);
     router
-        .route_layer(from_fn(enforce_deadline))
-        .route_layer(GrpcWebLayer::new())
+        .route_layer(from_fn(translate))
         .route_layer(cors)
         .route_layer(from_fn_with_state(Arc::<[WebOrigin]>::from(listed), refuse_other_pages))
 }
@@ -95,7 +93,16 @@ async fn refuse_other_pages(
     ))
 }
 
-/// A gRPC-Web call gets its deadline here, inside the layer that turns trailers into a message.
-async fn enforce_deadline(request: Request, next: Next) -> http::Response<Body> {
-    deadline::enforce(request, |request| async { next.run(request).await.map(Body::new) }).await
+/// tonic would take a body of any type. A page can send one without a preflight, and the browser adds any password that
+/// it remembers for this server.
+async fn translate(request: Request, next: Next) -> Response {
+    if is_grpc(request.headers()) {
+        next.run(request).await
+    } else if web::is_grpc_web(request.headers()) {
+        Box::pin(web::grpc_web(request, next)).await
+    } else {
+        status::json(&Status::failed_precondition(
+            "this route takes gRPC or gRPC-Web, and the request's content-type is neither",
+        ))
+    }
 }
