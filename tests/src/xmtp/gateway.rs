@@ -21,6 +21,7 @@ use crate::harness::{Server, Store, on_both_stores, run};
 on_both_stores!(
     each_kind_goes_to_its_originator_with_its_bytes_unchanged,
     an_address_leads_to_its_newest_inbox_and_a_repeated_update_changes_nothing,
+    an_inbox_is_created_once,
     queries_and_catch_ups_keep_the_order_of_the_log,
     push_servers_get_every_new_envelope_and_the_sync_cursor_follows,
 );
@@ -136,6 +137,21 @@ async fn an_address_leads_to_its_newest_inbox_and_a_repeated_update_changes_noth
     assert_eq!(show(&send(&server, &[joined]).await), "1:3");
     assert_eq!(inboxes(&server, &all).await.unwrap(), [Some(1), None, None, Some(1), Some(1)]);
     assert_refused(inboxes(&server, &["0xaa"; 1_001]).await, Code::InvalidArgument, "1001 addresses");
+}
+
+async fn an_inbox_is_created_once(store: &Store) {
+    let server = gateway(store, &[]).await;
+    let rivals = ["0xa", "0xb", "0xc"].map(|address| try_send(server.channel(), None, vec![create(1, address)]));
+    let outcomes = futures_util::future::join_all(rivals).await;
+    let (won, lost): (Vec<_>, Vec<_>) = outcomes.into_iter().partition(Result::is_ok);
+    assert_eq!(won.len(), 1, "{won:?} {lost:?}");
+    let late = try_send(server.channel(), None, vec![create(2, "0xd"), create(1, "0xe")]).await;
+    for refused in lost.into_iter().chain([late]) {
+        assert_refused(refused, Code::InvalidArgument, "an inbox that exists");
+    }
+    assert_eq!(show(&query(&server, by_originators(&[1], &[])).await), "1:1");
+    let found = inboxes(&server, &["0xa", "0xb", "0xc", "0xd", "0xe"]).await.unwrap();
+    assert_eq!(Vec::from_iter(found.into_iter().flatten()), [1]);
 }
 
 async fn queries_and_catch_ups_keep_the_order_of_the_log(store: &Store) {

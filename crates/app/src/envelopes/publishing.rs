@@ -36,8 +36,8 @@ impl Envelopes {
         self.cluster.call(self, Publish { originator: self.originator, drafts }).await
     }
 
-    /// As [`Self::publish`], for the gateway's client envelopes. One that is refused keeps all from being stored.
-    /// Each run of envelopes for one originator is a commit of its own.
+    /// As [`Self::publish`], for the gateway's client envelopes. One that fails its checks keeps all from being stored.
+    /// Each run of envelopes for one originator is a commit of its own, which its sequencer may still refuse.
     pub(super) async fn pay_and_publish(&self, envelopes: Vec<Bytes>) -> Result<Vec<Bytes>, Error> {
         check_size(&envelopes, PAYMENT_BYTES_MAX)?;
         self.log.check_ready()?;

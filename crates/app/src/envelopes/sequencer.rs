@@ -6,16 +6,17 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use leat_domain::cluster::Role;
-use leat_domain::envelope::{Draft, EnvelopeHash, SEAL_BYTES_MAX, Sealed};
+use leat_domain::envelope::{Creations, Draft, EnvelopeError, EnvelopeHash, SEAL_BYTES_MAX, Sealed};
 use leat_domain::{Origin, Refusal};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Envelopes, addresses, appending, in_parallel};
+use super::history::TOPICS_PER_QUERY_MAX;
+use super::{Envelopes, addresses, appending, in_parallel, stream_of};
 use crate::append::ReservedAppender;
 use crate::ports::{EnvelopeSigner, EnvelopeStore};
 use crate::runtime::{
-    self, Call, Candidate, Cluster, Holder, Inbox, Queue, Repeat, RoleError, RoleGuard, RoleTask, Stage,
+    self, Call, Candidate, Cluster, Holder, Inbox, Job, Queue, Repeat, RoleError, RoleGuard, RoleTask, Stage,
 };
 use crate::{Error, Log};
 
@@ -24,6 +25,7 @@ const BATCH_BYTES: usize = 1 << 20;
 const RENUMBERINGS_MAX: usize = 8;
 
 pub(super) type Sequencer = Queue<Vec<Draft>, Vec<Bytes>>;
+type Batch = Vec<Job<Vec<Draft>, Vec<Bytes>>>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Publish {
@@ -86,13 +88,12 @@ impl RoleTask for Task {
         // Reading the head makes this node notice a restore before it numbers anything.
         self.log.head().await?;
         loop {
-            let batch = tokio::select! {
+            let mut batch = tokio::select! {
                 biased;
                 _ = guard.ended() => return Ok(()),
                 batch = self.inbox.next_batch() => batch,
             };
-            let drafts = Vec::from_iter(batch.iter().flat_map(|job| &job.request));
-            let sealed = self.commit(guard, &drafts).await;
+            let sealed = self.commit(guard, &mut batch).await;
             let is_fenced = sealed.as_ref().is_err_and(Error::is_fenced);
             runtime::share_answers(batch, sealed);
             if is_fenced {
@@ -102,16 +103,29 @@ impl RoleTask for Task {
     }
 }
 
+fn drafts_of(batch: &Batch) -> Vec<&Draft> {
+    batch.iter().flat_map(|job| &job.request).collect()
+}
+
 impl Task {
-    /// Returns the sealed form of each draft.
-    async fn commit(&mut self, guard: &RoleGuard, drafts: &[&Draft]) -> Result<Vec<Bytes>, Error> {
+    /// Answers the publishes that it refuses, and returns the sealed form of each draft of the rest.
+    async fn commit(&mut self, guard: &RoleGuard, batch: &mut Batch) -> Result<Vec<Bytes>, Error> {
         for _ in 0..=RENUMBERINGS_MAX {
             // Sequences jump when the log does. No sequence is above its envelope's position, so the end of the last
             // jump is above every sequence that a restore lost.
             self.last = self.last.max(self.log.jumps().last().0);
+            // This comes before the copies, so that a creation that commits in between is not taken for another's.
+            let mut creations = self.stored_inboxes(&drafts_of(batch)).await?;
             // An earlier append whose outcome was unknown may commit after this lookup. It then holds the sequences
             // that this one wants, so the log refuses this one, and the next round finds its envelopes.
-            let mut sealed = self.stored_copies(drafts).await?;
+            let mut sealed = self.stored_copies(&drafts_of(batch)).await?;
+            for job in std::mem::take(batch) {
+                match creations.admit(&job.request, |draft| sealed.contains_key(&draft.hash)) {
+                    Ok(()) => batch.push(job),
+                    Err(index) => job.answer(Err(Error::Envelope { index, cause: EnvelopeError::InboxExists })),
+                }
+            }
+            let drafts = drafts_of(batch);
             let mut seen: HashSet<EnvelopeHash> = sealed.keys().copied().collect();
             let fresh = Vec::from_iter(drafts.iter().copied().filter(|draft| seen.insert(draft.hash)));
             match self.append(guard, &fresh).await {
@@ -125,6 +139,19 @@ impl Task {
             }
         }
         Err(Error::Overloaded)
+    }
+
+    /// Those that exist, among the inboxes that the drafts create.
+    async fn stored_inboxes(&self, drafts: &[&Draft]) -> Result<Creations, Error> {
+        self.log.store()?;
+        let creating = Vec::from_iter(drafts.iter().filter(|draft| draft.creates_inbox()));
+        let mut stored = Vec::new();
+        for part in creating.chunks(TOPICS_PER_QUERY_MAX) {
+            let streams = Vec::from_iter(part.iter().map(|draft| stream_of(&draft.topic)));
+            let newest = self.store.newest(&streams).await?.into_iter().zip(part);
+            stored.extend(newest.filter_map(|(position, draft)| position.map(|_| draft.topic.clone())));
+        }
+        Ok(Creations::new(stored))
     }
 
     async fn stored_copies(&self, drafts: &[&Draft]) -> Result<HashMap<EnvelopeHash, Bytes>, Error> {

@@ -35,6 +35,10 @@ impl Draft {
         }
     }
 
+    pub fn creates_inbox(&self) -> bool {
+        self.identity_update.as_ref().is_some_and(IdentityUpdate::creates_inbox)
+    }
+
     /// In whole seconds, as the signed envelope states it.
     pub fn expiry(&self, signed: Timestamp) -> Option<Timestamp> {
         let second = Timestamp(signed.0 - signed.0.rem_euclid(1_000_000));

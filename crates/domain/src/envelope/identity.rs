@@ -44,6 +44,8 @@ impl std::fmt::Display for InboxId {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AddressChange {
+    /// Makes the inbox, and adds its first address.
+    Create(Address),
     Add(Address),
     Revoke(Address),
 }
@@ -51,7 +53,7 @@ pub enum AddressChange {
 impl AddressChange {
     pub fn address(&self) -> &Address {
         match self {
-            Self::Add(address) | Self::Revoke(address) => address,
+            Self::Create(address) | Self::Add(address) | Self::Revoke(address) => address,
         }
     }
 }
@@ -79,6 +81,10 @@ impl IdentityUpdate {
         self.changes.iter().map(AddressChange::address)
     }
 
+    pub(super) fn creates_inbox(&self) -> bool {
+        self.changes.iter().any(|change| matches!(change, AddressChange::Create(_)))
+    }
+
     pub(super) fn belongs_on(&self, topic: &EnvelopeTopic) -> bool {
         topic.as_bytes().get(1..) == Some(&self.inbox.0[..])
     }
@@ -88,7 +94,7 @@ impl IdentityUpdate {
         for change in &self.changes {
             let Inboxes(inboxes) = table.entry(change.address().clone()).or_default();
             inboxes.retain(|&inbox| inbox != self.inbox);
-            if let AddressChange::Add(_) = change {
+            if let AddressChange::Create(_) | AddressChange::Add(_) = change {
                 inboxes.insert(0, self.inbox);
                 inboxes.truncate(INBOXES_PER_ADDRESS_MAX);
             }
@@ -117,7 +123,7 @@ impl Inboxes {
 
 #[cfg(test)]
 mod tests {
-    use super::AddressChange::{Add, Revoke};
+    use super::AddressChange::{Add, Create, Revoke};
     use super::*;
 
     fn address(text: &str) -> Address {
@@ -132,7 +138,7 @@ mod tests {
     fn an_address_leads_to_its_newest_inbox_that_has_not_revoked_it() {
         let mut table = BTreeMap::new();
         for (inbox, change, newest) in [
-            (1, Add(address("0xAB")), Some(1)),
+            (1, Create(address("0xAB")), Some(1)),
             (2, Add(address("0xab")), Some(2)),
             (3, Revoke(address("0xab")), Some(2)),
             (1, Add(address("0xab")), Some(1)),

@@ -1,5 +1,6 @@
 //! XMTP envelopes as events: their topics and cursors, what may be published or copied, and how history is found.
 
+mod creations;
 mod cursor;
 mod draft;
 mod follow;
@@ -10,6 +11,7 @@ mod publish;
 mod topic;
 mod windows;
 
+pub use creations::*;
 pub use cursor::*;
 pub use draft::*;
 pub use follow::*;

@@ -100,6 +100,8 @@ pub enum EnvelopeError {
     Handshake,
     #[error("its identity update is for another inbox than its topic")]
     WrongInbox,
+    #[error("it creates an inbox that exists; make the client again, so that it joins that inbox")]
+    InboxExists,
     #[error("its payer is not that of the first envelope")]
     SecondPayer,
 }

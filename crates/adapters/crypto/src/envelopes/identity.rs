@@ -18,7 +18,7 @@ pub(super) fn open(encoded: &Bytes) -> Result<IdentityUpdate, EnvelopeError> {
     let mut changes = Vec::new();
     for action in update.actions.into_iter().filter_map(|action| action.kind) {
         changes.extend(match action {
-            Action::CreateInbox(create) => Some(AddressChange::Add(address(&create.initial_identifier)?)),
+            Action::CreateInbox(create) => Some(AddressChange::Create(address(&create.initial_identifier)?)),
             Action::Add(add) => address_of(add.new_member_identifier)?.map(AddressChange::Add),
             Action::Revoke(revoke) => address_of(revoke.member_to_revoke)?.map(AddressChange::Revoke),
         });
