@@ -23,7 +23,8 @@ pub fn run(only: Option<Client>, filter: &str) -> Result<()> {
     let go = uses(Client::Go).then(tools::go).transpose()?;
     let maven = uses(Client::Java).then(tools::maven).transpose()?;
     if uses(Client::Node) || uses(Client::Xmtp) {
-        tools::output(Command::new("npm").arg("--version")).context("these tests need Node.js 20 or newer on PATH")?;
+        tools::output(Command::new("npm").arg("--version"))
+            .context("these tests need Node.js 20 or newer on PATH")?;
     }
     let rig = Rig::prepare()?;
     if uses(Client::Python) {

@@ -128,7 +128,8 @@ pub fn python() -> Result<PathBuf> {
 pub fn install_node_packages(directory: &str) -> Result<()> {
     let directory = Path::new(directory);
     let receipt = directory.join("node_modules/.installed");
-    let wanted = [fs::read(directory.join("package.json"))?, fs::read(directory.join("package-lock.json"))?].concat();
+    let wanted =
+        [fs::read(directory.join("package.json"))?, fs::read(directory.join("package-lock.json"))?].concat();
     if fs::read(&receipt).ok().as_ref() != Some(&wanted) {
         let install = ["ci", "--ignore-scripts", "--no-audit", "--no-fund"];
         run(Command::new("npm").args(install).current_dir(directory))?;

@@ -141,7 +141,8 @@ async fn an_address_leads_to_its_newest_inbox_and_a_repeated_update_changes_noth
 
 async fn an_inbox_is_created_once(store: &Store) {
     let server = gateway(store, &[]).await;
-    let rivals = ["0xa", "0xb", "0xc"].map(|address| try_send(server.channel(), None, vec![create(1, address)]));
+    let rivals =
+        ["0xa", "0xb", "0xc"].map(|address| try_send(server.channel(), None, vec![create(1, address)]));
     let outcomes = futures_util::future::join_all(rivals).await;
     let (won, lost): (Vec<_>, Vec<_>) = outcomes.into_iter().partition(Result::is_ok);
     assert_eq!(won.len(), 1, "{won:?} {lost:?}");

@@ -74,12 +74,12 @@ async fn an_expired_envelope_is_readable_until_a_scavenge(store: &Store) {
     let peer =
         older_node(vec![foreign(0, 1, 5, &paid), foreign(200, 1, 0, &paid), foreign(200, 2, 5, &paid)]);
     let server = node(store, 100, &["--xmtp-follow", &format!("0,200={peer}")]).await;
-    publish(server.channel(), 100, &[1]).await;
     let stored = async || show(&query(&server, by_topics(&[1], &[])).await);
-    eventually("the peer is copied", async || stored().await == "0:1 100:1 200:1 200:2").await;
+    eventually("the peer is copied", async || stored().await == "0:1 200:1 200:2").await;
+    publish(server.channel(), 100, &[1]).await;
     let scavenge = StartScavengeReq { options: Some(Default::default()) };
     OperationsClient::new(server.channel()).start_scavenge(scavenge).await.unwrap();
-    eventually("the expired one is gone", async || stored().await == "0:1 100:1 200:1").await;
+    eventually("the expired one is gone", async || stored().await == "0:1 200:1 100:1").await;
 }
 
 #[test]

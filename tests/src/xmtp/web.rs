@@ -35,7 +35,14 @@ async fn from_origin(
     answer
 }
 
-async fn send(origin: &str, server: &Server, method: &str, path: &str, headers: &str, body: &[u8]) -> TcpStream {
+async fn send(
+    origin: &str,
+    server: &Server,
+    method: &str,
+    path: &str,
+    headers: &str,
+    body: &[u8],
+) -> TcpStream {
     let head = format!(
         "{method} {path} HTTP/1.1\r\nhost: {}\r\norigin: {origin}\r\nconnection: close\r\n\
          content-length: {}\r\n{headers}\r\n\r\n",
@@ -159,9 +166,11 @@ fn a_body_that_a_page_can_send_without_a_preflight_is_refused() {
         let store = Store::sqlite();
         let server = node(&store, 100, &["--xmtp-gateway", "--xmtp-web-origin=*"]).await;
         let body = framed(&PublishClientEnvelopesRequest { envelopes: vec![message(1)] });
-        let url = format!("http://{}/xmtp.xmtpv4.payer_api.PayerApi/PublishClientEnvelopes", server.address());
+        let url =
+            format!("http://{}/xmtp.xmtpv4.payer_api.PayerApi/PublishClientEnvelopes", server.address());
         // Over HTTP/2, as a browser sends it with TLS.
-        let request = http::Request::post(url).version(http::Version::HTTP_2).header("content-type", "text/plain");
+        let request =
+            http::Request::post(url).version(http::Version::HTTP_2).header("content-type", "text/plain");
         let request = request.body(tonic::body::Body::new(axum::body::Body::from(body))).unwrap();
         assert_eq!(server.channel().oneshot(request).await.unwrap().status(), 400);
         assert_eq!(query(&server, by_topics(&[1], &[])).await, []);

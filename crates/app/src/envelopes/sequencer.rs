@@ -122,7 +122,9 @@ impl Task {
             for job in std::mem::take(batch) {
                 match creations.admit(&job.request, |draft| sealed.contains_key(&draft.hash)) {
                     Ok(()) => batch.push(job),
-                    Err(index) => job.answer(Err(Error::Envelope { index, cause: EnvelopeError::InboxExists })),
+                    Err(index) => {
+                        job.answer(Err(Error::Envelope { index, cause: EnvelopeError::InboxExists }))
+                    }
                 }
             }
             let drafts = drafts_of(batch);

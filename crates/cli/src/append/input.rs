@@ -73,8 +73,9 @@ impl Input {
 
     pub fn open(path: Option<&Path>, names: Names, is_one_stream: bool) -> Result<Self> {
         let path = path.filter(|&path| path != "-");
-        let reader =
-            path.map_or_else(stdin_as_file, File::open).and_then(|file| Reader::new(file, names, is_one_stream));
+        let reader = path
+            .map_or_else(stdin_as_file, File::open)
+            .and_then(|file| Reader::new(file, names, is_one_stream));
         reader.map(Self::Lines).map_err(|error| {
             let name = path.unwrap_or("stdin".as_ref()).display();
             Failure::new(Exit::BadInput, error).at(format_args!("cannot read {name}"))
