@@ -1,24 +1,30 @@
 //! A node under a small memory budget: everything is delivered, and the pool's own accounts stay within it.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use futures_util::future::{join_all, select_all};
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use kurrentdb::EventData;
-use leat_client::{Batch, Client, Consume, Expected, Follow, NewEvent, NewGroup, Read};
+use leat_client::{Batch, Client, Consume, Expected, Follow, NewEvent, NewGroup, Read, Search};
 use leat_wire::event_store::client::streams::read_resp::Content;
 use leat_wire::event_store::client::streams::streams_client::StreamsClient;
 use leat_wire::event_store::client::streams::{ReadReq, ReadResp, read_req};
 use leat_wire::leat::v1 as pb;
 use leat_wire::leat::v1::leat_service_client::LeatServiceClient;
+use serde_json::Value;
 use sqlx::{Connection, PgConnection};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tonic::Streaming;
-use tonic::transport::Endpoint;
+use tonic::transport::{Channel, Endpoint};
 
 use crate::groups;
 use crate::harness::client::append_events;
 use crate::harness::raw::{self, MIB};
 use crate::harness::{Server, Store, eventually, on_both_stores, run};
 use crate::telemetry::{scrape, until_scraped};
+use crate::xmtp::client as xmtp;
 
 on_both_stores!(stalled_readers_give_their_events_back_and_get_them_all_in_the_end);
 
@@ -53,9 +59,13 @@ async fn used_by_readers(server: &Server) -> usize {
 }
 
 /// The server can send only a few bytes more than the test has read.
-async fn open_narrow(server: &Server, options: read_req::Options) -> Streaming<ReadResp> {
+fn narrow(server: &Server) -> Channel {
     let endpoint = Endpoint::from_shared(format!("http://{}", server.address())).unwrap();
-    let mut client = StreamsClient::new(endpoint.initial_stream_window_size(20_000).connect_lazy());
+    endpoint.initial_stream_window_size(20_000).connect_lazy()
+}
+
+async fn open_narrow(server: &Server, options: read_req::Options) -> Streaming<ReadResp> {
+    let mut client = StreamsClient::new(narrow(server));
     client.read(ReadReq { options: Some(options) }).await.unwrap().into_inner()
 }
 
@@ -175,9 +185,13 @@ fn large_events_arrive_whole_on_every_native_call() {
             let consumed =
                 client.consume(Consume::new("s-1", scheme)).map_ok(|delivery| delivery.entry.clone());
             let linked = client.read(Read::new("$ce-s").resolve_links());
-            for (entries, has_links) in
-                [(linked, true), (client.follow(Follow::new("s-1")), false), (consumed.boxed(), false)]
-            {
+            let found = client.search(Search::new("s-1")).map_ok(|found| stream::iter(found.entries).map(Ok));
+            for (entries, has_links) in [
+                (linked, true),
+                (client.follow(Follow::new("s-1")), false),
+                (consumed.boxed(), false),
+                (found.try_flatten().boxed(), false),
+            ] {
                 let entries: Vec<_> = entries.take(payloads.len()).try_collect().await.unwrap();
                 assert_eq!(entries.iter().map(|entry| entry.offset).collect::<Vec<_>>(), [0, 1, 2, 3]);
                 for (entry, payload) in entries.into_iter().zip(&payloads) {
@@ -186,6 +200,111 @@ fn large_events_arrive_whole_on_every_native_call() {
                 }
             }
         }
+
+        let client = native(&server, "http").await;
+        let group = client.group("s-1", "parking");
+        group.create(NewGroup::new()).await.unwrap();
+        let mut consumer = client.consume(Consume::new("s-1", "parking"));
+        for _ in &payloads {
+            consumer.next().await.unwrap().unwrap().park("no");
+        }
+        let parked = async || group.parked().try_collect::<Vec<_>>().await.unwrap();
+        eventually("all are parked", async || parked().await.len() == payloads.len()).await;
+        for (parked, payload) in parked().await.into_iter().zip(&payloads) {
+            let event = parked.entry.unwrap().event;
+            assert!(parked.reason == "no" && (event.data, event.metadata) == *payload);
+        }
+
+        let source = r#"{"source": {"name": "$ce-s"}, "resolveLinks": true}"#;
+        for (method, request) in [("Read", source), ("Search", source)] {
+            let lines = json_lines(&server, method, request).await;
+            let entries = lines.iter().flat_map(|line| line["entries"].as_array().unwrap());
+            let bytes = |text: &Value| Bytes::from(BASE64_STANDARD.decode(text.as_str().unwrap()).unwrap());
+            let received = entries.map(|entry| (bytes(&entry["event"]["data"]), bytes(&entry["event"]["metadata"])));
+            assert!(received.eq(payloads.clone()), "{method}");
+        }
+    });
+}
+
+/// By HTTP/1.0, whose answer is not cut into chunks.
+async fn json_lines(server: &Server, method: &str, request: &str) -> Vec<Value> {
+    let headers = format!("host: localhost\r\ncontent-type: application/json\r\ncontent-length: {}", request.len());
+    let request = format!("POST /leat.v1.LeatService/{method} HTTP/1.0\r\n{headers}\r\n\r\n{request}");
+    let (mut connection, mut answer) = (TcpStream::connect(server.address()).await.unwrap(), String::new());
+    connection.write_all(request.as_bytes()).await.unwrap();
+    connection.read_to_string(&mut answer).await.unwrap();
+    let (_, body) = answer.split_once("\r\n\r\n").unwrap();
+    body.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[test]
+fn searches_and_followers_share_a_large_event() {
+    run(async {
+        let store = Store::sqlite();
+        let server = small_server(&store).await;
+        let data = pattern(1, MIB);
+        native(&server, "http").await.append(NewEvent::binary("s", "Large", data.clone())).await.unwrap();
+        let source = Some(pb::Source { name: "s".into(), filter: None });
+        let mut readers = Vec::new();
+        for _ in 0..4 {
+            let mut client = LeatServiceClient::new(narrow(&server));
+            let search = client.search(pb::SearchRequest { source: source.clone(), ..Default::default() });
+            readers.push(search.await.unwrap().into_inner().map_ok(|page| page.entries).boxed());
+            let follow = pb::FollowSourceRequest { source: source.clone(), ..Default::default() };
+            readers.push(client.follow_source(follow).await.unwrap().into_inner().map_ok(|page| page.entries).boxed());
+        }
+        eventually("all have begun to send it", async || used(&server, &["responses"]).await > 8 * 30_000).await;
+        assert!(used_by_readers(&server).await < 3 * MIB);
+        for reader in readers {
+            let mut pages = reader.try_skip_while(|entries| std::future::ready(Ok(entries.is_empty())));
+            assert!(pages.next().await.unwrap().unwrap().remove(0).event.unwrap().data == data);
+        }
+    });
+}
+
+#[test]
+fn json_that_would_not_fit_once_parsed_is_refused() {
+    run(async {
+        let store = Store::sqlite();
+        let server = small_server(&store).await;
+        let request = format!(r#"{{"batch": {{"events": [{}{{}}]}}}}"#, "{},".repeat(100_000));
+        let refusal = json_lines(&server, "Append", &request).await.remove(0);
+        assert!(refusal["message"].as_str().unwrap().contains("--memory"), "{refusal}");
+        eventually("it is given back", async || used(&server, &["requests"]).await == 0).await;
+    });
+}
+
+#[test]
+fn xmtp_readers_count_against_the_budget_and_get_everything() {
+    const ENVELOPES: usize = 40;
+    const READERS: usize = 12;
+    run(async {
+        let store = Store::sqlite();
+        let server = xmtp::node(&store, 100, &[BUDGET]).await;
+        let envelopes = (0..ENVELOPES).map(|_| xmtp::paid_by(1, 100, &xmtp::group_message(1, 1, 50_000)));
+        let request = xmtp::PublishPayerEnvelopesRequest { payer_envelopes: envelopes.collect() };
+        xmtp::ReplicationApiClient::new(server.channel()).publish_payer_envelopes(request).await.unwrap();
+        let expected = Vec::from_iter(1..=ENVELOPES as u64);
+
+        // Their answers together are larger than the room for readers.
+        for answer in join_all((0..READERS).map(|_| xmtp::query(&server, xmtp::by_topics(&[1], &[])))).await {
+            assert_eq!(xmtp::sequences(&answer), expected);
+        }
+        let mut stalled = Vec::new();
+        for _ in 0..READERS {
+            let request = xmtp::SubscribeEnvelopesRequest { query: Some(xmtp::by_topics(&[1], &[(100, 0)])) };
+            let mut client = xmtp::ReplicationApiClient::new(narrow(&server));
+            stalled.push(client.subscribe_envelopes(request).await.unwrap().into_inner());
+        }
+        eventually("their pages count", async || used(&server, &["pages"]).await > 200_000).await;
+        for mut responses in stalled {
+            let mut received = Vec::new();
+            while received.len() < ENVELOPES {
+                received.extend(xmtp::sequences(&responses.message().await.unwrap().unwrap().envelopes));
+            }
+            assert_eq!(received, expected);
+        }
+        eventually("it is all given back", async || used(&server, &["pages", "responses"]).await == 0).await;
     });
 }
 

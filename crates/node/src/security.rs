@@ -53,7 +53,7 @@ pub struct Security {
     #[arg(long, env = "LEAT_MAX_CLIENT_CALLS", value_name = "N", default_value = "32768")]
     max_client_calls: NonZeroU32,
 
-    /// The most MiB of unanswered requests and untaken answers for one address
+    /// The most MiB of unanswered requests from one address
     #[arg(long, env = "LEAT_MAX_CLIENT_MIB", value_name = "N", default_value = "2048")]
     max_client_mib: NonZeroU32,
 }

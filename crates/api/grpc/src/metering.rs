@@ -1,4 +1,4 @@
-//! Counts the bytes of answers against their client, for as long as the server holds them.
+//! Counts the bytes of answers against the node's memory, for as long as the server holds them.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};

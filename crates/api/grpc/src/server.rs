@@ -36,6 +36,8 @@ const RESETS_IN_LIFETIME_MAX: usize = 1_000_000;
 const CALL_WINDOW_BYTES_MAX: u32 = 1 << 20;
 /// What h2 may hold of one response while the socket is full. Nothing can take it back, and the default is 400 KiB.
 const CALL_SEND_BUFFER_BYTES: usize = 32 << 10;
+/// The same for HTTP/1, where it also bounds the head of a request.
+const HTTP1_BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -101,7 +103,7 @@ async fn serve_connection(
     let call_window = CALL_WINDOW_BYTES_MAX.min(window / 2);
     let mut builder = Builder::new(TokioExecutor::new());
     // Without a timer, hyper waits for the head of an HTTP/1 request for ever.
-    builder.http1().timer(TokioTimer::new());
+    builder.http1().timer(TokioTimer::new()).max_buf_size(HTTP1_BUFFER_BYTES);
     builder
         .http2()
         .timer(TokioTimer::new())

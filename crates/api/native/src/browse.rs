@@ -1,13 +1,13 @@
 //! Listing streams, categories and types, and searching or following a source.
 
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use leat_app::ports::{EventMark, NameCount, NameKind};
 use leat_app::{Error, Found, NameQuery, StreamInfo, Update};
 use leat_domain::{Conditions, SEARCH_TEXT_BYTES_MAX, Start, StreamName, Text};
 
 use crate::wire::{self, invalid, wire_timestamp};
-use crate::{Call, pb, streams};
+use crate::{Call, Outgoing, pb, streams};
 
 pub async fn list_streams(
     call: Call,
@@ -77,7 +77,7 @@ fn stream_info(info: &StreamInfo) -> pb::StreamInfo {
 pub async fn search(
     call: Call,
     request: pb::SearchRequest,
-) -> Result<BoxStream<'static, Result<pb::SearchResponse, Error>>, Error> {
+) -> Result<BoxStream<'static, Result<Outgoing, Error>>, Error> {
     let pb::SearchRequest { source, start, backwards, limit, resolve_links, .. } = request;
     let mut texts = request.contains.iter().chain(&request.correlation_id);
     if texts.any(|text| text.len() > SEARCH_TEXT_BYTES_MAX) {
@@ -91,9 +91,10 @@ pub async fn search(
         contains: request.contains.as_deref().map(Text::new),
     };
     let read = streams::read_of(pb::ReadRequest { source, start, backwards, limit, resolve_links })?;
-    let response = |Found { entries, examined, fraction, next }| pb::SearchResponse {
-        entries: entries.iter().map(wire::wire_entry).collect(),
-        progress: Some(pb::SearchProgress { examined, fraction, next: next.map(|offset| offset.0) }),
+    let log = call.services.log;
+    let response = move |Found { entries, examined, fraction, next }| {
+        let progress = Some(pb::SearchProgress { examined, fraction, next: next.map(|offset| offset.0) });
+        wire::page(&log, entries, |entries| pb::SearchResponse { entries, progress })
     };
     Ok(call.services.feed.search(&call.caller, read, conditions).await?.map_ok(response).boxed())
 }
@@ -101,19 +102,30 @@ pub async fn search(
 pub async fn follow(
     call: Call,
     request: pb::FollowSourceRequest,
-) -> Result<BoxStream<'static, Result<pb::FollowSourceResponse, Error>>, Error> {
+) -> Result<BoxStream<'static, Result<Outgoing, Error>>, Error> {
     let source = wire::source(request.source)?.compile()?;
     let start = wire::start(request.start).unwrap_or(Start::BEGINNING);
-    let subscription =
+    let mut subscription =
         call.services.feed.subscribe(&call.caller, source, start, request.resolve_links).await?;
-    let responses = stream::try_unfold((subscription, false), |(mut subscription, was_live)| async move {
-        let (entries, is_live) = match subscription.next().await? {
-            Update::Page(page) => (page.entries.iter().map(wire::wire_entry).collect(), was_live),
-            Update::CaughtUp => (Vec::new(), true),
-        };
-        let next = Some(subscription.offset().0);
-        let response = pb::FollowSourceResponse { entries, next, caught_up: is_live && !was_live };
-        Ok(Some((response, (subscription, is_live))))
-    });
-    Ok(responses.boxed())
+    let log = call.services.log;
+    Ok(Box::pin(async_stream::try_stream! {
+        let mut is_live = false;
+        loop {
+            match subscription.next().await? {
+                Update::Page(page) => {
+                    for piece in subscription.pieces(page) {
+                        let next = Some(piece.next.0);
+                        yield wire::page(&log, piece.entries, |entries| {
+                            pb::FollowSourceResponse { entries, next, caught_up: false }
+                        });
+                    }
+                }
+                Update::CaughtUp => {
+                    let (next, caught_up) = (Some(subscription.offset().0), !is_live);
+                    is_live = true;
+                    yield pb::FollowSourceResponse { entries: Vec::new(), next, caught_up }.into();
+                }
+            }
+        }
+    }))
 }

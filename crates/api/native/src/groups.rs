@@ -2,14 +2,14 @@
 
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
-use leat_app::{Error, GroupStatus, NewGroup, Seek, Selection};
+use leat_app::{Error, GroupStatus, Log, NewGroup, Seek, Selection};
 use leat_domain::group::{
     Backoff, GroupId, ParkingNote, Patch, Settings, Settlement, Strategy, Unfinished, Wait,
 };
 use leat_domain::{Entry, Offset, Position, Resolution, Start};
 
 use crate::wire::{self, invalid, required, wire_duration};
-use crate::{Call, pb};
+use crate::{Call, Outgoing, pb};
 
 const STRATEGIES: [(pb::Strategy, Strategy); 5] = [
     (pb::Strategy::RoundRobin, Strategy::RoundRobin),
@@ -87,12 +87,23 @@ pub async fn discard(call: Call, request: pb::DiscardParkedRequest) -> Result<()
 pub async fn parked(
     call: Call,
     request: pb::ListParkedRequest,
-) -> Result<BoxStream<'static, Result<pb::ListParkedResponse, Error>>, Error> {
+) -> Result<BoxStream<'static, Result<Outgoing, Error>>, Error> {
     let from = Offset(request.from).min(Offset::MAX);
     let pages = call.services.groups.parked(&call.caller, &id(request.group)?, from).await?;
-    Ok(pages
-        .map_ok(|links| pb::ListParkedResponse { events: links.iter().map(parked_event).collect() })
-        .boxed())
+    Ok(pages.map_ok(move |links| parked_page(&call.services.log, links)).boxed())
+}
+
+fn parked_page(log: &Log, mut links: Vec<Entry>) -> Outgoing {
+    const ENTRY_FIELD: u32 = 2;
+    const EVENTS_FIELD: u32 = 1;
+    if let [link @ Entry { resolution: Resolution::Target(_), .. }] = &mut links[..]
+        && let Some(payload) = log.take_large_payload(link)
+    {
+        let mut event = parked_event(link);
+        let entry = wire::with_large_event(event.entry.take().unwrap_or_default(), payload);
+        return entry.inside(&event, ENTRY_FIELD).inside(&pb::ListParkedResponse::default(), EVENTS_FIELD);
+    }
+    pb::ListParkedResponse { events: links.iter().map(parked_event).collect() }.into()
 }
 
 pub async fn get(call: Call, request: pb::GetGroupRequest) -> Result<pb::GetGroupResponse, Error> {

@@ -188,6 +188,13 @@ impl Intake {
         held.reservation.set(encoded)?;
         Ok(held.lease.resize(2 * encoded).await.map_err(Error::from)?)
     }
+
+    /// Makes room for parsing such a body, which takes this many bytes more.
+    pub async fn prepare_parsing(&self, bytes: usize) -> Result<(), IntakeError> {
+        let mut held = self.0.held.lock().await;
+        let wanted = held.lease.bytes() + bytes;
+        Ok(held.lease.resize(wanted).await.map_err(Error::from)?)
+    }
 }
 
 #[cfg(test)]

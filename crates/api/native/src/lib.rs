@@ -23,5 +23,5 @@ pub use failure::Failure;
 pub use intake::{ConnectionIntake, Intake, IntakeError};
 pub use leat_wire::leat::v1 as pb;
 pub use login::log_in;
-pub use outgoing::Outgoing;
+pub use outgoing::{Marked, Outgoing};
 pub use subscribe::Wave;

@@ -9,7 +9,8 @@ use std::ops::Range;
 use bytes::Bytes;
 use leat_app::{Error, Payload};
 use prost::Message;
-use prost::encoding::{WireType, encode_key, encode_varint};
+use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
+use uuid::Uuid;
 
 #[derive(Default)]
 pub struct Outgoing {
@@ -21,7 +22,19 @@ struct Large {
     payload: Payload,
     /// For each field that is not yet sent, its key and length, and its place in the payload.
     fields: VecDeque<(Vec<u8>, Range<usize>)>,
+    /// The lengths of the messages around the event, without the field that holds it, from the inside out.
+    outer_bytes: Vec<usize>,
 }
+
+/// A response for a transport that decodes it again, with short marks in place of a large event's data and metadata.
+pub struct Marked {
+    pub message: Bytes,
+    /// The payload, and each mark with the range that it stands for.
+    pub large: Option<(Payload, Vec<(Mark, Range<usize>)>)>,
+}
+
+/// Random, so that nothing else in the response can be taken for it.
+pub type Mark = [u8; 16];
 
 impl<T: Message> From<T> for Outgoing {
     fn from(message: T) -> Self {
@@ -35,13 +48,17 @@ impl Outgoing {
         let fields = [(data_field, payload.data()), (metadata_field, payload.metadata())];
         let fields = fields.into_iter().filter(|(_, range)| !range.is_empty());
         let fields = fields.map(|(field, range)| (field_head(field, range.len()), range)).collect();
-        Self { head: event.encode_to_vec(), large: Some(Box::new(Large { payload, fields })) }
+        let large = Large { payload, fields, outer_bytes: Vec::new() };
+        Self { head: event.encode_to_vec(), large: Some(Box::new(large)) }
     }
 
     /// The message `outer`, with this one added to it as the field of that number.
-    pub fn inside(self, outer: &impl Message, field: u32) -> Self {
-        let field_head = field_head(field, self.bytes_left());
-        Self { head: [outer.encode_to_vec(), field_head, self.head].concat(), large: self.large }
+    pub fn inside(mut self, outer: &impl Message, field: u32) -> Self {
+        let (outer, field_head) = (outer.encode_to_vec(), field_head(field, self.bytes_left()));
+        if let Some(large) = &mut self.large {
+            large.outer_bytes.push(outer.len());
+        }
+        Self { head: [outer, field_head, self.head].concat(), large: self.large }
     }
 
     pub fn bytes_left(&self) -> usize {
@@ -59,7 +76,7 @@ impl Outgoing {
         if !self.head.is_empty() {
             return Ok(Some(self.take_head().into()));
         }
-        let Some(Large { payload, fields }) = self.large.as_deref_mut() else { return Ok(None) };
+        let Some(Large { payload, fields, .. }) = self.large.as_deref_mut() else { return Ok(None) };
         let Some((head, range)) = fields.front_mut() else { return Ok(None) };
         if !head.is_empty() {
             return Ok(Some(std::mem::take(head).into()));
@@ -72,15 +89,34 @@ impl Outgoing {
         Ok(Some(chunk))
     }
 
-    /// For a transport that has to decode the message again.
-    pub async fn whole(mut self) -> Result<Bytes, Error> {
-        let mut whole = self.take_head();
-        whole.reserve_exact(self.bytes_left());
-        while let Some(chunk) = self.next_chunk().await? {
-            whole.extend_from_slice(&chunk);
+    /// Nothing of it must have been sent.
+    pub fn marked(self) -> Marked {
+        let Some(large) = self.large else { return Marked { message: self.head.into(), large: None } };
+        let (mut ending, mut marks) = (Vec::new(), Vec::new());
+        for (head, range) in large.fields {
+            let mark: Mark = Uuid::new_v4().into_bytes();
+            ending.extend(field_head(take_field_head(&mut &head[..]), mark.len()));
+            ending.extend(mark);
+            marks.push((mark, range));
         }
-        Ok(whole.into())
+        let message = with_ending(&self.head, &large.outer_bytes, &ending).into();
+        Marked { message, large: Some((large.payload, marks)) }
     }
+}
+
+/// Completes `head` with another ending than the payload, and corrects the lengths around that.
+fn with_ending(head: &[u8], outer_bytes: &[usize], ending: &[u8]) -> Vec<u8> {
+    let Some((&outermost, others)) = outer_bytes.split_last() else { return [head, ending].concat() };
+    let (outer, mut rest) = head.split_at(outermost);
+    let field = take_field_head(&mut rest);
+    let inner = with_ending(rest, others, ending);
+    [outer, &field_head(field, inner.len()), &inner].concat()
+}
+
+/// Returns the field's number.
+fn take_field_head(encoded: &mut &[u8]) -> u32 {
+    let field = decode_key(encoded).and_then(|(field, _)| decode_varint(encoded).map(|_| field));
+    field.expect("`field_head` made it")
 }
 
 fn field_head(field: u32, bytes: usize) -> Vec<u8> {

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
-use leat_app::{Error, Log, Read};
+use leat_app::{Error, Read};
 use leat_domain::{
-    APPEND_EVENTS_MAX, ContentType, Direction, Entry, EventId, EventType, InvalidWrite, MetadataFields,
+    APPEND_EVENTS_MAX, ContentType, Direction, EventId, EventType, InvalidWrite, MetadataFields,
     NewEvent, Source, Start, StreamName, Write, Written,
 };
 use uuid::Uuid;
@@ -68,7 +68,7 @@ pub async fn read(
 ) -> Result<BoxStream<'static, Result<Outgoing, Error>>, Error> {
     let pages = call.services.feed.read(&call.caller, read_of(request)?).await?.pages();
     let log = call.services.log;
-    Ok(pages.map_ok(move |entries| read_response(&log, entries)).boxed())
+    Ok(pages.map_ok(move |entries| wire::page(&log, entries, |entries| pb::ReadResponse { entries })).boxed())
 }
 
 pub fn read_of(request: pb::ReadRequest) -> Result<Read, Error> {
@@ -83,16 +83,6 @@ pub fn read_of(request: pb::ReadRequest) -> Result<Read, Error> {
         count: request.limit.unwrap_or(u64::MAX),
         resolve_links: request.resolve_links,
     })
-}
-
-fn read_response(log: &Log, mut entries: Vec<Entry>) -> Outgoing {
-    const ENTRIES_FIELD: u32 = 1;
-    if let [entry] = &mut entries[..]
-        && let Some(payload) = log.take_large_payload(entry)
-    {
-        return wire::large_entry(entry, payload, 0).inside(&pb::ReadResponse::default(), ENTRIES_FIELD);
-    }
-    pb::ReadResponse { entries: entries.iter().map(wire::wire_entry).collect() }.into()
 }
 
 pub async fn delete(call: Call, request: pb::DeleteStreamRequest) -> Result<pb::DeleteStreamResponse, Error> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use leat_app::v1::SourceSpec;
-use leat_app::{Error, Payload};
+use leat_app::{Error, Log, Payload};
 use leat_domain::{
     ContentType, Entry, Event, EventId, Expected, FilterField, LOG_NAME, Offset, Pattern, Resolution,
     Revision, Source, Start, Timestamp,
@@ -106,11 +106,31 @@ pub fn wire_entry(entry: &Entry) -> pb::Entry {
 
 /// An encoded `Entry`, whose resolved event has had this payload taken out.
 pub fn large_entry(entry: &Entry, payload: Payload, retry_count: u32) -> Outgoing {
+    with_large_event(pb::Entry { retry_count, ..wire_entry(entry) }, payload)
+}
+
+/// The entry, whose event lacks this payload.
+pub fn with_large_event(mut entry: pb::Entry, payload: Payload) -> Outgoing {
     const DATA_FIELD: u32 = 7;
     const METADATA_FIELD: u32 = 8;
     const EVENT_FIELD: u32 = 2;
-    let event = Outgoing::of_event(&wire_event(entry.resolved()), payload, DATA_FIELD, METADATA_FIELD);
-    event.inside(&pb::Entry { event: None, retry_count, ..wire_entry(entry) }, EVENT_FIELD)
+    let event = entry.event.take().unwrap_or_default();
+    Outgoing::of_event(&event, payload, DATA_FIELD, METADATA_FIELD).inside(&entry, EVENT_FIELD)
+}
+
+/// One piece of a source, in a response whose first field holds the entries.
+pub fn page<T: Message>(
+    log: &Log,
+    mut entries: Vec<Entry>,
+    response: impl FnOnce(Vec<pb::Entry>) -> T,
+) -> Outgoing {
+    const ENTRIES_FIELD: u32 = 1;
+    if let [entry] = &mut entries[..]
+        && let Some(payload) = log.take_large_payload(entry)
+    {
+        return large_entry(entry, payload, 0).inside(&response(Vec::new()), ENTRIES_FIELD);
+    }
+    response(entries.iter().map(wire_entry).collect()).into()
 }
 
 pub fn wire_event(event: &Event) -> pb::Event {

@@ -12,12 +12,12 @@ use leat_domain::session::{Add, Topic};
 use super::{Envelopes, stream_of};
 use crate::log::PAGE_ROWS;
 use crate::ports::{EnvelopeStore, Frontier};
-use crate::{Error, HistorySource, Replay, Replayed};
+use crate::{Error, HistorySource, Holder, Replay, Replayed};
 
-pub(super) const PAGE_BYTES: u32 = 1 << 20;
 pub(super) const TOPICS_PER_QUERY_MAX: usize = 2_000;
 
 /// Which envelopes to read.
+#[derive(Clone)]
 pub(super) enum Scope {
     Topics(Arc<[Add<EnvelopeTopic>]>),
     Originators(Arc<[Add<Originator>]>),
@@ -83,6 +83,20 @@ impl History {
 #[async_trait]
 impl Replay<VectorCursor> for History {
     async fn next(&mut self) -> Result<Replayed<VectorCursor>, Error> {
+        let log = self.envelopes.log.clone();
+        let (rows, bytes) = log.lasting_page_size();
+        let _room = log.memory().lease(Holder::Pages, bytes as usize).await?;
+        let mut replayed = self.step(rows, bytes).await?;
+        if let Replayed::Page(page) = &mut replayed {
+            page.iter_mut().for_each(|event| log.resident().admit(event, Holder::Pages));
+        }
+        Ok(replayed)
+    }
+}
+
+impl History {
+    /// As [`Replay::next`], with these limits on the page. The caller counts its memory.
+    pub async fn step(&mut self, rows_max: u32, bytes_max: u32) -> Result<Replayed<VectorCursor>, Error> {
         let store = self.envelopes.store()?;
         let Some(frontier) = &self.frontier else {
             // The frontier is read anew for each wave, so that an originator first stored a moment ago is not missed.
@@ -103,8 +117,9 @@ impl Replay<VectorCursor> for History {
                         None => self.order.exhausted(index),
                     }
                 }
-                NextInOrder::Load(positions) => {
-                    let page = store.envelopes(&positions, PAGE_BYTES).await?;
+                NextInOrder::Load(mut positions) => {
+                    positions.truncate(rows_max as usize);
+                    let page = store.envelopes(&positions, bytes_max).await?;
                     // An empty page means that all of them have expired since they were found.
                     self.order
                         .loaded(page.last().map_or(positions[positions.len() - 1], |last| last.position));

@@ -4,6 +4,7 @@
 //! origin, so its callers can reach nothing else in the log.
 
 mod addresses;
+mod answer_room;
 mod follower;
 mod gateway;
 mod history;

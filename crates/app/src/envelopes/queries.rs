@@ -9,13 +9,15 @@ use leat_domain::envelope::{
 };
 use leat_domain::session::{Add, Cursor, Topic};
 
+use super::answer_room::AnswerRoom;
 use super::history::{History, Scope, TOPICS_PER_QUERY_MAX};
 use super::{Envelopes, stream_of};
-use crate::{Caller, Error, Replay, Replayed};
+use crate::{Caller, Error, Replayed};
 
 const QUERY_ITEMS_MAX: usize = 10_000;
 const QUERY_CURSOR_ENTRIES_MAX: usize = 100;
 const QUERY_ROWS_MAX: u32 = 1_000;
+const QUERY_PAGE_BYTES: u32 = 1 << 20;
 const NEWEST_TOPICS_MAX: usize = 100_000;
 /// More than an answer needs for the tags and lengths around one envelope.
 const FRAMING_BYTES: usize = 16;
@@ -90,20 +92,40 @@ impl Envelopes {
         limit: u32,
     ) -> Result<Vec<Bytes>, Error> {
         let limit = if limit == 0 { QUERY_ROWS_MAX } else { limit.min(QUERY_ROWS_MAX) };
-        let mut history = History::new(self.clone(), query.scope()?, limit);
+        let (scope, mut room) = (query.scope()?, AnswerRoom::new(self.log.memory()).await?);
+        loop {
+            if let Some(mut answer) = self.query_within(&mut room, scope.clone(), limit).await? {
+                room.keep_with(answer.last_mut());
+                return Ok(answer);
+            }
+            room.wait_for_largest().await?;
+        }
+    }
+
+    /// `None` if the answer outgrows `room`. A shorter one would not do: a client takes that for the end.
+    async fn query_within(
+        &self,
+        room: &mut AnswerRoom,
+        scope: Scope,
+        limit: u32,
+    ) -> Result<Option<Vec<Bytes>>, Error> {
+        let mut history = History::new(self.clone(), scope, limit);
         let (mut answer, mut bytes) = (Vec::new(), 0);
         while answer.len() < limit as usize
-            && let Replayed::Page(page) = history.next().await?
+            && let Replayed::Page(page) = history.step(limit, QUERY_PAGE_BYTES).await?
         {
             for event in page.iter().take(limit as usize - answer.len()) {
                 bytes += event.data.len() + FRAMING_BYTES;
                 if bytes > MESSAGE_BYTES_MAX {
-                    return Ok(answer);
+                    return Ok(Some(answer));
+                }
+                if !room.holds(bytes) {
+                    return Ok(None);
                 }
                 answer.push(event.data.clone());
             }
         }
-        Ok(answer)
+        Ok(Some(answer))
     }
 
     /// The newest sequence of each originator on this node.
@@ -118,6 +140,19 @@ impl Envelopes {
         topics: &[EnvelopeTopic],
     ) -> Result<Vec<Option<Bytes>>, Error> {
         at_most(NEWEST_TOPICS_MAX, topics.len(), "topics")?;
+        let mut room = AnswerRoom::new(self.log.memory()).await?;
+        loop {
+            let mut answer = self.read_newest(topics).await?;
+            if room.holds(answer.iter().flatten().map(Bytes::len).sum()) {
+                room.keep_with(answer.iter_mut().flatten().next_back());
+                return Ok(answer);
+            }
+            drop(answer);
+            room.wait_for_largest().await?;
+        }
+    }
+
+    async fn read_newest(&self, topics: &[EnvelopeTopic]) -> Result<Vec<Option<Bytes>>, Error> {
         let mut places: HashMap<&EnvelopeTopic, Vec<usize>> = HashMap::new();
         for (place, topic) in topics.iter().enumerate().filter(|(_, topic)| topic.kind().is_ok()) {
             places.entry(topic).or_default().push(place);

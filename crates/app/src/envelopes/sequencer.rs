@@ -49,7 +49,8 @@ impl Call for Publish {
     async fn answer(self, service: &Envelopes) -> Result<Vec<Bytes>, Error> {
         let sequencer = service.sequencers.get(&self.originator).ok_or_else(Error::moved)?;
         let bytes = self.drafts.iter().map(|draft| draft.payer_envelope.len() + SEAL_BYTES_MAX).sum();
-        sequencer.ask(self.drafts, bytes).await
+        // Their request has waited for memory, and keeps it. In line again, it could wait behind those that wait for it.
+        sequencer.reserve_at_once(bytes).await?.send(self.drafts)?.answer().await
     }
 }
 

@@ -21,7 +21,7 @@ impl Feed {
         let distinct: Vec<EventRef> = wanted.iter().filter(|&event| seen.insert(event)).cloned().collect();
         let (log, payloads) = (self.log.clone(), self.log.page_size().payloads);
         let rows =
-            self.log.load(payloads, async move { log.store()?.fetch(&distinct, payloads).await }).await?;
+            self.log.load_targets(async move { log.store()?.fetch(&distinct, payloads).await }).await?;
         let cut = rows.last().filter(|_| payloads.is_spent(&rows)).map(|row| row.event.reference());
         let answered =
             wanted.iter().position(|event| Some(event) == cut.as_ref()).map_or(wanted.len(), |last| last + 1);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
-use leat_domain::{Direction, Source, Start};
+use leat_domain::{Conditions, Direction, EventType, FilterField, NewEvent, Pattern, Source, Start};
 use tokio::time::{sleep, timeout};
 
 use super::*;
@@ -55,6 +55,32 @@ async fn a_read_goes_on_where_its_page_was_taken_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_search_goes_on_where_its_page_was_taken_back() {
+    let (_, node) = start().await;
+    fill(&node, "b-1", 7).await;
+    fill(&node, "a-1", 3).await;
+    let filtered = Source::filtered(FilterField::Stream, Pattern::Prefixes(vec!["a".into()])).unwrap();
+    let named = ["a-1", "$ce-a", "$idx-ce-a"].map(|name| (Source::named(name).unwrap(), EVENTS + 3));
+    for (source, examined) in named.into_iter().chain([(filtered, EVENTS + 10)]) {
+        for (start, direction, expected) in [
+            (Start::BEGINNING, Direction::Forwards, Vec::from_iter(0..EVENTS + 3)),
+            (Start::End, Direction::Backwards, Vec::from_iter((0..EVENTS + 3).rev())),
+        ] {
+            let read = Read { source: source.clone(), start, direction, count: u64::MAX, resolve_links: true };
+            let mut reports = node.feed.search(ANYONE, read, Conditions::default()).await.unwrap().boxed();
+            let (mut received, mut progress) = (Vec::new(), (0, None));
+            while let Some(found) = reports.try_next().await.unwrap() {
+                assert!(found.entries.len() < expected.len());
+                received.extend(revisions(found.entries));
+                progress = (found.examined, found.next);
+                squeeze(&node).await;
+            }
+            assert_eq!((received, progress), (expected, (examined, None)), "{source}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_subscription_goes_on_where_its_page_was_taken_back() {
     for source in SOURCES {
         let (_, node) = start().await;
@@ -79,6 +105,33 @@ async fn a_subscription_goes_on_where_its_page_was_taken_back() {
         }
         assert_eq!(received, Vec::from_iter(0..2 * EVENTS));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn links_are_resolved_although_their_page_took_the_last_of_the_memory() {
+    let node = Database::default().node().await;
+    append(&node, "t", (0..5).map(|_| new_event(vec![0; 40_000])).collect()).await.unwrap();
+    let link = |revision| NewEvent { event_type: EventType::link(), ..new_event(format!("{revision}@t")) };
+    append(&node, "l", (0..5).map(link).collect()).await.unwrap();
+    // Long enough for them to leave the tail.
+    sleep(Duration::from_secs(11)).await;
+    let (memory, source) = (node.log.memory(), Source::named("l").unwrap());
+    let _pressure = memory.charge(Holder::Responses, memory.limit(Holder::Responses) - (32 << 10));
+    let targets = |entries: Vec<Entry>| {
+        Vec::from_iter(entries.iter().map(|entry| entry.resolved().reference().to_string()))
+    };
+
+    let (start, direction) = (Start::BEGINNING, Direction::Forwards);
+    let read = Read { source: source.clone(), start, direction, count: 4, resolve_links: true };
+    let pages = node.read(ANYONE, read).await.unwrap().pages().map_ok(targets).try_concat();
+    assert_eq!(timeout(Duration::from_secs(5), pages).await.unwrap().unwrap(), ["0@t", "1@t", "2@t", "3@t"]);
+
+    let (mut subscription, mut received) = (node.subscribe(ANYONE, source, start, true).await.unwrap(), Vec::new());
+    while let Update::Page(page) = timeout(Duration::from_secs(5), subscription.next()).await.unwrap().unwrap() {
+        received.extend(targets(page.entries));
+        assert_eq!(memory.used(Holder::Pages), 0);
+    }
+    assert_eq!(received, ["0@t", "1@t", "2@t", "3@t", "4@t"]);
 }
 
 #[tokio::test(start_paused = true)]

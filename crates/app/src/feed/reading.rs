@@ -178,6 +178,12 @@ impl Reading {
         };
         self.feed.gate.screen(&self.caller, &self.view.source, &mut self.entries[..ready]).await?;
         let rest = self.entries.split_off(ready);
-        Ok(Some(std::mem::replace(&mut self.entries, rest)))
+        let resolved = std::mem::replace(&mut self.entries, rest);
+        // The rest could not be taken back if the client stalled.
+        if let Some(first) = self.entries.first().filter(|_| self.feed.log.memory().is_short()) {
+            let (offset, position) = (first.offset, first.event.position);
+            self.go_back_to(Unsent { offset, position, count: 0 });
+        }
+        Ok(Some(resolved))
     }
 }

@@ -1,5 +1,6 @@
 //! A search: a read that keeps only some entries, and reports how far it has come.
 
+use std::cmp::Ordering::{Greater, Less};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -11,12 +12,13 @@ use tokio::time::Instant;
 use super::view::{Scanned, View};
 use super::{Feed, PAGE_ROWS, Read};
 use crate::ports::Subset;
+use crate::runtime::Reclaimable;
 use crate::{Caller, Error};
 
 /// A search that finds nothing reports its progress this often.
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The entries that were found since the last report, and how far the search has come.
+/// The entries that were found since the last report, which make one piece, and how far the search has come.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Found {
     pub entries: Vec<Entry>,
@@ -38,6 +40,10 @@ struct Search {
     places: Option<RangeInclusive<Offset>>,
     /// Scanned, and not yet examined.
     entries: Vec<Entry>,
+    /// How many of those, from the first, have their links resolved.
+    resolved: usize,
+    /// What the source's filter turned down in the same page. It counts as examined.
+    filtered_out: Vec<Offset>,
     /// The offset of the last row scanned.
     reached: Option<Offset>,
     /// The number of rows to scan next, which grows as in a read.
@@ -47,6 +53,14 @@ struct Search {
     /// The size of the whole range, in events.
     total: u64,
     is_over: bool,
+}
+
+/// A search's entries while it waits for its client.
+struct SetAside {
+    entries: Reclaimable<Option<Vec<Entry>>>,
+    /// What is still to be scanned if they are given back, and how many had been examined before them.
+    places: RangeInclusive<Offset>,
+    examined: u64,
 }
 
 impl Feed {
@@ -71,6 +85,8 @@ impl Feed {
             places: places.filter(|places| !places.is_empty()),
             reached: page.next.previous(),
             entries: page.entries,
+            resolved: 0,
+            filtered_out: Vec::new(),
             rows: read.first_rows().max(1),
             wanted: read.count,
             examined: 0,
@@ -78,11 +94,16 @@ impl Feed {
             is_over: false,
         };
         search.total = search.remaining().await?;
-        Ok(stream::try_unfold(search, |mut search| async {
+        Ok(stream::try_unfold((search, None), |(mut search, aside)| async {
             if search.is_over {
                 return Ok(None);
             }
-            Ok(Some((search.advance().await?, search)))
+            if let Some(aside) = aside {
+                search.take_back(aside);
+            }
+            let found = search.advance().await?;
+            let aside = search.set_aside();
+            Ok(Some((found, (search, aside))))
         }))
     }
 
@@ -126,6 +147,26 @@ impl Search {
         Ok(Found { entries, examined: self.examined, fraction, next: self.next() })
     }
 
+    fn set_aside(&mut self) -> Option<SetAside> {
+        let (first, last) = (self.entries.first()?, self.entries.last()?);
+        let [near, far] = [first, last].map(|entry| self.view.subset.offset_of(&entry.event));
+        let (places, ahead) = match self.direction {
+            Direction::Forwards => (near..=self.places.as_ref().map_or(far, |rest| *rest.end()), Greater),
+            Direction::Backwards => (self.places.as_ref().map_or(far, |rest| *rest.start())..=near, Less),
+        };
+        let counted_ahead = self.filtered_out.iter().filter(|&offset| offset.cmp(&first.offset) == ahead);
+        let examined = self.examined - counted_ahead.count() as u64;
+        let entries = Reclaimable::new(self.feed.log.memory(), Some(std::mem::take(&mut self.entries)));
+        Some(SetAside { entries, places, examined })
+    }
+
+    fn take_back(&mut self, SetAside { entries, places, examined }: SetAside) {
+        match entries.with(Option::take) {
+            Some(entries) => self.entries = entries,
+            None => (self.places, self.examined, self.resolved) = (Some(places), examined, 0),
+        }
+    }
+
     fn is_done(&self) -> bool {
         self.wanted == 0 || (self.places.is_none() && self.entries.is_empty())
     }
@@ -138,27 +179,36 @@ impl Search {
         self.places = scanned.rest;
         self.reached = scanned.page.next.previous().or(self.reached);
         self.examined += scanned.page.filtered_out.len() as u64;
+        self.filtered_out = scanned.page.filtered_out;
         self.entries = scanned.page.entries;
         Ok(())
     }
 
     /// Takes some of the scanned entries, and returns those that meet the conditions.
     async fn examine(&mut self) -> Result<Vec<Entry>, Error> {
-        let ready = match self.resolve_links {
-            true => self.feed.resolve_links(&self.caller, &mut self.entries).await?,
-            false => self.entries.len(),
-        };
+        if self.resolved == 0 {
+            self.resolved = match self.resolve_links {
+                true => self.feed.resolve_links(&self.caller, &mut self.entries).await?,
+                false => self.entries.len(),
+            };
+        }
+        let ready = &mut self.entries[..self.resolved];
         // Screening comes first, or a match would tell of a target that the caller may not read.
-        self.feed.gate.screen(&self.caller, &self.view.source, &mut self.entries[..ready]).await?;
-        let (mut found, mut taken) = (Vec::new(), 0);
-        while taken < ready && self.wanted > 0 {
-            if self.conditions.admit(&self.entries[taken]) {
-                found.push(self.entries[taken].clone());
+        self.feed.gate.screen(&self.caller, &self.view.source, ready).await?;
+        let (mut found, mut bytes, mut taken) = (Vec::new(), 0, 0);
+        while taken < ready.len() && self.wanted > 0 {
+            if self.conditions.admit(&ready[taken]) {
+                bytes += ready[taken].weight();
+                if !found.is_empty() && bytes > self.feed.log.memory().piece_bytes() {
+                    break;
+                }
+                found.push(ready[taken].clone());
                 self.wanted -= 1;
             }
             taken += 1;
         }
         self.entries.drain(..taken);
+        self.resolved -= taken;
         self.examined += taken as u64;
         Ok(found)
     }

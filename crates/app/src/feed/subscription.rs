@@ -119,12 +119,16 @@ impl Subscription {
                 return first.take();
             }
             pieces.next(self.feed.log.memory()).unwrap_or_else(|unsent| {
-                self.page = None;
-                self.next = unsent.offset;
-                self.phase = Phase::Behind(self.feed.log.tail().commit().position);
+                self.go_back_to(unsent.offset);
                 None
             })
         })
+    }
+
+    fn go_back_to(&mut self, offset: Offset) {
+        self.page = None;
+        self.next = offset;
+        self.phase = Phase::Behind(self.feed.log.tail().commit().position);
     }
 
     /// Waits for more, riding out a database outage. Cancelling it loses nothing, but a query that was
@@ -281,6 +285,14 @@ impl Subscription {
             page.entries.len()
         };
         self.feed.gate.screen(&self.caller, &self.view.source, &mut page.entries[..ready]).await?;
-        Ok(if ready < page.entries.len() { Some(page.take_before(ready)) } else { self.page.take() })
+        if ready == page.entries.len() {
+            return Ok(self.page.take());
+        }
+        let resolved = page.take_before(ready);
+        // The rest could not be taken back if the client stalled.
+        if self.feed.log.memory().is_short() {
+            self.go_back_to(resolved.next);
+        }
+        Ok(Some(resolved))
     }
 }

@@ -1,14 +1,15 @@
 //! Reads events from the store within the memory budget.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use backon::Retryable;
-use leat_domain::{Event, EventRef};
+use leat_domain::{Event, EventRef, Position};
 use tokio::sync::Semaphore;
 
-use super::{Log, PAGE_BYTES, PAGE_ROWS};
+use super::{Log, PAGE_BYTES, PAGE_ROWS, events_through, log_scan};
 use crate::Error;
-use crate::ports::{Payloads, Row, StoreError};
+use crate::ports::{Payloads, Row, Scan, StoreError};
 use crate::runtime::{Backoff, Holder, Memory};
 
 const PAGE_BYTES_MIN: usize = 32 << 10;
@@ -19,6 +20,10 @@ const PAGES_IN_ROOM: usize = 32;
 const BUDGET_PER_READ: usize = 128 << 20;
 /// No store has more connections for pages.
 const READS_MAX: usize = 6;
+/// The targets of links may overdraw the budget by one part in this many. Past that, each read of them first pauses
+/// for long enough that idle readers have given theirs back.
+const OVERDRAFTS_IN_BUDGET: usize = 16;
+const OVERDRAFT_PAUSE: Duration = Duration::from_secs(1);
 
 /// The limits of one page.
 #[derive(Clone, Copy)]
@@ -38,8 +43,29 @@ impl Log {
         PageSize { rows: PAGE_ROWS.min(bytes >> 10), payloads: Payloads::UpTo(bytes) }
     }
 
+    /// The rows and the bytes of the next page for a reader that cannot give it back. While memory is short, that is one
+    /// piece, so that such readers hold little when their clients stall.
+    pub(crate) fn lasting_page_size(&self) -> (u32, u32) {
+        let memory = self.memory();
+        let bytes = if memory.is_short() { memory.piece_bytes() as u32 } else { self.page_bytes() };
+        (PAGE_ROWS.min(bytes >> 8), bytes)
+    }
+
     pub(super) fn page_bytes(&self) -> u32 {
         (self.memory().room(Holder::Pages) / PAGES_IN_ROOM).clamp(PAGE_BYTES_MIN, PAGE_BYTES as usize) as u32
+    }
+
+    /// As [`super::read_page`], within the budget, for a reader that cannot give the page back.
+    pub(crate) async fn load_lasting_page(
+        &self,
+        first: Position,
+        last: Position,
+    ) -> Result<(Vec<Arc<Event>>, Position), Error> {
+        let (rows_max, bytes) = self.lasting_page_size();
+        let scan = Scan { rows_max, payloads: Payloads::UpTo(bytes), ..log_scan(first, last) };
+        let (log, asked) = (self.clone(), scan.clone());
+        let rows = self.load(scan.payloads, async move { log.store()?.scan(&asked).await }).await?;
+        Ok(events_through(&scan, rows, last))
     }
 
     /// Waits until there is memory for `payloads`, runs `read`, and counts the events that it returns.
@@ -57,11 +83,31 @@ impl Log {
         let task = self.tasks().spawn_for_call("page", async move {
             let _turn = log.0.read_turns.acquire().await;
             let _room = log.memory().lease(Holder::Pages, bytes).await?;
-            let mut rows = read.await?;
-            rows.iter_mut().for_each(|row| log.resident().admit(&mut row.event, Holder::Pages));
-            Ok(rows)
+            Ok(log.admitted(read.await?))
         });
         task.await.map_err(|_| Error::ShuttingDown)?
+    }
+
+    /// As [`Self::load`], for the targets of links. It does not wait in line for memory: its caller holds the page with
+    /// the links, and enough such callers would wait for each other for ever.
+    pub(crate) async fn load_targets(
+        &self,
+        read: impl Future<Output = Result<Vec<Row>, StoreError>> + Send + 'static,
+    ) -> Result<Vec<Row>, Error> {
+        let log = self.clone();
+        let task = self.tasks().spawn_for_call("targets", async move {
+            let _turn = log.0.target_turns.acquire().await;
+            if log.memory().readers_overdraft() > log.memory().budget() / OVERDRAFTS_IN_BUDGET {
+                tokio::time::sleep(OVERDRAFT_PAUSE).await;
+            }
+            Ok(log.admitted(read.await?))
+        });
+        task.await.map_err(|_| Error::ShuttingDown)?
+    }
+
+    fn admitted(&self, mut rows: Vec<Row>) -> Vec<Row> {
+        rows.iter_mut().for_each(|row| self.resident().admit(&mut row.event, Holder::Pages));
+        rows
     }
 
     /// The whole of events whose payloads, of `bytes` in all, were given back. Those that a scavenge has removed since

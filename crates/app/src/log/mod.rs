@@ -31,7 +31,7 @@ pub(crate) use self::tail::{PolicyPositions, Tail};
 use self::waking::WakeQueue;
 use self::watcher::Watcher;
 use crate::Error;
-use crate::ports::{Clock, LogEnd, LogStore, Payloads, Priority, Scan, StoreError, StreamRead, Subset};
+use crate::ports::{Clock, LogEnd, LogStore, Payloads, Priority, Row, Scan, StoreError, StreamRead, Subset};
 use crate::runtime::{self, Cluster, Holder, Memory, Queue, RoleGuard, Stage, Tasks};
 
 /// A page, the most that is read from the store at once, ends at this many rows or this much payload.
@@ -56,6 +56,7 @@ struct Shared {
     tasks: Tasks,
     resident: Arc<ResidentEvents>,
     read_turns: Semaphore,
+    target_turns: Semaphore,
 }
 
 impl Log {
@@ -87,6 +88,7 @@ impl Log {
             tasks: tasks.clone(),
             resident,
             read_turns,
+            target_turns: loading::read_turns(cluster.memory()),
         }));
         tasks.spawn(Stage::Process, "stream reads", log.clone().serve_stream_reads(inbox));
         relay::start(cluster, &log);
@@ -192,22 +194,29 @@ async fn age_tail(tail: Arc<Tail>, resident: Arc<ResidentEvents>) {
 }
 
 /// The first page of the log from `first` to `last`, and the position that the page reaches.
-pub(crate) async fn read_page(
+async fn read_page(
     store: &dyn LogStore,
     first: Position,
     last: Position,
 ) -> Result<(Vec<Arc<Event>>, Position), StoreError> {
-    let scan = Scan {
+    let scan = log_scan(first, last);
+    Ok(events_through(&scan, store.scan(&scan).await?, last))
+}
+
+fn log_scan(first: Position, last: Position) -> Scan {
+    Scan {
         subset: Subset::Log,
         range: first.into()..=last.into(),
         direction: Direction::Forwards,
         rows_max: PAGE_ROWS,
         payloads: PAGE_PAYLOADS,
-    };
-    let rows = store.scan(&scan).await?;
+    }
+}
+
+fn events_through(scan: &Scan, rows: Vec<Row>, last: Position) -> (Vec<Arc<Event>>, Position) {
     let through = match rows.last() {
         Some(row) if scan.is_cut_short(&rows) => row.event.position,
         _ => last,
     };
-    Ok((rows.into_iter().map(|row| row.event).collect(), through))
+    (rows.into_iter().map(|row| row.event).collect(), through)
 }

@@ -166,6 +166,13 @@ impl Memory {
         in_class.min(shared.saturating_sub(self.sum(|class| class != Class::Writes)))
     }
 
+    /// By how much charges have passed the limits that apply to readers.
+    pub(crate) fn readers_overdraft(&self) -> usize {
+        let in_class = self.sum(|class| class == Class::Readers).saturating_sub(self.limit(Holder::Pages));
+        let shared = self.budget() - self.limit(Holder::Writes);
+        in_class.max(self.sum(|class| class != Class::Writes).saturating_sub(shared))
+    }
+
     /// Whether readers should get by with less, and give back what they are not using.
     pub fn is_short(&self) -> bool {
         self.room(Holder::Pages) < self.limit(Holder::Pages) / 2

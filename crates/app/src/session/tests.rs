@@ -205,6 +205,8 @@ async fn a_reader_that_falls_behind_the_tail_gets_everything_from_the_log() {
     for _ in 0..40 {
         commit(&node, 1, 1 << 20).await;
     }
+    // Long enough for them to leave the tail.
+    sleep(Duration::from_secs(11)).await;
     database.inject("scan", [Fault::Unavailable; 3]);
     assert_eq!(client.positions(40).await, Vec::from_iter(1..=40));
     assert!(database.disk().faults.due["scan"].is_empty());

@@ -16,7 +16,6 @@ use leat_domain::{Event, Position};
 
 use super::driver::Delivery;
 use super::{Input, Sessions};
-use crate::log::read_page;
 use crate::ports::Subset;
 use crate::runtime::{Backoff, Holder, Lease};
 use crate::{Error, Listener, Log};
@@ -117,7 +116,10 @@ impl<T: Watchable> Delivery for TopicReads<T> {
 
     fn start_work(&mut self, control: &mut Control<T>) -> Result<(), Error> {
         self.topics_lease.set(TopicDelivery::bytes(control, &[]));
-        while let Some(read) = self.rules.next_read(control) {
+        // What waits for the client cannot be given back, so while memory is short nothing is added to it.
+        while !(control.has_frame() && self.sessions.log().memory().is_short())
+            && let Some(read) = self.rules.next_read(control)
+        {
             match read {
                 Read::History(key) => {
                     let replay = self.replays.remove(&key).expect("a wave has one read at a time");
@@ -193,7 +195,7 @@ async fn read_history<C>(
 }
 
 async fn read_log<C>(log: Log, reader: Reader, span: Span) -> Result<FinishedRead<C>, Error> {
-    let read = || async { Ok::<_, Error>(read_page(log.store()?, span.first, span.last).await?) };
+    let read = || log.load_lasting_page(span.first, span.last);
     let (events, through) =
         backon::Retryable::retry(read, Backoff::default()).when(Error::is_transient).await?;
     Ok(FinishedRead::Log(reader, events, through))

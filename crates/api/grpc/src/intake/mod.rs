@@ -123,7 +123,7 @@ pub async fn count_body(request: axum::extract::Request, next: Next) -> axum::re
     response
 }
 
-fn connection(extensions: &Extensions) -> &ConnectionIntake {
+pub fn connection(extensions: &Extensions) -> &ConnectionIntake {
     extensions.get().expect("the server gives every request its connection's intake")
 }
 

@@ -24,9 +24,12 @@ use crate::lab::Lab;
 use crate::report::Bound::AtMost;
 use crate::server::Server;
 use crate::server::Transport::{Grpc, Quic};
+use crate::xmtp::{self, client::Stream};
 
 const WORK: &str = "With --memory 512MiB, peak resident MiB";
-const FLAGS: &[&str] = &["--memory", "512MiB", "--xmtp-originator", "100"];
+const BUDGET: &str = "512MiB";
+/// The long keepalive keeps stalled XMTP streams from being ended.
+const FLAGS: &[&str] = &["--memory", BUDGET, "--xmtp-originator", "100", "--keepalive", "1h"];
 const RESIDENT_MIB_MAX: f64 = 640.0;
 const MIB: usize = 1 << 20;
 const STALL: Duration = Duration::from_secs(5);
@@ -50,7 +53,9 @@ pub async fn all(lab: &mut Lab) -> Result<()> {
     .await?;
     row(lab, "24 MiB of empty list items", empty_items).await?;
     row(lab, "A regex with 3,000 look-aheads", look_aheads).await?;
-    row(lab, "100 events in requests padded to 8 MiB", async |server| padded(server, hundred).await).await
+    row(lab, "100 events in requests padded to 8 MiB", async |server| padded(server, hundred).await).await?;
+    row(lab, "2,000 stalled XMTP streams", async |server| stalled_xmtp(server, subscriptions).await).await?;
+    xmtp::million_topics(lab, &["--memory", BUDGET]).await
 }
 
 async fn row(lab: &mut Lab, case: &str, load: impl AsyncFn(&Server) -> Result<()>) -> Result<()> {
@@ -187,6 +192,25 @@ async fn stalled_subscriptions(server: &Server, subscriptions: usize) -> Result<
     }
     serve_another(&client).await?;
     try_join_all(calls.into_iter().map(|call| receive(call, EVENTS, EVENT_BYTES))).await.map(drop)
+}
+
+async fn stalled_xmtp(server: &Server, count: usize) -> Result<()> {
+    const ENVELOPES: u64 = 1_000;
+    const STREAMS_PER_CONNECTION: usize = 20;
+    let envelopes = (0..ENVELOPES).map(|_| xmtp::client::envelope(0)).collect::<Result<_>>()?;
+    xmtp::client::publish(server.channel().await?, envelopes).await?;
+    let mut streams = Vec::new();
+    for _ in 0..count.div_ceil(STREAMS_PER_CONNECTION) {
+        let endpoint = Endpoint::from_shared(server.url(Grpc))?;
+        let channel = endpoint.initial_stream_window_size(65_535).connect().await?;
+        for _ in 0..STREAMS_PER_CONNECTION {
+            let mut stream = Stream::open(channel.clone()).await?;
+            stream.add(0..1, 0)?;
+            streams.push(stream);
+        }
+    }
+    serve_another(&server.client(Grpc).await?).await?;
+    try_join_all(streams.iter_mut().map(|stream| stream.expect(1, ENVELOPES))).await.map(drop)
 }
 
 /// Lets a stall last for a while, and checks that it holds up neither an append nor a read.

@@ -1,6 +1,6 @@
 //! Mutable streams: their memory, their latency, and the time that a wave takes.
 
-mod client;
+pub mod client;
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -33,15 +33,23 @@ const WAVE: &str = "XMTP: a wave, µs an envelope";
 const WAVES: [(u64, &str); 3] = [(1_000, "1k topics"), (10_000, "10k topics"), (100_000, "100k topics")];
 
 pub async fn all(lab: &mut Lab) -> Result<()> {
+    million_topics(lab, &[]).await?;
     for _ in lab.rounds.clone() {
-        topics(lab).await?;
         latency(lab).await?;
     }
     catch_up(lab).await?;
-    lab.report.limit(LOADING, AtMost(20.0));
-    lab.report.limit(PEAK, AtMost(100.0));
     lab.report.limit(CROWDED, AtMost(10.0));
     lab.report.compare((WAVE, WAVES[2].1), WAVES[0].1, AtMost(1.5));
+    Ok(())
+}
+
+/// `flags` are for the server, besides those that XMTP needs.
+pub async fn million_topics(lab: &mut Lab, flags: &[&str]) -> Result<()> {
+    for _ in lab.rounds.clone() {
+        topics(lab, &[FLAGS, flags].concat()).await?;
+    }
+    lab.report.limit(LOADING, AtMost(20.0));
+    lab.report.limit(PEAK, AtMost(100.0));
     Ok(())
 }
 
@@ -75,8 +83,8 @@ impl Probe {
 }
 
 /// A gateway sends a million topics at once, each with a cursor, and then removes them.
-async fn topics(lab: &mut Lab) -> Result<()> {
-    let (server, count, samples) = (lab.fresh_server(FLAGS)?, lab.scaled(1_000_000), lab.scaled(1_000));
+async fn topics(lab: &mut Lab, flags: &[&str]) -> Result<()> {
+    let (server, count, samples) = (lab.fresh_server(flags)?, lab.scaled(1_000_000), lab.scaled(1_000));
     let mutates = move || -> Vec<Range<u64>> {
         (0..count)
             .step_by(TOPICS_PER_MUTATE as usize)
