@@ -220,7 +220,8 @@ fn large_events_arrive_whole_on_every_native_call() {
             let lines = json_lines(&server, method, request).await;
             let entries = lines.iter().flat_map(|line| line["entries"].as_array().unwrap());
             let bytes = |text: &Value| Bytes::from(BASE64_STANDARD.decode(text.as_str().unwrap()).unwrap());
-            let received = entries.map(|entry| (bytes(&entry["event"]["data"]), bytes(&entry["event"]["metadata"])));
+            let received =
+                entries.map(|entry| (bytes(&entry["event"]["data"]), bytes(&entry["event"]["metadata"])));
             assert!(received.eq(payloads.clone()), "{method}");
         }
     });
@@ -228,7 +229,8 @@ fn large_events_arrive_whole_on_every_native_call() {
 
 /// By HTTP/1.0, whose answer is not cut into chunks.
 async fn json_lines(server: &Server, method: &str, request: &str) -> Vec<Value> {
-    let headers = format!("host: localhost\r\ncontent-type: application/json\r\ncontent-length: {}", request.len());
+    let headers =
+        format!("host: localhost\r\ncontent-type: application/json\r\ncontent-length: {}", request.len());
     let request = format!("POST /leat.v1.LeatService/{method} HTTP/1.0\r\n{headers}\r\n\r\n{request}");
     let (mut connection, mut answer) = (TcpStream::connect(server.address()).await.unwrap(), String::new());
     connection.write_all(request.as_bytes()).await.unwrap();
@@ -251,9 +253,12 @@ fn searches_and_followers_share_a_large_event() {
             let search = client.search(pb::SearchRequest { source: source.clone(), ..Default::default() });
             readers.push(search.await.unwrap().into_inner().map_ok(|page| page.entries).boxed());
             let follow = pb::FollowSourceRequest { source: source.clone(), ..Default::default() };
-            readers.push(client.follow_source(follow).await.unwrap().into_inner().map_ok(|page| page.entries).boxed());
+            readers.push(
+                client.follow_source(follow).await.unwrap().into_inner().map_ok(|page| page.entries).boxed(),
+            );
         }
-        eventually("all have begun to send it", async || used(&server, &["responses"]).await > 8 * 30_000).await;
+        eventually("all have begun to send it", async || used(&server, &["responses"]).await > 8 * 30_000)
+            .await;
         assert!(used_by_readers(&server).await < 3 * MIB);
         for reader in readers {
             let mut pages = reader.try_skip_while(|entries| std::future::ready(Ok(entries.is_empty())));

@@ -61,7 +61,7 @@ spec:
             - --tls-cert=/etc/leat/tls/tls.crt
             - --tls-key=/etc/leat/tls/tls.key
             - --log-format=json
-            # A quarter of the memory limit, so that one client cannot have the pod killed.
+            # --memory follows the limit below. This keeps one client's flow-control windows within what it leaves.
             - --max-client-mib=512
           env:
             - name: POD_IP

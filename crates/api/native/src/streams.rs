@@ -5,8 +5,8 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use leat_app::{Error, Read};
 use leat_domain::{
-    APPEND_EVENTS_MAX, ContentType, Direction, EventId, EventType, InvalidWrite, MetadataFields,
-    NewEvent, Source, Start, StreamName, Write, Written,
+    APPEND_EVENTS_MAX, ContentType, Direction, EventId, EventType, InvalidWrite, MetadataFields, NewEvent,
+    Source, Start, StreamName, Write, Written,
 };
 use uuid::Uuid;
 

@@ -66,7 +66,8 @@ async fn a_search_goes_on_where_its_page_was_taken_back() {
             (Start::BEGINNING, Direction::Forwards, Vec::from_iter(0..EVENTS + 3)),
             (Start::End, Direction::Backwards, Vec::from_iter((0..EVENTS + 3).rev())),
         ] {
-            let read = Read { source: source.clone(), start, direction, count: u64::MAX, resolve_links: true };
+            let read =
+                Read { source: source.clone(), start, direction, count: u64::MAX, resolve_links: true };
             let mut reports = node.feed.search(ANYONE, read, Conditions::default()).await.unwrap().boxed();
             let (mut received, mut progress) = (Vec::new(), (0, None));
             while let Some(found) = reports.try_next().await.unwrap() {
@@ -126,8 +127,11 @@ async fn links_are_resolved_although_their_page_took_the_last_of_the_memory() {
     let pages = node.read(ANYONE, read).await.unwrap().pages().map_ok(targets).try_concat();
     assert_eq!(timeout(Duration::from_secs(5), pages).await.unwrap().unwrap(), ["0@t", "1@t", "2@t", "3@t"]);
 
-    let (mut subscription, mut received) = (node.subscribe(ANYONE, source, start, true).await.unwrap(), Vec::new());
-    while let Update::Page(page) = timeout(Duration::from_secs(5), subscription.next()).await.unwrap().unwrap() {
+    let (mut subscription, mut received) =
+        (node.subscribe(ANYONE, source, start, true).await.unwrap(), Vec::new());
+    while let Update::Page(page) =
+        timeout(Duration::from_secs(5), subscription.next()).await.unwrap().unwrap()
+    {
         received.extend(targets(page.entries));
         assert_eq!(memory.used(Holder::Pages), 0);
     }
