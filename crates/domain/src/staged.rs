@@ -1,7 +1,8 @@
 //! Events that applications have appended in their own SQL transactions, and the write that moves them into the log.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -19,6 +20,13 @@ pub struct StagedEvent {
     pub event: NewEvent,
 }
 
+/// Why a stream can no longer take its staged events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Closed {
+    Tombstoned,
+    Erased,
+}
+
 /// The metadata of an event in [`REFUSED_STREAM`].
 #[derive(Serialize)]
 struct Refused<'a> {
@@ -32,20 +40,24 @@ struct Refused<'a> {
 }
 
 impl StagedEvent {
-    /// Keeps its id and its data.
-    fn as_refused(&self) -> NewEvent {
-        let bytes = &self.event.metadata;
+    /// Keeps its id, and its payloads unless its stream is erased.
+    fn as_refused(&self, closed: Closed) -> NewEvent {
+        let (cause, data, bytes) = match closed {
+            Closed::Tombstoned => ("the stream was tombstoned", self.event.data.clone(), &self.event.metadata[..]),
+            Closed::Erased => ("the stream was erased", Bytes::new(), &[][..]),
+        };
         let metadata: Option<&RawValue> = serde_json::from_slice(json::without_bom(bytes)).ok();
         let refused = Refused {
             stream: self.stream.as_str(),
             r#type: self.event.event_type.as_str(),
-            cause: "the stream was tombstoned",
+            cause,
             metadata_hex: (metadata.is_none() && !bytes.is_empty()).then(|| hex::encode(bytes)),
             metadata,
         };
         NewEvent {
             event_type: EventType::new(REFUSED_TYPE).expect("the name is valid"),
             metadata: serde_json::to_vec(&refused).expect("it has only string keys").into(),
+            data,
             ..self.event.clone()
         }
     }
@@ -64,19 +76,16 @@ impl Event {
 }
 
 impl Write {
-    /// Stores `events` in their order, and removes their rows in the same commit. Those of the `tombstoned` streams go
+    /// Stores `events` in their order, and removes their rows in the same commit. Those of the `closed` streams go
     /// to [`REFUSED_STREAM`].
     ///
     /// It is never taken for a retry, since each row stands for a transaction that has committed, whatever its id. A
     /// real retry finds the rows gone, and fails.
-    pub fn move_staged(events: &[StagedEvent], tombstoned: &BTreeSet<StreamName>) -> Self {
+    pub fn move_staged(events: &[StagedEvent], closed: &BTreeMap<StreamName, Closed>) -> Self {
         let refused_stream = StreamName::new(REFUSED_STREAM).expect("the name is valid");
-        let place = |staged: &StagedEvent| {
-            if tombstoned.contains(&staged.stream) {
-                (refused_stream.clone(), staged.as_refused())
-            } else {
-                (staged.stream.clone(), staged.event.clone())
-            }
+        let place = |staged: &StagedEvent| match closed.get(&staged.stream) {
+            Some(&closed) => (refused_stream.clone(), staged.as_refused(closed)),
+            None => (staged.stream.clone(), staged.event.clone()),
         };
         let mut append =
             Append::across(Vec::new(), events.iter().map(place).collect()).expect("it has no checks");
@@ -107,7 +116,7 @@ mod tests {
             event: NewEvent { metadata: metadata.into(), ..NewEvent::sample(number.into()) },
         };
         let events = [staged(9, "gone", br#"{"by":1}"#), staged(3, "kept", b""), staged(4, "gone", b"\xff")];
-        let write = Write::move_staged(&events, &[events[0].stream.clone()].into());
+        let write = Write::move_staged(&events, &[(events[0].stream.clone(), Closed::Tombstoned)].into());
         assert_eq!(write.staged(), [9, 3, 4]);
         let Write::Append(append) = write else { panic!() };
         let moved: Vec<_> =

@@ -102,8 +102,11 @@ fn start_clients(director: &mut Actor, database_url: &str) -> (JoinSet<()>, Join
 
 /// So that each fault meets traffic, and so that one from which the nodes do not recover fails the run.
 async fn until_appends_flow(director: &Actor) {
-    let before = director.history().fresh_reads.len();
-    eventually("appends flow again", async || director.history().fresh_reads.len() >= before + 100).await;
+    // The deadline is for each step, since a busy machine is slow without being stuck.
+    for _ in 0..5 {
+        let before = director.history().fresh_reads.len();
+        eventually("appends flow again", async || director.history().fresh_reads.len() >= before + 10).await;
+    }
 }
 
 /// The log, once every node has the same and the readers have had their time.

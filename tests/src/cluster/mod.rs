@@ -6,6 +6,7 @@ mod forwarding;
 mod gateway;
 mod indexes;
 mod partitions;
+mod upgrades;
 
 use futures_util::future::join_all;
 use sqlx::{Connection, PgConnection};

@@ -177,3 +177,23 @@ fn events_from_sql_that_no_node_has_moved_are_waited_for() {
         assert_eq!(report["events"], 1);
     });
 }
+
+#[test]
+fn an_unfinished_import_refuses_sql_appends_and_keeps_those_that_came_before_it() {
+    run(async {
+        let (source, target) = (Store::sqlite(), Store::postgres().await);
+        append(&Server::start(&source).await.client(), "order-1", 1).await;
+        Server::start(&target).await.terminate().await;
+        let mut session = crate::sql::Session::open(&target.url()).await;
+        session.append(&["before"]).await;
+        let mut following = Following::start(&source.url(), &target);
+        following.reaches(1).await;
+        following.kill().await;
+
+        session.refused("SELECT leat.append('s', 'T', '1')", "an import into this database is unfinished").await;
+        let new = Server::start(&target).await;
+        import(&source.url(), &target, &[]).await;
+        session.append(&["after"]).await;
+        assert_eq!(crate::sql::moved(&target, &new).await, ["0@order-1", "0@before", "0@after"]);
+    });
+}

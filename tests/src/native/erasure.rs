@@ -8,10 +8,10 @@ on_both_transports!(
     deletions_are_announced_in_their_own_index
 );
 
-const SECRET: &str = "ada@example.com";
+pub const SECRET: &str = "ada@example.com";
 
 /// The names of the store's tables, or on SQLite of its files, that hold the secret.
-async fn copies(store: &Store) -> Vec<String> {
+pub async fn copies(store: &Store) -> Vec<String> {
     let mut copies = Vec::new();
     match store {
         Store::Sqlite(directory) => {

@@ -1,7 +1,7 @@
 //! `leat.v1` through `leat-client`, and through raw messages, on both transports.
 
 mod browse;
-mod erasure;
+pub mod erasure;
 mod examples;
 mod groups;
 mod indexes;

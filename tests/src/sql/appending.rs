@@ -206,3 +206,36 @@ fn staged_events_survive_a_dump_into_a_cluster_with_other_transaction_ids() {
         eventually("a new event is moved", async || stored() == "1,2").await;
     });
 }
+
+#[test]
+fn a_move_that_a_failover_undoes_is_made_again_before_newer_ones() {
+    run(async {
+        let mut primary = Cluster::create(&[]).unwrap();
+        let mut standby = primary.standby().unwrap();
+        let url = format!("postgres://postgres@127.0.0.1:{},127.0.0.1:{}/postgres", primary.port(), standby.port());
+        let server = Server::start_with(&url, &[]).await;
+        let stored = |cluster: &Cluster| {
+            cluster.psql("SELECT string_agg(data_json::text, ',' ORDER BY position) FROM leat.events").unwrap()
+        };
+        primary.psql("SELECT leat.append('s', 'T', '1')").unwrap();
+        eventually("the first is moved", async || stored(&primary) == "1").await;
+
+        // The standby gets the application's transaction, but not the move.
+        let mut blocker = Session::open(&primary.url()).await;
+        blocker.run("BEGIN; LOCK TABLE leat.commits IN SHARE MODE").await;
+        primary.psql("SELECT leat.append('s', 'T', '2')").unwrap();
+        let staged = "SELECT count(*) FROM leat.staged WHERE data = '2'";
+        eventually("the standby has it", async || standby.psql(staged).is_ok_and(|count| count == "1")).await;
+        standby.stop().unwrap();
+        blocker.run("ROLLBACK").await;
+        eventually("the second is moved", async || stored(&primary) == "1,2").await;
+
+        primary.crash().unwrap();
+        standby.start().unwrap();
+        standby.psql("SELECT pg_promote()").unwrap();
+        standby.psql("SELECT leat.append('s', 'T', '3')").unwrap();
+        eventually("all are moved", async || standby.psql("SELECT count(*) FROM leat.staged").unwrap() == "0").await;
+        assert_eq!(stored(&standby), "1,2,3");
+        drop(server);
+    });
+}

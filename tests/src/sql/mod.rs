@@ -1,6 +1,7 @@
 //! What users do with SQL: append in their own transactions, query the views, and keep read models.
 
 mod appending;
+mod erasure;
 mod read_model;
 mod rights;
 mod views;
@@ -18,10 +19,10 @@ fn documented(text: &str) -> &'static str {
     blocks.find(|block| block.contains(text)).unwrap()
 }
 
-struct Session(PgConnection);
+pub struct Session(PgConnection);
 
 impl Session {
-    async fn open(url: &str) -> Self {
+    pub async fn open(url: &str) -> Self {
         Self(PgConnection::connect(url).await.unwrap())
     }
 
@@ -34,13 +35,13 @@ impl Session {
         self.try_run(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
     }
 
-    async fn refused(&mut self, sql: &str, cause: &str) {
+    pub async fn refused(&mut self, sql: &str, cause: &str) {
         let error = self.try_run(sql).await.expect_err(sql);
         assert!(error.contains(cause), "{sql}: {error}");
     }
 
     /// One event for each stream, in this order.
-    async fn append(&mut self, streams: &[&str]) {
+    pub async fn append(&mut self, streams: &[&str]) {
         for stream in streams {
             self.run(&format!("SELECT leat.append('{stream}', 'T', '{{}}')")).await;
         }
@@ -48,7 +49,7 @@ impl Session {
 }
 
 /// The log, once every transaction that has committed is in it.
-async fn moved(store: &Store, server: &Server) -> Vec<String> {
+pub async fn moved(store: &Store, server: &Server) -> Vec<String> {
     let is_empty = async || store.query("SELECT stream FROM leat.staged LIMIT 1").await.is_empty();
     eventually("the staged events are moved", is_empty).await;
     labels(&read_all(&server.client()).await)

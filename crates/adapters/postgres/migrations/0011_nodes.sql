@@ -3,6 +3,5 @@ ALTER TABLE leat.nodes
     ADD COLUMN unreached uuid[] NOT NULL DEFAULT '{}',
     ADD COLUMN is_withdrawn boolean NOT NULL DEFAULT false;
 
--- Older nodes lose their roles here, and without these routines cannot join again or pass their health probe.
-DELETE FROM leat.nodes;
+-- Without these routines, older nodes cannot join again or pass their health probe.
 DROP ROUTINE IF EXISTS leat.add_node, leat.renew, leat.log_end, leat.add_entries;

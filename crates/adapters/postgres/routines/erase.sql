@@ -6,6 +6,9 @@ LANGUAGE plpgsql AS $$
 BEGIN
     CALL leat.begin_write(true);
     SET LOCAL enable_seqscan = off;
+    UPDATE leat.streams s SET is_erased = true
+    WHERE name = subject_name AND NOT is_erased
+      AND EXISTS (SELECT FROM leat.log WHERE stream_id = s.id AND revision = 9223372036854775807);
     removed := leat.remove(ARRAY(
         SELECT position FROM leat.log
         WHERE stream_id = (SELECT id FROM leat.streams WHERE name = stream_name) AND revision < 9223372036854775807

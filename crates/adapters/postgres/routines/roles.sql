@@ -61,6 +61,9 @@ BEGIN
     END IF;
 END $$;
 
+-- This file runs with every migration, so the nodes of older releases lose their roles in that transaction.
+DELETE FROM leat.nodes;
+
 -- Keeps a node that a newer one has migrated past from joining, and fails its health probe.
 CREATE OR REPLACE FUNCTION leat.require_version(known bigint) RETURNS void
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$

@@ -106,18 +106,20 @@ SET max_parallel_workers_per_gather = 0 SET plan_cache_mode = force_generic_plan
 DECLARE
     candidate record;
     taken xid8[] := '{}';
+    taken_began timestamptz[] := '{}';
     events bigint := 0;
     bytes bigint := 0;
     next bigint;
 BEGIN
     FOR candidate IN
-        SELECT s.number, s.transaction, size.* FROM leat.staged s, LATERAL (
+        SELECT s.number, s.transaction, s.began, size.* FROM leat.staged s, LATERAL (
             SELECT count(*) AS events,
                    sum(octet_length(data) + octet_length(metadata) + octet_length(stream) + octet_length(type)) AS bytes
-            FROM leat.staged WHERE transaction = s.transaction) size
+            FROM leat.staged WHERE transaction = s.transaction AND began = s.began) size
         WHERE s.number BETWEEN first AND last
           AND NOT EXISTS (SELECT FROM leat.staged
-                          WHERE (transaction, number) > (s.transaction, s.number) AND transaction <= s.transaction OFFSET 0)
+                          WHERE (transaction, number) > (s.transaction, s.number) AND transaction <= s.transaction
+                            AND began = s.began OFFSET 0)
         ORDER BY s.number
     LOOP
         IF events > 0 AND (events + candidate.events > events_max OR bytes + candidate.bytes > bytes_max) THEN
@@ -125,20 +127,21 @@ BEGIN
             EXIT;
         END IF;
         taken := taken || candidate.transaction;
+        taken_began := taken_began || candidate.began;
         events := events + candidate.events;
         bytes := bytes + candidate.bytes;
     END LOOP;
 
     IF events <= 100000 AND bytes <= 33554432 THEN
-        RETURN QUERY SELECT e.* FROM unnest(taken) x, LATERAL (
+        RETURN QUERY SELECT e.* FROM unnest(taken, taken_began) t(x, x_began), LATERAL (
             SELECT number, stream, type, id, is_json, data, metadata FROM leat.staged
-            WHERE transaction = ANY (ARRAY[x]) ORDER BY transaction, number OFFSET 0) e;
+            WHERE transaction = ANY (ARRAY[x]) AND began = x_began ORDER BY transaction, number OFFSET 0) e;
     ELSE
         next := first;
         RETURN QUERY SELECT number, stream, type, id, is_json, data, metadata FROM (
             SELECT *, sum(octet_length(data) + octet_length(metadata)) OVER (
                 ORDER BY number ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
-            FROM leat.staged WHERE transaction = taken[1] ORDER BY number LIMIT events_max) e
+            FROM leat.staged WHERE transaction = taken[1] AND began = taken_began[1] ORDER BY number LIMIT events_max) e
         WHERE coalesce(before, 0) < bytes_max;
     END IF;
     number := next;

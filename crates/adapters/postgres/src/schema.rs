@@ -54,6 +54,7 @@ const TIMES_VERSION: usize = 9;
 /// missing, so that a user who owns only the schema needs no CREATE right on the database.
 const PREPARE: &str = "
     SET LOCAL statement_timeout = 0;
+    SET LOCAL client_min_messages = warning;
     SELECT set_config(name, '0', true) FROM pg_settings WHERE name = 'transaction_timeout';
     SET LOCAL lock_timeout = '60s';
     SET LOCAL synchronous_commit = on;

@@ -77,6 +77,12 @@ impl StagingStore for PostgresStore {
         let next = rows.pop().map(|end| end.optional_number(0)).transpose()?.flatten();
         Ok(StagedPage { events: rows.into_iter().map(staged_row).collect::<Result<_, _>>()?, next })
     }
+
+    async fn erased(&self, streams: &[StreamName]) -> Result<Vec<StreamName>, StoreError> {
+        let query = sqlx::query("SELECT name FROM leat.streams WHERE name = ANY ($1) AND is_erased")
+            .bind(Vec::from_iter(streams.iter().map(StreamName::as_str)));
+        self.all(Work::Bulk, query).await?.iter().map(|row| Ok(StreamName::new(row.text(0)?)?)).collect()
+    }
 }
 
 fn staged_row(row: PgRow) -> Result<StagedEvent, StoreError> {

@@ -8,7 +8,8 @@ use super::StoreError;
 #[async_trait]
 pub trait EraseStore: Send + Sync + 'static {
     /// Removes up to `limit` rows of `stream`, and counts them. It removes nothing unless the stream is tombstoned,
-    /// or is the metadata stream of one that is. The tombstone stays.
+    /// or is the metadata stream of one that is. The tombstone stays, and from the first call on
+    /// [`StagingStore::erased`](super::StagingStore::erased) names the stream.
     async fn remove_tombstoned(&self, stream: &StreamName, limit: u32) -> Result<u64, StoreError>;
 
     /// Whether a committed transaction has staged events for `stream` that are not yet moved into the log.

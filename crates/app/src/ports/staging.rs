@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use async_trait::async_trait;
-use leat_domain::StagedEvent;
+use leat_domain::{StagedEvent, StreamName};
 
 use super::StoreError;
 
@@ -21,6 +21,9 @@ pub trait StagingStore: Send + Sync + 'static {
 
     /// The first committed transactions whose last events have these numbers, in the order of those numbers.
     async fn read_staged(&self, numbers: RangeInclusive<u64>) -> Result<StagedPage, StoreError>;
+
+    /// Those of `streams` whose erasure has begun.
+    async fn erased(&self, streams: &[StreamName]) -> Result<Vec<StreamName>, StoreError>;
 }
 
 /// The transactions that had committed at some moment. The default is before all of them.

@@ -45,9 +45,9 @@ impl Cluster {
         let sent = Instant::now();
         let reach = self.state().reach();
         if !store.renew(self.id(), LEASE, &reach).await? {
-            tracing::warn!("this node was taken for dead and has lost its roles; it joins again");
             self.lose_roles(Error::NoOwner("its node was taken for dead".into()));
             store.enrol(&self.0.me, LEASE).await?;
+            tracing::warn!("this node was taken for dead and lost its roles; it has joined again");
             // Claims that were tried while the node was not listed have failed.
             self.state().wake_candidates();
         }

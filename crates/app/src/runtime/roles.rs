@@ -40,7 +40,7 @@ pub(crate) enum RoleError {
 
 impl From<Error> for RoleError {
     fn from(error: Error) -> Self {
-        if error.is_transient() || matches!(error, Error::Rewound | Error::ShuttingDown) {
+        if error.is_transient() || matches!(error, Error::Rewound | Error::ShuttingDown | Error::Importing) {
             Self::Transient(error.to_string())
         } else {
             Self::Fault(error.to_string())

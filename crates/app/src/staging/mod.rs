@@ -4,14 +4,14 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
 use leat_domain::cluster::Role;
-use leat_domain::{Actual, REFUSED_STREAM, Refusal, StagedEvent, Write};
+use leat_domain::{Actual, Closed, REFUSED_STREAM, Refusal, StagedEvent, Write};
 
 use crate::ports::{Committed, StagedPage, StagingMark, StagingStore};
 use crate::runtime::{Candidate, Cluster, RoleError, RoleGuard, RoleTask, Stage};
@@ -31,11 +31,16 @@ struct Mover {
 }
 
 impl RoleTask for Mover {
-    /// Only the writer's node asks for the role, so the others spend no queries on it, and no event crosses the network
-    /// twice.
+    /// Only the writer's node has the role. That node is sure to notice a failover that undoes a move, and so to start
+    /// over. And the others spend no queries on the role.
     async fn acquire(&mut self, candidate: &Candidate) -> Option<RoleGuard> {
-        self.cluster.until_held(&Role::Writer).await;
-        Some(candidate.wait(std::future::pending()).await)
+        loop {
+            self.cluster.until_held(&Role::Writer).await;
+            let guard = candidate.wait(std::future::pending()).await;
+            if self.cluster.holds(&Role::Writer) {
+                return Some(guard);
+            }
+        }
     }
 
     /// After any failure the role is claimed again, which fences off a write whose outcome is unknown.
@@ -85,22 +90,23 @@ impl Mover {
     }
 
     async fn move_page(&self, guard: &RoleGuard, events: &[StagedEvent]) -> Result<(), Error> {
-        let mut tombstoned = BTreeSet::new();
-        loop {
-            let known = tombstoned.len();
-            let Err(error) = self.appender.move_staged(guard, Write::move_staged(events, &tombstoned)).await
-            else {
-                break;
-            };
-            if let Error::Refused(Refusal::Conflict(conflicts)) = &error {
-                let found = conflicts.iter().filter(|conflict| conflict.actual == Actual::Tombstoned);
-                tombstoned.extend(found.map(|conflict| conflict.stream.clone()));
-            }
-            if tombstoned.len() == known {
+        let mut closed = BTreeMap::new();
+        while let Err(error) = self.appender.move_staged(guard, Write::move_staged(events, &closed)).await {
+            let Error::Refused(Refusal::Conflict(conflicts)) = &error else { return Err(error) };
+            let tombstoned: Vec<_> = conflicts
+                .iter()
+                .filter(|conflict| conflict.actual == Actual::Tombstoned && !closed.contains_key(&conflict.stream))
+                .map(|conflict| conflict.stream.clone())
+                .collect();
+            if tombstoned.is_empty() {
                 return Err(error);
             }
+            // An erasure that begins after this look waits for these events, and then removes them.
+            let erased = self.store.erased(&tombstoned).await?;
+            closed.extend(tombstoned.into_iter().map(|stream| (stream, Closed::Tombstoned)));
+            closed.extend(erased.into_iter().map(|stream| (stream, Closed::Erased)));
         }
-        let refused = events.iter().filter(|staged| tombstoned.contains(&staged.stream)).count();
+        let refused = events.iter().filter(|staged| closed.contains_key(&staged.stream)).count();
         if refused > 0 {
             tracing::warn!(
                 refused,

@@ -44,6 +44,7 @@ async fn start(database: &Database, streams: &[&str], failing_reads: usize) -> T
         events.truncate(2);
         Ok(StagedPage { events, next })
     });
+    store.expect_erased().returning(|_| Ok(Vec::new()));
     let node = database.node().await;
     super::start(Arc::new(Idling(store)), &node.cluster, node.appender.clone());
     node
@@ -64,6 +65,10 @@ impl StagingStore for Idling {
 
     async fn read_staged(&self, numbers: RangeInclusive<u64>) -> Result<StagedPage, StoreError> {
         self.0.read_staged(numbers).await
+    }
+
+    async fn erased(&self, streams: &[StreamName]) -> Result<Vec<StreamName>, StoreError> {
+        self.0.erased(streams).await
     }
 }
 

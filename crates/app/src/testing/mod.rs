@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use leat_domain::cluster::Fence;
+use leat_domain::cluster::{Fence, Role};
 use leat_domain::*;
 use uuid::Uuid;
 
@@ -150,6 +150,10 @@ impl Disk {
             let (counters, mut shifted) = (self.counters(&commit.assumed.names()), commit.clone());
             if !shifted.shift(&counters) {
                 return Swap::WrongAssumption;
+            }
+            let moved = |number| self.commits.iter().any(|earlier| earlier.staged.contains(number));
+            if commit.staged.iter().any(moved) {
+                return Swap::Fenced(fences.iter().position(|fence| fence.role == Role::Mover).unwrap());
             }
             self.commits.push(shifted);
             if !commit.assumed.is_empty() {

@@ -16,6 +16,7 @@ mod role_state;
 mod roles;
 mod scavenge;
 mod seek;
+mod staging_on_postgres;
 mod times;
 
 /// Runs each case, an `async fn(store: Arc<impl Store>)`, on a fresh store of every kind, with dense

@@ -169,6 +169,27 @@ fn after(history: &[Write], write: Write) -> Outcome {
 }
 
 #[test]
+fn staged_events_never_pass_for_a_retry_and_their_commit_names_their_rows() {
+    let staged = |number, name| {
+        let event = crate::StagedEvent { number, stream: stream(name), event: NewEvent::sample(1) };
+        Write::move_staged(&[event], &Default::default())
+    };
+    for is_cautious in [false, true] {
+        let mut bench = Bench { is_cautious, ..Bench::default() };
+        assert_eq!(brief(bench.write(staged(1, "s"))), Ok((0, 1)));
+        assert!(bench.receipts.is_empty());
+        bench.batch(&[append("other", Expected::Any, &[1]), tombstone("gone")]);
+        assert!(bench.earlier.add(&staged(2, "s"), Position::ZERO));
+
+        let writes = [staged(2, "s"), staged(3, "gone"), staged(4, "other"), staged(5, "s")];
+        let plan = bench.plan(&writes, ReceiptLookup::All);
+        let outcomes = Vec::from_iter(plan.outcomes.into_iter().map(brief));
+        assert_eq!(outcomes, [Ok((1, 4)), Err(vec![Actual::Tombstoned]), Ok((1, 5)), Ok((2, 6))]);
+        assert_eq!(plan.commit.unwrap().staged, [2, 4, 5]);
+    }
+}
+
+#[test]
 fn expectations_follow_kurrentdbs_table() {
     let written = append("s", Expected::Any, &[1, 2]);
     let histories = [
