@@ -20,6 +20,8 @@ use crate::runtime::Cluster;
 
 /// The longest that live readers wait for an event whose commit this node was not told of.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// Behind a proxy, one outage can give another cause at each probe.
+const CAUSE_LOG_PAUSE: Duration = Duration::from_secs(5);
 const QUESTIONS_MAX: usize = 4_096;
 
 type Question = oneshot::Sender<Result<Position, StoreError>>;
@@ -92,6 +94,7 @@ impl Task {
     async fn run(self, mut inbox: mpsc::Receiver<Question>) {
         let mut polls = tokio::time::interval_at(Instant::now() + POLL_INTERVAL, POLL_INTERVAL);
         polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut logged = None;
         loop {
             let mut questions = Vec::new();
             tokio::select! {
@@ -99,7 +102,7 @@ impl Task {
                 _ = polls.tick() => {}
             }
             let head = self.probe().await;
-            self.report(head.clone().map(drop));
+            self.report(head.clone().map(drop), &mut logged);
             questions.into_iter().for_each(|question| _ = question.send(head.clone()));
             let Ok(head) = head else { continue };
             match self.fill_tail(head).await {
@@ -163,16 +166,21 @@ impl Task {
         Ok(after)
     }
 
-    /// An outage can change its cause, as when a server that was down returns with another password.
-    fn report(&self, health: Health) {
-        if *self.health.borrow() == health {
-            return;
+    /// An outage can change its cause, as when a server that was down returns with another password. `logged` is the
+    /// cause that was last logged in this outage, and when.
+    fn report(&self, health: Health, logged: &mut Option<(StoreError, Instant)>) {
+        if *self.health.borrow() != health {
+            _ = self.health.send_replace(health.clone());
         }
-        match (self.health.send_replace(health.clone()), health) {
-            (Ok(()), Err(error)) => tracing::error!(%error, "calls will fail until the database answers"),
-            (Err(_), Err(error)) => tracing::warn!(%error, "the database now fails for another reason"),
-            (_, Ok(())) => tracing::info!("the database answers again"),
+        match (&health, &*logged) {
+            (Ok(()), Some(_)) => tracing::info!("the database answers again"),
+            (Err(error), None) => tracing::error!(%error, "calls will fail until the database answers"),
+            (Err(error), Some((cause, at))) if error != cause && at.elapsed() >= CAUSE_LOG_PAUSE => {
+                tracing::warn!(%error, "the database now fails for another reason");
+            }
+            _ => return,
         }
+        *logged = health.err().map(|error| (error, Instant::now()));
     }
 
     /// Reads one page into the tail. No more, so that requests for the head are not kept waiting.
