@@ -43,7 +43,9 @@ impl StagedEvent {
     /// Keeps its id, and its payloads unless its stream is erased.
     fn as_refused(&self, closed: Closed) -> NewEvent {
         let (cause, data, bytes) = match closed {
-            Closed::Tombstoned => ("the stream was tombstoned", self.event.data.clone(), &self.event.metadata[..]),
+            Closed::Tombstoned => {
+                ("the stream was tombstoned", self.event.data.clone(), &self.event.metadata[..])
+            }
             Closed::Erased => ("the stream was erased", Bytes::new(), &[][..]),
         };
         let metadata: Option<&RawValue> = serde_json::from_slice(json::without_bom(bytes)).ok();

@@ -23,9 +23,16 @@ fn a_node_that_is_migrated_past_goes_unready_and_cannot_join_again() {
         assert!(server.http("GET", "/health/ready", "").await.1.contains(cause));
         let failed_to_join = |line: &str| line.contains("a heartbeat failed") && line.contains(cause);
         eventually("it has tried to join", async || server.log().lines().any(failed_to_join)).await;
-        assert_eq!(store.query("SELECT address FROM leat.nodes UNION SELECT name FROM leat.roles").await, [""; 0]);
-        append_expecting(&server.client(), "order-1", kurrentdb::StreamState::Any, events(1)).await.unwrap_err();
+        assert_eq!(
+            store.query("SELECT address FROM leat.nodes UNION SELECT name FROM leat.roles").await,
+            [""; 0]
+        );
+        append_expecting(&server.client(), "order-1", kurrentdb::StreamState::Any, events(1))
+            .await
+            .unwrap_err();
         assert_eq!(store.query("SELECT stream FROM leat.events").await, ["order-1"]);
+        let probe_of_format_2 = "SELECT * FROM leat.log_end(NULL, NULL)";
+        crate::sql::Session::open(&store.url()).await.refused(probe_of_format_2, cause).await;
         assert!(refusal(&store.url(), &[], &[]).await.contains("this Leat knows only up to"));
     });
 }

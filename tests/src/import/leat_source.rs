@@ -190,7 +190,9 @@ fn an_unfinished_import_refuses_sql_appends_and_keeps_those_that_came_before_it(
         following.reaches(1).await;
         following.kill().await;
 
-        session.refused("SELECT leat.append('s', 'T', '1')", "an import into this database is unfinished").await;
+        session
+            .refused("SELECT leat.append('s', 'T', '1')", "an import into this database is unfinished")
+            .await;
         let new = Server::start(&target).await;
         import(&source.url(), &target, &[]).await;
         session.append(&["after"]).await;

@@ -212,10 +212,13 @@ fn a_move_that_a_failover_undoes_is_made_again_before_newer_ones() {
     run(async {
         let mut primary = Cluster::create(&[]).unwrap();
         let mut standby = primary.standby().unwrap();
-        let url = format!("postgres://postgres@127.0.0.1:{},127.0.0.1:{}/postgres", primary.port(), standby.port());
+        let url =
+            format!("postgres://postgres@127.0.0.1:{},127.0.0.1:{}/postgres", primary.port(), standby.port());
         let server = Server::start_with(&url, &[]).await;
         let stored = |cluster: &Cluster| {
-            cluster.psql("SELECT string_agg(data_json::text, ',' ORDER BY position) FROM leat.events").unwrap()
+            cluster
+                .psql("SELECT string_agg(data_json::text, ',' ORDER BY position) FROM leat.events")
+                .unwrap()
         };
         primary.psql("SELECT leat.append('s', 'T', '1')").unwrap();
         eventually("the first is moved", async || stored(&primary) == "1").await;
@@ -234,7 +237,10 @@ fn a_move_that_a_failover_undoes_is_made_again_before_newer_ones() {
         standby.start().unwrap();
         standby.psql("SELECT pg_promote()").unwrap();
         standby.psql("SELECT leat.append('s', 'T', '3')").unwrap();
-        eventually("all are moved", async || standby.psql("SELECT count(*) FROM leat.staged").unwrap() == "0").await;
+        eventually("all are moved", async || {
+            standby.psql("SELECT count(*) FROM leat.staged").unwrap() == "0"
+        })
+        .await;
         assert_eq!(stored(&standby), "1,2,3");
         drop(server);
     });

@@ -20,7 +20,9 @@ fn no_payload_stays_whether_its_event_was_refused_staged_or_uncommitted() {
         for stream in ["other", "customer", "customer", "customer"] {
             let mut session = Session::open(&store.url()).await;
             let data = if stream == "other" { "kept" } else { SECRET };
-            session.run(&format!(r#"BEGIN; SELECT leat.append('{stream}', 'T', '"{data}"', '"{data}"')"#)).await;
+            session
+                .run(&format!(r#"BEGIN; SELECT leat.append('{stream}', 'T', '"{data}"', '"{data}"')"#))
+                .await;
             sessions.push(session);
         }
         let [other, refused, staged, uncommitted] = &mut sessions[..] else { unreachable!() };

@@ -3,5 +3,5 @@ ALTER TABLE leat.nodes
     ADD COLUMN unreached uuid[] NOT NULL DEFAULT '{}',
     ADD COLUMN is_withdrawn boolean NOT NULL DEFAULT false;
 
--- Without these routines, older nodes cannot join again or pass their health probe.
+-- These have new signatures.
 DROP ROUTINE IF EXISTS leat.add_node, leat.renew, leat.log_end, leat.add_entries;

@@ -7,7 +7,8 @@ BEGIN
                      ORDER BY first_position DESC LIMIT 1), false);
 END $$;
 
-CREATE OR REPLACE FUNCTION leat.log_end(known_position bigint, known_token uuid, version bigint)
+-- A node that names no version gets the same refusal as any other old one, on which its clients try another node.
+CREATE OR REPLACE FUNCTION leat.log_end(known_position bigint, known_token uuid, version bigint DEFAULT 0)
 RETURNS TABLE (last_position bigint, token uuid, created bigint, holds_known boolean, oldest_position bigint,
                is_relocated boolean, last_jump bigint)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET plan_cache_mode = force_generic_plan AS $$

@@ -95,7 +95,9 @@ impl Mover {
             let Error::Refused(Refusal::Conflict(conflicts)) = &error else { return Err(error) };
             let tombstoned: Vec<_> = conflicts
                 .iter()
-                .filter(|conflict| conflict.actual == Actual::Tombstoned && !closed.contains_key(&conflict.stream))
+                .filter(|conflict| {
+                    conflict.actual == Actual::Tombstoned && !closed.contains_key(&conflict.stream)
+                })
                 .map(|conflict| conflict.stream.clone())
                 .collect();
             if tombstoned.is_empty() {

@@ -17,7 +17,8 @@ async fn connect(database: &Database) -> PgConnection {
 async fn run(connection: &mut PgConnection, steps: &[&str]) {
     for step in steps {
         let is_stream = step.chars().all(|letter| letter.is_ascii_lowercase());
-        let sql = if is_stream { format!("SELECT leat.append('{step}', 'T', '1')") } else { step.to_string() };
+        let sql =
+            if is_stream { format!("SELECT leat.append('{step}', 'T', '1')") } else { step.to_string() };
         sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut *connection).await.unwrap();
     }
 }
