@@ -138,7 +138,9 @@ async fn a_scavenge_is_started_and_watched_on_a_listed_node(leat: &mut Leat) {
 
     let [node] = &leat.client.nodes().await.unwrap()[..] else { panic!("there is one node") };
     assert_eq!((&node.address, node.alive, node.answering), (&leat.server.address().to_string(), true, true));
-    assert_eq!(Vec::from_iter(node.roles.iter().map(|role| role.kind.as_str())), ["scavenger", "writer"]);
+    // Only PostgreSQL has a mover.
+    let roles = node.roles.iter().map(|role| role.kind.as_str()).filter(|&kind| kind != "mover");
+    assert_eq!(Vec::from_iter(roles), ["scavenger", "writer"]);
 }
 
 #[test]

@@ -71,7 +71,14 @@ impl Feed {
         read: Read,
         conditions: Conditions,
     ) -> Result<impl Stream<Item = Result<Found, Error>> + Send + use<>, Error> {
-        let (view, _, Scanned { page, rest: mut places }) = self.open_read(caller, &read).await?;
+        let (view, _, Scanned { mut page, rest: mut places }) = self.open_read(caller, &read).await?;
+        // A stream's first page comes with its opening, and may lie outside the times.
+        if conditions.from.or(conditions.until).is_some()
+            && let Some(whole) = places_from(&page.entries, &places, &view.subset, read.direction)
+        {
+            places = Some(whole);
+            page.entries.clear();
+        }
         if let Some(whole) = places {
             places = Some(self.places_in_time(&view.subset, whole, &conditions).await?);
         }
@@ -128,6 +135,20 @@ impl Feed {
     }
 }
 
+/// The places of these scanned entries, and the `rest` that follows them. `None` if there are no entries.
+fn places_from(
+    entries: &[Entry],
+    rest: &Option<RangeInclusive<Offset>>,
+    subset: &Subset,
+    direction: Direction,
+) -> Option<RangeInclusive<Offset>> {
+    let [near, far] = [entries.first()?, entries.last()?].map(|entry| subset.offset_of(&entry.event));
+    Some(match direction {
+        Direction::Forwards => near..=rest.as_ref().map_or(far, |rest| *rest.end()),
+        Direction::Backwards => rest.as_ref().map_or(far, |rest| *rest.start())..=near,
+    })
+}
+
 impl Search {
     /// Scans until it has found something, has nothing left to do, or is due to report.
     async fn advance(&mut self) -> Result<Found, Error> {
@@ -148,13 +169,10 @@ impl Search {
     }
 
     fn set_aside(&mut self) -> Option<SetAside> {
-        let (first, last) = (self.entries.first()?, self.entries.last()?);
-        let [near, far] = [first, last].map(|entry| self.view.subset.offset_of(&entry.event));
-        let (places, ahead) = match self.direction {
-            Direction::Forwards => (near..=self.places.as_ref().map_or(far, |rest| *rest.end()), Greater),
-            Direction::Backwards => (self.places.as_ref().map_or(far, |rest| *rest.start())..=near, Less),
-        };
-        let counted_ahead = self.filtered_out.iter().filter(|&offset| offset.cmp(&first.offset) == ahead);
+        let places = places_from(&self.entries, &self.places, &self.view.subset, self.direction)?;
+        let first = self.entries[0].offset;
+        let ahead = if self.direction == Direction::Forwards { Greater } else { Less };
+        let counted_ahead = self.filtered_out.iter().filter(|&offset| offset.cmp(&first) == ahead);
         let examined = self.examined - counted_ahead.count() as u64;
         let entries = Reclaimable::new(self.feed.log.memory(), Some(std::mem::take(&mut self.entries)));
         Some(SetAside { entries, places, examined })
