@@ -68,12 +68,20 @@ impl StagedEvent {
 impl Event {
     /// Whether it is in [`REFUSED_STREAM`] because `stream` could not take it.
     pub fn was_refused_by(&self, stream: &StreamName) -> bool {
+        self.refused_by().as_ref() == Some(stream)
+    }
+
+    /// For an event of [`REFUSED_STREAM`], the stream that it was meant for.
+    pub fn refused_by(&self) -> Option<StreamName> {
         #[derive(Deserialize)]
         struct Meant {
             stream: String,
         }
-        self.stream.as_str() == REFUSED_STREAM
-            && json::parse(&self.metadata).is_ok_and(|meant: Meant| meant.stream == stream.as_str())
+        if self.stream.as_str() != REFUSED_STREAM {
+            return None;
+        }
+        let meant: Meant = json::parse(&self.metadata).ok()?;
+        StreamName::new(&meant.stream).ok()
     }
 }
 

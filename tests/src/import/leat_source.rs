@@ -3,6 +3,7 @@
 use futures_util::StreamExt;
 use leat_client::{Client, Consume, NewGroup};
 use serde_json::json;
+use sqlx::{Connection, PgConnection};
 
 use super::{Following, import, named, refused};
 use crate::harness::client::*;
@@ -84,7 +85,7 @@ async fn a_wrong_source_or_target_is_refused(store: &Store) {
 
 async fn what_is_erased_after_it_was_copied_is_erased_in_the_target(store: &Store) {
     const SECRET: &str = "ada@example.com";
-    let (old, target) = (Server::start(store).await, other_kind(store).await);
+    let (mut old, target) = (Server::start(store).await, other_kind(store).await);
     let (client, kurrent) = (native(&old), old.client());
     append_events(&kurrent, "customer-1", vec![kurrentdb::EventData::json("Joined", &SECRET).unwrap()]).await;
     append(&kurrent, "customer-1", 2).await;
@@ -93,11 +94,24 @@ async fn what_is_erased_after_it_was_copied_is_erased_in_the_target(store: &Stor
     let mut consumer = client.consume(Consume::new("customer-1", "mail"));
     consumer.next().await.unwrap().unwrap().park(&format!("cannot mail {SECRET}"));
     eventually("it is parked", async || group.parked().count().await == 1).await;
+    let mut staging = None;
+    if let Store::Postgres(database) = store {
+        let sql = staging.insert(PgConnection::connect(database.url()).await.unwrap());
+        sqlx::raw_sql("BEGIN; SELECT leat.append('customer-1', 'Late', '1')").execute(sql).await.unwrap();
+    }
+    tombstone(&kurrent, "customer-1").await;
+    if let Some(sql) = &mut staging {
+        sqlx::raw_sql("COMMIT").execute(sql).await.unwrap();
+        let refused = "SELECT stream FROM leat.log WHERE stream = '$leat-refused'";
+        eventually("the late event is refused", async || !store.query(refused).await.is_empty()).await;
+    }
     let mut following = Following::start(&store.url(), &target);
     following.reaches(append(&kurrent, "order-1", 1).await.position.commit).await;
     following.kill().await;
 
     client.erase_stream("customer-1").await.unwrap();
+    // The group would go on to truncate its parked stream, which is a write.
+    old.kill().await;
     import(&store.url(), &target, &[]).await;
     if let Store::Sqlite(folder) = &target {
         for file in folder.path().read_dir().unwrap() {

@@ -7,8 +7,8 @@ use leat_domain::access::Directory;
 use leat_domain::cluster::Role;
 use leat_domain::import::{FINISHED_KEY, Mark, Notes, Page, Topic, UNFINISHED_KEY};
 use leat_domain::{
-    Commit, CounterNames, Counters, ERASURES_STREAM, Evidence, Head, Ledger, Misfit, Position, Refusal,
-    StateChange, StreamName, Timestamp, Write,
+    Commit, CounterNames, Counters, Evidence, Head, Ledger, Misfit, Position, Refusal, StateChange,
+    Timestamp, Write, erasures_stream,
 };
 use uuid::Uuid;
 
@@ -161,8 +161,7 @@ impl<'a, S: Store + ImportStore + Clock> Target<'a, S> {
     pub async fn finish(mut self, definitions: Definitions) -> Result<Position> {
         self.store_marks().await?;
         // The run that removed the erased events need not be this one.
-        let erasures = StreamName::new(ERASURES_STREAM).expect("it is a valid name");
-        if self.is_resumed && groups::state_of(self.store, &erasures).await?.last.is_some() {
+        if self.is_resumed && groups::state_of(self.store, &erasures_stream()).await?.last.is_some() {
             self.store.clear_files().await?;
         }
         let head = self.ledger.head();

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use leat_domain::import::{Comparison, Difference, Notes, Page, Topic};
-use leat_domain::{CounterNames, Direction, Event, Position, Revision, StreamName, Timestamp};
+use leat_domain::{
+    CounterNames, Direction, Event, Position, REFUSED_STREAM, Revision, StreamName, Timestamp,
+};
 
 use super::Result;
 use crate::ports::{Clock, EraseStore, LogStore, Payloads, Row, Scan, Subset};
@@ -57,7 +59,9 @@ async fn settle(
     let states = store.counters(&CounterNames { streams, ..CounterNames::default() }).await?.streams;
     let mut erased: BTreeMap<&StreamName, Vec<Position>> = BTreeMap::new();
     for (row, state) in surplus.iter().zip(states) {
-        if state.last == Some(Revision::MAX) && !row.event.is_tombstone() {
+        // Every refused event was meant for a tombstoned stream.
+        let parks_refused = parked_from(&row.event).is_some_and(|stream| stream.as_str() == REFUSED_STREAM);
+        if parks_refused || (state.last == Some(Revision::MAX) && !row.event.is_tombstone()) {
             erased.entry(&row.event.stream).or_default().push(row.event.position);
         } else if may_be_scavenged(row, store.now()) {
             notes.add(SCAVENGED_SINCE, row.event.stream.as_str());
@@ -73,8 +77,13 @@ async fn settle(
 
 /// The stream whose erasure takes the event along.
 fn erased_with(event: &Event) -> StreamName {
-    let parked = event.link_target().filter(|_| event.stream.holds_parked_events());
-    parked.as_ref().map_or(&event.stream, |target| &target.stream).subject()
+    let other = parked_from(event).or_else(|| event.refused_by());
+    other.as_ref().unwrap_or(&event.stream).subject()
+}
+
+/// For a link in a parked stream, the stream of its target.
+fn parked_from(event: &Event) -> Option<StreamName> {
+    event.link_target().filter(|_| event.stream.holds_parked_events()).map(|target| target.stream)
 }
 
 /// Only a stream's newest metadata counts, and KurrentDB scavenges the events of a deleted user.
