@@ -185,3 +185,24 @@ tests:
       - alertname: LeatIndexHalted
         eval_time: 3m
         exp_alerts: []
+
+  - name: projections that are faulted or behind
+    interval: 1m
+    input_series:
+      - { series: 'leat_projection_faulted{instance="a", projection="broken"}', values: 1x20 }
+      - { series: 'leat_projection_lag_seconds{instance="a", projection="broken"}', values: 400x20 }
+      - { series: 'leat_projection_faulted{instance="a", projection="slow"}', values: 0x20 }
+      - { series: 'leat_projection_lag_seconds{instance="a", projection="slow"}', values: 400x20 }
+    alert_rule_test:
+      - alertname: LeatProjectionFaulted
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: critical, projection: broken }
+            exp_annotations:
+              summary: "Projection broken is faulted until an operator enables, updates or resets it."
+      - { alertname: LeatProjectionBehind, eval_time: 9m, exp_alerts: [] }
+      - alertname: LeatProjectionBehind
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, projection: slow }
+            exp_annotations: { summary: "Projection slow is more than five minutes behind." }

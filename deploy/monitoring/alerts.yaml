@@ -100,3 +100,20 @@ groups:
           severity: critical
         annotations:
           summary: "Index {{ or $labels.index $labels.id }} is halted until an operator skips an event."
+
+      - alert: LeatProjectionFaulted
+        expr: max by (namespace, job, projection, id) (leat_projection_faulted) == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "Projection {{ or $labels.projection $labels.id }} is faulted until an operator enables, updates or resets it."
+
+      - alert: LeatProjectionBehind
+        expr: |
+          max by (namespace, job, projection, id) (leat_projection_lag_seconds) > 300
+          unless max by (namespace, job, projection, id) (leat_projection_faulted) == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Projection {{ or $labels.projection $labels.id }} is more than five minutes behind."

@@ -153,11 +153,6 @@ def test_discovery(server: Server) -> None:
         assert f"{member.address}:{member.port}" == server.address
 
 
-def test_projections_are_refused_with_advice(client: KurrentDBClient) -> None:
-    with pytest.raises(errors.KurrentDBClientError, match="index"):
-        client.create_projection(name="totals", query="fromAll()")
-
-
 def test_a_list_of_events_must_fit_in_one_message(client: KurrentDBClient) -> None:
     scans = [NewEvent("Scanned", bytes(1 << 20), content_type="application/octet-stream") for _ in range(33)]
     with pytest.raises(errors.GrpcError, match="33554432"):

@@ -149,11 +149,11 @@ async fn the_http_routes_of_kurrentdbs_tools_are_served(store: &Store) {
 
 async fn what_is_missing_is_named_with_its_alternative(store: &Store) {
     let server = Server::start(store).await;
-    let projections = call(&server, "event_store.client.projections.Projections/Create").await;
-    assert!(assert_refused(projections, Code::Unimplemented, "projections").message().contains("index"));
+    let users = call(&server, "event_store.client.users.Users/Create").await;
+    assert_refused(users, Code::Unimplemented, "--tls-cert");
 
     for (stream, alternative) in
-        [("$streams", "$idx-all"), ("$persistentsubscription-a::b-checkpoint", "info")]
+        [("$leat-users", "leat user"), ("$persistentsubscription-a::b-checkpoint", "info")]
     {
         for options in [raw::stream(stream), raw::subscription(raw::stream(stream))] {
             let status = assert_refused(raw::read(&server, options).await, Code::Unimplemented, stream);

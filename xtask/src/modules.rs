@@ -23,6 +23,7 @@ const ORDER: &[&str] = &[
     "access",
     "groups",
     "indexes",
+    "projections",
     "scavenger",
     "browser",
     "eraser",

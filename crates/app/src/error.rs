@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use leat_domain::access::AccessError;
 use leat_domain::group::{GroupError, GroupId};
 use leat_domain::index::IndexError;
+use leat_domain::projection::ProjectionError;
 use leat_domain::session::Ending;
 use leat_domain::{Actual, FilterError, InvalidWrite, NameError, Position, Refusal, SourceError, StreamName};
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,8 @@ pub enum Error {
     IndexStopped(String),
     #[error(transparent)]
     Index(#[from] IndexError),
+    #[error(transparent)]
+    Projection(#[from] ProjectionError),
     #[error(
         "cannot start at position {position}: the log ends at {head}, so the checkpoint must come from another \
          database. Connect to that one, or rebuild from the beginning"
@@ -98,6 +101,7 @@ pub enum ErrorKind {
     StreamTombstoned,
     GroupNotFound,
     IndexNotFound,
+    ProjectionNotFound,
     UserNotFound,
     AlreadyExists,
     /// The present state rules the request out.
@@ -248,6 +252,15 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
             IndexError::TooMany => (LimitExceeded, Never),
             IndexError::Halted { .. } | IndexError::NotHalted { .. } => (FailedPrecondition, Never),
             IndexError::Behind { .. } => (Unavailable, Later),
+        },
+        Error::Projection(error) => match error {
+            ProjectionError::NotFound(_) => (ProjectionNotFound, Never),
+            ProjectionError::Exists(_) => (AlreadyExists, Never),
+            ProjectionError::Invalid(_) | ProjectionError::TracksWithoutEmit => (InvalidArgument, Never),
+            ProjectionError::TooMany => (LimitExceeded, Never),
+            ProjectionError::Running(_) | ProjectionError::System(_) | ProjectionError::Deleting(_) => {
+                (FailedPrecondition, Never)
+            }
         },
         Error::Store(error) => match error {
             StoreError::Unavailable(_) | StoreError::Unwritable(_) | StoreError::Fenced => {

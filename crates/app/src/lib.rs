@@ -20,6 +20,7 @@ mod indexes;
 mod log;
 mod metrics;
 pub mod ports;
+mod projections;
 mod runtime;
 mod scavenger;
 mod services;
@@ -45,7 +46,8 @@ pub use groups::{Consumer, ConsumerOptions, GroupStatus, Groups, NewGroup, Seek,
 pub use import::{ImportPhase, ImportProgress, ImportReport, Importer};
 pub use indexes::{IndexDependents, Indexes};
 pub use log::{Health, Listener, Log, Payload, Taken};
-pub use metrics::{Identity, IndexMetrics, MetricsCollector, MetricsSnapshot};
+pub use metrics::{Identity, IndexMetrics, MetricsCollector, MetricsSnapshot, ProjectionMetrics};
+pub use projections::{NewProjection, ProjectionInfo, Projections, Trial};
 pub use runtime::{Cluster, DEFAULT_MEMORY_BYTES, Holder, Lease, Memory, Stage, Tasks};
 pub use scavenger::{ScavengeStart, Scavenger};
 pub use services::{Services, Settings};

@@ -16,7 +16,7 @@ use crate::ports::{Clock, EnvelopeSigner, EnvelopeStore, PasswordHasher, PeerStr
 use crate::telemetry::refused_writes;
 use crate::{
     Access, Appender, ClientLimits, Clients, Cluster, Envelopes, Error, Feed, Groups, Indexes, Log, Memory,
-    Scavenger, SessionSettings, Sessions, Stage,
+    Projections, Scavenger, SessionSettings, Sessions, Stage,
 };
 
 /// For the groups' last saves when the server stops.
@@ -51,6 +51,7 @@ pub struct Services {
     pub clients: Clients,
     pub groups: Groups,
     pub indexes: Indexes,
+    pub projections: Projections,
     pub scavenger: Scavenger,
     pub browser: Browser,
     pub eraser: Eraser,
@@ -88,6 +89,7 @@ impl Services {
             None => Access::open_until_users(cluster.tasks(), log.clone(), gate.clone(), users).await?,
         };
         let groups = Groups::start(store.clone(), &cluster, feed.clone(), appender.clone(), gate.clone());
+        let projections = Projections::start(scripts.clone(), &cluster, feed.clone(), gate.clone(), appender.clone());
         let indexes = Indexes::start(
             store.clone(),
             scripts,
@@ -122,6 +124,7 @@ impl Services {
             access,
             groups,
             indexes,
+            projections,
         })
     }
 

@@ -75,7 +75,7 @@ impl From<leat_client::Error> for Failure {
             _ if error.may_have_applied() => Exit::InDoubt,
             _ if error.is_retryable() => Exit::Unavailable,
             InvalidArgument | LimitExceeded | Unsupported => Exit::BadInput,
-            StreamNotFound | StreamTombstoned | GroupNotFound | IndexNotFound | UserNotFound => {
+            StreamNotFound | StreamTombstoned | GroupNotFound | IndexNotFound | ProjectionNotFound | UserNotFound => {
                 Exit::NotFound
             }
             Conflict | AlreadyExists | FailedPrecondition | Rewound => Exit::Conflict,
@@ -85,6 +85,7 @@ impl From<leat_client::Error> for Failure {
         let tip = match error.kind() {
             GroupNotFound => Some("`leat group list` shows the groups"),
             IndexNotFound => Some("`leat index list` shows the indexes"),
+            ProjectionNotFound => Some("`leat projection list` shows the projections"),
             Unauthenticated => Some("log in with --user, and a password in LEAT_PASSWORD or --password-file"),
             Tls => {
                 Some("--tls-ca names the authority to trust; a server without a certificate takes no --user")

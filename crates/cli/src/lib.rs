@@ -18,6 +18,7 @@ mod node;
 mod output;
 mod password;
 mod pipe;
+mod projection;
 mod read;
 mod scavenge;
 mod search;
@@ -59,6 +60,8 @@ pub enum Command {
     Group(group::Groups),
     /// Manage user-defined indexes
     Index(index::Indexes),
+    /// Manage projections: scripts that fold events into states, and emit events
+    Projection(projection::Projections),
     /// Manage the users of a server that has a certificate
     User(user::Users),
     /// Remove the events that deletion and retention have hidden
@@ -84,6 +87,7 @@ impl Command {
             Self::Type(counts) => counts.run("event types", Client::event_types, &mut output).await,
             Self::Group(groups) => groups.run(&mut output).await,
             Self::Index(indexes) => indexes.run(&mut output).await,
+            Self::Projection(projections) => projections.run(&mut output).await,
             Self::User(users) => users.run(&mut output).await,
             Self::Scavenge(scavenge) => scavenge.run(&mut output).await,
             Self::Node(nodes) => nodes.run(&mut output).await,

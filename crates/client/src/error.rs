@@ -42,6 +42,8 @@ pub enum ErrorKind {
     GroupNotFound,
     /// There is no such index.
     IndexNotFound,
+    /// There is no projection of that name.
+    ProjectionNotFound,
     /// There is no such user.
     UserNotFound,
     /// The name is taken.
@@ -131,6 +133,7 @@ impl Error {
             ErrorCode::StreamTombstoned => ErrorKind::StreamTombstoned,
             ErrorCode::GroupNotFound => ErrorKind::GroupNotFound,
             ErrorCode::IndexNotFound => ErrorKind::IndexNotFound,
+            ErrorCode::ProjectionNotFound => ErrorKind::ProjectionNotFound,
             ErrorCode::UserNotFound => ErrorKind::UserNotFound,
             ErrorCode::AlreadyExists => ErrorKind::AlreadyExists,
             ErrorCode::FailedPrecondition => ErrorKind::FailedPrecondition,

@@ -9,7 +9,7 @@
 //! | Remove events | [`Client::delete_stream`], [`Client::erase_stream`], [`Client::start_scavenge`] |
 //! | Subscribe to one source or group | [`Client::follow`], [`Client::consume`] |
 //! | Subscribe to a set that changes | [`Client::session`] |
-//! | Manage groups, indexes and users | [`Client::group`], [`Client::index`], [`Client::user`] |
+//! | Manage groups, indexes, projections and users | [`Client::group`], [`Client::index`], [`Client::projection`], [`Client::user`] |
 //!
 //! A call is repeated, with backoff and at the next address, for as long as that is safe and its timeout
 //! allows. A subscription outlasts any outage, and goes on from its cursor with no gap and no repeat.
@@ -28,6 +28,7 @@ mod event;
 mod groups;
 mod indexes;
 mod operations;
+mod projections;
 mod read;
 mod retry;
 mod search;
@@ -52,6 +53,7 @@ pub use indexes::{
     Field, FieldType, Index, IndexDefinition, IndexInfo, IndexState, ScriptFailure, TriedEvent,
 };
 pub use operations::{LogInfo, NodeInfo, NodeRole, ScavengeInfo, ScavengeStart, ScavengeState};
+pub use projections::{Projection, ProjectionFault, ProjectionInfo, ProjectionOptions, ProjectionState, ProjectionStatus, ProjectionTrial, TriedOutput};
 pub use read::Read;
 pub use search::{Found, Search};
 pub use session::{

@@ -34,6 +34,8 @@ pub enum Role {
     Follower(u32),
     /// Moves the events that applications append with SQL into the log.
     Mover,
+    /// Runs all projections.
+    Projector,
     /// Owns the state of an import. No node claims it, since `leat import` is a process of its own.
     Importer,
 }
@@ -47,7 +49,7 @@ impl fmt::Display for Role {
             | Self::Scavenger
             | Self::Indexer
             | Self::IndexCleaner
-            | Self::Mover
+            | Self::Mover | Self::Projector
             | Self::Importer => f.write_str(kind),
             // The address may itself contain `::`, so its length is added to keep the name unambiguous.
             Self::Group(id) => write!(f, "{kind} {id} ({})", id.address().len()),
@@ -57,11 +59,11 @@ impl fmt::Display for Role {
 }
 
 impl Role {
-    pub const KINDS: [&str; 8] =
-        ["writer", "scavenger", "group", "indexer", "index-cleaner", "sequencer", "follower", "mover"];
+    pub const KINDS: [&str; 9] =
+        ["writer", "scavenger", "group", "indexer", "index-cleaner", "sequencer", "follower", "mover", "projector"];
 
     pub fn kind(&self) -> &'static str {
-        let [writer, scavenger, group, indexer, index_cleaner, sequencer, follower, mover] = Self::KINDS;
+        let [writer, scavenger, group, indexer, index_cleaner, sequencer, follower, mover, projector] = Self::KINDS;
         match self {
             Self::Writer => writer,
             Self::Scavenger => scavenger,
@@ -71,6 +73,7 @@ impl Role {
             Self::Sequencer(_) => sequencer,
             Self::Follower(_) => follower,
             Self::Mover => mover,
+            Self::Projector => projector,
             Self::Importer => "importer",
         }
     }

@@ -19,6 +19,7 @@ mod ledger;
 mod link_stream;
 mod names;
 mod numbers;
+pub mod projection;
 pub mod reach;
 mod retention;
 mod role_state;

@@ -99,13 +99,7 @@ fn names_a_view(name: &str) -> bool {
 
 /// Names that are reserved for streams which Leat does not serve. Reading them as empty would mislead, on any API.
 fn alternative_to(name: &str) -> Option<&'static str> {
-    if name == "$streams" {
-        Some("read $idx-all and keep the events of revision 0, or query the events view with SQL")
-    } else if name.starts_with("$category-") {
-        Some("read the category's $ce- stream and keep the events of revision 0")
-    } else if name.starts_with("$bc-") {
-        Some("define an index with a field for the correlation id")
-    } else if name.starts_with("$persistentsubscription-") && name.ends_with("-checkpoint") {
+    if name.starts_with("$persistentsubscription-") && name.ends_with("-checkpoint") {
         Some("a group's checkpoint is in its info")
     } else if name == crate::access::USERS_STREAM {
         Some("use `leat user` or the Users service")
@@ -148,7 +142,7 @@ mod tests {
 
     #[test]
     fn streams_that_leat_does_not_fill_name_an_alternative() {
-        for name in ["$streams", "$persistentsubscription-a::b-checkpoint", "$category-a", "$bc-1"] {
+        for name in ["$persistentsubscription-a::b-checkpoint", "$leat-users"] {
             assert!(matches!(Source::named(name), Err(SourceError::Unsupported { .. })), "{name}");
         }
     }

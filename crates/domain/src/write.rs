@@ -53,6 +53,8 @@ pub enum Actual {
 pub enum ReservedStreams {
     Envelopes,
     Users,
+    /// Those of the system projections that store links.
+    SystemLinks,
 }
 
 impl ReservedStreams {
@@ -60,6 +62,7 @@ impl ReservedStreams {
         match self {
             Self::Envelopes => stream.holds_envelopes(),
             Self::Users => stream.holds_users(),
+            Self::SystemLinks => stream.subject().holds_system_links(),
         }
     }
 }
@@ -265,6 +268,8 @@ impl Write {
             Some("users are changed with `leat user` or the Users service")
         } else if matches!(self, Self::Append(_)) && POLICY_STREAMS.contains(&stream.as_str()) {
             Some("Leat has no stream policies, so this would protect nothing; use ACLs and $settings")
+        } else if stream.holds_system_links() {
+            Some("only a system projection writes it")
         } else if subject.is_system() {
             const VIEW: &str = "its name is reserved for a read-only view of the log";
             match Source::named(subject.as_str()) {

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Result, bail, ensure};
 
+use super::projection::OUTPUT;
+
 pub type Id = u128;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,12 +63,12 @@ pub struct History {
 }
 
 impl Source {
-    fn holds(&self, entry: &Entry) -> bool {
+    pub fn holds(&self, entry: &Entry) -> bool {
         match self {
             Self::Log => true,
             Self::Stream(stream) => entry.stream == *stream,
             Self::Category(category) => entry.stream.split('-').next() == Some(category),
-            Self::Index => entry.id.is_multiple_of(2),
+            Self::Index => entry.id.is_multiple_of(2) && entry.stream != OUTPUT,
         }
     }
 }
@@ -97,7 +99,7 @@ impl History {
     }
 
     fn check_appends(&self, log: &[Entry], places: &HashMap<Id, usize>) -> Result<()> {
-        let mut accounted = 0;
+        let mut accounted = log.iter().filter(|entry| entry.stream == OUTPUT).count();
         for append in &self.appends {
             let stored: Vec<&Entry> =
                 append.ids.iter().filter_map(|id| Some(&log[*places.get(id)?])).collect();

@@ -5,6 +5,7 @@ mod actor;
 mod faults;
 mod history;
 mod kurrent;
+mod projection;
 mod sql;
 mod xmtp;
 
@@ -40,6 +41,7 @@ async fn the_promises_hold_while_things_go_wrong() {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut deployment = Deployment::start(&["--xmtp-originator", &xmtp::ORIGINATOR.to_string()]).await;
     define_group(deployment.servers().next().unwrap()).await;
+    projection::create(deployment.servers().next().unwrap()).await;
     let mut director = Actor::new(random.fork(), deployment.addresses());
     sql::create_tables(&deployment.database_url()).await;
     let (writers, mut readers) = start_clients(&mut director, &deployment.database_url());
@@ -67,6 +69,8 @@ async fn the_promises_hold_while_things_go_wrong() {
     assert!((1..=survived[&Fault::Jump]).contains(&history.jumps.len()), "{:?}", history.jumps);
     history.check(&log).unwrap();
     report(&survived, &history, &log, began.elapsed());
+    let emitted = projection::check(deployment.servers().next().unwrap(), &log).await;
+    eprintln!("Checked {emitted} events of the projection");
 }
 
 async fn define_group(server: &Server) {
@@ -124,7 +128,7 @@ async fn final_log(deployment: &Deployment, director: &Actor) -> Vec<Entry> {
         logs.dedup();
         let is_late = Instant::now() > deadline;
         match &mut logs[..] {
-            [Some(log)] if is_late || director.history().has_caught_up(log) => return std::mem::take(log),
+            [Some(log)] if is_late || (director.history().has_caught_up(log) && projection::has_caught_up(log)) => return std::mem::take(log),
             _ => assert!(!is_late, "the nodes do not agree on the log"),
         }
         sleep(Duration::from_millis(500)).await;

@@ -6,6 +6,7 @@ mod connecting;
 mod consume;
 mod groups;
 mod indexes;
+mod projections;
 mod reading;
 mod readme;
 mod streams;

@@ -5,6 +5,7 @@ pub mod erasure;
 mod examples;
 mod groups;
 mod indexes;
+mod projections;
 mod quic;
 mod raw;
 mod recovery;

@@ -97,6 +97,19 @@ const GRPC: &[(&str, &[Row])] = &[
         ("Start", Operator, "name: 'i'"),
         ("Delete", Operator, "name: 'i'"),
     ]),
+    ("event_store.client.projections.Projections", &[
+        ("Create", Operator, "options { continuous { name: 'p' } }"),
+        ("Statistics", Operator, "options { name: '$streams' }"),
+        ("Statistics", User, "options { all {} }"),
+        ("State", Admin, "options { name: '$streams' }"),
+        ("Result", Admin, "options { name: '$streams' }"),
+        ("Update", Operator, "options { name: 'p' }"),
+        ("Enable", Operator, "options { name: 'p' }"),
+        ("Disable", Operator, "options { name: 'p' }"),
+        ("Reset", Operator, "options { name: 'p' }"),
+        ("Delete", Operator, "options { name: 'none' }"),
+        ("RestartSubsystem", Operator, ""),
+    ]),
     ("event_store.client.operations.Operations", &[
         ("StartScavenge", Operator, ""),
         ("StopScavenge", Operator, "options { scavenge_id: 'current' }"),
@@ -159,6 +172,17 @@ const GRPC: &[(&str, &[Row])] = &[
         ("StartIndex", Operator, "name: 'n'"),
         ("SkipIndexEvent", Operator, "name: 'n' position: 1"),
         ("DeleteIndex", Operator, "name: 'n'"),
+        ("CreateProjection", Operator, "name: 'n'"),
+        ("TryProjection", Operator, r#"query: 'fromStream("SOURCE")'"#),
+        ("GetProjection", Operator, "name: '$streams'"),
+        ("ListProjections", User, ""),
+        ("GetProjectionState", Admin, "name: '$streams'"),
+        ("ListProjectionStates", Admin, "name: '$streams'"),
+        ("UpdateProjection", Operator, "name: 'n'"),
+        ("EnableProjection", Operator, "name: 'n'"),
+        ("DisableProjection", Operator, "name: 'n'"),
+        ("ResetProjection", Operator, "name: 'n'"),
+        ("DeleteProjection", Operator, "name: 'n'"),
         ("CreateUser", Admin, "name: 'n' password: 'p'"),
         ("UpdateUser", Admin, "name: 'n'"),
         ("GetUser", Admin, "name: 'n'"),
@@ -220,6 +244,18 @@ const HTTP: &[(&str, Who)] = &[
     ("POST /v2/indexes/{name}/stop", Operator),
     ("POST /v2/indexes/{name}/start", Operator),
     ("DELETE /v2/indexes/{name}", Operator),
+    ("GET /projections/{mode}", User),
+    ("POST /projections/{mode}", Operator),
+    ("POST /projections/restart", Operator),
+    ("GET /projection/{name}", Operator),
+    ("GET /projection/{name}/statistics", Operator),
+    ("GET /projection/{name}/query", Operator),
+    ("PUT /projection/{name}/query", Operator),
+    ("GET /projection/{name}/config", Operator),
+    ("GET /projection/{name}/state", Operator),
+    ("GET /projection/{name}/result", Operator),
+    ("POST /projection/{name}/command/{command}", Operator),
+    ("DELETE /projection/{name}", Operator),
 ];
 
 async fn with_every_kind_of_user(store: &Store) -> Secured {
@@ -365,7 +401,7 @@ async fn call_quic(
             let code = match error.code() {
                 Unauthenticated => Code::Unauthenticated,
                 PermissionDenied => Code::PermissionDenied,
-                StreamNotFound | GroupNotFound | IndexNotFound => Code::NotFound,
+                StreamNotFound | GroupNotFound | IndexNotFound | ProjectionNotFound => Code::NotFound,
                 AlreadyExists => Code::AlreadyExists,
                 Conflict | FailedPrecondition => Code::FailedPrecondition,
                 _ => Code::Unknown,
@@ -456,6 +492,7 @@ async fn every_http_route_admits_whom_it_should(store: &Store) {
     let leat = with_every_kind_of_user(store).await;
     let send = async |route: &str, authorization: Option<String>| {
         let route = route.replace("{name}", "i").replace("{id}", "current");
+        let route = route.replace("{mode}", "onetime").replace("{command}", "enable");
         leat.http(&route, authorization.as_deref(), r#"{"filter": "r => true"}"#).await
     };
     let mut routes = BTreeSet::new();
@@ -475,7 +512,7 @@ async fn every_http_route_admits_whom_it_should(store: &Store) {
     for &(route, first) in HTTP {
         for who in Who::ALL {
             let expected: &[u16] = match who {
-                _ if who >= first => &[200, 204, 404, 409],
+                _ if who >= first => &[200, 201, 204, 404, 409],
                 Anyone => &[401],
                 _ => &[403],
             };

@@ -28,9 +28,9 @@ const IS_LEAT: Topic = Topic::left_behind(
 );
 const UNFIT_INDEX: Topic = Topic::left_behind("indexes that Leat cannot define");
 
-/// Leat speaks the same protocol, but has no `$streams`.
+/// Leat speaks the same protocol, but refuses to read the stream of its users, which KurrentDB does not find.
 pub async fn check_product(connection: &Connection, notes: &mut Notes) -> Result<()> {
-    match connection.newest("$streams").await {
+    match connection.newest(leat_domain::access::USERS_STREAM).await {
         Err(ImportError::Refused(cause)) if cause.contains("Leat has no") => notes.add(IS_LEAT, "the source"),
         outcome => _ = outcome?,
     }

@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::time::Instant;
 
 use async_trait::async_trait;
@@ -9,11 +10,11 @@ use leat_app::ports::{
 use leat_domain::cluster::{Fence, Role};
 use leat_domain::{
     Commit, CounterNames, Counters, Direction, Event, EventRef, Head, Jumps, Ordinal, Position, ReceiptKey,
-    Timestamp,
+    StateChange, Timestamp,
 };
 use leat_sql::{
     Columns, EXPIRED_ROWS_MAX, add_stream_row, counter_rows, damaged, head_row, jump_rows, ordinal_row,
-    state_row,
+    state_entry_row, state_row,
 };
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
@@ -91,6 +92,25 @@ impl LogStore for PostgresStore {
             .bind(role.to_string())
             .bind(column(keys, |key| &key[..]));
         self.all(Work::Bulk, query).await?.iter().map(state_row).collect()
+    }
+
+    async fn scan_role_state(&self, role: &Role, keys: Range<Bytes>, rows_max: u32) -> Result<Vec<(Bytes, Bytes)>, StoreError> {
+        let query = sqlx::query("SELECT * FROM leat.scan_role_state($1, $2, $3, $4)").bind(role.to_string());
+        let query = query.bind(&keys.start[..]).bind(&keys.end[..]).bind(i64::from(rows_max));
+        self.all(Work::Bulk, query).await?.iter().map(state_entry_row).collect()
+    }
+
+    async fn save_role_state(&self, fence: &Fence, changes: &[StateChange]) -> Result<(), StoreError> {
+        let save = fenced("CALL leat.save_role_state($1, $2, $3, $4)", fence)
+            .bind(column(changes, |change| &change.key[..]))
+            .bind(column(changes, |change| change.value.as_deref()));
+        self.all(Work::Bulk, save).await.map(drop)
+    }
+
+    async fn remove_role_state(&self, fence: &Fence, keys: Range<Bytes>, rows_max: u32) -> Result<u64, StoreError> {
+        let remove = fenced("CALL leat.remove_role_state($1, $2, $3, $4, $5, NULL)", fence);
+        let remove = remove.bind(&keys.start[..]).bind(&keys.end[..]).bind(i64::from(rows_max));
+        Ok(self.one(Work::Bulk, remove).await?.integer(0)?.try_into()?)
     }
 
     async fn swap(&self, commit: &Commit, fences: &[Fence]) -> Result<Swap, StoreError> {

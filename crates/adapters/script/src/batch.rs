@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use leat_app::ports::ScriptError;
 use leat_domain::Event;
 use leat_domain::index::{Evaluated, Evaluation, FailureCause, IndexDefinition, IndexError};
+use leat_domain::projection::{Fault, Outcome};
 
 use crate::engine_error;
 use crate::protocol::Request;
@@ -29,6 +30,9 @@ pub struct State {
     pub task: u64,
     running: Option<Task>,
     answers: Vec<Evaluated>,
+    /// Set during a projection's job, to the processor time that each of its events may take.
+    projection_time: Option<Duration>,
+    pub projected: Outcome,
 }
 
 #[derive(Clone, Copy)]
@@ -45,6 +49,13 @@ impl Progress {
         self.0.lock().expect("a panic ends the process")
     }
 
+    /// Call this before a projection's script is compiled, and before each of its events.
+    pub fn begin_projecting(&self, time_limit: Duration) {
+        let mut state = self.lock();
+        state.task += 1;
+        state.projection_time = Some(time_limit);
+    }
+
     fn run<T>(&self, task: Task, work: impl FnOnce() -> T) -> (T, MutexGuard<'_, State>) {
         let mut state = self.lock();
         state.task += 1;
@@ -58,8 +69,17 @@ impl Progress {
 }
 
 impl State {
+    pub fn take_projected(&mut self) -> Outcome {
+        self.projection_time = None;
+        std::mem::take(&mut self.projected)
+    }
+
     /// The batch's outcome, if `used` is more time than the running task may have.
     pub fn give_up_after(&mut self, used: Duration) -> Option<Result<Vec<Evaluated>, ScriptError>> {
+        if let Some(limit) = self.projection_time.filter(|&limit| used > limit) {
+            self.projected.fault = Some(Fault::new(format!("it used more than {limit:?} of processor time")));
+            return Some(Ok(Vec::new()));
+        }
         let task = self.running.filter(|task| used > task.time_limit)?;
         let over_limit = format!("more than {:?} of processor time", task.time_limit);
         let answer = &mut self.answers[task.index];

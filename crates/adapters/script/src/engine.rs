@@ -1,5 +1,6 @@
 //! The server's side: starts workers, and sends them events.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
@@ -10,12 +11,13 @@ use async_trait::async_trait;
 use leat_app::ports::{ScriptBatch, ScriptEngine, ScriptError, ScriptRunner};
 use leat_app::{Holder, Lease, Memory, MemoryError};
 use leat_domain::index::{Assignment, Evaluated, IndexDefinition};
+use leat_domain::projection::{Job, Outcome};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
 use crate::engine_error;
 use crate::limits::{LIMITS, Limits};
-use crate::protocol::{GREETING, Index, Reply, Request, decode, encode};
+use crate::protocol::{GREETING, Index, Message, ProjectionRequest, Reply, Request, decode, encode};
 
 /// A worker that could have had a larger heap is replaced, since only its exit is sure to give its memory back.
 const KEPT_HEAP_BYTES_MAX: usize = 48 << 20;
@@ -61,6 +63,16 @@ impl ScriptRunner for Runner {
         }
         reply.outcome
     }
+
+    async fn project(&mut self, job: &Job) -> Result<Outcome, ScriptError> {
+        let full = self.full_limits().of_projections();
+        let first = full.first_try(job);
+        let mut reply = self.run_job(job, first).await?;
+        if reply.lacked_memory && first.memory_bytes < full.memory_bytes {
+            reply = self.run_job(job, full).await?;
+        }
+        reply.outcome.map(|_| reply.projected)
+    }
 }
 
 impl Runner {
@@ -79,6 +91,17 @@ impl Runner {
             limits,
             full_memory_bytes: self.full_limits().memory_bytes,
         };
+        self.exchange(worker, lease, Message::Index(request)).await
+    }
+
+    async fn run_job(&mut self, job: &Job, limits: Limits) -> Result<Reply, ScriptError> {
+        let (worker, lease) = self.worker_with_heap(limits.memory_bytes).await?;
+        let full_memory_bytes = self.full_limits().memory_bytes;
+        let request = ProjectionRequest { job: Cow::Borrowed(job), limits, full_memory_bytes };
+        self.exchange(worker, lease, Message::Projection(request)).await
+    }
+
+    async fn exchange(&mut self, mut worker: Worker, lease: Lease, request: Message<'_>) -> Result<Reply, ScriptError> {
         let reply = worker.call(&request).await?;
         if !reply.is_last
             && lease.bytes() <= KEPT_HEAP_BYTES_MAX.min(self.engine.memory.limit(Holder::Scripts) / 4)
@@ -97,7 +120,7 @@ impl Runner {
         }
         let lease = loop {
             match self.engine.memory.lease(Holder::Scripts, bytes).await {
-                Err(MemoryError::Full(_)) => tracing::warn!(bytes, "indexes wait for memory: raise --memory"),
+                Err(MemoryError::Full(_)) => tracing::warn!(bytes, "scripts wait for memory: raise --memory"),
                 leased => break leased.map_err(engine_error)?,
             }
         };
@@ -154,7 +177,7 @@ impl Worker {
         indexes.iter().map(describe).collect()
     }
 
-    async fn call(&mut self, request: &Request) -> Result<Reply, ScriptError> {
+    async fn call(&mut self, request: &Message<'_>) -> Result<Reply, ScriptError> {
         match self.exchange(encode(request)?).await {
             Ok(body) => decode(&body),
             Err(error) => {

@@ -1,4 +1,4 @@
-//! Runs the JavaScript of user-defined indexes in QuickJS. Internal: nothing here is a stable interface.
+//! Runs the JavaScript of user-defined indexes and projections in QuickJS. Internal: nothing here is a stable interface.
 //!
 //! This crate knows no store and no transport, and does not decide which events belong in an index. Scripts see the
 //! language's built-ins and one record: there is no module loader and no I/O.
@@ -11,6 +11,9 @@ mod batch;
 mod budget;
 mod engine;
 mod limits;
+mod projection;
+#[cfg(test)]
+mod projection_tests;
 mod protocol;
 mod record;
 mod sandbox;

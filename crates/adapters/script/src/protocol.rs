@@ -1,12 +1,14 @@
 //! What the server and a worker say to each other, on the worker's standard input and output.
 //!
-//! The worker begins with [`GREETING`], and then answers each [`Request`] with one [`Reply`]. A message is its length
+//! The worker begins with [`GREETING`], and then answers each [`Message`] with one [`Reply`]. A message is its length
 //! in four bytes, followed by MessagePack.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use leat_app::ports::ScriptError;
 use leat_domain::index::Evaluated;
+use leat_domain::projection::{Job, Outcome};
 use leat_domain::{Event, Position};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +17,19 @@ use crate::limits::Limits;
 
 /// Marks where the protocol begins, since a program can print before it calls the worker's main function.
 pub const GREETING: &str = "leat script worker\n";
+
+#[derive(Serialize, Deserialize)]
+pub enum Message<'a> {
+    Index(Request),
+    Projection(ProjectionRequest<'a>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ProjectionRequest<'a> {
+    pub job: Cow<'a, Job>,
+    pub limits: Limits,
+    pub full_memory_bytes: usize,
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
@@ -40,6 +55,8 @@ pub struct Index {
 #[derive(Serialize, Deserialize)]
 pub struct Reply {
     pub outcome: Result<Vec<Evaluated>, ScriptError>,
+    /// For a projection's job, if `outcome` is no error.
+    pub projected: Outcome,
     /// The outcome might be another with a larger heap.
     pub lacked_memory: bool,
     /// The worker exits after this.

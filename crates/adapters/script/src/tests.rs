@@ -11,9 +11,9 @@ use leat_domain::{ContentType, Event, EventId, EventType, Position, Revision, St
 use super::*;
 use crate::limits::{LIMITS, Limits};
 
-const SMALL: Limits = Limits { steps: 2_000_000, memory_bytes: 8 << 20, ..LIMITS };
+pub const SMALL: Limits = Limits { steps: 2_000_000, memory_bytes: 8 << 20, ..LIMITS };
 
-fn engine(limits: Limits) -> QuickJs {
+pub fn engine(limits: Limits) -> QuickJs {
     QuickJs { limits, ..QuickJs::new(&["--ignored", "--exact", "tests::worker"], Memory::default()) }
 }
 
@@ -23,7 +23,7 @@ fn worker() {
     run_worker();
 }
 
-fn event(data: &str) -> Event {
+pub fn event(data: &str) -> Event {
     Event {
         position: Position(42),
         stream: StreamName::new("order-1").unwrap(),

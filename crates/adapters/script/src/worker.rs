@@ -11,9 +11,9 @@ use cpu_time::ProcessTime;
 use leat_app::ports::ScriptError;
 
 use crate::batch::{Evaluator, Progress};
-use crate::engine_error;
+use crate::{engine_error, projection};
 use crate::limits::STACK_BYTES;
-use crate::protocol::{GREETING, Reply, Request, decode, encode};
+use crate::protocol::{GREETING, Message, Reply, decode, encode};
 
 /// How often the watcher looks at a script that has not finished.
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
@@ -48,13 +48,19 @@ fn serve() -> io::Result<()> {
     }
 }
 
-fn answer(requests: Receiver<Request>, progress: &Progress) {
+fn answer(requests: Receiver<Message<'static>>, progress: &Progress) {
     let mut evaluator = Evaluator::default();
     for request in requests {
-        let outcome = evaluator.evaluate(&request, progress);
+        let (outcome, lacked_memory) = match &request {
+            Message::Index(request) => (evaluator.evaluate(request, progress), evaluator.lacked_memory()),
+            Message::Projection(request) => match projection::project(request, progress) {
+                Ok(lacked_memory) => (Ok(Vec::new()), lacked_memory),
+                Err(error) => (Err(error), false),
+            },
+        };
         drop(request);
-        let is_last = outcome.is_err();
-        send(&Reply { outcome, lacked_memory: evaluator.lacked_memory(), is_last });
+        let (is_last, projected) = (outcome.is_err(), progress.lock().take_projected());
+        send(&Reply { outcome, projected, lacked_memory, is_last });
     }
 }
 
@@ -68,7 +74,7 @@ fn watch(progress: &Progress) {
         if state.task != task {
             (task, began) = (state.task, ProcessTime::now());
         } else if let Some(outcome) = state.give_up_after(began.elapsed()) {
-            send(&Reply { outcome, lacked_memory: false, is_last: true });
+            send(&Reply { outcome, projected: state.take_projected(), lacked_memory: false, is_last: true });
         }
     }
 }

@@ -116,6 +116,11 @@ pub fn state_row(row: &impl Columns) -> Result<Option<Bytes>, StoreError> {
     Ok(if row.flag(0)? { Some(Bytes::copy_from_slice(row.bytes(1)?)) } else { None })
 }
 
+/// From `key, value`.
+pub fn state_entry_row(row: &impl Columns) -> Result<(Bytes, Bytes), StoreError> {
+    Ok((Bytes::copy_from_slice(row.bytes(0)?), Bytes::copy_from_slice(row.bytes(1)?)))
+}
+
 /// From `kind, last, last_metadata, truncate_before, max_count, max_age`, with one row for each name
 /// asked for, in order. The kinds are 1 for a stream, 2 a category, 3 a type and 4 an originator.
 pub fn counter_rows(rows: &[impl Columns]) -> Result<Counters, StoreError> {

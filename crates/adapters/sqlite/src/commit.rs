@@ -67,10 +67,7 @@ async fn store(connection: &mut SqliteConnection, commit: &Commit) -> sqlx::Resu
     if commit.head.position.0 - commit.after.position.0 > commit.events.len() as u64 {
         record_gaps(connection, commit.after.position, commit.head.position).await?;
     }
-    for change in &commit.state {
-        change_state(connection, change).await?;
-    }
-    Ok(())
+    change_state(connection, &commit.state).await
 }
 
 /// Records the positions that a commit skipped. The commit must have just moved the head from `after` to `head`, and
@@ -182,12 +179,23 @@ async fn change_rules(connection: &mut SqliteConnection, change: &RuleChange) ->
     .map(drop)
 }
 
-async fn change_state(connection: &mut SqliteConnection, change: &StateChange) -> sqlx::Result<()> {
-    let statement = match &change.value {
-        Some(value) => {
-            sqlx::query("REPLACE INTO role_state (value, role, key) VALUES (?, ?, ?)").bind(&value[..])
+pub async fn change_state(connection: &mut SqliteConnection, changes: &[StateChange]) -> sqlx::Result<()> {
+    let (stored, removed): (Vec<_>, Vec<_>) = changes.iter().partition(|change| change.value.is_some());
+    let mut rest = stored.as_slice();
+    for size in CHUNK_SIZES {
+        while let Some((chunk, later)) = rest.split_at_checked(size) {
+            let rows = vec!["(?, ?, ?)"; size].join(",");
+            let upsert = format!("INSERT INTO role_state VALUES {rows} ON CONFLICT DO UPDATE SET value = excluded.value");
+            let upsert = chunk.iter().fold(sqlx::query(AssertSqlSafe(upsert)), |upsert, change| {
+                upsert.bind(change.role.to_string()).bind(&change.key[..]).bind(change.value.as_deref())
+            });
+            upsert.execute(&mut *connection).await?;
+            rest = later;
         }
-        None => sqlx::query("DELETE FROM role_state WHERE role = ? AND key = ?"),
-    };
-    statement.bind(change.role.to_string()).bind(&change.key[..]).execute(connection).await.map(drop)
+    }
+    for change in removed {
+        let remove = sqlx::query("DELETE FROM role_state WHERE role = ? AND key = ?");
+        remove.bind(change.role.to_string()).bind(&change.key[..]).execute(&mut *connection).await?;
+    }
+    Ok(())
 }

@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use leat_app::ports::{
@@ -7,9 +9,9 @@ use leat_app::ports::{
 use leat_domain::cluster::{Fence, Role};
 use leat_domain::{
     Commit, CounterNames, Counters, Direction, EventRef, Head, Jumps, Ordinal, Position, ReceiptKey,
-    Timestamp,
+    StateChange, Timestamp,
 };
-use leat_sql::{Columns, counter_rows, event_row, head_row, jump_rows, payload_budget, state_row};
+use leat_sql::{Columns, counter_rows, event_row, head_row, jump_rows, payload_budget, state_entry_row, state_row};
 use serde_json::json;
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
@@ -174,6 +176,25 @@ impl LogStore for SqliteStore {
             .iter()
             .map(state_row)
             .collect()
+    }
+
+    async fn scan_role_state(&self, role: &Role, keys: Range<Bytes>, rows_max: u32) -> Result<Vec<(Bytes, Bytes)>, StoreError> {
+        let scan = "SELECT key, value FROM role_state WHERE role = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?";
+        let query = sqlx::query(scan).bind(role.to_string()).bind(&keys.start[..]).bind(&keys.end[..]).bind(rows_max);
+        query.fetch_all(&self.readers).await.map_err(classify)?.iter().map(state_entry_row).collect()
+    }
+
+    async fn save_role_state(&self, fence: &Fence, changes: &[StateChange]) -> Result<(), StoreError> {
+        let mut transaction = self.begin_fenced_write(fence).await?;
+        commit::change_state(&mut transaction, changes).await.map_err(classify)?;
+        transaction.commit().await.map_err(classify)
+    }
+
+    async fn remove_role_state(&self, fence: &Fence, keys: Range<Bytes>, rows_max: u32) -> Result<u64, StoreError> {
+        let remove = "DELETE FROM role_state WHERE rowid IN (
+                          SELECT rowid FROM role_state WHERE role = ? AND key >= ? AND key < ? LIMIT ?)";
+        let remove = sqlx::query(remove).bind(fence.role.to_string()).bind(&keys.start[..]).bind(&keys.end[..]);
+        self.write_fenced(fence, remove.bind(rows_max)).await
     }
 
     async fn swap(&self, commit: &Commit, fences: &[Fence]) -> Result<Swap, StoreError> {

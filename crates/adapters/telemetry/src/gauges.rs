@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use leat_app::ports::PoolUse;
-use leat_app::{GroupStatus, Holder, IndexMetrics, Memory, MetricsSnapshot};
+use leat_app::{GroupStatus, Holder, IndexMetrics, Memory, MetricsSnapshot, ProjectionMetrics};
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Meter};
 
@@ -15,7 +15,8 @@ use crate::snapshots::SnapshotCache;
 pub const SOURCE_LABEL: &str = "source";
 pub const GROUP_LABEL: &str = "group";
 pub const INDEX_LABEL: &str = "index";
-/// Replaces the three labels above for a caller who may not see the names.
+pub const PROJECTION_LABEL: &str = "projection";
+/// Replaces the four labels above for a caller who may not see the names.
 pub const ID_LABEL: &str = "id";
 
 #[derive(Clone, Copy)]
@@ -83,6 +84,26 @@ const INDEX: &[Metric<IndexMetrics>] = &[
     }),
 ];
 
+const PROJECTION: &[Metric<ProjectionMetrics>] = &[
+    (Gauge, "leat.projection.lag.events", "Events of the log that the projection has yet to look at", |projection| {
+        Some(projection.lag_events as f64)
+    }),
+    (Seconds, "leat.projection.lag", "The age of the oldest of those events", |projection| {
+        Some(projection.lag.as_secs_f64())
+    }),
+    (Counter, "leat.projection.emitted", "Events that the projection has written", |projection| {
+        Some(projection.emitted as f64)
+    }),
+    (Gauge, "leat.projection.partitions", "Partitions that have a state", |projection| {
+        Some(projection.partitions as f64)
+    }),
+    (Gauge, "leat.projection.faulted", "1 while a fault stops the projection", |projection| {
+        Some(projection.is_faulted.into())
+    }),
+];
+
+const PROJECTION_INFO: &[Metric<()>] =
+    &[(Gauge, "leat.projection.info", "The name behind a projection's id", |()| Some(1.0))];
 const GROUP_INFO: &[Metric<()>] =
     &[(Gauge, "leat.group.info", "The names behind a group's id", |()| Some(1.0))];
 const INDEX_INFO: &[Metric<()>] =
@@ -137,6 +158,19 @@ pub fn of_services(meter: &Meter, snapshots: SnapshotCache) {
             for IndexMetrics { name, identity, .. } in &node.indexes {
                 report(&(), &[label(INDEX_LABEL, name.as_str()), label(ID_LABEL, &identity.opaque_id)]);
             }
+        });
+    });
+    let (for_projections, for_projection_ids) = (with_snapshot.clone(), with_snapshot.clone());
+    register(meter, PROJECTION_INFO, move |report| {
+        for_projection_ids(&mut |node| {
+            for ProjectionMetrics { name, identity, .. } in &node.projections {
+                report(&(), &[label(PROJECTION_LABEL, name), label(ID_LABEL, &identity.opaque_id)]);
+            }
+        });
+    });
+    register(meter, PROJECTION, move |report| {
+        for_projections(&mut |node| {
+            node.projections.iter().for_each(|one| report(one, &[label(PROJECTION_LABEL, &one.name)]));
         });
     });
     register(meter, NODE, move |report| with_snapshot(&mut |node| report(node, &[])));

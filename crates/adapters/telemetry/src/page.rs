@@ -11,14 +11,14 @@ use prometheus::{Registry, TextEncoder};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
-use crate::gauges::{GROUP_LABEL, ID_LABEL, INDEX_LABEL, SOURCE_LABEL};
+use crate::gauges::{GROUP_LABEL, ID_LABEL, INDEX_LABEL, PROJECTION_LABEL, SOURCE_LABEL};
 use crate::snapshots::SnapshotCache;
 
 /// The labels whose values users have chosen.
-const NAME_LABELS: [&str; 3] = [SOURCE_LABEL, GROUP_LABEL, INDEX_LABEL];
+const NAME_LABELS: [&str; 4] = [SOURCE_LABEL, GROUP_LABEL, INDEX_LABEL, PROJECTION_LABEL];
 
 /// A value, or none, for each of [`NAME_LABELS`].
-type Names<'a> = [Option<&'a str>; 3];
+type Names<'a> = [Option<&'a str>; 4];
 
 pub struct Page {
     /// Scrapes take turns, so that many at once still occupy only one thread.
@@ -58,13 +58,14 @@ fn hide_names(
     snapshot: &MetricsSnapshot,
     may_see: impl Fn(&Identity) -> bool,
 ) {
-    // For each group or index, the id that replaces its names, or `None` if the caller may see them.
-    let mut stand_ins: HashMap<Names<'_>, Option<String>> = HashMap::from([([None; 3], None)]);
+    // For each group, index or projection, the id that replaces its names, or `None` if the caller may see them.
+    let mut stand_ins: HashMap<Names<'_>, Option<String>> = HashMap::from([([None; 4], None)]);
     let groups = snapshot.group_identities.iter();
-    let groups = groups.map(|(id, identity)| ([Some(id.address()), Some(id.name()), None], identity));
+    let groups = groups.map(|(id, identity)| ([Some(id.address()), Some(id.name()), None, None], identity));
     let indexes =
-        snapshot.indexes.iter().map(|index| ([None, None, Some(index.name.as_str())], &index.identity));
-    for (names, identity) in groups.chain(indexes) {
+        snapshot.indexes.iter().map(|index| ([None, None, Some(index.name.as_str()), None], &index.identity));
+    let projections = snapshot.projections.iter().map(|one| ([None, None, None, Some(&*one.name)], &one.identity));
+    for (names, identity) in groups.chain(indexes).chain(projections) {
         stand_ins.insert(names, (!may_see(identity)).then(|| identity.opaque_id.clone()));
     }
 

@@ -26,6 +26,7 @@ pub fn grpc_code(code: ErrorCode) -> Code {
         ErrorCode::StreamNotFound
         | ErrorCode::GroupNotFound
         | ErrorCode::IndexNotFound
+        | ErrorCode::ProjectionNotFound
         | ErrorCode::UserNotFound => Code::NotFound,
         ErrorCode::AlreadyExists => Code::AlreadyExists,
         ErrorCode::StreamTombstoned | ErrorCode::FailedPrecondition => Code::FailedPrecondition,

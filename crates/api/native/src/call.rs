@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::pb::ErrorCode;
 use crate::wire::decode;
-use crate::{Failure, Outgoing, Wave, browse, groups, indexes, operations, streams, subscribe, users};
+use crate::{Failure, Outgoing, Wave, browse, groups, indexes, operations, projections, streams, subscribe, users};
 
 const REQUEST_BYTES_MAX: usize = 1 << 20;
 const APPEND_REQUEST_BYTES_MAX: usize = 32 << 20;
@@ -97,6 +97,17 @@ const METHODS: &[Method] = methods! {
     StartIndex: Changes, change(indexes::start);
     StopIndex: Changes, change(indexes::stop);
     SkipIndexEvent: Changes, change(indexes::skip);
+    CreateProjection: Changes, change(projections::create);
+    UpdateProjection: Changes, change(projections::update);
+    EnableProjection: Changes, change(projections::enable);
+    DisableProjection: Changes, change(projections::disable);
+    ResetProjection: Changes, change(projections::reset);
+    DeleteProjection: Changes, change(projections::delete);
+    GetProjection: Reads, unary(projections::get);
+    ListProjections: Reads, unary(projections::list);
+    GetProjectionState: Reads, unary(projections::state);
+    ListProjectionStates: Reads, unary(projections::states);
+    TryProjection: Reads, unary(projections::trial);
     GetLog: Reads, unary(operations::log);
     ListNodes: Reads, unary(operations::nodes);
     StartScavenge: Changes, unary(operations::start_scavenge);

@@ -54,6 +54,7 @@ fn code(kind: ErrorKind) -> Code {
         ErrorKind::StreamTombstoned => Code::StreamTombstoned,
         ErrorKind::GroupNotFound => Code::GroupNotFound,
         ErrorKind::IndexNotFound => Code::IndexNotFound,
+        ErrorKind::ProjectionNotFound => Code::ProjectionNotFound,
         ErrorKind::UserNotFound => Code::UserNotFound,
         ErrorKind::AlreadyExists => Code::AlreadyExists,
         ErrorKind::FailedPrecondition => Code::FailedPrecondition,

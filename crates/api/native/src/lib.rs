@@ -13,6 +13,7 @@ mod intake;
 mod login;
 mod operations;
 mod outgoing;
+mod projections;
 mod streams;
 mod subscribe;
 mod users;

@@ -9,6 +9,7 @@ mod measure;
 mod measure_streams;
 #[cfg(test)]
 mod memory_tests;
+mod merge;
 mod opening;
 mod pieces;
 mod reading;
@@ -31,6 +32,7 @@ use leat_domain::{Entry, Offset};
 
 pub use self::measure::Backlog;
 pub(crate) use self::measure_streams::StreamFigures;
+pub(crate) use self::merge::Merge;
 pub use self::reading::{Read, Reading};
 use self::regexes::Regexes;
 pub use self::search::Found;

@@ -3,4 +3,4 @@
 mod sampler;
 mod snapshot;
 
-pub use self::snapshot::{Identity, IndexMetrics, MetricsCollector, MetricsSnapshot};
+pub use self::snapshot::{Identity, IndexMetrics, MetricsCollector, MetricsSnapshot, ProjectionMetrics};

@@ -7,6 +7,7 @@ use std::time::Duration;
 use leat_domain::cluster::Role;
 use leat_domain::group::{Definition, GroupId};
 use leat_domain::index::{IndexState, UserIndexName};
+use leat_domain::projection::{Projection, Status};
 use leat_domain::{Position, Source};
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
@@ -28,6 +29,8 @@ pub struct MetricsSnapshot {
     /// How many roles of each kind this node holds.
     pub roles: Vec<(&'static str, usize)>,
     pub indexes: Vec<IndexMetrics>,
+    /// Those that are running or faulted.
+    pub projections: Vec<ProjectionMetrics>,
     /// A group whose row is damaged has no status.
     pub groups: Vec<(GroupId, Option<Arc<GroupStatus>>)>,
     /// Has an entry for each of `groups`.
@@ -67,6 +70,17 @@ pub struct IndexMetrics {
     pub lag: u64,
     pub script_failures: u64,
     pub is_halted: bool,
+}
+
+#[derive(Debug)]
+pub struct ProjectionMetrics {
+    pub name: String,
+    pub identity: Identity,
+    pub lag_events: u64,
+    pub lag: Duration,
+    pub emitted: u64,
+    pub partitions: u64,
+    pub is_faulted: bool,
 }
 
 pub struct MetricsCollector {
@@ -114,6 +128,21 @@ impl MetricsCollector {
                     lag,
                     script_failures,
                     is_halted,
+                });
+            }
+        }
+
+        for info in self.services.projections.list(&Caller::Internal).await? {
+            let (projection, status) = (&info.projection, info.projection.status());
+            if matches!(status, Status::Running | Status::Faulted) && !projection.is_computed() {
+                snapshot.projections.push(ProjectionMetrics {
+                    name: projection.name.clone(),
+                    identity: Identity { source: Projection::guard(&projection.name), opaque_id: projection.id.to_string() },
+                    lag_events: info.lag_events,
+                    lag: info.lag,
+                    emitted: projection.progress.emitted,
+                    partitions: projection.progress.partitions,
+                    is_faulted: status == Status::Faulted,
                 });
             }
         }

@@ -1,9 +1,10 @@
-//! Runs the JavaScript of user-defined indexes.
+//! Runs the JavaScript of user-defined indexes and of projections.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use leat_domain::index::{Assignment, Evaluated, IndexDefinition, IndexError};
+use leat_domain::projection::{Job, Outcome};
 use leat_domain::{Event, Position};
 use serde::{Deserialize, Serialize};
 
@@ -49,4 +50,7 @@ pub trait ScriptRunner: Send + Sync {
     /// One answer for each index. Each may cover only the first events, so that a slow build is saved as it goes; an
     /// index that is alone gets at least one. A halt is its last evaluation. No index affects another's results.
     async fn evaluate(&mut self, batch: &ScriptBatch) -> Result<Vec<Evaluated>, ScriptError>;
+
+    /// The script begins anew for each job. An error of the script, or a limit that it passes, is the outcome's fault.
+    async fn project(&mut self, job: &Job) -> Result<Outcome, ScriptError>;
 }

@@ -45,10 +45,12 @@ pub enum Holder {
     Responses,
     /// Compiled filters.
     Filters,
-    /// The heaps of indexes' scripts.
+    /// The heaps of the scripts of indexes and projections.
     Scripts,
     /// The topics of XMTP's sessions.
     Topics,
+    /// The states that projections have in their caches.
+    Projections,
 }
 
 /// Holders of one class share a limit, and wait in one line.
@@ -62,7 +64,7 @@ enum Class {
 }
 
 impl Holder {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Requests,
         Self::Writes,
         Self::Tail,
@@ -72,6 +74,7 @@ impl Holder {
         Self::Filters,
         Self::Scripts,
         Self::Topics,
+        Self::Projections,
     ];
 
     pub fn name(self) -> &'static str {
@@ -85,6 +88,7 @@ impl Holder {
             Self::Filters => "filters",
             Self::Scripts => "scripts",
             Self::Topics => "topics",
+            Self::Projections => "projections",
         }
     }
 
@@ -93,7 +97,7 @@ impl Holder {
             Self::Requests => Class::Requests,
             Self::Writes => Class::Writes,
             Self::Tail | Self::Pages | Self::Groups | Self::Responses => Class::Readers,
-            Self::Filters | Self::Scripts | Self::Topics => Class::Lasting,
+            Self::Filters | Self::Scripts | Self::Topics | Self::Projections => Class::Lasting,
         }
     }
 }

@@ -1,13 +1,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use leat_app::ports::{Store, Swap};
+use leat_app::ports::{Store, StoreError, Swap};
 use leat_domain::cluster::Role;
 use leat_domain::*;
 
 use crate::fixtures::*;
 
-crate::on_every_store!(state_is_kept_by_role_and_key, state_goes_in_with_its_commit_or_not_at_all);
+crate::on_every_store!(state_is_kept_by_role_and_key, state_goes_in_with_its_commit_or_not_at_all, state_alone_is_saved_scanned_and_removed_under_its_fence);
 
 const ROLE: Role = Role::Follower(1);
 
@@ -61,4 +61,26 @@ async fn state_goes_in_with_its_commit_or_not_at_all(store: Arc<impl Store>) {
         Ok(Swap::Fenced(0))
     );
     assert_eq!(store.role_state(&ROLE, &["key".into()]).await, Ok(vec![Some("second".into())]));
+}
+
+async fn state_alone_is_saved_scanned_and_removed_under_its_fence(store: Arc<impl Store>) {
+    let (fence, other) = (claimed(&*store, ROLE).await, claimed(&*store, Role::Follower(2)).await);
+    let before = head(&*store).await;
+    let keys: [&[u8]; 5] = [b"b\xfe", b"a", b"b", b"b\0", b"c"];
+    store.save_role_state(&fence, &keys.map(|key| change(ROLE, key, Some("v")))).await.unwrap();
+    store.save_role_state(&other, &[change(Role::Follower(2), b"b", Some("other"))]).await.unwrap();
+    assert_eq!(head(&*store).await, before);
+
+    let range = || Bytes::from("b")..Bytes::from("c");
+    let scan = async |role, rows| store.scan_role_state(&role, range(), rows).await.unwrap();
+    assert_eq!(scan(ROLE, 2).await, [("b".into(), "v".into()), ("b\0".into(), "v".into())]);
+    for (rows, removed) in [(2, 2), (2, 1), (2, 0)] {
+        assert_eq!(store.remove_role_state(&fence, range(), rows).await, Ok(removed));
+    }
+    assert_eq!((scan(ROLE, 9).await.len(), scan(Role::Follower(2), 9).await.len()), (0, 1));
+
+    store.release(&fence).await.unwrap();
+    assert_eq!(store.save_role_state(&fence, &[change(ROLE, b"a", None)]).await, Err(StoreError::Fenced));
+    assert_eq!(store.remove_role_state(&fence, "a".into().."z".into(), 9).await, Err(StoreError::Fenced));
+    assert_eq!(store.role_state(&ROLE, &["a".into(), "c".into()]).await, Ok(vec![Some("v".into()); 2]));
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::Role;
 use crate::{Position, Refusal, Write};
 
 /// One try of a write, as the ledger plans it.
@@ -30,7 +31,8 @@ impl EarlierTries {
     #[must_use]
     pub fn add(&mut self, write: &Write, head: Position) -> bool {
         self.after.get_or_insert(head);
-        write.event_count() > 0
+        // A projection finds out for certain from its stored state, even if retention has removed the events.
+        write.event_count() > 0 && !write.state().iter().any(|change| change.role == Role::Projector)
     }
 
     /// Whether an earlier try may have stored the write, given that the latest try failed. `refusal` is `None` if it

@@ -55,6 +55,11 @@ const SUPPORTED: &[Supported] = &[
         &["create", "start", "stop", "delete", "get", "list"],
         &[],
     ),
+    (
+        "event_store.client.projections.projections",
+        &["create", "update", "delete", "statistics", "disable", "enable", "reset", "state", "result", "restartsubsystem"],
+        &[],
+    ),
     ("event_store.client.operations.operations", &["startscavenge", "stopscavenge"], &[]),
     ("event_store.client.gossip.gossip", &["read"], &[]),
     ("event_store.client.server_features.serverfeatures", &["getsupportedmethods"], &[]),
@@ -85,7 +90,7 @@ pub fn add_routes(routes: &mut Routes, services: &Services, advertise: Option<Au
         "esVersion": KURRENTDB_VERSION,
         "leatVersion": env!("CARGO_PKG_VERSION"),
         "state": "leader",
-        "features": { "projections": false, "userManagement": has_users, "atomPub": false },
+        "features": { "projections": true, "userManagement": has_users, "atomPub": false },
         "authentication": { "type": if has_users { "internal" } else { "insecure" }, "properties": {} },
     });
     routes.http(

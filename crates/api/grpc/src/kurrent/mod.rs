@@ -7,6 +7,7 @@ mod groups;
 mod indexes;
 mod node_info;
 mod operations;
+mod projections;
 mod source;
 mod streams;
 mod unsupported;
@@ -30,6 +31,7 @@ pub fn add_routes(routes: &mut Routes, services: &Services, settings: &Settings)
         routes.grpc(users::service(&services.access));
     }
     indexes::add_routes(routes, &services.indexes);
+    projections::add_routes(routes, &services.projections);
     node_info::add_routes(routes, services, &settings.options);
     discovery::add_routes(routes, services, settings.advertise.clone());
 }

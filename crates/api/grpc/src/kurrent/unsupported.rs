@@ -6,14 +6,10 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use tonic::Status;
 
-const PROJECTIONS: &str = "Leat has no projections: $ce- and $et- streams are always on, and for the rest \
-                           define an index, or run the code in a consumer group";
 const ATOM_PUB: &str = "Leat has no AtomPub API: use a gRPC client, or query the events view with SQL";
 
 /// Path prefixes, each with its explanation.
 const MISSING: &[(&str, &str)] = &[
-    ("/event_store.client.projections.", PROJECTIONS),
-    ("/projection", PROJECTIONS),
     ("/streams", ATOM_PUB),
     ("/subscriptions", ATOM_PUB),
     ("/event_store.client.users.", "this server has no users, since it runs without --tls-cert"),
