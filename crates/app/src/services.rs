@@ -89,7 +89,8 @@ impl Services {
             None => Access::open_until_users(cluster.tasks(), log.clone(), gate.clone(), users).await?,
         };
         let groups = Groups::start(store.clone(), &cluster, feed.clone(), appender.clone(), gate.clone());
-        let projections = Projections::start(scripts.clone(), &cluster, feed.clone(), gate.clone(), appender.clone());
+        let projections =
+            Projections::start(scripts.clone(), &cluster, feed.clone(), gate.clone(), appender.clone());
         let indexes = Indexes::start(
             store.clone(),
             scripts,

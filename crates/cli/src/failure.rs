@@ -75,9 +75,8 @@ impl From<leat_client::Error> for Failure {
             _ if error.may_have_applied() => Exit::InDoubt,
             _ if error.is_retryable() => Exit::Unavailable,
             InvalidArgument | LimitExceeded | Unsupported => Exit::BadInput,
-            StreamNotFound | StreamTombstoned | GroupNotFound | IndexNotFound | ProjectionNotFound | UserNotFound => {
-                Exit::NotFound
-            }
+            StreamNotFound | StreamTombstoned | GroupNotFound | IndexNotFound | ProjectionNotFound
+            | UserNotFound => Exit::NotFound,
             Conflict | AlreadyExists | FailedPrecondition | Rewound => Exit::Conflict,
             Unauthenticated | PermissionDenied | Tls => Exit::Denied,
             _ => Exit::Fault,

@@ -53,7 +53,10 @@ pub use indexes::{
     Field, FieldType, Index, IndexDefinition, IndexInfo, IndexState, ScriptFailure, TriedEvent,
 };
 pub use operations::{LogInfo, NodeInfo, NodeRole, ScavengeInfo, ScavengeStart, ScavengeState};
-pub use projections::{Projection, ProjectionFault, ProjectionInfo, ProjectionOptions, ProjectionState, ProjectionStatus, ProjectionTrial, TriedOutput};
+pub use projections::{
+    Projection, ProjectionFault, ProjectionInfo, ProjectionOptions, ProjectionState, ProjectionStatus,
+    ProjectionTrial, TriedOutput,
+};
 pub use read::Read;
 pub use search::{Found, Search};
 pub use session::{

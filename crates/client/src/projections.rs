@@ -156,7 +156,9 @@ impl fmt::Display for ProjectionFault {
 }
 
 impl ProjectionFault {
-    fn from_wire(pb::ProjectionFault { message, line, position, stream, revision }: pb::ProjectionFault) -> Self {
+    fn from_wire(
+        pb::ProjectionFault { message, line, position, stream, revision }: pb::ProjectionFault,
+    ) -> Self {
         Self { message, line, position, stream, revision }
     }
 }
@@ -219,7 +221,12 @@ impl Client {
 
     /// Runs a script on up to `limit` events after the position `after`, from empty states, and stores nothing. The
     /// limit may be 10,000 at most, and zero means 1,000.
-    pub async fn try_projection(&self, query: impl Into<String>, after: u64, limit: u32) -> Result<ProjectionTrial> {
+    pub async fn try_projection(
+        &self,
+        query: impl Into<String>,
+        after: u64,
+        limit: u32,
+    ) -> Result<ProjectionTrial> {
         let request = pb::TryProjectionRequest { query: query.into(), after, limit };
         let trial: pb::TryProjectionResponse = self.unary("TryProjection", Effect::None, request).await?;
         let output = |pb::TriedOutput { cause, stream, r#type, data, metadata }| TriedOutput {
@@ -245,7 +252,13 @@ impl Projection {
     /// It runs with this user's rights. A script that does not compile makes a faulted projection: see [`Self::info`].
     pub async fn create(&self, query: impl Into<String>, options: ProjectionOptions) -> Result<()> {
         let ProjectionOptions { emit, one_time, stopped } = options;
-        let request = pb::CreateProjectionRequest { name: self.name.clone(), query: query.into(), emit, one_time, stopped };
+        let request = pb::CreateProjectionRequest {
+            name: self.name.clone(),
+            query: query.into(),
+            emit,
+            one_time,
+            stopped,
+        };
         self.client.unary("CreateProjection", Effect::Once, request).await
     }
 
@@ -283,21 +296,28 @@ impl Projection {
     /// Status, lag, fault, query and log.
     pub async fn info(&self) -> Result<ProjectionInfo> {
         let request = pb::GetProjectionRequest { name: self.name.clone() };
-        let response: pb::GetProjectionResponse = self.client.unary("GetProjection", Effect::None, request).await?;
+        let response: pb::GetProjectionResponse =
+            self.client.unary("GetProjection", Effect::None, request).await?;
         Ok(ProjectionInfo::from_wire(required(response.info, "info")?))
     }
 
     /// `None` if the partition has had no event. Give `""` for a projection without partitions, or for the shared state.
     pub async fn state(&self, partition: impl Into<String>) -> Result<Option<ProjectionState>> {
         let request = pb::GetProjectionStateRequest { name: self.name.clone(), partition: partition.into() };
-        let response: pb::GetProjectionStateResponse = self.client.unary("GetProjectionState", Effect::None, request).await?;
+        let response: pb::GetProjectionStateResponse =
+            self.client.unary("GetProjectionState", Effect::None, request).await?;
         Ok(response.state.map(ProjectionState::from_wire))
     }
 
     /// The next page of partitions after the one named, in the order of their names' bytes. Empty only at the end.
     pub async fn states(&self, after: Option<&str>) -> Result<Vec<ProjectionState>> {
-        let request = pb::ListProjectionStatesRequest { name: self.name.clone(), after: after.map(Into::into), limit: u32::MAX };
-        let response: pb::ListProjectionStatesResponse = self.client.unary("ListProjectionStates", Effect::None, request).await?;
+        let request = pb::ListProjectionStatesRequest {
+            name: self.name.clone(),
+            after: after.map(Into::into),
+            limit: u32::MAX,
+        };
+        let response: pb::ListProjectionStatesResponse =
+            self.client.unary("ListProjectionStates", Effect::None, request).await?;
         Ok(response.states.into_iter().map(ProjectionState::from_wire).collect())
     }
 }

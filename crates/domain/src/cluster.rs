@@ -49,7 +49,8 @@ impl fmt::Display for Role {
             | Self::Scavenger
             | Self::Indexer
             | Self::IndexCleaner
-            | Self::Mover | Self::Projector
+            | Self::Mover
+            | Self::Projector
             | Self::Importer => f.write_str(kind),
             // The address may itself contain `::`, so its length is added to keep the name unambiguous.
             Self::Group(id) => write!(f, "{kind} {id} ({})", id.address().len()),
@@ -59,11 +60,21 @@ impl fmt::Display for Role {
 }
 
 impl Role {
-    pub const KINDS: [&str; 9] =
-        ["writer", "scavenger", "group", "indexer", "index-cleaner", "sequencer", "follower", "mover", "projector"];
+    pub const KINDS: [&str; 9] = [
+        "writer",
+        "scavenger",
+        "group",
+        "indexer",
+        "index-cleaner",
+        "sequencer",
+        "follower",
+        "mover",
+        "projector",
+    ];
 
     pub fn kind(&self) -> &'static str {
-        let [writer, scavenger, group, indexer, index_cleaner, sequencer, follower, mover, projector] = Self::KINDS;
+        let [writer, scavenger, group, indexer, index_cleaner, sequencer, follower, mover, projector] =
+            Self::KINDS;
         match self {
             Self::Writer => writer,
             Self::Scavenger => scavenger,

@@ -128,7 +128,11 @@ async fn final_log(deployment: &Deployment, director: &Actor) -> Vec<Entry> {
         logs.dedup();
         let is_late = Instant::now() > deadline;
         match &mut logs[..] {
-            [Some(log)] if is_late || (director.history().has_caught_up(log) && projection::has_caught_up(log)) => return std::mem::take(log),
+            [Some(log)]
+                if is_late || (director.history().has_caught_up(log) && projection::has_caught_up(log)) =>
+            {
+                return std::mem::take(log);
+            }
             _ => assert!(!is_late, "the nodes do not agree on the log"),
         }
         sleep(Duration::from_millis(500)).await;

@@ -25,7 +25,8 @@ pub async fn create(server: &Server) {
 }
 
 pub fn has_caught_up(log: &[Entry]) -> bool {
-    log.iter().filter(|entry| entry.stream == OUTPUT).count() >= log.iter().filter(|entry| INPUT.holds(entry)).count()
+    log.iter().filter(|entry| entry.stream == OUTPUT).count()
+        >= log.iter().filter(|entry| INPUT.holds(entry)).count()
 }
 
 /// Returns how many events it has emitted.
@@ -34,12 +35,17 @@ pub async fn check(server: &Server, log: &[Entry]) -> usize {
     assert_eq!(client.projection("tally").info().await.unwrap().fault, None);
     let emitted = log.iter().filter(|entry| entry.stream == OUTPUT).count();
     let output: Vec<_> = client.read(OUTPUT).try_collect().await.unwrap();
-    let mut output = output.iter().take(emitted).map(|entry| serde_json::from_slice(&entry.event.data).unwrap());
+    let mut output =
+        output.iter().take(emitted).map(|entry| serde_json::from_slice(&entry.event.data).unwrap());
     let mut counts = HashMap::<&str, u64>::new();
     for entry in log.iter().filter(|entry| INPUT.holds(entry)) {
         let count = counts.entry(&entry.stream).or_default();
         *count += 1;
-        assert_eq!(output.next(), Some((Uuid::from_u128(entry.id).to_string(), *count)), "the output for {entry:?}");
+        assert_eq!(
+            output.next(),
+            Some((Uuid::from_u128(entry.id).to_string(), *count)),
+            "the output for {entry:?}"
+        );
     }
     assert_eq!(output.next(), None, "output without a cause");
     emitted

@@ -6,7 +6,8 @@ use super::*;
 
 with_a_server!(a_script_is_tried_run_inspected_and_deleted);
 
-const COUNT: &str = "\u{feff}fromCategory('a').foreachStream()\r\n\r\n.when({ $init: () => 0, $any: n => n + 1 })\r\n";
+const COUNT: &str =
+    "\u{feff}fromCategory('a').foreachStream()\r\n\r\n.when({ $init: () => 0, $any: n => n + 1 })\r\n";
 
 async fn a_script_is_tried_run_inspected_and_deleted(leat: &mut Leat) {
     leat.fill("a-1", 3).await;

@@ -32,6 +32,11 @@ fn every_flag_has_its_variable_and_is_in_the_manual() {
         .chain("list info metadata delete tombstone erase".split(' ').map(|verb| format!("stream {verb}")))
         .chain(["category list", "type list", "node list", "scavenge"].map(String::from))
         .chain(indexes.map(|verb| format!("index {verb}")))
+        .chain(
+            "try create update list info state enable reset delete"
+                .split(' ')
+                .map(|verb| format!("projection {verb}")),
+        )
         .chain(users.map(|verb| format!("user {verb}")));
     run(async {
         for name in commands {

@@ -5,6 +5,7 @@ mod cutover;
 mod kurrent;
 mod leat_source;
 mod message_db;
+mod projections;
 mod stand_in;
 
 use std::process::Stdio;

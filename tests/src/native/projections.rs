@@ -29,7 +29,8 @@ async fn create(client: &Client, name: &str, query: &str) -> Projection {
 
 /// Waits until it is faulted, or has seen the log up to `position`.
 async fn settled(projection: &Projection, position: u64) -> ProjectionInfo {
-    let has_settled = async || projection.info().await.is_ok_and(|info| info.fault.is_some() || info.position >= position);
+    let has_settled =
+        async || projection.info().await.is_ok_and(|info| info.fault.is_some() || info.position >= position);
     eventually("the projection has settled", has_settled).await;
     projection.info().await.unwrap()
 }
@@ -56,7 +57,10 @@ async fn a_category_is_folded_by_stream_with_links_and_deletions(leat: &mut Leat
     }).transformBy(state => state.seen.length).filterBy(count => count > 1)";
     let link = NewEvent::binary("a-1", "$>", "0@b-1");
     let (other, broken) = (NewEvent::json("a-1", "Other", "{}"), NewEvent::json("a-1", "Tested", "{"));
-    client.append(Batch::from_iter([event("b-1"), event("a-1"), other, broken, link, event("a-2")])).await.unwrap();
+    client
+        .append(Batch::from_iter([event("b-1"), event("a-1"), other, broken, link, event("a-2")]))
+        .await
+        .unwrap();
     let projection = create(client, "p", query).await;
     settled(&projection, 6).await;
     let deleted = client.delete_stream("a-2", Expected::Any).await.unwrap();
@@ -65,17 +69,28 @@ async fn a_category_is_folded_by_stream_with_links_and_deletions(leat: &mut Leat
     assert_eq!((info.fault, info.partitions, &*info.log[0], info.log.len()), (None, 2, "saw {}", 3));
     assert_eq!(state(&projection, "a-1").await, json!({"seen": ["a-1", "b-1"]}));
     assert_eq!(state(&projection, "a-2").await, json!({"seen": ["a-2"], "gone": true}));
-    let results = Vec::from_iter(projection.states(None).await.unwrap().into_iter().map(|found| found.result));
+    let results =
+        Vec::from_iter(projection.states(None).await.unwrap().into_iter().map(|found| found.result));
     assert_eq!(results, [Some("2".into()), None]);
     assert_eq!(projection.states(Some("a-1")).await.unwrap().len(), 1);
-    assert_eq!(leat.read(Read::new("$projections-p-result").resolve_links()).await, ["0@$projections-p-a-1-result"]);
+    assert_eq!(
+        leat.read(Read::new("$projections-p-result").resolve_links()).await,
+        ["0@$projections-p-a-1-result"]
+    );
 }
 
 async fn streams_are_merged_in_the_order_of_the_log(leat: &mut Leat) {
     // Each stream needs several pages, and they end at different places.
-    let streams = Vec::from_iter((0..1_500).map(|n| ["x", "y", "x", "z", "x"][if n < 900 { n % 5 } else { 1 }]));
-    let end = leat.client.append(Batch::from_iter(streams.iter().map(|stream| event(stream)))).await.unwrap().position;
-    let query = "fromStreams('y', 'x', 'none').when({ $init: () => '', $any: (all, event) => all + event.streamId })";
+    let streams =
+        Vec::from_iter((0..1_500).map(|n| ["x", "y", "x", "z", "x"][if n < 900 { n % 5 } else { 1 }]));
+    let end = leat
+        .client
+        .append(Batch::from_iter(streams.iter().map(|stream| event(stream))))
+        .await
+        .unwrap()
+        .position;
+    let query =
+        "fromStreams('y', 'x', 'none').when({ $init: () => '', $any: (all, event) => all + event.streamId })";
     let expected = streams.concat().replace('z', "");
 
     let trial = leat.client.try_projection(query, 0, 3).await.unwrap();
@@ -100,7 +115,13 @@ async fn a_fault_names_its_event_and_line_and_an_update_goes_on_from_it(leat: &m
     let found = fault(&projection).await;
     assert_eq!((found.line, found.position, &*found.stream, found.revision), (Some(4), Some(3), "a-1", 2));
     assert_eq!((state(&projection, "a-1").await, bodies(client, "tally").await.len()), (json!(2), 2));
-    assert!(leat.server.http("GET", "/metrics", "").await.1.contains(r#"leat_projection_faulted{projection="p"} 1"#));
+    assert!(
+        leat.server
+            .http("GET", "/metrics", "")
+            .await
+            .1
+            .contains(r#"leat_projection_faulted{projection="p"} 1"#)
+    );
 
     projection.update(TALLY, None).await.unwrap();
     assert_eq!(settled(&projection, 4).await.fault, None);
@@ -164,7 +185,9 @@ async fn system_projections_store_links_once_enabled(leat: &mut Leat) {
     let correlated = |stream| event(stream).metadata(r#"{"$correlationId":"c"}"#);
     leat.client.append(Batch::from_iter([correlated("a-1"), event("a-1"), correlated("b")])).await.unwrap();
     let all = leat.client.projections().await.unwrap();
-    let running = Vec::from_iter(all.iter().filter(|info| info.status == ProjectionStatus::Running).map(|info| &info.name));
+    let running = Vec::from_iter(
+        all.iter().filter(|info| info.status == ProjectionStatus::Running).map(|info| &info.name),
+    );
     assert_eq!((all.len(), running.len(), &**running[0]), (5, 2, "$by_category"));
     for info in &all {
         let projection = leat.client.projection(&info.name);
@@ -191,7 +214,9 @@ fn a_projection_has_its_authors_rights_and_no_more() {
         let events = [NewEvent::json("$$secret", "$metadata", acl), event("secret"), event("open"), link];
         let position = admin.append(Batch::from_iter(events)).await.unwrap().position;
 
-        let on = |source: &str, handler: &str| format!("{source}.when({{ $init: () => 0, $any(n) {{ {handler}; return n + 1 }} }})");
+        let on = |source: &str, handler: &str| {
+            format!("{source}.when({{ $init: () => 0, $any(n) {{ {handler}; return n + 1 }} }})")
+        };
         for (name, source, handler, cause) in [
             ("all", "fromAll()", "", "may not read '$all'"),
             ("read", "fromStream('secret')", "", "may not read 'secret'"),
@@ -205,7 +230,8 @@ fn a_projection_has_its_authors_rights_and_no_more() {
         assert_eq!(kind(olga.try_projection(on("fromAll()", ""), 0, 0).await), ErrorKind::PermissionDenied);
 
         let counting = on("fromStream('open')", "");
-        let (hers, theirs) = (create(&olga, "hers", &counting).await, create(&admin, "theirs", &counting).await);
+        let (hers, theirs) =
+            (create(&olga, "hers", &counting).await, create(&admin, "theirs", &counting).await);
         for (projection, count) in [(&hers, 1), (&theirs, 2)] {
             settled(projection, position).await;
             assert_eq!(state(projection, "").await, json!(count));

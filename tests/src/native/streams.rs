@@ -194,7 +194,10 @@ async fn a_bad_request_is_refused_with_its_cause(leat: &mut Leat) {
         filtered(Filter::prefixes(FilterField::Stream, [""; 0])).await.kind(),
         ErrorKind::InvalidArgument
     );
-    assert_eq!(leat.read_error("$persistentsubscription-a::b-checkpoint").await.kind(), ErrorKind::Unsupported);
+    assert_eq!(
+        leat.read_error("$persistentsubscription-a::b-checkpoint").await.kind(),
+        ErrorKind::Unsupported
+    );
     assert_eq!(leat.read_error(Source::index("none")).await.kind(), ErrorKind::IndexNotFound);
 
     // The longest name, in the characters that grow most in a trailer.

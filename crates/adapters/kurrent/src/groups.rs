@@ -91,6 +91,10 @@ pub async fn load(connection: &Connection, choices: &Choices, definitions: &mut 
                 continue;
             }
         };
+        if matches!(&definition.source, Source::Stream(stream) if stream.holds_system_links()) {
+            notes.add(UNFIT, &format!("{name}: Leat builds that stream anew, with other revisions"));
+            continue;
+        }
         if choices.renumbers_links && matches!(definition.source, Source::Links(_)) {
             notes.add(RENUMBERED, &name);
             continue;

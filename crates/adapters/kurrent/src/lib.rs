@@ -7,6 +7,7 @@ mod connection;
 mod groups;
 mod links;
 mod log;
+mod projections;
 mod reads;
 mod server;
 mod streams;
@@ -15,7 +16,7 @@ mod users;
 use async_trait::async_trait;
 use leat_app::ports::{Definitions, ImportError, ImportSource, SourceEnd};
 use leat_domain::Position;
-use leat_domain::import::{Choices, Notes, Page};
+use leat_domain::import::{Choices, Mark, Notes, Page};
 
 use self::address::Address;
 use self::connection::Connection;
@@ -60,6 +61,7 @@ impl ImportSource for KurrentSource {
 
     async fn refresh(&mut self) -> Result<SourceEnd> {
         self.log.close();
+        self.log.projections.refresh();
         let (connection, mut notes) = (self.take_connection().await?, Notes::default());
         let position = connection.last_position().await?;
         if !self.log.choices.has_no_transactions {
@@ -80,9 +82,17 @@ impl ImportSource for KurrentSource {
         Ok(page)
     }
 
+    async fn marks(&mut self) -> Result<Vec<Mark>> {
+        let connection = self.take_connection().await?;
+        let marks = self.log.projections.marks(&connection).await?;
+        self.connection = Some(connection);
+        Ok(marks)
+    }
+
     async fn definitions(&mut self) -> Result<Definitions> {
         let (connection, mut definitions) = (self.take_connection().await?, Definitions::default());
         self.log.report(&mut definitions.notes);
+        self.log.projections.report(&connection, &mut definitions.notes).await?;
         server::check_product(&connection, &mut definitions.notes).await?;
         groups::load(&connection, &self.log.choices, &mut definitions).await?;
         server::load_indexes(&connection, &mut definitions).await?;

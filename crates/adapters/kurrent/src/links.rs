@@ -47,9 +47,8 @@ fn place_in(metadata: &[u8]) -> Option<Place> {
 /// The newest definition of a projection.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct ProjectionDefinition {
-    pub handler_type: String,
-    pub deleted: bool,
+struct ProjectionDefinition {
+    deleted: bool,
     query: Option<String>,
     enabled: bool,
 }

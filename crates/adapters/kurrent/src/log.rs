@@ -1,16 +1,15 @@
 //! Turns KurrentDB's `$all` into pages for Leat.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use leat_app::ports::ImportError;
 use leat_domain::import::{Choices, ForeignEvent, Mark, Notes, Page, Topic, Transaction};
-use leat_domain::{
-    APPEND_BYTES_MAX, APPEND_EVENTS_MAX, Event, GivenEvent, Position, Revision, check_name, json,
-};
+use leat_domain::{APPEND_BYTES_MAX, APPEND_EVENTS_MAX, Event, GivenEvent, Position, Revision, check_name};
 
 use crate::Result;
 use crate::connection::Connection;
-use crate::links::{Links, ProjectionDefinition};
+use crate::links::Links;
+use crate::projections::Projections;
 use crate::reads::{Reading, Record};
 use crate::streams::{Fate, fate, is_link_stream, review_rules};
 use crate::users::{PasswordCheck, Users};
@@ -37,9 +36,6 @@ const NO_DASH: Topic = Topic::changed(
 );
 const DEAD_LINK: Topic =
     Topic::changed("links to events of system streams that are left behind; they no longer resolve");
-const PROJECTIONS: Topic = Topic::left_behind(
-    "projections, which Leat does not run; what they emitted is kept, and gets no new events",
-);
 
 /// A read of the log that stays open from one page to the next.
 struct OpenRead {
@@ -92,7 +88,7 @@ pub struct LogReader {
     pub choices: Choices,
     pub links: Links,
     users: Users,
-    projections: BTreeSet<String>,
+    pub projections: Projections,
     open: Option<OpenRead>,
 }
 
@@ -102,15 +98,14 @@ impl LogReader {
             choices,
             links: Links::new(),
             users: Users::new(matches),
-            projections: BTreeSet::new(),
+            projections: Projections::default(),
             open: None,
         }
     }
 
-    /// What the pages read so far have shown of users and projections.
+    /// What the pages read so far have shown of users.
     pub fn report(&self, notes: &mut Notes) {
         self.users.report(notes);
-        self.projections.iter().for_each(|name| notes.add(PROJECTIONS, name));
     }
 
     pub fn close(&mut self) {
@@ -166,15 +161,8 @@ impl LogReader {
             if !self.choices.renumbers_links && event.revision < Revision::MAX {
                 last_links.insert(event.stream.clone(), event.revision.0);
             }
-        } else if let Some(name) = event.stream.strip_prefix("$projections-")
-            && event.event_type == "$ProjectionUpdated"
-        {
-            let definition: ProjectionDefinition = json::parse(&event.data).unwrap_or_default();
-            if definition.deleted || definition.handler_type.starts_with("native:") {
-                self.projections.remove(name);
-            } else {
-                self.projections.insert(name.into());
-            }
+        } else {
+            self.projections.observe(event);
         }
     }
 

@@ -6,10 +6,12 @@ use leat_domain::{ContentType, Event, Retention, json};
 use serde_json::{Map, Value};
 
 const LINKS: Topic = Topic::left_behind("links in $ce- and $et- streams, which Leat derives from the events");
-const OTHER_LINKS: Topic =
-    Topic::left_behind("events of the system projections' other streams, which Leat does not serve");
-const PROJECTION_STATE: Topic =
-    Topic::left_behind("events with the definitions, checkpoints and state of projections");
+const OTHER_LINKS: Topic = Topic::left_behind(
+    "events of the system projections' other streams; enable those projections in Leat to have them again",
+);
+const PROJECTION_STATE: Topic = Topic::left_behind(
+    "events about projections, whose definitions and last checkpoints are taken over instead",
+);
 const TAKEN_OTHERWISE: Topic =
     Topic::left_behind("events about groups, indexes and users, whose present state is taken over instead");
 const BOOKKEEPING: Topic = Topic::left_behind("events of the server's own statistics and bookkeeping");

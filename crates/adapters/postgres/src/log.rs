@@ -94,7 +94,12 @@ impl LogStore for PostgresStore {
         self.all(Work::Bulk, query).await?.iter().map(state_row).collect()
     }
 
-    async fn scan_role_state(&self, role: &Role, keys: Range<Bytes>, rows_max: u32) -> Result<Vec<(Bytes, Bytes)>, StoreError> {
+    async fn scan_role_state(
+        &self,
+        role: &Role,
+        keys: Range<Bytes>,
+        rows_max: u32,
+    ) -> Result<Vec<(Bytes, Bytes)>, StoreError> {
         let query = sqlx::query("SELECT * FROM leat.scan_role_state($1, $2, $3, $4)").bind(role.to_string());
         let query = query.bind(&keys.start[..]).bind(&keys.end[..]).bind(i64::from(rows_max));
         self.all(Work::Bulk, query).await?.iter().map(state_entry_row).collect()
@@ -107,7 +112,12 @@ impl LogStore for PostgresStore {
         self.all(Work::Bulk, save).await.map(drop)
     }
 
-    async fn remove_role_state(&self, fence: &Fence, keys: Range<Bytes>, rows_max: u32) -> Result<u64, StoreError> {
+    async fn remove_role_state(
+        &self,
+        fence: &Fence,
+        keys: Range<Bytes>,
+        rows_max: u32,
+    ) -> Result<u64, StoreError> {
         let remove = fenced("CALL leat.remove_role_state($1, $2, $3, $4, $5, NULL)", fence);
         let remove = remove.bind(&keys.start[..]).bind(&keys.end[..]).bind(i64::from(rows_max));
         Ok(self.one(Work::Bulk, remove).await?.integer(0)?.try_into()?)

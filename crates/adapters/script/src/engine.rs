@@ -101,7 +101,12 @@ impl Runner {
         self.exchange(worker, lease, Message::Projection(request)).await
     }
 
-    async fn exchange(&mut self, mut worker: Worker, lease: Lease, request: Message<'_>) -> Result<Reply, ScriptError> {
+    async fn exchange(
+        &mut self,
+        mut worker: Worker,
+        lease: Lease,
+        request: Message<'_>,
+    ) -> Result<Reply, ScriptError> {
         let reply = worker.call(&request).await?;
         if !reply.is_last
             && lease.bytes() <= KEPT_HEAP_BYTES_MAX.min(self.engine.memory.limit(Holder::Scripts) / 4)

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use leat_app::ports::ScriptError;
 use leat_domain::index::ScriptFault;
 use leat_domain::projection::{
-    Declaration, EMITTED_BYTES_MAX, EMITTED_EVENTS_MAX, Fault, Input, Job, LOG_LINES_KEPT, Output, PARTITION_BYTES_MAX,
-    Partition, ROOT, SHARED, Task,
+    Declaration, EMITTED_BYTES_MAX, EMITTED_EVENTS_MAX, Fault, Input, Job, LOG_LINES_KEPT, Output,
+    PARTITION_BYTES_MAX, Partition, ROOT, SHARED, Task,
 };
 use leat_domain::{ContentType, EVENT_OVERHEAD_BYTES, Timestamp, json};
 use rquickjs::context::EvalOptions;
@@ -116,8 +116,9 @@ impl<'js, 'a> Script<'js, 'a> {
         (options.strict, options.filename) = (false, Some(FILE_NAME.to_owned()));
         ctx.eval_with_options::<Value, _>(job.query.trim_start_matches('\u{feff}'), options)?;
         let declared: String = api.get::<_, Function>("declare")?.call(())?;
-        let declaration: Declaration = json::parse(declared.as_bytes())
-            .map_err(|_| Exception::throw_type(ctx, "the script has changed the built-ins that describe it"))?;
+        let declaration: Declaration = json::parse(declared.as_bytes()).map_err(|_| {
+            Exception::throw_type(ctx, "the script has changed the built-ins that describe it")
+        })?;
         let mut state = progress.lock();
         state.projected.declaration = (job.task == Task::Declare).then(|| declaration.clone());
         // Every job declares the script again.
@@ -137,7 +138,12 @@ impl<'js, 'a> Script<'js, 'a> {
     }
 
     /// Adds the input to the outcome, or changes nothing in it.
-    fn take(&mut self, index: usize, input: &Input, check_steps: &dyn Fn() -> Result<(), Error>) -> Result<(), Error> {
+    fn take(
+        &mut self,
+        index: usize,
+        input: &Input,
+        check_steps: &dyn Fn() -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let event = if input.is_deletion { Value::new_null(self.ctx.clone()) } else { self.event(input)? };
         let is_skipped = event.is_null() && !input.is_deletion;
         let (mut key, mut changed, mut outputs) = (None, Vec::new(), Vec::new());
@@ -187,14 +193,17 @@ impl<'js, 'a> Script<'js, 'a> {
         let (old, old_shared) = (self.stored(name), shares_state.then(|| self.stored(SHARED)).flatten());
         let old_state = old.as_ref().map(|old| old.state.as_str());
         let old_shared = old_shared.as_ref().map(|old| old.state.as_str());
-        let List((state, shared, emitted)): Handled = self.handle.call((event, name, old_state, old_shared))?;
+        let List((state, shared, emitted)): Handled =
+            self.handle.call((event, name, old_state, old_shared))?;
         let (mut changed, mut outputs) = (Vec::new(), Vec::new());
         for List((stream, event_type, data, metadata)) in emitted {
-            self.bytes += EVENT_OVERHEAD_BYTES + stream.len() + data.len() + metadata.as_ref().map_or(0, String::len);
+            self.bytes +=
+                EVENT_OVERHEAD_BYTES + stream.len() + data.len() + metadata.as_ref().map_or(0, String::len);
             outputs.push(Output::Event { stream, event_type, data, metadata });
         }
         if old_state != Some(state.as_str()) {
-            let new = Partition { result: if transforms { self.result.call((&*state,))? } else { None }, state };
+            let new =
+                Partition { result: if transforms { self.result.call((&*state,))? } else { None }, state };
             let shown = |partition: &Partition| match transforms {
                 true => partition.result.clone(),
                 false => Some(partition.state.clone()).filter(|state| state != "null"),
@@ -209,7 +218,10 @@ impl<'js, 'a> Script<'js, 'a> {
             changed.push((SHARED.to_owned(), Partition { state, result: None }));
         }
         if changed.iter().any(|(_, partition)| partition.bytes() > PARTITION_BYTES_MAX) {
-            return Err(Exception::throw_range(&self.ctx, "a state and its result must be under 16 MiB together"));
+            return Err(Exception::throw_range(
+                &self.ctx,
+                "a state and its result must be under 16 MiB together",
+            ));
         }
         Ok((changed, outputs))
     }

@@ -11,9 +11,9 @@ use cpu_time::ProcessTime;
 use leat_app::ports::ScriptError;
 
 use crate::batch::{Evaluator, Progress};
-use crate::{engine_error, projection};
 use crate::limits::STACK_BYTES;
 use crate::protocol::{GREETING, Message, Reply, decode, encode};
+use crate::{engine_error, projection};
 
 /// How often the watcher looks at a script that has not finished.
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);

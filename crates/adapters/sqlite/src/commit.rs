@@ -185,7 +185,9 @@ pub async fn change_state(connection: &mut SqliteConnection, changes: &[StateCha
     for size in CHUNK_SIZES {
         while let Some((chunk, later)) = rest.split_at_checked(size) {
             let rows = vec!["(?, ?, ?)"; size].join(",");
-            let upsert = format!("INSERT INTO role_state VALUES {rows} ON CONFLICT DO UPDATE SET value = excluded.value");
+            let upsert = format!(
+                "INSERT INTO role_state VALUES {rows} ON CONFLICT DO UPDATE SET value = excluded.value"
+            );
             let upsert = chunk.iter().fold(sqlx::query(AssertSqlSafe(upsert)), |upsert, change| {
                 upsert.bind(change.role.to_string()).bind(&change.key[..]).bind(change.value.as_deref())
             });

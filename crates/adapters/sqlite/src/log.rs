@@ -11,7 +11,9 @@ use leat_domain::{
     Commit, CounterNames, Counters, Direction, EventRef, Head, Jumps, Ordinal, Position, ReceiptKey,
     StateChange, Timestamp,
 };
-use leat_sql::{Columns, counter_rows, event_row, head_row, jump_rows, payload_budget, state_entry_row, state_row};
+use leat_sql::{
+    Columns, counter_rows, event_row, head_row, jump_rows, payload_budget, state_entry_row, state_row,
+};
 use serde_json::json;
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
@@ -178,9 +180,16 @@ impl LogStore for SqliteStore {
             .collect()
     }
 
-    async fn scan_role_state(&self, role: &Role, keys: Range<Bytes>, rows_max: u32) -> Result<Vec<(Bytes, Bytes)>, StoreError> {
-        let scan = "SELECT key, value FROM role_state WHERE role = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?";
-        let query = sqlx::query(scan).bind(role.to_string()).bind(&keys.start[..]).bind(&keys.end[..]).bind(rows_max);
+    async fn scan_role_state(
+        &self,
+        role: &Role,
+        keys: Range<Bytes>,
+        rows_max: u32,
+    ) -> Result<Vec<(Bytes, Bytes)>, StoreError> {
+        let scan =
+            "SELECT key, value FROM role_state WHERE role = ? AND key >= ? AND key < ? ORDER BY key LIMIT ?";
+        let query =
+            sqlx::query(scan).bind(role.to_string()).bind(&keys.start[..]).bind(&keys.end[..]).bind(rows_max);
         query.fetch_all(&self.readers).await.map_err(classify)?.iter().map(state_entry_row).collect()
     }
 
@@ -190,10 +199,16 @@ impl LogStore for SqliteStore {
         transaction.commit().await.map_err(classify)
     }
 
-    async fn remove_role_state(&self, fence: &Fence, keys: Range<Bytes>, rows_max: u32) -> Result<u64, StoreError> {
+    async fn remove_role_state(
+        &self,
+        fence: &Fence,
+        keys: Range<Bytes>,
+        rows_max: u32,
+    ) -> Result<u64, StoreError> {
         let remove = "DELETE FROM role_state WHERE rowid IN (
                           SELECT rowid FROM role_state WHERE role = ? AND key >= ? AND key < ? LIMIT ?)";
-        let remove = sqlx::query(remove).bind(fence.role.to_string()).bind(&keys.start[..]).bind(&keys.end[..]);
+        let remove =
+            sqlx::query(remove).bind(fence.role.to_string()).bind(&keys.start[..]).bind(&keys.end[..]);
         self.write_fenced(fence, remove.bind(rows_max)).await
     }
 

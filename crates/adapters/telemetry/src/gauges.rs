@@ -85,9 +85,12 @@ const INDEX: &[Metric<IndexMetrics>] = &[
 ];
 
 const PROJECTION: &[Metric<ProjectionMetrics>] = &[
-    (Gauge, "leat.projection.lag.events", "Events of the log that the projection has yet to look at", |projection| {
-        Some(projection.lag_events as f64)
-    }),
+    (
+        Gauge,
+        "leat.projection.lag.events",
+        "Events of the log that the projection has yet to look at",
+        |projection| Some(projection.lag_events as f64),
+    ),
     (Seconds, "leat.projection.lag", "The age of the oldest of those events", |projection| {
         Some(projection.lag.as_secs_f64())
     }),

@@ -64,7 +64,8 @@ fn hide_names(
     let groups = groups.map(|(id, identity)| ([Some(id.address()), Some(id.name()), None, None], identity));
     let indexes =
         snapshot.indexes.iter().map(|index| ([None, None, Some(index.name.as_str()), None], &index.identity));
-    let projections = snapshot.projections.iter().map(|one| ([None, None, None, Some(&*one.name)], &one.identity));
+    let projections =
+        snapshot.projections.iter().map(|one| ([None, None, None, Some(&*one.name)], &one.identity));
     for (names, identity) in groups.chain(indexes).chain(projections) {
         stand_ins.insert(names, (!may_see(identity)).then(|| identity.opaque_id.clone()));
     }

@@ -12,7 +12,9 @@ use tokio::time::timeout;
 
 use crate::pb::ErrorCode;
 use crate::wire::decode;
-use crate::{Failure, Outgoing, Wave, browse, groups, indexes, operations, projections, streams, subscribe, users};
+use crate::{
+    Failure, Outgoing, Wave, browse, groups, indexes, operations, projections, streams, subscribe, users,
+};
 
 const REQUEST_BYTES_MAX: usize = 1 << 20;
 const APPEND_REQUEST_BYTES_MAX: usize = 32 << 20;

@@ -57,20 +57,39 @@ pub async fn list(call: Call, _: pb::ListProjectionsRequest) -> Result<pb::ListP
     Ok(pb::ListProjectionsResponse { projections: projections.iter().map(describe).collect() })
 }
 
-pub async fn state(call: Call, request: pb::GetProjectionStateRequest) -> Result<pb::GetProjectionStateResponse, Error> {
+pub async fn state(
+    call: Call,
+    request: pb::GetProjectionStateRequest,
+) -> Result<pb::GetProjectionStateResponse, Error> {
     let found = call.services.projections.partition(&call.caller, &request.name, &request.partition).await?;
-    Ok(pb::GetProjectionStateResponse { state: found.map(|found| describe_state((request.partition, found))) })
+    Ok(pb::GetProjectionStateResponse {
+        state: found.map(|found| describe_state((request.partition, found))),
+    })
 }
 
-pub async fn states(call: Call, request: pb::ListProjectionStatesRequest) -> Result<pb::ListProjectionStatesResponse, Error> {
+pub async fn states(
+    call: Call,
+    request: pb::ListProjectionStatesRequest,
+) -> Result<pb::ListProjectionStatesResponse, Error> {
     let limit = if request.limit == 0 { DEFAULT_STATES } else { request.limit };
-    let page = call.services.projections.partitions(&call.caller, &request.name, request.after.as_deref(), limit).await?;
+    let page = call
+        .services
+        .projections
+        .partitions(&call.caller, &request.name, request.after.as_deref(), limit)
+        .await?;
     Ok(pb::ListProjectionStatesResponse { states: page.into_iter().map(describe_state).collect() })
 }
 
-pub async fn trial(call: Call, request: pb::TryProjectionRequest) -> Result<pb::TryProjectionResponse, Error> {
+pub async fn trial(
+    call: Call,
+    request: pb::TryProjectionRequest,
+) -> Result<pb::TryProjectionResponse, Error> {
     let limit = if request.limit == 0 { DEFAULT_TRIED_EVENTS } else { request.limit };
-    let trial = call.services.projections.try_query(&call.caller, request.query, Position(request.after), limit).await?;
+    let trial = call
+        .services
+        .projections
+        .try_query(&call.caller, request.query, Position(request.after), limit)
+        .await?;
     let output = |event: Emitted| pb::TriedOutput {
         cause: event.cause.0,
         stream: event.stream.to_string(),

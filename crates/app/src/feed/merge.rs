@@ -31,8 +31,13 @@ pub(crate) struct Merge {
 enum Phase {
     Behind,
     /// Reading storage up to `head`. The listener offers all that comes after.
-    Paging { head: Position, cursors: Vec<Cursor> },
-    Live { has_more: bool },
+    Paging {
+        head: Position,
+        cursors: Vec<Cursor>,
+    },
+    Live {
+        has_more: bool,
+    },
 }
 
 struct Cursor {
@@ -55,7 +60,9 @@ impl Feed {
     pub(crate) fn merge(&self, streams: Option<Vec<StreamName>>, after: Position) -> Merge {
         let mut listener = self.log.listener();
         match &streams {
-            Some(streams) => streams.iter().for_each(|stream| _ = listener.watch(&Subset::Stream(stream.clone()))),
+            Some(streams) => {
+                streams.iter().for_each(|stream| _ = listener.watch(&Subset::Stream(stream.clone())))
+            }
             None => _ = listener.watch(&Subset::Log),
         }
         let streams = streams.map(HashSet::from_iter);
@@ -86,13 +93,17 @@ impl Merge {
         let head = self.listener.rearm()?.max(self.log.head().await?);
         let cursor = |subset, next| Cursor { subset, next: Some(next), rows: VecDeque::new() };
         let Some(streams) = &self.streams else {
-            return Ok(Phase::Paging { head, cursors: vec![cursor(Subset::Log, self.through.next().into())] });
+            return Ok(Phase::Paging {
+                head,
+                cursors: vec![cursor(Subset::Log, self.through.next().into())],
+            });
         };
         let (mut cursors, through) = (Vec::new(), self.through);
         for stream in streams {
             let state = self.log.stream_state(stream).await?;
             if let Some(last) = state.last.filter(|_| !state.is_tombstoned() && !state.is_soft_deleted()) {
-                let (subset, places) = (Subset::Stream(stream.clone()), state.retention.first_kept(last).into()..=last.into());
+                let (subset, places) =
+                    (Subset::Stream(stream.clone()), state.retention.first_kept(last).into()..=last.into());
                 let next = self.log.seek(&subset, places, |event| event.position > through).await?;
                 cursors.push(cursor(subset, next));
             }
@@ -104,7 +115,11 @@ impl Merge {
         let PageSize { rows, payloads } = self.log.page_size();
         let shares = cursors.len().max(1) as u32;
         let rows_max = (rows / shares).max(STREAM_ROWS_MIN);
-        let payloads = if let Payloads::UpTo(bytes) = payloads { Payloads::UpTo(bytes.div_ceil(shares)) } else { payloads };
+        let payloads = if let Payloads::UpTo(bytes) = payloads {
+            Payloads::UpTo(bytes.div_ceil(shares))
+        } else {
+            payloads
+        };
         for cursor in &mut cursors {
             let Some(next) = cursor.next.filter(|_| cursor.rows.is_empty()) else { continue };
             let (subset, direction) = (cursor.subset.clone(), Direction::Forwards);
@@ -116,7 +131,8 @@ impl Merge {
             cursor.rows = rows.into_iter().filter(|row| row.event.position <= head).collect();
         }
         // Beyond the first cut, a stream may have events that have not been read.
-        let cuts = cursors.iter().filter(|cursor| cursor.next.is_some()).filter_map(|cursor| cursor.rows.back());
+        let cuts =
+            cursors.iter().filter(|cursor| cursor.next.is_some()).filter_map(|cursor| cursor.rows.back());
         let through = cuts.map(|row| row.event.position).min().unwrap_or(head);
         let (mut events, now) = (Vec::new(), self.log.now());
         for Cursor { rows, .. } in &mut cursors {
@@ -139,8 +155,9 @@ impl Merge {
         }
         let end = self.log.tail().through();
         let (streams, after) = (&self.streams, self.through);
-        let is_wanted =
-            |event: &Event| event.position > after && streams.as_ref().is_none_or(|all| all.contains(&event.stream));
+        let is_wanted = |event: &Event| {
+            event.position > after && streams.as_ref().is_none_or(|all| all.contains(&event.stream))
+        };
         let Taken::Events { events, through, may_be_hidden: false } = self.listener.take(is_wanted)? else {
             return Ok(None);
         };

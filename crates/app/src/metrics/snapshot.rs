@@ -137,7 +137,10 @@ impl MetricsCollector {
             if matches!(status, Status::Running | Status::Faulted) && !projection.is_computed() {
                 snapshot.projections.push(ProjectionMetrics {
                     name: projection.name.clone(),
-                    identity: Identity { source: Projection::guard(&projection.name), opaque_id: projection.id.to_string() },
+                    identity: Identity {
+                        source: Projection::guard(&projection.name),
+                        opaque_id: projection.id.to_string(),
+                    },
                     lag_events: info.lag_events,
                     lag: info.lag,
                     emitted: projection.progress.emitted,

@@ -34,13 +34,23 @@ pub trait LogStore: Send + Sync + 'static {
     async fn role_state(&self, role: &Role, keys: &[Bytes]) -> Result<Vec<Option<Bytes>>, StoreError>;
 
     /// The role's first keys in this range, in the order of their bytes, each with its value.
-    async fn scan_role_state(&self, role: &Role, keys: Range<Bytes>, rows_max: u32) -> Result<Vec<(Bytes, Bytes)>, StoreError>;
+    async fn scan_role_state(
+        &self,
+        role: &Role,
+        keys: Range<Bytes>,
+        rows_max: u32,
+    ) -> Result<Vec<(Bytes, Bytes)>, StoreError>;
 
     /// Changes the state of the fence's role, durably and whole, without a commit to the log. Each key occurs once.
     async fn save_role_state(&self, fence: &Fence, changes: &[StateChange]) -> Result<(), StoreError>;
 
     /// Removes up to `rows_max` of the keys that the fence's role has in this range, and says how many.
-    async fn remove_role_state(&self, fence: &Fence, keys: Range<Bytes>, rows_max: u32) -> Result<u64, StoreError>;
+    async fn remove_role_state(
+        &self,
+        fence: &Fence,
+        keys: Range<Bytes>,
+        rows_max: u32,
+    ) -> Result<u64, StoreError>;
 
     /// Stores the commit, durably and whole, if `commit.after` is the head and all the fences stand; else
     /// changes nothing. It stores the events as [`Commit::shift`] numbers them.

@@ -12,7 +12,12 @@ use crate::{Caller, Error, Feed, Read};
 /// Each may take a write of its own, which a restart in mid-step would look at again.
 const STREAMS_IN_STEP: u32 = 100;
 
-pub(super) async fn clear(feed: &Feed, saver: &Saver, rights: &Rights, projection: Projection) -> Result<(), Error> {
+pub(super) async fn clear(
+    feed: &Feed,
+    saver: &Saver,
+    rights: &Rights,
+    projection: Projection,
+) -> Result<(), Error> {
     let keys = projection.keys();
     while let outputs = stored::entries(feed.log(), keys.outputs(), STREAMS_IN_STEP).await?
         && !outputs.is_empty()
@@ -54,7 +59,9 @@ async fn hide(
         metadata = feed.fetch(&Caller::Internal, &[EventRef { stream, revision }]).await?.pop().flatten();
     }
     let id = EventId(Uuid::new_v4());
-    let Some(write) = projection.hide(stream, &state, metadata.as_deref(), last_own, id) else { return Ok(()) };
+    let Some(write) = projection.hide(stream, &state, metadata.as_deref(), last_own, id) else {
+        return Ok(());
+    };
     match saver.save(Save::Write(write), rights).await {
         Err(error) if Rights::is_refusal(&error) => {
             tracing::warn!(projection = projection.name, %error, "a projection's old output stays in a stream");
@@ -64,7 +71,11 @@ async fn hide(
     }
 }
 
-async fn last_own(feed: &Feed, projection: &Projection, stream: &StreamName) -> Result<Option<Revision>, Error> {
+async fn last_own(
+    feed: &Feed,
+    projection: &Projection,
+    stream: &StreamName,
+) -> Result<Option<Revision>, Error> {
     let (source, direction) = (Source::Stream(stream.clone()), Direction::Forwards);
     let read = Read { source, start: Start::BEGINNING, direction, count: u64::MAX, resolve_links: false };
     let (mut reading, mut last) = (feed.read(&Caller::Internal, read).await?, None);

@@ -16,8 +16,8 @@ use std::time::Duration;
 use leat_domain::access::Action;
 use leat_domain::cluster::Role;
 use leat_domain::projection::{
-    Command, Job, Mode, Partition, Projection, ProjectionError, Query, ROOT, SHARED, Status, SystemProjection,
-    check_query,
+    Command, Job, Mode, Partition, Projection, ProjectionError, Query, ROOT, SHARED, Status,
+    SystemProjection, check_query,
 };
 use leat_domain::{Direction, Position};
 use tokio::time::{Instant, sleep, timeout};
@@ -87,7 +87,8 @@ impl Projections {
     ) -> Self {
         let (requests, inbox) = runtime::queue(cluster.memory(), Holder::Requests, BATCH_BYTES);
         let workers = || Arc::new(Workers::new(engine.clone()));
-        let projector = Projector { feed: feed.clone(), gate: gate.clone(), appender, workers: workers(), inbox };
+        let projector =
+            Projector { feed: feed.clone(), gate: gate.clone(), appender, workers: workers(), inbox };
         cluster.spawn_role(Stage::Serving, Role::Projector, projector);
         cluster.serve::<Request>(requests.clone());
         Self { cluster: cluster.clone(), feed, gate, workers: workers(), requests }
@@ -111,7 +112,13 @@ impl Projections {
     }
 
     /// The caller becomes its author. The new query gets the old states, so the caller must be allowed to see them.
-    pub async fn update(&self, caller: &Caller, name: &str, text: String, may_emit: Option<bool>) -> Result<(), Error> {
+    pub async fn update(
+        &self,
+        caller: &Caller,
+        name: &str,
+        text: String,
+        may_emit: Option<bool>,
+    ) -> Result<(), Error> {
         self.gate.authorize(caller, Action::Operate)?;
         let query = match SystemProjection::named(name) {
             Some(system) => system.query(&text)?,
@@ -159,7 +166,9 @@ impl Projections {
         self.gate.authorize(caller, Action::Inspect)?;
         self.log().check_ready()?;
         let mut all = stored::projections(self.log()).await?;
-        all.retain(|one| self.admit(caller, Some(one), Action::Monitor(&Projection::guard(&one.name))).is_ok());
+        all.retain(|one| {
+            self.admit(caller, Some(one), Action::Monitor(&Projection::guard(&one.name))).is_ok()
+        });
         self.measure(caller, all).await
     }
 
@@ -169,7 +178,12 @@ impl Projections {
     }
 
     /// With its result filled in. The root of a partitioned projection is its shared state.
-    pub async fn partition(&self, caller: &Caller, name: &str, partition: &str) -> Result<Option<Partition>, Error> {
+    pub async fn partition(
+        &self,
+        caller: &Caller,
+        name: &str,
+        partition: &str,
+    ) -> Result<Option<Partition>, Error> {
         let projection = self.open(caller, name).await?;
         if projection.clearing.is_some() {
             return Ok(None);
@@ -199,7 +213,9 @@ impl Projections {
         let fitting = (PARTITION_PAGE_BYTES / projection.progress.state_bytes_max.max(1)).max(1) as u32;
         let limit = limit.min(PARTITIONS_IN_PAGE_MAX).min(fitting);
         let entries = stored::entries(self.log(), range, limit + 1).await?.into_iter();
-        let named = entries.map(|(key, value)| (keys.partition_of(&key), with_result(&projection, Partition::decode(&value))));
+        let named = entries.map(|(key, value)| {
+            (keys.partition_of(&key), with_result(&projection, Partition::decode(&value)))
+        });
         Ok(named.filter(|(name, _)| name != SHARED).take(limit as usize).collect())
     }
 
@@ -209,7 +225,13 @@ impl Projections {
     }
 
     /// Runs the script on up to `events` events after `after`, from empty states, and stores nothing.
-    pub async fn try_query(&self, caller: &Caller, text: String, after: Position, events: u32) -> Result<Trial, Error> {
+    pub async fn try_query(
+        &self,
+        caller: &Caller,
+        text: String,
+        after: Position,
+        events: u32,
+    ) -> Result<Trial, Error> {
         self.gate.authorize(caller, Action::Operate)?;
         if events > TRIAL_EVENTS_MAX {
             return Err(Error::InvalidRequest(format!("a dry run takes {TRIAL_EVENTS_MAX} events at most")));
@@ -227,7 +249,13 @@ impl Projections {
         Ok(trial)
     }
 
-    async fn define(&self, caller: &Caller, name: &str, mode: Mode, text: String) -> Result<Projection, Error> {
+    async fn define(
+        &self,
+        caller: &Caller,
+        name: &str,
+        mode: Mode,
+        text: String,
+    ) -> Result<Projection, Error> {
         self.log().check_ready()?;
         let query = self.declare(caller, text).await?;
         // Small enough for any JSON reader.
@@ -275,13 +303,22 @@ impl Projections {
     }
 
     /// Its author needs no further right.
-    fn admit(&self, caller: &Caller, projection: Option<&Projection>, action: Action<'_>) -> Result<(), Error> {
+    fn admit(
+        &self,
+        caller: &Caller,
+        projection: Option<&Projection>,
+        action: Action<'_>,
+    ) -> Result<(), Error> {
         let author = projection.and_then(|projection| projection.query.author.as_ref());
         let is_author = caller.login().is_some_and(|login| Some(&login.name) == author);
         if is_author { Ok(()) } else { self.gate.authorize(caller, action) }
     }
 
-    async fn measure(&self, caller: &Caller, projections: Vec<Projection>) -> Result<Vec<ProjectionInfo>, Error> {
+    async fn measure(
+        &self,
+        caller: &Caller,
+        projections: Vec<Projection>,
+    ) -> Result<Vec<ProjectionInfo>, Error> {
         let log = self.log();
         let head = log.head().await?;
         let span = |projection: &Projection| {
@@ -290,12 +327,15 @@ impl Projections {
         };
         let counts = log.count_through(&Vec::from_iter(projections.iter().flat_map(span))).await?;
         let mut infos = Vec::new();
-        for (mut projection, &[seen, events_total]) in projections.into_iter().zip(counts.as_chunks::<2>().0) {
+        for (mut projection, &[seen, events_total]) in projections.into_iter().zip(counts.as_chunks::<2>().0)
+        {
             let [position, end] = span(&projection);
             projection.progress.position = position;
             let unseen = position.next().into()..=end.into();
             let oldest = match projection.status() {
-                Status::Running | Status::Faulted => log.peek(&Subset::Log, unseen, Direction::Forwards).await?,
+                Status::Running | Status::Faulted => {
+                    log.peek(&Subset::Log, unseen, Direction::Forwards).await?
+                }
                 _ => None,
             };
             let guard = Projection::guard(&projection.name);

@@ -166,7 +166,9 @@ impl Supervisor {
                     Some(running) => Some(running.saver.pause().await?),
                     None => None,
                 };
-                let before = stored::projection(&log, &name).await?.ok_or_else(|| ProjectionError::NotFound(name.clone()))?;
+                let before = stored::projection(&log, &name)
+                    .await?
+                    .ok_or_else(|| ProjectionError::NotFound(name.clone()))?;
                 let after = before.obey(*command, head)?;
                 if after == before {
                     return Ok(());

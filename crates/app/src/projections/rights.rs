@@ -17,7 +17,11 @@ pub(super) struct Rights {
 
 impl Rights {
     pub fn of(projection: &Projection, gate: &Gate) -> Self {
-        Self { gate: gate.clone(), author: projection.query.author.clone(), is_system: projection.system().is_some() }
+        Self {
+            gate: gate.clone(),
+            author: projection.query.author.clone(),
+            is_system: projection.system().is_some(),
+        }
     }
 
     /// Whether the error will come again until someone changes the projection, its author's rights or a stream. Nothing
@@ -28,14 +32,20 @@ impl Rights {
     }
 
     /// Fails if the author may not read a source. Takes out the events that a client of that name would not get.
-    pub async fn screen(&self, selection: &Selection, inputs: &mut Vec<Input>, through: Position) -> Result<(), Error> {
+    pub async fn screen(
+        &self,
+        selection: &Selection,
+        inputs: &mut Vec<Input>,
+        through: Position,
+    ) -> Result<(), Error> {
         let targets = inputs.iter().map(|input| input.event.position);
         self.gate.await_policy(targets.fold(through, Position::max)).await?;
         self.check(|policy, login| {
             selection.sources().iter().try_for_each(|source| policy.check(login, Action::Read(source)))?;
             if !selection.is_all() {
                 let may_read = |stream| policy.check(login, Action::Read(&Source::Stream(stream))).is_ok();
-                let may_read_link = |input: &Input| input.link.as_ref().is_none_or(|link| may_read(link.stream.clone()));
+                let may_read_link =
+                    |input: &Input| input.link.as_ref().is_none_or(|link| may_read(link.stream.clone()));
                 inputs.retain(|input| may_read(input.event.stream.subject()) && may_read_link(input));
             }
             Ok(())
@@ -74,11 +84,14 @@ impl Rights {
             if policy.users.is_empty() {
                 return Err(StoreError::Unavailable("this node is loading users and ACLs".into()).into());
             }
-            let invalid = |cause: String| AccessError::Invalid(format!("{cause}: update the projection to become its author"));
+            let invalid = |cause: String| {
+                AccessError::Invalid(format!("{cause}: update the projection to become its author"))
+            };
             let name = self.author.clone().ok_or_else(|| invalid("it has no author".into()))?;
             // A new password ends an author's logins, but not its projections.
             let account = policy.users.account(&name).filter(|account| !account.disabled);
-            let epoch = account.ok_or_else(|| invalid(format!("its author '{name}' is disabled or deleted")))?.epoch;
+            let epoch =
+                account.ok_or_else(|| invalid(format!("its author '{name}' is disabled or deleted")))?.epoch;
             Ok(check(policy, Some(&Login { name, epoch }))?)
         });
         checked.ok().transpose()

@@ -5,10 +5,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use leat_domain::CounterNames;
 use leat_domain::projection::{
     Fault, Job, Next, OutputFacts, Progress, Projection, Run, Selection, Status, Step,
 };
-use leat_domain::CounterNames;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -44,7 +44,8 @@ impl Runner {
         let mut backoff = Backoff::default();
         while let Err(error) = self.work().await {
             self.saver.pause().await.map_err(|_| error.clone())?;
-            if error.is_retryable() || matches!(error, Error::Rewound | Error::Importing | Error::Refused(_)) {
+            if error.is_retryable() || matches!(error, Error::Rewound | Error::Importing | Error::Refused(_))
+            {
                 tracing::debug!(projection = self.name, %error, "a projection goes back to its last commit");
             } else if backoff.failures().is_multiple_of(100) {
                 tracing::error!(projection = self.name, %error, "a projection cannot go on, and keeps trying");
@@ -60,7 +61,9 @@ impl Runner {
 
     async fn work(&self) -> Result<(), Error> {
         self.log().check_no_import().await?;
-        while let Some(projection) = stored::projection(self.log(), &self.name).await?.filter(Projection::has_work) {
+        while let Some(projection) =
+            stored::projection(self.log(), &self.name).await?.filter(Projection::has_work)
+        {
             let rights = Rights::of(&projection, &self.gate);
             if projection.clearing.is_some() {
                 clearing::clear(&self.feed, &self.saver, &rights, projection).await?;
@@ -189,14 +192,17 @@ impl Runner {
     /// Also checks that the last commit is still there. A failover of the database can lose one that moved no head.
     async fn look_up(&self, run: &Run, step: &Step) -> Result<OutputFacts, Error> {
         let (keys, streams) = (run.projection().keys(), run.output_streams(step));
-        let wanted = Vec::from_iter(streams.iter().map(|stream| keys.output(stream)).chain([keys.progress()]));
+        let wanted =
+            Vec::from_iter(streams.iter().map(|stream| keys.output(stream)).chain([keys.progress()]));
         let mut found = stored::values(self.log(), &wanted).await?;
         if stored::decode::<Progress>(found.pop().flatten().as_ref())? != run.stored() {
             return Err(Error::Rewound);
         }
-        let new_streams = streams.into_iter().zip(found).filter(|(_, found)| found.is_none()).map(|(stream, _)| stream);
+        let new_streams =
+            streams.into_iter().zip(found).filter(|(_, found)| found.is_none()).map(|(stream, _)| stream);
         let mut last_revisions = BTreeMap::new();
-        let names = CounterNames { streams: step.linked_streams().into_iter().collect(), ..CounterNames::default() };
+        let names =
+            CounterNames { streams: step.linked_streams().into_iter().collect(), ..CounterNames::default() };
         if !names.is_empty() {
             let states = self.log().store()?.counters(&names).await?.streams;
             last_revisions.extend(names.streams.into_iter().zip(states.iter().map(|state| state.last)));

@@ -29,7 +29,12 @@ pub(super) struct Saver {
 
 impl Saver {
     pub fn new(log: &Log, appender: &Appender, guard: &RoleGuard) -> Self {
-        Self { log: log.clone(), appender: appender.clone(), guard: guard.clone(), is_in_doubt: Arc::default() }
+        Self {
+            log: log.clone(),
+            appender: appender.clone(),
+            guard: guard.clone(),
+            is_in_doubt: Arc::default(),
+        }
     }
 
     /// Waits for the commit that is under way, and lets no other begin until the answer is dropped.
@@ -46,7 +51,10 @@ impl Saver {
     /// Says how many keys it has removed.
     pub async fn remove_some(&self, keys: Range<Bytes>) -> Result<u64, Error> {
         let store = self.log.store()?;
-        self.commit(async { Ok(store.remove_role_state(self.guard.fence(), keys, KEYS_REMOVED_IN_STEP).await?) }).await
+        self.commit(async {
+            Ok(store.remove_role_state(self.guard.fence(), keys, KEYS_REMOVED_IN_STEP).await?)
+        })
+        .await
     }
 
     pub async fn save(&self, save: Save, rights: &Rights) -> Result<(), Error> {
@@ -71,7 +79,8 @@ impl Saver {
         // It stays set if this is cancelled.
         *is_in_doubt = true;
         let outcome = commit.await;
-        *is_in_doubt = !matches!(outcome, Ok(_) | Err(Error::Refused(_) | Error::InvalidWrite(_) | Error::Access(_)));
+        *is_in_doubt =
+            !matches!(outcome, Ok(_) | Err(Error::Refused(_) | Error::InvalidWrite(_) | Error::Access(_)));
         outcome
     }
 }

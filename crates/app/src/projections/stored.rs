@@ -28,7 +28,11 @@ async fn value(log: &Log, key: Bytes) -> Result<Option<Bytes>, Error> {
     Ok(values(log, &[key]).await?.pop().flatten())
 }
 
-pub(super) async fn entries(log: &Log, keys: Range<Bytes>, rows_max: u32) -> Result<Vec<(Bytes, Bytes)>, Error> {
+pub(super) async fn entries(
+    log: &Log,
+    keys: Range<Bytes>,
+    rows_max: u32,
+) -> Result<Vec<(Bytes, Bytes)>, Error> {
     Ok(log.store()?.scan_role_state(&Role::Projector, keys, rows_max).await?)
 }
 

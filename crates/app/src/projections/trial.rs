@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use leat_domain::Position;
-use leat_domain::projection::{Emitted, Fault, LOG_LINES_KEPT, Next, OutputFacts, Partition, Projection, Run, Save, Selection, Status, Step};
+use leat_domain::projection::{
+    Emitted, Fault, LOG_LINES_KEPT, Next, OutputFacts, Partition, Projection, Run, Save, Selection, Status,
+    Step,
+};
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -45,7 +48,10 @@ pub(super) async fn run(
     let mut reader = Reader::new(feed, rights.clone(), selection, projection.progress.position);
     let (mut run, mut trial) = (Run::new(projection, Vec::new()), Trial::default());
     let (began, mut bytes) = (Instant::now(), 0);
-    while run.projection().status() == Status::Running && began.elapsed() < TIME_MAX && bytes + run.bytes() < BYTES_MAX {
+    while run.projection().status() == Status::Running
+        && began.elapsed() < TIME_MAX
+        && bytes + run.bytes() < BYTES_MAX
+    {
         let mut step = match run.next() {
             Next::Read if wanted == 0 => break,
             Next::Read => {

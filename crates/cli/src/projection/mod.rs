@@ -145,13 +145,17 @@ struct Wait {
 
 impl Script {
     fn read(&self) -> Result<String> {
-        let unusable = |cause: String| Failure::new(Exit::BadInput, format_args!("{}: {cause}", self.file.display()));
+        let unusable =
+            |cause: String| Failure::new(Exit::BadInput, format_args!("{}: {cause}", self.file.display()));
         let input: Box<dyn Read> = match self.file.to_str() {
             Some("-") => Box::new(io::stdin()),
             _ => Box::new(File::open(&self.file).map_err(|error| unusable(error.to_string()))?),
         };
         let mut script = Vec::new();
-        input.take(SCRIPT_BYTES_MAX as u64 + 1).read_to_end(&mut script).map_err(|error| unusable(error.to_string()))?;
+        input
+            .take(SCRIPT_BYTES_MAX as u64 + 1)
+            .read_to_end(&mut script)
+            .map_err(|error| unusable(error.to_string()))?;
         if script.len() > SCRIPT_BYTES_MAX {
             return Err(unusable(format!("a script can have {SCRIPT_BYTES_MAX} bytes at most")));
         }
@@ -165,7 +169,11 @@ impl Projections {
         match self.command {
             Command::Try { script, after, count, format } => {
                 let trial = client.try_projection(script.read()?, after, count).await?;
-                if format.json { output.json(&view::trial_json(&trial))? } else { output.line(view::trial(&trial))? }
+                if format.json {
+                    output.json(&view::trial_json(&trial))?
+                } else {
+                    output.line(view::trial(&trial))?
+                }
                 if let Some(fault) = &trial.fault {
                     output.flush()?;
                     return Err(Failure::new(Exit::BadInput, format_args!("the script failed: {fault}")));
@@ -193,7 +201,10 @@ impl Projections {
             },
             Command::State { projection: Named { name }, partition: Some(partition) } => {
                 let Some(found) = client.projection(&name).state(&partition).await? else {
-                    return Err(Failure::new(Exit::NotFound, format_args!("projection {name} has no state for '{partition}'")));
+                    return Err(Failure::new(
+                        Exit::NotFound,
+                        format_args!("projection {name} has no state for '{partition}'"),
+                    ));
                 };
                 output.json_text(&found.state)?;
             }
@@ -222,7 +233,11 @@ impl Projections {
                 wait.until_current(client, &name).await?;
             }
             Command::Delete { projection: Named { name }, emitted_streams, confirmation } => {
-                let events = if emitted_streams { "What it has emitted is hidden." } else { "What it has emitted stays." };
+                let events = if emitted_streams {
+                    "What it has emitted is hidden."
+                } else {
+                    "What it has emitted stays."
+                };
                 confirmation.ask(loss(client, &name, events)).await?;
                 client.projection(&name).delete(emitted_streams).await?;
                 advise(format_args!("Deleted projection {name}"));
@@ -234,7 +249,8 @@ impl Projections {
 
 async fn loss(client: &Client, name: &str, of_events: &str) -> Result<Option<String>> {
     let info = client.projection(name).info().await?;
-    Ok((info.partitions + info.emitted > 0).then(|| format!("This removes the states of projection {name}. {of_events}")))
+    Ok((info.partitions + info.emitted > 0)
+        .then(|| format!("This removes the states of projection {name}. {of_events}")))
 }
 
 fn faulted(name: &str, fault: &ProjectionFault) -> Failure {

@@ -53,7 +53,8 @@ pub fn details(info: &ProjectionInfo) -> String {
         ("Largest state", Some(format!("{} bytes", count(info.largest_state_bytes)))),
     ]);
     let script = info.query.iter().flat_map(|query| query.lines()).zip(1..);
-    let script = script.map(|(line, number): (&str, u32)| format!("{number:>4}  {}", line.replace('\t', "    ")));
+    let script =
+        script.map(|(line, number): (&str, u32)| format!("{number:>4}  {}", line.replace('\t', "    ")));
     facts + &section("Script", script) + &section("Log", info.log.iter().cloned())
 }
 
@@ -63,7 +64,8 @@ fn section(title: &str, lines: impl Iterator<Item = String>) -> String {
 }
 
 pub fn trial(trial: &ProjectionTrial) -> String {
-    let end = if trial.complete { "the end of the log".into() } else { format!("position {}", trial.position) };
+    let end =
+        if trial.complete { "the end of the log".into() } else { format!("position {}", trial.position) };
     let mut text = format!("Handled {}, up to {end}", events(trial.handled));
     if !trial.states.is_empty() {
         let rows = trial.states.iter().map(|one| [one.partition.clone(), one.state.clone()]);
@@ -72,7 +74,8 @@ pub fn trial(trial: &ProjectionTrial) -> String {
     if !trial.emitted.is_empty() {
         let columns = [Number("CAUSE"), Text("STREAM"), Text("TYPE"), Text("DATA")];
         let rows = trial.emitted.iter();
-        let rows = rows.map(|one| [one.cause.to_string(), one.stream.clone(), one.event_type.clone(), one.data.clone()]);
+        let rows = rows
+            .map(|one| [one.cause.to_string(), one.stream.clone(), one.event_type.clone(), one.data.clone()]);
         text = format!("{text}\n\nIt would write:\n{}", table::list(columns, rows));
     }
     text + &section("Log", trial.log.iter().cloned())
@@ -99,7 +102,9 @@ pub fn json(info: &ProjectionInfo) -> Value {
 }
 
 fn fault_json(fault: &ProjectionFault) -> Value {
-    let event = fault.position.map(|position| json!({ "position": position, "stream": fault.stream, "revision": fault.revision }));
+    let event = fault
+        .position
+        .map(|position| json!({ "position": position, "stream": fault.stream, "revision": fault.revision }));
     json!({ "message": fault.message, "line": fault.line, "event": event })
 }
 
@@ -113,7 +118,11 @@ pub struct StateJson<'a> {
 
 pub fn state_json(one: &ProjectionState) -> StateJson<'_> {
     let raw = |json| serde_json::from_str(json).ok();
-    StateJson { partition: &one.partition, state: raw(&one.state), result: one.result.as_deref().and_then(raw) }
+    StateJson {
+        partition: &one.partition,
+        state: raw(&one.state),
+        result: one.result.as_deref().and_then(raw),
+    }
 }
 
 pub fn trial_json(trial: &ProjectionTrial) -> impl serde::Serialize {

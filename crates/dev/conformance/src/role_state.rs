@@ -7,7 +7,11 @@ use leat_domain::*;
 
 use crate::fixtures::*;
 
-crate::on_every_store!(state_is_kept_by_role_and_key, state_goes_in_with_its_commit_or_not_at_all, state_alone_is_saved_scanned_and_removed_under_its_fence);
+crate::on_every_store!(
+    state_is_kept_by_role_and_key,
+    state_goes_in_with_its_commit_or_not_at_all,
+    state_alone_is_saved_scanned_and_removed_under_its_fence
+);
 
 const ROLE: Role = Role::Follower(1);
 

@@ -32,7 +32,9 @@ pub enum Switch {
 pub enum Clearing {
     /// Its output is being hidden, and its states removed.
     Reset,
-    Delete { emitted_streams: bool },
+    Delete {
+        emitted_streams: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,12 +134,17 @@ pub struct Progress {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
     /// The new query goes on from the old position and states.
-    Update { query: Query, may_emit: Option<bool> },
+    Update {
+        query: Query,
+        may_emit: Option<bool>,
+    },
     Enable,
     Disable,
     Abort,
     Reset,
-    Delete { emitted_streams: bool },
+    Delete {
+        emitted_streams: bool,
+    },
 }
 
 impl Query {
@@ -161,7 +168,13 @@ pub fn check_query(text: &str) -> Result<(), ProjectionError> {
 
 impl Projection {
     /// An enabled projection that may not emit. A query that declares nothing valid makes a faulted one.
-    pub fn new(name: &str, id: u64, mode: Mode, query: Query, head: Position) -> Result<Self, ProjectionError> {
+    pub fn new(
+        name: &str,
+        id: u64,
+        mode: Mode,
+        query: Query,
+        head: Position,
+    ) -> Result<Self, ProjectionError> {
         let invalid = |cause: &str| Err(ProjectionError::Invalid(format!("a projection's name {cause}")));
         if SystemProjection::named(name).is_some() {
             return Err(ProjectionError::Exists(name.to_owned()));
@@ -173,7 +186,11 @@ impl Projection {
             return invalid("cannot start with $, or contain a control character");
         }
         let end = (mode != Mode::Continuous).then_some(head);
-        Ok(Self { mode, progress: Progress { end, ..Progress::default() }, ..Self::continuous(name, id, query) })
+        Ok(Self {
+            mode,
+            progress: Progress { end, ..Progress::default() },
+            ..Self::continuous(name, id, query)
+        })
     }
 
     pub(super) fn continuous(name: &str, id: u64, query: Query) -> Self {
@@ -215,7 +232,9 @@ impl Projection {
     }
 
     pub fn has_work(&self) -> bool {
-        self.clearing.is_some() || self.query.is_undeclared() || (self.status() == Status::Running && !self.is_computed())
+        self.clearing.is_some()
+            || self.query.is_undeclared()
+            || (self.status() == Status::Running && !self.is_computed())
     }
 
     /// Whoever may read this may see its states, its query and its log, as its author may.

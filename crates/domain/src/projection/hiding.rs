@@ -3,7 +3,9 @@
 use super::output::Lineage;
 use super::{Clearing, Projection};
 use crate::retention::metadata_truncated;
-use crate::{ContentType, Event, EventId, EventType, Expected, NewEvent, Revision, StreamName, StreamState, Write};
+use crate::{
+    ContentType, Event, EventId, EventType, Expected, NewEvent, Revision, StreamName, StreamState, Write,
+};
 
 impl Projection {
     pub fn has_emitted(&self, event: &Event) -> bool {

@@ -5,6 +5,7 @@
 
 mod cache;
 mod definition;
+mod hiding;
 mod keys;
 mod output;
 mod run;
@@ -15,7 +16,6 @@ mod simulation;
 mod system;
 #[cfg(test)]
 mod tests;
-mod hiding;
 
 use serde::{Deserialize, Serialize};
 

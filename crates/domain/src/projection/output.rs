@@ -9,7 +9,8 @@ use uuid::{Builder, Uuid};
 
 use super::{Declaration, Input, Output, Projection, ROOT};
 use crate::{
-    ContentType, Event, EventId, EventRef, EventType, Expected, NewEvent, Position, Revision, StreamName, json,
+    ContentType, Event, EventId, EventRef, EventType, Expected, NewEvent, Position, Revision, StreamName,
+    json,
 };
 
 /// The type of an event whose data is the name of a stream.

@@ -10,8 +10,8 @@ use uuid::Uuid;
 use super::cache::{Cache, weight};
 use super::keys::to_json;
 use super::{
-    Declaration, Emitted, Fault, Input, Job, LOG_LINES_KEPT, Outcome, OutputFacts, Partition, Progress, Projection,
-    SHARED, Task, change,
+    Declaration, Emitted, Fault, Input, Job, LOG_LINES_KEPT, Outcome, OutputFacts, Partition, Progress,
+    Projection, SHARED, Task, change,
 };
 use crate::{InvalidWrite, Position, StateChange, StreamName, Write};
 
@@ -71,7 +71,11 @@ impl Step {
 
     /// The streams whose last revisions [`OutputFacts`] must have.
     pub fn linked_streams(&self) -> BTreeSet<StreamName> {
-        self.emitted.iter().filter(|event| event.linked_from.is_some()).map(|event| event.stream.clone()).collect()
+        self.emitted
+            .iter()
+            .filter(|event| event.linked_from.is_some())
+            .map(|event| event.stream.clone())
+            .collect()
     }
 }
 
@@ -184,7 +188,8 @@ impl Run {
         let (mut new, mut outputs) = (HashSet::new(), &outputs[..]);
         for (index, input) in self.inputs.iter().take(count).enumerate() {
             let name = input.partition.as_deref().unwrap_or_default();
-            let is_new = self.partition(name) == Some(None) && partitions.contains_key(name) && new.insert(name);
+            let is_new =
+                self.partition(name) == Some(None) && partitions.contains_key(name) && new.insert(name);
             let (own, later) = outputs.split_at(outputs.partition_point(|(cause, _)| *cause == index));
             outputs = later;
             if input.position() <= self.projection.progress.imported_through {
@@ -232,7 +237,8 @@ impl Run {
 
     /// The streams for which [`OutputFacts`] must say whether they are new.
     pub fn output_streams(&self, step: &Step) -> BTreeSet<StreamName> {
-        let streams = step.emitted.iter().flat_map(|event| [Some(event.stream.clone()), event.linked_from.clone()]);
+        let streams =
+            step.emitted.iter().flat_map(|event| [Some(event.stream.clone()), event.linked_from.clone()]);
         let tracking = self.projection.tracking_stream().filter(|_| !step.emitted.is_empty());
         streams.flatten().chain(tracking).collect()
     }
@@ -242,8 +248,9 @@ impl Run {
         let keys = self.projection.keys();
         let unsaved = self.unsaved.iter().filter(|(name, _)| !step.partitions.contains_key(*name));
         let partitions = unsaved.chain(&step.partitions);
-        let mut changes: Vec<StateChange> =
-            partitions.map(|(name, partition)| change(keys.partition(name), Some(partition.encode()))).collect();
+        let mut changes: Vec<StateChange> = partitions
+            .map(|(name, partition)| change(keys.partition(name), Some(partition.encode())))
+            .collect();
         let outputs = facts.new_streams.iter();
         changes.extend(outputs.map(|stream| change(keys.output(stream), Some(stream.to_string().into()))));
         if self.has_unsaved_log || !step.log.is_empty() {
@@ -301,7 +308,11 @@ impl Run {
             handled: before.handled + step.count as u64,
             emitted: before.emitted + step.emitted.len() as u64,
             partitions: before.partitions + step.new_partitions,
-            state_bytes_max: step.partitions.values().map(Partition::bytes).fold(before.state_bytes_max, usize::max),
+            state_bytes_max: step
+                .partitions
+                .values()
+                .map(Partition::bytes)
+                .fold(before.state_bytes_max, usize::max),
             ..before
         }
     }

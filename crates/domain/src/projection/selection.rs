@@ -40,8 +40,14 @@ impl Selection {
                 Source::Links(LinkStream::Category(name)) => _ = selection.categories.insert(name.clone()),
                 Source::Links(LinkStream::Type(name)) => _ = selection.types.insert(name.clone()),
                 // The writer adds metadata of its own, through which a loop of projections could not be traced.
-                Source::Stream(stream) if !stream.is_metadata() => _ = selection.streams.insert(stream.clone()),
-                _ => return refuse(&format!("a projection cannot read '{name}', an index or a metadata stream")),
+                Source::Stream(stream) if !stream.is_metadata() => {
+                    _ = selection.streams.insert(stream.clone())
+                }
+                _ => {
+                    return refuse(&format!(
+                        "a projection cannot read '{name}', an index or a metadata stream"
+                    ));
+                }
             }
             selection.sources.push(source);
         }
@@ -75,7 +81,9 @@ impl Selection {
         }
         let is_ordinary = !record.stream.is_system();
         if self.is_all {
-            return is_ordinary && self.handles(record) && (self.declaration.includes_links || !record.is_link());
+            return is_ordinary
+                && self.handles(record)
+                && (self.declaration.includes_links || !record.is_link());
         }
         let is_in_source = self.streams.contains(&record.stream)
             || (is_ordinary && self.categories.contains(record.stream.category()))

@@ -52,7 +52,12 @@ impl Simulation {
             log.push(Arc::new(Event::sample(&stream, 0, position)));
         }
         let handled = Vec::from_iter(log.iter().filter(|event| Self::partition_of(event).is_some()));
-        let kind = rng.choice([Some(Poison::Throws), Some(Poison::EmitsForbidden), Some(Poison::EmitsUnnamed), None]);
+        let kind = rng.choice([
+            Some(Poison::Throws),
+            Some(Poison::EmitsForbidden),
+            Some(Poison::EmitsUnnamed),
+            None,
+        ]);
         let poison = kind.flatten().map(|kind| (rng.choice(&handled).unwrap().position, kind));
         let mut simulation = Self { rng, log, poison, state: BTreeMap::new(), output: Vec::new() };
         let declared = Declaration { partitioning: Partitioning::ByKey, ..declaration("$ce-a") };
@@ -66,12 +71,15 @@ impl Simulation {
 
     fn stored(&self) -> Projection {
         let projection: Projection = serde_json::from_slice(&self.state[&definition_key("p")]).unwrap();
-        Projection { progress: serde_json::from_slice(&self.state[&projection.keys().progress()]).unwrap(), ..projection }
+        Projection {
+            progress: serde_json::from_slice(&self.state[&projection.keys().progress()]).unwrap(),
+            ..projection
+        }
     }
 
     fn store(&mut self, save: &Save) {
         let changes = match save {
-            Save::State(changes) => changes,
+            Save::State(changes) => &changes[..],
             Save::Write(write) => {
                 let events = write.parts().iter().flat_map(|part| &part.events);
                 self.output.extend(events.map(|event| String::from_utf8(event.data.to_vec()).unwrap()));
@@ -89,13 +97,15 @@ impl Simulation {
             } else {
                 match self.poison.filter(|(at, _)| *at == input.position()).map(|(_, kind)| kind) {
                     Some(Poison::Throws) => return Outcome { fault: Some(Fault::new("thrown")), ..outcome },
-                    Some(Poison::EmitsForbidden) => outcome.outputs.push((index, emit(FORBIDDEN, "{}".into()))),
+                    Some(Poison::EmitsForbidden) => {
+                        outcome.outputs.push((index, emit(FORBIDDEN, "{}".into())))
+                    }
                     Some(Poison::EmitsUnnamed) => outcome.outputs.push((index, emit("", "{}".into()))),
                     None => {}
                 }
                 let name = input.partition.clone().unwrap();
                 let old = outcome.partitions.get(&name).or(job.partitions.get(&name));
-                let count = old.map_or(0, |old| old.state.parse().unwrap()) + 1;
+                let count = old.map_or(0, |old| old.state.parse::<u64>().unwrap()) + 1;
                 outcome.outputs.extend(emitted_for(&name, count).map(|data| (index, emit("out", data))));
                 outcome.partitions.insert(name, Partition { state: count.to_string(), result: None });
             }
@@ -107,7 +117,8 @@ impl Simulation {
     /// Runs from what is stored, until it crashes, is faulted or has stored all.
     fn run_once(&mut self) {
         let stored = self.stored();
-        let (keys, selection) = (stored.keys(), Selection::of(stored.query.declared.as_ref().unwrap()).unwrap());
+        let (keys, selection) =
+            (stored.keys(), Selection::of(stored.query.declared.as_ref().unwrap()).unwrap());
         let mut unread = self.log.partition_point(|event| event.position <= stored.progress.position);
         let mut run = Run::new(stored, Vec::new());
         while self.rng.u8(..40) > 0 && run.projection().status() == Status::Running {
@@ -116,7 +127,8 @@ impl Simulation {
                 Next::Read if unread == self.log.len() => Step::default(),
                 Next::Read => {
                     // Pages may overlap.
-                    let (first, end) = (unread.saturating_sub(self.rng.usize(..2)), unread + self.rng.usize(1..15));
+                    let (first, end) =
+                        (unread.saturating_sub(self.rng.usize(..2)), unread + self.rng.usize(1..15));
                     let page = &self.log[first..end.min(self.log.len())];
                     let wanted = page.iter().filter(|event| selection.wants(event, true));
                     let inputs = wanted.filter_map(|event| selection.input(event.clone(), None)).collect();
@@ -126,7 +138,8 @@ impl Simulation {
                     continue;
                 }
                 Next::Load(names) => {
-                    let load = |name: &String| Some(Partition::decode(self.state.get(&keys.partition(name))?));
+                    let load =
+                        |name: &String| Some(Partition::decode(self.state.get(&keys.partition(name))?));
                     let partitions = names.iter().map(load).collect();
                     run.learn(names, partitions);
                     continue;
@@ -169,10 +182,15 @@ impl Simulation {
         }
         assert_eq!(self.output, output);
         let keys = stored.keys();
-        let state = |(key, value): (&Bytes, &Bytes)| (keys.partition_of(key), Partition::decode(value).state.parse().unwrap());
+        let state = |(key, value): (&Bytes, &Bytes)| {
+            (keys.partition_of(key), Partition::decode(value).state.parse::<u64>().unwrap())
+        };
         assert_eq!(BTreeMap::from_iter(self.state.range(keys.partitions()).map(state)), counts);
         let Progress { handled, emitted, partitions, .. } = stored.progress;
-        assert_eq!([handled, emitted, partitions], [counts.values().sum(), output.len() as u64, counts.len() as u64]);
+        assert_eq!(
+            [handled, emitted, partitions],
+            [counts.values().sum(), output.len() as u64, counts.len() as u64]
+        );
     }
 }
 

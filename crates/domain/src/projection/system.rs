@@ -74,14 +74,16 @@ impl SystemProjection {
             Self::StreamByCategory => {
                 (split_rule(text).is_some(), "must be `first` or `last` and one character, on two lines")
             }
-            Self::ByCorrelationId => {
-                (correlation_property(text).is_some(), r#"must be like {"correlationIdProperty":"$correlationId"}"#)
-            }
+            Self::ByCorrelationId => (
+                correlation_property(text).is_some(),
+                r#"must be like {"correlationIdProperty":"$correlationId"}"#,
+            ),
         };
         if !is_valid {
             return Err(ProjectionError::Invalid(format!("the query of {} {rule}", self.name())));
         }
-        let declared = Declaration { sources: vec![LOG_NAME.into()], includes_links: true, ..Declaration::default() };
+        let declared =
+            Declaration { sources: vec![LOG_NAME.into()], includes_links: true, ..Declaration::default() };
         Ok(Query { text: text.to_owned(), declared: Ok(declared), author: None })
     }
 
@@ -95,7 +97,8 @@ impl SystemProjection {
                 Self::Streams if is_first => link(STREAMS.to_owned()),
                 Self::StreamByCategory if is_first => {
                     let (name, (is_last, separator)) = (event.stream.as_str(), rule?);
-                    let (category, _) = if is_last { name.rsplit_once(separator) } else { name.split_once(separator) }?;
+                    let (category, _) =
+                        if is_last { name.rsplit_once(separator) } else { name.split_once(separator) }?;
                     (format!("{CATEGORY_PREFIX}{category}"), STREAM_LINK, name.to_owned())
                 }
                 Self::ByCorrelationId => {
@@ -106,7 +109,11 @@ impl SystemProjection {
                         _ => return None,
                     };
                     // A link to a link would not resolve to the event.
-                    (stream, EventType::LINK, event.link_target().unwrap_or_else(|| event.reference()).to_string())
+                    (
+                        stream,
+                        EventType::LINK,
+                        event.link_target().unwrap_or_else(|| event.reference()).to_string(),
+                    )
                 }
                 _ => return None,
             };
@@ -114,7 +121,8 @@ impl SystemProjection {
             StreamName::new(&stream).ok()?;
             Some(Output::Event { stream, event_type: event_type.to_owned(), data, metadata: None })
         };
-        let outputs = job.inputs.iter().enumerate().filter_map(|(index, input)| Some((index, output(&input.event)?)));
+        let outputs =
+            job.inputs.iter().enumerate().filter_map(|(index, input)| Some((index, output(&input.event)?)));
         Outcome { count: job.inputs.len(), outputs: outputs.collect(), ..Outcome::default() }
     }
 }

@@ -6,12 +6,19 @@ use crate::{
 };
 
 pub(super) fn declaration(source: &str) -> Declaration {
-    Declaration { sources: vec![source.into()], partitioning: Partitioning::ByStream, ..Declaration::default() }
+    Declaration {
+        sources: vec![source.into()],
+        partitioning: Partitioning::ByStream,
+        ..Declaration::default()
+    }
 }
 
 pub(super) fn projection(declaration: Declaration) -> Projection {
     let query = Query { text: "script".into(), declared: Ok(declaration), author: None };
-    Projection { may_emit: true, ..Projection::new("p", 77, Mode::Continuous, query, Position::ZERO).unwrap() }
+    Projection {
+        may_emit: true,
+        ..Projection::new("p", 77, Mode::Continuous, query, Position::ZERO).unwrap()
+    }
 }
 
 pub(super) fn emit(stream: &str, data: String) -> Output {
@@ -23,7 +30,9 @@ fn input(event: Event) -> Input {
 }
 
 fn after(projection: &Projection, commands: impl IntoIterator<Item = Command>) -> Projection {
-    commands.into_iter().fold(projection.clone(), |before, command| before.obey(command, Position(9)).unwrap())
+    commands
+        .into_iter()
+        .fold(projection.clone(), |before, command| before.obey(command, Position(9)).unwrap())
 }
 
 #[test]
@@ -33,7 +42,10 @@ fn only_a_command_that_changes_something_makes_a_version() {
     let stopped = after(&running, [Command::Disable, Command::Disable]);
     assert_eq!((stopped.status(), stopped.version, stopped.epoch), (Status::Stopped, 1, None));
     let reset = after(&stopped, [Command::Reset]);
-    assert_eq!((reset.status(), reset.version, reset.epoch, reset.has_work()), (Status::Stopped, 2, Some(2), true));
+    assert_eq!(
+        (reset.status(), reset.version, reset.epoch, reset.has_work()),
+        (Status::Stopped, 2, Some(2), true)
+    );
 }
 
 #[test]
@@ -75,10 +87,12 @@ fn a_loop_of_output_ends_whatever_the_script_claims() {
     let projection = projection(declaration("$all"));
     for (fan_out, generations) in [(1, 16), (3, 10), (10_000, 1)] {
         let forged = Some(r#"{"$amplification":1,"$v":"1:0:0:4"}"#.to_owned());
-        let output = Output::Event { stream: "s".into(), event_type: "T".into(), data: "{}".into(), metadata: forged };
+        let output =
+            Output::Event { stream: "s".into(), event_type: "T".into(), data: "{}".into(), metadata: forged };
         let outputs = vec![(0, output); fan_out];
         let child = |event: &Event| {
-            let emitted = projection.emit(&Declaration::default(), &input(event.clone()), false, &outputs).ok()?;
+            let emitted =
+                projection.emit(&Declaration::default(), &input(event.clone()), false, &outputs).ok()?;
             Some(Event { metadata: emitted[0].metadata.clone(), ..event.clone() })
         };
         let line = Vec::from_iter(std::iter::successors(Some(Event::sample("s", 0, 1)), child).take(99));
@@ -94,7 +108,10 @@ fn hiding_cannot_reach_an_event_that_comes_later() {
     let clearing = Some(Clearing::Delete { emitted_streams: true });
     let deleted = Projection { clearing, ..projection(declaration("$all")) };
     let whole = deleted.hide(&stream, &state, None, Revision(4), id);
-    assert_eq!(whole, Some(Write::Delete { stream: stream.clone(), expected: Expected::Revision(Revision(4)) }));
+    assert_eq!(
+        whole,
+        Some(Write::Delete { stream: stream.clone(), expected: Expected::Revision(Revision(4)) })
+    );
     let part = deleted.hide(&stream, &state, None, Revision(1), id).unwrap();
     assert_eq!(part.parts()[0].events[0].data, r#"{"$tb":2}"#);
     assert!(!deleted.hides_output_in(&StreamName::new("$projections-p-result").unwrap()));
@@ -104,10 +121,13 @@ fn hiding_cannot_reach_an_event_that_comes_later() {
 fn no_event_stops_a_system_projection_and_nobody_else_writes_its_streams() {
     let system = SystemProjection::ByCorrelationId;
     let long = format!(r#"{{"$correlationId":"{}"}}"#, "x".repeat(3_000));
-    let metadata = [r#"{"$correlationId":"a"}"#.to_owned(), long, "[".into(), r#"{"$correlationId":"\u0000"}"#.into()];
-    let inputs = metadata.map(|metadata| input(Event { metadata: metadata.into(), ..Event::sample("s", 3, 1) }));
+    let metadata =
+        [r#"{"$correlationId":"a"}"#.to_owned(), long, "[".into(), r#"{"$correlationId":"\u0000"}"#.into()];
+    let inputs =
+        metadata.map(|metadata| input(Event { metadata: metadata.into(), ..Event::sample("s", 3, 1) }));
     let outcome = system.handle(&Job { inputs: inputs.into(), ..Job::declare(&system.initial().query.text) });
-    let link = Output::Event { stream: "$bc-a".into(), event_type: "$>".into(), data: "3@s".into(), metadata: None };
+    let link =
+        Output::Event { stream: "$bc-a".into(), event_type: "$>".into(), data: "3@s".into(), metadata: None };
     assert_eq!((outcome.count, outcome.outputs), (4, vec![(0, link)]));
 
     let write = Write::append(StreamName::new("$bc-a").unwrap(), Expected::Any, Vec::new());

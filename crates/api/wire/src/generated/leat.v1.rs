@@ -483,6 +483,7 @@ pub enum ErrorCode {
     /// A fault of the server or its database.
     Internal = 17,
     UserNotFound = 18,
+    ProjectionNotFound = 19,
 }
 impl ErrorCode {
     /// String value of the enum field names used in the ProtoBuf definition.
@@ -510,6 +511,7 @@ impl ErrorCode {
             Self::PermissionDenied => "ERROR_CODE_PERMISSION_DENIED",
             Self::Internal => "ERROR_CODE_INTERNAL",
             Self::UserNotFound => "ERROR_CODE_USER_NOT_FOUND",
+            Self::ProjectionNotFound => "ERROR_CODE_PROJECTION_NOT_FOUND",
         }
     }
     /// Creates an enum from field names used in the ProtoBuf definition.
@@ -534,6 +536,7 @@ impl ErrorCode {
             "ERROR_CODE_PERMISSION_DENIED" => Some(Self::PermissionDenied),
             "ERROR_CODE_INTERNAL" => Some(Self::Internal),
             "ERROR_CODE_USER_NOT_FOUND" => Some(Self::UserNotFound),
+            "ERROR_CODE_PROJECTION_NOT_FOUND" => Some(Self::ProjectionNotFound),
             _ => None,
         }
     }
@@ -1413,6 +1416,294 @@ impl ScavengeState {
             "SCAVENGE_STATE_COMPLETE" => Some(Self::Complete),
             "SCAVENGE_STATE_STOPPED" => Some(Self::Stopped),
             "SCAVENGE_STATE_FAILED" => Some(Self::Failed),
+            _ => None,
+        }
+    }
+}
+/// A projection as of its last commit.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ProjectionInfo {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(enumeration = "ProjectionStatus", tag = "2")]
+    pub status: i32,
+    /// The user whose rights it has. Empty for a system projection, and on a server without logins.
+    #[prost(string, tag = "3")]
+    pub author: ::prost::alloc::string::String,
+    #[prost(bool, tag = "4")]
+    pub one_time: bool,
+    #[prost(bool, tag = "5")]
+    pub emit: bool,
+    /// Every event up to this position is in its states and its output.
+    #[prost(uint64, tag = "6")]
+    pub position: u64,
+    /// The events of the log that it has yet to look at, whether or not it will handle them.
+    #[prost(uint64, tag = "7")]
+    pub lag_events: u64,
+    /// The age of the oldest of those. Zero unless it is running or faulted.
+    #[prost(message, optional, tag = "8")]
+    pub lag: ::core::option::Option<::prost_types::Duration>,
+    /// The events that its script has handled since it was last created, enabled, updated or reset.
+    #[prost(uint64, tag = "9")]
+    pub handled: u64,
+    /// The events that it has written since it was created or reset.
+    #[prost(uint64, tag = "10")]
+    pub emitted: u64,
+    #[prost(uint64, tag = "11")]
+    pub partitions: u64,
+    /// The size of the largest state that it has had, with its result.
+    #[prost(uint64, tag = "12")]
+    pub largest_state_bytes: u64,
+    #[prost(message, optional, tag = "13")]
+    pub fault: ::core::option::Option<ProjectionFault>,
+    /// This and `log` are set only by GetProjection, and for a caller who may see the projection's states.
+    #[prost(string, optional, tag = "14")]
+    pub query: ::core::option::Option<::prost::alloc::string::String>,
+    /// The last 100 lines that its script has logged, oldest first.
+    #[prost(string, repeated, tag = "15")]
+    pub log: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// Why a projection has stopped by itself.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ProjectionFault {
+    #[prost(string, tag = "1")]
+    pub message: ::prost::alloc::string::String,
+    /// In the script, from 1.
+    #[prost(uint32, optional, tag = "2")]
+    pub line: ::core::option::Option<u32>,
+    /// Of the event, if one caused it. Nothing of that event is stored, and all before it is.
+    #[prost(uint64, optional, tag = "3")]
+    pub position: ::core::option::Option<u64>,
+    #[prost(string, tag = "4")]
+    pub stream: ::prost::alloc::string::String,
+    #[prost(uint64, tag = "5")]
+    pub revision: u64,
+}
+/// The state of one partition.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ProjectionState {
+    /// Empty for a projection without partitions, and for the state that all partitions share.
+    #[prost(string, tag = "1")]
+    pub partition: ::prost::alloc::string::String,
+    /// JSON.
+    #[prost(string, tag = "2")]
+    pub state: ::prost::alloc::string::String,
+    /// JSON: the state after `transformBy` and `filterBy`. Absent if they turn it down.
+    #[prost(string, optional, tag = "3")]
+    pub result: ::core::option::Option<::prost::alloc::string::String>,
+}
+/// An event that a projection would write.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct TriedOutput {
+    /// The position of the event that caused it.
+    #[prost(uint64, tag = "1")]
+    pub cause: u64,
+    #[prost(string, tag = "2")]
+    pub stream: ::prost::alloc::string::String,
+    #[prost(string, tag = "3")]
+    pub r#type: ::prost::alloc::string::String,
+    #[prost(string, tag = "4")]
+    pub data: ::prost::alloc::string::String,
+    #[prost(string, tag = "5")]
+    pub metadata: ::prost::alloc::string::String,
+}
+/// See LeatService.CreateProjection.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct CreateProjectionRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub query: ::prost::alloc::string::String,
+    /// Allow `emit`, `linkTo` and `linkStreamTo`.
+    #[prost(bool, tag = "3")]
+    pub emit: bool,
+    /// End where the log ends now. It cannot emit.
+    #[prost(bool, tag = "4")]
+    pub one_time: bool,
+    /// Do nothing until EnableProjection.
+    #[prost(bool, tag = "5")]
+    pub stopped: bool,
+}
+/// See LeatService.CreateProjection.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct CreateProjectionResponse {}
+/// See LeatService.UpdateProjection.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct UpdateProjectionRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub query: ::prost::alloc::string::String,
+    /// If absent, it stays as it is.
+    #[prost(bool, optional, tag = "3")]
+    pub emit: ::core::option::Option<bool>,
+}
+/// See LeatService.UpdateProjection.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct UpdateProjectionResponse {}
+/// See LeatService.EnableProjection.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct EnableProjectionRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+}
+/// See LeatService.EnableProjection.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct EnableProjectionResponse {}
+/// See LeatService.DisableProjection.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DisableProjectionRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+}
+/// See LeatService.DisableProjection.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DisableProjectionResponse {}
+/// See LeatService.ResetProjection.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ResetProjectionRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+}
+/// See LeatService.ResetProjection.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ResetProjectionResponse {}
+/// See LeatService.DeleteProjection.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DeleteProjectionRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// Also hide what it has emitted, as a reset does. Its result streams stay.
+    #[prost(bool, tag = "2")]
+    pub emitted_streams: bool,
+}
+/// See LeatService.DeleteProjection.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DeleteProjectionResponse {}
+/// See LeatService.GetProjection.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetProjectionRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+}
+/// See LeatService.GetProjection.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetProjectionResponse {
+    #[prost(message, optional, tag = "1")]
+    pub info: ::core::option::Option<ProjectionInfo>,
+}
+/// See LeatService.ListProjections.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListProjectionsRequest {}
+/// See LeatService.ListProjections.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListProjectionsResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub projections: ::prost::alloc::vec::Vec<ProjectionInfo>,
+}
+/// See LeatService.GetProjectionState.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetProjectionStateRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub partition: ::prost::alloc::string::String,
+}
+/// See LeatService.GetProjectionState.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetProjectionStateResponse {
+    /// Absent if the partition has had no event.
+    #[prost(message, optional, tag = "1")]
+    pub state: ::core::option::Option<ProjectionState>,
+}
+/// See LeatService.ListProjectionStates.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListProjectionStatesRequest {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// The last partition of the page before.
+    #[prost(string, optional, tag = "2")]
+    pub after: ::core::option::Option<::prost::alloc::string::String>,
+    /// By default 100. A page has 1,000 at most, and fewer if states are large.
+    #[prost(uint32, tag = "3")]
+    pub limit: u32,
+}
+/// See LeatService.ListProjectionStates.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListProjectionStatesResponse {
+    /// Empty only at the end.
+    #[prost(message, repeated, tag = "1")]
+    pub states: ::prost::alloc::vec::Vec<ProjectionState>,
+}
+/// See LeatService.TryProjection.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct TryProjectionRequest {
+    #[prost(string, tag = "1")]
+    pub query: ::prost::alloc::string::String,
+    /// Begin after this position.
+    #[prost(uint64, tag = "2")]
+    pub after: u64,
+    /// How many events to handle: by default 1,000, and at most 10,000. It ends sooner after 5 s or 1 MiB of results.
+    #[prost(uint32, tag = "3")]
+    pub limit: u32,
+}
+/// See LeatService.TryProjection.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct TryProjectionResponse {
+    #[prost(uint64, tag = "1")]
+    pub handled: u64,
+    /// It has seen the log up to here.
+    #[prost(uint64, tag = "2")]
+    pub position: u64,
+    /// It has reached the end of the log.
+    #[prost(bool, tag = "3")]
+    pub complete: bool,
+    #[prost(message, repeated, tag = "4")]
+    pub states: ::prost::alloc::vec::Vec<ProjectionState>,
+    #[prost(message, repeated, tag = "5")]
+    pub emitted: ::prost::alloc::vec::Vec<TriedOutput>,
+    #[prost(string, repeated, tag = "6")]
+    pub log: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    #[prost(message, optional, tag = "7")]
+    pub fault: ::core::option::Option<ProjectionFault>,
+}
+/// What a projection is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum ProjectionStatus {
+    Unspecified = 0,
+    Running = 1,
+    Stopped = 2,
+    /// It waits before the event of its fault, until it is enabled, updated or reset.
+    Faulted = 3,
+    /// A one-time projection has reached its end.
+    Completed = 4,
+    Deleting = 5,
+}
+impl ProjectionStatus {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "PROJECTION_STATUS_UNSPECIFIED",
+            Self::Running => "PROJECTION_STATUS_RUNNING",
+            Self::Stopped => "PROJECTION_STATUS_STOPPED",
+            Self::Faulted => "PROJECTION_STATUS_FAULTED",
+            Self::Completed => "PROJECTION_STATUS_COMPLETED",
+            Self::Deleting => "PROJECTION_STATUS_DELETING",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "PROJECTION_STATUS_UNSPECIFIED" => Some(Self::Unspecified),
+            "PROJECTION_STATUS_RUNNING" => Some(Self::Running),
+            "PROJECTION_STATUS_STOPPED" => Some(Self::Stopped),
+            "PROJECTION_STATUS_FAULTED" => Some(Self::Faulted),
+            "PROJECTION_STATUS_COMPLETED" => Some(Self::Completed),
+            "PROJECTION_STATUS_DELETING" => Some(Self::Deleting),
             _ => None,
         }
     }
@@ -2929,6 +3220,282 @@ pub mod leat_service_client {
                 .insert(GrpcMethod::new("leat.v1.LeatService", "SkipIndexEvent"));
             self.inner.unary(req, path, codec).await
         }
+        /// Runs a script on events, with the caller's rights. A script that does not compile makes a faulted projection.
+        /// Every change to a projection takes `$ops`.
+        pub async fn create_projection(
+            &mut self,
+            request: impl tonic::IntoRequest<super::CreateProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::CreateProjectionResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/CreateProjection",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "CreateProjection"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Replaces the script, which goes on from the old position and states. The caller becomes the author.
+        pub async fn update_projection(
+            &mut self,
+            request: impl tonic::IntoRequest<super::UpdateProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::UpdateProjectionResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/UpdateProjection",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "UpdateProjection"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Goes on from its last commit, also after a fault.
+        pub async fn enable_projection(
+            &mut self,
+            request: impl tonic::IntoRequest<super::EnableProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::EnableProjectionResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/EnableProjection",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "EnableProjection"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Nothing is written for the projection after this has answered.
+        pub async fn disable_projection(
+            &mut self,
+            request: impl tonic::IntoRequest<super::DisableProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DisableProjectionResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/DisableProjection",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "DisableProjection"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Removes its states, hides its output as far as no other writer's events come first, and starts from the beginning.
+        pub async fn reset_projection(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ResetProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ResetProjectionResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/ResetProjection",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "ResetProjection"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Removes a projection that is not running, with its states.
+        pub async fn delete_projection(
+            &mut self,
+            request: impl tonic::IntoRequest<super::DeleteProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DeleteProjectionResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/DeleteProjection",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "DeleteProjection"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Status, lag, fault, query and log.
+        pub async fn get_projection(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetProjectionResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/GetProjection",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "GetProjection"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// The projections that the caller may see, in the order of their names.
+        pub async fn list_projections(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListProjectionsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListProjectionsResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/ListProjections",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "ListProjections"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// For its author, and for those who may read the stream `$projections-NAME-result`.
+        pub async fn get_projection_state(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetProjectionStateRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetProjectionStateResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/GetProjectionState",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "GetProjectionState"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// One page of its partitions, in the order of their names' bytes. The shared state is left out.
+        pub async fn list_projection_states(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListProjectionStatesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListProjectionStatesResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/ListProjectionStates",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "ListProjectionStates"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Runs a script on real events, with the caller's rights and from empty states. It stores nothing, and takes `$ops`.
+        pub async fn try_projection(
+            &mut self,
+            request: impl tonic::IntoRequest<super::TryProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::TryProjectionResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/leat.v1.LeatService/TryProjection",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("leat.v1.LeatService", "TryProjection"));
+            self.inner.unary(req, path, codec).await
+        }
         /// The end of the log, and the time. Every user may ask.
         pub async fn get_log(
             &mut self,
@@ -3605,6 +4172,95 @@ pub mod leat_service_server {
             request: tonic::Request<super::SkipIndexEventRequest>,
         ) -> std::result::Result<
             tonic::Response<super::SkipIndexEventResponse>,
+            tonic::Status,
+        >;
+        /// Runs a script on events, with the caller's rights. A script that does not compile makes a faulted projection.
+        /// Every change to a projection takes `$ops`.
+        async fn create_projection(
+            &self,
+            request: tonic::Request<super::CreateProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::CreateProjectionResponse>,
+            tonic::Status,
+        >;
+        /// Replaces the script, which goes on from the old position and states. The caller becomes the author.
+        async fn update_projection(
+            &self,
+            request: tonic::Request<super::UpdateProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::UpdateProjectionResponse>,
+            tonic::Status,
+        >;
+        /// Goes on from its last commit, also after a fault.
+        async fn enable_projection(
+            &self,
+            request: tonic::Request<super::EnableProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::EnableProjectionResponse>,
+            tonic::Status,
+        >;
+        /// Nothing is written for the projection after this has answered.
+        async fn disable_projection(
+            &self,
+            request: tonic::Request<super::DisableProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DisableProjectionResponse>,
+            tonic::Status,
+        >;
+        /// Removes its states, hides its output as far as no other writer's events come first, and starts from the beginning.
+        async fn reset_projection(
+            &self,
+            request: tonic::Request<super::ResetProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ResetProjectionResponse>,
+            tonic::Status,
+        >;
+        /// Removes a projection that is not running, with its states.
+        async fn delete_projection(
+            &self,
+            request: tonic::Request<super::DeleteProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DeleteProjectionResponse>,
+            tonic::Status,
+        >;
+        /// Status, lag, fault, query and log.
+        async fn get_projection(
+            &self,
+            request: tonic::Request<super::GetProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetProjectionResponse>,
+            tonic::Status,
+        >;
+        /// The projections that the caller may see, in the order of their names.
+        async fn list_projections(
+            &self,
+            request: tonic::Request<super::ListProjectionsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListProjectionsResponse>,
+            tonic::Status,
+        >;
+        /// For its author, and for those who may read the stream `$projections-NAME-result`.
+        async fn get_projection_state(
+            &self,
+            request: tonic::Request<super::GetProjectionStateRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetProjectionStateResponse>,
+            tonic::Status,
+        >;
+        /// One page of its partitions, in the order of their names' bytes. The shared state is left out.
+        async fn list_projection_states(
+            &self,
+            request: tonic::Request<super::ListProjectionStatesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListProjectionStatesResponse>,
+            tonic::Status,
+        >;
+        /// Runs a script on real events, with the caller's rights and from empty states. It stores nothing, and takes `$ops`.
+        async fn try_projection(
+            &self,
+            request: tonic::Request<super::TryProjectionRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::TryProjectionResponse>,
             tonic::Status,
         >;
         /// The end of the log, and the time. Every user may ask.
@@ -5366,6 +6022,504 @@ pub mod leat_service_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = SkipIndexEventSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/CreateProjection" => {
+                    #[allow(non_camel_case_types)]
+                    struct CreateProjectionSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::CreateProjectionRequest>
+                    for CreateProjectionSvc<T> {
+                        type Response = super::CreateProjectionResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::CreateProjectionRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::create_projection(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = CreateProjectionSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/UpdateProjection" => {
+                    #[allow(non_camel_case_types)]
+                    struct UpdateProjectionSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::UpdateProjectionRequest>
+                    for UpdateProjectionSvc<T> {
+                        type Response = super::UpdateProjectionResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::UpdateProjectionRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::update_projection(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = UpdateProjectionSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/EnableProjection" => {
+                    #[allow(non_camel_case_types)]
+                    struct EnableProjectionSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::EnableProjectionRequest>
+                    for EnableProjectionSvc<T> {
+                        type Response = super::EnableProjectionResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::EnableProjectionRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::enable_projection(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = EnableProjectionSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/DisableProjection" => {
+                    #[allow(non_camel_case_types)]
+                    struct DisableProjectionSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::DisableProjectionRequest>
+                    for DisableProjectionSvc<T> {
+                        type Response = super::DisableProjectionResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::DisableProjectionRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::disable_projection(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = DisableProjectionSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/ResetProjection" => {
+                    #[allow(non_camel_case_types)]
+                    struct ResetProjectionSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::ResetProjectionRequest>
+                    for ResetProjectionSvc<T> {
+                        type Response = super::ResetProjectionResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ResetProjectionRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::reset_projection(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ResetProjectionSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/DeleteProjection" => {
+                    #[allow(non_camel_case_types)]
+                    struct DeleteProjectionSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::DeleteProjectionRequest>
+                    for DeleteProjectionSvc<T> {
+                        type Response = super::DeleteProjectionResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::DeleteProjectionRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::delete_projection(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = DeleteProjectionSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/GetProjection" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetProjectionSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::GetProjectionRequest>
+                    for GetProjectionSvc<T> {
+                        type Response = super::GetProjectionResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetProjectionRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::get_projection(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetProjectionSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/ListProjections" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListProjectionsSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::ListProjectionsRequest>
+                    for ListProjectionsSvc<T> {
+                        type Response = super::ListProjectionsResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListProjectionsRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::list_projections(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListProjectionsSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/GetProjectionState" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetProjectionStateSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::GetProjectionStateRequest>
+                    for GetProjectionStateSvc<T> {
+                        type Response = super::GetProjectionStateResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetProjectionStateRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::get_projection_state(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetProjectionStateSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/ListProjectionStates" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListProjectionStatesSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::ListProjectionStatesRequest>
+                    for ListProjectionStatesSvc<T> {
+                        type Response = super::ListProjectionStatesResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListProjectionStatesRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::list_projection_states(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListProjectionStatesSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/leat.v1.LeatService/TryProjection" => {
+                    #[allow(non_camel_case_types)]
+                    struct TryProjectionSvc<T: LeatService>(pub Arc<T>);
+                    impl<
+                        T: LeatService,
+                    > tonic::server::UnaryService<super::TryProjectionRequest>
+                    for TryProjectionSvc<T> {
+                        type Response = super::TryProjectionResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::TryProjectionRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as LeatService>::try_projection(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = TryProjectionSvc(inner);
                         let codec = tonic_prost::ProstCodec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(

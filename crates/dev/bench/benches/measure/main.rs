@@ -39,6 +39,8 @@ enum Suite {
     ImportMemory,
     /// Reading, consuming and indexing a log of 2M events
     Backlog,
+    /// A count for each of 10,000 streams, and appends beside ten idle projections
+    Projections,
     /// Listing 5,000 groups on a node that has just started
     Listing,
     /// `leat.append`: its latency, a backlog, and an old snapshot
@@ -96,6 +98,7 @@ async fn main() -> Result<()> {
                 Suite::Import => suites::import::speed(lab).await,
                 Suite::ImportMemory => suites::import::memory(lab).await,
                 Suite::Backlog => suites::reading::backlog(lab).await,
+                Suite::Projections => suites::projections::all(lab).await,
                 Suite::Listing => suites::listing::groups(lab).await,
                 Suite::Sql => suites::sql::all(lab).await,
                 Suite::FanOut => suites::reading::fan_out(lab).await,

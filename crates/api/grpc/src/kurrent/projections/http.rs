@@ -48,9 +48,10 @@ struct Parameters(Vec<(String, String)>);
 impl Parameters {
     fn of(Query(pairs): Pairs, known: &[&str]) -> Result<Self, Status> {
         match pairs.iter().find(|(name, _)| !known.iter().any(|known| known.eq_ignore_ascii_case(name))) {
-            Some((name, _)) => {
-                Err(Status::invalid_argument(format!("'{name:.100}' is not among the parameters {}", known.join(", "))))
-            }
+            Some((name, _)) => Err(Status::invalid_argument(format!(
+                "'{name:.100}' is not among the parameters {}",
+                known.join(", ")
+            ))),
             None => Ok(Self(pairs)),
         }
     }
@@ -70,7 +71,9 @@ impl Parameters {
 
     fn check_language(&self) -> Result<(), Status> {
         match self.text("type") {
-            Some(language) if !language.eq_ignore_ascii_case("js") => Err(Status::invalid_argument("the type must be JS")),
+            Some(language) if !language.eq_ignore_ascii_case("js") => {
+                Err(Status::invalid_argument("the type must be JS"))
+            }
             _ => Ok(()),
         }
     }
@@ -110,7 +113,11 @@ fn described(info: &ProjectionInfo) -> Value {
     })
 }
 
-async fn list_mode(State(all): State<Projections>, Extension(caller): Extension<Caller>, Path(mode): Path<String>) -> JsonAnswer {
+async fn list_mode(
+    State(all): State<Projections>,
+    Extension(caller): Extension<Caller>,
+    Path(mode): Path<String>,
+) -> JsonAnswer {
     let modes = match mode.as_str() {
         "any" => vec![Mode::Continuous, Mode::OneTime, Mode::Transient],
         "all-non-transient" => vec![Mode::Continuous, Mode::OneTime],
@@ -145,7 +152,11 @@ async fn create(
     Ok((StatusCode::CREATED, done(&name, all.create(&caller, new).await)?).into_response())
 }
 
-async fn describe(State(all): State<Projections>, Extension(caller): Extension<Caller>, Path(name): Path<String>) -> JsonAnswer {
+async fn describe(
+    State(all): State<Projections>,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+) -> JsonAnswer {
     Ok(Json(described(&all.get(&caller, &name).await.map_err(failure)?)))
 }
 
@@ -159,7 +170,8 @@ async fn delete(
     Path(name): Path<String>,
     pairs: Pairs,
 ) -> JsonAnswer {
-    let given = Parameters::of(pairs, &["deleteEmittedStreams", "deleteStateStream", "deleteCheckpointStream"])?;
+    let given =
+        Parameters::of(pairs, &["deleteEmittedStreams", "deleteStateStream", "deleteCheckpointStream"])?;
     done(&name, all.delete(&caller, &name, given.flag("deleteEmittedStreams")?.unwrap_or(false)).await)
 }
 
@@ -175,7 +187,8 @@ async fn query(
         // As plain text, so that no page can load it as a script.
         return Ok(projection.query.text.into_response());
     }
-    let (query, may_emit, tracks_streams) = (projection.query.text, projection.may_emit, projection.tracks_streams);
+    let (query, may_emit, tracks_streams) =
+        (projection.query.text, projection.may_emit, projection.tracks_streams);
     let all = json!({ "name": name, "query": query, "emitEnabled": may_emit, "trackEmittedStreams": tracks_streams });
     Ok(Json(all).into_response())
 }
@@ -192,12 +205,21 @@ async fn update(
     done(&name, all.update(&caller, &name, query, given.flag("emit")?).await)
 }
 
-async fn config(State(all): State<Projections>, Extension(caller): Extension<Caller>, Path(name): Path<String>) -> JsonAnswer {
+async fn config(
+    State(all): State<Projections>,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+) -> JsonAnswer {
     let projection = all.get(&caller, &name).await.map_err(failure)?.projection;
     Ok(Json(json!({ "emitEnabled": projection.may_emit, "trackEmittedStreams": projection.tracks_streams })))
 }
 
-async fn partition(all: &Projections, caller: &Caller, name: &str, pairs: Pairs) -> Result<Option<Partition>, JsonFailure> {
+async fn partition(
+    all: &Projections,
+    caller: &Caller,
+    name: &str,
+    pairs: Pairs,
+) -> Result<Option<Partition>, JsonFailure> {
     let given = Parameters::of(pairs, &["partition"])?;
     all.partition(caller, name, given.text("partition").unwrap_or_default()).await.map_err(failure)
 }
@@ -207,11 +229,21 @@ fn raw_json(json: Option<String>) -> Answer {
     Ok(([(CONTENT_TYPE, "application/json")], json.unwrap_or_default()).into_response())
 }
 
-async fn state(State(all): State<Projections>, Extension(caller): Extension<Caller>, Path(name): Path<String>, pairs: Pairs) -> Answer {
+async fn state(
+    State(all): State<Projections>,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    pairs: Pairs,
+) -> Answer {
     raw_json(partition(&all, &caller, &name, pairs).await?.map(|found| found.state))
 }
 
-async fn result(State(all): State<Projections>, Extension(caller): Extension<Caller>, Path(name): Path<String>, pairs: Pairs) -> Answer {
+async fn result(
+    State(all): State<Projections>,
+    Extension(caller): Extension<Caller>,
+    Path(name): Path<String>,
+    pairs: Pairs,
+) -> Answer {
     raw_json(partition(&all, &caller, &name, pairs).await?.and_then(|found| found.result))
 }
 
@@ -222,7 +254,10 @@ async fn command(
     pairs: Pairs,
 ) -> JsonAnswer {
     if Parameters::of(pairs, &["enableRunAs"])?.flag("enableRunAs")? == Some(true) {
-        return Err(Status::invalid_argument("enableRunAs is not supported: update the projection to become its author").into());
+        return Err(Status::invalid_argument(
+            "enableRunAs is not supported: update the projection to become its author",
+        )
+        .into());
     }
     let outcome = match command.as_str() {
         "enable" => all.enable(&caller, &name).await,

@@ -30,7 +30,9 @@ fn status(error: Error) -> Status {
     let Error::Projection(cause) = &error else { return super::errors::status(error) };
     let with = |words: &str| abridged(format!("{words}: {cause}"));
     match cause {
-        ProjectionError::NotFound(name) => Status::not_found(abridged(format!("Projection '{name}' not found"))),
+        ProjectionError::NotFound(name) => {
+            Status::not_found(abridged(format!("Projection '{name}' not found")))
+        }
         ProjectionError::Exists(_) => Status::already_exists(with("Conflict")),
         ProjectionError::TracksWithoutEmit => Status::unknown(with("Exception was thrown by handler.")),
         ProjectionError::Running(_) | ProjectionError::System(_) | ProjectionError::Deleting(_) => {
@@ -51,7 +53,11 @@ fn parts<Q, T>(request: Request<Q>, options: impl FnOnce(Q) -> Option<T>) -> Res
 }
 
 fn check_engine(version: i32) -> Result<(), Status> {
-    if (0..=2).contains(&version) { Ok(()) } else { Err(Status::invalid_argument("the engine version must be 1 or 2")) }
+    if (0..=2).contains(&version) {
+        Ok(())
+    } else {
+        Err(Status::invalid_argument("the engine version must be 1 or 2"))
+    }
 }
 
 #[tonic::async_trait]
@@ -63,9 +69,12 @@ impl projections_server::Projections for Service {
         let (name, mode, may_emit, tracks_streams) = match required(options.mode, "mode")? {
             Asked::OneTime(_) => (Uuid::new_v4().to_string(), Mode::OneTime, false, false),
             Asked::Transient(transient) => (transient.name, Mode::Transient, false, false),
-            Asked::Continuous(own) => (own.name, Mode::Continuous, own.emit_enabled, own.track_emitted_streams),
+            Asked::Continuous(own) => {
+                (own.name, Mode::Continuous, own.emit_enabled, own.track_emitted_streams)
+            }
         };
-        let new = NewProjection { name, query: options.query, mode, may_emit, tracks_streams, is_enabled: true };
+        let new =
+            NewProjection { name, query: options.query, mode, may_emit, tracks_streams, is_enabled: true };
         changed(self.0.create(&caller, new).await)
     }
 
@@ -96,7 +105,10 @@ impl projections_server::Projections for Service {
             Asked::Continuous(_) => of_mode(Mode::Continuous).await,
             Asked::OneTime(_) => of_mode(Mode::OneTime).await,
         };
-        let responses = infos.map_err(status)?.into_iter().map(|info| wire::StatisticsResp { details: Some(details(&info)) });
+        let responses = infos
+            .map_err(status)?
+            .into_iter()
+            .map(|info| wire::StatisticsResp { details: Some(details(&info)) });
         Ok(Response::new(stream::iter(responses).map(Ok).boxed()))
     }
 
@@ -176,7 +188,9 @@ fn details(info: &ProjectionInfo) -> Details {
 
 /// No state is an empty object.
 fn value_of(json: Option<String>) -> Result<prost_types::Value, Status> {
-    let unfit = |error| Status::failed_precondition(format!("the state fits no protobuf value ({error}): use the HTTP route"));
+    let unfit = |error| {
+        Status::failed_precondition(format!("the state fits no protobuf value ({error}): use the HTTP route"))
+    };
     serde_json::from_str(json.as_deref().unwrap_or("{}")).map(protobuf_value).map_err(unfit)
 }
 
@@ -186,9 +200,9 @@ fn protobuf_value(json: Value) -> prost_types::Value {
         Value::Bool(flag) => Kind::BoolValue(flag),
         Value::Number(number) => Kind::NumberValue(number.as_f64().unwrap_or_default()),
         Value::String(text) => Kind::StringValue(text),
-        Value::Array(items) => {
-            Kind::ListValue(prost_types::ListValue { values: items.into_iter().map(protobuf_value).collect() })
-        }
+        Value::Array(items) => Kind::ListValue(prost_types::ListValue {
+            values: items.into_iter().map(protobuf_value).collect(),
+        }),
         Value::Object(members) => {
             let fields = members.into_iter().map(|(key, member)| (key, protobuf_value(member)));
             Kind::StructValue(prost_types::Struct { fields: fields.collect() })

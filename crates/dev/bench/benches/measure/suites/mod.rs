@@ -6,6 +6,7 @@ pub mod import;
 pub mod listing;
 pub mod memory;
 pub mod nodes;
+pub mod projections;
 pub mod reading;
 pub mod scale;
 pub mod sql;

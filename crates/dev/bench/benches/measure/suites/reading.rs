@@ -81,7 +81,7 @@ pub async fn backlog(lab: &mut Lab) -> Result<()> {
     beside_catch_up(lab, &server, workload).await
 }
 
-async fn build_index(client: &Client, workload: Workload, round: u64) -> Result<f64> {
+pub async fn build_index(client: &Client, workload: Workload, round: u64) -> Result<f64> {
     let (name, began) = (format!("regions-{round}"), Instant::now());
     let index = client.index(&name);
     index.create(IndexDefinition::new().field("region", FieldType::String, "e => e.value.region")).await?;
