@@ -11,6 +11,9 @@ import { IndexPage } from "./indexes/index";
 import { IndexesPage } from "./indexes/list";
 import { LoginPage } from "./login";
 import { OverviewPage } from "./overview";
+import { ProjectionEditorPage } from "./projections/editor";
+import { ProjectionsPage } from "./projections/list";
+import { ProjectionPage } from "./projections/projection";
 import { useQuery } from "./query";
 import { type Route, route, to } from "./routes";
 import { Shell } from "./shell";
@@ -72,6 +75,9 @@ function pageAt({ path, params }: Route): ComponentChildren {
   if (section === "correlations" && first) return <CorrelationPage id={first} params={params} />;
   if (section === "indexes") return first ? <IndexPage name={first} /> : <IndexesPage />;
   if (section === "new-index") return <IndexEditorPage params={params} />;
+  if (section === "projections")
+    return first ? <ProjectionPage name={first} params={params} /> : <ProjectionsPage />;
+  if (section === "projection-editor") return <ProjectionEditorPage params={params} />;
   if (section === "users") return <UsersPage />;
   return (
     <Page title="Not found">

@@ -1,11 +1,12 @@
-// The groups and indexes that need attention, worst first: who is behind, on which event, and why.
+// The groups, indexes and projections that need attention, worst first: who is behind, on which event, and why.
 
-import { CircleCheck, Funnel, Waypoints } from "lucide-preact";
+import { CircleCheck, Funnel, Sigma, Waypoints } from "lucide-preact";
 import type { ComponentChildren } from "preact";
 import { useRef } from "preact/hooks";
 import { count, plural, roughly, secondsOf, span } from "./format";
 import type { GroupInfo } from "./generated/leat/v1/groups_pb";
 import { type IndexInfo, IndexState } from "./generated/leat/v1/indexes_pb";
+import type { ProjectionInfo } from "./generated/leat/v1/projections_pb";
 import {
   type Condition,
   groupCondition,
@@ -21,6 +22,7 @@ import { pauseAfter, readParked } from "./groups/parked";
 import { EventLink } from "./groups/unfinished";
 import { indexCondition } from "./indexes/condition";
 import { secondsSince } from "./log";
+import { projectionCondition } from "./projections/condition";
 import { useQuery } from "./query";
 import { to } from "./routes";
 import { Badge } from "./ui/layout";
@@ -29,7 +31,13 @@ import { Empty } from "./ui/states";
 /** Each group that is shown costs a call of its own. */
 const SHOWN_MAX = 8;
 
-export function Attention({ groups, indexes }: { groups: GroupInfo[]; indexes: IndexInfo[] }) {
+interface Work {
+  groups: GroupInfo[];
+  indexes: IndexInfo[];
+  projections: ProjectionInfo[];
+}
+
+export function Attention({ groups, indexes, projections }: Work) {
   const items = [
     ...worstFirst(groups).map((group) => ({
       condition: groupCondition(group),
@@ -39,13 +47,17 @@ export function Attention({ groups, indexes }: { groups: GroupInfo[]; indexes: I
       condition: indexCondition(index),
       item: <IndexItem key={index.name} index={index} />,
     })),
+    ...projections.map((projection) => ({
+      condition: projectionCondition(projection),
+      item: <ProjectionItem key={`projection ${projection.name}`} projection={projection} />,
+    })),
   ]
     .filter(({ condition }) => needsAttention(condition))
     .sort((a, b) => severity(b.condition) - severity(a.condition));
   if (items.length === 0) {
     return (
       <Empty icon={CircleCheck} title="Nothing needs attention">
-        No group is behind or has parked events, and no index has failed.
+        No group is behind or has parked events, and no index or projection has failed.
       </Empty>
     );
   }
@@ -55,8 +67,8 @@ export function Attention({ groups, indexes }: { groups: GroupInfo[]; indexes: I
       {items.length > SHOWN_MAX && (
         <footer>
           <span class="muted grow">
-            {count(items.length - SHOWN_MAX)} more are among the <a href={to.groups()}>groups</a> and the{" "}
-            <a href={to.indexes()}>indexes</a>.
+            {count(items.length - SHOWN_MAX)} more are among the <a href={to.groups()}>groups</a>, the{" "}
+            <a href={to.projections()}>projections</a> and the <a href={to.indexes()}>indexes</a>.
           </span>
         </footer>
       )}
@@ -65,7 +77,7 @@ export function Attention({ groups, indexes }: { groups: GroupInfo[]; indexes: I
 }
 
 interface ItemProps {
-  kind: "Group" | "Index";
+  kind: "Group" | "Index" | "Projection";
   name: string;
   href: string;
   note: string;
@@ -77,7 +89,7 @@ interface ItemProps {
 }
 
 function Item({ kind, name, href, note, condition, figure, children, reason }: ItemProps) {
-  const Icon = kind === "Group" ? Waypoints : Funnel;
+  const Icon = { Group: Waypoints, Index: Funnel, Projection: Sigma }[kind];
   return (
     <li>
       <div class="who">
@@ -186,6 +198,30 @@ function IndexItem({ index }: { index: IndexInfo }) {
           <EventLink event={failure} />{" "}
           <span class="muted">· {isHalted ? "Halts the index and its readers" : "The latest failure"}</span>
         </>
+      )}
+    </Item>
+  );
+}
+
+function ProjectionItem({ projection }: { projection: ProjectionInfo }) {
+  const { name, fault, lagEvents } = projection;
+  const condition = projectionCondition(projection);
+  const isAtEvent = fault?.position !== undefined;
+  return (
+    <Item
+      kind="Projection"
+      name={name}
+      href={to.projection(name)}
+      note="projection"
+      condition={condition}
+      figure={<p class="muted">{plural(lagEvents, "event")} behind</p>}
+      reason={isAtEvent ? condition.why : undefined}
+    >
+      {isAtEvent && (
+        <a
+          class="mono"
+          href={to.event(fault.stream, fault.revision)}
+        >{`${fault.stream}@${fault.revision}`}</a>
       )}
     </Item>
   );

@@ -25,8 +25,12 @@ export function OverviewPage() {
   const nodes = useQuery(({ signal }) => api.listNodes({}, { signal }), [], 3000);
   const work = useQuery(
     async ({ signal }) => {
-      const [groups, { indexes }] = await Promise.all([listGroups(signal), api.listIndexes({}, { signal })]);
-      return { groups, indexes };
+      const [groups, { indexes }, { projections }] = await Promise.all([
+        listGroups(signal),
+        api.listIndexes({}, { signal }),
+        api.listProjections({}, { signal }),
+      ]);
+      return { groups, indexes, projections };
     },
     [],
     3000,

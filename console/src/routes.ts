@@ -30,6 +30,9 @@ export const to = {
   indexes: () => address(["indexes"]),
   index: (name: string, params?: Params) => address(["indexes", name], params),
   newIndex: (params?: Params) => address(["new-index"], params),
+  projections: () => address(["projections"]),
+  projection: (name: string, params?: Params) => address(["projections", name], params),
+  projectionEditor: (params?: Params) => address(["projection-editor"], params),
   users: () => address(["users"]),
 };
 

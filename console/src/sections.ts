@@ -1,4 +1,4 @@
-import { Activity, Funnel, Rows3, UsersRound, Waypoints } from "lucide-preact";
+import { Activity, Funnel, Rows3, Sigma, UsersRound, Waypoints } from "lucide-preact";
 import { to } from "./routes";
 
 /** The navigation. `key` is a section's shortcut after `g`, and `paths` are how its pages' addresses start. */
@@ -13,5 +13,12 @@ export const SECTIONS = [
     paths: ["streams", "categories", "types", "correlations"],
   },
   { label: "Indexes", key: "i", icon: Funnel, href: to.indexes(), paths: ["indexes", "new-index"] },
+  {
+    label: "Projections",
+    key: "p",
+    icon: Sigma,
+    href: to.projections(),
+    paths: ["projections", "projection-editor"],
+  },
   { label: "Users", key: "u", icon: UsersRound, href: to.users(), paths: ["users"] },
 ];
