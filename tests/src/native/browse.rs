@@ -140,7 +140,7 @@ async fn a_scavenge_is_started_and_watched_on_a_listed_node(leat: &mut Leat) {
     assert_eq!((&node.address, node.alive, node.answering), (&leat.server.address().to_string(), true, true));
     // Only PostgreSQL has a mover.
     let roles = node.roles.iter().map(|role| role.kind.as_str()).filter(|&kind| kind != "mover");
-    assert_eq!(Vec::from_iter(roles), ["scavenger", "writer"]);
+    assert_eq!(Vec::from_iter(roles), ["projector", "scavenger", "writer"]);
 }
 
 #[test]

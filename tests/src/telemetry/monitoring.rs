@@ -23,6 +23,7 @@ fn they_name_only_metrics_that_exist_and_the_manual_names_all() {
         let server = Server::start(&store).await;
         append(&server.client(), "order-1", 1).await;
         create_failing_index(&server).await;
+        assert_eq!(server.http("POST", "/projections/continuous?name=p", "fromAll()").await.0, 201);
         create(&server.client(), "order-1", from_start()).await;
         until_scraped(&server, &[(&of_group("lag_events", "order-1"), 1)]).await;
         let (_, page) = server.http("GET", "/metrics", "").await;

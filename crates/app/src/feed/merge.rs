@@ -18,6 +18,8 @@ const GATHER_TIME: Duration = Duration::from_millis(20);
 const QUIET_TIME: Duration = Duration::from_millis(500);
 /// Each stream's share of a page is at least this.
 const STREAM_ROWS_MIN: u32 = 16;
+/// A larger event at the end of a stream's share is read again when it is due. Otherwise each stream could hold one.
+const WAITING_BYTES_MAX: usize = 64 << 10;
 
 pub(crate) struct Merge {
     log: Log,
@@ -42,8 +44,9 @@ enum Phase {
 
 struct Cursor {
     subset: Subset,
-    /// `None` once all is read.
-    next: Option<Offset>,
+    next: Offset,
+    /// None of its events up to this position is unread.
+    read_through: Position,
     rows: VecDeque<Row>,
 }
 
@@ -91,7 +94,8 @@ impl Merge {
 
     async fn begin_paging(&mut self) -> Result<Phase, Error> {
         let head = self.listener.rearm()?.max(self.log.head().await?);
-        let cursor = |subset, next| Cursor { subset, next: Some(next), rows: VecDeque::new() };
+        let read_through = self.through;
+        let cursor = |subset, next| Cursor { subset, next, read_through, rows: VecDeque::new() };
         let Some(streams) = &self.streams else {
             return Ok(Phase::Paging {
                 head,
@@ -121,19 +125,25 @@ impl Merge {
             payloads
         };
         for cursor in &mut cursors {
-            let Some(next) = cursor.next.filter(|_| cursor.rows.is_empty()) else { continue };
+            if cursor.read_through > self.through || cursor.read_through >= head {
+                continue;
+            }
             let (subset, direction) = (cursor.subset.clone(), Direction::Forwards);
-            let scan = Scan { subset, range: next..=Offset::MAX, direction, rows_max, payloads };
+            let scan = Scan { subset, range: cursor.next..=Offset::MAX, direction, rows_max, payloads };
             let (log, asked) = (self.log.clone(), scan.clone());
-            let rows = self.log.load(payloads, async move { log.store()?.scan(&asked).await }).await?;
-            let cut_at = rows.last().filter(|last| scan.is_cut_short(&rows) && last.event.position < head);
-            cursor.next = cut_at.map(|last| scan.subset.offset_of(&last.event).next());
-            cursor.rows = rows.into_iter().filter(|row| row.event.position <= head).collect();
+            let mut rows = self.log.load(payloads, async move { log.store()?.scan(&asked).await }).await?;
+            cursor.read_through = head;
+            if let Some(last) = rows.last().filter(|last| scan.is_cut_short(&rows) && last.event.position <= head) {
+                let (position, offset) = (last.event.position, scan.subset.offset_of(&last.event));
+                (cursor.read_through, cursor.next) = (position, offset.next());
+                if shares > 1 && last.payload_bytes() > WAITING_BYTES_MAX && position > self.through.next() {
+                    (cursor.read_through, cursor.next) = (Position(position.0 - 1), offset);
+                }
+            }
+            rows.retain(|row| row.event.position <= cursor.read_through);
+            cursor.rows = rows.into();
         }
-        // Beyond the first cut, a stream may have events that have not been read.
-        let cuts =
-            cursors.iter().filter(|cursor| cursor.next.is_some()).filter_map(|cursor| cursor.rows.back());
-        let through = cuts.map(|row| row.event.position).min().unwrap_or(head);
+        let through = cursors.iter().map(|cursor| cursor.read_through).fold(head, Position::min);
         let (mut events, now) = (Vec::new(), self.log.now());
         for Cursor { rows, .. } in &mut cursors {
             let due = rows.partition_point(|row| row.event.position <= through);

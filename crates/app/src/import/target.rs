@@ -6,6 +6,7 @@ use bytes::Bytes;
 use leat_domain::access::Directory;
 use leat_domain::cluster::Role;
 use leat_domain::import::{FINISHED_KEY, Mark, Notes, Page, Topic, UNFINISHED_KEY};
+use leat_domain::projection::definition_keys;
 use leat_domain::{
     Commit, CounterNames, Counters, Evidence, Head, Ledger, Misfit, Position, Refusal, StateChange,
     Timestamp, Write, erasures_stream,
@@ -69,6 +70,7 @@ impl<'a, S: Store + ImportStore + Clock> Target<'a, S> {
             Some(_) => {}
             None => {
                 let has_definitions = !store.groups(None).await?.is_empty()
+                    || !store.scan_role_state(&Role::Projector, definition_keys(), 1).await?.is_empty()
                     || store.indexes().await?.iter().any(|index| index.state.exists());
                 if end.head.position > Position::ZERO || has_definitions {
                     return refused(
