@@ -40,6 +40,7 @@ async fn a_projection_keeps_its_states_and_emits_nothing_again(store: &Store) {
     write("$projections-tally-order-1-checkpoint", "$Checkpoint", json!([12]), 2, 1);
     write("$projections-tally-checkpoint", "$ProjectionCheckpoint", json!([]), 2, 1);
     write("tally", "Counted", json!(["order-2", 1]), 2, 2);
+    history.project();
 
     let source = StandIn::start(history).await;
     let report = import(&source.url(), store, &[]).await;
