@@ -83,9 +83,9 @@ async fn streams_are_merged_in_the_order_of_the_log(leat: &mut Leat) {
     // Each stream needs several pages, and they end at different places.
     let streams =
         Vec::from_iter((0..1_500).map(|n| ["x", "y", "x", "z", "x"][if n < 900 { n % 5 } else { 1 }]));
-    let end = leat
-        .client
-        .append(Batch::from_iter(streams.iter().map(|stream| event(stream))))
+    let large = |stream: &str| NewEvent::binary(stream, "Large", vec![0; 600 << 10]);
+    let events = streams.iter().enumerate().map(|(n, stream)| if n % 499 == 5 { large(stream) } else { event(stream) });
+    let end = leat.client.append(Batch::from_iter(events))
         .await
         .unwrap()
         .position;
