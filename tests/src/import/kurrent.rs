@@ -113,7 +113,10 @@ async fn groups_go_on_from_their_checkpoints(store: &Store) {
     assert_eq!(unfit, ["$all::odd", "$et-$deleted::forget", "$streams::watch"]);
     assert_eq!(named(&report, "changed", "no longer resolve"), ["picks"]);
     assert_eq!(named(&report, "changed", "without a dash"), ["solo"]);
-    assert_eq!(named(&report, "left_behind", "cannot go on with"), ["totals: its creation is not in the log"]);
+    assert_eq!(
+        named(&report, "left_behind", "cannot go on with"),
+        ["totals: its creation is not in the log"]
+    );
     assert_eq!(named(&report, "changed", "no checkpoint yet"), ["$ce-order::raw", "order-1::late"]);
 
     let server = Server::start(store).await;

@@ -84,11 +84,11 @@ async fn streams_are_merged_in_the_order_of_the_log(leat: &mut Leat) {
     let streams =
         Vec::from_iter((0..1_500).map(|n| ["x", "y", "x", "z", "x"][if n < 900 { n % 5 } else { 1 }]));
     let large = |stream: &str| NewEvent::binary(stream, "Large", vec![0; 600 << 10]);
-    let events = streams.iter().enumerate().map(|(n, stream)| if n % 499 == 5 { large(stream) } else { event(stream) });
-    let end = leat.client.append(Batch::from_iter(events))
-        .await
-        .unwrap()
-        .position;
+    let events = streams
+        .iter()
+        .enumerate()
+        .map(|(n, stream)| if n % 499 == 5 { large(stream) } else { event(stream) });
+    let end = leat.client.append(Batch::from_iter(events)).await.unwrap().position;
     let query =
         "fromStreams('y', 'x', 'none').when({ $init: () => '', $any: (all, event) => all + event.streamId })";
     let expected = streams.concat().replace('z', "");

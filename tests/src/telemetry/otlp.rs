@@ -132,7 +132,7 @@ fn a_fault_of_the_server_marks_its_span() {
         let server = collector.server(&store, &[("OTEL_SERVICE_NAME", "orders")]).await;
         let mut client = tonic::client::Grpc::new(server.channel());
         client.ready().await.unwrap();
-        let path = "/event_store.client.users.Users/Create".parse().unwrap();
+        let path = "/event_store.client.monitoring.Monitoring/Stats".parse().unwrap();
         client
             .unary(traced((), SAMPLED), path, tonic_prost::ProstCodec::<(), ()>::default())
             .await
@@ -143,7 +143,7 @@ fn a_fault_of_the_server_marks_its_span() {
         let keys = ["rpc.response.status_code", "error.type", "rpc.method", "rpc.method_original"];
         assert_eq!(
             keys.map(|key| attribute(&call.attributes, key).unwrap()),
-            ["UNIMPLEMENTED", "UNIMPLEMENTED", "_OTHER", "event_store.client.users.Users/Create"]
+            ["UNIMPLEMENTED", "UNIMPLEMENTED", "_OTHER", "event_store.client.monitoring.Monitoring/Stats"]
         );
         assert_eq!(attribute(&collector.received().resource, "service.name").unwrap(), "orders");
     });

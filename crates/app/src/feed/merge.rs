@@ -133,7 +133,9 @@ impl Merge {
             let (log, asked) = (self.log.clone(), scan.clone());
             let mut rows = self.log.load(payloads, async move { log.store()?.scan(&asked).await }).await?;
             cursor.read_through = head;
-            if let Some(last) = rows.last().filter(|last| scan.is_cut_short(&rows) && last.event.position <= head) {
+            if let Some(last) =
+                rows.last().filter(|last| scan.is_cut_short(&rows) && last.event.position <= head)
+            {
                 let (position, offset) = (last.event.position, scan.subset.offset_of(&last.event));
                 (cursor.read_through, cursor.next) = (position, offset.next());
                 if shares > 1 && last.payload_bytes() > WAITING_BYTES_MAX && position > self.through.next() {
