@@ -31,6 +31,7 @@ on_both_stores!(
     parked_events_can_be_replayed,
     envelopes_continue_under_the_same_key,
     a_server_that_refuses_to_start_without_tls_migrates_nothing,
+    format_2_opens_whole_too,
 );
 
 /// The address of the payer that `xmtp::publish` signs as.
@@ -41,33 +42,42 @@ fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
-fn fixture(file: &str) -> PathBuf {
-    repository("tests/formats/1").join(file)
+fn fixture(format: u8, file: &str) -> PathBuf {
+    repository(&format!("tests/formats/{format}/{file}"))
 }
 
-/// Fills the store with format 1, unless an import has.
-async fn fill(store: &Store) {
+async fn fill(store: &Store, format: u8) {
     match store {
-        Store::Sqlite(folder) if folder.path().join("leat.db").exists() => {}
-        Store::Sqlite(folder) => _ = fs::copy(fixture("sqlite.db"), folder.path().join("leat.db")).unwrap(),
+        Store::Sqlite(folder) => {
+            fs::copy(fixture(format, "sqlite.db"), folder.path().join("leat.db")).unwrap();
+        }
         Store::Postgres(database) => {
-            let dump = fs::read_to_string(fixture("postgres.sql")).unwrap();
+            let dump = fs::read_to_string(fixture(format, "postgres.sql")).unwrap();
             let mut connection = PgConnection::connect(database.url()).await.unwrap();
             sqlx::raw_sql(AssertSqlSafe(dump)).execute(&mut connection).await.unwrap();
         }
     }
 }
 
-/// Starts today's binary on format 1. The client is the admin's.
+async fn is_empty(store: &Store) -> bool {
+    match store {
+        Store::Sqlite(folder) => !folder.path().join("leat.db").exists(),
+        Store::Postgres(_) => store.query("SELECT nspname::text FROM pg_namespace WHERE nspname = 'leat'").await.is_empty(),
+    }
+}
+
+/// Starts today's binary on the store, which gets format 1 if it is empty. The client is the admin's.
 async fn open(store: &Store) -> (Secured, Client) {
-    fill(store).await;
+    if is_empty(store).await {
+        fill(store, 1).await;
+    }
     let secured = Secured::start(store, &["--xmtp-originator=100", "--xmtp-payer", PAYER]).await;
     let admin = secured.native("https", "admin");
     (secured, admin)
 }
 
 async fn a_server_that_refuses_to_start_without_tls_migrates_nothing(store: &Store) {
-    fill(store).await;
+    fill(store, 1).await;
     let version = match store {
         Store::Sqlite(_) => "SELECT CAST(user_version AS text) FROM pragma_user_version",
         Store::Postgres(_) => "SELECT max(version)::text FROM leat.migrations",
@@ -76,6 +86,23 @@ async fn a_server_that_refuses_to_start_without_tls_migrates_nothing(store: &Sto
     let message = crate::security::refusal(&store.url(), &[], &[]).await;
     assert!(message.contains("--ignore-users"), "{message}");
     assert_eq!(store.query(version).await, before);
+}
+
+/// A copy of it is a restore, after which positions jump.
+async fn format_2_opens_whole_too(like: &Store) {
+    let copy = async || {
+        let store = if matches!(like, Store::Sqlite(_)) { Store::sqlite() } else { Store::postgres().await };
+        fill(&store, 2).await;
+        store
+    };
+    let store = copy().await;
+    every_event_is_as_it_was_stored(&store).await;
+    envelopes_continue_under_the_same_key(&store).await;
+    retention_and_deletion_still_hold(&store).await;
+    users_log_in_and_acls_still_hold(&copy().await).await;
+    indexes_are_built_again_and_go_on(&copy().await).await;
+    groups_keep_their_settings_and_resume(&copy().await).await;
+    parked_events_can_be_replayed(&copy().await).await;
 }
 
 /// Each store is once the source and once the target.
@@ -104,7 +131,7 @@ fn all_of_it_survives_an_import_to_postgres_and_back() {
 /// What the released binary printed for `leat read '$all'`.
 fn stored_events(store: &Store) -> Vec<Value> {
     let file = if matches!(store, Store::Sqlite(_)) { "sqlite.jsonl" } else { "postgres.jsonl" };
-    json_lines(&fs::read_to_string(fixture(file)).unwrap())
+    json_lines(&fs::read_to_string(fixture(1, file)).unwrap())
 }
 
 fn json_lines(text: &str) -> Vec<Value> {
@@ -350,8 +377,8 @@ async fn envelopes_continue_under_the_same_key(store: &Store) {
 /// A database that has applied a migration never applies it again, so an edit would reach only new databases.
 #[test]
 fn released_migrations_are_unchanged() {
-    let checksums = fs::read_to_string(fixture("migrations.sha3")).unwrap();
-    assert_eq!(checksums.lines().count(), 9);
+    let checksums = [1, 2].map(|format| fs::read_to_string(fixture(format, "migrations.sha3")).unwrap()).concat();
+    assert_eq!(checksums.lines().count(), 19);
     for line in checksums.lines() {
         let (released, path) = line.split_once("  ").unwrap();
         let digest = Sha3_256::digest(fs::read(repository(path)).unwrap());
