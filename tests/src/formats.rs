@@ -62,7 +62,9 @@ async fn fill(store: &Store, format: u8) {
 async fn is_empty(store: &Store) -> bool {
     match store {
         Store::Sqlite(folder) => !folder.path().join("leat.db").exists(),
-        Store::Postgres(_) => store.query("SELECT nspname::text FROM pg_namespace WHERE nspname = 'leat'").await.is_empty(),
+        Store::Postgres(_) => {
+            store.query("SELECT nspname::text FROM pg_namespace WHERE nspname = 'leat'").await.is_empty()
+        }
     }
 }
 
@@ -377,7 +379,8 @@ async fn envelopes_continue_under_the_same_key(store: &Store) {
 /// A database that has applied a migration never applies it again, so an edit would reach only new databases.
 #[test]
 fn released_migrations_are_unchanged() {
-    let checksums = [1, 2].map(|format| fs::read_to_string(fixture(format, "migrations.sha3")).unwrap()).concat();
+    let checksums =
+        [1, 2].map(|format| fs::read_to_string(fixture(format, "migrations.sha3")).unwrap()).concat();
     assert_eq!(checksums.lines().count(), 19);
     for line in checksums.lines() {
         let (released, path) = line.split_once("  ").unwrap();

@@ -118,7 +118,7 @@ async fn seek_takes_an_offset_or_a_time(leat: &mut Leat) {
     }
     leat.run("group seek s g --to end").await.ok();
     until_info_has(leat, "lag", json!(0)).await;
-    leat.run("group seek s g --to 01/02/2030").await.fails(2, &["a time in UTC"]);
+    leat.run("group seek s g --to 01/02/2030").await.fails(2, &["a time like 2030-01-31T09:00:00Z"]);
 }
 
 async fn parked_events_are_listed_replayed_and_discarded(leat: &mut Leat) {

@@ -49,3 +49,38 @@ impl HeldEvents {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{StreamExt, TryStreamExt};
+    use leat_domain::{Direction, EventId, Source, Start, erasure_record};
+    use uuid::Uuid;
+
+    use super::*;
+    use crate::testing::*;
+    use crate::{Holder, Read};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_read_on_any_node_gets_nothing_that_was_erased_meanwhile() {
+        for is_on_writer in [true, false] {
+            let database = Database::default();
+            let writer = database.node().await;
+            fill(&writer, "s", 1_500).await;
+            let node = if is_on_writer { writer.clone() } else { database.node().await };
+            HeldEvents::start(node.log.clone(), node.catalog.clone());
+            let (source, start, direction) = (Source::Log(None), Start::BEGINNING, Direction::Forwards);
+            let read = Read { source, start, direction, count: u64::MAX, resolve_links: false };
+            let mut pieces = node.read(ANYONE, read).await.unwrap().pages().boxed();
+            pieces.try_next().await.unwrap().unwrap();
+            fill(&writer, "other", 1).await;
+            sleep(2 * LOOK_PAUSE).await;
+            assert!(node.log.memory().used(Holder::Pages) > 0);
+
+            database.disk().commits[0].events.truncate(1);
+            writer.write(ANYONE, erasure_record(EventId(Uuid::new_v4()), &stream("s"), None)).await.unwrap();
+            sleep(2 * LOOK_PAUSE).await;
+            assert_eq!(node.log.memory().used(Holder::Pages), 0);
+            assert_eq!(pieces.try_concat().await.unwrap(), []);
+        }
+    }
+}
