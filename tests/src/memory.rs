@@ -118,7 +118,7 @@ async fn stalled_readers_give_their_events_back_and_get_them_all_in_the_end(stor
         let options = if number % 4 < 2 { raw::subscription(read) } else { read };
         stalled.push((open_narrow(&server, options).await, sizes));
     }
-    assert!(STREAMS * MIB > READERS_BYTES);
+    const { assert!(STREAMS * MIB > READERS_BYTES) };
     assert_eq!(raw::read(&server, raw::stream(&name(0))).await.unwrap().len(), sizes.len());
     eventually("they have given way", async || used_by_readers(&server).await <= READERS_BYTES / 2).await;
 

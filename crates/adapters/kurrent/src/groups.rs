@@ -116,7 +116,13 @@ pub async fn load(connection: &Connection, choices: &Choices, definitions: &mut 
             notes.add(STARTS_AT_END, &name);
         }
         let parked = if parks_anew(&name) { parked(connection, &id, notes).await? } else { Vec::new() };
-        definitions.groups.push(ImportedGroup::Foreign { id, definition, start, checkpoint, parked });
+        definitions.groups.push(ImportedGroup::Foreign {
+            id,
+            definition: definition.into(),
+            start,
+            checkpoint,
+            parked,
+        });
     }
     Ok(())
 }

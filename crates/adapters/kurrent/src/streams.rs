@@ -52,9 +52,8 @@ pub fn fate(stream: &str) -> Fate<'_> {
         Fate::LeftBehind(OTHER_LINKS)
     } else if subject.starts_with("$projections-") {
         if subject.ends_with("-result") { Fate::Copied } else { Fate::LeftBehind(PROJECTION_STATE) }
-    } else if subject.starts_with("$persistentsubscription-") {
-        let is_copied =
-            subject.ends_with("-parked") && !parks_anew(&subject["$persistentsubscription-".len()..]);
+    } else if let Some(group_stream) = subject.strip_prefix("$persistentsubscription-") {
+        let is_copied = subject.ends_with("-parked") && !parks_anew(group_stream);
         if is_copied { Fate::Copied } else { Fate::LeftBehind(TAKEN_OTHERWISE) }
     } else if ["$persistentSubscriptionConfig", "$all-indexes", "$users"].contains(&subject)
         || starts(&["$UserIndex-", "$users-"])

@@ -30,11 +30,12 @@ struct Large {
 pub struct Marked {
     pub message: Bytes,
     /// The payload, and each mark with the range that it stands for.
-    pub large: Option<(Payload, Vec<(Mark, Range<usize>)>)>,
+    pub large: Option<(Payload, Vec<MarkedRange>)>,
 }
 
 /// Random, so that nothing else in the response can be taken for it.
 pub type Mark = [u8; 16];
+type MarkedRange = (Mark, Range<usize>);
 
 impl<T: Message> From<T> for Outgoing {
     fn from(message: T) -> Self {

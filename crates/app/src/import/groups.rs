@@ -17,7 +17,7 @@ pub(super) async fn row(
     let (id, mut definition, start, checkpoint, mut unlinked) = match group {
         ImportedGroup::Stored(row) => return Ok(row),
         ImportedGroup::Foreign { id, definition, start, checkpoint, parked } => {
-            (id, definition, start, checkpoint, parked)
+            (id, *definition, start, checkpoint, parked)
         }
     };
     let checkpoint = translate(store, checkpoint).await?;

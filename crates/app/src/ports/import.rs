@@ -99,7 +99,7 @@ pub enum ImportedGroup {
     Stored(GroupRow),
     Foreign {
         id: GroupId,
-        definition: Definition,
+        definition: Box<Definition>,
         /// It replaces the start in `definition`, unless that is the end.
         start: Option<ForeignOffset>,
         /// Everything up to here is finished.
