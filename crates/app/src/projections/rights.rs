@@ -46,7 +46,12 @@ impl Rights {
                 let may_read = |stream| policy.check(login, Action::Read(&Source::Stream(stream))).is_ok();
                 let may_read_link =
                     |input: &Input| input.link.as_ref().is_none_or(|link| may_read(link.stream.clone()));
-                inputs.retain(|input| may_read(input.event.stream.subject()) && may_read_link(input));
+                // A deletion shows nothing of the metadata that made it.
+                let shown = |input: &Input| match input.is_deletion {
+                    true => input.event.stream.subject(),
+                    false => input.event.stream.clone(),
+                };
+                inputs.retain(|input| may_read(shown(input)) && may_read_link(input));
             }
             Ok(())
         })

@@ -114,8 +114,15 @@ impl Runner {
         let memory = self.log().memory();
         let mut lease = memory.charge(Holder::Projections, 0);
         let (mut saved_at, mut active_at) = (None::<Instant>, Instant::now());
-        let mut is_live = false;
+        let (mut is_live, mut has_loaded) = (false, false);
         while run.projection().status() == Status::Running {
+            // What was just loaded stays until its job is done.
+            if !std::mem::take(&mut has_loaded) {
+                let others = memory.used(Holder::Projections).saturating_sub(lease.bytes());
+                let room = (memory.budget() / CACHES_IN_BUDGET).saturating_sub(others);
+                let is_idle = active_at.elapsed() > CACHE_TIME;
+                run.shrink_cache_to(if is_idle { 0 } else { room });
+            }
             lease.set(run.bytes());
             let is_due = saved_at.is_none_or(|at| at.elapsed() >= SAVE_INTERVAL);
             let step = match run.next() {
@@ -127,10 +134,6 @@ impl Runner {
                     Step::default()
                 }
                 Next::Read => {
-                    let others = memory.used(Holder::Projections).saturating_sub(lease.bytes());
-                    let room = (memory.budget() / CACHES_IN_BUDGET).saturating_sub(others);
-                    run.shrink_cache_to(if active_at.elapsed() > CACHE_TIME { 0 } else { room });
-                    lease.set(run.bytes());
                     match inbox.recv().await.ok_or(Error::ShuttingDown)? {
                         Ok(page) => {
                             is_live = page.is_live;
@@ -144,6 +147,7 @@ impl Runner {
                 Next::Load(names) => {
                     let partitions = stored::partitions(self.log(), run.projection(), &names).await?;
                     run.learn(names, partitions);
+                    has_loaded = true;
                     continue;
                 }
                 Next::Script(job) => {

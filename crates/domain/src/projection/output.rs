@@ -15,9 +15,13 @@ use crate::{
 
 /// The type of an event whose data is the name of a stream.
 pub const STREAM_LINK: &str = "$@";
+/// The type of an event whose data is a partition's result.
+pub const RESULT: &str = "Result";
 /// Each emitted event carries its *amplification*: that of its cause, times the number of events that the cause led
 /// to, and times two at least. So whatever projections feed each other, one event has a bounded number of descendants.
 pub const AMPLIFICATION_MAX: u64 = 1 << 16;
+/// A longer correlation id is not passed on. Its copies count in no limit, and could make an event too large.
+const CORRELATION_BYTES_MAX: usize = 4 << 10;
 
 type ByStream<T> = Vec<(StreamName, T)>;
 
@@ -126,7 +130,7 @@ impl Projection {
                 }
                 Output::Result(result) => {
                     let all = declaration.result_stream.clone().unwrap_or_else(|| self.own_stream("result"));
-                    let event_type = if result.is_some() { "Result" } else { "ResultRemoved" };
+                    let event_type = if result.is_some() { RESULT } else { "ResultRemoved" };
                     let data = result.as_deref().unwrap_or_default();
                     if partition == ROOT {
                         emitted(&all, event_type, data, None)?
@@ -160,7 +164,7 @@ impl Projection {
         keys.insert("$p".into(), raw(&input.position())?);
         keys.insert("$causedBy".into(), raw(&input.event.id.to_string())?);
         keys.insert("$amplification".into(), raw(&amplification)?);
-        if let Some(id) = &cause.correlation {
+        if let Some(id) = cause.correlation.as_ref().filter(|id| id.get().len() <= CORRELATION_BYTES_MAX) {
             keys.entry("$correlationId".into()).or_insert_with(|| id.clone());
         }
         Ok(serde_json::to_vec(&keys)?.into())
