@@ -111,6 +111,7 @@ impl Services {
                 gate: gate.clone(),
                 appender: appender.clone(),
                 groups: groups.clone(),
+                projections: projections.clone(),
                 held: HeldEvents::start(log.clone(), catalog),
             },
             scavenger: Scavenger::start(store, &cluster, log.clone(), gate.clone(), settings.scavenge_every),

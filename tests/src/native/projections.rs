@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::erasure::{SECRET, copies};
 use super::*;
 use crate::harness::run;
 use crate::security::Secured;
@@ -13,6 +14,7 @@ on_both_transports!(
     a_reset_hides_no_other_writers_events,
     output_is_written_once_through_kills,
     system_projections_store_links_once_enabled,
+    an_erasure_takes_the_streams_states_and_results,
 );
 
 /// Emits each stream's running count, with the id of the event.
@@ -183,7 +185,8 @@ async fn output_is_written_once_through_kills(leat: &mut Leat) {
 
 async fn system_projections_store_links_once_enabled(leat: &mut Leat) {
     let correlated = |stream| event(stream).metadata(r#"{"$correlationId":"c"}"#);
-    leat.client.append(Batch::from_iter([correlated("a-1"), event("a-1"), correlated("b")])).await.unwrap();
+    let long = event("a-1").metadata(format!(r#"{{"$correlationId":"{}"}}"#, "c".repeat(5_000)));
+    leat.client.append(Batch::from_iter([long, correlated("a-1"), correlated("b")])).await.unwrap();
     let all = leat.client.projections().await.unwrap();
     let running = Vec::from_iter(
         all.iter().filter(|info| info.status == ProjectionStatus::Running).map(|info| &info.name),
@@ -196,10 +199,47 @@ async fn system_projections_store_links_once_enabled(leat: &mut Leat) {
     }
     leat.client.projection("$streams").reset().await.unwrap();
     settled(&leat.client.projection("$streams"), 3).await;
-    for stream in ["$streams", "$bc-c"] {
-        assert_eq!(leat.read(Read::new(stream).resolve_links()).await, ["0@a-1", "0@b"]);
+    for (stream, first) in [("$streams", "0@a-1"), ("$bc-c", "1@a-1")] {
+        assert_eq!(leat.read(Read::new(stream).resolve_links()).await, [first, "0@b"]);
     }
-    assert_eq!(leat.client.read("$category-a").next().await.unwrap().unwrap().event.data, "a-1");
+    let named = leat.client.read("$category-a").next().await.unwrap().unwrap().event;
+    assert_eq!(named.data, "a-1");
+    assert!(named.metadata.len() < 1_000);
+}
+
+async fn an_erasure_takes_the_streams_states_and_results(leat: &mut Leat) {
+    let client = &leat.client;
+    let personal = NewEvent::json("a-1", "Tested", format!(r#"{{"mail":"{SECRET}"}}"#));
+    let position = client.append(Batch::from_iter([event("a-2"), personal])).await.unwrap().position;
+    let by_stream = "fromCategory('a').foreachStream().when({
+        Tested(state, event) { state.mail = event.data.mail; log(event.data); },
+        $deleted(state) { emit('gone', 'Gone', ['mail' in state]); },
+    }).outputState()";
+    let stopped = create(client, "stopped", "fromCategory('a').foreachStream().when({})").await;
+    let throwing = "fromStream('a-1').when({ Tested(_, event) { throw new Error(event.data.mail) } })";
+    let faulted = create(client, "faulted", throwing).await;
+    let sole = create(client, "sole", "fromStream('a-1').outputState()").await;
+    let running = create(client, "running", by_stream).await;
+    for projection in [&stopped, &faulted, &sole, &running] {
+        settled(projection, position).await;
+    }
+    stopped.disable().await.unwrap();
+    assert!(fault(&faulted).await.message.contains(SECRET));
+    for (projection, partition) in [(&stopped, "a-1"), (&sole, ""), (&running, "a-1")] {
+        assert_eq!(state(projection, partition).await["mail"], SECRET);
+    }
+
+    client.erase_stream("a-1").await.unwrap();
+
+    assert_eq!(copies(&leat.store).await, [""; 0]);
+    assert_eq!(bodies(client, "gone").await, [json!([true])]);
+    let info = settled(&running, leat.append("a-3", 1).await.position).await;
+    let names = Vec::from_iter(running.states(None).await.unwrap().into_iter().map(|found| found.partition));
+    assert_eq!((info.fault, info.partitions, names), (None, 2, vec!["a-2".to_owned(), "a-3".to_owned()]));
+    assert_eq!(bodies(client, "$projections-running-a-2-result").await, [json!({})]);
+
+    running.reset().await.unwrap();
+    assert_eq!(settled(&running, info.position).await.fault, None);
 }
 
 #[test]
@@ -211,7 +251,14 @@ fn a_projection_has_its_authors_rights_and_no_more() {
         let [admin, olga] = ["admin", "olga"].map(|user| leat.native("https", user));
         let acl = r#"{"$acl": {"$r": "$admins", "$w": "$admins"}}"#;
         let link = NewEvent::binary("open", "$>", "0@secret");
-        let events = [NewEvent::json("$$secret", "$metadata", acl), event("secret"), event("open"), link];
+        let events = [
+            NewEvent::json("$$secret", "$metadata", acl),
+            NewEvent::json("$$open", "$metadata", r#"{"$acl": {"$mr": "$admins"}}"#),
+            event("secret"),
+            event("open"),
+            link,
+            NewEvent::binary("open", "$>", "0@$$open"),
+        ];
         let position = admin.append(Batch::from_iter(events)).await.unwrap().position;
 
         let on = |source: &str, handler: &str| {
@@ -229,10 +276,13 @@ fn a_projection_has_its_authors_rights_and_no_more() {
         }
         assert_eq!(kind(olga.try_projection(on("fromAll()", ""), 0, 0).await), ErrorKind::PermissionDenied);
 
+        let users = admin.try_projection(on("fromStream('$leat-users')", ""), 0, 10).await.unwrap();
+        assert!(users.states.is_empty() && users.fault.unwrap().message.contains("Leat has no $leat-users"));
+
         let counting = on("fromStream('open')", "");
         let (hers, theirs) =
             (create(&olga, "hers", &counting).await, create(&admin, "theirs", &counting).await);
-        for (projection, count) in [(&hers, 1), (&theirs, 2)] {
+        for (projection, count) in [(&hers, 1), (&theirs, 3)] {
             settled(projection, position).await;
             assert_eq!(state(projection, "").await, json!(count));
         }

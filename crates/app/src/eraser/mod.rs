@@ -11,6 +11,7 @@ use std::time::Duration;
 use backon::Retryable;
 use leat_domain::access::Action;
 use leat_domain::index::{IndexState, UserIndex};
+use leat_domain::projection::RESULT;
 use leat_domain::{
     Direction, Event, EventId, EventRef, Expected, Offset, Position, REFUSED_STREAM, Revision, StreamName,
     Write, erasure_record,
@@ -25,7 +26,7 @@ use crate::log::{PAGE_PAYLOADS, PAGE_ROWS};
 use crate::ports::{BrowseStore, EraseStore, IndexStore, Scan, StoreError, Subset};
 use crate::runtime::Backoff;
 use crate::scavenger::{STEP_ROWS, remove_all};
-use crate::{Appender, Caller, Error, ErrorKind, Groups, Log};
+use crate::{Appender, Caller, Error, ErrorKind, Groups, Log, Projections};
 
 const PARKED_PREFIX: &str = "$persistentsubscription-";
 /// No indexer reads this far ahead of what it has stored.
@@ -45,6 +46,7 @@ pub struct Eraser {
     pub(crate) gate: Gate,
     pub(crate) appender: Appender,
     pub(crate) groups: Groups,
+    pub(crate) projections: Projections,
     pub(crate) held: HeldEvents,
 }
 
@@ -75,10 +77,12 @@ impl Eraser {
     async fn remove(&self, caller: &Caller, stream: &StreamName) -> Result<u64, Error> {
         let deadline = Instant::now() + WAIT_MAX;
         self.await_indexers(stream, deadline).await?;
+        self.projections.await_tombstone(stream).await?;
         let remove_step = |of| persist(move || self.store.remove_tombstoned(of, STEP_ROWS));
         let metadata = stream.metadata_stream().expect("a metadata stream cannot be tombstoned");
         let removed = remove_all(|| remove_step(stream)).await?;
         remove_all(|| remove_step(&metadata)).await?;
+        self.remove_projected(stream).await?;
 
         while self.store.has_staged(stream).await? {
             pause(deadline, "events that SQL appended to it have yet to enter the log").await?;
@@ -129,6 +133,21 @@ impl Eraser {
             {
                 pause(deadline, &format!("index '{}' is being built slowly: wait, or stop it", index.name))
                     .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A result is a copy of a state. Its stream gets no tombstone, which would fault the projection at its next result.
+    async fn remove_projected(&self, stream: &StreamName) -> Result<(), Error> {
+        for projection in self.projections.forget(stream).await? {
+            for results in projection.result_streams_of(stream) {
+                let is_result =
+                    |event: &Event| event.event_type.as_str() == RESULT && projection.has_emitted(event);
+                let found = self.find(&results, is_result).await?;
+                for rows in found.chunks(PAGE_ROWS as usize) {
+                    self.remove_rows(&results, rows).await?;
+                }
             }
         }
         Ok(())

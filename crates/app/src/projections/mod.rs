@@ -1,12 +1,15 @@
 //! Projections. One role runs them all and takes the commands. What is stored can be read on any node.
 
 mod clearing;
+mod erasing;
 mod projector;
 mod reader;
 mod rights;
 mod runner;
 mod saver;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod trial;
 mod workers;
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use leat_domain::StreamName;
 use leat_domain::cluster::Role;
 use leat_domain::projection::{Command, PROJECTIONS_MAX, Projection, ProjectionError};
 use serde::{Deserialize, Serialize};
@@ -14,8 +15,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::runner::Runner;
 use super::saver::Saver;
-use super::stored;
 use super::workers::Workers;
+use super::{erasing, stored};
 use crate::gate::Gate;
 use crate::runtime::{Call, Candidate, Inbox, Queue, RoleError, RoleGuard, RoleTask};
 use crate::{Appender, Error, Feed};
@@ -30,6 +31,8 @@ pub(super) enum Request {
     Change(String, Box<Command>),
     /// Has every projection go on from its last commit.
     Restart,
+    /// The same, with what they have of this stream erased first. Its events must be gone from the store.
+    Erase(StreamName),
 }
 
 impl Call for Request {
@@ -48,7 +51,7 @@ impl Call for Request {
                 Command::Update { query, .. } => query.text.len(),
                 _ => 0,
             },
-            Self::Restart => 0,
+            Self::Restart | Self::Erase(_) => 0,
         };
         requests.ask(self, size_of::<Projection>() + query).await
     }
@@ -145,8 +148,14 @@ impl Supervisor {
         let log = self.feed.log().clone();
         let changed = match request {
             Request::Restart => {
-                for name in Vec::from_iter(self.running.keys().cloned()) {
-                    self.stop(&name).await?;
+                self.stop_all().await?;
+                return self.start_all().await;
+            }
+            Request::Erase(stream) => {
+                // Any of them may hold its events, through links too.
+                self.stop_all().await?;
+                for projection in stored::projections(&log).await? {
+                    erasing::erase(&log, &self.saver, &projection, &stream).await?;
                 }
                 return self.start_all().await;
             }
@@ -192,6 +201,13 @@ impl Supervisor {
         if let Some(running) = self.running.remove(name) {
             let _paused = running.saver.pause().await?;
             running.end().await;
+        }
+        Ok(())
+    }
+
+    async fn stop_all(&mut self) -> Result<(), Error> {
+        for name in Vec::from_iter(self.running.keys().cloned()) {
+            self.stop(&name).await?;
         }
         Ok(())
     }

@@ -133,17 +133,15 @@ impl Runner {
                 {
                     Step::default()
                 }
-                Next::Read => {
-                    match inbox.recv().await.ok_or(Error::ShuttingDown)? {
-                        Ok(page) => {
-                            is_live = page.is_live;
-                            run.accept(page.inputs, page.through);
-                            continue;
-                        }
-                        Err(error) if Rights::is_refusal(&error) => Step::failing(Fault::new(error)),
-                        Err(error) => return Err(error),
+                Next::Read => match inbox.recv().await.ok_or(Error::ShuttingDown)? {
+                    Ok(page) => {
+                        is_live = page.is_live;
+                        run.accept(page.inputs, page.through);
+                        continue;
                     }
-                }
+                    Err(error) if Rights::is_refusal(&error) => Step::failing(Fault::new(error)),
+                    Err(error) => return Err(error),
+                },
                 Next::Load(names) => {
                     let partitions = stored::partitions(self.log(), run.projection(), &names).await?;
                     run.learn(names, partitions);

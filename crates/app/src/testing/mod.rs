@@ -15,6 +15,7 @@ use crate::{Caller, Error};
 mod cluster;
 mod node;
 mod seek;
+mod state;
 
 pub use self::cluster::*;
 pub use self::node::*;
@@ -55,6 +56,7 @@ pub struct Disk {
     pub now: Timestamp,
     pub faults: Faults,
     pub nodes: Nodes,
+    state: state::RoleStates,
 }
 
 impl Disk {
@@ -156,6 +158,7 @@ impl Disk {
                 return Swap::Fenced(fences.iter().position(|fence| fence.role == Role::Mover).unwrap());
             }
             self.commits.push(shifted);
+            self.state.apply(&commit.state);
             if !commit.assumed.is_empty() {
                 return Swap::CommittedOn(counters);
             }
@@ -313,6 +316,7 @@ impl Database {
         });
         store.expect_prune_commits().returning(move |fence, _| g.fenced("prune_commits", fence, || ()));
         self.expect_seeks(&mut store);
+        self.expect_role_state(&mut store);
         let node = TestNode::start(Arc::new(store), Arc::new(clock), self.cluster().await, options).await;
         // Its tasks get their turn, so that the first node is the writer.
         tokio::task::yield_now().await;

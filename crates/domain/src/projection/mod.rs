@@ -5,6 +5,7 @@
 
 mod cache;
 mod definition;
+mod erasing;
 mod hiding;
 mod keys;
 mod output;
