@@ -169,6 +169,8 @@ pub struct Typed<'a> {
     _link: IgnoredAny,
     #[serde(rename = "retry_count")]
     _retry_count: IgnoredAny,
+    #[serde(skip)]
+    is_from_flags: bool,
 }
 
 fn null_is_a_value<'a, D: Deserializer<'a>>(deserializer: D) -> Result<Option<&'a RawValue>, D::Error> {
@@ -197,7 +199,7 @@ pub struct Parsed {
 
 impl<'a> Typed<'a> {
     pub fn from_flags(data: &'a RawValue, metadata: Option<&'a RawValue>) -> Self {
-        Self { data: Some(data), metadata, ..Self::default() }
+        Self { data: Some(data), metadata, is_from_flags: true, ..Self::default() }
     }
 
     /// `object` is one JSON object.
@@ -232,8 +234,13 @@ impl<'a> Typed<'a> {
             Some(_) => bail!("\"content_type\" must be {JSON} or {BINARY}"),
         };
         let is_tombstone = event_type == "$streamDeleted";
-        let data = bytes("data", self.data, self.data_bom, self.data_base64)?;
-        let metadata = bytes("metadata", self.metadata, self.metadata_bom, self.metadata_base64)?;
+        let (data, metadata) = if self.is_from_flags {
+            let exact = |json: Option<&RawValue>| Vec::from(json.map_or("", RawValue::get));
+            (exact(self.data), exact(self.metadata))
+        } else {
+            let data = bytes("data", self.data, self.data_bom, self.data_base64)?;
+            (data, bytes("metadata", self.metadata, self.metadata_bom, self.metadata_base64)?)
+        };
         let mut event = NewEvent::new(&stream, event_type, content_type, data).metadata(metadata);
         let id = self.id.map(|id| id.parse()).transpose().context("\"id\" is not a UUID")?;
         if let Some(id) = id {

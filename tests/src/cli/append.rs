@@ -104,12 +104,15 @@ async fn arrays_pretty_objects_and_kurrentdbs_keys_give_the_same_events(leat: &m
         assert_eq!(event.metadata, r#"{"by":"é"}"#);
     }
 
+    leat.run("append --stream s --type T --data '[\n 1\n]'").await.ok();
+    assert_eq!(leat.stored().await[6].data, "[\n 1\n]");
+
     let entry =
         |number| json!({ "eventStreamId": "f", "eventNumber": number, "eventType": "T", "metadata": "" });
     let newest_first = json!([entry(1), entry(0)]).to_string();
     leat.run_on("append", newest_first).await.fails(3, &["oldest first", "stored 0 events"]);
     leat.run_on("append", json!([entry(0), entry(1)]).to_string()).await.ok().says(&["Stored 2 events"]);
-    assert_eq!(leat.stored().await[7].metadata, "");
+    assert_eq!(leat.stored().await[8].metadata, "");
 }
 
 async fn a_bad_line_stops_it_after_all_lines_before(leat: &mut Leat) {
