@@ -46,7 +46,7 @@ pub struct Serve {
     #[arg(long, env = "LEAT_SCAVENGE_EVERY", value_name = "DURATION", value_parser = positive_duration)]
     pub scavenge_every: Option<Duration>,
 
-    /// How long a mutable stream may be quiet before it is pinged, and how long it then has to answer
+    /// How long a session may be quiet before it is pinged, and how long it then has to answer
     #[arg(long, env = "LEAT_KEEPALIVE", value_name = "DURATION", default_value = "30s", value_parser = keepalive)]
     pub keepalive: Duration,
 

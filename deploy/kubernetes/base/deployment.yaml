@@ -62,7 +62,7 @@ spec:
             - --tls-key=/etc/leat/tls/tls.key
             - --log-format=json
             # --memory follows the limit below. This keeps one client's flow-control windows within what it leaves.
-            - --max-client-mib=512
+            - --max-client-mib=256
           env:
             - name: POD_IP
               valueFrom:

@@ -10,7 +10,7 @@ const INDEX_IS_NOT_ALONE: &str =
 /// Streams that KurrentDB fills by itself, and what to use instead. In Leat they would stay empty, and a
 /// subscriber would wait for ever.
 const NEVER_FILLED: [(&str, &str); 2] = [
-    ("$et-$deleted", "filter $all for the event types $streamDeleted and $metadata"),
+    ("$et-$deleted", "read the index $idx-deleted"),
     ("$scavenges", "the server logs each scavenge to stderr"),
 ];
 
