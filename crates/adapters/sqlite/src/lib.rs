@@ -96,6 +96,8 @@ impl SqliteStore {
         for pool in [&self.readers, &self.lookups, &self.reserved, &self.writer] {
             pool.close().await;
         }
+        // Closing the file would not do: a child process that is just starting shares the lock.
+        _ = self.lock.unlock();
     }
 
     /// The pool for a read that the writer or the watcher may be making.
