@@ -90,7 +90,7 @@ async fn a_server_that_refuses_to_start_without_tls_migrates_nothing(store: &Sto
     assert_eq!(store.query(version).await, before);
 }
 
-/// A copy of it is a restore, after which positions jump.
+/// A copy of it is a restore, after which positions and sequences jump.
 async fn format_2_opens_whole_too(like: &Store) {
     let copy = async || {
         let store = if matches!(like, Store::Sqlite(_)) { Store::sqlite() } else { Store::postgres().await };
@@ -99,7 +99,7 @@ async fn format_2_opens_whole_too(like: &Store) {
     };
     let store = copy().await;
     every_event_is_as_it_was_stored(&store).await;
-    envelopes_continue_under_the_same_key(&store).await;
+    assert!(publish_after_the_stored_envelopes(&store).await > 1 << 50);
     retention_and_deletion_still_hold(&store).await;
     users_log_in_and_acls_still_hold(&copy().await).await;
     indexes_are_built_again_and_go_on(&copy().await).await;
@@ -365,15 +365,21 @@ async fn parked_events_can_be_replayed(store: &Store) {
 }
 
 async fn envelopes_continue_under_the_same_key(store: &Store) {
+    assert_eq!(publish_after_the_stored_envelopes(store).await, 4);
+}
+
+/// Returns the new envelope's sequence.
+async fn publish_after_the_stored_envelopes(store: &Store) -> u64 {
     let (secured, admin) = open(store).await;
     let published = xmtp::publish(secured.channel(), 100, &[1]).await;
     let request = xmtp::QueryEnvelopesRequest { query: Some(xmtp::by_topics(&[1], &[])), limit: 0 };
     let answer = xmtp::QueryApiClient::new(secured.channel()).query_envelopes(request).await.unwrap();
     let envelopes = answer.into_inner().envelopes;
-    assert_eq!(xmtp::show(&envelopes), "100:1 100:3 100:4");
+    let sequence = xmtp::show(&envelopes).strip_prefix("100:1 100:3 100:").unwrap().parse().unwrap();
     assert_eq!(xmtp::signer(&envelopes[0]), xmtp::signer(&published[0]));
     let first = admin.read("$idx-et-xmtp.envelope").try_next().await.unwrap().unwrap().event;
     assert_eq!(envelopes[0].encode_to_vec(), first.data);
+    sequence
 }
 
 /// A database that has applied a migration never applies it again, so an edit would reach only new databases.
