@@ -110,8 +110,8 @@ async fn random_requests_get_typed_answers_from_every_method(raw: &Raw) {
         let (sender, responses) = raw.call(method.name()).await;
         sender.send(request.into()).unwrap();
         drop(sender);
-        // This client takes no wave streams, so a session is heard out only until it has started.
-        let wanted = if method.name() == "Subscribe" { 1 } else { usize::MAX };
+        // This client takes no wave streams, so a session is heard out only until it has started. A follower never ends.
+        let wanted = if matches!(method.name(), "Subscribe" | "FollowSource") { 1 } else { usize::MAX };
         match responses.take(wanted).try_collect::<Vec<_>>().await {
             Ok(_) => served += 1,
             Err(error) => {
