@@ -7,6 +7,7 @@ mod selection;
 use std::env;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,6 +15,8 @@ use leat_testkit::{Cluster, POSTGRES_URL_VARIABLE, Pooler, Programs};
 
 use self::selection::{Filters, Package};
 use crate::tools::{self, cargo};
+
+const THREADS_VARIABLE: &str = "RUST_TEST_THREADS";
 
 /// `arguments` go to the test harness. With filters among them, only what their tests need is built and started.
 pub fn run(arguments: &[String]) -> Result<()> {
@@ -42,6 +45,10 @@ pub fn run(arguments: &[String]) -> Result<()> {
     // Some tests start servers of their own. Side by side, they could not each install the programs.
     Programs::find_or_install()?;
     Pooler::find_or_install()?;
+    // These tests spend much of their time waiting for a server, such as for a lease to end.
+    if env::var_os(THREADS_VARIABLE).is_none() {
+        tests.env(THREADS_VARIABLE, (thread::available_parallelism()?.get() + 1).to_string());
+    }
     Rig::prepare()?.run(&mut tests)
 }
 
@@ -73,7 +80,7 @@ impl Rig {
         if let Ok(postgres_url) = env::var(POSTGRES_URL_VARIABLE) {
             return Ok(Self { binary, postgres_url, _cluster: None });
         }
-        // Tests run side by side, one for each core, and every server under test has a pool.
+        // Tests run side by side, and every server under test has a pool.
         let cluster = Cluster::create(&["max_connections = 1000"])?;
         eprintln!("Started a throwaway PostgreSQL at {}", cluster.url());
         Ok(Self { binary, postgres_url: cluster.url(), _cluster: Some(cluster) })
