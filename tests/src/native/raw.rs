@@ -23,6 +23,7 @@ pub struct Raw {
     pub leat: Secured,
     pub client: Client,
     pub quic: Option<Connection>,
+    channel: tonic::transport::Channel,
     _store: Store,
 }
 
@@ -33,7 +34,7 @@ impl Raw {
         let store = Store::sqlite();
         let leat = Secured::start(&store, flags).await;
         let client = secured::builder(&leat, transport, "admin").build().unwrap();
-        let mut raw = Self { leat, client, quic: None, _store: store };
+        let mut raw = Self { channel: leat.channel(), leat, client, quic: None, _store: store };
         if transport == Transport::Quic {
             raw.quic = Some(raw.connect().await.unwrap());
         }
@@ -72,7 +73,7 @@ impl Raw {
 
     fn grpc(&self, method: &str, requests: mpsc::UnboundedReceiver<Bytes>) -> Responses {
         let (mut grpc, path) =
-            (tonic::client::Grpc::new(self.leat.channel()), format!("{PATH_PREFIX}{method}"));
+            (tonic::client::Grpc::new(self.channel.clone()), format!("{PATH_PREFIX}{method}"));
         let mut request = tonic::Request::new(UnboundedReceiverStream::new(requests));
         request.metadata_mut().insert("authorization", basic("admin", &password("admin")).parse().unwrap());
         let opening = async move {
