@@ -97,10 +97,9 @@ async fn format_2_opens_whole_too(like: &Store) {
         fill(&store, 2).await;
         store
     };
-    let store = copy().await;
-    every_event_is_as_it_was_stored(&store).await;
-    assert!(publish_after_the_stored_envelopes(&store).await > 1 << 50);
-    retention_and_deletion_still_hold(&store).await;
+    every_event_is_as_it_was_stored(&copy().await).await;
+    assert!(publish_after_the_stored_envelopes(&copy().await).await > 1 << 50);
+    retention_and_deletion_still_hold(&copy().await).await;
     users_log_in_and_acls_still_hold(&copy().await).await;
     indexes_are_built_again_and_go_on(&copy().await).await;
     groups_keep_their_settings_and_resume(&copy().await).await;
