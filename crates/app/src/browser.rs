@@ -7,11 +7,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use leat_domain::access::Action;
 use leat_domain::cluster::{NodeId, Role};
 use leat_domain::{
-    Category, CounterNames, Direction, EventRef, EventType, IndexName, LinkStream, Position, Revision,
-    Source, StreamName, StreamState, Timestamp, check_name,
+    Category, Direction, EventRef, EventType, IndexName, LinkStream, Position, Revision, Source, StreamName,
+    StreamState, Timestamp, check_name,
 };
 
 use crate::gate::Gate;
+use crate::log::stream_states;
 use crate::ports::{BrowseStore, EventMark, NameCount, NameKind, RoleStore, StoreError, StreamEnds, Subset};
 use crate::{Caller, Error, Log};
 
@@ -284,14 +285,8 @@ impl Browser {
     }
 
     async fn states(&self, names: Vec<StreamName>) -> Result<Vec<(StreamName, StreamState)>, Error> {
-        let subjects =
-            CounterNames { streams: names.iter().map(StreamName::subject).collect(), ..Default::default() };
-        let states = self.log.store()?.counters(&subjects).await?.streams;
-        let own = |(name, state): (StreamName, StreamState)| {
-            let state = if name.is_metadata() { state.of_metadata_stream() } else { state };
-            (name, state)
-        };
-        Ok(names.into_iter().zip(states).map(own).collect())
+        let states = stream_states(self.log.store()?, &names).await?;
+        Ok(names.into_iter().zip(states).collect())
     }
 
     async fn describe(&self, streams: Vec<(StreamName, StreamState)>) -> Result<Vec<StreamInfo>, Error> {

@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use leat_domain::{CounterNames, EventRef, Offset, Revision, StreamName, StreamState, Timestamp};
+use leat_domain::{EventRef, Offset, Revision, StreamName, StreamState, Timestamp};
 
 use super::{Backlog, Feed};
 use crate::Error;
+use crate::log::stream_states;
 use crate::ports::Payloads;
 
 /// What [`Feed::newest`] and [`Feed::backlog`] say of a stream.
@@ -29,8 +30,8 @@ impl Feed {
         questions: &[(StreamName, Offset)],
     ) -> Result<Vec<Option<StreamFigures>>, Error> {
         let store = self.log.store()?;
-        let streams = questions.iter().map(|(stream, _)| stream.subject()).collect();
-        let states = store.counters(&CounterNames { streams, ..CounterNames::default() }).await?.streams;
+        let streams = Vec::from_iter(questions.iter().map(|(stream, _)| stream.clone()));
+        let states = stream_states(store, &streams).await?;
 
         let (mut wanted, mut found) = (HashSet::new(), Vec::new());
         for ((stream, from), state) in questions.iter().zip(&states) {
@@ -42,10 +43,7 @@ impl Feed {
         }
         let mut times: HashMap<EventRef, Timestamp> = HashMap::new();
         for row in store.fetch(&Vec::from_iter(wanted), Payloads::Omit).await? {
-            times.insert(
-                EventRef { stream: row.event.stream.clone(), revision: row.event.revision },
-                row.event.created,
-            );
+            times.insert(row.event.reference(), row.event.created);
         }
 
         // An event is missing if a scavenge removed it, and the stream's rules were relaxed later.

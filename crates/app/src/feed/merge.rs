@@ -130,8 +130,7 @@ impl Merge {
             }
             let (subset, direction) = (cursor.subset.clone(), Direction::Forwards);
             let scan = Scan { subset, range: cursor.next..=Offset::MAX, direction, rows_max, payloads };
-            let (log, asked) = (self.log.clone(), scan.clone());
-            let mut rows = self.log.load(payloads, async move { log.store()?.scan(&asked).await }).await?;
+            let mut rows = self.log.load_scan(scan.clone()).await?;
             cursor.read_through = head;
             if let Some(last) =
                 rows.last().filter(|last| scan.is_cut_short(&rows) && last.event.position <= head)

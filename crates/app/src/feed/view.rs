@@ -255,13 +255,16 @@ impl View {
         examined: Option<u32>,
     ) -> Result<(Vec<Row>, Option<Offset>), Error> {
         let scan = Scan { subset: self.subset.clone(), range, direction, rows_max, payloads };
-        let (log, asked) = (self.log.clone(), scan.clone());
-        let read = async move {
-            let Some(examined) = examined else { return log.store()?.scan(&asked).await };
-            let visible = VisibleRows { rows_max, now: log.now() };
-            log.store()?.scan_visible(&Scan { rows_max: examined, ..asked }, visible).await
+        let rows = match examined {
+            None => self.log.load_scan(scan.clone()).await?,
+            Some(examined) => {
+                let (log, wide) = (self.log.clone(), Scan { rows_max: examined, ..scan.clone() });
+                let read = async move {
+                    log.store()?.scan_visible(&wide, VisibleRows { rows_max, now: log.now() }).await
+                };
+                self.log.load(payloads, read).await?
+            }
         };
-        let rows = self.log.load(payloads, read).await?;
         let may_have_more = examined.is_some() || scan.is_cut_short(&rows);
         let cut_at = rows.last().filter(|_| may_have_more).map(|row| self.subset.offset_of(&row.event));
         Ok((rows, cut_at))

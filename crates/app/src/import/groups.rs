@@ -1,11 +1,9 @@
 //! Gives another system's groups their progress in the target.
 
 use leat_domain::group::{Parked, Progress};
-use leat_domain::{
-    CounterNames, EventRef, LinkStream, Offset, Position, Revision, Source, Start, StreamName, StreamState,
-};
+use leat_domain::{CounterNames, EventRef, LinkStream, Offset, Position, Revision, Source, Start};
 
-use crate::log::imported_position;
+use crate::log::{imported_position, stream_state};
 use crate::ports::{ForeignOffset, GroupRow, ImportedGroup, LogStore, Payloads, StoreError};
 
 /// The whole log must be in `store`, with its marks.
@@ -42,7 +40,7 @@ pub(super) async fn row(
             }
         }
     }
-    let parked = Parked::imported(&state_of(store, id.parked_stream()).await?, unlinked);
+    let parked = Parked::imported(&stream_state(store, id.parked_stream()).await?, unlinked);
     let progress = Progress::imported(origin.min(next), next, parked).encode();
     Ok(GroupRow { id, version: 1, definition: definition.encode(), progress, deleted: false })
 }
@@ -60,19 +58,13 @@ async fn translate(
     })
 }
 
-pub(super) async fn state_of(store: &impl LogStore, stream: &StreamName) -> Result<StreamState, StoreError> {
-    let names = CounterNames { streams: vec![stream.subject()], ..CounterNames::default() };
-    let subject = store.counters(&names).await?.streams.pop().unwrap_or_default();
-    Ok(if stream.is_metadata() { subject.of_metadata_stream() } else { subject })
-}
-
 /// The offset that the source's next event will have, at the least.
 async fn end_of(store: &impl LogStore, head: Position, source: &Source) -> Result<Offset, StoreError> {
     let mut names = CounterNames::default();
     match source {
         Source::Log(_) | Source::Index(_) => return Ok(head.next().into()),
         Source::Stream(stream) => {
-            return Ok(state_of(store, stream).await?.next_revision().min(Revision::MAX).into());
+            return Ok(stream_state(store, stream).await?.next_revision().min(Revision::MAX).into());
         }
         Source::Links(LinkStream::Category(category)) => names.categories.push(category.clone()),
         Source::Links(LinkStream::Type(event_type)) => names.types.push(event_type.clone()),

@@ -8,12 +8,13 @@ use leat_domain::cluster::Role;
 use leat_domain::import::{FINISHED_KEY, Mark, Notes, Page, Topic, UNFINISHED_KEY};
 use leat_domain::projection::definition_keys;
 use leat_domain::{
-    Commit, CounterNames, Counters, Evidence, Head, Ledger, Misfit, Position, Refusal, StateChange,
-    Timestamp, Write, erasures_stream,
+    Commit, Counters, Evidence, Head, Ledger, Misfit, Position, Refusal, StateChange, Timestamp, Write,
+    erasures_stream,
 };
 use uuid::Uuid;
 
 use super::{ImportPhase, Pages, Result, groups, refuse_obstacles};
+use crate::log::stream_state;
 use crate::ports::{Clock, Definitions, ImportError, ImportStore, Store, Swap};
 
 const MARKS_HELD_MAX: usize = 5_000;
@@ -80,8 +81,7 @@ impl<'a, S: Store + ImportStore + Clock> Target<'a, S> {
                 }
             }
         }
-        let users = CounterNames { streams: vec![Directory::stream()], ..CounterNames::default() };
-        let has_users = store.counters(&users).await?.streams.iter().any(|stream| stream.last.is_some());
+        let has_users = stream_state(store, &Directory::stream()).await?.last.is_some();
         let mut ledger = Ledger::default();
         ledger.resume(end.head, []);
         let is_resumed = end.head.position > Position::ZERO;
@@ -163,7 +163,7 @@ impl<'a, S: Store + ImportStore + Clock> Target<'a, S> {
     pub async fn finish(mut self, definitions: Definitions) -> Result<Position> {
         self.store_marks().await?;
         // The run that removed the erased events need not be this one.
-        if self.is_resumed && groups::state_of(self.store, &erasures_stream()).await?.last.is_some() {
+        if self.is_resumed && stream_state(self.store, &erasures_stream()).await?.last.is_some() {
             self.store.clear_files().await?;
         }
         let head = self.ledger.head();

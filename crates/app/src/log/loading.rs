@@ -63,9 +63,13 @@ impl Log {
     ) -> Result<(Vec<Arc<Event>>, Position), Error> {
         let (rows_max, bytes) = self.lasting_page_size();
         let scan = Scan { rows_max, payloads: Payloads::UpTo(bytes), ..log_scan(first, last) };
-        let (log, asked) = (self.clone(), scan.clone());
-        let rows = self.load(scan.payloads, async move { log.store()?.scan(&asked).await }).await?;
-        Ok(events_through(&scan, rows, last))
+        Ok(events_through(&scan, self.load_scan(scan.clone()).await?, last))
+    }
+
+    /// [`Self::load`] for a plain scan.
+    pub(crate) async fn load_scan(&self, scan: Scan) -> Result<Vec<Row>, Error> {
+        let log = self.clone();
+        self.load(scan.payloads, async move { log.store()?.scan(&scan).await }).await
     }
 
     /// Waits until there is memory for `payloads`, runs `read`, and counts the events that it returns.

@@ -11,6 +11,28 @@ use super::Log;
 use crate::Error;
 use crate::ports::{LogStore, Payloads, Scan, StoreError, Subset};
 
+/// In the same order. The store keeps a metadata stream's state with its subject.
+pub(crate) async fn stream_states(
+    store: &dyn LogStore,
+    streams: &[StreamName],
+) -> Result<Vec<StreamState>, StoreError> {
+    let names = CounterNames {
+        streams: streams.iter().map(StreamName::subject).collect(),
+        ..CounterNames::default()
+    };
+    let subjects = streams.iter().zip(store.counters(&names).await?.streams);
+    Ok(subjects
+        .map(|(stream, subject)| if stream.is_metadata() { subject.of_metadata_stream() } else { subject })
+        .collect())
+}
+
+pub(crate) async fn stream_state(
+    store: &dyn LogStore,
+    stream: &StreamName,
+) -> Result<StreamState, StoreError> {
+    Ok(stream_states(store, std::slice::from_ref(stream)).await?.pop().unwrap_or_default())
+}
+
 /// See [`Log::imported_position`].
 pub(crate) async fn imported_position(
     store: &dyn LogStore,
@@ -27,9 +49,7 @@ pub(crate) async fn imported_position(
 
 impl Log {
     pub(crate) async fn stream_state(&self, stream: &StreamName) -> Result<StreamState, Error> {
-        let names = CounterNames { streams: vec![stream.subject()], ..CounterNames::default() };
-        let subject = self.store()?.counters(&names).await?.streams.pop().unwrap_or_default();
-        Ok(if stream.is_metadata() { subject.of_metadata_stream() } else { subject })
+        Ok(stream_state(self.store()?, stream).await?)
     }
 
     /// The position for a checkpoint from KurrentDB. Its two numbers differ only within an explicit transaction,

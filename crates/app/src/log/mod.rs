@@ -23,7 +23,7 @@ use leat_domain::{Direction, Event, Jumps, Position, Timestamp};
 use tokio::sync::{Semaphore, watch};
 
 pub(crate) use self::loading::PageSize;
-pub(crate) use self::lookups::imported_position;
+pub(crate) use self::lookups::{imported_position, stream_state, stream_states};
 pub use self::payload::Payload;
 use self::resident::ResidentEvents;
 pub use self::tail::{Listener, Taken};
