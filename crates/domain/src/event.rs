@@ -81,6 +81,31 @@ impl NewEvent {
         !stream.is_system() && !self.event_type.is_system()
     }
 
+    /// The event as it is stored at this place.
+    pub fn stored(
+        self,
+        position: Position,
+        stream: StreamName,
+        revision: Revision,
+        created: Timestamp,
+        ordinals: Option<Ordinals>,
+    ) -> Event {
+        let Self { id, event_type, content_type, data, metadata, origin } = self;
+        Event {
+            position,
+            stream,
+            revision,
+            created,
+            ordinals,
+            id,
+            event_type,
+            content_type,
+            data,
+            metadata,
+            origin,
+        }
+    }
+
     pub fn link(id: EventId, target: &EventRef, metadata: Bytes) -> Self {
         Self {
             id,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use leat_domain::access::{Account, Directory, LoginName, Password, PasswordHash, Profile};
 use leat_domain::import::{ForeignEvent, Notes, Topic};
-use leat_domain::{Event, NewEvent, Retention, Revision, json};
+use leat_domain::{Event, Retention, Revision, json};
 use serde::Deserialize;
 
 const DEFAULT_PASSWORD: &str = "changeit";
@@ -69,22 +69,8 @@ impl Users {
             Err(topic) if !is_removal => _ = self.left_behind.insert(login.into(), topic),
             _ => _ = self.left_behind.remove(login),
         }
-        let NewEvent { id, event_type, content_type, data, metadata, origin } =
-            outcome.or_else(|_| state(None)).ok()?;
-        let (position, created, stream) = (foreign.position, foreign.created, Directory::stream());
-        Some(Event {
-            position,
-            stream,
-            revision,
-            created,
-            ordinals: None,
-            id,
-            event_type,
-            content_type,
-            data,
-            metadata,
-            origin,
-        })
+        let event = outcome.or_else(|_| state(None)).ok()?;
+        Some(event.stored(foreign.position, Directory::stream(), revision, foreign.created, None))
     }
 
     fn account(&self, foreign: &ForeignEvent, epoch: Revision) -> Result<Account, Topic> {

@@ -288,20 +288,8 @@ impl<'a> CommitBuilder<'a> {
     fn record(&mut self, stream: &StreamName, revision: Revision, new: NewEvent) {
         let is_indexed = new.is_indexed_in(stream);
         self.head.position = self.head.position.next();
-        let event = Event {
-            position: self.head.position,
-            stream: stream.clone(),
-            revision,
-            created: self.now,
-            ordinals: is_indexed.then(|| self.ledger.cache.take_ordinals(stream, &new.event_type)),
-            id: new.id,
-            event_type: new.event_type,
-            content_type: new.content_type,
-            data: new.data,
-            metadata: new.metadata,
-            origin: new.origin,
-        };
-        self.add(event);
+        let ordinals = is_indexed.then(|| self.ledger.cache.take_ordinals(stream, &new.event_type));
+        self.add(new.stored(self.head.position, stream.clone(), revision, self.now, ordinals));
     }
 
     pub fn add(&mut self, event: Event) {

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 
 use super::batch::CommitBuilder;
 use crate::{
-    Append, Event, EventType, Given, GivenNumbers, GivenOrdinal, Misfit, NewEvent, Ordinal, Ordinals,
-    Position, Refusal, Retention, Revision, StreamName, Written,
+    Append, EventType, Given, GivenNumbers, GivenOrdinal, Misfit, NewEvent, Ordinal, Ordinals, Position,
+    Refusal, Retention, Revision, StreamName, Written,
 };
 
 impl CommitBuilder<'_> {
@@ -113,21 +113,7 @@ impl CommitBuilder<'_> {
             *self.ledger.cache.last_in_category(stream.category()) = Some(in_category);
             *self.ledger.cache.last_in_type(&new.event_type) = Some(in_type);
         }
-        let NewEvent { id, event_type, content_type, data, metadata, origin } = new;
-        let stream = stream.clone();
-        self.add(Event {
-            position,
-            stream,
-            revision,
-            created,
-            ordinals,
-            id,
-            event_type,
-            content_type,
-            data,
-            metadata,
-            origin,
-        });
+        self.add(new.stored(position, stream.clone(), revision, created, ordinals));
     }
 }
 
