@@ -11,6 +11,8 @@ pub const NAME_BYTES_MAX: usize = 2_000;
 
 pub const LOG_NAME: &str = "$all";
 pub const ENVELOPE_STREAM_PREFIX: &str = "xmtp.";
+/// Begins the name of a group's parked stream.
+pub const PARKED_STREAM_PREFIX: &str = "$persistentsubscription-";
 const METADATA_PREFIX: &str = "$$";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
@@ -95,7 +97,7 @@ impl StreamName {
     }
 
     pub fn holds_parked_events(&self) -> bool {
-        self.0.starts_with("$persistentsubscription-") && self.0.ends_with("-parked")
+        self.0.starts_with(PARKED_STREAM_PREFIX) && self.0.ends_with("-parked")
     }
 
     /// Such a stream has password hashes in it, so no client sees it by any path.

@@ -32,7 +32,6 @@ const REQUEST_BYTES_MAX: usize = 1 << 20;
 /// What parsing takes for each object, which is a node of a B-tree, and for each further item of a list.
 const PARSED_OBJECT_BYTES: usize = 1 << 10;
 const PARSED_ITEM_BYTES: usize = 128;
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 static DESCRIPTORS: LazyLock<DescriptorPool> = LazyLock::new(|| {
     DescriptorPool::decode(leat_wire::FILE_DESCRIPTOR_SET).expect("the generated descriptors are valid")
@@ -116,7 +115,7 @@ fn parsed_bytes(text: &[u8]) -> usize {
 }
 
 fn transcoded(input: MessageDescriptor, text: &[u8]) -> Result<Bytes, Failure> {
-    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text).trim_ascii();
+    let text = leat_domain::json::without_bom(text).trim_ascii();
     if text.is_empty() {
         return Ok(Bytes::new());
     }

@@ -13,8 +13,8 @@ use leat_domain::access::Action;
 use leat_domain::index::{IndexState, UserIndex};
 use leat_domain::projection::RESULT;
 use leat_domain::{
-    Direction, Event, EventId, EventRef, Expected, Offset, Position, REFUSED_STREAM, Revision, StreamName,
-    Write, erasure_record,
+    Direction, Event, EventId, EventRef, Expected, Offset, PARKED_STREAM_PREFIX, Position, REFUSED_STREAM,
+    Revision, StreamName, Write, erasure_record,
 };
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
@@ -28,7 +28,6 @@ use crate::runtime::Backoff;
 use crate::scavenger::{STEP_ROWS, remove_all};
 use crate::{Appender, Caller, Error, ErrorKind, Groups, Log, Projections};
 
-const PARKED_PREFIX: &str = "$persistentsubscription-";
 /// No indexer reads this far ahead of what it has stored.
 const INDEXER_READ_AHEAD: u64 = 10 * PAGE_ROWS as u64;
 /// For all the work of others that an erasure must wait for.
@@ -173,10 +172,10 @@ impl Eraser {
         &self,
         is_erased: &(impl Fn(&Event) -> bool + Sync),
     ) -> Result<usize, Error> {
-        let (mut from, mut removed) = (PARKED_PREFIX.to_owned(), 0);
+        let (mut from, mut removed) = (PARKED_STREAM_PREFIX.to_owned(), 0);
         loop {
             let mut names = self.names.stream_names(&from, PAGE_ROWS).await?;
-            names.retain(|name| name.as_str().starts_with(PARKED_PREFIX));
+            names.retain(|name| name.as_str().starts_with(PARKED_STREAM_PREFIX));
             let Some(last) = names.last() else { return Ok(removed) };
             from = name_after(last.as_str());
             for parked in names.iter().filter(|name| name.holds_parked_events()) {
