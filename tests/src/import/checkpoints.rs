@@ -2,17 +2,20 @@
 //!
 //! KurrentDB's official client asks both servers the same question. So it also checks the stand-in's answers.
 
+use std::collections::HashSet;
+
 use fastrand::Rng;
 use kurrentdb::StreamPosition::Position as After;
 use kurrentdb::{
-    Client, EventData, Position, RecordedEvent, SubscribeToAllOptions, SubscribeToStreamOptions, Subscription,
+    Client, EventData, Position, ReadStreamOptions, RecordedEvent, SubscribeToAllOptions,
+    SubscribeToStreamOptions, Subscription,
 };
 use serde_json::{Value, json};
 
 use super::import;
 use super::stand_in::{History, Record, StandIn};
-use crate::harness::client::{append_events, read_all};
-use crate::harness::{Server, Store, on_both_stores};
+use crate::harness::client::{append_events, collect, read_all};
+use crate::harness::{Server, Store, on_both_stores, run};
 
 on_both_stores!(every_checkpoint_resumes_at_the_next_event);
 
@@ -142,6 +145,55 @@ async fn every_checkpoint_resumes_at_the_next_event(store: &Store) {
             assert_eq!(next(&new).await, next(&old).await, "{stream} after {revision}");
         }
     }
+}
+
+/// Most of these links are inferred, and not read.
+#[test]
+fn every_link_of_a_long_history_keeps_its_revision() {
+    const EVENTS: usize = 16_000;
+    run(async {
+        let mut history = History::new();
+        history.enable_system_projections(true);
+        for number in 0..EVENTS {
+            history.append(STREAMS[number % 5], TYPES[number % 3], json!(number));
+            // Each of these leaves links without an event of their own, in the midst of a page.
+            match number {
+                4_500 => _ = history.append("order-gone", "Paid", json!("scavenged")),
+                6_500 => history.delete("order-gone"),
+                8_500 => _ = history.append("cart-1", "$Custom", json!("of a system type")),
+                10_500 => {
+                    history.transaction("cart-2", vec![("Paid", json!("a")), ("Sent", json!("b"))], |_| {})
+                }
+                _ => continue,
+            }
+            history.project();
+        }
+        history.project();
+        history.log.retain(|record| record.stream != "order-gone");
+        let (source, store) = (StandIn::start(history).await, Store::sqlite());
+        import(&source.url(), &store, &[]).await;
+        let links_read = source.history().links_read.get();
+        assert!(links_read < EVENTS, "{links_read} of {} links were read", 2 * EVENTS);
+
+        let server = Server::start(&store).await;
+        for stream in ["$ce-order", "$ce-cart", "$et-Placed", "$et-Paid", "$et-Sent"] {
+            let history = source.history().log.clone();
+            let target_of = |record: &Record| format!("{}@{}", record.revision, record.stream).into_bytes();
+            let is_ordinary =
+                |record: &&Record| !record.stream.starts_with('$') && !record.event_type.starts_with('$');
+            let ordinary: HashSet<_> = history.iter().filter(is_ordinary).map(target_of).collect();
+            let links =
+                history.iter().filter(|link| link.stream == stream && ordinary.contains(&link.data[..]));
+            let expected = Vec::from_iter(links.map(|link| (link.revision, link.data.clone())));
+            let read = server.client().read_stream(stream, &ReadStreamOptions::default()).await;
+            let found = collect(read).await.unwrap();
+            let found = found
+                .iter()
+                .map(|link| link.get_original_event())
+                .map(|link| (link.revision, link.data.clone()));
+            assert!(expected.len() > EVENTS / 4 && found.eq(expected), "{stream}");
+        }
+    });
 }
 
 /// The first event that an application would act on. Dead links and system events are passed over.

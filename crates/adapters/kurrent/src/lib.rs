@@ -7,6 +7,7 @@ mod connection;
 mod groups;
 mod links;
 mod log;
+mod open_read;
 mod projections;
 mod reads;
 mod server;

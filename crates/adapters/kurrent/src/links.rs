@@ -3,9 +3,13 @@
 //! Counting events would give other numbers, since those streams also link to deletions, to scavenged events and to
 //! system types, and go on counting after a reset. So each is read alongside the log. Its links are in the order of
 //! their targets, whose positions they carry.
+//!
+//! Most links need not be read. Every event between two links has a link between them, so if there is room for no more
+//! than those, their revisions follow. One link for each stream and page tells whether that is so.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use hashlink::LruCache;
 use leat_app::ports::ImportError;
 use leat_domain::import::{Notes, Topic};
@@ -21,6 +25,9 @@ const PAGE_LINKS_MIN: u64 = 32;
 const PAGE_LINKS_MAX: u64 = 512;
 /// A stream that has dropped out of the cache is searched again.
 const CURSORS_MAX: usize = 2_048;
+/// Fewer links cost less to read, with those that follow them, than a call for the last one does.
+const INFERRED_LINKS_MIN: usize = 16;
+const CALLS_AT_ONCE: usize = 16;
 
 const OTHER_SEPARATOR: Topic = Topic::stops(
     "settings of $by_category other than 'first' and '-', the only rule that Leat has for categories; give \
@@ -77,6 +84,7 @@ impl Projection {
     }
 }
 
+#[derive(PartialEq, Eq)]
 struct Link {
     target: Place,
     revision: u64,
@@ -126,6 +134,35 @@ impl Links {
         Ok(())
     }
 
+    /// Learns the links to these records, which come next in the log, as far as that takes one call for each stream.
+    pub async fn look_ahead(&mut self, connection: &Connection, records: &[Record]) -> Result<()> {
+        let mut targets: HashMap<(&str, &str), Vec<Place>> = HashMap::new();
+        for Record { event, prepare } in records {
+            if !event.stream.starts_with('$') && !event.event_type.starts_with('$') {
+                let category = category_of(&event.stream).map(|category| ("$ce-", category));
+                for stream in category.into_iter().chain([("$et-", event.event_type.as_str())]) {
+                    targets.entry(stream).or_default().push((event.position.0, *prepare));
+                }
+            }
+        }
+        let guess = |((prefix, name), targets): ((&str, &str), Vec<Place>)| {
+            let stream = format!("{prefix}{name}");
+            let links = self.cursors.peek(&stream)?.guess(&targets)?;
+            Some((stream, links))
+        };
+        let guesses = Vec::from_iter(targets.into_iter().filter_map(guess));
+        let checks = guesses.into_iter().map(|(stream, links)| confirm(connection, stream, links));
+        let checked: Vec<_> =
+            stream::iter(Vec::from_iter(checks)).buffer_unordered(CALLS_AT_ONCE).try_collect().await?;
+        for (stream, links) in checked.into_iter().flatten() {
+            if let Some(cursor) = self.cursors.peek_mut(&stream) {
+                cursor.next += links.len() as u64;
+                cursor.links.extend(links);
+            }
+        }
+        Ok(())
+    }
+
     /// The ordinals of an event that is in a category and a type, or else what must be waited for.
     pub async fn ordinals(
         &mut self,
@@ -133,12 +170,11 @@ impl Links {
         event: &Event,
         place: Place,
     ) -> Result<std::result::Result<GivenOrdinals, String>> {
-        let category = event.stream.category();
-        // KurrentDB puts a name in no category unless it has a dash after its first character.
-        let in_category = if category.is_empty() || category == event.stream.as_str() {
-            Some(GivenOrdinal::NEXT)
-        } else {
-            self.ordinal(connection, self.by_category, format!("$ce-{category}"), place).await?
+        let in_category = match category_of(event.stream.as_str()) {
+            Some(category) => {
+                self.ordinal(connection, self.by_category, format!("$ce-{category}"), place).await?
+            }
+            None => Some(GivenOrdinal::NEXT),
         };
         let in_type =
             self.ordinal(connection, self.by_type, format!("$et-{}", event.event_type), place).await?;
@@ -179,6 +215,14 @@ impl Links {
 }
 
 impl Cursor {
+    /// The links that follow those it has, if they are to these targets and to no others.
+    fn guess(&self, targets: &[Place]) -> Option<Vec<Link>> {
+        let known = self.links.back().filter(|last| last.revision + 1 == self.next && !self.is_at_end)?;
+        let unknown = &targets[targets.partition_point(|&target| target <= known.target)..];
+        let links = unknown.iter().zip(self.next..).map(|(&target, revision)| Link { target, revision });
+        (unknown.len() >= INFERRED_LINKS_MIN).then(|| links.collect())
+    }
+
     /// Reads on until it has a link at or after `place`, or the stream ends.
     async fn reach(&mut self, connection: &Connection, stream: &str, place: Place) -> Result<()> {
         self.from = place.0;
@@ -219,6 +263,23 @@ impl Cursor {
         }
         Ok(())
     }
+}
+
+/// KurrentDB puts a name in no category unless it has a dash after its first character.
+fn category_of(stream: &str) -> Option<&str> {
+    stream.split_once('-').map(|(category, _)| category).filter(|category| !category.is_empty())
+}
+
+/// Returns the guessed links if the last of them is right, and so all are.
+async fn confirm(
+    connection: &Connection,
+    stream: String,
+    links: Vec<Link>,
+) -> Result<Option<(String, Vec<Link>)>> {
+    let Some(last) = links.last() else { return Ok(None) };
+    let found = connection.read_stream(&stream, last.revision, 1).await?.all().await?;
+    let is_right = found.first().map(link).transpose()?.as_ref() == Some(last);
+    Ok(is_right.then_some((stream, links)))
 }
 
 fn link(Record { event, .. }: &Record) -> Result<Link> {

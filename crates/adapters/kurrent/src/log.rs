@@ -2,22 +2,17 @@
 
 use std::collections::HashMap;
 
-use leat_app::ports::ImportError;
 use leat_domain::import::{Choices, ForeignEvent, Mark, Notes, Page, Topic, Transaction};
-use leat_domain::{APPEND_BYTES_MAX, APPEND_EVENTS_MAX, Event, GivenEvent, Position, Revision, check_name};
+use leat_domain::{Event, GivenEvent, Position, Revision, check_name};
 
 use crate::Result;
 use crate::connection::Connection;
 use crate::links::Links;
+use crate::open_read::{OpenRead, PageEnd};
 use crate::projections::Projections;
-use crate::reads::{Reading, Record};
+use crate::reads::Record;
 use crate::streams::{Fate, fate, is_link_stream, review_rules};
 use crate::users::{PasswordCheck, Users};
-
-const PAGE_EVENTS: usize = 2_000;
-/// Most records can be links, which are left behind.
-const PAGE_RECORDS: usize = 20_000;
-const PAGE_BYTES: usize = 4 << 20;
 
 const IN_TRANSACTION: Topic = Topic::changed(
     "events of explicit transactions, which get a position each, ending at their commit position; saved checkpoints \
@@ -36,53 +31,6 @@ const NO_DASH: Topic = Topic::changed(
 );
 const DEAD_LINK: Topic =
     Topic::changed("links to events of system streams that are left behind; they no longer resolve");
-
-/// A read of the log that stays open from one page to the next.
-struct OpenRead {
-    reading: Reading,
-    /// The commit position of the last record that was taken.
-    after: Position,
-    peeked: Option<Record>,
-}
-
-impl OpenRead {
-    /// All the records of the next commit position, which are several only for an explicit transaction.
-    async fn next_commit(&mut self) -> Result<Vec<Record>> {
-        let mut records: Vec<Record> = Vec::new();
-        let mut bytes = 0;
-        while let Some(record) = match self.peeked.take() {
-            Some(record) => Some(record),
-            None => self.reading.next().await?,
-        } {
-            if record.event.position <= self.after {
-                continue;
-            }
-            if records.first().is_some_and(|first| first.event.position != record.event.position) {
-                self.peeked = Some(record);
-                break;
-            }
-            let is_alone = record.prepare == record.event.position.0;
-            bytes += payload_bytes(&record.event);
-            if bytes > APPEND_BYTES_MAX || records.len() == APPEND_EVENTS_MAX {
-                let cause = format!(
-                    "the transaction at position {} is larger than an append may be",
-                    record.event.position
-                );
-                return Err(ImportError::Refused(cause));
-            }
-            records.push(record);
-            if is_alone {
-                break;
-            }
-        }
-        self.after = records.first().map_or(self.after, |first| first.event.position);
-        Ok(records)
-    }
-}
-
-fn payload_bytes(event: &ForeignEvent) -> usize {
-    event.data.len() + event.metadata.len()
-}
 
 pub struct LogReader {
     pub choices: Choices,
@@ -121,35 +69,36 @@ impl LogReader {
     ) -> Result<Page> {
         let mut open = match self.open.take().filter(|open| open.after == after) {
             Some(open) => open,
-            None => OpenRead { reading: connection.read_log(after).await?, after, peeked: None },
+            None => OpenRead::new(connection, after).await?,
         };
-        let mut page = Page { through: after, ..Page::default() };
-        let (mut last_links, mut records_read, mut bytes) = (HashMap::new(), 0, 0);
-        while page.through < through {
-            if page.events.len() >= PAGE_EVENTS || records_read >= PAGE_RECORDS || bytes >= PAGE_BYTES {
-                self.open = Some(open);
-                break;
-            }
-            let records = open.next_commit().await?;
-            let commit = records.first().map(|first| first.event.position);
-            let Some(commit) = commit.filter(|&commit| commit <= through) else {
-                // A later record shows that a scavenge has removed the one at `through`. If the read has only ended,
-                // the next page opens another.
-                if commit.is_some() {
-                    page.through = through;
-                }
-                break;
-            };
-            records_read += records.len();
-            for Record { event, .. } in &records {
-                bytes += payload_bytes(event);
-                self.observe(event, &mut last_links);
-            }
-            if let Err(cause) = self.add_commit(connection, records, &mut page).await? {
+        let (records, end) = open.page(through).await?;
+        if !self.choices.renumbers_links {
+            self.links.look_ahead(connection, &records).await?;
+        }
+        let (mut page, mut last_links) = (Page { through: after, ..Page::default() }, HashMap::new());
+        let mut records = records.into_iter();
+        while let Some(first) = records.as_slice().first() {
+            let commit = first.event.position;
+            let count =
+                records.as_slice().iter().take_while(|record| record.event.position == commit).count();
+            let in_commit = &records.as_slice()[..count];
+            in_commit.iter().for_each(|record| self.observe(&record.event, &mut last_links));
+            let transaction = (first.prepare != commit.0).then(|| Transaction {
+                commit,
+                prepares: in_commit.iter().map(|record| record.prepare).collect(),
+            });
+            if let Err(cause) =
+                self.add_commit(connection, records.by_ref().take(count), transaction, &mut page).await?
+            {
                 page.waits_for = Some(cause);
                 break;
             }
             page.through = commit;
+        }
+        match end {
+            PageEnd::Full if page.waits_for.is_none() => self.open = Some(open),
+            PageEnd::Complete if page.waits_for.is_none() => page.through = through,
+            _ => {}
         }
         page.marks = last_links.into_iter().filter_map(|(stream, last)| mark(&stream, last)).collect();
         Ok(page)
@@ -170,22 +119,16 @@ impl LogReader {
     async fn add_commit(
         &mut self,
         connection: &Connection,
-        records: Vec<Record>,
+        records: impl Iterator<Item = Record>,
+        transaction: Option<Transaction>,
         page: &mut Page,
     ) -> Result<std::result::Result<(), String>> {
-        let commit = records[0].event.position;
-        let is_transaction = records[0].prepare != commit.0;
-        let transaction = is_transaction
-            .then(|| Transaction { commit, prepares: records.iter().map(|record| record.prepare).collect() });
         let (events_before, mut notes) = (page.events.len(), Notes::default());
         for Record { mut event, prepare } in records {
+            let commit = event.position;
             event.position =
                 transaction.as_ref().map_or(commit, |transaction| transaction.position_of(prepare));
-            let Some(event) =
-                self.translate(event, if is_transaction { &mut notes } else { &mut page.notes })
-            else {
-                continue;
-            };
+            let Some(event) = self.translate(event, &mut notes) else { continue };
             let is_linked =
                 !event.stream.is_system() && !event.event_type.is_system() && !self.choices.renumbers_links;
             let mut ordinals = None;
@@ -198,7 +141,7 @@ impl LogReader {
                     }
                 }
             }
-            if is_transaction {
+            if transaction.is_some() {
                 notes.add(IN_TRANSACTION, event.stream.as_str());
             }
             page.events.push(GivenEvent { event, ordinals });

@@ -11,12 +11,14 @@ mod verify;
 
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use leat_domain::Position;
 use leat_domain::import::{Notes, Page, Topic};
 use tokio::time::{Instant, sleep};
 
 use self::pages::Pages;
 use self::target::{Imaginary, Target};
+use self::verify::Verifier;
 use crate::ports::{
     Clock, Definitions, ImportError, ImportSource, ImportStore, SourceEnd, Store, StoreError,
 };
@@ -166,19 +168,8 @@ impl Importer {
         refuse_obstacles(&end.notes)?;
         let key = self.source.signing_key().await?;
         target.adopt_key(key).await?;
-        let mut pages = target.pages_through(end.position)?;
-        self.each_page(&mut pages, async |page| target.write(page).await).await?;
-
-        let mut report = ImportReport { notes: end.notes, ..ImportReport::default() };
-        let mut pages = Pages::new(ImportPhase::Verifying, Position::ZERO, end.position, false);
-        self.each_page(&mut pages, async |mut page| {
-            refuse_obstacles(&page.notes)?;
-            verify::page(store, report.position, &mut page).await?;
-            target.raise(std::mem::take(&mut page.marks)).await?;
-            report.count(page);
-            Ok(())
-        })
-        .await?;
+        let mut report = self.copy_and_verify(store, &mut target, end.position).await?;
+        report.notes.merge(end.notes);
 
         // This look also makes the state and the definitions newer than the check, which can have taken hours.
         if !allows_later_events {
@@ -199,6 +190,38 @@ impl Importer {
         report.notes.merge(definitions.notes.clone());
         report.position = target.finish(definitions).await?;
         Ok(Some(report))
+    }
+
+    /// Returns the report on the whole log up to `end`.
+    async fn copy_and_verify<S: Store + ImportStore + Clock>(
+        &mut self,
+        store: &S,
+        target: &mut Target<'_, S>,
+        end: Position,
+    ) -> Result<ImportReport> {
+        let (mut pages, mut verifier) = (target.pages_through(end)?, Verifier::new(store));
+        if target.head() == Position::ZERO {
+            // Each page is read back while the next is stored, so the source is read only once.
+            let mut stored = None;
+            self.each_page(&mut pages, async |page| {
+                let check = OptionFuture::from(stored.take().map(|last| verifier.check(last)));
+                let (written, verified) = tokio::join!(target.write(page.clone()), check);
+                written?;
+                target.raise(verified.transpose()?.unwrap_or_default()).await?;
+                stored = Some(page);
+                Ok(())
+            })
+            .await?;
+            if let Some(last) = stored {
+                target.raise(verifier.check(last).await?).await?;
+            }
+        } else {
+            // The source may have changed what an earlier run copied. Only its whole log tells which changes are sound.
+            self.each_page(&mut pages, async |page| target.write(page).await).await?;
+            let mut pages = Pages::new(ImportPhase::Verifying, Position::ZERO, end, false);
+            self.each_page(&mut pages, async |page| target.raise(verifier.check(page).await?).await).await?;
+        }
+        Ok(verifier.report)
     }
 
     /// Fails if the source has events beyond the target's head. Its own bookkeeping may go on, and the head follows

@@ -17,6 +17,8 @@ use super::{ImportPhase, Pages, Result, groups, refuse_obstacles};
 use crate::log::stream_state;
 use crate::ports::{Clock, Definitions, ImportError, ImportStore, Store, Swap};
 
+/// Fewer than the writer has, since a whole page of streams is looked up in one query.
+const CACHED_COUNTERS_MAX: usize = 16_384;
 const MARKS_HELD_MAX: usize = 5_000;
 
 const TAKEN_ORDINAL: Topic = Topic::stops(
@@ -82,7 +84,7 @@ impl<'a, S: Store + ImportStore + Clock> Target<'a, S> {
             }
         }
         let has_users = stream_state(store, &Directory::stream()).await?.last.is_some();
-        let mut ledger = Ledger::default();
+        let mut ledger = Ledger::caching(CACHED_COUNTERS_MAX);
         ledger.resume(end.head, []);
         let is_resumed = end.head.position > Position::ZERO;
         Ok(Self { store, location, ledger, is_finished, is_resumed, has_users, marks: Vec::new() })

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use leat_domain::import::{Comparison, Difference, Notes, Page, Topic};
+use leat_domain::import::{Comparison, Difference, Mark, Notes, Page, Topic};
 use leat_domain::{
     CounterNames, Direction, Event, Position, REFUSED_STREAM, Revision, StreamName, Timestamp,
 };
 
-use super::Result;
+use super::{ImportReport, Result, refuse_obstacles};
 use crate::ports::{Clock, EraseStore, LogStore, Payloads, Row, Scan, Subset};
 
 const ROWS_MAX: u32 = 4_000;
@@ -17,8 +17,30 @@ const SCAVENGED_SINCE: Topic = Topic::changed(
     "hidden events that the source has scavenged since they were copied; a scavenge of the target removes them too",
 );
 
+/// Takes the source's pages from the start of its log, each once the target has it.
+pub(super) struct Verifier<'a, S> {
+    store: &'a S,
+    /// Of the pages so far.
+    pub report: ImportReport,
+}
+
+impl<'a, S: LogStore + EraseStore + Clock> Verifier<'a, S> {
+    pub fn new(store: &'a S) -> Self {
+        Self { store, report: ImportReport::default() }
+    }
+
+    /// Returns the page's marks.
+    pub async fn check(&mut self, mut page: Page) -> Result<Vec<Mark>> {
+        refuse_obstacles(&page.notes)?;
+        compare(self.store, self.report.position, &mut page).await?;
+        let marks = std::mem::take(&mut page.marks);
+        self.report.count(page);
+        Ok(marks)
+    }
+}
+
 /// `after` is where the page before this one ended.
-pub(super) async fn page(
+async fn compare(
     store: &(impl LogStore + EraseStore + Clock),
     mut after: Position,
     page: &mut Page,

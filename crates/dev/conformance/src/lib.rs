@@ -7,6 +7,7 @@ mod envelopes;
 mod fixtures;
 mod gaps;
 mod groups;
+mod import;
 mod indexes;
 mod log;
 mod model;

@@ -111,7 +111,7 @@ fn is_reserved(stream: &StreamName) -> bool {
 }
 
 /// A stretch of the source's log, as the target is to hold it.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Page {
     pub events: Vec<GivenEvent>,
     /// The page covers the source up to here. That can be beyond its last event, since some are left behind.

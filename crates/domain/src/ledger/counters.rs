@@ -7,7 +7,7 @@ use hashlink::LruCache;
 
 use crate::{Category, EventType, Ordinal, Ordinals, Revision, StreamName, StreamState, Write};
 
-/// The cache's size for each kind of counter. A miss costs its commit a lookup.
+/// The writer's cache's size for each kind of counter. A miss costs its commit a lookup.
 const CACHED_MAX: usize = 65_536;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -41,22 +41,32 @@ pub(super) struct Cache {
     categories: LruCache<Category, Option<Ordinal>>,
     types: LruCache<EventType, Option<Ordinal>>,
     originators: LruCache<u32, Option<u64>>,
+    size: usize,
 }
 
 const LOADED: &str = "counters are loaded before a batch is planned";
 
 impl Default for Cache {
     fn default() -> Self {
+        Self::new(CACHED_MAX)
+    }
+}
+
+impl Cache {
+    pub fn new(size: usize) -> Self {
         Self {
             streams: LruCache::new_unbounded(),
             categories: LruCache::new_unbounded(),
             types: LruCache::new_unbounded(),
             originators: LruCache::new_unbounded(),
+            size,
         }
     }
-}
 
-impl Cache {
+    pub fn clear(&mut self) {
+        *self = Self::new(self.size);
+    }
+
     pub fn missing(&self, writes: &[&Write]) -> CounterNames {
         let parts = || writes.iter().copied().flat_map(Write::parts);
         let events = || parts().flat_map(|part| &part.events);
@@ -140,10 +150,10 @@ impl Cache {
     }
 
     pub fn trim(&mut self) {
-        trim(&mut self.streams);
-        trim(&mut self.categories);
-        trim(&mut self.types);
-        trim(&mut self.originators);
+        trim(&mut self.streams, self.size);
+        trim(&mut self.categories, self.size);
+        trim(&mut self.types, self.size);
+        trim(&mut self.originators, self.size);
     }
 }
 
@@ -151,8 +161,8 @@ fn absent<K: Hash + Eq, V>(cache: &LruCache<K, V>, keys: impl Iterator<Item = K>
     keys.filter(|key| !cache.contains_key(key)).collect::<HashSet<K>>().into_iter().collect()
 }
 
-fn trim<K: Hash + Eq, V>(cache: &mut LruCache<K, V>) {
-    while cache.len() > CACHED_MAX {
+fn trim<K: Hash + Eq, V>(cache: &mut LruCache<K, V>, size: usize) {
+    while cache.len() > size {
         cache.remove_lru();
     }
 }

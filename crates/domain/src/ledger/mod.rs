@@ -87,6 +87,11 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// One that caches this many counters of each kind.
+    pub fn caching(size: usize) -> Self {
+        Self { cache: Cache::new(size), ..Self::default() }
+    }
+
     pub fn head(&self) -> Head {
         self.head
     }
@@ -94,7 +99,7 @@ impl Ledger {
     /// Moves to `head`, forgetting all counters. `newest` are events that the ledger has not seen, oldest first.
     pub fn resume<'a>(&mut self, head: Head, newest: impl IntoIterator<Item = &'a Event>) {
         self.head = head;
-        self.cache = Cache::default();
+        self.cache.clear();
         newest.into_iter().for_each(|event| self.recent.remember(event));
     }
 
