@@ -24,13 +24,12 @@ use crate::harness::client::append_events;
 use crate::harness::raw::{self, MIB};
 use crate::harness::{Server, Store, eventually, on_both_stores, run};
 use crate::telemetry::{scrape, until_scraped};
-use crate::xmtp::client as xmtp;
 
 on_both_stores!(stalled_readers_give_their_events_back_and_get_them_all_in_the_end);
 
 /// Readers may have half of the budget.
-const BUDGET: &str = "--memory=32MiB";
-const READERS_BYTES: usize = 16 * MIB;
+pub const BUDGET: &str = "--memory=32MiB";
+pub const READERS_BYTES: usize = 16 * MIB;
 
 async fn small_server(store: &Store) -> Server {
     Server::start_with(&store.url(), &[BUDGET]).await
@@ -46,7 +45,7 @@ fn pattern(seed: usize, bytes: usize) -> Bytes {
     Bytes::from(cycle.repeat(bytes.div_ceil(cycle.len()))).slice(..bytes)
 }
 
-async fn used(server: &Server, holders: &[&str]) -> usize {
+pub async fn used(server: &Server, holders: &[&str]) -> usize {
     let scraped = scrape(server).await;
     holders
         .iter()
@@ -54,12 +53,12 @@ async fn used(server: &Server, holders: &[&str]) -> usize {
         .sum()
 }
 
-async fn used_by_readers(server: &Server) -> usize {
+pub async fn used_by_readers(server: &Server) -> usize {
     used(server, &["tail", "pages", "groups", "responses"]).await
 }
 
 /// The server can send only a few bytes more than the test has read.
-fn narrow(server: &Server) -> Channel {
+pub fn narrow(server: &Server) -> Channel {
     let endpoint = Endpoint::from_shared(format!("http://{}", server.address())).unwrap();
     endpoint.initial_stream_window_size(20_000).connect_lazy()
 }
@@ -276,40 +275,6 @@ fn json_that_would_not_fit_once_parsed_is_refused() {
         let refusal = json_lines(&server, "Append", &request).await.remove(0);
         assert!(refusal["message"].as_str().unwrap().contains("--memory"), "{refusal}");
         eventually("it is given back", async || used(&server, &["requests"]).await == 0).await;
-    });
-}
-
-#[test]
-fn xmtp_readers_count_against_the_budget_and_get_everything() {
-    const ENVELOPES: usize = 40;
-    const READERS: usize = 12;
-    run(async {
-        let store = Store::sqlite();
-        let server = xmtp::node(&store, 100, &[BUDGET]).await;
-        let envelopes = (0..ENVELOPES).map(|_| xmtp::paid_by(1, 100, &xmtp::group_message(1, 1, 50_000)));
-        let request = xmtp::PublishPayerEnvelopesRequest { payer_envelopes: envelopes.collect() };
-        xmtp::ReplicationApiClient::new(server.channel()).publish_payer_envelopes(request).await.unwrap();
-        let expected = Vec::from_iter(1..=ENVELOPES as u64);
-
-        // Their answers together are larger than the room for readers.
-        for answer in join_all((0..READERS).map(|_| xmtp::query(&server, xmtp::by_topics(&[1], &[])))).await {
-            assert_eq!(xmtp::sequences(&answer), expected);
-        }
-        let mut stalled = Vec::new();
-        for _ in 0..READERS {
-            let request = xmtp::SubscribeEnvelopesRequest { query: Some(xmtp::by_topics(&[1], &[(100, 0)])) };
-            let mut client = xmtp::ReplicationApiClient::new(narrow(&server));
-            stalled.push(client.subscribe_envelopes(request).await.unwrap().into_inner());
-        }
-        eventually("their pages count", async || used(&server, &["pages"]).await > 200_000).await;
-        for mut responses in stalled {
-            let mut received = Vec::new();
-            while received.len() < ENVELOPES {
-                received.extend(xmtp::sequences(&responses.message().await.unwrap().unwrap().envelopes));
-            }
-            assert_eq!(received, expected);
-        }
-        eventually("it is all given back", async || used(&server, &["pages", "responses"]).await == 0).await;
     });
 }
 

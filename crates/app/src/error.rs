@@ -84,6 +84,8 @@ pub enum MemoryError {
     NeverFits { holder: Cow<'static, str>, bytes: usize, limit: usize },
     #[error("the server has no memory free for {0}: try again, or raise --memory")]
     Full(Cow<'static, str>),
+    #[error("the call was done, but its answer was read too slowly while other calls needed its memory")]
+    Unread,
 }
 
 /// What went wrong, in the terms that a client acts on. Each transport has one code for each kind.
@@ -275,6 +277,7 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
         Error::Rewound | Error::LostCheckpoint(_) => (Rewound, Never),
         Error::Memory(MemoryError::NeverFits { .. }) => (LimitExceeded, Never),
         Error::Memory(MemoryError::Full(_)) => (LimitExceeded, Later),
+        Error::Memory(MemoryError::Unread) => (Unavailable, InDoubt),
         Error::ShuttingDown => (Unavailable, ByClient),
         Error::Overloaded | Error::NoOwner(_) => (Unavailable, Later),
         Error::OutcomeUnknown(_) | Error::Unanswered(_) => (Unavailable, InDoubt),

@@ -37,7 +37,8 @@ pub use append::{Appender, PendingWrite};
 pub use browser::{Browser, Listed, LogInfo, NameQuery, NodeInfo, StreamInfo};
 pub use caller::Caller;
 pub use envelopes::{
-    EnvelopeQuery, EnvelopeSettings, Envelopes, Gateway, GatewayAccess, GatewayToken, Notice, Notices,
+    EnvelopeFrame, EnvelopeList, EnvelopeQuery, EnvelopeSettings, Envelopes, Gateway, GatewayAccess,
+    GatewayToken, Notice, Notices,
 };
 pub use eraser::Eraser;
 pub use error::{Error, ErrorKind, MemoryError};
@@ -48,7 +49,7 @@ pub use indexes::{IndexDependents, Indexes};
 pub use log::{Health, Listener, Log, Payload, Taken};
 pub use metrics::{Identity, IndexMetrics, MetricsCollector, MetricsSnapshot, ProjectionMetrics};
 pub use projections::{NewProjection, ProjectionInfo, Projections, Trial};
-pub use runtime::{Cluster, DEFAULT_MEMORY_BYTES, Holder, Lease, Memory, Stage, Tasks};
+pub use runtime::{Cluster, DEFAULT_MEMORY_BYTES, Holder, Lease, Memory, Stage, Tasks, Unsent};
 pub use scavenger::{ScavengeStart, Scavenger};
 pub use services::{Services, Settings};
 pub use session::{Frames, HistorySource, Input, Replay, Replayed, SessionSettings, Sessions, Watchable, v1};

@@ -3,6 +3,7 @@
 pub mod client;
 mod following;
 pub mod gateway;
+mod memory;
 mod one_log;
 mod publishing;
 mod queries;

@@ -57,8 +57,9 @@ impl RequestGuard {
         head.extensions.insert(caller);
         head.extensions.insert(addresses);
         head.extensions.insert(client.clone());
+        let is_grpc = is_grpc(&head.headers);
         let Ok(response) = self.routes.clone().oneshot(Request::from_parts(head, body)).await;
-        response.map(|body| Body::new(MeteredResponse::new(body, self.memory.clone(), call)))
+        response.map(|body| Body::new(MeteredResponse::new(body, self.memory.clone(), is_grpc, call)))
     }
 
     async fn admit(&self, head: &Parts, client: &Client) -> Result<(Caller, Reservation), Refusal> {

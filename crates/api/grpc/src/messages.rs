@@ -67,7 +67,9 @@ pub fn body<T: Message + 'static>(memory: Memory, mut replies: Replies<T>) -> Bo
 fn begin<T: Message>(frame: &mut Vec<u8>, reply: Reply<T>) -> Result<Option<Outgoing>, Status> {
     match reply {
         Reply::Message(message) => {
-            frame.extend(prefix(message.encoded_len())?);
+            let bytes = message.encoded_len();
+            frame.reserve(PREFIX_BYTES + bytes);
+            frame.extend(prefix(bytes)?);
             message.encode(frame).expect("a vector grows as needed");
             Ok(None)
         }
@@ -95,8 +97,17 @@ struct OwnBody(Arc<Mutex<Body>>);
 
 /// For a generated service, which must return a stream: the stream is empty, and [`swap_in_body`] replaces its body.
 pub fn response<T: Message + 'static>(memory: &Memory, replies: Replies<T>) -> Response<Responses<T>> {
-    let mut response = Response::new(stream::empty().boxed());
-    response.extensions_mut().insert(OwnBody(Arc::new(Mutex::new(body(memory.clone(), replies)))));
+    with_body(stream::empty().boxed(), body(memory.clone(), replies))
+}
+
+/// The same for a call with a single answer.
+pub fn single_response<T: Message + Default + 'static>(memory: &Memory, answer: Outgoing) -> Response<T> {
+    with_body(T::default(), body::<T>(memory.clone(), stream::iter([Ok(Reply::Encoded(answer))]).boxed()))
+}
+
+fn with_body<T>(placeholder: T, body: Body) -> Response<T> {
+    let mut response = Response::new(placeholder);
+    response.extensions_mut().insert(OwnBody(Arc::new(Mutex::new(body))));
     response
 }
 

@@ -5,20 +5,36 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
-use leat_app::{Holder, Memory, Reservation};
+use leat_app::{Holder, Memory, MemoryError, Reservation, Unsent};
 use tonic::Status;
 use tonic::body::Body;
 
+use crate::status::{plain, trailers};
+
 /// A response body whose frames count as memory until the connection has written them.
 pub struct MeteredResponse {
+    /// Empty while a large frame is `unsent`, which has the body meanwhile.
     body: Body,
+    unsent: Option<Unsent<Body>>,
     memory: Memory,
+    is_grpc: bool,
     _call: Reservation,
 }
 
 impl MeteredResponse {
-    pub fn new(body: Body, memory: Memory, call: Reservation) -> Self {
-        Self { body, memory, _call: call }
+    pub fn new(body: Body, memory: Memory, is_grpc: bool, call: Reservation) -> Self {
+        Self { body, unsent: None, memory, is_grpc, _call: call }
+    }
+
+    /// The next piece of a large frame, if one is being sent.
+    fn next_piece(&mut self) -> Result<Option<Bytes>, MemoryError> {
+        let Some(unsent) = self.unsent.take() else { return Ok(None) };
+        let piece = unsent.next_piece()?;
+        match piece {
+            Some(_) => self.unsent = Some(unsent),
+            None => self.body = unsent.into_source()?,
+        }
+        Ok(piece)
     }
 }
 
@@ -30,16 +46,30 @@ impl http_body::Body for MeteredResponse {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
-        let count = |data: Bytes| self.memory.charge(Holder::Responses, data.len()).attach(data);
-        Poll::Ready(frame.map(|frame| Ok(frame?.map_data(count))))
+        let data = match self.next_piece().map_err(|error| plain(&error.into())) {
+            Ok(Some(piece)) => piece,
+            Ok(None) => match ready!(Pin::new(&mut self.body).poll_frame(context)?).map(Frame::into_data) {
+                Some(Ok(data)) if Unsent::<Body>::is_needed_for(&data) => {
+                    let body = std::mem::take(&mut self.body);
+                    self.unsent = Some(Unsent::new(&self.memory, data, body));
+                    return self.poll_frame(context);
+                }
+                Some(Ok(data)) => data,
+                Some(Err(trailers)) => return Poll::Ready(Some(Ok(trailers))),
+                None => return Poll::Ready(None),
+            },
+            Err(status) => {
+                return Poll::Ready(Some(if self.is_grpc { trailers(&status) } else { Err(status) }));
+            }
+        };
+        Poll::Ready(Some(Ok(Frame::data(self.memory.charge(Holder::Responses, data.len()).attach(data)))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.unsent.is_none() && self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        if self.unsent.is_some() { SizeHint::default() } else { self.body.size_hint() }
     }
 }

@@ -42,10 +42,13 @@ pub type Parts<T> = BoxStream<'static, Result<T, Status>>;
 
 /// Use this in place of `into_inner`: see [`intake::messages`].
 pub fn parts<T: Message + Default>(request: tonic::Request<Streaming<T>>) -> Parts<T> {
+    parts_as(request.extensions())
+}
+
+/// The same, decoded as another type than the generated one.
+pub fn parts_as<T: Message + Default>(extensions: &http::Extensions) -> Parts<T> {
     let decode = |message| T::decode(message).map_err(|error| CostError::from(error).into());
-    intake::messages(request.extensions())
-        .map(move |message| message.and_then(decode).map_err(intake::status))
-        .boxed()
+    intake::messages(extensions).map(move |message| message.and_then(decode).map_err(intake::status)).boxed()
 }
 
 /// The next message of a streamed request. The wait is bounded, since an unfinished request holds memory.

@@ -147,8 +147,9 @@ impl Intake {
             return Ok(granted.map_err(Error::from)?);
         }
         let unread = connection.call_window.min(bytes.try_into().unwrap_or(u32::MAX));
-        let full = |_| Error::from(MemoryError::Full(Holder::Requests.name().into()));
-        let _unread = connection.unread.try_acquire_many(unread).map_err(full)?;
+        let full = || Error::from(MemoryError::Full(Holder::Requests.name().into()));
+        let _permits = connection.unread.try_acquire_many(unread).map_err(|_| full())?;
+        let _window = connection.memory.try_lease(Holder::Windows, unread as usize).map_err(|_| full())?;
         Ok(lease.resize(wanted).await.map_err(Error::from)?)
     }
 
@@ -276,5 +277,24 @@ mod tests {
         assert!(error.message.contains("--memory") && error.retryable, "{error:?}");
         drop(first);
         assert_eq!(waiting.await, Ok(()));
+    }
+
+    #[tokio::test]
+    async fn waiting_messages_of_all_connections_take_at_most_a_quarter_of_the_budget() {
+        let (memory, first) = connection();
+        let another = || ConnectionIntake::new(memory.clone(), first.client.clone(), 2 << 20, 1 << 20);
+        let calls = Vec::from_iter((0..17).map(|_| call(&another(), "Append")));
+        let taken = memory.charge(Holder::Requests, 32 * MIB);
+        let mut waiting = Vec::from_iter(calls[1..].iter().map(|call| Box::pin(call.announce(2 * MIB))));
+        for call in &mut waiting {
+            assert!(poll!(call).is_pending());
+        }
+        assert_eq!(memory.used(Holder::Windows), 16 * MIB);
+        let Failure(error) = calls[0].announce(2 * MIB).await.unwrap_err().into();
+        assert!(error.message.contains("--memory") && error.retryable, "{error:?}");
+        drop(taken);
+        assert_eq!(waiting.remove(0).await, Ok(()));
+        drop(waiting);
+        assert_eq!(memory.used(Holder::Windows), 0);
     }
 }

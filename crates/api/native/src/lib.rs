@@ -6,6 +6,7 @@
 
 mod browse;
 mod call;
+mod envelope_fields;
 mod failure;
 mod groups;
 mod indexes;
@@ -20,6 +21,7 @@ mod users;
 mod wire;
 
 pub use call::{Answer, Call, Messages, Method};
+pub use envelope_fields::Layout;
 pub use failure::Failure;
 pub use intake::{ConnectionIntake, Intake, IntakeError};
 pub use leat_wire::leat::v1 as pb;

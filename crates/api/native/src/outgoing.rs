@@ -1,21 +1,28 @@
 //! An encoded response, which a transport sends a chunk at a time.
 //!
 //! A large event is not copied into it. Protobuf lets fields come in any order, so everything else is encoded first, and
-//! the event's data and metadata follow from the copy that all readers share.
+//! the event's data and metadata follow from the copy that all readers share. So do XMTP's envelopes.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
-use leat_app::{Error, Payload};
+use leat_app::{EnvelopeList, Error, Payload};
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
 use uuid::Uuid;
 
+use crate::envelope_fields::{EnvelopeFields, Layout};
+
 #[derive(Default)]
 pub struct Outgoing {
     head: Vec<u8>,
-    large: Option<Box<Large>>,
+    rest: Option<Rest>,
+}
+
+enum Rest {
+    Event(Box<Large>),
+    Envelopes(Box<EnvelopeFields>),
 }
 
 struct Large {
@@ -39,7 +46,7 @@ type MarkedRange = (Mark, Range<usize>);
 
 impl<T: Message> From<T> for Outgoing {
     fn from(message: T) -> Self {
-        Self { head: message.encode_to_vec(), large: None }
+        Self { head: message.encode_to_vec(), rest: None }
     }
 }
 
@@ -50,21 +57,35 @@ impl Outgoing {
         let fields = fields.into_iter().filter(|(_, range)| !range.is_empty());
         let fields = fields.map(|(field, range)| (field_head(field, range.len()), range)).collect();
         let large = Large { payload, fields, outer_bytes: Vec::new() };
-        Self { head: event.encode_to_vec(), large: Some(Box::new(large)) }
+        Self { head: event.encode_to_vec(), rest: Some(Rest::Event(Box::new(large))) }
+    }
+
+    /// `message`, with the envelopes added to it as its first field.
+    pub fn of_envelopes(message: &impl Message, list: EnvelopeList, layout: Layout) -> Self {
+        let mut fields = EnvelopeFields::new(list, layout);
+        let mut head = message.encode_to_vec();
+        head.extend(fields.at_hand());
+        Self { head, rest: (fields.bytes_left > 0).then(|| Rest::Envelopes(Box::new(fields))) }
     }
 
     /// The message `outer`, with this one added to it as the field of that number.
     pub fn inside(mut self, outer: &impl Message, field: u32) -> Self {
         let (outer, field_head) = (outer.encode_to_vec(), field_head(field, self.bytes_left()));
-        if let Some(large) = &mut self.large {
+        if let Some(Rest::Event(large)) = &mut self.rest {
             large.outer_bytes.push(outer.len());
         }
-        Self { head: [outer, field_head, self.head].concat(), large: self.large }
+        Self { head: [outer, field_head, self.head].concat(), rest: self.rest }
     }
 
     pub fn bytes_left(&self) -> usize {
-        let fields = self.large.iter().flat_map(|large| &large.fields);
-        self.head.len() + fields.map(|(head, range)| head.len() + range.len()).sum::<usize>()
+        let rest = match &self.rest {
+            None => 0,
+            Some(Rest::Event(large)) => {
+                large.fields.iter().map(|(head, range)| head.len() + range.len()).sum()
+            }
+            Some(Rest::Envelopes(fields)) => fields.bytes_left,
+        };
+        self.head.len() + rest
     }
 
     /// The first bytes, which need no waiting. They are the whole of a message without a large event.
@@ -77,7 +98,11 @@ impl Outgoing {
         if !self.head.is_empty() {
             return Ok(Some(self.take_head().into()));
         }
-        let Some(Large { payload, fields, .. }) = self.large.as_deref_mut() else { return Ok(None) };
+        let Large { payload, fields, .. } = match &mut self.rest {
+            None => return Ok(None),
+            Some(Rest::Event(large)) => large.as_mut(),
+            Some(Rest::Envelopes(fields)) => return Ok(fields.next_chunk().await?.map(Bytes::from)),
+        };
         let Some((head, range)) = fields.front_mut() else { return Ok(None) };
         if !head.is_empty() {
             return Ok(Some(std::mem::take(head).into()));
@@ -90,9 +115,11 @@ impl Outgoing {
         Ok(Some(chunk))
     }
 
-    /// Nothing of it must have been sent.
+    /// For `leat.v1`, which sends no lists of envelopes. Nothing of it must have been sent.
     pub fn marked(self) -> Marked {
-        let Some(large) = self.large else { return Marked { message: self.head.into(), large: None } };
+        let Some(Rest::Event(large)) = self.rest else {
+            return Marked { message: self.head.into(), large: None };
+        };
         let (mut ending, mut marks) = (Vec::new(), Vec::new());
         for (head, range) in large.fields {
             let mark: Mark = Uuid::new_v4().into_bytes();
@@ -120,7 +147,7 @@ fn take_field_head(encoded: &mut &[u8]) -> u32 {
     field.expect("`field_head` made it")
 }
 
-fn field_head(field: u32, bytes: usize) -> Vec<u8> {
+pub(crate) fn field_head(field: u32, bytes: usize) -> Vec<u8> {
     let mut head = Vec::new();
     encode_key(field, WireType::LengthDelimited, &mut head);
     encode_varint(bytes as u64, &mut head);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use leat_app::{Client, Holder, Resource, Services, TraceContext};
+use leat_app::{Client, Error, Holder, Resource, Services, TraceContext, Unsent};
 use leat_native::pb::{CallHead, ErrorCode, WaveHead};
 use leat_native::{Answer, Call, ConnectionIntake, Failure, Intake, Messages, Method, Outgoing, Wave};
 use leat_wire::cost::Signature;
@@ -124,17 +124,28 @@ impl ClientConnection {
         Ok(())
     }
 
-    /// Each chunk counts as memory until the client has acknowledged it.
     async fn send(&self, writer: &mut FrameWriter, mut response: Outgoing) -> Result<(), Failure> {
         if response.bytes_left() == 0 {
             return writer.send(Bytes::new()).await.map_err(broken);
         }
         writer.begin(response.bytes_left());
         while let Some(chunk) = response.next_chunk().await? {
-            let lease = self.services.memory.charge(Holder::Responses, chunk.len());
-            writer.send_part(lease.attach(chunk)).await.map_err(broken)?;
+            if !Unsent::<()>::is_needed_for(&chunk) {
+                self.send_part(writer, chunk).await?;
+                continue;
+            }
+            let unsent = Unsent::new(&self.services.memory, chunk, ());
+            while let Some(piece) = unsent.next_piece().map_err(Error::from)? {
+                self.send_part(writer, piece).await?;
+            }
         }
         Ok(())
+    }
+
+    /// The bytes count as memory until the client has acknowledged them.
+    async fn send_part(&self, writer: &mut FrameWriter, bytes: Bytes) -> Result<(), Failure> {
+        let lease = self.services.memory.charge(Holder::Responses, bytes.len());
+        writer.send_part(lease.attach(bytes)).await.map_err(broken)
     }
 }
 

@@ -12,7 +12,7 @@ use leat_domain::session::{Add, Topic};
 use super::{Envelopes, stream_of};
 use crate::log::PAGE_ROWS;
 use crate::ports::{EnvelopeStore, Frontier};
-use crate::{Error, HistorySource, Holder, Replay, Replayed};
+use crate::{Error, HistorySource, Replay, Replayed};
 
 pub(super) const TOPICS_PER_QUERY_MAX: usize = 2_000;
 
@@ -83,20 +83,6 @@ impl History {
 #[async_trait]
 impl Replay<VectorCursor> for History {
     async fn next(&mut self) -> Result<Replayed<VectorCursor>, Error> {
-        let log = self.envelopes.log.clone();
-        let (rows, bytes) = log.lasting_page_size();
-        let _room = log.memory().lease(Holder::Pages, bytes as usize).await?;
-        let mut replayed = self.step(rows, bytes).await?;
-        if let Replayed::Page(page) = &mut replayed {
-            page.iter_mut().for_each(|event| log.resident().admit(event, Holder::Pages));
-        }
-        Ok(replayed)
-    }
-}
-
-impl History {
-    /// As [`Replay::next`], with these limits on the page. The caller counts its memory.
-    pub async fn step(&mut self, rows_max: u32, bytes_max: u32) -> Result<Replayed<VectorCursor>, Error> {
         let store = self.envelopes.store()?;
         let Some(frontier) = &self.frontier else {
             // The frontier is read anew for each wave, so that an originator first stored a moment ago is not missed.
@@ -118,11 +104,12 @@ impl History {
                     }
                 }
                 NextInOrder::Load(mut positions) => {
-                    positions.truncate(rows_max as usize);
-                    let page = store.envelopes(&positions, bytes_max).await?;
+                    let log = &self.envelopes.log;
+                    positions.truncate(log.page_size().rows as usize);
+                    let last_asked = positions[positions.len() - 1];
+                    let page = self.envelopes.fetcher().page(positions, log.page_bytes()).await?;
                     // An empty page means that all of them have expired since they were found.
-                    self.order
-                        .loaded(page.last().map_or(positions[positions.len() - 1], |last| last.position));
+                    self.order.loaded(page.last().map_or(last_asked, |last| last.position));
                     return Ok(Replayed::Page(page));
                 }
                 NextInOrder::End => {

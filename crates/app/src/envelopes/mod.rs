@@ -4,10 +4,11 @@
 //! origin, so its callers can reach nothing else in the log.
 
 mod addresses;
-mod answer_room;
+mod fetching;
 mod follower;
 mod gateway;
 mod history;
+mod list;
 mod publishing;
 mod queries;
 mod sequencer;
@@ -22,10 +23,12 @@ use std::sync::{Arc, LazyLock};
 use leat_domain::envelope::{CHAIN_ORIGINATORS, EnvelopeTopic, Payer, Sealed};
 use leat_domain::{EventId, StreamName, Write};
 
+use self::fetching::Fetcher;
 pub use self::gateway::{Gateway, GatewayAccess, GatewayToken};
+pub use self::list::EnvelopeList;
 pub use self::queries::EnvelopeQuery;
 use self::sequencer::{Publish, Sequencer};
-pub use self::subscriptions::{Notice, Notices};
+pub use self::subscriptions::{EnvelopeFrame, Notice, Notices};
 use crate::append::ReservedAppender;
 use crate::gate::Gate;
 use crate::ports::{EnvelopeSigner, EnvelopeStore};
@@ -98,6 +101,10 @@ impl Envelopes {
     fn store(&self) -> Result<&dyn EnvelopeStore, Error> {
         self.log.store()?;
         Ok(self.store.as_ref())
+    }
+
+    fn fetcher(&self) -> Fetcher {
+        Fetcher { log: self.log.clone(), store: self.store.clone(), signer: self.signer.clone() }
     }
 }
 

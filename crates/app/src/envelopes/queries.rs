@@ -3,21 +3,19 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use bytes::Bytes;
+use leat_domain::Position;
 use leat_domain::envelope::{
     EnvelopeTopic, MESSAGE_BYTES_MAX, Originator, QUERY_TOPIC_BYTES_MAX, VectorCursor,
 };
 use leat_domain::session::{Add, Cursor, Topic};
 
-use super::answer_room::AnswerRoom;
 use super::history::{History, Scope, TOPICS_PER_QUERY_MAX};
-use super::{Envelopes, stream_of};
-use crate::{Caller, Error, Replayed};
+use super::{EnvelopeList, Envelopes, stream_of};
+use crate::{Caller, Error, Replay, Replayed};
 
 const QUERY_ITEMS_MAX: usize = 10_000;
 const QUERY_CURSOR_ENTRIES_MAX: usize = 100;
 const QUERY_ROWS_MAX: u32 = 1_000;
-const QUERY_PAGE_BYTES: u32 = 1 << 20;
 const NEWEST_TOPICS_MAX: usize = 100_000;
 /// More than an answer needs for the tags and lengths around one envelope.
 const FRAMING_BYTES: usize = 16;
@@ -90,42 +88,26 @@ impl Envelopes {
         _caller: &Caller,
         query: EnvelopeQuery,
         limit: u32,
-    ) -> Result<Vec<Bytes>, Error> {
+    ) -> Result<EnvelopeList, Error> {
         let limit = if limit == 0 { QUERY_ROWS_MAX } else { limit.min(QUERY_ROWS_MAX) };
-        let (scope, mut room) = (query.scope()?, AnswerRoom::new(self.log.memory()).await?);
-        loop {
-            if let Some(mut answer) = self.query_within(&mut room, scope.clone(), limit).await? {
-                room.keep_with(answer.last_mut());
-                return Ok(answer);
+        let (mut history, fetcher) = (History::new(self.clone(), query.scope()?, limit), self.fetcher());
+        let (mut answer, mut bytes) = (EnvelopeList::new(fetcher.clone(), 0), 0);
+        while let Replayed::Page(page) = history.next().await? {
+            if !page.is_empty() {
+                answer.make_room();
             }
-            room.wait_for_largest().await?;
-        }
-    }
-
-    /// `None` if the answer outgrows `room`. A shorter one would not do: a client takes that for the end.
-    async fn query_within(
-        &self,
-        room: &mut AnswerRoom,
-        scope: Scope,
-        limit: u32,
-    ) -> Result<Option<Vec<Bytes>>, Error> {
-        let mut history = History::new(self.clone(), scope, limit);
-        let (mut answer, mut bytes) = (Vec::new(), 0);
-        while answer.len() < limit as usize
-            && let Replayed::Page(page) = history.step(limit, QUERY_PAGE_BYTES).await?
-        {
-            for event in page.iter().take(limit as usize - answer.len()) {
+            for event in page.into_iter().filter(|event| fetcher.is_readable(event)) {
                 bytes += event.data.len() + FRAMING_BYTES;
                 if bytes > MESSAGE_BYTES_MAX {
-                    return Ok(Some(answer));
+                    return Ok(answer);
                 }
-                if !room.holds(bytes) {
-                    return Ok(None);
+                answer.push(event);
+                if answer.len() == limit as usize {
+                    return Ok(answer);
                 }
-                answer.push(event.data.clone());
             }
         }
-        Ok(Some(answer))
+        Ok(answer)
     }
 
     /// The newest sequence of each originator on this node.
@@ -134,49 +116,49 @@ impl Envelopes {
     }
 
     /// For each topic, the envelope that this node stored last.
-    pub async fn newest(
-        &self,
-        _caller: &Caller,
-        topics: &[EnvelopeTopic],
-    ) -> Result<Vec<Option<Bytes>>, Error> {
+    pub async fn newest(&self, _caller: &Caller, topics: &[EnvelopeTopic]) -> Result<EnvelopeList, Error> {
         at_most(NEWEST_TOPICS_MAX, topics.len(), "topics")?;
-        let mut room = AnswerRoom::new(self.log.memory()).await?;
-        loop {
-            let mut answer = self.read_newest(topics).await?;
-            if room.holds(answer.iter().flatten().map(Bytes::len).sum()) {
-                room.keep_with(answer.iter_mut().flatten().next_back());
-                return Ok(answer);
-            }
-            drop(answer);
-            room.wait_for_largest().await?;
-        }
-    }
-
-    async fn read_newest(&self, topics: &[EnvelopeTopic]) -> Result<Vec<Option<Bytes>>, Error> {
-        let mut places: HashMap<&EnvelopeTopic, Vec<usize>> = HashMap::new();
-        for (place, topic) in topics.iter().enumerate().filter(|(_, topic)| topic.kind().is_ok()) {
-            places.entry(topic).or_default().push(place);
-        }
-        let places = Vec::from_iter(places);
-        let (mut answer, mut room) =
-            (vec![None; topics.len()], MESSAGE_BYTES_MAX - FRAMING_BYTES * topics.len());
-        for places in places.chunks(TOPICS_PER_QUERY_MAX) {
-            let streams = Vec::from_iter(places.iter().map(|(topic, _)| stream_of(topic)));
-            let newest = self.store()?.newest(&streams).await?.into_iter().zip(places);
-            let by_position: BTreeMap<_, _> =
-                newest.filter_map(|(position, (_, of_topic))| Some((position?, of_topic))).collect();
-            let positions = Vec::from_iter(by_position.keys().copied());
-            for event in self.store()?.envelopes(&positions, room as u32 + 1).await? {
-                for &place in by_position[&event.position] {
+        let (mut unread, fetcher) = (self.newest_positions(topics).await?, self.fetcher());
+        let mut answer = EnvelopeList::new(fetcher.clone(), topics.len());
+        let mut room = MESSAGE_BYTES_MAX - FRAMING_BYTES * topics.len();
+        while !unread.is_empty() {
+            let positions = Vec::from_iter(unread.keys().copied().take(self.log.page_size().rows as usize));
+            let last_asked = positions[positions.len() - 1];
+            let page = fetcher.page(positions, self.log.page_bytes()).await?;
+            let through = page.last().map_or(last_asked, |last| last.position);
+            answer.make_room();
+            for event in page.iter().filter(|event| fetcher.is_readable(event)) {
+                for &index in &unread[&event.position] {
                     room = room.checked_sub(event.data.len()).ok_or_else(|| {
                         Error::InvalidRequest(
                             "the envelopes do not fit in one answer; name fewer topics".into(),
                         )
                     })?;
-                    answer[place] = Some(event.data.clone());
+                    answer.set(index, event.clone());
                 }
             }
+            unread = unread.split_off(&through.next());
         }
         Ok(answer)
+    }
+
+    /// The position of each topic's last envelope, with the indices at which that topic is named.
+    async fn newest_positions(
+        &self,
+        topics: &[EnvelopeTopic],
+    ) -> Result<BTreeMap<Position, Vec<usize>>, Error> {
+        let mut indices: HashMap<&EnvelopeTopic, Vec<usize>> = HashMap::new();
+        for (index, topic) in topics.iter().enumerate().filter(|(_, topic)| topic.kind().is_ok()) {
+            indices.entry(topic).or_default().push(index);
+        }
+        let mut found = BTreeMap::new();
+        for named in Vec::from_iter(indices).chunks_mut(TOPICS_PER_QUERY_MAX) {
+            let streams = Vec::from_iter(named.iter().map(|(topic, _)| stream_of(topic)));
+            let newest = self.store()?.newest(&streams).await?.into_iter().zip(named);
+            found.extend(
+                newest.filter_map(|(position, (_, indices))| Some((position?, std::mem::take(indices)))),
+            );
+        }
+        Ok(found)
     }
 }

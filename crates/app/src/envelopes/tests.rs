@@ -40,6 +40,7 @@ fn signer() -> MockEnvelopeSigner {
         })
     });
     signer.expect_seal().returning(|_, origin, _| sealed(origin.originator as u8, origin.sequence as u8));
+    signer.expect_check_encoding().returning(|_| Ok(()));
     signer.expect_inspect().returning(|bytes| match bytes[..] {
         [originator, sequence] => {
             let origin = Origin { originator: originator.into(), sequence: sequence.into(), expires: None };
@@ -86,7 +87,9 @@ fn store_on(database: &Database) -> MockEnvelopeStore {
         })
     });
     store.expect_envelopes().returning(move |positions, _| {
-        Ok(c.disk().events().filter(|event| positions.contains(&event.position)).cloned().collect())
+        c.call("envelopes", |disk| {
+            disk.events().filter(|event| positions.contains(&event.position)).cloned().collect()
+        })
     });
     store
 }
@@ -200,7 +203,57 @@ async fn a_cursor_at_the_end_reads_no_history() {
         originators: vec![],
         last_seen: Some(database.disk().frontier().newest),
     };
-    assert_eq!(envelopes.query(&Caller::Anonymous, query, 0).await, Ok(vec![]));
+    assert!(envelopes.query(&Caller::Anonymous, query, 0).await.unwrap().is_empty());
+}
+
+/// Has three envelopes, and a subscription that has queued them and has then been made to give them back.
+async fn stalled_subscription() -> (Database, TestNode, Notices) {
+    let (database, node) = empty_log().await;
+    let envelopes = start(&node, store_on(&database));
+    let mut notices = envelopes.subscribe_all(&Caller::Anonymous).await.unwrap();
+    assert!(matches!(notices.next().await, Some(Ok(Notice::Started))));
+    assert!(matches!(notices.next().await, Some(Ok(Notice::CaughtUp))));
+    publish(&envelopes, &[1, 1, 1]).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(1)).await;
+    node.log.memory().forget_reclaimable();
+    (database, node, notices)
+}
+
+async fn next_list(notices: &mut Notices) -> EnvelopeList {
+    let Some(Ok(Notice::Envelopes(list))) = notices.next().await else { panic!("expected envelopes") };
+    list
+}
+
+#[tokio::test(start_paused = true)]
+async fn envelopes_that_were_given_back_are_read_again_through_an_outage() {
+    let (database, node, mut notices) = stalled_subscription().await;
+    database.inject("envelopes", [Fault::Unavailable; 2]);
+    let mut list = next_list(&mut notices).await;
+    assert_eq!(Vec::from_iter((0..list.len()).filter_map(|index| list.get(index))), stored(&database));
+
+    node.log.memory().forget_reclaimable();
+    assert_eq!(list.get(1), None);
+    database.inject("envelopes", [Fault::Unavailable; 2]);
+    list.reload(1).await.unwrap();
+    assert_eq!([0, 1, 2].map(|index| list.get(index)), [None, Some(sealed(100, 2)), Some(sealed(100, 3))]);
+    assert!(database.disk().faults.due["envelopes"].is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_envelope_that_is_removed_meanwhile_is_skipped_unless_its_message_has_begun() {
+    let (database, node, mut notices) = stalled_subscription().await;
+    let remove = |position| {
+        for commit in &mut database.disk().commits {
+            commit.events.retain(|event| event.position != Position(position));
+        }
+    };
+    remove(2);
+    let mut list = next_list(&mut notices).await;
+    assert_eq!((list.len(), list.get(0), list.get(1)), (2, Some(sealed(100, 1)), Some(sealed(100, 3))));
+
+    node.log.memory().forget_reclaimable();
+    remove(3);
+    assert!(list.reload(1).await.unwrap_err().is_transient());
 }
 
 #[tokio::test(start_paused = true)]

@@ -43,26 +43,18 @@ impl Log {
         PageSize { rows: PAGE_ROWS.min(bytes >> 10), payloads: Payloads::UpTo(bytes) }
     }
 
-    /// The rows and the bytes of the next page for a reader that cannot give it back. While memory is short, that is one
-    /// piece, so that such readers hold little when their clients stall.
-    pub(crate) fn lasting_page_size(&self) -> (u32, u32) {
-        let memory = self.memory();
-        let bytes = if memory.is_short() { memory.piece_bytes() as u32 } else { self.page_bytes() };
-        (PAGE_ROWS.min(bytes >> 8), bytes)
-    }
-
-    pub(super) fn page_bytes(&self) -> u32 {
+    pub(crate) fn page_bytes(&self) -> u32 {
         (self.memory().room(Holder::Pages) / PAGES_IN_ROOM).clamp(PAGE_BYTES_MIN, PAGE_BYTES as usize) as u32
     }
 
-    /// As [`super::read_page`], within the budget, for a reader that cannot give the page back.
-    pub(crate) async fn load_lasting_page(
+    /// As [`super::read_page`], within the budget.
+    pub(crate) async fn load_page(
         &self,
         first: Position,
         last: Position,
     ) -> Result<(Vec<Arc<Event>>, Position), Error> {
-        let (rows_max, bytes) = self.lasting_page_size();
-        let scan = Scan { rows_max, payloads: Payloads::UpTo(bytes), ..log_scan(first, last) };
+        let PageSize { rows, payloads } = self.page_size();
+        let scan = Scan { rows_max: rows, payloads, ..log_scan(first, last) };
         Ok(events_through(&scan, self.load_scan(scan.clone()).await?, last))
     }
 
@@ -80,14 +72,24 @@ impl Log {
     ) -> Result<Vec<Row>, Error> {
         let bytes = match payloads {
             Payloads::Omit => 0,
-            Payloads::UpTo(bytes) => (bytes as usize).min(self.memory().limit(Holder::Pages)),
+            Payloads::UpTo(bytes) => bytes,
         };
         let log = self.clone();
+        self.within_budget(bytes, async move { Ok(log.admitted(read.await?)) }).await
+    }
+
+    /// Runs `read` once it has a turn and this much memory. It must count the events that it keeps.
+    pub(crate) async fn within_budget<T: Send + 'static>(
+        &self,
+        bytes: u32,
+        read: impl Future<Output = Result<T, StoreError>> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (log, bytes) = (self.clone(), (bytes as usize).min(self.memory().limit(Holder::Pages)));
         // A task of its own, since a caller whose client has stalled may not be polled again, and would keep its turn.
         let task = self.tasks().spawn_for_call("page", async move {
             let _turn = log.0.read_turns.acquire().await;
             let _room = log.memory().lease(Holder::Pages, bytes).await?;
-            Ok(log.admitted(read.await?))
+            Ok(read.await?)
         });
         task.await.map_err(|_| Error::ShuttingDown)?
     }
@@ -133,11 +135,19 @@ impl Log {
             let (log, missing) = (self.clone(), missing.clone());
             self.load(payloads, async move { log.store()?.fetch(&missing, payloads).await })
         };
-        let rows = tokio::select! {
-            rows = fetch.retry(Backoff::default()).when(Error::is_transient) => rows?,
-            () = self.closing() => return Err(Error::ShuttingDown),
-        };
+        let rows = self.through_outages(fetch).await?;
         found.extend(rows.into_iter().map(|row| row.event));
         Ok(found)
+    }
+
+    /// Repeats `read` while the database is down, for a reader that is halfway through an answer.
+    pub(crate) async fn through_outages<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        read: impl FnMut() -> F,
+    ) -> Result<T, Error> {
+        tokio::select! {
+            outcome = read.retry(Backoff::default()).when(Error::is_transient) => outcome,
+            () = self.closing() => Err(Error::ShuttingDown),
+        }
     }
 }

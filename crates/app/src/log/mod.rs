@@ -2,6 +2,7 @@
 //!
 //! It checks no rights. Callers append through the appender and read through the feed, which do.
 
+mod held;
 mod loading;
 mod lookups;
 mod payload;
@@ -22,6 +23,7 @@ use std::time::Duration;
 use leat_domain::{Direction, Event, Jumps, Position, Timestamp};
 use tokio::sync::{Semaphore, watch};
 
+pub(crate) use self::held::HeldEvents;
 pub(crate) use self::loading::PageSize;
 pub(crate) use self::lookups::{imported_position, stream_state, stream_states};
 pub use self::payload::Payload;

@@ -73,6 +73,9 @@ pub trait EnvelopeSigner: Send + Sync + 'static {
 
     /// Decodes an envelope that another originator sealed. It must have a payer, unless it comes from the chain.
     fn inspect(&self, originator_envelope: &Bytes) -> Result<Sealed, EnvelopeError>;
+
+    /// Whether a client can decode this as an originator envelope. It looks neither inside nor at the signature.
+    fn check_encoding(&self, originator_envelope: &Bytes) -> Result<(), EnvelopeError>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

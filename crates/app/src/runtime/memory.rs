@@ -1,7 +1,7 @@
 //! The node's one memory budget. Whatever grows with load takes a [`Lease`] from it before it allocates.
 //!
 //! An eighth of the budget is kept for writes, so that nothing else can hold up a commit. The other holders share the
-//! rest, in three classes, none of which may take more than half of the budget.
+//! rest, in classes, none of which may take more than half of the budget.
 
 use std::fmt;
 use std::pin::pin;
@@ -33,6 +33,8 @@ const SHORT_PIECE_BYTES: usize = 8 << 10;
 pub enum Holder {
     /// Requests, as they arrive and as decoded.
     Requests,
+    /// Requests that wait for room, and lie unread in their connections' flow-control windows meanwhile.
+    Windows,
     /// Writes that wait for their commit.
     Writes,
     /// Events that came through the tail.
@@ -57,6 +59,8 @@ pub enum Holder {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Class {
     Requests,
+    /// Taken when there is no room, so it may overdraw what the others share.
+    Windows,
     Writes,
     Readers,
     /// Held for as long as a subscription or an index lasts.
@@ -64,8 +68,9 @@ enum Class {
 }
 
 impl Holder {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Requests,
+        Self::Windows,
         Self::Writes,
         Self::Tail,
         Self::Pages,
@@ -80,6 +85,7 @@ impl Holder {
     pub fn name(self) -> &'static str {
         match self {
             Self::Requests => "requests",
+            Self::Windows => "windows",
             Self::Writes => "writes",
             Self::Tail => "tail",
             Self::Pages => "pages",
@@ -95,6 +101,7 @@ impl Holder {
     fn class(self) -> Class {
         match self {
             Self::Requests => Class::Requests,
+            Self::Windows => Class::Windows,
             Self::Writes => Class::Writes,
             Self::Tail | Self::Pages | Self::Groups | Self::Responses => Class::Readers,
             Self::Filters | Self::Scripts | Self::Topics | Self::Projections => Class::Lasting,
@@ -114,7 +121,7 @@ struct Pool {
     /// Held to check for room and take it. Giving memory back needs no lock.
     taking: Mutex<()>,
     /// Indexed by [`Class`]. Tokio's lock is fair, so those who wait are served in order.
-    lines: [tokio::sync::Mutex<()>; 4],
+    lines: [tokio::sync::Mutex<()>; 5],
     waiting: AtomicUsize,
     freed: Notify,
     slots: Slots,
@@ -157,13 +164,17 @@ impl Memory {
 
     /// The largest lease that the holder can ever get.
     pub fn limit(&self, holder: Holder) -> usize {
-        if holder.class() == Class::Writes { self.budget() / 8 } else { self.budget() / 2 }
+        match holder.class() {
+            Class::Writes => self.budget() / 8,
+            Class::Windows => self.budget() / 4,
+            Class::Requests | Class::Readers | Class::Lasting => self.budget() / 2,
+        }
     }
 
     /// The largest lease that the holder could get now.
     pub fn room(&self, holder: Holder) -> usize {
         let in_class = self.limit(holder).saturating_sub(self.sum(|class| class == holder.class()));
-        if holder.class() == Class::Writes {
+        if matches!(holder.class(), Class::Writes | Class::Windows) {
             return in_class;
         }
         let shared = self.budget() - self.limit(Holder::Writes);

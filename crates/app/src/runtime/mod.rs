@@ -9,6 +9,7 @@
 //! | Pause between tries | [`Backoff`] |
 //! | Hold anything that grows with load | [`Memory`] |
 //! | Hold what can be read again, while a client may stall | [`Reclaimable`] |
+//! | Hold a large answer that cannot | [`Unsent`] |
 
 mod backoff;
 mod calls;
@@ -24,6 +25,7 @@ mod roles;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod unsent;
 mod withdrawal;
 
 pub(crate) use self::backoff::Backoff;
@@ -38,6 +40,7 @@ pub(crate) use self::registry::Registry;
 pub(crate) use self::remote::{Receiver, RemoteNode, Sender};
 pub(crate) use self::roles::{Candidate, RoleError, RoleGuard, RoleTask};
 pub use self::tasks::{Stage, Tasks};
+pub use self::unsent::Unsent;
 
 /// Call this after spawning or waking a task that is to run beside the caller. Tokio keeps such a task for the
 /// current thread, so it would otherwise begin only when the caller next waits.

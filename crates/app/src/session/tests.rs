@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::quota::Totals;
 use super::*;
 use crate::Error;
+use crate::log::HeldEvents;
 use crate::ports::StoreError;
 use crate::testing::{Database, Fault, TestNode};
 
@@ -58,7 +59,12 @@ impl Client {
         let inbox = stream::poll_fn(move |context| inbox.poll_recv(context)).map(Ok);
         let mut client = Self {
             requests,
-            frames: sessions.open_topics(Scripted(history), Keepalive::PingPong, inbox)?,
+            frames: sessions.open_topics(
+                Scripted(history),
+                HeldEvents::new(sessions.log().memory()),
+                Keepalive::PingPong,
+                inbox,
+            )?,
             waves,
         };
         assert_eq!(client.next().await, Ok(Frame::Started { keepalive: sessions.keepalive() }));

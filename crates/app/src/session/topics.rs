@@ -16,6 +16,7 @@ use leat_domain::{Event, Position};
 
 use super::driver::Delivery;
 use super::{Input, Sessions};
+use crate::log::HeldEvents;
 use crate::ports::Subset;
 use crate::runtime::{Backoff, Holder, Lease};
 use crate::{Error, Listener, Log};
@@ -52,10 +53,12 @@ pub enum Replayed<C> {
 pub type Frames<T> = BoxStream<'static, Result<Frame<TopicData<T>>, Error>>;
 
 impl Sessions {
-    /// The end of `requests` is the half-close, and an error among them ends the session.
+    /// The end of `requests` is the half-close, and an error among them ends the session. The events of each frame are
+    /// put in `held`, for the caller to take.
     pub(crate) fn open_topics<T: Watchable>(
         &self,
         history: impl HistorySource<T>,
+        held: HeldEvents,
         keepalive: Keepalive,
         requests: impl Stream<Item = Result<Request<T>, Error>> + Send + 'static,
     ) -> Result<Frames<T>, Error> {
@@ -63,6 +66,7 @@ impl Sessions {
             sessions: self.clone(),
             rules: TopicDelivery::default(),
             topics_lease: self.log().memory().charge(Holder::Topics, 0),
+            held,
             listener: self.log().listener(),
             history: Box::new(history),
             replays: HashMap::new(),
@@ -76,6 +80,7 @@ struct TopicReads<T: Watchable> {
     sessions: Sessions,
     rules: TopicDelivery,
     topics_lease: Lease,
+    held: HeldEvents,
     listener: Listener,
     history: Box<dyn HistorySource<T>>,
     /// The replays that are between two reads. A read in progress owns its replay.
@@ -116,7 +121,7 @@ impl<T: Watchable> Delivery for TopicReads<T> {
 
     fn start_work(&mut self, control: &mut Control<T>) -> Result<(), Error> {
         self.topics_lease.set(TopicDelivery::bytes(control, &[]));
-        // What waits for the client cannot be given back, so while memory is short nothing is added to it.
+        // While memory is short, what is read ahead of the client would only be given back.
         while !(control.has_frame() && self.sessions.log().memory().is_short())
             && let Some(read) = self.rules.next_read(control)
         {
@@ -126,7 +131,9 @@ impl<T: Watchable> Delivery for TopicReads<T> {
                     self.reads.push(read_history(self.sessions.clone(), key, replay).boxed());
                 }
                 Read::Log(reader, span) => match self.listener.held(span.first, span.last)? {
-                    Some((events, through)) => self.rules.scanned(control, reader, &events, through),
+                    Some((events, through)) => {
+                        self.held.extend(self.rules.scanned(control, reader, &events, through))
+                    }
                     None => self.reads.push(read_log(self.sessions.log().clone(), reader, span).boxed()),
                 },
             }
@@ -143,7 +150,7 @@ impl<T: Watchable> Delivery for TopicReads<T> {
         self.announce_commits()?;
         match read {
             FinishedRead::History(key, replay, Replayed::Page(events)) => {
-                self.rules.replayed(control, key, &events);
+                self.held.extend(self.rules.replayed(control, key, &events));
                 if control.wave(key).is_some() {
                     self.replays.insert(key, replay);
                 }
@@ -152,7 +159,7 @@ impl<T: Watchable> Delivery for TopicReads<T> {
                 self.rules.replay_ended(control, key, ceiling, is_passed);
             }
             FinishedRead::Log(reader, events, through) => {
-                self.rules.scanned(control, reader, &events, through)
+                self.held.extend(self.rules.scanned(control, reader, &events, through));
             }
         }
         Ok(())
@@ -195,7 +202,7 @@ async fn read_history<C>(
 }
 
 async fn read_log<C>(log: Log, reader: Reader, span: Span) -> Result<FinishedRead<C>, Error> {
-    let read = || log.load_lasting_page(span.first, span.last);
+    let read = || log.load_page(span.first, span.last);
     let (events, through) =
         backon::Retryable::retry(read, Backoff::default()).when(Error::is_transient).await?;
     Ok(FinishedRead::Log(reader, events, through))

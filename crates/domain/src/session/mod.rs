@@ -22,4 +22,6 @@ pub use self::limits::{Ending, Limits, Load, Rate};
 pub use self::liveness::Keepalive;
 pub use self::mutate::Mutate;
 pub use self::outbox::{FRAME_BYTES_MAX, Frame};
-pub use self::topics::{Add, Cursor, NewWave, Read, Reader, Span, Topic, TopicData, TopicDelivery};
+pub use self::topics::{
+    Add, Cursor, NewWave, QueuedEvent, Read, Reader, Span, Topic, TopicData, TopicDelivery,
+};

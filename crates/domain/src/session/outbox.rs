@@ -25,6 +25,20 @@ pub enum Frame<D> {
     Heartbeat,
 }
 
+impl<D> Frame<D> {
+    /// Its data, or else the same frame as one of a session with another kind of data.
+    pub fn into_data<E>(self) -> Result<D, Frame<E>> {
+        Err(match self {
+            Self::Data(data) => return Ok(data),
+            Self::Started { keepalive } => Frame::Started { keepalive },
+            Self::CatchupComplete { mutate_id } => Frame::CatchupComplete { mutate_id },
+            Self::Ping(nonce) => Frame::Ping(nonce),
+            Self::Pong(nonce) => Frame::Pong(nonce),
+            Self::Heartbeat => Frame::Heartbeat,
+        })
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Outbox<D> {
     /// Each with its size in bytes.

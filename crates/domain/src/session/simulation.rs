@@ -99,7 +99,10 @@ impl Checker {
         match frame {
             Frame::Data(TopicData::Events { mutate_id, events }) => {
                 assert!(!events.is_empty(), "an empty frame");
-                events.iter().for_each(|event| self.delivery(*mutate_id, event, log));
+                for queued in events {
+                    let event = log.iter().find(|event| event.position == queued.position).unwrap();
+                    self.delivery(*mutate_id, event, log);
+                }
             }
             Frame::Data(TopicData::TopicsLive(topics)) => {
                 let numbers = Vec::from_iter(topics.iter().map(|topic| topic.as_bytes()[1]));

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use super::dense_map::DenseMap;
 use super::{Control, FRAME_BYTES_MAX, Mutate, Subscription, SubscriptionKey, WaveKey};
-use crate::{Event, Position};
+use crate::{Event, Origin, Position};
 
 /// Waves take turns, a page at a time. With the live reader's one read, this bounds what the outbox can hold.
 const WAVE_READS_MAX: usize = 4;
@@ -60,11 +60,25 @@ pub struct Add<T: Topic> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum TopicData<T> {
+pub enum TopicData<T, E = Vec<QueuedEvent>> {
     /// Never empty. `mutate_id` is the wave's, or 0 for live events.
-    Events { mutate_id: u64, events: Vec<Arc<Event>> },
+    Events { mutate_id: u64, events: E },
     /// The topics that a wave still had at its end, in the order they were added.
     TopicsLive(Vec<T>),
+}
+
+/// Stands for an event in a frame that waits for the client. The event itself can be dropped meanwhile, and read again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueuedEvent {
+    pub position: Position,
+    pub origin: Option<Origin>,
+    pub data_bytes: usize,
+}
+
+impl From<&Event> for QueuedEvent {
+    fn from(event: &Event) -> Self {
+        Self { position: event.position, origin: event.origin, data_bytes: event.data.len() }
+    }
 }
 
 #[derive(Debug)]
@@ -256,9 +270,17 @@ impl TopicDelivery {
     }
 
     /// Takes a page of history. All pages together hold each of the wave's events up to its ceiling once.
-    pub fn replayed<T: Topic>(&mut self, control: &mut Control<T>, key: WaveKey, events: &[Arc<Event>]) {
-        send_in_wave(control, key, events);
+    ///
+    /// Returns the events that it has queued for the client.
+    pub fn replayed<T: Topic>(
+        &mut self,
+        control: &mut Control<T>,
+        key: WaveKey,
+        events: &[Arc<Event>],
+    ) -> Vec<Arc<Event>> {
+        let queued = send_in_wave(control, key, events);
         self.continue_wave(control, key);
+        queued
     }
 
     /// History is complete up to `ceiling`, which is at least the head of the log at the Mutate.
@@ -282,27 +304,30 @@ impl TopicDelivery {
     }
 
     /// Takes all events from the start of the read's span up to `through`, which may lie beyond the span.
+    ///
+    /// Returns those that it has queued for the client.
     pub fn scanned<T: Topic>(
         &mut self,
         control: &mut Control<T>,
         reader: Reader,
         events: &[Arc<Event>],
         through: Position,
-    ) {
+    ) -> Vec<Arc<Event>> {
         match reader {
             Reader::Live => {
                 assert!(through >= self.live_through, "the live reader moved backwards");
-                send_live(control, events);
                 self.live_through = through;
                 self.live_unread = self.live_unread.and_then(|unread| unread.above(through));
                 self.is_reading_live = false;
+                send_live(control, events)
             }
             Reader::Wave(key) => {
-                send_in_wave(control, key, events);
+                let queued = send_in_wave(control, key, events);
                 if let Some(wave) = control.wave_mut(key) {
                     wave.state.sent_through = Some(through);
                 }
                 self.continue_wave(control, key);
+                queued
             }
         }
     }
@@ -349,7 +374,7 @@ fn finish_wave<T: Topic>(control: &mut Control<T>, key: WaveKey, sent_through: P
     control.complete_wave(key);
 }
 
-fn send_live<T: Topic>(control: &mut Control<T>, events: &[Arc<Event>]) {
+fn send_live<T: Topic>(control: &mut Control<T>, events: &[Arc<Event>]) -> Vec<Arc<Event>> {
     let mut wanted = Vec::new();
     for event in events {
         let Some(subscription) = T::of(event).and_then(|topic| control.get(&topic)) else { continue };
@@ -365,21 +390,23 @@ fn send_live<T: Topic>(control: &mut Control<T>, events: &[Arc<Event>]) {
             None => wanted.push(event.clone()),
         }
     }
-    send_events(control, 0, wanted);
+    send_events(control, 0, &wanted);
+    wanted
 }
 
-fn send_in_wave<T: Topic>(control: &mut Control<T>, key: WaveKey, events: &[Arc<Event>]) {
-    let Some(wave) = control.wave(key) else { return };
+fn send_in_wave<T: Topic>(control: &mut Control<T>, key: WaveKey, events: &[Arc<Event>]) -> Vec<Arc<Event>> {
+    let Some(wave) = control.wave(key) else { return Vec::new() };
     let is_wanted = |event: &&Arc<Event>| {
         let subscription = T::of(event).and_then(|topic| control.get(&topic));
         subscription.is_some_and(|subscription| subscription.wave == key && subscription.state.wants(event))
     };
-    let wanted = events.iter().filter(is_wanted).cloned().collect();
-    send_events(control, wave.mutate_id, wanted);
+    let wanted = Vec::from_iter(events.iter().filter(is_wanted).cloned());
+    send_events(control, wave.mutate_id, &wanted);
+    wanted
 }
 
 /// Splits the events into frames.
-fn send_events<T: Topic>(control: &mut Control<T>, mutate_id: u64, events: Vec<Arc<Event>>) {
+fn send_events<T: Topic>(control: &mut Control<T>, mutate_id: u64, events: &[Arc<Event>]) {
     let mut frame = Vec::new();
     let mut bytes = 0;
     for event in events {
@@ -388,7 +415,7 @@ fn send_events<T: Topic>(control: &mut Control<T>, mutate_id: u64, events: Vec<A
             control.send(TopicData::Events { mutate_id, events: mem::take(&mut frame) }, bytes);
             bytes = 0;
         }
-        frame.push(event);
+        frame.push(event.as_ref().into());
         bytes += weight;
     }
     if !frame.is_empty() {

@@ -108,6 +108,12 @@ impl EnvelopeSigner for Secp256k1Signer {
             .into()
     }
 
+    fn check_encoding(&self, originator_envelope: &Bytes) -> Result<(), EnvelopeError> {
+        OriginatorEnvelope::decode(originator_envelope.clone())
+            .map(drop)
+            .map_err(|error| malformed(&error.to_string()))
+    }
+
     fn inspect(&self, originator_envelope: &Bytes) -> Result<Sealed, EnvelopeError> {
         let outer: OriginatorEnvelope = decode("originator envelope", originator_envelope)?;
         let unsigned: UnsignedOriginatorEnvelope =

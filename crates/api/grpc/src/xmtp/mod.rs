@@ -3,6 +3,7 @@
 mod gateway;
 mod service;
 mod subscribe;
+mod subscribe_request;
 mod upstream;
 mod web;
 mod wire;

@@ -6,6 +6,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use leat_app::{EnvelopeQuery, Envelopes, Error, Memory};
 use leat_domain::envelope::VectorCursor;
 use leat_domain::session::Ending;
+use leat_native::{Layout, Outgoing};
 use leat_wire::xmtp::xmtpv4::envelopes::Cursor;
 use leat_wire::xmtp::xmtpv4::message_api::notification_api_server::NotificationApi;
 use leat_wire::xmtp::xmtpv4::message_api::publish_api_server::PublishApi;
@@ -18,10 +19,10 @@ use prost::Message;
 use tonic::{Request, Response, Status, Streaming, async_trait};
 
 use super::gateway::no_gateway;
-use super::{subscribe, wire};
+use super::{subscribe, subscribe_request, wire};
 use crate::Responses;
 use crate::messages::{self, Reply};
-use crate::request::{caller, parts};
+use crate::request::{caller, parts_as};
 
 pub(super) type Answer<T> = Result<Response<T>, Status>;
 
@@ -45,10 +46,10 @@ impl Xmtp {
     fn responses<T: 'static, R: Message + 'static>(
         &self,
         opened: Result<impl Stream<Item = Result<T, Error>> + Send + 'static, Error>,
-        translate: fn(T) -> Option<R>,
+        translate: fn(T) -> Option<Reply<R>>,
     ) -> Answer<Responses<R>> {
         let items = opened.map_err(status)?.map_err(status);
-        let replies = items.try_filter_map(move |item| ready(Ok(translate(item).map(Reply::Message))));
+        let replies = items.try_filter_map(move |item| ready(Ok(translate(item))));
         Ok(messages::response(&self.memory, replies.boxed()))
     }
 }
@@ -62,7 +63,8 @@ impl QueryApi for Xmtp {
         &self,
         request: Request<Streaming<SubscribeRequest>>,
     ) -> Answer<Self::SubscribeStream> {
-        let (caller, requests) = (caller(&request), parts(request).map(subscribe::request));
+        let caller = caller(&request);
+        let requests = parts_as(request.extensions()).map(subscribe_request::translate);
         self.responses(self.envelopes.subscribe(&caller, requests), subscribe::response)
     }
 
@@ -70,7 +72,8 @@ impl QueryApi for Xmtp {
         &self,
         request: Request<SubscribeTopicsRequest>,
     ) -> Answer<Responses<SubscribeTopicsResponse>> {
-        let (caller, filters) = (caller(&request), wire::adds(request.into_inner().filters));
+        let (caller, filters) = (caller(&request), request.into_inner().filters);
+        let filters = filters.into_iter().map(wire::add).collect();
         self.responses(self.envelopes.subscribe_topics(&caller, filters), subscribe::topics_response)
     }
 
@@ -80,7 +83,7 @@ impl QueryApi for Xmtp {
     ) -> Answer<QueryEnvelopesResponse> {
         let (caller, QueryEnvelopesRequest { query, limit }) = (caller(&request), request.into_inner());
         let stored = self.envelopes.query(&caller, wire::query(query)?, limit).await.map_err(status)?;
-        Ok(Response::new(QueryEnvelopesResponse { envelopes: wire::envelopes(stored) }))
+        Ok(messages::single_response(&self.memory, Outgoing::of_envelopes(&(), stored, Layout::Bare)))
     }
 
     async fn get_newest_envelope(
@@ -89,10 +92,7 @@ impl QueryApi for Xmtp {
     ) -> Answer<GetNewestEnvelopeResponse> {
         let topics = wire::topics(&request.get_ref().topics);
         let newest = self.envelopes.newest(&caller(&request), &topics).await.map_err(status)?;
-        let results = newest.into_iter().map(|stored| get_newest_envelope_response::Response {
-            originator_envelope: stored.and_then(wire::envelope),
-        });
-        Ok(Response::new(GetNewestEnvelopeResponse { results: results.collect() }))
+        Ok(messages::single_response(&self.memory, Outgoing::of_envelopes(&(), newest, Layout::Wrapped)))
     }
 
     async fn get_inbox_ids(&self, request: Request<GetInboxIdsRequest>) -> Answer<GetInboxIdsResponse> {
@@ -136,7 +136,7 @@ impl MetadataApi for Xmtp {
         request: Request<GetSyncCursorRequest>,
     ) -> Answer<Self::SubscribeSyncCursorStream> {
         self.responses(self.envelopes.subscribe_sync_cursor(&caller(&request)).await, |cursor| {
-            Some(sync_cursor(&cursor))
+            Some(Reply::Message(sync_cursor(&cursor)))
         })
     }
 }

@@ -1,44 +1,34 @@
-//! The messages of the subscriptions.
+//! The responses of the subscriptions.
 
-use bytes::Bytes;
-use leat_app::{Error, Notice};
+use bytes::BytesMut;
+use leat_app::{EnvelopeFrame, EnvelopeList, Notice};
 use leat_domain::envelope::EnvelopeTopic;
-use leat_domain::session::{Ending, Frame, Mutate, Request, TopicData};
+use leat_domain::session::{Frame, TopicData};
+use leat_native::{Layout, Outgoing};
 use leat_wire::xmtp::xmtpv4::message_api::subscribe_topics_response::{StatusUpdate, SubscriptionStatus};
 use leat_wire::xmtp::xmtpv4::message_api::{
-    EnvelopeBatch, Ping, Pong, SubscribeEnvelopesResponse, SubscribeOriginatorsResponse, SubscribeRequest,
-    SubscribeResponse, SubscribeTopicsResponse, subscribe_request, subscribe_response,
-    subscribe_topics_response,
+    Ping, Pong, SubscribeEnvelopesResponse, SubscribeOriginatorsResponse, SubscribeResponse,
+    SubscribeTopicsResponse, subscribe_response, subscribe_topics_response,
 };
-use tonic::Status;
 
-use super::wire;
+use crate::messages::Reply;
 
-pub(super) fn request(received: Result<SubscribeRequest, Status>) -> Result<Request<EnvelopeTopic>, Error> {
-    use subscribe_request::v1::Request as Arm;
+/// In every response, the way to the envelopes leads through the first field of each message.
+const FIRST_FIELD: u32 = 1;
 
-    let received = received.map_err(|status| Ending::Unreadable(status.message().to_owned()))?;
-    let Some(subscribe_request::Version::V1(v1)) = received.version else {
-        return Err(
-            Ending::Invalid("the request has no version that this server knows; use v1".into()).into()
-        );
+/// The topics share one buffer, since there may be 100,000.
+fn topics_live(topics: &[EnvelopeTopic]) -> subscribe_response::TopicsLive {
+    let mut all = BytesMut::with_capacity(topics.iter().map(|topic| topic.as_bytes().len()).sum());
+    let share = |topic: &EnvelopeTopic| {
+        all.extend_from_slice(topic.as_bytes());
+        all.split().freeze()
     };
-    Ok(match v1.request {
-        Some(Arm::Mutate(mutate)) => Request::Mutate(Mutate {
-            id: mutate.mutate_id,
-            adds: wire::adds(mutate.adds),
-            removes: wire::topics(&mutate.removes),
-            history_only: mutate.history_only,
-        }),
-        Some(Arm::Ping(ping)) => Request::Ping(ping.nonce),
-        Some(Arm::Pong(pong)) => Request::Pong(pong.nonce),
-        None => Request::Unknown,
-    })
+    subscribe_response::TopicsLive { topics: topics.iter().map(share).collect() }
 }
 
-pub(super) fn response(frame: Frame<TopicData<EnvelopeTopic>>) -> Option<SubscribeResponse> {
+pub(super) fn response(frame: EnvelopeFrame<EnvelopeTopic>) -> Option<Reply<SubscribeResponse>> {
     use subscribe_response::v1::Response as Arm;
-    use subscribe_response::{CatchupComplete, Envelopes, Started, TopicsLive, V1, Version};
+    use subscribe_response::{CatchupComplete, Envelopes, Started, V1, Version};
 
     let arm = match frame {
         Frame::Started { keepalive } => Arm::Started(Started {
@@ -46,47 +36,48 @@ pub(super) fn response(frame: Frame<TopicData<EnvelopeTopic>>) -> Option<Subscri
             capabilities: Vec::new(),
         }),
         Frame::Data(TopicData::Events { mutate_id, events }) => {
-            let envelopes = wire::some_envelopes(events.iter().map(|event| event.data.clone()))?;
-            Arm::Envelopes(Envelopes { envelopes, mutate_id })
+            let arm =
+                Outgoing::of_envelopes(&Envelopes { envelopes: Vec::new(), mutate_id }, events, Layout::Bare);
+            return Some(Reply::Encoded(arm.inside(&(), FIRST_FIELD).inside(&(), FIRST_FIELD)));
         }
-        Frame::Data(TopicData::TopicsLive(topics)) => Arm::TopicsLive(TopicsLive {
-            topics: topics.iter().map(|topic| Bytes::copy_from_slice(topic.as_bytes())).collect(),
-        }),
+        Frame::Data(TopicData::TopicsLive(topics)) => Arm::TopicsLive(topics_live(&topics)),
         Frame::CatchupComplete { mutate_id } => Arm::CatchupComplete(CatchupComplete { mutate_id }),
         Frame::Ping(nonce) => Arm::Ping(Ping { nonce }),
         Frame::Pong(nonce) => Arm::Pong(Pong { nonce }),
         Frame::Heartbeat => return None,
     };
-    Some(SubscribeResponse { version: Some(Version::V1(V1 { response: Some(arm) })) })
+    Some(Reply::Message(SubscribeResponse { version: Some(Version::V1(V1 { response: Some(arm) })) }))
 }
 
-pub(super) fn topics_response(notice: Notice) -> Option<SubscribeTopicsResponse> {
-    use subscribe_topics_response::Response as Arm;
-
-    let update = |status: SubscriptionStatus| Arm::StatusUpdate(StatusUpdate { status: status.into() });
-    let arm = match notice {
-        Notice::Started => update(SubscriptionStatus::Started),
-        Notice::Envelopes(stored) => {
-            Arm::Envelopes(EnvelopeBatch { envelopes: wire::some_envelopes(stored)? })
-        }
-        Notice::CaughtUp => update(SubscriptionStatus::CatchupComplete),
-        Notice::Idle => update(SubscriptionStatus::Waiting),
+pub(super) fn topics_response(notice: Notice) -> Option<Reply<SubscribeTopicsResponse>> {
+    let status = match notice {
+        Notice::Started => SubscriptionStatus::Started,
+        Notice::Envelopes(list) => return Some(in_batch(list)),
+        Notice::CaughtUp => SubscriptionStatus::CatchupComplete,
+        Notice::Idle => SubscriptionStatus::Waiting,
     };
-    Some(SubscribeTopicsResponse { response: Some(arm) })
+    let update = subscribe_topics_response::Response::StatusUpdate(StatusUpdate { status: status.into() });
+    Some(Reply::Message(SubscribeTopicsResponse { response: Some(update) }))
 }
 
-pub(super) fn envelopes_response(notice: Notice) -> Option<SubscribeEnvelopesResponse> {
-    let envelopes = match notice {
-        Notice::Started | Notice::Idle => Vec::new(),
-        Notice::Envelopes(stored) => wire::some_envelopes(stored)?,
-        Notice::CaughtUp => return None,
-    };
-    Some(SubscribeEnvelopesResponse { envelopes })
+pub(super) fn envelopes_response(notice: Notice) -> Option<Reply<SubscribeEnvelopesResponse>> {
+    without_status(notice, |list| Reply::Encoded(Outgoing::of_envelopes(&(), list, Layout::Bare)))
 }
 
-pub(super) fn originators_response(notice: Notice) -> Option<SubscribeOriginatorsResponse> {
-    let envelopes = envelopes_response(notice)?.envelopes;
-    Some(SubscribeOriginatorsResponse {
-        envelopes: (!envelopes.is_empty()).then_some(EnvelopeBatch { envelopes }),
-    })
+pub(super) fn originators_response(notice: Notice) -> Option<Reply<SubscribeOriginatorsResponse>> {
+    without_status(notice, in_batch)
+}
+
+/// For the calls whose only sign of life is an empty response.
+fn without_status<T: Default>(notice: Notice, encode: fn(EnvelopeList) -> Reply<T>) -> Option<Reply<T>> {
+    match notice {
+        Notice::Started | Notice::Idle => Some(Reply::Message(T::default())),
+        Notice::Envelopes(list) => Some(encode(list)),
+        Notice::CaughtUp => None,
+    }
+}
+
+/// A response that holds an `EnvelopeBatch`.
+fn in_batch<T>(list: EnvelopeList) -> Reply<T> {
+    Reply::Encoded(Outgoing::of_envelopes(&(), list, Layout::Bare).inside(&(), FIRST_FIELD))
 }

@@ -20,15 +20,9 @@ pub(super) fn topics(topics: &[Bytes]) -> Vec<EnvelopeTopic> {
     topics.iter().map(|topic| EnvelopeTopic::new(topic)).collect()
 }
 
-pub(super) fn adds(filters: Vec<TopicCursor>) -> Vec<Add<EnvelopeTopic>> {
-    let add = |TopicCursor { topic, last_seen }| {
-        let last_seen = last_seen.filter(|seen| !seen.node_id_to_sequence_id.is_empty());
-        Add { topic: EnvelopeTopic::new(&topic), cursor: last_seen.map(cursor).map(Arc::new) }
-    };
-    // Collecting would reuse the far larger buffer of the filters, and a Mutate may wait for a while.
-    let mut adds = Vec::with_capacity(filters.len());
-    adds.extend(filters.into_iter().map(add));
-    adds
+pub(super) fn add(TopicCursor { topic, last_seen }: TopicCursor) -> Add<EnvelopeTopic> {
+    let last_seen = last_seen.filter(|seen| !seen.node_id_to_sequence_id.is_empty());
+    Add { topic: EnvelopeTopic::new(&topic), cursor: last_seen.map(cursor).map(Arc::new) }
 }
 
 pub(super) fn query(query: Option<EnvelopesQuery>) -> Result<EnvelopeQuery, tonic::Status> {
@@ -40,18 +34,10 @@ pub(super) fn query(query: Option<EnvelopesQuery>) -> Result<EnvelopeQuery, toni
     })
 }
 
-/// A stored row that is not an envelope is skipped, since a client could not decode a frame that held it.
-pub(super) fn envelope(stored: Bytes) -> Option<OriginatorEnvelope> {
-    OriginatorEnvelope::decode(stored)
-        .inspect_err(|error| tracing::error!(%error, "a stored envelope is damaged"))
-        .ok()
-}
-
-pub(super) fn envelopes(stored: impl IntoIterator<Item = Bytes>) -> Vec<OriginatorEnvelope> {
-    stored.into_iter().filter_map(envelope).collect()
-}
-
-/// `None` in place of a frame that would be empty.
-pub(super) fn some_envelopes(stored: impl IntoIterator<Item = Bytes>) -> Option<Vec<OriginatorEnvelope>> {
-    Some(envelopes(stored)).filter(|envelopes| !envelopes.is_empty())
+/// A stored copy that is damaged is skipped, since a client could not decode an answer that held it.
+pub(super) fn envelopes(sealed: Vec<Bytes>) -> Vec<OriginatorEnvelope> {
+    let decoded = sealed.into_iter().map(OriginatorEnvelope::decode);
+    decoded
+        .flat_map(|one| one.inspect_err(|error| tracing::error!(%error, "a stored envelope is damaged")))
+        .collect()
 }

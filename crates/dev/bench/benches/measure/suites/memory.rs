@@ -24,7 +24,8 @@ use crate::lab::Lab;
 use crate::report::Bound::AtMost;
 use crate::server::Server;
 use crate::server::Transport::{Grpc, Quic};
-use crate::xmtp::{self, client::Stream};
+use crate::xmtp;
+use crate::xmtp::loads::{fan_out as xmtp_fan_out, stalled_queries, stalled_streams};
 
 const WORK: &str = "With --memory 512MiB, peak resident MiB";
 const BUDGET: &str = "512MiB";
@@ -54,7 +55,12 @@ pub async fn all(lab: &mut Lab) -> Result<()> {
     row(lab, "24 MiB of empty list items", empty_items).await?;
     row(lab, "A regex with 3,000 look-aheads", look_aheads).await?;
     row(lab, "100 events in requests padded to 8 MiB", async |server| padded(server, hundred).await).await?;
-    row(lab, "2,000 stalled XMTP streams", async |server| stalled_xmtp(server, subscriptions).await).await?;
+    row(lab, "2,000 stalled XMTP streams", async |server| stalled_streams(server, subscriptions).await)
+        .await?;
+    row(lab, "100 stalled XMTP queries of 25 MiB", async |server| stalled_queries(server, hundred).await)
+        .await?;
+    row(lab, "100 XMTP streams, one 10 MiB envelope", async |server| xmtp_fan_out(server, hundred).await)
+        .await?;
     xmtp::million_topics(lab, &["--memory", BUDGET]).await
 }
 
@@ -194,27 +200,8 @@ async fn stalled_subscriptions(server: &Server, subscriptions: usize) -> Result<
     try_join_all(calls.into_iter().map(|call| receive(call, EVENTS, EVENT_BYTES))).await.map(drop)
 }
 
-async fn stalled_xmtp(server: &Server, count: usize) -> Result<()> {
-    const ENVELOPES: u64 = 1_000;
-    const STREAMS_PER_CONNECTION: usize = 20;
-    let envelopes = (0..ENVELOPES).map(|_| xmtp::client::envelope(0)).collect::<Result<_>>()?;
-    xmtp::client::publish(server.channel().await?, envelopes).await?;
-    let mut streams = Vec::new();
-    for _ in 0..count.div_ceil(STREAMS_PER_CONNECTION) {
-        let endpoint = Endpoint::from_shared(server.url(Grpc))?;
-        let channel = endpoint.initial_stream_window_size(65_535).connect().await?;
-        for _ in 0..STREAMS_PER_CONNECTION {
-            let mut stream = Stream::open(channel.clone()).await?;
-            stream.add(0..1, 0)?;
-            streams.push(stream);
-        }
-    }
-    serve_another(&server.client(Grpc).await?).await?;
-    try_join_all(streams.iter_mut().map(|stream| stream.expect(1, ENVELOPES))).await.map(drop)
-}
-
 /// Lets a stall last for a while, and checks that it holds up neither an append nor a read.
-async fn serve_another(client: &Client) -> Result<()> {
+pub async fn serve_another(client: &Client) -> Result<()> {
     sleep(STALL).await;
     client.append(NewEvent::json("other", "Small", "{}")).await?;
     client.read("other").try_next().await?.context("a read found nothing").map(drop)

@@ -29,12 +29,16 @@ fn topic(number: u64) -> Bytes {
     [&[0], &id.to_be_bytes()[..]].concat().into()
 }
 
-/// Each has an epoch of its own, since an envelope that is published again is not stored again.
 pub fn envelope(number: u64) -> Result<PayerEnvelope> {
+    sized_envelope(number, MESSAGE_BYTES)
+}
+
+/// Each has an epoch of its own, since an envelope that is published again is not stored again.
+pub fn sized_envelope(number: u64, bytes: usize) -> Result<PayerEnvelope> {
     static EPOCH: AtomicU64 = AtomicU64::new(0);
     let epoch = EPOCH.fetch_add(1, Ordering::Relaxed).to_be_bytes();
     let mut data = [&[0, 1, 0, 2, 16], &topic(number)[1..], &epoch, &[1]].concat();
-    data.resize(MESSAGE_BYTES, 0);
+    data.resize(bytes, 0);
     let input = GroupMessageInput { v1: Some(group_message_input::V1 { data: data.into() }) };
     let aad = Some(AuthenticatedData { target_topic: topic(number), depends_on: None });
     let client =
@@ -55,6 +59,7 @@ pub fn envelope(number: u64) -> Result<PayerEnvelope> {
 
 pub async fn publish(channel: Channel, payer_envelopes: Vec<PayerEnvelope>) -> Result<()> {
     PublishApiClient::new(channel)
+        .max_decoding_message_size(usize::MAX)
         .publish_payer_envelopes(PublishPayerEnvelopesRequest { payer_envelopes })
         .await?;
     Ok(())
@@ -70,8 +75,10 @@ pub struct Stream {
 impl Stream {
     pub async fn open(channel: Channel) -> Result<Self> {
         let (requests, outgoing) = mpsc::unbounded_channel();
-        let responses =
-            QueryApiClient::new(channel).subscribe(UnboundedReceiverStream::new(outgoing)).await?;
+        let responses = QueryApiClient::new(channel)
+            .max_decoding_message_size(usize::MAX)
+            .subscribe(UnboundedReceiverStream::new(outgoing))
+            .await?;
         Ok(Self { requests, responses: responses.into_inner(), sent: 0, answered: 0 })
     }
 

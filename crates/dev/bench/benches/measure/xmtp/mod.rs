@@ -1,6 +1,7 @@
 //! Mutable streams: their memory, their latency, and the time that a wave takes.
 
 pub mod client;
+pub mod loads;
 
 use std::ops::Range;
 use std::time::{Duration, Instant};

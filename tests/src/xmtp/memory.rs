@@ -1,0 +1,143 @@
+//! XMTP's calls under a small memory budget.
+
+use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt};
+use http_body_util::{BodyExt, Full};
+use prost::Message;
+use tonic::Code;
+use tonic::body::Body;
+use tower::ServiceExt;
+
+use super::client::*;
+use crate::harness::raw::MIB;
+use crate::harness::{Server, Store, eventually, on_both_stores, run};
+use crate::memory::{BUDGET, READERS_BYTES, narrow, used, used_by_readers};
+
+on_both_stores!(stalled_readers_give_their_envelopes_back_and_get_them_all_in_the_end);
+
+const QUERY: &str = "/xmtp.xmtpv4.message_api.QueryApi/QueryEnvelopes";
+const NEWEST: &str = "/xmtp.xmtpv4.message_api.QueryApi/GetNewestEnvelope";
+const PUBLISH: &str = "/xmtp.xmtpv4.message_api.PublishApi/PublishPayerEnvelopes";
+
+async fn publish_sizes(server: &Server, number: u32, sizes: &[usize]) -> Vec<OriginatorEnvelope> {
+    let batch = sizes.iter().map(|&size| paid_by(1, 100, &group_message(number, 1, size)));
+    try_publish(server.channel(), batch.collect()).await.unwrap()
+}
+
+/// A call with one answer, which has begun and is not being read. tonic's own client would read it at once.
+async fn stalled_call(server: &Server, path: &str, request: impl Message) -> Body {
+    let length = (request.encoded_len() as u32).to_be_bytes();
+    let body = Body::new(Full::<bytes::Bytes>::from([&[0], &length[..], &request.encode_to_vec()].concat()));
+    let request = http::Request::post(path).header("content-type", "application/grpc").body(body).unwrap();
+    narrow(server).oneshot(request).await.unwrap().into_body()
+}
+
+async fn answer<T: Message + Default>(body: Body) -> Result<T, tonic::Status> {
+    let answer = body.collect().await?;
+    let status = tonic::Status::from_header_map(answer.trailers().unwrap()).unwrap();
+    if status.code() == Code::Ok { Ok(T::decode(answer.to_bytes().slice(5..)).unwrap()) } else { Err(status) }
+}
+
+#[test]
+fn an_envelope_is_held_once_for_all_its_readers() {
+    const READERS: usize = 10;
+    run(async {
+        let store = Store::sqlite();
+        let server = node(&store, 100, &[BUDGET]).await;
+        let mut streams = Vec::new();
+        for _ in 0..READERS {
+            let mut stream = Stream::open_on(narrow(&server)).await.unwrap();
+            stream.apply(mutate(1, vec![from(1, &[])], &[])).await;
+            streams.push(stream);
+        }
+        let stored = publish_sizes(&server, 1, &[2 * MIB]).await;
+        let request = QueryEnvelopesRequest { query: Some(by_topics(&[1], &[])), limit: 0 };
+        let queries = join_all((0..READERS).map(|_| stalled_call(&server, QUERY, request.clone()))).await;
+        let have_begun = async || used(&server, &["responses"]).await > 2 * READERS * 20_000;
+        eventually("all have begun to send it", have_begun).await;
+        assert!((2 * MIB..5 * MIB).contains(&used_by_readers(&server).await));
+
+        for (mut stream, query) in streams.into_iter().zip(queries) {
+            assert!(stream.live(1).await == stored);
+            assert!(answer::<QueryEnvelopesResponse>(query).await.unwrap().envelopes == stored);
+        }
+        eventually("it is all given back", async || used_by_readers(&server).await == 0).await;
+    });
+}
+
+async fn stalled_readers_give_their_envelopes_back_and_get_them_all_in_the_end(store: &Store) {
+    const TOPICS: u32 = 18;
+    let server = node(store, 100, &[BUDGET]).await;
+    let (mut queries, mut newest, mut subscriptions) = (Vec::new(), Vec::new(), Vec::new());
+    for number in 0..TOPICS {
+        let stored = publish_sizes(&server, number, &[300, 100_000, 300, 100_000, 2 * MIB]).await;
+        let query = Some(by_topics(&[number], &[(100, 0)]));
+        if number % 3 == 0 {
+            queries.push((
+                stalled_call(&server, QUERY, QueryEnvelopesRequest { query, limit: 0 }).await,
+                stored,
+            ));
+        } else if number % 3 == 1 {
+            let request = GetNewestEnvelopeRequest { topics: [number, TOPICS, number].map(topic).to_vec() };
+            newest.push((stalled_call(&server, NEWEST, request).await, stored));
+        } else {
+            let mut client = ReplicationApiClient::new(narrow(&server));
+            let responses = client.subscribe_envelopes(SubscribeEnvelopesRequest { query }).await.unwrap();
+            subscriptions.push((responses.into_inner(), stored));
+        }
+    }
+    // This one answer is larger than all the room for readers.
+    let everything = query(&server, by_originators(&[100], &[])).await;
+    assert!(everything.iter().map(Message::encoded_len).sum::<usize>() > READERS_BYTES);
+    assert_eq!(sequences(&everything), Vec::from_iter(1..=everything.len() as u64));
+    eventually("they have given way", async || used_by_readers(&server).await <= READERS_BYTES / 2).await;
+
+    for (body, stored) in queries {
+        assert!(answer::<QueryEnvelopesResponse>(body).await.unwrap().envelopes == stored);
+    }
+    for (body, stored) in newest {
+        let results = answer::<GetNewestEnvelopeResponse>(body).await.unwrap().results;
+        let found = Vec::from_iter(results.iter().map(|result| result.originator_envelope.as_ref()));
+        assert!(found == [stored.last(), None, stored.last()]);
+    }
+    for (mut responses, stored) in subscriptions {
+        let mut received = Vec::new();
+        while received.len() < stored.len() {
+            received.extend(responses.next().await.unwrap().unwrap().envelopes);
+        }
+        assert!(received == stored && responses.next().now_or_never().is_none());
+    }
+    eventually("it is all given back", async || used(&server, &["pages", "responses"]).await == 0).await;
+}
+
+#[test]
+fn unread_answers_to_publishes_keep_no_reader_waiting_and_lose_nothing() {
+    const PUBLISHES: usize = READERS_BYTES / (2 * MIB) + 1;
+    run(async {
+        let store = Store::sqlite();
+        let server = node(&store, 100, &[BUDGET]).await;
+        let mut stalled = Vec::new();
+        for _ in 0..PUBLISHES {
+            let payer_envelopes = vec![paid_by(1, 100, &group_message(1, 1, 2 * MIB))];
+            let request = PublishPayerEnvelopesRequest { payer_envelopes };
+            stalled.push((stalled_call(&server, PUBLISH, request.clone()).await, request));
+        }
+        eventually("they fill the room", async || used(&server, &["responses"]).await > READERS_BYTES).await;
+        let stored = query(&server, by_topics(&[1], &[])).await;
+        assert_eq!(stored.len(), PUBLISHES);
+
+        let mut dropped = 0;
+        for ((body, request), stored) in stalled.into_iter().zip(stored) {
+            let sealed = match answer::<PublishPayerEnvelopesResponse>(body).await {
+                Ok(answer) => answer.originator_envelopes,
+                Err(status) => {
+                    assert_refused(Err::<(), _>(status), Code::Unavailable, "read too slowly");
+                    dropped += 1;
+                    try_publish(server.channel(), request.payer_envelopes).await.unwrap()
+                }
+            };
+            assert!(sealed == [stored]);
+        }
+        assert!(dropped > 0);
+    });
+}
