@@ -32,6 +32,7 @@ on_both_stores!(
     envelopes_continue_under_the_same_key,
     a_server_that_refuses_to_start_without_tls_migrates_nothing,
     format_2_opens_whole_too,
+    format_3_opens_whole_too,
 );
 
 /// The address of the payer that `xmtp::publish` signs as.
@@ -90,13 +91,29 @@ async fn a_server_that_refuses_to_start_without_tls_migrates_nothing(store: &Sto
     assert_eq!(store.query(version).await, before);
 }
 
-/// A copy of it is a restore, after which positions and sequences jump.
 async fn format_2_opens_whole_too(like: &Store) {
-    let copy = async || {
-        let store = if matches!(like, Store::Sqlite(_)) { Store::sqlite() } else { Store::postgres().await };
-        fill(&store, 2).await;
-        store
-    };
+    a_later_format_opens_whole(like, 2).await;
+}
+
+async fn format_3_opens_whole_too(like: &Store) {
+    a_later_format_opens_whole(like, 3).await;
+    let store = copy_of(like, 3).await;
+    let (_secured, admin) = open(&store).await;
+    admin.append(event("order-1")).await.unwrap();
+    let has_counted =
+        async || admin.projection("count").state("order-1").await.unwrap().unwrap().state == r#"{"n":3}"#;
+    eventually("the projection goes on", has_counted).await;
+}
+
+async fn copy_of(like: &Store, format: u8) -> Store {
+    let store = if matches!(like, Store::Sqlite(_)) { Store::sqlite() } else { Store::postgres().await };
+    fill(&store, format).await;
+    store
+}
+
+/// A copy of it is a restore, after which positions and sequences jump.
+async fn a_later_format_opens_whole(like: &Store, format: u8) {
+    let copy = async || copy_of(like, format).await;
     every_event_is_as_it_was_stored(&copy().await).await;
     assert!(publish_after_the_stored_envelopes(&copy().await).await > 1 << 50);
     retention_and_deletion_still_hold(&copy().await).await;
@@ -385,8 +402,8 @@ async fn publish_after_the_stored_envelopes(store: &Store) -> u64 {
 #[test]
 fn released_migrations_are_unchanged() {
     let checksums =
-        [1, 2].map(|format| fs::read_to_string(fixture(format, "migrations.sha3")).unwrap()).concat();
-    assert_eq!(checksums.lines().count(), 19);
+        [1, 2, 3].map(|format| fs::read_to_string(fixture(format, "migrations.sha3")).unwrap()).concat();
+    assert_eq!(checksums.lines().count(), 26);
     for line in checksums.lines() {
         let (released, path) = line.split_once("  ").unwrap();
         let digest = Sha3_256::digest(fs::read(repository(path)).unwrap());
