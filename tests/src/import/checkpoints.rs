@@ -150,7 +150,7 @@ async fn every_checkpoint_resumes_at_the_next_event(store: &Store) {
 /// Most of these links are inferred, and not read.
 #[test]
 fn every_link_of_a_long_history_keeps_its_revision() {
-    const EVENTS: usize = 16_000;
+    const EVENTS: usize = 40_000;
     run(async {
         let mut history = History::new();
         history.enable_system_projections(true);
@@ -158,10 +158,10 @@ fn every_link_of_a_long_history_keeps_its_revision() {
             history.append(STREAMS[number % 5], TYPES[number % 3], json!(number));
             // Each of these leaves links without an event of their own, in the midst of a page.
             match number {
-                4_500 => _ = history.append("order-gone", "Paid", json!("scavenged")),
-                6_500 => history.delete("order-gone"),
-                8_500 => _ = history.append("cart-1", "$Custom", json!("of a system type")),
-                10_500 => {
+                7_500 => _ = history.append("order-gone", "Paid", json!("scavenged")),
+                12_500 => history.delete("order-gone"),
+                17_500 => _ = history.append("cart-1", "$Custom", json!("of a system type")),
+                22_500 => {
                     history.transaction("cart-2", vec![("Paid", json!("a")), ("Sent", json!("b"))], |_| {})
                 }
                 _ => continue,

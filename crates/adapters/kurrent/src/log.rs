@@ -128,7 +128,10 @@ impl LogReader {
             let commit = event.position;
             event.position =
                 transaction.as_ref().map_or(commit, |transaction| transaction.position_of(prepare));
-            let Some(event) = self.translate(event, &mut notes) else { continue };
+            // Most records are links. They never wait, so their notes need not be held back.
+            let is_final = transaction.is_none() && event.stream.starts_with('$');
+            let notes_now = if is_final { &mut page.notes } else { &mut notes };
+            let Some(event) = self.translate(event, notes_now) else { continue };
             let is_linked =
                 !event.stream.is_system() && !event.event_type.is_system() && !self.choices.renumbers_links;
             let mut ordinals = None;

@@ -9,7 +9,7 @@ use crate::connection::Connection;
 use crate::reads::{Reading, Record};
 use crate::streams::{Fate, fate};
 
-const PAGE_EVENTS: usize = 2_000;
+const PAGE_EVENTS: usize = 5_000;
 /// Most records can be links, which are left behind.
 const PAGE_RECORDS: usize = 20_000;
 const PAGE_BYTES: usize = 4 << 20;

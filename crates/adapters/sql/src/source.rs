@@ -16,7 +16,7 @@ use crate::{Columns, event_row, group_row, jump_rows};
 
 pub const TAKES_NO_CHOICES: &str = "a copy of Leat is always whole and exact; remove --skip";
 
-pub const PAGE_ROWS: usize = 2_000;
+pub const PAGE_ROWS: usize = 5_000;
 pub const PAGE_BYTES: u64 = 4 << 20;
 
 /// Tables that are copied, that the target derives by itself, or that describe only the source's own database.

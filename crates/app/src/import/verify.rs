@@ -10,7 +10,7 @@ use leat_domain::{
 use super::{ImportReport, Result, refuse_obstacles};
 use crate::ports::{Clock, EraseStore, LogStore, Payloads, Row, Scan, Subset};
 
-const ROWS_MAX: u32 = 4_000;
+const ROWS_MAX: u32 = 8_000;
 const PAYLOADS: Payloads = Payloads::UpTo(8 << 20);
 
 const SCAVENGED_SINCE: Topic = Topic::changed(
