@@ -1,13 +1,11 @@
 //! Stored envelopes above vector cursors, in the order of the log, for waves and for queries.
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
 use leat_domain::Position;
 use leat_domain::envelope::{
     AllEnvelopes, EnvelopeTopic, LogOrder, Lookup, NextInOrder, Originator, VectorCursor, Windows,
 };
-use leat_domain::session::{Add, Topic};
+use leat_domain::session::{Add, Adds, Topic};
 
 use super::{Envelopes, stream_of};
 use crate::log::PAGE_ROWS;
@@ -19,9 +17,9 @@ pub(super) const TOPICS_PER_QUERY_MAX: usize = 2_000;
 /// Which envelopes to read.
 #[derive(Clone)]
 pub(super) enum Scope {
-    Topics(Arc<[Add<EnvelopeTopic>]>),
-    Originators(Arc<[Add<Originator>]>),
-    All(Arc<[Add<AllEnvelopes>]>),
+    Topics(Adds<EnvelopeTopic>),
+    Originators(Adds<Originator>),
+    All(Adds<AllEnvelopes>),
 }
 
 pub(super) struct History {
@@ -49,7 +47,7 @@ enum Progress {
 }
 
 struct TopicSearch {
-    adds: Arc<[Add<EnvelopeTopic>]>,
+    adds: Adds<EnvelopeTopic>,
     windows: Windows,
     /// The end of the open window, and its next lookups. With none, no window is open.
     through: u64,
@@ -57,19 +55,19 @@ struct TopicSearch {
 }
 
 impl HistorySource<EnvelopeTopic> for Envelopes {
-    fn replay(&self, adds: Arc<[Add<EnvelopeTopic>]>) -> Box<dyn Replay<VectorCursor>> {
+    fn replay(&self, adds: Adds<EnvelopeTopic>) -> Box<dyn Replay<VectorCursor>> {
         Box::new(History::new(self.clone(), Scope::Topics(adds), PAGE_ROWS))
     }
 }
 
 impl HistorySource<Originator> for Envelopes {
-    fn replay(&self, adds: Arc<[Add<Originator>]>) -> Box<dyn Replay<VectorCursor>> {
+    fn replay(&self, adds: Adds<Originator>) -> Box<dyn Replay<VectorCursor>> {
         Box::new(History::new(self.clone(), Scope::Originators(adds), PAGE_ROWS))
     }
 }
 
 impl HistorySource<AllEnvelopes> for Envelopes {
-    fn replay(&self, adds: Arc<[Add<AllEnvelopes>]>) -> Box<dyn Replay<VectorCursor>> {
+    fn replay(&self, adds: Adds<AllEnvelopes>) -> Box<dyn Replay<VectorCursor>> {
         Box::new(History::new(self.clone(), Scope::All(adds), PAGE_ROWS))
     }
 }

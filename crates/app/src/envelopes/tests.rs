@@ -181,7 +181,7 @@ async fn a_replay_repeats_a_failed_step_and_passes_over_what_expired_meanwhile()
     }
 
     let cursor = Some(Arc::new(VectorCursor::from_iter([(100, 1)])));
-    let mut replay = start(&node, store).replay([Add { topic: topic(), cursor }].into());
+    let mut replay = start(&node, store).replay(vec![Add { topic: topic(), cursor }].into());
     let (mut failures, mut replayed) = (0, Vec::new());
     let ceiling = loop {
         match replay.next().await {

@@ -1,7 +1,7 @@
 use async_trait::async_trait;
 use futures_util::{FutureExt, StreamExt, stream};
 use leat_domain::envelope::{EnvelopeTopic, Sealed, VectorCursor};
-use leat_domain::session::{Add, Ending, Frame, Keepalive, Mutate, Request, TopicData};
+use leat_domain::session::{Add, Adds, Ending, Frame, Keepalive, Mutate, Request, TopicData};
 use leat_domain::{EventId, Expected, Origin, Position, Write};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
@@ -21,7 +21,7 @@ type Step = Result<Replayed<VectorCursor>, Error>;
 struct Scripted(mpsc::UnboundedSender<mpsc::UnboundedSender<Step>>);
 
 impl HistorySource<EnvelopeTopic> for Scripted {
-    fn replay(&self, _: Arc<[Add<EnvelopeTopic>]>) -> Box<dyn Replay<VectorCursor>> {
+    fn replay(&self, _: Adds<EnvelopeTopic>) -> Box<dyn Replay<VectorCursor>> {
         let (script, steps) = mpsc::unbounded_channel();
         _ = self.0.send(script);
         Box::new(steps)

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, FuturesUnordered};
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use leat_domain::session::{
-    Add, Control, Frame, Keepalive, Mutate, Read, Reader, Request, Span, Topic, TopicData, TopicDelivery,
+    Adds, Control, Frame, Keepalive, Mutate, Read, Reader, Request, Span, Topic, TopicData, TopicDelivery,
     WaveKey,
 };
 use leat_domain::{Event, Position};
@@ -29,7 +29,7 @@ pub trait Watchable: Topic {
 
 /// Where the waves of a session get their history.
 pub trait HistorySource<T: Topic>: Send + 'static {
-    fn replay(&self, adds: Arc<[Add<T>]>) -> Box<dyn Replay<T::Cursor>>;
+    fn replay(&self, adds: Adds<T>) -> Box<dyn Replay<T::Cursor>>;
 }
 
 /// One wave's history. Its ceiling is the end of the log at some moment after the first call began.

@@ -40,8 +40,11 @@ pub struct Windows {
 
 impl Windows {
     pub fn new(topics: impl IntoIterator<Item = Lookup>, ceiling: u64) -> Self {
-        let waiting = topics.into_iter().filter(|lookup| lookup.after < ceiling).map(Reverse).collect();
-        Self { waiting, ceiling, width: FIRST_WIDTH, through: 0, found: Vec::new() }
+        // Collected before they are filtered, so that the list is allocated once.
+        let mut waiting = Vec::from_iter(topics.into_iter().map(Reverse));
+        waiting.retain(|Reverse(lookup)| lookup.after < ceiling);
+        waiting.shrink_to_fit();
+        Self { waiting: waiting.into(), ceiling, width: FIRST_WIDTH, through: 0, found: Vec::new() }
     }
 
     /// Opens the next window and returns its last sequence, or `None` if no topic has any more.

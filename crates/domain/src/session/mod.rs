@@ -23,5 +23,5 @@ pub use self::liveness::Keepalive;
 pub use self::mutate::Mutate;
 pub use self::outbox::{FRAME_BYTES_MAX, Frame};
 pub use self::topics::{
-    Add, Cursor, NewWave, QueuedEvent, Read, Reader, Span, Topic, TopicData, TopicDelivery,
+    Add, Adds, Cursor, NewWave, QueuedEvent, Read, Reader, Span, Topic, TopicData, TopicDelivery,
 };

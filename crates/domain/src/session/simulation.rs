@@ -155,7 +155,7 @@ impl Checker {
 
 struct Replay {
     mutate_id: u64,
-    adds: Arc<[Add<EnvelopeTopic>]>,
+    adds: Adds<EnvelopeTopic>,
     /// Fixed by the first read: the ceiling, the newest sequences there, and the events still to come.
     snapshot: Option<(Position, VectorCursor, Vec<Arc<Event>>)>,
 }

@@ -59,6 +59,9 @@ pub struct Add<T: Topic> {
     pub cursor: Option<Arc<T::Cursor>>,
 }
 
+/// A wave's adds. Making an `Arc<[_]>` of them would take a copy.
+pub type Adds<T> = Arc<Vec<Add<T>>>;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TopicData<T, E = Vec<QueuedEvent>> {
     /// Never empty. `mutate_id` is the wave's, or 0 for live events.
@@ -96,7 +99,7 @@ impl<C: Cursor> TopicState<C> {
 
 pub struct WaveProgress<T: Topic> {
     /// Includes topics that have been removed since.
-    adds: Arc<[Add<T>]>,
+    adds: Adds<T>,
     /// The memory that the wave takes until it completes.
     bytes: usize,
     /// The wave has sent every event up to here. `None` until its history is replayed.
@@ -179,7 +182,7 @@ pub enum Read {
 
 pub struct NewWave<T: Topic> {
     pub key: WaveKey,
-    pub adds: Arc<[Add<T>]>,
+    pub adds: Adds<T>,
 }
 
 #[derive(Debug, Default)]
@@ -221,7 +224,7 @@ impl TopicDelivery {
                 self.waiting_waves.retain(|&waiting| waiting != removed.wave);
             }
         }
-        let adds: Arc<[Add<T>]> = mutate.adds.into();
+        let adds: Adds<T> = mutate.adds.into();
         let progress =
             WaveProgress { adds: adds.clone(), bytes: wave_bytes(&adds), sent_through: None, skipped: None };
         let topics = adds.iter().map(|add| {

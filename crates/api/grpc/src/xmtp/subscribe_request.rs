@@ -55,12 +55,10 @@ pub(super) fn translate(
     let unknown = || Ending::Invalid("the request has no version that this server knows; use v1".into());
     Ok(match received.v1.ok_or_else(unknown)?.request {
         Some(Request::Mutate(mutate)) => {
-            let mut adds = Vec::with_capacity(mutate.adds.len());
-            for encoded in mutate.adds {
-                let add =
-                    TopicCursor::decode(encoded).map_err(|error| Ending::Unreadable(error.to_string()))?;
-                adds.push(wire::add(add));
-            }
+            // An add is as large as a `Bytes`, so collecting them reuses that list's memory.
+            let adds = mutate.adds.into_iter().map(|encoded| TopicCursor::decode(encoded).map(wire::add));
+            let adds =
+                adds.collect::<Result<_, _>>().map_err(|error| Ending::Unreadable(error.to_string()))?;
             let (id, removes) = (mutate.mutate_id, wire::topics(&mutate.removes));
             session::Request::Mutate(session::Mutate { id, adds, removes, history_only: mutate.history_only })
         }
