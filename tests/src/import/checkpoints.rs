@@ -12,8 +12,8 @@ use kurrentdb::{
 };
 use serde_json::{Value, json};
 
-use super::import;
 use super::stand_in::{History, Record, StandIn};
+use super::{import, refused};
 use crate::harness::client::{append_events, collect, read_all};
 use crate::harness::{Server, Store, on_both_stores, run};
 
@@ -147,10 +147,10 @@ async fn every_checkpoint_resumes_at_the_next_event(store: &Store) {
     }
 }
 
-/// Most of these links are inferred, and not read.
+/// It has several pages, whose links are read ahead.
 #[test]
 fn every_link_of_a_long_history_keeps_its_revision() {
-    const EVENTS: usize = 40_000;
+    const EVENTS: usize = 16_000;
     run(async {
         let mut history = History::new();
         history.enable_system_projections(true);
@@ -158,10 +158,10 @@ fn every_link_of_a_long_history_keeps_its_revision() {
             history.append(STREAMS[number % 5], TYPES[number % 3], json!(number));
             // Each of these leaves links without an event of their own, in the midst of a page.
             match number {
-                7_500 => _ = history.append("order-gone", "Paid", json!("scavenged")),
-                12_500 => history.delete("order-gone"),
-                17_500 => _ = history.append("cart-1", "$Custom", json!("of a system type")),
-                22_500 => {
+                5_500 => _ = history.append("order-gone", "Paid", json!("scavenged")),
+                7_500 => history.delete("order-gone"),
+                10_500 => _ = history.append("cart-1", "$Custom", json!("of a system type")),
+                12_500 => {
                     history.transaction("cart-2", vec![("Paid", json!("a")), ("Sent", json!("b"))], |_| {})
                 }
                 _ => continue,
@@ -172,8 +172,6 @@ fn every_link_of_a_long_history_keeps_its_revision() {
         history.log.retain(|record| record.stream != "order-gone");
         let (source, store) = (StandIn::start(history).await, Store::sqlite());
         import(&source.url(), &store, &[]).await;
-        let links_read = source.history().links_read.get();
-        assert!(links_read < EVENTS, "{links_read} of {} links were read", 2 * EVENTS);
 
         let server = Server::start(&store).await;
         for stream in ["$ce-order", "$ce-cart", "$et-Placed", "$et-Paid", "$et-Sent"] {
@@ -193,6 +191,29 @@ fn every_link_of_a_long_history_keeps_its_revision() {
                 .map(|link| (link.revision, link.data.clone()));
             assert!(expected.len() > EVENTS / 4 && found.eq(expected), "{stream}");
         }
+    });
+}
+
+/// By their count alone, the links would seem to be in order.
+#[test]
+fn an_event_without_a_link_is_noticed_beside_a_link_without_an_event() {
+    run(async {
+        let mut history = History::new();
+        history.enable_system_projections(true);
+        let append = |history: &mut History, count| {
+            (0..count).for_each(|n| _ = history.append("order-1", "T", json!(n)))
+        };
+        append(&mut history, 5_100);
+        history.project();
+        let unlinked = history.append("order-gone", "T", json!({}));
+        history.log.pop();
+        let index = history.log.len();
+        append(&mut history, 100);
+        history.tombstone("order-gone");
+        append(&mut history, 100);
+        history.project();
+        history.log.insert(index, unlinked);
+        refused(&StandIn::start(history).await.url(), &Store::sqlite(), &[], "--renumber-links").await;
     });
 }
 

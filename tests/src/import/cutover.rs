@@ -11,7 +11,7 @@ use tokio::process::Command;
 use super::stand_in::{History, StandIn};
 use super::{Following, command, import, named, refused};
 use crate::harness::client::*;
-use crate::harness::{Proxy, Server, Store, leat, on_both_stores, run};
+use crate::harness::{Proxy, Server, Store, eventually, leat, on_both_stores, run};
 use crate::xmtp::gateway;
 
 on_both_stores!(it_resumes_after_kills_at_any_moment, the_check_finds_what_differs);
@@ -104,9 +104,7 @@ async fn it_resumes_after_kills_at_any_moment(store: &Store) {
     loop {
         let mut process = command(&source.url(), store, &[]).stdout(Stdio::null()).spawn().unwrap();
         match tokio::time::timeout(lifetime, process.wait()).await {
-            // A commit that the last run had sent can still land, and then counts as a rival's.
-            Ok(status) if status.as_ref().unwrap().success() => break,
-            Ok(_) => {}
+            Ok(status) => break assert!(status.unwrap().success()),
             Err(_) => process.kill().await.unwrap(),
         }
         lifetime = lifetime.mul_f64(1.5);
@@ -122,6 +120,46 @@ async fn it_resumes_after_kills_at_any_moment(store: &Store) {
     assert_eq!(positions(&read_all(&server.client()).await), expected);
     append(&server.client(), "order-0", 1).await;
     assert_eq!(revisions(&read_stream(&server.client(), "$ce-order").await), Vec::from_iter(0..=EVENTS));
+}
+
+#[test]
+fn a_run_goes_on_when_the_last_commit_of_a_killed_one_lands_late() {
+    let lock = async |store: &Store, sql: &'static str| {
+        let mut connection = PgConnection::connect(&store.url()).await.unwrap();
+        sqlx::raw_sql(sql).execute(&mut connection).await.unwrap();
+        connection
+    };
+    let is_blocked = async |store: &Store| {
+        let waiting = "SELECT pid::text FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+        !store.query(waiting).await.is_empty()
+    };
+    run(async {
+        let (source, target) = (Store::postgres().await, Store::postgres().await);
+        let mut server = Server::start(&source).await;
+        append(&server.client(), "order-1", 3).await;
+        server.terminate().await;
+        Server::start(&target).await.terminate().await;
+
+        let slow_commits = "
+            CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN new; END';
+            CREATE TRIGGER wait BEFORE INSERT ON leat.log FOR EACH ROW EXECUTE FUNCTION wait();
+            SELECT pg_advisory_lock(7)";
+        let commit_held = lock(&target, slow_commits).await;
+        let mut killed = command(&source.url(), &target, &[]).spawn().unwrap();
+        eventually("its commit is under way", async || is_blocked(&target).await).await;
+        killed.kill().await.unwrap();
+
+        let source_held = lock(&source, "BEGIN; LOCK TABLE leat.log").await;
+        let land = async {
+            eventually("the next run has read the head", async || is_blocked(&source).await).await;
+            drop(commit_held);
+            let has_landed = async || !target.query("SELECT position::text FROM leat.log").await.is_empty();
+            eventually("the commit has landed", has_landed).await;
+            drop(source_held);
+        };
+        let url = source.url();
+        assert_eq!(tokio::join!(import(&url, &target, &[]), land).0["events"], 3);
+    });
 }
 
 async fn the_check_finds_what_differs(store: &Store) {

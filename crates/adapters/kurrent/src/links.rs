@@ -4,8 +4,8 @@
 //! system types, and go on counting after a reset. So each is read alongside the log. Its links are in the order of
 //! their targets, whose positions they carry.
 //!
-//! Most links need not be read. Every event between two links has a link between them, so if there is room for no more
-//! than those, their revisions follow. One link for each stream and page tells whether that is so.
+//! Every link is read. Counting on from a known one would be faster, but an event that has no link and a link that has
+//! no event would cancel out unseen.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -25,8 +25,6 @@ const PAGE_LINKS_MIN: u64 = 32;
 const PAGE_LINKS_MAX: u64 = 512;
 /// A stream that has dropped out of the cache is searched again.
 const CURSORS_MAX: usize = 2_048;
-/// Fewer links cost less to read, with those that follow them, than a call for the last one does.
-const INFERRED_LINKS_MIN: usize = 16;
 const CALLS_AT_ONCE: usize = 16;
 
 const OTHER_SEPARATOR: Topic = Topic::stops(
@@ -84,7 +82,6 @@ impl Projection {
     }
 }
 
-#[derive(PartialEq, Eq)]
 struct Link {
     target: Place,
     revision: u64,
@@ -134,7 +131,7 @@ impl Links {
         Ok(())
     }
 
-    /// Learns the links to these records, which come next in the log, as far as that takes one call for each stream.
+    /// Reads the links to these records, which come next in the log, from many streams at once.
     pub async fn look_ahead(&mut self, connection: &Connection, records: &[Record]) -> Result<()> {
         let mut targets: HashMap<(&str, &str), Vec<Place>> = HashMap::new();
         for Record { event, prepare } in records {
@@ -145,20 +142,23 @@ impl Links {
                 }
             }
         }
-        let guess = |((prefix, name), targets): ((&str, &str), Vec<Place>)| {
+        let mut reads = Vec::new();
+        for ((prefix, name), targets) in targets {
             let stream = format!("{prefix}{name}");
-            let links = self.cursors.peek(&stream)?.guess(&targets)?;
-            Some((stream, links))
-        };
-        let guesses = Vec::from_iter(targets.into_iter().filter_map(guess));
-        let checks = guesses.into_iter().map(|(stream, links)| confirm(connection, stream, links));
-        let checked: Vec<_> =
-            stream::iter(Vec::from_iter(checks)).buffer_unordered(CALLS_AT_ONCE).try_collect().await?;
-        for (stream, links) in checked.into_iter().flatten() {
-            if let Some(cursor) = self.cursors.peek_mut(&stream) {
-                cursor.next += links.len() as u64;
-                cursor.links.extend(links);
+            // A stream without a cursor must first be searched, which is done when its event comes.
+            if let Some(count) = self.cursors.peek(&stream).and_then(|cursor| cursor.lacks(&targets))
+                && let Some(mut cursor) = self.cursors.remove(&stream)
+            {
+                reads.push(async move {
+                    cursor.read(connection, &stream, count).await.map(|()| (stream, cursor))
+                });
             }
+        }
+        // So that a stream which was busy once does not keep its large buffer.
+        self.cursors.iter_mut().for_each(|(_, cursor)| cursor.links.shrink_to(PAGE_LINKS_MAX as usize));
+        let mut reads = stream::iter(reads).buffer_unordered(CALLS_AT_ONCE);
+        while let Some((stream, cursor)) = reads.try_next().await? {
+            self.cursors.insert(stream, cursor);
         }
         Ok(())
     }
@@ -215,12 +215,25 @@ impl Links {
 }
 
 impl Cursor {
-    /// The links that follow those it has, if they are to these targets and to no others.
-    fn guess(&self, targets: &[Place]) -> Option<Vec<Link>> {
-        let known = self.links.back().filter(|last| last.revision + 1 == self.next && !self.is_at_end)?;
-        let unknown = &targets[targets.partition_point(|&target| target <= known.target)..];
-        let links = unknown.iter().zip(self.next..).map(|(&target, revision)| Link { target, revision });
-        (unknown.len() >= INFERRED_LINKS_MIN).then(|| links.collect())
+    /// How many links to read, if it lacks some for these targets.
+    fn lacks(&self, targets: &[Place]) -> Option<u64> {
+        let last = self.links.back().filter(|_| !self.is_at_end)?;
+        let missing = targets.len() - targets.partition_point(|&target| target <= last.target);
+        (missing > 0).then(|| self.page_links.max(missing as u64))
+    }
+
+    async fn read(&mut self, connection: &Connection, stream: &str, count: u64) -> Result<()> {
+        let (mut reading, mut found) = (connection.read_stream(stream, self.next, count).await?, 0);
+        while let Some(record) = reading.next().await? {
+            self.links.push_back(link(&record)?);
+            self.next = record.event.revision.next().0;
+            found += 1;
+        }
+        self.is_at_end = found < count;
+        if self.is_at_end {
+            self.next = self.next.max(reading.last_revision.map_or(0, |last| last + 1));
+        }
+        Ok(())
     }
 
     /// Reads on until it has a link at or after `place`, or the stream ends.
@@ -234,16 +247,8 @@ impl Cursor {
                 return Ok(());
             }
             self.page_links = (self.page_links * 2).clamp(PAGE_LINKS_MIN, PAGE_LINKS_MAX);
-            let mut reading = connection.read_stream(stream, self.next, self.page_links).await?;
-            let page = reading.all().await?;
-            for record in &page {
-                self.links.push_back(link(record)?);
-                self.next = record.event.revision.next().0;
-            }
-            self.is_at_end = (page.len() as u64) < self.page_links;
-            if self.is_at_end {
-                self.next = self.next.max(reading.last_revision.map_or(0, |last| last + 1));
-            } else if self.links.back().is_some_and(|link| link.target.0 < self.from) {
+            self.read(connection, stream, self.page_links).await?;
+            if !self.is_at_end && self.links.back().is_some_and(|link| link.target.0 < self.from) {
                 self.skip_ahead(connection, stream).await?;
             }
         }
@@ -268,18 +273,6 @@ impl Cursor {
 /// KurrentDB puts a name in no category unless it has a dash after its first character.
 fn category_of(stream: &str) -> Option<&str> {
     stream.split_once('-').map(|(category, _)| category).filter(|category| !category.is_empty())
-}
-
-/// Returns the guessed links if the last of them is right, and so all are.
-async fn confirm(
-    connection: &Connection,
-    stream: String,
-    links: Vec<Link>,
-) -> Result<Option<(String, Vec<Link>)>> {
-    let Some(last) = links.last() else { return Ok(None) };
-    let found = connection.read_stream(&stream, last.revision, 1).await?.all().await?;
-    let is_right = found.first().map(link).transpose()?.as_ref() == Some(last);
-    Ok(is_right.then_some((stream, links)))
 }
 
 fn link(Record { event, .. }: &Record) -> Result<Link> {

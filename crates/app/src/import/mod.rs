@@ -120,6 +120,8 @@ impl Importer {
         let mut backoff = Backoff::between(POLL_INTERVAL, Duration::from_secs(5));
         // The target's head, once both ends have answered.
         let mut copied = None;
+        // The last commit of a killed run, or one that an outage cut off, can land after the head was read.
+        let mut expects_late_commit = true;
         loop {
             let following = async {
                 let mut target = Target::open(store, self.source.location()).await?;
@@ -140,12 +142,16 @@ impl Importer {
                 }
             };
             let Err(error): Result<std::convert::Infallible> = following.await;
+            if error == ImportError::Overtaken && std::mem::take(&mut expects_late_commit) {
+                continue;
+            }
             let may_pass = matches!(
                 error,
                 ImportError::SourceUnavailable(_) | ImportError::Target(StoreError::Unavailable(_))
             );
             // An address that has never answered is more likely wrong than down.
             let Some(copied) = copied.filter(|_| may_pass) else { return error };
+            expects_late_commit = true;
             self.report_wait(ImportPhase::Copying, copied, copied, format!("an outage to end ({error})"));
             backoff.pause().await;
         }
@@ -160,6 +166,18 @@ impl Importer {
         store: &(impl Store + ImportStore + Clock),
         allows_later_events: bool,
     ) -> Result<Option<ImportReport>> {
+        match self.try_finish(store, allows_later_events).await {
+            // The last commit of a killed run can land after this one has read the head.
+            Err(ImportError::Overtaken) => self.try_finish(store, allows_later_events).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn try_finish(
+        &mut self,
+        store: &(impl Store + ImportStore + Clock),
+        allows_later_events: bool,
+    ) -> Result<Option<ImportReport>> {
         let mut target = Target::open(store, self.source.location()).await?;
         let end = self.settled_end(ImportPhase::Copying, target.head()).await?;
         if target.is_finished() {
@@ -168,7 +186,7 @@ impl Importer {
         refuse_obstacles(&end.notes)?;
         let key = self.source.signing_key().await?;
         target.adopt_key(key).await?;
-        let mut report = self.copy_and_verify(store, &mut target, end.position).await?;
+        let mut report = self.copy_and_verify(store, &mut target, end.position, allows_later_events).await?;
         report.notes.merge(end.notes);
 
         // This look also makes the state and the definitions newer than the check, which can have taken hours.
@@ -198,9 +216,10 @@ impl Importer {
         store: &S,
         target: &mut Target<'_, S>,
         end: Position,
+        allows_later_events: bool,
     ) -> Result<ImportReport> {
         let (mut pages, mut verifier) = (target.pages_through(end)?, Verifier::new(store));
-        if target.head() == Position::ZERO {
+        if target.head() == Position::ZERO && !allows_later_events {
             // Each page is read back while the next is stored, so the source is read only once.
             let mut stored = None;
             self.each_page(&mut pages, async |page| {
@@ -216,7 +235,8 @@ impl Importer {
                 target.raise(verifier.check(last).await?).await?;
             }
         } else {
-            // The source may have changed what an earlier run copied. Only its whole log tells which changes are sound.
+            // The source may have changed what is copied, since an earlier run or while it is being written. Only its
+            // whole log tells which changes are sound.
             self.each_page(&mut pages, async |page| target.write(page).await).await?;
             let mut pages = Pages::new(ImportPhase::Verifying, Position::ZERO, end, false);
             self.each_page(&mut pages, async |page| target.raise(verifier.check(page).await?).await).await?;

@@ -23,7 +23,7 @@ const MARKS_HELD_MAX: usize = 5_000;
 
 const TAKEN_ORDINAL: Topic = Topic::stops(
     "events whose revision in a $ce- or $et- stream is taken, because Leat puts a stream without a dash in the \
-     category of that name, or because the projection was reset meanwhile; import into an empty target, with \
+     category of that name, an earlier event has no link, or the projection was reset meanwhile; import into an empty target, with \
      --renumber-links, or with --skip for that stream",
 );
 const OUT_OF_ORDER: Topic = Topic::stops(
@@ -43,10 +43,6 @@ pub(super) struct Target<'a, S> {
 
 fn refused<T>(cause: impl Into<String>) -> Result<T> {
     Err(ImportError::Refused(cause.into()))
-}
-
-fn rival<T>() -> Result<T> {
-    refused("something else has written to the target; if that is another import, let only one run")
 }
 
 impl<'a, S: Store + ImportStore + Clock> Target<'a, S> {
@@ -144,10 +140,16 @@ impl<'a, S: Store + ImportStore + Clock> Target<'a, S> {
             let counters = self.store.counters(&names).await?;
             self.ledger.learn(names, counters);
         }
-        let commit = plan(&mut self.ledger, &write).map_err(ImportError::Stopped)?;
+        let head = self.ledger.head();
+        let commit = match plan(&mut self.ledger, &write) {
+            Ok(commit) => commit,
+            // The counters may come from a later commit, and then the page is not at fault.
+            Err(_) if self.store.head(None).await?.head != head => return Err(ImportError::Overtaken),
+            Err(obstacles) => return Err(ImportError::Stopped(obstacles)),
+        };
         match self.store.swap(&commit, &[]).await? {
             Swap::Committed => Ok(()),
-            _ => rival(),
+            _ => Err(ImportError::Overtaken),
         }
     }
 
@@ -190,7 +192,7 @@ impl<'a, S: Store + ImportStore + Clock> Target<'a, S> {
         if self.store.finish_import(head, &rows, &definitions.jumps, definitions.is_restored).await? {
             Ok(head.position)
         } else {
-            rival()
+            Err(ImportError::Overtaken)
         }
     }
 }

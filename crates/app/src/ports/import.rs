@@ -15,6 +15,8 @@ pub enum ImportError {
     SourceUnavailable(String),
     #[error("cannot use the target: {0}")]
     Target(#[from] StoreError),
+    #[error("something else has written to the target; if that is another import, let only one run")]
+    Overtaken,
     /// The text names the cause and the fix.
     #[error("{0}")]
     Refused(String),

@@ -1,6 +1,5 @@
 //! A KurrentDB's log, and what its server, its system projections and its scavenges do to it.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 
 use bytes::Bytes;
@@ -44,8 +43,6 @@ pub struct History {
     /// The byte offset of the next record.
     offset: u64,
     pub ticks: i64,
-    /// How many records of `$ce-` and `$et-` streams were read by name.
-    pub links_read: Cell<usize>,
     /// The system projections have dealt with the events up to here.
     projected: (u64, u64),
 }
@@ -61,7 +58,6 @@ impl History {
             rules: HashMap::new(),
             offset: 167,
             ticks: 1_600_000_000 * TICKS_PER_SECOND,
-            links_read: Cell::new(0),
             projected: (0, 0),
         };
         history.set_metadata("$stats-127.0.0.1:2113", json!({"$maxAge": 864_000}));

@@ -167,13 +167,7 @@ fn read(history: &History, options: Options) -> Result<Vec<Content>, Status> {
                 RevisionOption::Start(_) | RevisionOption::End(_) => 0..=MAX,
             };
             let is_wanted = |record: &&Record| record.stream == name && range.contains(&record.revision);
-            let found = Vec::from_iter(
-                history.log.iter().filter(is_wanted).filter(|record| history.is_visible(record)),
-            );
-            if name.starts_with("$ce-") || name.starts_with("$et-") {
-                history.links_read.update(|read| read + found.len().min(count));
-            }
-            found
+            history.log.iter().filter(is_wanted).filter(|record| history.is_visible(record)).collect()
         }
     };
     if is_backwards {
