@@ -1,11 +1,13 @@
 //! Traces and metrics, exported as the `OTEL_*` variables say.
 
 use leat_client::{Batch, Client, NewEvent, NewGroup};
+use leat_wire::event_store::client::streams::ReadReq;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point::Value;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
-use tokio::net::TcpListener;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 use tonic::Request;
 
 use super::collector::{Collector, attribute};
@@ -122,6 +124,40 @@ fn over_tls_to_a_collector_that_the_system_trusts() {
             append_traced(&server, SAMPLED).await;
             assert_eq!(collector.child_of(&CALLER).await.trace_id, TRACE);
         }
+    });
+}
+
+#[test]
+fn a_subscription_that_its_client_ends_is_cancelled() {
+    run(async {
+        let (collector, store) = (Collector::start(), Store::sqlite());
+        let server = collector.server(&store, &[]).await;
+        let request = ReadReq { options: Some(raw::subscription(raw::stream("s"))) };
+        drop(raw::streams(&server).read(traced(request, SAMPLED)).await.unwrap());
+
+        let call = collector.child_of(&CALLER).await;
+        let keys = ["rpc.response.status_code", "server.address", "error.type"];
+        let values = keys.map(|key| attribute(&call.attributes, key).unwrap_or_default());
+        assert_eq!(values, ["CANCELLED", "127.0.0.1", ""]);
+    });
+}
+
+#[test]
+fn a_call_from_a_browser_has_its_status() {
+    run(async {
+        let (collector, store) = (Collector::start(), Store::sqlite());
+        let server = collector.server(&store, &[]).await;
+        let request = format!(
+            "POST /leat.v1.LeatService/ListGroups HTTP/1.1\r\nhost: {}\r\nconnection: close\r\n\
+             content-type: application/grpc-web\r\ntraceparent: {SAMPLED}\r\ncontent-length: 5\r\n\r\n\0\0\0\0\0",
+            server.address()
+        );
+        let mut connection = TcpStream::connect(server.address()).await.unwrap();
+        connection.write_all(request.as_bytes()).await.unwrap();
+        connection.read_to_end(&mut Vec::new()).await.unwrap();
+
+        let call = collector.child_of(&CALLER).await;
+        assert_eq!(attribute(&call.attributes, "rpc.response.status_code").unwrap(), "OK");
     });
 }
 

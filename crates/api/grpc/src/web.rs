@@ -16,6 +16,7 @@ use tonic_web::GrpcWebLayer;
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::request::is_grpc;
+use crate::telemetry::Outcome;
 use crate::{deadline, json};
 
 pub fn layers(router: Router, services: &Services) -> Router {
@@ -45,13 +46,20 @@ async fn translate(State(services): State<Arc<Services>>, request: Request, next
     }
 }
 
-/// The call gets its deadline here, inside the layer that turns trailers into a message.
+/// The call gets its deadline and its span's status here, inside the layer that turns trailers into a message.
 pub async fn grpc_web(request: Request, next: Next) -> Response {
     let grpc = service_fn(move |request: http::Request<Body>| {
         let next = next.clone();
         let serve = |request| async { next.run(request).await.map(Body::new) };
-        let request = request.map(axum::body::Body::new);
-        async { Ok::<_, Infallible>(deadline::enforce(request, serve).await) }
+        let mut request = request.map(axum::body::Body::new);
+        let outcome = request.extensions_mut().remove::<Outcome>();
+        async {
+            let response = deadline::enforce(request, serve).await.map(axum::body::Body::new);
+            Ok::<_, Infallible>(match outcome {
+                Some(outcome) => outcome.watch(response),
+                None => response,
+            })
+        }
     });
     let Ok(response) = GrpcWebLayer::new().layer(grpc).oneshot(request).await;
     response.map(axum::body::Body::new)
