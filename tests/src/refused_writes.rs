@@ -65,7 +65,7 @@ fn a_read_only_database_is_named_everywhere_and_groups_go_on_afterwards() {
         for source in ["order-1", "unused"] {
             eventually("the group's info names the cause", async || {
                 let info = native.group(source, groups::GROUP).info().await.unwrap();
-                info.trouble.is_some_and(|trouble| trouble.contains("read-only"))
+                info.stall.is_none() && info.trouble.is_some_and(|trouble| trouble.contains("read-only"))
             })
             .await;
         }

@@ -17,7 +17,7 @@ const TLS_ADVICE: [(&str, &str); 3] = [
     (
         "CaUsedAsEndEntity",
         "Leat cannot verify a self-signed server certificate that is marked as an authority; \
-         make it again with openssl's -addext basicConstraints=CA:FALSE",
+         make it again with openssl's -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:HOST",
     ),
     (
         "UnsupportedCertVersion",

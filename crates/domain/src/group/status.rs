@@ -72,6 +72,8 @@ impl GroupStatus {
         let waiting = group.items.values().filter(|item| !matches!(item.state, State::InFlight { .. }));
         let retrying = waiting.filter(|item| item.retry_count() > 0).count();
         let in_flight = group.in_flight();
+        // A group also pauses by itself, while it moves or cannot save. The status gives that as its trouble, if at all.
+        let stall = group.stall().filter(|&stall| stall != Stall::Paused || definition.paused);
         Self {
             definition,
             progress: group.progress(),
@@ -79,7 +81,7 @@ impl GroupStatus {
             buffered: group.items.len() - in_flight - retrying,
             retrying,
             held_streams: group.queues.values().filter(|queue| queue.holds > 0).count(),
-            stall: group.stall(),
+            stall,
             checkpoint: None,
             consumers: Vec::new(),
             oldest: Oldest::default(),

@@ -189,7 +189,11 @@ fn a_paused_group_takes_acks_and_delivers_nothing() {
     world.run();
     world.group.set_paused(true);
     world.say([0], Verdict::Ack);
-    assert_eq!((world.run(), world.status().stall), (vec![], Some(Stall::Paused)));
+    assert_eq!(world.run(), []);
+    let status = world.status();
+    assert_eq!(status.stall, None, "nobody asked for this pause");
+    let paused = Definition { paused: true, ..status.definition };
+    assert_eq!(GroupStatus::new(paused, &world.group).stall, Some(Stall::Paused));
     world.group.set_paused(false);
     assert_eq!(world.offsets(), [1]);
 }
