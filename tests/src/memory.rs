@@ -133,6 +133,42 @@ async fn stalled_readers_give_their_events_back_and_get_them_all_in_the_end(stor
 }
 
 #[test]
+fn too_many_stalled_calls_keep_new_readers_out_and_stop_none_that_keeps_up() {
+    const STALLED_MAX: usize = 3_000;
+    run(async {
+        let store = Store::sqlite();
+        let server = small_server(&store).await;
+        let client = native(&server, "http").await;
+        client
+            .append((0..500).map(|seed| NewEvent::binary("s", "T", pattern(seed, 1_000))).collect::<Batch>())
+            .await
+            .unwrap();
+        let mut keeping_up = open_narrow(&server, raw::subscription(raw::stream("other"))).await;
+        let (mut stalled, mut channel) = (Vec::new(), narrow(&server));
+        let refusal = loop {
+            assert!(stalled.len() < STALLED_MAX, "{} bytes are unread", used(&server, &["responses"]).await);
+            if stalled.len() % 50 == 0 {
+                channel = narrow(&server);
+            }
+            let request = ReadReq { options: Some(raw::subscription(raw::stream("s"))) };
+            match StreamsClient::new(channel.clone()).read(request).await {
+                Ok(call) => stalled.push(call),
+                Err(refusal) => break refusal,
+            }
+        };
+        assert!(refusal.code() == tonic::Code::ResourceExhausted && refusal.message().contains("--memory"));
+
+        // The second is too large for the tail, so it needs a page.
+        for size in [300, 2 * MIB] {
+            client.append(NewEvent::binary("other", "T", pattern(0, size))).await.unwrap();
+            assert!(next_payload(&mut keeping_up).await.0 == pattern(0, size));
+        }
+        drop(stalled);
+        eventually("readers are let in", async || raw::read(&server, raw::stream("s")).await.is_ok()).await;
+    });
+}
+
+#[test]
 fn stalled_groups_give_their_events_back_and_deliver_them_all_in_the_end() {
     const GROUPS: usize = 12;
     const EVENTS: usize = 20;

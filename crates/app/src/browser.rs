@@ -129,6 +129,7 @@ impl Browser {
         include_deleted: bool,
     ) -> Result<Listed<StreamInfo>, Error> {
         self.gate.authorize(caller, Action::Inspect)?;
+        let _turn = self.log.memory().turn_for_list(caller).await?;
         let (mut from, limit) = query.start()?;
         let (mut items, mut batches) = (Vec::new(), 0);
         loop {
@@ -198,6 +199,7 @@ impl Browser {
         query: &NameQuery,
     ) -> Result<Listed<NameCount>, Error> {
         self.gate.authorize(caller, Action::Inspect)?;
+        let _turn = self.log.memory().turn_for_list(caller).await?;
         let (from, limit) = query.start()?;
         let fetch = |from: String, rows| async move { self.store.name_counts(kind, &from, rows).await };
         let may_see = |count: &NameCount| {
@@ -218,6 +220,7 @@ impl Browser {
     /// In the order of their addresses.
     pub async fn nodes(&self, caller: &Caller) -> Result<Vec<NodeInfo>, Error> {
         self.gate.authorize(caller, Action::Inspect)?;
+        let _turn = self.log.memory().turn_for_list(caller).await?;
         self.log.check_health()?;
         let is_operator = self.gate.authorize(caller, Action::Operate).is_ok();
         let mut roles: HashMap<NodeId, Vec<(String, String)>> = HashMap::new();

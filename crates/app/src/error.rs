@@ -84,6 +84,11 @@ pub enum MemoryError {
     NeverFits { holder: Cow<'static, str>, bytes: usize, limit: usize },
     #[error("the server has no memory free for {0}: try again, or raise --memory")]
     Full(Cow<'static, str>),
+    #[error(
+        "the server's memory for responses is full of what stalled clients have not read: try again, close those \
+         calls, or raise --memory"
+    )]
+    Stalled,
     #[error("the call was done, but its answer was read too slowly while other calls needed its memory")]
     Unread,
 }
@@ -276,7 +281,7 @@ fn classify(error: &Error) -> (ErrorKind, Retry) {
         Error::IndexStopped(_) | Error::BeyondHead { .. } | Error::Importing => (FailedPrecondition, Never),
         Error::Rewound | Error::LostCheckpoint(_) => (Rewound, Never),
         Error::Memory(MemoryError::NeverFits { .. }) => (LimitExceeded, Never),
-        Error::Memory(MemoryError::Full(_)) => (LimitExceeded, Later),
+        Error::Memory(MemoryError::Full(_) | MemoryError::Stalled) => (LimitExceeded, Later),
         Error::Memory(MemoryError::Unread) => (Unavailable, InDoubt),
         Error::ShuttingDown => (Unavailable, ByClient),
         Error::Overloaded | Error::NoOwner(_) => (Unavailable, Later),

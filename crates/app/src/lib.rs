@@ -49,7 +49,10 @@ pub use indexes::{IndexDependents, Indexes};
 pub use log::{Health, Listener, Log, Payload, Taken};
 pub use metrics::{Identity, IndexMetrics, MetricsCollector, MetricsSnapshot, ProjectionMetrics};
 pub use projections::{NewProjection, ProjectionInfo, Projections, Trial};
-pub use runtime::{Cluster, DEFAULT_MEMORY_BYTES, Holder, Lease, Memory, Stage, Tasks, Unsent};
+pub use runtime::{
+    Cluster, DEFAULT_MEMORY_BYTES, EncodedAnswer, Holder, LargeAnswer, Lease, Memory, Stage, Tasks,
+    is_large_answer,
+};
 pub use scavenger::{ScavengeStart, Scavenger};
 pub use services::{Services, Settings};
 pub use session::{Frames, HistorySource, Input, Replay, Replayed, SessionSettings, Sessions, Watchable, v1};

@@ -111,8 +111,38 @@ async fn stalled_readers_give_their_envelopes_back_and_get_them_all_in_the_end(s
 }
 
 #[test]
-fn unread_answers_to_publishes_keep_no_reader_waiting_and_lose_nothing() {
-    const PUBLISHES: usize = READERS_BYTES / (2 * MIB) + 1;
+fn unread_answers_for_very_many_topics_keep_no_reader_out() {
+    const TOPICS: u32 = 50_000;
+    run(async {
+        let store = Store::sqlite();
+        let server = node(&store, 100, &[BUDGET]).await;
+        let stored = publish_sizes(&server, 1, &[300]).await;
+        let request =
+            GetNewestEnvelopeRequest { topics: (0..TOPICS).map(|number| topic(number % 5)).collect() };
+        let mut stalled = Vec::new();
+        for _ in 0..9 {
+            stalled.push(stalled_call(&server, NEWEST, request.clone()).await);
+        }
+        eventually("they give way", async || used(&server, &["responses"]).await <= READERS_BYTES / 2).await;
+        let outcomes = join_all(stalled.into_iter().map(answer::<GetNewestEnvelopeResponse>)).await;
+        assert!(
+            outcomes
+                .iter()
+                .any(|outcome| outcome.as_ref().is_err_and(|status| status.code() == Code::Unavailable))
+        );
+
+        let results = answer::<GetNewestEnvelopeResponse>(stalled_call(&server, NEWEST, request).await)
+            .await
+            .unwrap()
+            .results;
+        let expected = (0..TOPICS).map(|number| stored.first().filter(|_| number % 5 == 1));
+        assert!(results.iter().map(|result| result.originator_envelope.as_ref()).eq(expected));
+    });
+}
+
+#[test]
+fn unread_answers_to_publishes_keep_no_reader_out_and_lose_nothing() {
+    const PUBLISHES: usize = 6;
     run(async {
         let store = Store::sqlite();
         let server = node(&store, 100, &[BUDGET]).await;
@@ -122,7 +152,7 @@ fn unread_answers_to_publishes_keep_no_reader_waiting_and_lose_nothing() {
             let request = PublishPayerEnvelopesRequest { payer_envelopes };
             stalled.push((stalled_call(&server, PUBLISH, request.clone()).await, request));
         }
-        eventually("they fill the room", async || used(&server, &["responses"]).await > READERS_BYTES).await;
+        eventually("they give way", async || used(&server, &["responses"]).await <= READERS_BYTES / 2).await;
         let stored = query(&server, by_topics(&[1], &[])).await;
         assert_eq!(stored.len(), PUBLISHES);
 

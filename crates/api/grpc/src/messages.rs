@@ -3,6 +3,7 @@
 //! tonic's own body copies each message into a buffer, and keeps that buffer until the call ends. So a large event would
 //! be in memory once for each of its readers, and stay there long after they had it.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
@@ -25,6 +26,9 @@ const UNCOMPRESSED: u8 = 0;
 pub enum Reply<T> {
     Message(T),
     Encoded(Outgoing),
+    /// The replies for one piece of a page. They share a frame, so that a stalled client keeps none of their events in
+    /// memory. None of them is a piece itself.
+    Piece(Vec<Self>),
 }
 
 pub type Replies<T> = Responses<Reply<T>>;
@@ -33,17 +37,25 @@ pub type Replies<T> = Responses<Reply<T>>;
 pub fn body<T: Message + 'static>(memory: Memory, mut replies: Replies<T>) -> Body {
     Body::new(StreamBody::new(async_stream::stream! {
         let mut frame = Vec::new();
+        let mut queued = VecDeque::new();
         let status = 'call: loop {
-            let next = if frame.is_empty() { Poll::Ready(replies.next().await) } else { poll!(replies.next()) };
+            let next = match queued.pop_front() {
+                Some(reply) => Poll::Ready(Some(Ok(reply))),
+                None if frame.is_empty() => Poll::Ready(replies.next().await),
+                None => poll!(replies.next()),
+            };
             let (is_idle, rest) = match next {
                 Poll::Pending => (true, None),
                 Poll::Ready(None) => break Status::ok(""),
-                Poll::Ready(Some(reply)) => match reply.and_then(|reply| begin(&mut frame, reply)) {
+                Poll::Ready(Some(reply)) => match reply.and_then(|reply| begin(&mut frame, reply, &mut queued)) {
                     Ok(rest) => (false, rest),
                     Err(status) => break status,
                 },
             };
-            if is_idle || rest.is_some() || frame.len() >= memory.piece_bytes() {
+            if queued.is_empty() {
+                queued.shrink_to_fit();
+            }
+            if is_idle || rest.is_some() || (queued.is_empty() && frame.len() >= memory.piece_bytes()) {
                 yield Ok(take(&mut frame));
             }
             let Some(mut rest) = rest else { continue };
@@ -63,9 +75,17 @@ pub fn body<T: Message + 'static>(memory: Memory, mut replies: Replies<T>) -> Bo
     }))
 }
 
-/// Adds as much of the reply to the frame as is at hand, and returns the rest.
-fn begin<T: Message>(frame: &mut Vec<u8>, reply: Reply<T>) -> Result<Option<Outgoing>, Status> {
+/// Adds as much of the reply to the frame as is at hand, and returns the rest. A piece is only queued.
+fn begin<T: Message>(
+    frame: &mut Vec<u8>,
+    reply: Reply<T>,
+    queued: &mut VecDeque<Reply<T>>,
+) -> Result<Option<Outgoing>, Status> {
     match reply {
+        Reply::Piece(replies) => {
+            *queued = replies.into();
+            Ok(None)
+        }
         Reply::Message(message) => {
             let bytes = message.encoded_len();
             frame.reserve(PREFIX_BYTES + bytes);

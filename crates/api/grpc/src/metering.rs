@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
-use leat_app::{Holder, Memory, MemoryError, Reservation, Unsent};
+use leat_app::{EncodedAnswer, Holder, Memory, MemoryError, Reservation, is_large_answer};
 use tonic::Status;
 use tonic::body::Body;
 
@@ -15,7 +15,7 @@ use crate::status::{plain, trailers};
 pub struct MeteredResponse {
     /// Empty while a large frame is `unsent`, which has the body meanwhile.
     body: Body,
-    unsent: Option<Unsent<Body>>,
+    unsent: Option<EncodedAnswer<Body>>,
     memory: Memory,
     is_grpc: bool,
     _call: Reservation,
@@ -49,9 +49,9 @@ impl http_body::Body for MeteredResponse {
         let data = match self.next_piece().map_err(|error| plain(&error.into())) {
             Ok(Some(piece)) => piece,
             Ok(None) => match ready!(Pin::new(&mut self.body).poll_frame(context)?).map(Frame::into_data) {
-                Some(Ok(data)) if Unsent::<Body>::is_needed_for(&data) => {
+                Some(Ok(data)) if is_large_answer(data.len()) => {
                     let body = std::mem::take(&mut self.body);
-                    self.unsent = Some(Unsent::new(&self.memory, data, body));
+                    self.unsent = Some(EncodedAnswer::new(&self.memory, data, body));
                     return self.poll_frame(context);
                 }
                 Some(Ok(data)) => data,

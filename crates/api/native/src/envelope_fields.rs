@@ -1,6 +1,6 @@
 //! Encodes a list of stored envelopes as a repeated field, a chunk at a time.
 
-use leat_app::{EnvelopeList, Error};
+use leat_app::{EnvelopeList, Error, LargeAnswer, is_large_answer};
 
 use crate::outgoing::field_head;
 
@@ -24,6 +24,48 @@ pub(crate) struct EnvelopeFields {
     pub bytes_left: usize,
 }
 
+/// The envelopes that follow the first chunk of a message.
+pub(crate) enum LaterEnvelopes {
+    Few(Box<EnvelopeFields>),
+    /// So many that even their positions must not stay with a stalled client.
+    Many {
+        fields: LargeAnswer<Box<EnvelopeFields>>,
+        bytes_left: usize,
+    },
+}
+
+impl LaterEnvelopes {
+    pub fn new(fields: EnvelopeFields) -> Self {
+        if !is_large_answer(fields.list.lasting_bytes()) {
+            return Self::Few(Box::new(fields));
+        }
+        let (memory, bytes_left) = (fields.list.memory().clone(), fields.bytes_left);
+        Self::Many { fields: LargeAnswer::new(&memory, Box::new(fields)), bytes_left }
+    }
+
+    pub fn bytes_left(&self) -> usize {
+        match self {
+            Self::Few(fields) => fields.bytes_left,
+            Self::Many { bytes_left, .. } => *bytes_left,
+        }
+    }
+
+    /// `None` once all is encoded.
+    pub async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>, Error> {
+        match self {
+            Self::Few(fields) => fields.next_chunk().await,
+            Self::Many { bytes_left: 0, .. } => Ok(None),
+            Self::Many { fields, bytes_left } => {
+                let mut taken = fields.take()?;
+                let chunk = taken.next_chunk().await?;
+                *bytes_left = taken.bytes_left;
+                fields.put_back(taken, chunk.as_ref().map_or(0, Vec::len));
+                Ok(chunk)
+            }
+        }
+    }
+}
+
 impl EnvelopeFields {
     pub fn new(list: EnvelopeList, layout: Layout) -> Self {
         let sizes = (0..list.len()).map(|index| list.bytes_of(index));
@@ -33,7 +75,7 @@ impl EnvelopeFields {
 
     /// The next bytes, as far as they are in memory.
     pub fn at_hand(&mut self) -> Vec<u8> {
-        let wanted = self.bytes_left.min(self.list.piece_bytes());
+        let wanted = self.bytes_left.min(self.list.memory().piece_bytes());
         let mut chunk = Vec::with_capacity(wanted);
         while chunk.len() < wanted
             && let Some(envelope) = self.list.get(self.index)
@@ -51,8 +93,7 @@ impl EnvelopeFields {
         chunk
     }
 
-    /// `None` once all is encoded.
-    pub async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>, Error> {
+    async fn next_chunk(&mut self) -> Result<Option<Vec<u8>>, Error> {
         while self.bytes_left > 0 {
             let chunk = self.at_hand();
             if !chunk.is_empty() {

@@ -12,7 +12,7 @@ use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
 use uuid::Uuid;
 
-use crate::envelope_fields::{EnvelopeFields, Layout};
+use crate::envelope_fields::{EnvelopeFields, LaterEnvelopes, Layout};
 
 #[derive(Default)]
 pub struct Outgoing {
@@ -22,7 +22,7 @@ pub struct Outgoing {
 
 enum Rest {
     Event(Box<Large>),
-    Envelopes(Box<EnvelopeFields>),
+    Envelopes(LaterEnvelopes),
 }
 
 struct Large {
@@ -65,7 +65,7 @@ impl Outgoing {
         let mut fields = EnvelopeFields::new(list, layout);
         let mut head = message.encode_to_vec();
         head.extend(fields.at_hand());
-        Self { head, rest: (fields.bytes_left > 0).then(|| Rest::Envelopes(Box::new(fields))) }
+        Self { head, rest: (fields.bytes_left > 0).then(|| Rest::Envelopes(LaterEnvelopes::new(fields))) }
     }
 
     /// The message `outer`, with this one added to it as the field of that number.
@@ -83,7 +83,7 @@ impl Outgoing {
             Some(Rest::Event(large)) => {
                 large.fields.iter().map(|(head, range)| head.len() + range.len()).sum()
             }
-            Some(Rest::Envelopes(fields)) => fields.bytes_left,
+            Some(Rest::Envelopes(fields)) => fields.bytes_left(),
         };
         self.head.len() + rest
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use leat_app::{Client, Error, Holder, Resource, Services, TraceContext, Unsent};
+use leat_app::{Client, EncodedAnswer, Error, Holder, Resource, Services, TraceContext, is_large_answer};
 use leat_native::pb::{CallHead, ErrorCode, WaveHead};
 use leat_native::{Answer, Call, ConnectionIntake, Failure, Intake, Messages, Method, Outgoing, Wave};
 use leat_wire::cost::Signature;
@@ -130,11 +130,11 @@ impl ClientConnection {
         }
         writer.begin(response.bytes_left());
         while let Some(chunk) = response.next_chunk().await? {
-            if !Unsent::<()>::is_needed_for(&chunk) {
+            if !is_large_answer(chunk.len()) {
                 self.send_part(writer, chunk).await?;
                 continue;
             }
-            let unsent = Unsent::new(&self.services.memory, chunk, ());
+            let unsent = EncodedAnswer::new(&self.services.memory, chunk, ());
             while let Some(piece) = unsent.next_piece().map_err(Error::from)? {
                 self.send_part(writer, piece).await?;
             }

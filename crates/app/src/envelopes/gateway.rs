@@ -70,6 +70,7 @@ impl Gateway {
     /// For each address, the inbox that added it last, among those that have not revoked it.
     pub async fn inbox_ids(&self, _caller: &Caller, texts: &[&str]) -> Result<Vec<Option<InboxId>>, Error> {
         at_most(ADDRESSES_PER_REQUEST_MAX, texts.len(), "addresses")?;
+        self.envelopes.log.memory().admit_reader()?;
         let wanted: Result<Vec<_>, _> = texts.iter().map(|text| Address::new(text)).collect();
         let stored = addresses::inboxes(&self.envelopes.log, &wanted.map_err(Error::InvalidRequest)?).await?;
         Ok(stored.iter().map(|inboxes| inboxes.newest()).collect())

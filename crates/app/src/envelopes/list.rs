@@ -14,7 +14,7 @@ use leat_domain::{Event, Position};
 use super::fetching::Fetcher;
 use crate::log::{HeldEvents, PAGE_ROWS};
 use crate::ports::StoreError;
-use crate::{Error, Holder, Lease};
+use crate::{Error, Holder, Lease, Memory};
 
 pub struct EnvelopeList {
     fetcher: Fetcher,
@@ -45,9 +45,13 @@ impl EnvelopeList {
         Some(self.items[index]?.bytes)
     }
 
-    /// How much of the list to hand to a transport at once.
-    pub fn piece_bytes(&self) -> usize {
-        self.fetcher.log.memory().piece_bytes()
+    pub fn memory(&self) -> &Memory {
+        self.fetcher.log.memory()
+    }
+
+    /// What it keeps even when it has given its envelopes back.
+    pub fn lasting_bytes(&self) -> usize {
+        self.items_lease.bytes()
     }
 
     /// The envelope at this index, or no bytes if there is none. `None` if it must first be [reloaded](Self::reload).

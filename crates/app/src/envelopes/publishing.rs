@@ -11,6 +11,7 @@ use leat_domain::envelope::{
 use super::queries::at_most;
 use super::sequencer::Publish;
 use super::{Envelopes, GatewayAccess, in_parallel};
+use crate::runtime::PIECE_BYTES_MAX;
 use crate::{Caller, Error};
 
 const PUBLISH_ENVELOPES_MAX: usize = 50_000;
@@ -22,6 +23,7 @@ impl Envelopes {
     /// is stored already, it returns that copy.
     pub async fn publish(&self, _caller: &Caller, envelopes: Vec<Bytes>) -> Result<Vec<Bytes>, Error> {
         check_size(&envelopes, 0)?;
+        self.admit_answer(&envelopes)?;
         self.check_payer(&envelopes[0]).await?;
         self.log.check_ready()?;
         let signer = self.signer.clone();
@@ -40,6 +42,7 @@ impl Envelopes {
     /// Each run of envelopes for one originator is a commit of its own, which its sequencer may still refuse.
     pub(super) async fn pay_and_publish(&self, envelopes: Vec<Bytes>) -> Result<Vec<Bytes>, Error> {
         check_size(&envelopes, PAYMENT_BYTES_MAX)?;
+        self.admit_answer(&envelopes)?;
         self.log.check_ready()?;
         let signer = self.signer.clone();
         let opened = in_parallel(envelopes.clone(), move |envelope| signer.open_client(envelope)).await?;
@@ -73,6 +76,12 @@ impl Envelopes {
             }
         }
         Ok(sealed)
+    }
+
+    /// The answer repeats the envelopes, so a large publish is also a reader that might stall.
+    fn admit_answer(&self, envelopes: &[Bytes]) -> Result<(), Error> {
+        let is_large = envelopes.iter().map(Bytes::len).sum::<usize>() > PIECE_BYTES_MAX;
+        if is_large { Ok(self.log.memory().admit_reader()?) } else { Ok(()) }
     }
 
     /// A payer's signature stands in for a login, which XMTP's gateways cannot send. A batch has one payer,

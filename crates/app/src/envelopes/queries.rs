@@ -89,6 +89,7 @@ impl Envelopes {
         query: EnvelopeQuery,
         limit: u32,
     ) -> Result<EnvelopeList, Error> {
+        self.log.memory().admit_reader()?;
         let limit = if limit == 0 { QUERY_ROWS_MAX } else { limit.min(QUERY_ROWS_MAX) };
         let (mut history, fetcher) = (History::new(self.clone(), query.scope()?, limit), self.fetcher());
         let (mut answer, mut bytes) = (EnvelopeList::new(fetcher.clone(), 0), 0);
@@ -118,6 +119,7 @@ impl Envelopes {
     /// For each topic, the envelope that this node stored last.
     pub async fn newest(&self, _caller: &Caller, topics: &[EnvelopeTopic]) -> Result<EnvelopeList, Error> {
         at_most(NEWEST_TOPICS_MAX, topics.len(), "topics")?;
+        self.log.memory().admit_reader()?;
         let (mut unread, fetcher) = (self.newest_positions(topics).await?, self.fetcher());
         let mut answer = EnvelopeList::new(fetcher.clone(), topics.len());
         let mut room = MESSAGE_BYTES_MAX - FRAMING_BYTES * topics.len();

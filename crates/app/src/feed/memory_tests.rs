@@ -16,7 +16,7 @@ const SOURCES: [&str; 4] = ["a-1", "$all", "$ce-a", "$idx-ce-a"];
 /// Takes back all that can be, and checks that no page is left.
 async fn squeeze(node: &TestNode) {
     let memory = node.log.memory();
-    let _pressure = memory.charge(Holder::Responses, memory.limit(Holder::Responses));
+    let _pressure = memory.charge(Holder::Groups, memory.limit(Holder::Groups));
     sleep(Duration::from_secs(2)).await;
     assert_eq!(memory.used(Holder::Pages), 0);
 }
@@ -117,7 +117,7 @@ async fn links_are_resolved_although_their_page_took_the_last_of_the_memory() {
     // Long enough for them to leave the tail.
     sleep(Duration::from_secs(11)).await;
     let (memory, source) = (node.log.memory(), Source::named("l").unwrap());
-    let _pressure = memory.charge(Holder::Responses, memory.limit(Holder::Responses) - (32 << 10));
+    let _pressure = memory.charge(Holder::Groups, memory.limit(Holder::Groups) - (32 << 10));
     let targets = |entries: Vec<Entry>| {
         Vec::from_iter(entries.iter().map(|entry| entry.resolved().reference().to_string()))
     };
@@ -164,7 +164,7 @@ async fn a_payload_that_was_taken_back_is_read_again_unless_it_is_gone() {
 async fn a_reader_waits_for_memory_and_then_reads_a_smaller_page() {
     let (_, node) = start().await;
     let memory = node.log.memory();
-    let pressure = memory.charge(Holder::Responses, memory.limit(Holder::Responses));
+    let pressure = memory.charge(Holder::Groups, memory.limit(Holder::Groups));
     let mut subscription = node.subscribe(ANYONE, Source::Log(None), Start::BEGINNING, false).await.unwrap();
     let mut next = std::pin::pin!(subscription.next());
     assert!(timeout(Duration::from_secs(600), &mut next).await.is_err());

@@ -37,10 +37,10 @@ pub use self::reading::{Read, Reading};
 use self::regexes::Regexes;
 pub use self::search::Found;
 pub use self::subscription::{Subscription, Update};
-use crate::Log;
 use crate::catalog::Catalog;
 use crate::gate::Gate;
 use crate::log::PAGE_ROWS;
+use crate::{Caller, Error, Log};
 
 #[derive(Clone)]
 pub struct Feed {
@@ -58,6 +58,11 @@ impl Feed {
     /// The log that it reads.
     pub fn log(&self) -> &Log {
         &self.log
+    }
+
+    /// Leat's own readers never stall, so they are always let in.
+    pub(crate) fn admit_reader(&self, caller: &Caller) -> Result<(), Error> {
+        if *caller == Caller::Internal { Ok(()) } else { Ok(self.log.memory().admit_reader()?) }
     }
 }
 

@@ -85,6 +85,7 @@ impl Feed {
     ) -> Result<(View, Extent, Scanned), Error> {
         let (source, start, direction) = (read.source.clone(), read.start, read.direction);
         self.gate.authorize(caller, Action::Read(&source))?;
+        self.admit_reader(caller)?;
         let view = View::open(self, source).await?;
         let (extent, first) = view.begin(start, direction, read.first_rows()).await?;
         if let (Direction::Forwards, Start::At(from)) = (direction, start) {

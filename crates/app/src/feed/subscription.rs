@@ -57,6 +57,7 @@ impl Feed {
     ) -> Result<Subscription, Error> {
         self.gate.authorize(caller, Action::Read(&source))?;
         self.log.check_ready()?;
+        self.admit_reader(caller)?;
         let view = View::open(self, source).await?;
         let mut listener = self.log.listener();
         match &view.entries {

@@ -59,6 +59,7 @@ impl Groups {
     /// one whose node does not answer is marked.
     pub async fn list(&self, caller: &Caller, address: Option<&str>) -> Result<Vec<Listed>, Error> {
         self.0.gate.authorize(caller, Action::Inspect)?;
+        let _turn = self.0.log.memory().turn_for_list(caller).await?;
         let mut listed = Vec::new();
         for row in self.rows(address).await? {
             if !row.deleted && self.may_monitor(caller, &row)? {

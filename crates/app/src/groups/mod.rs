@@ -231,6 +231,7 @@ impl Groups {
         id: &GroupId,
         options: ConsumerOptions,
     ) -> Result<Consumer, Error> {
+        self.0.feed.admit_reader(caller)?;
         let user = caller.login().map(|login| login.name.clone());
         let request = JoinRequest { id: id.clone(), options, user, incarnation: None };
         let ((handle, incarnation), permit) = self.as_reader(caller, id, self.connect(&request)).await?;

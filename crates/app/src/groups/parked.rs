@@ -18,6 +18,7 @@ impl Groups {
         id: &GroupId,
         from: Offset,
     ) -> Result<BoxStream<'static, Result<Vec<Entry>, Error>>, Error> {
+        self.0.feed.admit_reader(caller)?;
         let (status, permit) = self.as_reader(caller, id, self.inspect(id)).await?;
         let parked = status.progress.parked;
         let read = Read {

@@ -293,7 +293,7 @@ async fn shed_payloads_are_read_again_and_an_event_that_is_gone_by_then_is_finis
     sleep(SECOND).await;
     let memory = rig.node.log.memory();
     assert!(memory.used(crate::Holder::Pages) > 1_000_000);
-    let pressure = memory.charge(crate::Holder::Responses, memory.limit(crate::Holder::Responses));
+    let pressure = memory.charge(crate::Holder::Tail, memory.limit(crate::Holder::Tail));
     sleep(2 * SECOND).await;
     assert_eq!(memory.used(crate::Holder::Pages), 0);
     drop(pressure);

@@ -212,6 +212,7 @@ impl Indexes {
     /// The indexes that the caller may see, sorted by name.
     pub async fn list(&self, caller: &Caller) -> Result<Vec<UserIndex>, Error> {
         self.0.gate.authorize(caller, Action::Inspect)?;
+        let _turn = self.log().memory().turn_for_list(caller).await?;
         self.log().check_ready()?;
         let may_see =
             |name: &UserIndexName| self.0.gate.authorize(caller, Action::Monitor(&name.source())).is_ok();

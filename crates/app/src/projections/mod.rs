@@ -167,6 +167,7 @@ impl Projections {
     /// Those that the caller may see, sorted by name.
     pub async fn list(&self, caller: &Caller) -> Result<Vec<ProjectionInfo>, Error> {
         self.gate.authorize(caller, Action::Inspect)?;
+        let _turn = self.log().memory().turn_for_list(caller).await?;
         self.log().check_ready()?;
         let mut all = stored::projections(self.log()).await?;
         all.retain(|one| {
@@ -188,6 +189,7 @@ impl Projections {
         partition: &str,
     ) -> Result<Option<Partition>, Error> {
         let projection = self.open(caller, name).await?;
+        let _turn = self.log().memory().turn_for_list(caller).await?;
         if projection.clearing.is_some() {
             return Ok(None);
         }
@@ -205,6 +207,7 @@ impl Projections {
         limit: u32,
     ) -> Result<Vec<(String, Partition)>, Error> {
         let projection = self.open(caller, name).await?;
+        let _turn = self.log().memory().turn_for_list(caller).await?;
         if projection.clearing.is_some() {
             return Ok(Vec::new());
         }

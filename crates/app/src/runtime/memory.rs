@@ -2,6 +2,9 @@
 //!
 //! An eighth of the budget is kept for writes, so that nothing else can hold up a commit. The other holders share the
 //! rest, in classes, none of which may take more than half of the budget.
+//!
+//! What stalled clients have yet to read cannot be taken back. So that it never stops the readers that keep up, only
+//! part of it is counted against them, and new readers are refused instead.
 
 use std::fmt;
 use std::pin::pin;
@@ -11,17 +14,20 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use super::reclaim::Slots;
-use crate::MemoryError;
+use crate::{Caller, MemoryError};
 
 pub const DEFAULT_MEMORY_BYTES: usize = 2 << 30;
 /// Only readers wait for longer than this.
 const WAIT_MAX: Duration = Duration::from_secs(30);
 /// A request this small does not queue behind a large one that waits.
 const SMALL_REQUEST_BYTES: usize = 64 << 10;
+
+/// A list's size is known only once it is made, so lists take turns in place of leases.
+const LISTS_AT_ONCE: usize = 8;
 
 /// The most that a transport is handed at once, unless it is one event. A stalled client keeps a few such pieces in
 /// memory, and nothing can take them back.
@@ -113,7 +119,6 @@ impl Holder {
 #[derive(Clone)]
 pub struct Memory(Arc<Pool>);
 
-#[derive(Default)]
 struct Pool {
     budget: AtomicUsize,
     /// Indexed by [`Holder`].
@@ -125,6 +130,7 @@ struct Pool {
     waiting: AtomicUsize,
     freed: Notify,
     slots: Slots,
+    list_turns: Semaphore,
 }
 
 /// Bytes that count against the budget until this is dropped.
@@ -142,7 +148,16 @@ impl Default for Memory {
 
 impl Memory {
     pub fn new(budget: usize) -> Self {
-        Self(Arc::new(Pool { budget: budget.into(), ..Pool::default() }))
+        Self(Arc::new(Pool {
+            budget: budget.into(),
+            used: Default::default(),
+            taking: Mutex::default(),
+            lines: Default::default(),
+            waiting: AtomicUsize::default(),
+            freed: Notify::new(),
+            slots: Slots::default(),
+            list_turns: Semaphore::new(LISTS_AT_ONCE),
+        }))
     }
 
     pub(crate) fn set_budget(&self, budget: usize) {
@@ -190,7 +205,35 @@ impl Memory {
 
     /// Whether readers should get by with less, and give back what they are not using.
     pub fn is_short(&self) -> bool {
-        self.room(Holder::Pages) < self.limit(Holder::Pages) / 2
+        self.room(Holder::Pages) <= self.limit(Holder::Pages) / 2
+    }
+
+    /// Whether unsent responses are in the way of other calls.
+    pub(super) fn is_crowded(&self) -> bool {
+        self.waiting() > 0 || self.used(Holder::Responses) > self.responses_counted_max()
+    }
+
+    /// For a client's new read or subscription, which might stall too.
+    pub(crate) fn admit_reader(&self) -> Result<(), MemoryError> {
+        if self.used(Holder::Responses) > self.limit(Holder::Responses) {
+            Err(MemoryError::Stalled)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Hold this while a list is read for a client. The transport counts the list once it is encoded. Leat's own lists
+    /// need no turn, so its metrics work when memory is short.
+    pub(crate) async fn turn_for_list(
+        &self,
+        caller: &Caller,
+    ) -> Result<Option<SemaphorePermit<'_>>, MemoryError> {
+        if *caller == Caller::Internal {
+            return Ok(None);
+        }
+        let turn = timeout(WAIT_MAX, self.0.list_turns.acquire()).await.ok().and_then(Result::ok);
+        self.admit_reader()?;
+        turn.map(Some).ok_or(MemoryError::Full("lists".into()))
     }
 
     /// How much to hand to a transport at once.
@@ -234,7 +277,15 @@ impl Memory {
     }
 
     fn sum(&self, counts: impl Fn(Class) -> bool) -> usize {
-        Holder::ALL.into_iter().filter(|holder| counts(holder.class())).map(|holder| self.used(holder)).sum()
+        let counted = |holder| match holder {
+            Holder::Responses => self.used(holder).min(self.responses_counted_max()),
+            _ => self.used(holder),
+        };
+        Holder::ALL.into_iter().filter(|holder| counts(holder.class())).map(counted).sum()
+    }
+
+    fn responses_counted_max(&self) -> usize {
+        self.limit(Holder::Responses) / 2
     }
 }
 
@@ -376,6 +427,38 @@ mod tests {
         assert_eq!((memory.room(Holder::Requests), memory.room(Holder::Writes)), (0, 8 * MIB));
         drop(scripts);
         assert_eq!((memory.used(Holder::Scripts), memory.room(Holder::Requests)), (0, 24 * MIB));
+    }
+
+    #[test]
+    fn unread_responses_leave_room_for_the_readers_that_there_are_and_keep_new_ones_out() {
+        let memory = Memory::new(64 * MIB);
+        let mut unread = memory.charge(Holder::Responses, 32 * MIB);
+        assert_eq!((memory.admit_reader(), memory.room(Holder::Pages)), (Ok(()), 16 * MIB));
+        unread.set(100 * MIB);
+        assert_eq!(
+            (memory.admit_reader(), memory.room(Holder::Pages)),
+            (Err(MemoryError::Stalled), 16 * MIB)
+        );
+        assert!(memory.is_short() && memory.room(Holder::Requests) == 32 * MIB);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_few_lists_are_made_at_once_and_none_while_responses_are_unread() {
+        let memory = Memory::new(64 * MIB);
+        let mut turns = Vec::from_iter(
+            (0..LISTS_AT_ONCE)
+                .map(|_| memory.turn_for_list(&Caller::Anonymous).now_or_never().unwrap().unwrap()),
+        );
+        assert_eq!(
+            memory.turn_for_list(&Caller::Anonymous).await.unwrap_err(),
+            MemoryError::Full("lists".into())
+        );
+        let mut next = pin!(memory.turn_for_list(&Caller::Anonymous));
+        assert!(poll!(&mut next).is_pending());
+        let _unread = memory.charge(Holder::Responses, 33 * MIB);
+        turns.pop();
+        assert_eq!(next.await.unwrap_err(), MemoryError::Stalled);
+        assert!(memory.turn_for_list(&Caller::Internal).await.is_ok());
     }
 
     #[test]

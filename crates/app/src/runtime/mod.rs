@@ -9,12 +9,13 @@
 //! | Pause between tries | [`Backoff`] |
 //! | Hold anything that grows with load | [`Memory`] |
 //! | Hold what can be read again, while a client may stall | [`Reclaimable`] |
-//! | Hold a large answer that cannot | [`Unsent`] |
+//! | Hold a large answer that cannot | [`LargeAnswer`] |
 
 mod backoff;
 mod calls;
 mod cluster;
 mod heartbeat;
+mod large_answer;
 mod memory;
 mod owner;
 mod queue;
@@ -25,12 +26,12 @@ mod roles;
 mod tasks;
 #[cfg(test)]
 mod tests;
-mod unsent;
 mod withdrawal;
 
 pub(crate) use self::backoff::Backoff;
 pub(crate) use self::calls::{Call, LONG_POLL, StreamCall};
 pub use self::cluster::Cluster;
+pub use self::large_answer::{EncodedAnswer, LargeAnswer, is_large_answer};
 pub(crate) use self::memory::PIECE_BYTES_MAX;
 pub use self::memory::{DEFAULT_MEMORY_BYTES, Holder, Lease, Memory};
 pub(crate) use self::owner::{Owner, Repeat};
@@ -40,7 +41,6 @@ pub(crate) use self::registry::Registry;
 pub(crate) use self::remote::{Receiver, RemoteNode, Sender};
 pub(crate) use self::roles::{Candidate, RoleError, RoleGuard, RoleTask};
 pub use self::tasks::{Stage, Tasks};
-pub use self::unsent::Unsent;
 
 /// Call this after spawning or waking a task that is to run beside the caller. Tokio keeps such a task for the
 /// current thread, so it would otherwise begin only when the caller next waits.

@@ -62,6 +62,7 @@ impl Sessions {
         keepalive: Keepalive,
         requests: impl Stream<Item = Result<Request<T>, Error>> + Send + 'static,
     ) -> Result<Frames<T>, Error> {
+        self.log().memory().admit_reader()?;
         let delivery = TopicReads {
             sessions: self.clone(),
             rules: TopicDelivery::default(),

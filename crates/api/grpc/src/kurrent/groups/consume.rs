@@ -57,9 +57,7 @@ pub async fn consume(
                 deliveries = consumer.next() => deliveries.map_err(status),
                 Ok(status) = &mut failed, if !failed.is_terminated() => Err(status),
             };
-            for delivery in deliveries? {
-                yield event_response(&log, delivery, form);
-            }
+            yield Reply::Piece(deliveries?.into_iter().map(|delivery| event_response(&log, delivery, form)).collect());
         }
     }))
 }

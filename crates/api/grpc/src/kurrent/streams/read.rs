@@ -202,9 +202,7 @@ fn read_responses(
             }
         }
         while let Some(entries) = page {
-            for entry in entries {
-                yield event_response(&log, entry, form);
-            }
+            yield Reply::Piece(entries.into_iter().map(|entry| event_response(&log, entry, form)).collect());
             page = reading.next_piece().await.map_err(status)?;
         }
         if let Some(last) = reading.end().previous().filter(|_| sends_last) {
@@ -241,9 +239,7 @@ fn subscription_responses(
                 Update::Page(page) => {
                     last_delivered = page.entries.last().map(|entry| entry.offset);
                     for piece in subscription.pieces(page) {
-                        for response in reporter.page(piece) {
-                            yield response;
-                        }
+                        yield Reply::Piece(reporter.page(piece).collect());
                     }
                 }
                 Update::CaughtUp => {
