@@ -16,9 +16,18 @@ pub(super) struct Fetcher {
 }
 
 impl Fetcher {
-    /// As [`EnvelopeStore::envelopes`].
-    pub async fn page(&self, positions: Vec<Position>, bytes_max: u32) -> Result<Vec<Arc<Event>>, Error> {
-        self.log.within_budget(bytes_max, self.clone().read(positions, bytes_max)).await
+    /// A page of the envelopes at these positions, which ascend, and the position up to which it covers them. There
+    /// must be at least one position.
+    pub async fn page(
+        &self,
+        positions: impl IntoIterator<Item = Position>,
+    ) -> Result<(Vec<Arc<Event>>, Position), Error> {
+        let positions = Vec::from_iter(positions.into_iter().take(self.log.page_size().rows as usize));
+        let (last_asked, bytes_max) = (positions[positions.len() - 1], self.log.page_bytes());
+        let page = self.log.within_budget(bytes_max, self.clone().read(positions, bytes_max)).await?;
+        // An empty page means that all of them have expired since they were found.
+        let through = page.last().map_or(last_asked, |last| last.position);
+        Ok((page, through))
     }
 
     /// Adds those that still exist to `held`, and says how many that are. The positions ascend, and their envelopes

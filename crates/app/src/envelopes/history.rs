@@ -15,7 +15,6 @@ use crate::{Error, HistorySource, Replay, Replayed};
 pub(super) const TOPICS_PER_QUERY_MAX: usize = 2_000;
 
 /// Which envelopes to read.
-#[derive(Clone)]
 pub(super) enum Scope {
     Topics(Adds<EnvelopeTopic>),
     Originators(Adds<Originator>),
@@ -101,13 +100,9 @@ impl Replay<VectorCursor> for History {
                         None => self.order.exhausted(index),
                     }
                 }
-                NextInOrder::Load(mut positions) => {
-                    let log = &self.envelopes.log;
-                    positions.truncate(log.page_size().rows as usize);
-                    let last_asked = positions[positions.len() - 1];
-                    let page = self.envelopes.fetcher().page(positions, log.page_bytes()).await?;
-                    // An empty page means that all of them have expired since they were found.
-                    self.order.loaded(page.last().map_or(last_asked, |last| last.position));
+                NextInOrder::Load(positions) => {
+                    let (page, through) = self.envelopes.fetcher().page(positions).await?;
+                    self.order.loaded(through);
                     return Ok(Replayed::Page(page));
                 }
                 NextInOrder::End => {

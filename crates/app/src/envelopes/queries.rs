@@ -124,10 +124,7 @@ impl Envelopes {
         let mut answer = EnvelopeList::new(fetcher.clone(), topics.len());
         let mut room = MESSAGE_BYTES_MAX - FRAMING_BYTES * topics.len();
         while !unread.is_empty() {
-            let positions = Vec::from_iter(unread.keys().copied().take(self.log.page_size().rows as usize));
-            let last_asked = positions[positions.len() - 1];
-            let page = fetcher.page(positions, self.log.page_bytes()).await?;
-            let through = page.last().map_or(last_asked, |last| last.position);
+            let (page, through) = fetcher.page(unread.keys().copied()).await?;
             answer.make_room();
             for event in page.iter().filter(|event| fetcher.is_readable(event)) {
                 for &index in &unread[&event.position] {

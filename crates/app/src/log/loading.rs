@@ -140,7 +140,7 @@ impl Log {
         Ok(found)
     }
 
-    /// Repeats `read` while the database is down, for a reader that is halfway through an answer.
+    /// Repeats `read` while the database is down, until the node closes.
     pub(crate) async fn through_outages<T, F: Future<Output = Result<T, Error>>>(
         &self,
         read: impl FnMut() -> F,

@@ -203,8 +203,6 @@ async fn read_history<C>(
 }
 
 async fn read_log<C>(log: Log, reader: Reader, span: Span) -> Result<FinishedRead<C>, Error> {
-    let read = || log.load_page(span.first, span.last);
-    let (events, through) =
-        backon::Retryable::retry(read, Backoff::default()).when(Error::is_transient).await?;
+    let (events, through) = log.through_outages(|| log.load_page(span.first, span.last)).await?;
     Ok(FinishedRead::Log(reader, events, through))
 }
