@@ -39,6 +39,40 @@ async fn answer<T: Message + Default>(body: Body) -> Result<T, tonic::Status> {
 }
 
 #[test]
+fn xmtp_readers_count_against_the_budget_and_get_everything() {
+    const ENVELOPES: usize = 40;
+    const READERS: usize = 12;
+    run(async {
+        let store = Store::sqlite();
+        let server = node(&store, 100, &[BUDGET]).await;
+        let envelopes = (0..ENVELOPES).map(|_| paid_by(1, 100, &group_message(1, 1, 50_000)));
+        let request = PublishPayerEnvelopesRequest { payer_envelopes: envelopes.collect() };
+        ReplicationApiClient::new(server.channel()).publish_payer_envelopes(request).await.unwrap();
+        let expected = Vec::from_iter(1..=ENVELOPES as u64);
+
+        // Their answers together are larger than the room for readers.
+        for answer in join_all((0..READERS).map(|_| query(&server, by_topics(&[1], &[])))).await {
+            assert_eq!(sequences(&answer), expected);
+        }
+        let mut stalled = Vec::new();
+        for _ in 0..READERS {
+            let request = SubscribeEnvelopesRequest { query: Some(by_topics(&[1], &[(100, 0)])) };
+            let mut client = ReplicationApiClient::new(narrow(&server));
+            stalled.push(client.subscribe_envelopes(request).await.unwrap().into_inner());
+        }
+        eventually("their pages count", async || used(&server, &["pages"]).await > 200_000).await;
+        for mut responses in stalled {
+            let mut received = Vec::new();
+            while received.len() < ENVELOPES {
+                received.extend(sequences(&responses.message().await.unwrap().unwrap().envelopes));
+            }
+            assert_eq!(received, expected);
+        }
+        eventually("it is all given back", async || used(&server, &["pages", "responses"]).await == 0).await;
+    });
+}
+
+#[test]
 fn an_envelope_is_held_once_for_all_its_readers() {
     const READERS: usize = 10;
     run(async {
