@@ -14,6 +14,7 @@ mod tools;
 
 use std::env;
 use std::path::Path;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -74,8 +75,13 @@ enum Task {
     },
 }
 
-fn main() -> Result<()> {
-    let task = Task::parse();
+fn main() -> ExitCode {
+    // Returning the error would bury it under a backtrace of this program wherever RUST_BACKTRACE is set.
+    let outcome = run(Task::parse()).inspect_err(|error| eprintln!("Error: {error:#}"));
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run(task: Task) -> Result<()> {
     // Every task names its files from the root of the workspace.
     env::set_current_dir(Path::new(&env::var("CARGO_MANIFEST_DIR")?).join(".."))?;
     match task {

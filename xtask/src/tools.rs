@@ -16,12 +16,18 @@ const JAVA_DIRECTORY: &str = "interop/java";
 
 /// Shows a command, runs it, and fails if it does.
 pub fn run(command: &mut Command) -> Result<()> {
-    let words = [command.get_program()].into_iter().chain(command.get_args());
-    let line = words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ");
-    eprintln!("$ {line}");
+    let line = announce(command);
     let status = command.status().with_context(|| format!("cannot run `{line}`: is it installed?"))?;
     ensure!(status.success(), "`{line}` failed");
     Ok(())
+}
+
+/// Shows a command, and returns it as text.
+pub fn announce(command: &Command) -> String {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    let line = words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ");
+    eprintln!("$ {line}");
+    line
 }
 
 pub fn cargo(arguments: &[&str]) -> Command {

@@ -1,5 +1,6 @@
 //! Runs the Rust tests, and provides what every kind of test needs.
 
+mod failures;
 mod names;
 pub mod newest_postgres;
 mod selection;
@@ -40,7 +41,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
     let mut tests = cargo(&["test", "--no-fail-fast"]);
     tests.args(scope).arg("--").args(arguments);
     if !needs_rig {
-        return tools::run(&mut tests);
+        return failures::run_and_repeat(&mut tests);
     }
     // Some tests start servers of their own. Side by side, they could not each install the programs.
     Programs::find_or_install()?;
@@ -49,7 +50,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
     if env::var_os(THREADS_VARIABLE).is_none() {
         tests.env(THREADS_VARIABLE, (thread::available_parallelism()?.get() + 1).to_string());
     }
-    Rig::prepare()?.run(&mut tests)
+    failures::run_and_repeat(Rig::prepare()?.equip(&mut tests))
 }
 
 /// The same test that every run has, for longer.
@@ -87,6 +88,10 @@ impl Rig {
     }
 
     pub fn run(&self, tests: &mut Command) -> Result<()> {
-        tools::run(tests.env("LEAT_TEST_BINARY", &self.binary).env(POSTGRES_URL_VARIABLE, &self.postgres_url))
+        tools::run(self.equip(tests))
+    }
+
+    fn equip<'a>(&self, tests: &'a mut Command) -> &'a mut Command {
+        tests.env("LEAT_TEST_BINARY", &self.binary).env(POSTGRES_URL_VARIABLE, &self.postgres_url)
     }
 }
