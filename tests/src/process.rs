@@ -1,9 +1,11 @@
 //! The server as a process: starting, failing to start, stopping and being killed.
 
-use std::net::TcpListener;
+use std::fs::File;
+use std::net::{TcpListener, UdpSocket};
 use std::process::Stdio;
 
 use kurrentdb::StreamState;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::mpsc;
 
 use crate::harness::client::*;
@@ -105,6 +107,28 @@ fn a_second_server_on_one_sqlite_file_is_refused() {
         let message = refusal(&store.url(), "127.0.0.1:0").await;
         assert!(message.contains("leat.db") && message.contains("another"), "{message}");
         assert_eq!(append(&first.client(), "order-1", 1).await.next_expected_version, 0);
+    });
+}
+
+#[test]
+fn a_port_and_a_file_that_are_freed_a_moment_later_are_taken_over() {
+    run(async {
+        let (store, address) = (Store::sqlite(), format!("127.0.0.1:{}", leat_testkit::free_port().unwrap()));
+        let port = UdpSocket::bind(&address).unwrap();
+        let lock = File::create(format!("{}.lock", store.url().strip_prefix("sqlite://").unwrap())).unwrap();
+        lock.lock().unwrap();
+        let mut command = leat();
+        command.args(["serve", "--db", &store.url(), "--listen", &address]).env("LEAT_LOG", "debug");
+        let mut server = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+
+        let mut log = BufReader::new(server.stderr.take().unwrap()).lines();
+        while !log.next_line().await.unwrap().unwrap().contains("waiting for the port") {}
+        drop(port);
+        while !log.next_line().await.unwrap().unwrap().contains("waiting for the database's lock") {}
+        lock.unlock().unwrap();
+        tokio::spawn(async move { while let Ok(Some(_)) = log.next_line().await {} });
+        let said = BufReader::new(server.stdout.take().unwrap()).lines().next_line().await.unwrap();
+        assert_eq!(said, Some(format!("Leat is listening on {address}")));
     });
 }
 

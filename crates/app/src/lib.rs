@@ -50,8 +50,8 @@ pub use log::{Health, Listener, Log, Payload, Taken};
 pub use metrics::{Identity, IndexMetrics, MetricsCollector, MetricsSnapshot, ProjectionMetrics};
 pub use projections::{NewProjection, ProjectionInfo, Projections, Trial};
 pub use runtime::{
-    Cluster, DEFAULT_MEMORY_BYTES, EncodedAnswer, Holder, LargeAnswer, Lease, Memory, Stage, Tasks,
-    is_large_answer,
+    Cluster, DEFAULT_MEMORY_BYTES, EncodedAnswer, Holder, LargeAnswer, Lease, Memory, Stage, TAKEOVER_TRIES,
+    Tasks, is_large_answer,
 };
 pub use scavenger::{ScavengeStart, Scavenger};
 pub use services::{Services, Settings};

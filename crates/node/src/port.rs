@@ -3,14 +3,14 @@
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
+use backon::Retryable;
+use leat_app::TAKEOVER_TRIES;
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 
 use crate::settings::Serve;
 
 const PENDING_CONNECTIONS_MAX: u32 = 4_096;
-/// How often to try port 0: the system picks a number that is free on TCP, and it may be taken on UDP.
-const PICKS_MAX: usize = 16;
 
 pub struct Port {
     address: SocketAddr,
@@ -32,17 +32,27 @@ impl Port {
             address.ip().is_loopback() || settings.security.has_tls() || settings.insecure,
             "anyone who can reach {address} could read and change everything: listen on 127.0.0.1, give --tls-cert and --tls-key, or pass --insecure"
         );
-        let picks = if address.port() == 0 { PICKS_MAX } else { 1 };
-        (1..picks).fold(Self::bind(address), |port, _| port.or_else(|_| Self::bind(address)))
+        // This also serves port 0: the system picks a number that is free on TCP, and it may be taken on UDP.
+        let is_in_use = |error: &anyhow::Error| {
+            error
+                .downcast_ref::<CannotListen>()
+                .is_some_and(|error| error.cause.kind() == io::ErrorKind::AddrInUse)
+        };
+        (async || Self::bind(address))
+            .retry(TAKEOVER_TRIES)
+            .when(is_in_use)
+            .notify(|_, _| tracing::debug!("waiting for the port"))
+            .await
     }
 
     fn bind(wanted: SocketAddr) -> Result<Self> {
         let tcp = if wanted.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         // On Windows this would let a second server take the port, and a restart does not need it.
         tcp.set_reuseaddr(cfg!(unix))?;
-        tcp.bind(wanted).map_err(|error| cannot_listen(wanted, "TCP", &error))?;
+        tcp.bind(wanted).map_err(|cause| CannotListen { address: wanted, protocol: "TCP", cause })?;
         let address = tcp.local_addr()?;
-        let udp = UdpSocket::bind(address).map_err(|error| cannot_listen(address, "UDP", &error))?;
+        let udp =
+            UdpSocket::bind(address).map_err(|cause| CannotListen { address, protocol: "UDP", cause })?;
         Ok(Self { address, tcp, udp })
     }
 
@@ -52,14 +62,21 @@ impl Port {
 
     pub fn listen(self) -> Result<(TcpListener, UdpSocket)> {
         let Self { address, tcp, udp } = self;
-        let listener =
-            tcp.listen(PENDING_CONNECTIONS_MAX).map_err(|error| cannot_listen(address, "TCP", &error))?;
+        let listener = tcp.listen(PENDING_CONNECTIONS_MAX).map_err(|cause| CannotListen {
+            address,
+            protocol: "TCP",
+            cause,
+        })?;
         Ok((listener, udp))
     }
 }
 
-fn cannot_listen(address: SocketAddr, protocol: &str, error: &io::Error) -> anyhow::Error {
-    anyhow!(
-        "cannot listen on {address} ({protocol}: {error}): stop what is using it, or choose another address with --listen"
-    )
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot listen on {address} ({protocol}: {cause}): stop what is using it, or choose another address with --listen"
+)]
+struct CannotListen {
+    address: SocketAddr,
+    protocol: &'static str,
+    cause: io::Error,
 }

@@ -23,8 +23,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use backon::Retryable;
 use leat_app::ports::{Clock, Priority, StoreError};
-use leat_app::report_refused_write;
+use leat_app::{TAKEOVER_TRIES, report_refused_write};
 use leat_domain::Timestamp;
 use leat_sql::{OpenError, Users, host_time};
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
@@ -59,7 +60,7 @@ impl SqliteStore {
     }
 
     pub async fn open_with(path: &Path, users: Users) -> Result<Self, OpenError> {
-        let lock = lock(path)?;
+        let lock = lock(path).await?;
         let options = SqliteConnectOptions::new()
             .filename(path)
             .synchronous(SqliteSynchronous::Full)
@@ -123,7 +124,7 @@ impl Clock for SqliteStore {
 
 /// The lock is on a file beside the database, found through any symbolic link. The system frees it
 /// however the process ends.
-fn lock(path: &Path) -> Result<File, OpenError> {
+async fn lock(path: &Path) -> Result<File, OpenError> {
     let open = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         // The file will hold every event, and the password hashes. SQLite gives its journal the same mode.
@@ -131,7 +132,12 @@ fn lock(path: &Path) -> Result<File, OpenError> {
         let beside = fs::canonicalize(path)?.with_added_extension("lock");
         File::options().read(true).write(true).create(true).truncate(false).open(beside)
     };
-    match open().map_err(TryLockError::Error).and_then(|file| file.try_lock().map(|()| file)) {
+    let take = async || open().map_err(TryLockError::Error).and_then(|file| file.try_lock().map(|()| file));
+    let taken = take
+        .retry(TAKEOVER_TRIES)
+        .when(|error| matches!(error, TryLockError::WouldBlock))
+        .notify(|_, _| tracing::debug!("waiting for the database's lock"));
+    match taken.await {
         Ok(file) => Ok(file),
         Err(TryLockError::WouldBlock) => Err(OpenError::Unusable {
             problem: format!("another Leat server is using {}", path.display()),

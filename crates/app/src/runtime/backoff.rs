@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use backon::{BackoffBuilder, ConstantBuilder, ExponentialBackoff, ExponentialBuilder};
+
+/// For a server that starts and finds its port or its file in use: two seconds of tries. If the last server was killed
+/// as it started a worker process, that process holds both for a moment longer.
+pub const TAKEOVER_TRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(20)).with_max_times(100);
 
 /// Each pause is twice the last, up to a limit. As an iterator it never ends.
 #[derive(Debug)]

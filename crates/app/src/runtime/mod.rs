@@ -29,6 +29,7 @@ mod tests;
 mod withdrawal;
 
 pub(crate) use self::backoff::Backoff;
+pub use self::backoff::TAKEOVER_TRIES;
 pub(crate) use self::calls::{Call, LONG_POLL, StreamCall};
 pub use self::cluster::Cluster;
 pub use self::large_answer::{EncodedAnswer, LargeAnswer, is_large_answer};
