@@ -11,6 +11,7 @@ mod raw;
 mod recovery;
 mod secured;
 mod sessions;
+mod stalling;
 mod streams;
 mod unfinished;
 mod wire;

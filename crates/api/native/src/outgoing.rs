@@ -88,6 +88,11 @@ impl Outgoing {
         self.head.len() + rest
     }
 
+    /// What it keeps in memory that cannot be given back.
+    pub fn head_bytes(&self) -> usize {
+        self.head.len()
+    }
+
     /// The first bytes, which need no waiting. They are the whole of a message without a large event.
     pub fn take_head(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.head)

@@ -106,7 +106,10 @@ impl ClientConnection {
 
     async fn replay(&self, call: u64, mut wave: Wave) -> Result<(), Failure> {
         if let Some(first) = wave.next().await {
+            // The client decides when another stream may be opened.
+            let unsent = self.services.memory.charge(Holder::Responses, first.head_bytes());
             let (send, receive) = self.connection.open_bi().await.map_err(broken)?;
+            drop(unsent);
             send.set_priority(HISTORY_PRIORITY).map_err(broken)?;
             let mut writer = FrameWriter::new(send);
             writer.queue(WaveHead { call, mutate_id: wave.mutate_id() }.encode_to_vec().into());

@@ -126,7 +126,8 @@ impl Subscription {
         })
     }
 
-    fn go_back_to(&mut self, offset: Offset) {
+    /// Has it hand out again what it has handed out from this offset on.
+    pub(crate) fn go_back_to(&mut self, offset: Offset) {
         self.page = None;
         self.next = offset;
         self.phase = Phase::Behind(self.feed.log.tail().commit().position);

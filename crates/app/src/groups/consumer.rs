@@ -111,6 +111,11 @@ impl Consumer {
         Ok(deliveries)
     }
 
+    /// Makes what `next` has just returned its next answer too. Payloads that were shed since are read again.
+    pub(crate) fn put_back(&mut self, deliveries: Vec<Delivery>) {
+        self.piece = deliveries;
+    }
+
     pub fn settler(&self) -> Settler {
         self.settler.clone()
     }

@@ -10,7 +10,8 @@ use leat_domain::session::{Control, Mutate, SubscriptionKey, WaveKey};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::subscription::{Output, Shared, SubscriptionHandle};
+use super::output::Output;
+use super::subscription::{Shared, SubscriptionHandle};
 use super::{Add, Settle, SubscriptionId, Wave};
 use crate::Error;
 use crate::log::PAGE_ROWS;

@@ -4,10 +4,12 @@
 //! behind without the others. Its events go straight to the transport, and so never delay a request or a Pong.
 
 mod delivery;
+mod output;
 mod subscription;
 #[cfg(test)]
 mod tests;
 
+use std::future::poll_fn;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -19,7 +21,8 @@ use leat_domain::{Entry, EventId, FilterField, Offset, Pattern, Source, Start};
 use tokio::sync::{mpsc, oneshot};
 
 use self::delivery::{GoLive, TaskDelivery};
-use self::subscription::{Output, Shared};
+use self::output::{Output, Responses};
+use self::subscription::Shared;
 use crate::log::PAGE_ROWS;
 use crate::{Caller, Client, ConsumerOptions, Error, Groups, Input, Payload, Sessions};
 
@@ -101,7 +104,7 @@ pub enum Response {
 /// The history of one Mutate's adds, which a transport may send apart from the other responses.
 pub struct Wave {
     pub mutate_id: u64,
-    history: mpsc::Receiver<Response>,
+    history: Responses,
     delivered: oneshot::Sender<()>,
 }
 
@@ -109,7 +112,7 @@ impl Wave {
     /// The next response of the history, or `None` at its end. If the session ends first, this never resolves, so a
     /// history that was cut short cannot look whole.
     pub async fn next(&mut self) -> Option<Response> {
-        match self.history.recv().await {
+        match poll_fn(|context| self.history.poll_next(context)).await {
             None if self.delivered.is_closed() => std::future::pending().await,
             response => response,
         }
@@ -165,7 +168,7 @@ impl Sessions {
 /// Control frames take priority over live events. Only the end of the control frames ends the session.
 fn poll_response<E>(
     frames: &mut BoxStream<'static, Result<Frame<GoLive>, E>>,
-    live: &mut mpsc::Receiver<Response>,
+    live: &mut Responses,
     context: &mut Context<'_>,
 ) -> Poll<Option<Result<Response, E>>> {
     while let Poll::Ready(frame) = frames.poll_next_unpin(context)? {
@@ -183,7 +186,7 @@ fn poll_response<E>(
         };
         return Poll::Ready(Some(Ok(response)));
     }
-    match live.poll_recv(context) {
+    match live.poll_next(context) {
         Poll::Ready(Some(response)) => Poll::Ready(Some(Ok(response))),
         Poll::Ready(None) | Poll::Pending => Poll::Pending,
     }

@@ -6,41 +6,17 @@ use std::time::Duration;
 
 use leat_domain::group::{Delivery, GroupId, Verdict};
 use leat_domain::{EventId, Start};
-use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::delivery::GoLive;
+use super::output::{GivenBack, Output};
 use super::{Add, Response, SourceSpec, SubscriptionSpec};
 use crate::{Caller, Client, ConsumerOptions, Error, Feed, Groups, Log, Page, Resource, Settler, Update};
 
-/// How many subscriptions of one output may read, or hold a page, at once.
-const TURNS: usize = 4;
 /// A filter that admits nothing reports how far it has come no more often than this.
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 const UNPOISONED: &str = "nothing panics while it holds the settler";
-
-/// Where subscriptions send their responses. Each wave has one for its history, and live events share another.
-#[derive(Clone)]
-pub(super) struct Output {
-    responses: mpsc::Sender<Response>,
-    turns: Arc<Semaphore>,
-    page_rows: u32,
-}
-
-impl Output {
-    pub fn new(page_rows: u32) -> (Self, mpsc::Receiver<Response>) {
-        let (responses, receiver) = mpsc::channel(1);
-        (Self { responses, turns: Arc::new(Semaphore::new(TURNS)), page_rows }, receiver)
-    }
-
-    /// If the receiver is gone, the session is ending, so this waits for the task to be aborted.
-    async fn send(&self, response: Response) {
-        if self.responses.send(response).await.is_err() {
-            std::future::pending().await
-        }
-    }
-}
 
 /// What the subscriptions of a session share.
 pub(super) struct Shared {
@@ -88,7 +64,11 @@ impl Task {
         let Err(error) = self.serve(spec).await;
         // A consumer stays in its group for as long as it has a settler.
         self.settler.lock().expect(UNPOISONED).take();
-        self.output.send(Response::Ended { subscription: self.subscription, error }).await;
+        self.send(Response::Ended { subscription: self.subscription, error }).await;
+    }
+
+    fn send(&self, response: Response) -> impl Future<Output = Option<GivenBack>> {
+        self.output.send(self.shared.feed.log().memory(), response)
     }
 
     async fn serve(&mut self, spec: Result<SubscriptionSpec, Error>) -> Result<Infallible, Error> {
@@ -114,9 +94,7 @@ impl Task {
         let mut reader = Box::pin(feed.subscribe(caller, source.compile()?, start, resolve_links)).await?;
         drop(turn);
         if start == Start::End {
-            self.output
-                .send(Response::Page { subscription, entries: Vec::new(), next: reader.offset() })
-                .await;
+            self.send(Response::Page { subscription, entries: Vec::new(), next: reader.offset() }).await;
         }
         let mut sent_at = Instant::now();
         loop {
@@ -125,8 +103,15 @@ impl Task {
             match reader.next_in_turn(Some(&turns)).await? {
                 (Update::Page(page), _) if page.entries.is_empty() && sent_at.elapsed() < PROGRESS_PAUSE => {}
                 (Update::Page(page), _turn) => {
+                    let mut given_back = None;
                     for piece in reader.pieces(page) {
-                        self.output.send(page_response(feed.log(), subscription, piece)).await;
+                        given_back = self.send(page_response(feed.log(), subscription, piece)).await;
+                        if given_back.is_some() {
+                            break;
+                        }
+                    }
+                    if let Some(GivenBack::Page(offset)) = given_back {
+                        reader.go_back_to(offset);
                     }
                     sent_at = Instant::now();
                 }
@@ -147,8 +132,10 @@ impl Task {
         *self.settler.lock().expect(UNPOISONED) = Some(consumer.settler());
         self.output = live.clone();
         loop {
-            let deliveries = consumer.next().await?;
-            self.output.send(deliveries_response(feed.log(), self.subscription, deliveries)).await;
+            let response = deliveries_response(feed.log(), self.subscription, consumer.next().await?);
+            if let Some(GivenBack::Deliveries(deliveries)) = self.send(response).await {
+                consumer.put_back(deliveries);
+            }
         }
     }
 }
