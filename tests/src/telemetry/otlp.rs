@@ -108,6 +108,11 @@ fn the_native_api_continues_the_trace_on_both_transports() {
                 ("leat.v1.LeatService/Append", &TRACE[..]),
                 "{scheme}"
             );
+            assert_eq!(
+                attribute(&call.attributes, "server.address").unwrap_or_default(),
+                "127.0.0.1",
+                "{scheme}"
+            );
             assert_eq!(collector.child_of(&call.span_id).await.name, "append", "{scheme}");
         }
     });

@@ -12,6 +12,7 @@ use leat_wire::framing::{Frame, FrameError, FrameReader, FrameWriter};
 use leat_wire::native::{ALPN, HEAD_BYTES_MAX, PATH_PREFIX};
 use prost::Message;
 use quinn::Connection;
+use quinn::crypto::rustls::HandshakeData;
 use tokio::time::timeout;
 use tracing::field::Empty;
 use tracing::{Instrument, Span, debug_span};
@@ -57,7 +58,7 @@ impl ClientConnection {
         let _call = self.client.reserve(Resource::Calls, 1)?;
         let head = read_head(&mut reader).await?;
         let method = Method::named(&head.method)?;
-        let span = span(method, &head);
+        let span = span(method, &head, &self.connection);
         let answer = self.answer(&head, method, reader, writer);
         let allowed = head.timeout.map(|allowed| leat_wire::duration(allowed).unwrap_or_default());
         let outcome = within(allowed, method, answer).instrument(span.clone()).await;
@@ -153,7 +154,7 @@ impl ClientConnection {
 }
 
 /// The call's span, which has the same name as on gRPC.
-fn span(method: &Method, head: &CallHead) -> Span {
+fn span(method: &Method, head: &CallHead, connection: &Connection) -> Span {
     let name = || format!("{}{}", PATH_PREFIX.trim_start_matches('/'), method.name);
     let span = debug_span!(
         "call",
@@ -164,9 +165,16 @@ fn span(method: &Method, head: &CallHead) -> Span {
         rpc.method = name(),
         rpc.response.status_code = Empty,
         network.transport = "quic",
+        server.address = dialled_host(connection),
         "error.type" = Empty,
     );
     if span.is_disabled() { span } else { TraceContext::from_headers(|name| header(head, name)).adopt(span) }
+}
+
+/// A client that dials an IP address sends no name in its handshake.
+fn dialled_host(connection: &Connection) -> Option<String> {
+    let handshake = connection.handshake_data()?.downcast::<HandshakeData>().ok()?;
+    handshake.server_name.or_else(|| Some(connection.local_ip()?.to_string()))
 }
 
 async fn within(
