@@ -1,6 +1,6 @@
 //! Stdout, stderr and progress bars, and keeping users' text from acting on a terminal.
 
-use std::fmt::{Display, Write as _};
+use std::fmt::{self, Display, Write as _};
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use clap::builder::BoolishValueParser;
 use console::StyledObject;
 use futures_util::future::{BoxFuture, Fuse};
 use futures_util::{FutureExt, Stream, StreamExt};
-use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
 use serde::Serialize;
 
 use crate::failure::{Exit, Failure, Result};
@@ -104,11 +104,16 @@ pub fn warn(warning: impl Display) {
 /// A bar on stderr, or a spinner if the length is unknown. It shows only on a terminal, and goes when dropped.
 pub fn progress(length: Option<u64>) -> ProgressBar {
     let (bar, template) = match length {
-        Some(length) => (ProgressBar::new(length), "{wide_bar:.cyan/dim} {percent:>3}%  {msg}, {eta} left "),
+        Some(length) => (ProgressBar::new(length), "{wide_bar:.cyan/dim} {percent:>3}%  {msg}{time_left} "),
         None => (ProgressBar::no_length(), "{spinner:.cyan} {msg} in {elapsed} "),
     };
     let style = ProgressStyle::with_template(template).expect("the template is valid").progress_chars("━╸─");
-    let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+    let time_left = |state: &ProgressState, text: &mut dyn fmt::Write| {
+        if state.pos() > 0 && state.per_sec() > 0.0 {
+            _ = write!(text, ", {:#} left", HumanDuration(state.eta()));
+        }
+    };
+    let bar = bar.with_style(style.with_key("time_left", time_left)).with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(100));
     bar
 }
