@@ -44,7 +44,7 @@ pub use eraser::Eraser;
 pub use error::{Error, ErrorKind, MemoryError};
 pub use feed::{Backlog, Feed, Found, Page, Read, Reading, Subscription, Update};
 pub use groups::{Consumer, ConsumerOptions, GroupStatus, Groups, NewGroup, Seek, Selection, Settler};
-pub use import::{ImportPhase, ImportProgress, ImportReport, Importer};
+pub use import::{Hashes, ImportPhase, ImportProgress, ImportReport, Importer};
 pub use indexes::{IndexDependents, Indexes};
 pub use log::{Health, Listener, Log, Payload, Taken};
 pub use metrics::{Identity, IndexMetrics, MetricsCollector, MetricsSnapshot, ProjectionMetrics};

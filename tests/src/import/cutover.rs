@@ -9,14 +9,14 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use super::stand_in::{History, StandIn};
-use super::{Following, command, import, named, refused};
+use super::{Following, command, import, refused};
 use crate::harness::client::*;
 use crate::harness::{Proxy, Server, Store, eventually, leat, on_both_stores, run};
 use crate::xmtp::gateway;
 
-on_both_stores!(it_resumes_after_kills_at_any_moment, the_check_finds_what_differs);
+on_both_stores!(it_resumes_after_kills_at_any_moment);
 
-fn orders(count: u64) -> History {
+pub fn orders(count: u64) -> History {
     let mut history = History::new();
     history.enable_system_projections(true);
     (0..count)
@@ -25,7 +25,7 @@ fn orders(count: u64) -> History {
     history
 }
 
-fn end(source: &StandIn) -> u64 {
+pub fn end(source: &StandIn) -> u64 {
     source.history().log.last().unwrap().commit
 }
 
@@ -124,6 +124,19 @@ async fn it_resumes_after_kills_at_any_moment(store: &Store) {
 
 #[test]
 fn a_run_goes_on_when_the_last_commit_of_a_killed_one_lands_late() {
+    land_late(async |source, target| assert_eq!(import(source, target, &[]).await["events"], 3));
+}
+
+#[test]
+fn a_following_run_goes_on_when_the_last_commit_of_a_killed_one_lands_late() {
+    land_late(async |source, target| {
+        Following::start(source, target)
+            .until(|line| line["caught_up"] == true && line["position"] == 3)
+            .await;
+    });
+}
+
+fn land_late(next_run: impl AsyncFnOnce(&str, &Store)) {
     let lock = async |store: &Store, sql: &'static str| {
         let mut connection = PgConnection::connect(&store.url()).await.unwrap();
         sqlx::raw_sql(sql).execute(&mut connection).await.unwrap();
@@ -158,30 +171,8 @@ fn a_run_goes_on_when_the_last_commit_of_a_killed_one_lands_late() {
             drop(source_held);
         };
         let url = source.url();
-        assert_eq!(tokio::join!(import(&url, &target, &[]), land).0["events"], 3);
+        tokio::join!(next_run(&url, &target), land);
     });
-}
-
-async fn the_check_finds_what_differs(store: &Store) {
-    let mut history = orders(3);
-    history.append("order-0", "Placed", json!({}));
-    history.set_metadata("order-0", json!({"$maxCount": 1}));
-    history.project();
-    let source = StandIn::start(history).await;
-    let mut following = Following::start(&source.url(), store);
-    following.reaches(end(&source)).await;
-    following.kill().await;
-
-    let index = source.history().log.iter().position(|record| record.stream == "order-1").unwrap();
-    let original = source.history().log.remove(index);
-    refused(&source.url(), store, &[], "is in the target and not in the source").await;
-    source.history().log.insert(index, original.clone());
-    // A redaction empties the data, and writes no event.
-    source.history().log[index].data.clear();
-    refused(&source.url(), store, &[], "has other contents in the source").await;
-    source.history().log[index] = original;
-    source.history().scavenge();
-    assert_eq!(named(&import(&source.url(), store, &[]).await, "changed", "scavenged since"), ["order-0"]);
 }
 
 #[test]
@@ -208,7 +199,7 @@ const GUIDE: &str = include_str!("../../../docs/migrating.md");
 #[test]
 fn the_guides_commands_make_a_cutover() {
     let scripts: Vec<&str> = GUIDE.split("```").filter_map(|block| block.strip_prefix("sh\n")).collect();
-    let [_, dry_run, follow, serve, finish, look, backup] = scripts[..] else {
+    let [_, dry_run, follow, serve, finish, look, compare, backup] = scripts[..] else {
         panic!("the guide has other scripts")
     };
     run(async {
@@ -243,6 +234,7 @@ fn the_guides_commands_make_a_cutover() {
         following.kill().await.unwrap();
         assert!(output(finish).await.contains("The target is open for writes."));
         assert!(output(look).await.contains("order-2"));
+        assert!(output(compare).await.ends_with("The same\n"));
         assert!(output(backup).await.starts_with("Imported and verified 3 events"));
     });
 }

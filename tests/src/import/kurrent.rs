@@ -9,7 +9,7 @@ use super::stand_in::{History, StandIn};
 use super::{import, named, refused};
 use crate::harness::client::{collect, labels, read_all, read_stream, revisions};
 use crate::harness::{Server, Store, eventually, on_both_stores, run};
-use crate::security::Secured;
+use crate::security::{Authority, Secured};
 
 on_both_stores!(groups_go_on_from_their_checkpoints, an_old_password_works_once_and_changeit_never);
 
@@ -306,5 +306,27 @@ fn a_run_that_resumes_far_into_a_link_stream_keeps_its_revisions() {
         let options = ReadStreamOptions::default().position(StreamPosition::Position(1_499));
         let links = collect(server.client().read_stream("$ce-order", &options).await).await.unwrap();
         assert_eq!(revisions(&links), [1_499, 1_501]);
+    });
+}
+
+#[test]
+fn it_logs_in_with_a_client_certificate_and_trusts_only_the_authority_that_it_is_given() {
+    run(async {
+        let (authority, other) = (Authority::new(), Authority::new());
+        let source = StandIn::start_with_tls(super::cutover::orders(2), &authority).await;
+        authority.issue("admin", authority.path("user").as_ref());
+        let user = format!(
+            "userCertFile={}&userKeyFile={}",
+            authority.path("user/tls.crt"),
+            authority.path("user/tls.key")
+        );
+        let url = |options: String| format!("kurrentdb://{}?{options}", source.address);
+        let trusting = |authority: &Authority| format!("tlsCaFile={}", authority.path("ca.crt"));
+        for trust in [trusting(&authority), "tlsVerifyCert=false".into()] {
+            assert_eq!(import(&url(format!("{trust}&{user}")), &Store::sqlite(), &[]).await["events"], 2);
+        }
+        let store = Store::sqlite();
+        refused(&url(format!("{}&{user}", trusting(&other))), &store, &[], "invalid peer certificate").await;
+        refused(&url(trusting(&authority)), &store, &[], "the source is unavailable").await;
     });
 }

@@ -1,5 +1,6 @@
 //! `leat import`, from a stand-in for KurrentDB, from real Message DB and from Leat.
 
+mod check;
 mod checkpoints;
 mod cutover;
 mod kurrent;

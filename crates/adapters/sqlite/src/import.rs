@@ -1,8 +1,10 @@
+use std::ops::RangeInclusive;
+
 use async_trait::async_trait;
 use leat_app::ports::{GroupRow, ImportStore, StoreError};
 use leat_domain::import::Mark;
-use leat_domain::{Head, Jumps};
-use leat_sql::{groups_json, jumps_json, marks_json};
+use leat_domain::{Head, Jumps, Position};
+use leat_sql::{Columns, groups_json, jumps_json, marks_json};
 
 use crate::{SqliteStore, classify};
 
@@ -21,6 +23,12 @@ const RAISE_MARKS: &str = "
     WHERE EXISTS (SELECT 1 FROM json_each(?1) j WHERE j.value ->> 0 = 'no state') AND role <> 'importer';
     REPLACE INTO role_state (role, key, value)
     SELECT j.value ->> 1, unhex(j.value ->> 2), unhex(j.value ->> 3) FROM json_each(?1) j WHERE j.value ->> 0 = 'state'";
+
+/// A row has no names of its own, so a read of the log already shows a wrong stream or type.
+const FIRST_MISFILED: &str = "
+    SELECT min(position) FROM log CROSS JOIN streams s ON s.id = stream_id LEFT JOIN categories c ON c.id = category_id
+    WHERE position BETWEEN ? AND ? AND category_ordinal IS NOT NULL
+      AND c.name IS NOT substr(s.name, 1, instr(s.name || '-', '-') - 1)";
 
 const MAY_FINISH: &str = "
     SELECT (SELECT token FROM commits ORDER BY first_position DESC LIMIT 1) = ? AND NOT EXISTS (SELECT 1 FROM groups)";
@@ -42,6 +50,11 @@ impl ImportStore for SqliteStore {
             .await
             .map_err(classify)?;
         transaction.commit().await.map_err(classify)
+    }
+
+    async fn first_misfiled(&self, range: RangeInclusive<Position>) -> Result<Option<Position>, StoreError> {
+        let find = sqlx::query(FIRST_MISFILED).bind(range.start().signed()).bind(range.end().signed());
+        find.fetch_one(&self.readers).await.map_err(classify)?.optional_number(0)
     }
 
     async fn finish_import(

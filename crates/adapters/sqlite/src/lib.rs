@@ -7,6 +7,7 @@ mod commit;
 mod envelopes;
 mod erase;
 mod groups;
+mod hashes;
 mod import;
 mod indexes;
 mod log;
@@ -31,6 +32,7 @@ use leat_sql::{OpenError, Users, host_time};
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Sqlite, SqlitePool, Transaction};
 
+pub use self::hashes::SqliteHashSorter;
 use self::roles::Roles;
 pub use self::source::open_source;
 

@@ -5,6 +5,7 @@
 //! makes the writer refuse. The target's head is always a position of the source, so it is all the progress there is.
 
 mod groups;
+mod hashes;
 mod pages;
 mod target;
 mod verify;
@@ -16,6 +17,7 @@ use leat_domain::Position;
 use leat_domain::import::{Notes, Page, Topic};
 use tokio::time::{Instant, sleep};
 
+pub use self::hashes::Hashes;
 use self::pages::Pages;
 use self::target::{Imaginary, Target};
 use self::verify::Verifier;
@@ -89,13 +91,14 @@ impl Importer {
     }
 
     /// Reads the whole source and plans its commits, without a target. What would stop an import is in the notes.
-    pub async fn dry_run(&mut self, allows_later_events: bool) -> Result<ImportReport> {
+    pub async fn dry_run(&mut self, allows_later_events: bool, hashes: &mut Hashes) -> Result<ImportReport> {
         let end = self.settled_end(ImportPhase::Reading, Position::ZERO).await?;
         let mut report = ImportReport { notes: end.notes, ..ImportReport::default() };
         let mut target = Imaginary::default();
         let mut pages = Pages::new(ImportPhase::Reading, Position::ZERO, end.position, false);
         self.each_page(&mut pages, async |page| {
             target.plan(&page, &mut report.notes)?;
+            hashes.add(&page).await?;
             report.count(page);
             Ok(())
         })
@@ -165,10 +168,11 @@ impl Importer {
         &mut self,
         store: &(impl Store + ImportStore + Clock),
         allows_later_events: bool,
+        hashes: &mut Hashes,
     ) -> Result<Option<ImportReport>> {
-        match self.try_finish(store, allows_later_events).await {
+        match self.try_finish(store, allows_later_events, hashes).await {
             // The last commit of a killed run can land after this one has read the head.
-            Err(ImportError::Overtaken) => self.try_finish(store, allows_later_events).await,
+            Err(ImportError::Overtaken) => self.try_finish(store, allows_later_events, hashes).await,
             outcome => outcome,
         }
     }
@@ -177,6 +181,7 @@ impl Importer {
         &mut self,
         store: &(impl Store + ImportStore + Clock),
         allows_later_events: bool,
+        hashes: &mut Hashes,
     ) -> Result<Option<ImportReport>> {
         let mut target = Target::open(store, self.source.location()).await?;
         let end = self.settled_end(ImportPhase::Copying, target.head()).await?;
@@ -186,7 +191,10 @@ impl Importer {
         refuse_obstacles(&end.notes)?;
         let key = self.source.signing_key().await?;
         target.adopt_key(key).await?;
-        let mut report = self.copy_and_verify(store, &mut target, end.position, allows_later_events).await?;
+        hashes.clear().await?;
+        let verifier = Verifier::new(store, hashes);
+        let mut report =
+            self.copy_and_verify(&mut target, verifier, end.position, allows_later_events).await?;
         report.notes.merge(end.notes);
 
         // This look also makes the state and the definitions newer than the check, which can have taken hours.
@@ -213,12 +221,12 @@ impl Importer {
     /// Returns the report on the whole log up to `end`.
     async fn copy_and_verify<S: Store + ImportStore + Clock>(
         &mut self,
-        store: &S,
         target: &mut Target<'_, S>,
+        mut verifier: Verifier<'_, S>,
         end: Position,
         allows_later_events: bool,
     ) -> Result<ImportReport> {
-        let (mut pages, mut verifier) = (target.pages_through(end)?, Verifier::new(store));
+        let mut pages = target.pages_through(end)?;
         if target.head() == Position::ZERO && !allows_later_events {
             // Each page is read back while the next is stored, so the source is read only once.
             let mut stored = None;

@@ -7,8 +7,8 @@ use leat_domain::{
     CounterNames, Direction, Event, Position, REFUSED_STREAM, Revision, StreamName, Timestamp,
 };
 
-use super::{ImportReport, Result, refuse_obstacles};
-use crate::ports::{Clock, EraseStore, LogStore, Payloads, Row, Scan, Subset};
+use super::{Hashes, ImportReport, Result, refuse_obstacles};
+use crate::ports::{Clock, EraseStore, ImportError, ImportStore, LogStore, Payloads, Row, Scan, Subset};
 
 const ROWS_MAX: u32 = 8_000;
 const PAYLOADS: Payloads = Payloads::UpTo(8 << 20);
@@ -20,19 +20,27 @@ const SCAVENGED_SINCE: Topic = Topic::changed(
 /// Takes the source's pages from the start of its log, each once the target has it.
 pub(super) struct Verifier<'a, S> {
     store: &'a S,
+    hashes: &'a mut Hashes,
     /// Of the pages so far.
     pub report: ImportReport,
 }
 
-impl<'a, S: LogStore + EraseStore + Clock> Verifier<'a, S> {
-    pub fn new(store: &'a S) -> Self {
-        Self { store, report: ImportReport::default() }
+impl<'a, S: LogStore + EraseStore + ImportStore + Clock> Verifier<'a, S> {
+    pub fn new(store: &'a S, hashes: &'a mut Hashes) -> Self {
+        Self { store, hashes, report: ImportReport::default() }
     }
 
     /// Returns the page's marks.
     pub async fn check(&mut self, mut page: Page) -> Result<Vec<Mark>> {
         refuse_obstacles(&page.notes)?;
-        compare(self.store, self.report.position, &mut page).await?;
+        let after = self.report.position;
+        let misfiled = self.store.first_misfiled(after.next()..=page.through);
+        let (compared, misfiled) = tokio::join!(compare(self.store, after, &mut page), misfiled);
+        compared?;
+        if let Some(position) = misfiled? {
+            return Err(ImportError::Misfiled(position));
+        }
+        self.hashes.add(&page).await?;
         let marks = std::mem::take(&mut page.marks);
         self.report.count(page);
         Ok(marks)

@@ -1,10 +1,13 @@
 //! The two ends of an import.
 
+use std::ops::RangeInclusive;
+
 use async_trait::async_trait;
+use futures_util::stream::BoxStream;
 use leat_domain::group::{Definition, GroupId, ParkingNote};
-use leat_domain::import::{Difference, Mark, Notes, Page};
+use leat_domain::import::{Difference, Hash, Mark, Notes, Page};
 use leat_domain::index::{IndexDefinition, IndexState, UserIndexName};
-use leat_domain::{EventRef, Head, Jumps, Offset, Position};
+use leat_domain::{EventRef, Head, Jumps, Offset, Position, StreamName};
 
 use super::{GroupRow, StoreError};
 
@@ -27,6 +30,11 @@ pub enum ImportError {
          --renumber-links was given to only some runs; import again, into an empty target"
     )]
     Differs(#[from] Difference),
+    #[error(
+        "the check of the target failed: a read of its stream, category or type would miss the event at position {0}; \
+         import again, into an empty target that nothing else changes"
+    )]
+    Misfiled(Position),
 }
 
 impl ImportError {
@@ -118,12 +126,16 @@ pub enum ForeignOffset {
     Position { commit: Position, prepare: u64 },
 }
 
-/// What only an import writes. Each call is atomic, and durable once it returns.
+/// What only an import asks of a store. Each write is atomic, and durable once it returns.
 #[cfg_attr(test, mockall::automock)]
 #[async_trait]
 pub trait ImportStore: Send + Sync + 'static {
     /// No counter goes down, so this can be repeated. [`Mark::NoState`] acts before the other marks of the call.
     async fn raise_marks(&self, marks: &[Mark]) -> Result<(), StoreError>;
+
+    /// The first of these events that is stored under the number of another stream, category or type than its own. A
+    /// read of the log shows such an event as it should be, and other reads miss it.
+    async fn first_misfiled(&self, range: RangeInclusive<Position>) -> Result<Option<Position>, StoreError>;
 
     /// Adds the groups and the jumps, and marks an unfinished import as finished. False, and no change, unless
     /// `head` is the head and there are no groups. With `is_restored`, the log then counts as relocated.
@@ -134,4 +146,18 @@ pub trait ImportStore: Send + Sync + 'static {
         jumps: &Jumps,
         is_restored: bool,
     ) -> Result<bool, StoreError>;
+}
+
+/// The stream and the hash of each event.
+pub type EventHashes<'a> = BoxStream<'a, Result<(String, Hash), StoreError>>;
+
+/// Brings the hashes of each stream's events together, in memory that does not grow with their number.
+#[async_trait]
+pub trait HashSorter: Send {
+    async fn clear(&mut self) -> Result<(), StoreError>;
+
+    async fn add(&mut self, events: Vec<(StreamName, Hash)>) -> Result<(), StoreError>;
+
+    /// By the streams' names, as bytes, and then in the order in which they were added.
+    fn sorted(&mut self) -> EventHashes<'_>;
 }

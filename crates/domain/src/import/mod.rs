@@ -1,12 +1,14 @@
 //! The rules of copying another log into an empty one, with its positions, revisions, ordinals and times.
 
 mod comparison;
+mod hashes;
 mod notes;
 mod transaction;
 
 use bytes::Bytes;
 
 pub use self::comparison::{Comparison, Difference};
+pub use self::hashes::{Hash, StreamHash, StreamHasher, event_hash};
 pub use self::notes::{Effect, Mentions, Notes, Topic};
 pub use self::transaction::Transaction;
 use crate::{

@@ -1,20 +1,23 @@
 //! `leat import`: wires a source and a store to the importer.
 
+mod hashes;
 mod progress;
 mod report;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
-use leat_app::Importer;
 use leat_app::ports::{Clock, ImportError, ImportSource, ImportStore, Store};
+use leat_app::{Hashes, Importer};
 use leat_domain::import::Choices;
 use leat_kurrent::KurrentSource;
 use leat_postgres::{PostgresStore, SourceSchema};
-use leat_sqlite::SqliteStore;
+use leat_sqlite::{SqliteHashSorter, SqliteStore};
 
+use self::hashes::HashFile;
 use self::progress::Progress;
 use self::report::{Outcome, Printer};
 use crate::settings::Database;
@@ -42,6 +45,9 @@ pub struct Import {
     /// Print the report as JSON, and with --follow the progress as JSON Lines
     #[arg(long)]
     json: bool,
+    /// Write a count and a hash for each stream to this file, as JSON Lines
+    #[arg(long, value_name = "FILE", conflicts_with = "follow")]
+    hashes: Option<PathBuf>,
     /// Finish although the source is still being written, as for a backup; its later events are not copied
     #[arg(long)]
     snapshot: bool,
@@ -78,12 +84,35 @@ impl Import {
         // Checked first, so that a mistake in it costs no wait for the source.
         let target = self.db.as_deref().filter(|_| !self.dry_run).map(Database::parse).transpose()?;
         let mut importer = Importer::new(self.source().await?, move |report| progress.show(&report));
+        let Some(path) = &self.hashes else {
+            return self.run_on(target, &mut importer, &mut Hashes::default()).await;
+        };
+        let (file, mut hashes) = (HashFile::create(path)?, Hashes::sorted_by(SqliteHashSorter::new().await?));
+        let outcome = self.run_on(target, &mut importer, &mut hashes).await?;
+        let advice = "for the hashes, name the target as SOURCE with --dry-run";
+        match &outcome {
+            Outcome::DryRun(_) => file.write(&mut hashes).await?,
+            Outcome::Finished(_) => (file.write(&mut hashes).await)
+                .map_err(|error| anyhow!("the import has finished, but {error}; {advice}"))?,
+            Outcome::FinishedEarlier => bail!("an earlier run has finished this import; {advice}"),
+        }
+        Ok(outcome)
+    }
+
+    async fn run_on(
+        &self,
+        target: Option<Database<'_>>,
+        importer: &mut Importer,
+        hashes: &mut Hashes,
+    ) -> Result<Outcome> {
         match target {
-            None => Ok(Outcome::DryRun(importer.dry_run(self.snapshot).await?)),
-            Some(Database::Postgres(url)) => self.fill(&mut importer, &PostgresStore::open(url).await?).await,
+            None => Ok(Outcome::DryRun(importer.dry_run(self.snapshot, hashes).await?)),
+            Some(Database::Postgres(url)) => {
+                self.fill(importer, &PostgresStore::open(url).await?, hashes).await
+            }
             Some(Database::Sqlite(path)) => {
                 let store = SqliteStore::open(&path).await?;
-                let outcome = self.fill(&mut importer, &store).await;
+                let outcome = self.fill(importer, &store, hashes).await;
                 store.close().await;
                 outcome
             }
@@ -94,11 +123,13 @@ impl Import {
         &self,
         importer: &mut Importer,
         store: &(impl Store + ImportStore + Clock),
+        hashes: &mut Hashes,
     ) -> Result<Outcome> {
         if self.follow {
             return Err(importer.follow(store).await.into());
         }
-        Ok(importer.finish(store, self.snapshot).await?.map_or(Outcome::FinishedEarlier, Outcome::Finished))
+        let report = importer.finish(store, self.snapshot, hashes).await?;
+        Ok(report.map_or(Outcome::FinishedEarlier, Outcome::Finished))
     }
 
     async fn source(&self) -> Result<Box<dyn ImportSource>> {

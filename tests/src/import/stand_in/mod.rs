@@ -4,6 +4,8 @@
 
 mod history;
 
+use std::fs;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -22,9 +24,11 @@ use leat_wire::event_store::client::{self as shared, Empty, StreamIdentifier, st
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 use tonic::{Request, Response, Status, Streaming};
 
 pub use self::history::{History, MAX, Record};
+use crate::security::Authority;
 
 pub struct StandIn {
     history: Service,
@@ -37,10 +41,24 @@ struct Service(Arc<Mutex<History>>);
 
 impl StandIn {
     pub async fn start(history: History) -> Self {
+        Self::start_on(Server::builder(), history).await
+    }
+
+    /// It admits only clients with a certificate from the same authority as its own.
+    pub async fn start_with_tls(history: History, authority: &Authority) -> Self {
+        authority.issue("127.0.0.1", Path::new(&authority.path("server")));
+        let read = |file: &str| fs::read(authority.path(file)).unwrap();
+        let tls = ServerTlsConfig::new()
+            .identity(Identity::from_pem(read("server/tls.crt"), read("server/tls.key")))
+            .client_ca_root(Certificate::from_pem(read("ca.crt")));
+        Self::start_on(Server::builder().tls_config(tls).unwrap(), history).await
+    }
+
+    async fn start_on(mut server: Server, history: History) -> Self {
         let (history, listener) =
             (Service(Arc::new(Mutex::new(history))), TcpListener::bind("127.0.0.1:0").await.unwrap());
         let address = listener.local_addr().unwrap();
-        let server = tonic::transport::Server::builder()
+        let server = server
             .add_service(StreamsServer::new(history.clone()))
             .add_service(ServerFeaturesServer::new(history.clone()))
             .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
