@@ -249,7 +249,7 @@ impl Importer {
             let mut pages = Pages::new(ImportPhase::Verifying, Position::ZERO, end, false);
             self.each_page(&mut pages, async |page| target.raise(verifier.check(page).await?).await).await?;
         }
-        Ok(verifier.report)
+        verifier.finish().await
     }
 
     /// Fails if the source has events beyond the target's head. Its own bookkeeping may go on, and the head follows

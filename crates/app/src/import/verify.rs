@@ -12,6 +12,8 @@ use crate::ports::{Clock, EraseStore, ImportError, ImportStore, LogStore, Payloa
 
 const ROWS_MAX: u32 = 8_000;
 const PAYLOADS: Payloads = Payloads::UpTo(8 << 20);
+/// The search for misfiled events looks each of their streams up once, so it is far cheaper for many pages than for one.
+const SEARCHED_AT_ONCE: u64 = 200_000;
 
 const SCAVENGED_SINCE: Topic = Topic::changed(
     "hidden events that the source has scavenged since they were copied; a scavenge of the target removes them too",
@@ -22,28 +24,38 @@ pub(super) struct Verifier<'a, S> {
     store: &'a S,
     hashes: &'a mut Hashes,
     /// Of the pages so far.
-    pub report: ImportReport,
+    report: ImportReport,
+    /// The report's position and number of events at the last search for misfiled ones.
+    searched: (Position, u64),
 }
 
 impl<'a, S: LogStore + EraseStore + ImportStore + Clock> Verifier<'a, S> {
     pub fn new(store: &'a S, hashes: &'a mut Hashes) -> Self {
-        Self { store, hashes, report: ImportReport::default() }
+        Self { store, hashes, report: ImportReport::default(), searched: Default::default() }
     }
 
     /// Returns the page's marks.
     pub async fn check(&mut self, mut page: Page) -> Result<Vec<Mark>> {
         refuse_obstacles(&page.notes)?;
-        let after = self.report.position;
-        let misfiled = self.store.first_misfiled(after.next()..=page.through);
-        let (compared, misfiled) = tokio::join!(compare(self.store, after, &mut page), misfiled);
-        compared?;
-        if let Some(position) = misfiled? {
-            return Err(ImportError::Misfiled(position));
-        }
+        compare(self.store, self.report.position, &mut page).await?;
         self.hashes.add(&page).await?;
         let marks = std::mem::take(&mut page.marks);
         self.report.count(page);
+        if self.report.events >= self.searched.1 + SEARCHED_AT_ONCE {
+            self.search_misfiled().await?;
+        }
         Ok(marks)
+    }
+
+    pub async fn finish(mut self) -> Result<ImportReport> {
+        self.search_misfiled().await.map(|()| self.report)
+    }
+
+    async fn search_misfiled(&mut self) -> Result<()> {
+        let ImportReport { position, events, .. } = self.report;
+        let (after, _) = std::mem::replace(&mut self.searched, (position, events));
+        let misfiled = self.store.first_misfiled(after.next()..=position).await?;
+        misfiled.map_or(Ok(()), |position| Err(ImportError::Misfiled(position)))
     }
 }
 
