@@ -117,7 +117,7 @@ fn has_line_break(text: &str) -> bool {
 }
 
 /// Drops the white space outside strings. Parsing and printing again would change numbers and the order of keys.
-fn compact(json: &str) -> String {
+pub fn compact(json: &str) -> String {
     let (mut is_in_string, mut is_escaped) = (false, false);
     let is_kept = |&c: &char| {
         is_in_string ^= c == '"' && !is_escaped;

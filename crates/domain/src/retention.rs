@@ -1,9 +1,11 @@
 //! Which of a stream's events are visible: deletion, truncation, and limits of count and age.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
 use crate::access::ACL_KEY;
@@ -100,35 +102,35 @@ pub struct MetadataFields {
 impl MetadataFields {
     pub fn of(metadata: &Event) -> Self {
         let rules = Retention::from_metadata(metadata.content_type, &metadata.data);
-        let mut custom = document(metadata.content_type, &metadata.data).unwrap_or_default();
+        let mut custom = members(metadata.content_type, &metadata.data).unwrap_or_default();
         custom.retain(|key, _| !RULE_KEYS.contains(&key.as_str()));
         Self {
             truncate_before: rules.truncate_before.0,
             max_count: rules.max_count.map(i64::unsigned_abs),
             max_age: rules.max_age_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs())),
-            custom: if custom.is_empty() { String::new() } else { Value::Object(custom).to_string() },
+            custom: if custom.is_empty() { String::new() } else { to_text(&custom) },
         }
     }
 
     /// The data of the metadata event. Its rules are checked when it is appended, like those of any other.
     pub fn to_json(&self) -> Result<Bytes, MetadataError> {
         let custom = if self.custom.is_empty() { "{}" } else { &self.custom };
-        let mut document = parse_document(ContentType::Json, custom.as_bytes())?;
+        let mut document = members(ContentType::Json, custom.as_bytes())?;
         if let Some(key) = RULE_KEYS.into_iter().find(|&key| document.contains_key(key)) {
             return Err(MetadataError::RuleAmongCustomKeys(key.into()));
         }
         if self.truncate_before > 0 {
-            document.insert(TRUNCATE_BEFORE.into(), self.truncate_before.into());
+            document.insert(TRUNCATE_BEFORE.into(), number(self.truncate_before));
         }
         if let Some(count) = self.max_count {
-            document.insert(MAX_COUNT.into(), count.into());
+            document.insert(MAX_COUNT.into(), number(count));
         }
         if let Some(age) = self.max_age {
             let seconds =
-                if age.subsec_nanos() == 0 { age.as_secs().into() } else { age.as_secs_f64().into() };
+                if age.subsec_nanos() == 0 { number(age.as_secs()) } else { number(age.as_secs_f64()) };
             document.insert(MAX_AGE.into(), seconds);
         }
-        Ok(Value::Object(document).to_string().into())
+        Ok(to_text(&document).into())
     }
 }
 
@@ -184,16 +186,31 @@ pub(crate) fn document(content_type: ContentType, data: &[u8]) -> Option<Map<Str
     parse_document(content_type, data).ok()
 }
 
+/// A document that is to be written again. Its values stay text, since parsing them would round long numbers.
+type Members = BTreeMap<String, Box<RawValue>>;
+
+fn members(content_type: ContentType, data: &[u8]) -> Result<Members, MetadataError> {
+    parse_document(content_type, data)?;
+    crate::json::parse(data).map_err(|error| MetadataError::NoObject(error.to_string()))
+}
+
+fn number(number: impl Into<Value>) -> Box<RawValue> {
+    to_raw_value(&number.into()).expect("a value is JSON")
+}
+
+fn to_text(members: &Members) -> String {
+    serde_json::to_string(members).expect("the keys are text")
+}
+
 /// The metadata `current` with `$tb` set. Everything else is kept, except invalid rules, which would get it refused.
 pub(crate) fn metadata_truncated(current: Option<&Event>, before: Revision) -> Bytes {
-    let valid = current.and_then(|event| document(event.content_type, &event.data));
-    let mut document = valid.unwrap_or_else(|| only_acl(current));
-    for key in RULE_KEYS {
-        if rule(&document, key).is_err() {
-            document.remove(key);
-        }
-    }
-    with_truncation(document, before)
+    let valid = current.and_then(|event| {
+        let values = document(event.content_type, &event.data)?;
+        let mut kept = members(event.content_type, &event.data).ok()?;
+        kept.retain(|key, _| !RULE_KEYS.contains(&key.as_str()) || rule(&values, key).is_ok());
+        Some(kept)
+    });
+    with_truncation(valid.unwrap_or_else(|| only_acl(current)), before)
 }
 
 /// The metadata of a soft-deleted stream. It keeps the ACL, or anyone could lower `$tb` and read the
@@ -202,14 +219,14 @@ pub(crate) fn metadata_deleted(current: Option<&Event>) -> Bytes {
     with_truncation(only_acl(current), Revision::MAX)
 }
 
-fn only_acl(metadata: Option<&Event>) -> Map<String, Value> {
-    let acl = metadata.and_then(|event| document(ContentType::Json, &event.data)?.remove_entry(ACL_KEY));
+fn only_acl(metadata: Option<&Event>) -> Members {
+    let acl = metadata.and_then(|event| members(ContentType::Json, &event.data).ok()?.remove_entry(ACL_KEY));
     acl.into_iter().collect()
 }
 
-fn with_truncation(mut document: Map<String, Value>, before: Revision) -> Bytes {
-    document.insert(TRUNCATE_BEFORE.into(), before.signed().into());
-    Value::Object(document).to_string().into()
+fn with_truncation(mut document: Members, before: Revision) -> Bytes {
+    document.insert(TRUNCATE_BEFORE.into(), number(before.signed()));
+    to_text(&document).into()
 }
 
 /// All that is known of a stream apart from its events. The default is a stream never written.
@@ -335,12 +352,20 @@ mod tests {
     }
 
     #[test]
+    fn a_truncation_leaves_the_other_values_as_they_were_written() {
+        let data = r#"{"$maxAge":1.5,"id":123456789012345678901234567890,"price":1.50}"#.into();
+        let truncated = metadata_truncated(Some(&Event { data, ..Event::sample("$$s", 0, 1) }), Revision(2));
+        assert_eq!(truncated, r#"{"$tb":2,"id":123456789012345678901234567890,"price":1.50}"#);
+    }
+
+    #[test]
     fn fields_become_json_that_the_same_check_applies_to() {
         let fields = MetadataFields {
             truncate_before: 3,
             max_count: Some(2),
             max_age: Some(Duration::from_secs(9)),
-            custom: r#"{"owner":"a"}"#.into(),
+            custom: r#"{"id":123456789012345678901234567890,"owner":"a","rate":0.10000000000000000001}"#
+                .into(),
         };
         let event = Event { data: fields.to_json().unwrap(), ..Event::sample("$$s", 0, 1) };
         assert_eq!(MetadataFields::of(&event), fields);

@@ -48,6 +48,10 @@ async fn a_stream_gets_metadata_and_is_deleted_scavenged_and_erased(leat: &mut L
     leat.run("scavenge --wait").await.ok().says(&["complete, with 6 events removed"]);
     assert_eq!(leat.run("scavenge --status --json").await.json()["state"], "complete");
 
+    leat.run(r#"stream metadata a --custom '{"id": [ 123456789012345678901234567890 ]}'"#).await.ok();
+    let shown = leat.run(r#"stream metadata a --custom '{"x":null}' --json"#).await;
+    assert!(shown.ok().stdout.contains(r#""custom":{"id":[123456789012345678901234567890]}"#));
+
     leat.run("stream tombstone c").await.ok();
     leat.run("stream erase c").await.ok().says(&["3 events removed"]);
     let listed = leat.run("stream list --deleted --json").await.lines();

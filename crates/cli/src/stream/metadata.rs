@@ -1,19 +1,35 @@
 //! `leat stream metadata`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
 use leat_client::{Client, StreamMetadata};
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::value::RawValue;
 
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{Format, Output, advise};
+use crate::line::compact;
+use crate::output::{Format, Output, advise, to_json};
 use crate::table::{self, or_nothing};
 use crate::values::{positive_duration, without_bom};
 
 /// The `truncate_before` of a deleted stream.
 const DELETED: u64 = i64::MAX.unsigned_abs();
+
+/// The values stay text, since parsing them would round long numbers.
+type Keys = BTreeMap<String, Box<RawValue>>;
+
+#[derive(Serialize)]
+struct MetadataJson<'a> {
+    stream: &'a str,
+    metadata_revision: Option<u64>,
+    max_count: Option<u64>,
+    max_age_seconds: Option<u64>,
+    truncate_before: u64,
+    custom: Keys,
+}
 
 /// A limit, or `None` to lift it.
 #[derive(Clone, Copy)]
@@ -39,7 +55,7 @@ pub struct Metadata {
 
     /// A JSON object of other keys to set, such as $acl; null removes a key
     #[arg(long, value_name = "JSON", value_parser = object)]
-    custom: Option<Map<String, Value>>,
+    custom: Option<Keys>,
 
     #[command(flatten)]
     format: Format,
@@ -53,13 +69,14 @@ fn max_age(text: &str) -> anyhow::Result<Limit<Duration>> {
     Ok(Limit(if text == "none" { None } else { Some(positive_duration(text)?) }))
 }
 
-fn object(text: &str) -> anyhow::Result<Map<String, Value>> {
-    serde_json::from_str(without_bom(text)).context("it must be a JSON object")
+fn object(text: &str) -> anyhow::Result<Keys> {
+    let json: serde_json::Result<&RawValue> = serde_json::from_str(without_bom(text));
+    json.and_then(|json| serde_json::from_str(&compact(json.get()))).context("it must be a JSON object")
 }
 
-fn custom_keys(metadata: &StreamMetadata) -> Result<Map<String, Value>> {
+fn custom_keys(metadata: &StreamMetadata) -> Result<Keys> {
     if metadata.custom_json.is_empty() {
-        return Ok(Map::new());
+        return Ok(Keys::new());
     }
     object(&metadata.custom_json).map_err(|error| Failure::new(Exit::Fault, error).at("the stored metadata"))
 }
@@ -81,14 +98,14 @@ impl Metadata {
             }
         }
         if self.format.json {
-            return output.json(&json!({
-                "stream": self.name,
-                "metadata_revision": revision,
-                "max_count": metadata.max_count,
-                "max_age_seconds": metadata.max_age.map(|age| age.as_secs()),
-                "truncate_before": metadata.truncate_before,
-                "custom": custom_keys(&metadata)?,
-            }));
+            return output.json(&MetadataJson {
+                stream: &self.name,
+                metadata_revision: revision,
+                max_count: metadata.max_count,
+                max_age_seconds: metadata.max_age.map(|age| age.as_secs()),
+                truncate_before: metadata.truncate_before,
+                custom: custom_keys(&metadata)?,
+            });
         }
         let truncation = match metadata.truncate_before {
             DELETED => "the end, as the stream is deleted".into(),
@@ -99,7 +116,10 @@ impl Metadata {
             ("Max count", Some(or_nothing(metadata.max_count))),
             ("Max age", Some(or_nothing(metadata.max_age.map(table::duration)))),
             ("Truncate before", Some(truncation)),
-            ("Custom", Some(or_nothing(Some(metadata.custom_json).filter(|json| !json.is_empty())))),
+            (
+                "Custom",
+                Some(or_nothing(Some(compact(&metadata.custom_json)).filter(|json| !json.is_empty()))),
+            ),
         ]))
     }
 
@@ -111,14 +131,13 @@ impl Metadata {
         if let Some(changes) = &self.custom {
             let mut keys = custom_keys(stored)?;
             for (key, value) in changes {
-                if value.is_null() {
+                if value.get() == "null" {
                     keys.remove(key);
                 } else {
                     keys.insert(key.clone(), value.clone());
                 }
             }
-            metadata.custom_json =
-                if keys.is_empty() { String::new() } else { Value::Object(keys).to_string() };
+            metadata.custom_json = if keys.is_empty() { String::new() } else { to_json(&keys)? };
         }
         Ok(metadata)
     }
