@@ -116,7 +116,7 @@ impl Tail {
         });
         let sources: HashMap<_, _> =
             session.subscriptions().add_all(follows).into_iter().zip(&self.sources).collect();
-        let mut behind = sources.clone();
+        let (mut behind, mut is_suspended) = (sources.clone(), false);
         while count != Some(0)
             && let Some(update) = output.next_of(&mut session).await?
         {
@@ -128,6 +128,13 @@ impl Tail {
                 Update::CaughtUp(id) if behind.remove(&id).is_some() && behind.is_empty() => {
                     output.flush()?;
                     advise("Waiting for new events");
+                    is_suspended = false;
+                }
+                Update::Suspended(id, error) => {
+                    behind.insert(id, sources[&id]);
+                    if !std::mem::replace(&mut is_suspended, true) {
+                        warn(format_args!("{error}; trying again"));
+                    }
                 }
                 Update::Interrupted(error) => {
                     behind = sources.clone();

@@ -13,6 +13,7 @@ with_a_server!(
     a_closed_pipe_is_quiet_and_a_full_disk_is_not,
     tail_follows_several_sources_from_their_end,
     tail_goes_on_across_a_restart,
+    tail_says_why_the_server_turns_it_away,
 );
 
 async fn an_event_is_one_line_of_json(leat: &mut Leat) {
@@ -118,4 +119,11 @@ async fn tail_goes_on_across_a_restart(leat: &mut Leat) {
     leat.server.restart().await;
     leat.fill("s", 3).await;
     assert_eq!(tail.end().await.ok().says(&["connecting again"]).numbers(), [0, 1, 0, 1, 2]);
+}
+
+async fn tail_says_why_the_server_turns_it_away(leat: &mut Leat) {
+    // The session is one call, and each source another.
+    leat.server.add_flags(&["--max-client-calls=2"]);
+    leat.server.restart().await;
+    leat.spawn("tail a b c").stderr.shows("--max-client-calls").await;
 }
