@@ -1,5 +1,6 @@
 //! Traces and metrics, exported as the `OTEL_*` variables say.
 
+use futures_util::StreamExt;
 use leat_client::{Batch, Client, NewEvent, NewGroup};
 use leat_wire::event_store::client::streams::ReadReq;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
@@ -115,6 +116,25 @@ fn the_native_api_continues_the_trace_on_both_transports() {
             );
             assert_eq!(collector.child_of(&call.span_id).await.name, "append", "{scheme}");
         }
+    });
+}
+
+#[test]
+fn a_read_that_its_client_drops_is_cancelled_on_quic() {
+    run(async {
+        let (collector, store) = (Collector::start(), Store::sqlite());
+        let server = collector.server(&store, &[]).await;
+        let client = Client::builder(&format!("quic://{}", server.address())).build().unwrap();
+        // More than the client's flow-control window, so that the server cannot finish.
+        for _ in 0..6 {
+            client.append(NewEvent::binary("order-1", "Large", vec![0; raw::MIB])).await.unwrap();
+        }
+        let mut entries = client.with_traceparent(SAMPLED).read("order-1");
+        entries.next().await.unwrap().unwrap();
+        drop(entries);
+
+        let call = collector.child_of(&CALLER).await;
+        assert_eq!(attribute(&call.attributes, "rpc.response.status_code").unwrap_or_default(), "CANCELLED");
     });
 }
 

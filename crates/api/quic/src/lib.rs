@@ -8,6 +8,7 @@ mod certificate;
 mod endpoint;
 mod native;
 pub mod peer;
+mod spans;
 #[cfg(test)]
 mod tests;
 

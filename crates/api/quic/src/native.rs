@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt};
-use leat_app::{Client, EncodedAnswer, Error, Holder, Resource, Services, TraceContext, is_large_answer};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use leat_app::{Client, EncodedAnswer, Error, Holder, Resource, Services, is_large_answer};
 use leat_native::pb::{CallHead, ErrorCode, WaveHead};
 use leat_native::{Answer, Call, ConnectionIntake, Failure, Intake, Messages, Method, Outgoing, Wave};
 use leat_wire::cost::Signature;
@@ -12,15 +12,14 @@ use leat_wire::framing::{Frame, FrameError, FrameReader, FrameWriter};
 use leat_wire::native::{ALPN, HEAD_BYTES_MAX, PATH_PREFIX};
 use prost::Message;
 use quinn::Connection;
-use quinn::crypto::rustls::HandshakeData;
 use tokio::time::timeout;
-use tracing::field::Empty;
-use tracing::{Instrument, Span, debug_span};
+use tracing::Instrument;
 
 use crate::Protocol;
 use crate::admission::RECEIVE_WINDOW_BYTES;
 use crate::calls::serve_calls;
 use crate::endpoint::STREAM_WINDOW_BYTES;
+use crate::spans::{SpanStatus, call_span};
 
 const HEAD_WAIT_MAX: Duration = Duration::from_secs(60);
 /// quinn sends from streams of a lower priority only when the others have nothing to send.
@@ -58,21 +57,16 @@ impl ClientConnection {
         let _call = self.client.reserve(Resource::Calls, 1)?;
         let head = read_head(&mut reader).await?;
         let method = Method::named(&head.method)?;
-        let span = span(method, &head, &self.connection);
+        let span = call_span(method, &self.connection, |name| header(&head, name));
         let answer = self.answer(&head, method, reader, writer);
         let allowed = head.timeout.map(|allowed| leat_wire::duration(allowed).unwrap_or_default());
-        let outcome = within(allowed, method, answer).instrument(span.clone()).await;
-        let code = outcome.as_ref().err().map(|Failure(error)| error.code().as_str_name());
-        let code = code.map_or("OK", |name| name.trim_start_matches("ERROR_CODE_"));
-        span.record("rpc.response.status_code", code);
-        outcome.inspect_err(|Failure(error)| {
-            // As on gRPC, the other codes count as the client's fault.
-            use ErrorCode::*;
-            if matches!(error.code(), Unavailable | DeadlineExceeded | Unsupported | Rewound | Internal) {
-                span.record("otel.status_code", "error");
-                span.record("error.type", code);
-            }
-        })
+        let mut status = SpanStatus { span: span.clone(), outcome: None };
+        let outcome = within(allowed, method, answer).instrument(span).await;
+        // Sending also fails when the client has cancelled the call, which is no fault of the server's.
+        if outcome.is_ok() || writer.closed().now_or_never().is_none() {
+            status.outcome = Some(outcome.as_ref().map_err(|Failure(error)| error.code()).copied());
+        }
+        outcome
     }
 
     async fn answer(
@@ -151,30 +145,6 @@ impl ClientConnection {
         let lease = self.services.memory.charge(Holder::Responses, bytes.len());
         writer.send_part(lease.attach(bytes)).await.map_err(broken)
     }
-}
-
-/// The call's span, which has the same name as on gRPC.
-fn span(method: &Method, head: &CallHead, connection: &Connection) -> Span {
-    let name = || format!("{}{}", PATH_PREFIX.trim_start_matches('/'), method.name);
-    let span = debug_span!(
-        "call",
-        otel.name = name(),
-        otel.kind = "server",
-        otel.status_code = Empty,
-        rpc.system.name = "leat",
-        rpc.method = name(),
-        rpc.response.status_code = Empty,
-        network.transport = "quic",
-        server.address = dialled_host(connection),
-        "error.type" = Empty,
-    );
-    if span.is_disabled() { span } else { TraceContext::from_headers(|name| header(head, name)).adopt(span) }
-}
-
-/// A client that dials an IP address sends no name in its handshake.
-fn dialled_host(connection: &Connection) -> Option<String> {
-    let handshake = connection.handshake_data()?.downcast::<HandshakeData>().ok()?;
-    handshake.server_name.or_else(|| Some(connection.local_ip()?.to_string()))
 }
 
 async fn within(
