@@ -53,6 +53,10 @@ pub fn is_disk_full(error: &sqlx::Error) -> bool {
     has_state(error, &[DISK_FULL]) && is_rolled_back(error)
 }
 
+pub fn is_wal_full(error: &sqlx::Error) -> bool {
+    has_state(error, &[DISK_FULL]) && !is_rolled_back(error)
+}
+
 /// A prepared statement is there twice, or is missing. So one connection's statements go to several sessions.
 pub fn mixes_up_statements(error: &sqlx::Error) -> bool {
     has_state(error, &["42P05", "26000"])

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use crate::connections::{Connections, Need};
-use crate::errors::{classify, is_disk_full, is_lost, within};
+use crate::errors::{classify, describe, is_disk_full, is_lost, is_wal_full, within};
 use crate::warnings;
 
 const TURN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -151,6 +151,10 @@ impl Pool {
         // Whatever broke this connection has probably broken the idle ones too.
         if is_lost(error) {
             self.connections.close_idle();
+        }
+        // PostgreSQL is stopping, and later errors will not say why.
+        if is_wal_full(error) {
+            report_refused_write(describe(error));
         }
         match (classify(error), work) {
             // The probe writes nothing. It fails in this way on a standby, which Leat cannot use at all.

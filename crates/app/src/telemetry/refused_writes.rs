@@ -28,7 +28,7 @@ pub fn report_refused_write(cause: String) -> StoreError {
     REFUSALS.add(1, &[]);
     let mut last_logged = LAST_LOGGED.lock().expect("nothing panics under this lock");
     if last_logged.is_none_or(|logged| logged.elapsed() > LOG_INTERVAL) {
-        tracing::error!(cause, "the database refuses writes; reads go on");
+        tracing::error!(cause, "the database refuses writes");
         *last_logged = Some(Instant::now());
     }
     StoreError::Unwritable(cause)
