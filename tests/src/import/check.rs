@@ -34,6 +34,9 @@ async fn the_check_finds_what_differs(store: &Store) {
     source.history().log[index].data.clear();
     refused(&source.url(), store, &[], "has other contents in the source").await;
     source.history().log[index] = original;
+    store.query("UPDATE leat.streams SET max_count = NULL WHERE name = 'order-0'").await;
+    refused(&source.url(), store, &[], "sets rules that are not in force").await;
+    store.query("UPDATE leat.streams SET max_count = 1 WHERE name = 'order-0'").await;
     source.history().scavenge();
     assert_eq!(named(&import(&source.url(), store, &[]).await, "changed", "scavenged since"), ["order-0"]);
 }

@@ -23,7 +23,7 @@ const STREAM_POLICIES: Topic = Topic::stops(
      {\"streamAccessPolicyType\":\"acl\"} to $authorization-policy-settings",
 );
 const IS_LEAT: Topic = Topic::left_behind(
-    "Leat servers' groups, users and numbers of scavenged events, which KurrentDB's protocol does not show; import \
+    "Leat servers' groups, projections, users and numbers of scavenged events, which their log does not show; import \
      from the server's database instead",
 );
 const UNFIT_INDEX: Topic = Topic::left_behind("indexes that Leat cannot define");

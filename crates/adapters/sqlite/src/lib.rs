@@ -162,7 +162,9 @@ fn classify(error: sqlx::Error) -> StoreError {
     // The low byte of an extended result code is the primary one.
     match code.map(|code| code & 0xff) {
         None | Some(BUSY | LOCKED | IO) => StoreError::Unavailable(error.to_string()),
-        Some(FULL) => report_refused_write("SQLite's disk is full; free some of it, or enlarge it".into()),
+        Some(FULL) => report_refused_write(
+            "SQLite's disk is full, or that of TMPDIR; free some of it, or enlarge it".into(),
+        ),
         Some(READ_ONLY) => report_refused_write("SQLite's file is read-only, or has been moved".into()),
         Some(_) => StoreError::Failed(error.to_string()),
     }

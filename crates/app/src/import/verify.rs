@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use leat_domain::import::{Comparison, Difference, Mark, Notes, Page, Topic};
+use leat_domain::import::{Comparison, Difference, Mark, Notes, Page, Topic, check_rules};
 use leat_domain::{
     CounterNames, Direction, Event, Position, REFUSED_STREAM, Revision, StreamName, Timestamp,
 };
@@ -38,6 +38,7 @@ impl<'a, S: LogStore + EraseStore + ImportStore + Clock> Verifier<'a, S> {
     pub async fn check(&mut self, mut page: Page) -> Result<Vec<Mark>> {
         refuse_obstacles(&page.notes)?;
         compare(self.store, self.report.position, &mut page).await?;
+        compare_rules(self.store, &page).await?;
         self.hashes.add(&page).await?;
         let marks = std::mem::take(&mut page.marks);
         self.report.count(page);
@@ -89,6 +90,17 @@ async fn compare(
         };
     }
     Ok(comparison.finish()?)
+}
+
+async fn compare_rules(store: &impl LogStore, page: &Page) -> Result<()> {
+    let events = page.events.iter().map(|given| &given.event);
+    let metadata = Vec::from_iter(events.filter(|event| event.stream.is_metadata()));
+    if metadata.is_empty() {
+        return Ok(());
+    }
+    let streams = metadata.iter().map(|event| event.stream.subject()).collect();
+    let states = store.counters(&CounterNames { streams, ..CounterNames::default() }).await?.streams;
+    Ok(metadata.into_iter().zip(&states).try_for_each(|(event, state)| check_rules(event, state))?)
 }
 
 /// Deals with rows that the source no longer has. Those that an erasure explains are erased here too.

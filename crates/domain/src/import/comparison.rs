@@ -1,6 +1,6 @@
 //! Compares the target with the source, event by event and byte for byte.
 
-use crate::{Event, GivenEvent, GivenOrdinal, GivenOrdinals, Position, StreamName};
+use crate::{Event, GivenEvent, GivenOrdinal, GivenOrdinals, Position, Retention, StreamName, StreamState};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the event at position {position}, of stream '{stream}', {how}")]
@@ -52,6 +52,19 @@ impl<'a> Comparison<'a> {
     }
 }
 
+/// A store keeps the rules of a stream's newest metadata beside its name. `state` is that of the stream that the
+/// `metadata` is for, and may come from a later commit.
+pub fn check_rules(metadata: &Event, state: &StreamState) -> Result<(), Difference> {
+    let is_replaced = state.is_tombstoned() || state.last_metadata > Some(metadata.revision);
+    let is_in_force = state.last_metadata == Some(metadata.revision)
+        && state.retention == Retention::from_metadata(metadata.content_type, &metadata.data);
+    if is_replaced || is_in_force {
+        Ok(())
+    } else {
+        Err(difference(metadata, "sets rules that are not in force in the target"))
+    }
+}
+
 fn compare(expected: &GivenEvent, stored: &Event) -> Result<(), Difference> {
     if *stored != (Event { ordinals: stored.ordinals, ..expected.event.clone() }) {
         return Err(difference(stored, "has other contents in the source"));
@@ -77,6 +90,22 @@ mod tests {
             if is_in_source || may_be_scavenged { Ok(()) } else { Err(Difference::surplus(event)) }
         });
         checked.and_then(|()| comparison.finish()).map_err(|difference| difference.position.0)
+    }
+
+    #[test]
+    fn metadata_must_be_in_force_unless_something_has_replaced_it() {
+        let metadata = Event { data: r#"{"$maxCount":1}"#.into(), ..Event::sample("$$a", 3, 10) };
+        for (last, last_metadata, retention, is_sound) in [
+            (None, Some(3), Retention::NEWEST_ONLY, true),
+            (None, Some(4), Retention::default(), true),
+            (Some(Revision::MAX), Some(3), Retention::DELETED, true),
+            (None, Some(3), Retention::default(), false),
+            (None, Some(2), Retention::NEWEST_ONLY, false),
+            (None, None, Retention::NEWEST_ONLY, false),
+        ] {
+            let state = StreamState { last, last_metadata: last_metadata.map(Revision), retention };
+            assert_eq!(check_rules(&metadata, &state).is_ok(), is_sound, "{state:?}");
+        }
     }
 
     #[test]

@@ -7,7 +7,7 @@ mod transaction;
 
 use bytes::Bytes;
 
-pub use self::comparison::{Comparison, Difference};
+pub use self::comparison::{Comparison, Difference, check_rules};
 pub use self::hashes::{Hash, StreamHash, StreamHasher, event_hash};
 pub use self::notes::{Effect, Mentions, Notes, Topic};
 pub use self::transaction::Transaction;

@@ -21,12 +21,20 @@ impl HashFile {
     pub fn create(path: &Path) -> Result<Self> {
         let file = File::options().append(true).create(true).open(path);
         let file = file.map_err(|error| cannot_write(path, &error))?;
-        // A run that was killed leaves an empty one.
-        ensure!(file.metadata()?.len() == 0, "{} is not empty; give --hashes a new file", path.display());
-        Ok(Self { path: path.into(), file: BufWriter::new(file) })
+        let hashes = Self { path: path.into(), file: BufWriter::new(file) };
+        hashes.check_empty().map(|()| hashes)
+    }
+
+    /// It may exist, since a run that was killed leaves an empty one.
+    fn check_empty(&self) -> Result<()> {
+        let is_empty = self.file.get_ref().metadata()?.len() == 0;
+        ensure!(is_empty, "{} is not empty; give --hashes a new file", self.path.display());
+        Ok(())
     }
 
     pub async fn write(mut self, hashes: &mut Hashes) -> Result<()> {
+        // It could be the target itself.
+        self.check_empty()?;
         let mut streams = pin!(hashes.streams());
         while let Some(StreamHash { stream, events, hash }) = streams.try_next().await? {
             let line = json!({ "stream": stream, "events": events, "sha256": hex::encode(hash) });
