@@ -173,6 +173,10 @@ impl Task {
     }
 
     async fn obey(&mut self, command: Command) -> Result<Option<Uuid>, Error> {
+        // The step that the command has cancelled may have saved the scavenge's end, and the caller may have seen that.
+        if self.running().is_some() {
+            self.latest = self.sweeper.store.load_scavenge().await?;
+        }
         match command {
             Command::Begin(id) => self.begin(id).await,
             Command::Stop(id) => self.stop(id).await,

@@ -73,6 +73,27 @@ async fn a_scavenge_outlasts_an_outage() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_scavenge_that_shows_as_ended_cannot_be_stopped_and_keeps_no_other_from_starting() {
+    for stops in [false, true] {
+        let rig = Rig::new().await;
+        let (done_through, id) = (Some(stream("b")), Uuid::new_v4());
+        *rig.saved.lock().unwrap() =
+            Some(Scavenge { id, done_through, removed: 0, ended: None, interruption: None });
+        rig.database.inject("save", [Fault::LosesAnswer]);
+        let scavenger = rig.start(None).await;
+        while scavenger.latest(ANYONE).await.unwrap().unwrap().ended.is_none() {
+            tokio::task::yield_now().await;
+        }
+        if stops {
+            assert_eq!(scavenger.stop(ANYONE, None).await, Ok(None));
+        } else {
+            assert!(matches!(scavenger.begin(ANYONE).await, Ok(ScavengeStart::Started(_))));
+            assert_eq!(rig.swept().await, ["a 0..2", "b 0..2"]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_unfinished_scavenge_resumes_where_it_was() {
     let rig = Rig::new().await;
     *rig.saved.lock().unwrap() = Some(Scavenge {

@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use leat_app::ports::{Clock, Member, PeerStream, Peers, Store, Unreachable};
-use leat_app::{Caller, Cluster, Error, Feed, Read, Scavenger, Services, Settings, Stage, Update};
+use leat_app::{
+    Caller, Cluster, Error, Feed, Read, ScavengeStart, Scavenger, Services, Settings, Stage, Update,
+};
 use leat_domain::*;
 use serde_json::json;
 use uuid::Uuid;
@@ -237,7 +239,8 @@ async fn catch_up(feed: &Feed, source: &str, from: u64) -> Result<Vec<Seen>, Err
 }
 
 async fn scavenge(store: &Arc<impl Store>, scavenger: &Scavenger) {
-    scavenger.begin(ANYONE).await.unwrap();
+    let start = scavenger.begin(ANYONE).await.unwrap();
+    assert!(matches!(start, ScavengeStart::Started(_)), "{start:?}");
     let ended = async {
         let mut polls = tokio::time::interval(Duration::from_millis(2));
         while store.load_scavenge().await.unwrap().unwrap().ended.is_none() {
