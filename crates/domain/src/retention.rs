@@ -206,7 +206,7 @@ fn to_text(members: &Members) -> String {
 pub(crate) fn metadata_truncated(current: Option<&Event>, before: Revision) -> Bytes {
     let valid = current.and_then(|event| {
         let values = document(event.content_type, &event.data)?;
-        let mut kept = members(event.content_type, &event.data).ok()?;
+        let mut kept: Members = crate::json::parse(&event.data).ok()?;
         kept.retain(|key, _| !RULE_KEYS.contains(&key.as_str()) || rule(&values, key).is_ok());
         Some(kept)
     });

@@ -9,7 +9,7 @@ use leat_sql::Columns;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
 use sqlx::{ConnectOptions, SqliteConnection};
 
-use crate::classify;
+use crate::{classify, json_list};
 
 pub struct SqliteHashSorter(SqliteConnection);
 
@@ -31,11 +31,11 @@ impl HashSorter for SqliteHashSorter {
     }
 
     async fn add(&mut self, events: Vec<(StreamName, Hash)>) -> Result<(), StoreError> {
-        let streams = serde_json::Value::from_iter(events.iter().map(|(stream, _)| stream.as_str()));
+        let streams = json_list(events.iter().map(|(stream, _)| stream.as_str()));
         let hashes = Vec::from_iter(events.iter().flat_map(|&(_, hash)| hash));
         let add =
             sqlx::query("INSERT INTO hashes SELECT value, substr(?2, key * 32 + 1, 32) FROM json_each(?1)");
-        add.bind(streams.to_string()).bind(hashes).execute(&mut self.0).await.map(drop).map_err(classify)
+        add.bind(streams).bind(hashes).execute(&mut self.0).await.map(drop).map_err(classify)
     }
 
     fn sorted(&mut self) -> EventHashes<'_> {

@@ -13,14 +13,6 @@ use crate::{Error, Holder};
 const EVENTS: u64 = 400;
 const SOURCES: [&str; 4] = ["a-1", "$all", "$ce-a", "$idx-ce-a"];
 
-/// Takes back all that can be, and checks that no page is left.
-async fn squeeze(node: &TestNode) {
-    let memory = node.log.memory();
-    let _pressure = memory.charge(Holder::Groups, memory.limit(Holder::Groups));
-    sleep(Duration::from_secs(2)).await;
-    assert_eq!(memory.used(Holder::Pages), 0);
-}
-
 async fn start() -> (Database, TestNode) {
     let database = Database::default();
     let node = database.node().await;

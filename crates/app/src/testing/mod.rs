@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use leat_domain::cluster::{Fence, Role};
 use leat_domain::*;
@@ -10,7 +11,7 @@ use uuid::Uuid;
 use crate::ports::{
     Frontier, Lineage, LogEnd, MockClock, MockLogStore, Payloads, Row, Scan, StoreError, Subset, Swap,
 };
-use crate::{Caller, Error};
+use crate::{Caller, Error, Holder};
 
 mod cluster;
 mod node;
@@ -349,6 +350,14 @@ pub async fn append(node: &TestNode, name: &str, events: Vec<NewEvent>) -> Resul
 
 pub async fn fill(node: &TestNode, name: &str, count: usize) {
     node.write(ANYONE, appending(name, Expected::Any, count)).await.unwrap();
+}
+
+/// Takes back all that can be, and checks that no page is left.
+pub async fn squeeze(node: &TestNode) {
+    let memory = node.log.memory();
+    let _pressure = memory.charge(Holder::Groups, memory.limit(Holder::Groups));
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    assert_eq!(memory.used(Holder::Pages), 0);
 }
 
 pub async fn set_metadata(node: &TestNode, name: &str, json: &str) {

@@ -3,7 +3,7 @@ use tokio::time::{sleep, timeout};
 
 use super::*;
 use crate::groups::rig::{Rig, SOURCE, group};
-use crate::testing::{ANYONE, Fault, append, fill, new_event};
+use crate::testing::{ANYONE, Fault, append, fill, new_event, squeeze};
 use crate::{ClientLimits, Clients, Holder, SessionSettings};
 
 /// The clock is paused, so this passes as soon as every task is idle.
@@ -113,27 +113,19 @@ async fn a_history_that_nobody_takes_holds_a_few_pages_and_no_pong() {
     assert_eq!(wave.next().await, None);
 }
 
-/// Takes back all that can be, and checks that no event is left in memory.
-async fn squeeze(rig: &Rig) {
-    let memory = rig.node.log.memory();
-    let _pressure = memory.charge(Holder::Groups, memory.limit(Holder::Groups));
-    sleep(A_WHILE).await;
-    assert_eq!(memory.used(Holder::Pages), 0);
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_stalled_history_gives_its_events_back_and_has_each_once_in_the_end() {
     let rig = Rig::with(400).await;
     let mut client = TestClient::of(&rig).await;
     let mut wave = client.follow(0..6).await;
     let mut received = vec![Vec::new(); 6];
-    squeeze(&rig).await;
+    squeeze(&rig.node).await;
     while let Some(response) = timeout(A_WHILE, wave.next()).await.unwrap() {
         let Response::Page { subscription, .. } = response else { panic!("{response:?}") };
         received[subscription as usize].extend(offsets(Some(response)));
         // A client that says nothing for long is taken for dead.
         client.send(session::Request::Ping(1));
-        squeeze(&rig).await;
+        squeeze(&rig.node).await;
     }
     assert_eq!(received, vec![Vec::from_iter(0..400); 6]);
 }
@@ -150,7 +142,7 @@ async fn a_stalled_consumer_gives_its_payloads_back_and_gets_them_in_the_end() {
     client.mutate(1, vec![Add { id: SubscriptionId(0), spec: Ok(spec) }], []);
     sleep(A_WHILE).await;
     assert!(rig.node.log.memory().used(Holder::Pages) > 0);
-    squeeze(&rig).await;
+    squeeze(&rig.node).await;
     let Some(Response::Deliveries { deliveries, .. }) = client.response().await else { panic!() };
     let received =
         deliveries.iter().map(|delivery| (delivery.entry.offset.0, delivery.entry.event.data.clone()));
